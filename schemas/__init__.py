@@ -1,0 +1,1 @@
+"""What is stored: events, Arrow tables, the observation, the codecs and the errors."""

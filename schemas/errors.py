@@ -1,0 +1,51 @@
+"""The one error family. The CLI turns each member into its exit status."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class ObenchError(Exception):
+    """Something failed, and the message says what and what to do."""
+
+    exit_status = 1
+
+
+class InputError(ObenchError, ValueError):
+    """An argument, a setting or a user's file is wrong."""
+
+    exit_status = 2
+
+
+class StorageError(ObenchError):
+    """The disk refused a read or a write."""
+
+
+class UnreadableError(ObenchError):
+    """A stored file cannot be trusted or understood."""
+
+
+class DamagedError(UnreadableError):
+    """A stored file is altered, cut short or missing."""
+
+
+class NewerFormatError(UnreadableError):
+    """A later release wrote the file."""
+
+
+class DivergedError(ObenchError):
+    """Re-execution did not give what was recorded."""
+
+
+class CannotVerifyError(ObenchError):
+    """This installation cannot re-execute the episode."""
+
+    exit_status = 3
+
+
+def suggestion(found: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest known name, or lists them if none is near."""
+    names = sorted(known)
+    if near := difflib.get_close_matches(found.lower(), names, n=1):
+        return f"Did you mean {near[0]!r}?"
+    more = f" and {len(names) - 30} more" if len(names) > 30 else ""
+    return f"Choose from: {', '.join(names[:30])}{more}."

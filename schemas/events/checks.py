@@ -1,0 +1,40 @@
+"""The history of checks, which is kept apart from the recordings."""
+
+from datetime import datetime
+from typing import Literal
+
+from observerbench.schemas.events.base import Event
+
+Outcome = Literal["match", "diverged", "damaged", "cannot_verify"]
+
+
+class Verification(Event, frozen=True, tag="verifications"):
+    """The result of re-executing an episode.
+
+    A divergence names its first bad `step`, the `channel`, the `field` or byte, and both values.
+    `finished` is false when the recording stops before its episode did.
+    """
+
+    episode_id: str
+    checked_at: datetime
+    outcome: Outcome
+    steps_checked: int
+    finished: bool
+    step: int | None = None
+    channel: str | None = None
+    field: str | None = None
+    recorded: str | None = None
+    replayed: str | None = None
+    detail: str | None = None
+
+    @property
+    def ok(self) -> bool:
+        return self.outcome == "match"
+
+
+class DoctorCheck(Event, frozen=True, tag="doctor_checks"):
+    checked_at: datetime
+    game: str
+    check_name: str
+    outcome: Literal["pass", "fail"]
+    detail: str

@@ -1,0 +1,130 @@
+"""The object observation as a nested Arrow column, built a field at a time.
+
+Converting the dictionaries row by row would cost more than all the rest of recording.
+"""
+
+from collections.abc import Sequence
+from itertools import chain
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from observerbench.schemas import observation as contract
+from observerbench.schemas.observation import ObjectObservation
+
+Integers = NDArray[np.int32]
+
+
+def list_of(item: pa.DataType) -> pa.DataType:
+    """A list type whose item has Parquet's name, so that a schema survives the round trip."""
+    return pa.list_(pa.field("element", item))
+
+
+def observation_column(rows: Sequence[ObjectObservation | None]) -> pa.Array:
+    present = [row for row in rows if row is not None]
+    if len(present) == len(rows):
+        return _build(present)
+    if not present:
+        return pa.nulls(len(rows), OBSERVATION_TYPE)
+    missing = np.array([row is None for row in rows])
+    return _build(present).take(pa.array(np.cumsum(~missing) - 1, mask=missing))
+
+
+def _build(rows: Sequence[ObjectObservation]) -> pa.Array:
+    count = len(rows)
+    holds = np.array([row.hold for row in rows], np.int32)
+    lengths = np.array([len(row.offsets) for row in rows], np.int32)
+    offsets = np.fromiter(chain.from_iterable([row.offsets for row in rows]), np.int32)
+    boxes, seen = _boxes(rows)
+    return _struct(
+        schema_version=_cycle([contract.SCHEMA_VERSION], count),
+        extractor_version=_cycle([contract.EXTRACTOR_VERSION], count),
+        game=_cycle([contract.GAME], count),
+        observation_source=pa.array([row.source for row in rows], pa.string()),
+        coordinates=_struct(**{key: _cycle([value], count) for key, value in contract.COORDINATES.items()}),
+        control=_struct(
+            requested_hold_frames=pa.array(holds),
+            sticky_action_probability=pa.array([row.sticky for row in rows], pa.float64()),
+            last_requested_action_id=pa.array([row.last_action for row in rows], pa.int32()),
+            last_executed_action_id=pa.nulls(count, pa.int32()),
+        ),
+        objects=_objects(rows, lengths, offsets, boxes, seen),
+        history=_history(lengths, offsets, boxes, seen),
+        events_observed=pa.array([row.events for row in rows], list_of(pa.string())),
+        candidate_actions=_candidates(holds),
+    )
+
+
+def _boxes(rows: Sequence[ObjectObservation]) -> tuple[Integers, NDArray[np.bool_]]:
+    """Every history entry's boxes, shaped (entry, object, 4), and which of them exist."""
+    absent = (0, 0, -1, -1)
+    flat = [box or absent for row in rows for entry in row.history for box in entry]
+    boxes = np.fromiter(chain.from_iterable(flat), np.int32, 4 * len(flat)).reshape(-1, 3, 4)
+    return boxes, boxes[:, :, 2] >= 0
+
+
+def _objects(
+    rows: Sequence[ObjectObservation],
+    lengths: Integers,
+    offsets: Integers,
+    boxes: Integers,
+    seen: NDArray[np.bool_],
+) -> pa.Array:
+    now = np.cumsum(lengths) - 1
+    before = now - (lengths > 1)
+    present = seen[now].ravel()
+    moving = (seen[now] & seen[before] & (lengths > 1)[:, None]).ravel()
+    frames = np.repeat(-offsets[before], 3)
+    moved = (boxes[now] - boxes[before]).reshape(-1, 4)[:, :2]
+    names, kinds = zip(*contract.OBJECTS, strict=True)
+    objects = _struct(
+        id=_cycle(names, len(rows)),
+        kind=_cycle(kinds, len(rows)),
+        present=pa.array(present),
+        bbox=_vectors(boxes[now].reshape(-1, 4), present),
+        velocity=_vectors(moved / np.maximum(frames, 1)[:, None], moving),
+        velocity_valid=pa.array(moving),
+        sample_interval_raw_frames=pa.array(frames, mask=~moving),
+        age_since_last_seen_raw_frames=pa.array([age for row in rows for age in row.ages], pa.int32()),
+    )
+    return _lists(objects, np.full(len(rows), 3))
+
+
+def _history(lengths: Integers, offsets: Integers, boxes: Integers, seen: NDArray[np.bool_]) -> pa.Array:
+    named = {name: _vectors(boxes[:, i], seen[:, i]) for i, (name, _) in enumerate(contract.OBJECTS)}
+    return _lists(_struct(offset_raw_frames=pa.array(offsets), boxes=_struct(**named)), lengths)
+
+
+def _candidates(holds: Integers) -> pa.Array:
+    meanings, effects = zip(*contract.ACTIONS, strict=True)
+    actions = _struct(
+        id=_cycle(range(len(meanings)), len(holds)),
+        ale_meaning=_cycle(meanings, len(holds)),
+        effect=_cycle(effects, len(holds)),
+        hold_raw_frames=pa.array(np.repeat(holds, len(meanings))),
+    )
+    return _lists(actions, np.full(len(holds), len(meanings)))
+
+
+def _struct(**fields: pa.Array) -> pa.Array:
+    return pa.StructArray.from_arrays(list(fields.values()), list(fields))
+
+
+def _cycle(values: Sequence[object], times: int) -> pa.Array:
+    kind = pa.string() if isinstance(values[0], str) else pa.int32()
+    return pa.array(values, kind).take(np.tile(np.arange(len(values)), times))
+
+
+def _vectors(values: NDArray[np.generic], valid: NDArray[np.bool_]) -> pa.Array:
+    """A list for each row of `values`, and null where it is not `valid`."""
+    return _lists(pa.array(values[valid].ravel()), valid * values.shape[1], pa.array(~valid))
+
+
+def _lists(items: pa.Array, lengths: NDArray[np.integer], nulls: pa.Array | None = None) -> pa.Array:
+    bounds = np.zeros(len(lengths) + 1, np.int32)
+    np.cumsum(lengths, out=bounds[1:])
+    return pa.ListArray.from_arrays(bounds, items, type=list_of(items.type), mask=nulls)
+
+
+OBSERVATION_TYPE = _build([]).type

@@ -1,0 +1,146 @@
+"""Stored values: a lossless msgpack codec for what environments take and return.
+
+It keeps dtypes, shapes and the difference between tuples and lists, and refuses anything else by name.
+"""
+
+import struct
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any
+
+import msgpack
+import msgspec
+import numpy as np
+
+from observerbench.schemas.errors import DamagedError, InputError
+from observerbench.schemas.format import MAX_NESTING
+
+MAX_JSON_ITEMS = 256
+_MAX_JSON_BYTES = 16_384
+_ARRAY, _SCALAR, _TUPLE, _BIG_INT, _GRAPH = range(1, 6)
+_DTYPE_KINDS = "biufcSUmM"
+_PLAIN = frozenset({type(None), bool, float, str, bytes})
+
+
+def encode(value: object, name: str = "value") -> bytes:
+    """`name` says what the value is, for the message that refuses it."""
+    try:
+        return _pack(_flatten(value, 0))
+    except _Refusal as refusal:
+        raise InputError(
+            f"Cannot store {name}{''.join(f'[{key!r}]' for key in refusal.path)}: it is {refusal.what}. "
+            "Use numbers, text, bytes, None, NumPy arrays, and lists, tuples or dictionaries of those."
+        ) from None
+    except UnicodeEncodeError as error:
+        raise InputError(f"Cannot store {name}: it holds text that is not valid Unicode ({error}).") from None
+
+
+def decode(data: bytes) -> Any:
+    try:
+        return _unpack(data, 0)
+    except (ValueError, TypeError, struct.error, SyntaxError, msgpack.UnpackException) as error:
+        raise DamagedError(f"A stored value is damaged: {error or type(error).__name__}.") from None
+
+
+def small_json(value: object) -> str | None:
+    """The value as JSON for SQL, or None if it is large. Large arrays inside it become null."""
+    if type(value) is np.ndarray:
+        if value.size > MAX_JSON_ITEMS:
+            return None
+        value = value.tolist()
+    try:
+        text = _to_json(value)
+    except TypeError:  # a dictionary key that JSON has no form for
+        return None
+    return text.decode() if len(text) <= _MAX_JSON_BYTES else None
+
+
+class _Refusal(Exception):
+    def __init__(self, what: str) -> None:
+        self.what = what
+        self.path: list[object] = []
+
+
+def _flatten(value: Any, depth: int) -> Any:
+    """The same value in types that msgpack has."""
+    kind = type(value)
+    if kind is np.ndarray:
+        return msgspec.msgpack.Ext(_ARRAY, _header(value.dtype, value.shape) + value.tobytes())
+    if kind is int:
+        return value if -(2**63) <= value < 2**64 else msgspec.msgpack.Ext(_BIG_INT, hex(value).encode())
+    if kind in _PLAIN:
+        return value
+    if isinstance(value, np.generic):
+        return msgspec.msgpack.Ext(_SCALAR, _header(value.dtype, ()) + value.tobytes())
+    if depth >= MAX_NESTING:
+        raise _Refusal(f"nested more than {MAX_NESTING} deep")
+    if kind is dict or isinstance(value, Mapping):
+        return {_key(key): _item(key, item, depth) for key, item in value.items()}
+    if kind is list:
+        return [_item(index, item, depth) for index, item in enumerate(value)]
+    if kind is tuple or (kind.__name__ == "GraphInstance" and kind.__module__.startswith("gymnasium.")):
+        items = _pack([_item(index, item, depth) for index, item in enumerate(value)])
+        return msgspec.msgpack.Ext(_TUPLE if kind is tuple else _GRAPH, items)
+    raise _Refusal(f"a {kind.__module__}.{kind.__qualname__}".replace("builtins.", ""))
+
+
+def _item(key: object, value: object, depth: int) -> Any:
+    try:
+        return _flatten(value, depth + 1)
+    except _Refusal as refusal:
+        refusal.path.insert(0, key)
+        raise
+
+
+def _key(key: object) -> object:
+    if type(key) in _PLAIN or (type(key) is int and abs(key) < 2**63):
+        return key
+    raise _Refusal(f"a dictionary with the key {key!r}, and keys must be text or plain numbers")
+
+
+@lru_cache(maxsize=256)
+def _header(dtype: np.dtype[Any], shape: tuple[int, ...]) -> bytes:
+    if dtype.kind not in _DTYPE_KINDS:
+        raise _Refusal(f"an array of dtype {dtype}")
+    name = dtype.str.encode()
+    return struct.pack(f"<BB{len(name)}s{len(shape)}I", len(name), len(shape), name, *shape)
+
+
+def _array(data: bytes) -> np.ndarray[Any, Any]:
+    length, rank = struct.unpack_from("BB", data)
+    name, *shape = struct.unpack_from(f"<{length}s{rank}I", data, 2)
+    dtype = np.dtype(name.decode())
+    if dtype.kind not in _DTYPE_KINDS:
+        raise ValueError(f"dtype {dtype} is not allowed")
+    if dtype.itemsize == 0:
+        return np.zeros((), dtype)
+    return np.frombuffer(data, dtype, offset=2 + length + 4 * rank).reshape(shape).copy()
+
+
+def _unpack(data: bytes, depth: int) -> Any:
+    def extension(code: int, body: bytes) -> object:
+        if code in (_ARRAY, _SCALAR):
+            return _array(body) if code == _ARRAY else _array(body)[()]
+        if code == _BIG_INT:
+            return int(body, 16)
+        if code not in (_TUPLE, _GRAPH) or depth >= MAX_NESTING:
+            raise ValueError(f"extension {code} is unknown, or nested more than {MAX_NESTING} deep")
+        items = _unpack(body, depth + 1)
+        if code == _TUPLE:
+            return tuple(items)
+        from gymnasium.spaces import GraphInstance
+
+        return GraphInstance(*items)
+
+    return msgpack.unpackb(data, ext_hook=extension, strict_map_key=False)
+
+
+def _jsonable(value: Any) -> object:
+    if isinstance(value, np.ndarray | np.generic):
+        plain = value.size <= MAX_JSON_ITEMS and value.dtype.kind != "c" and value.dtype != np.longdouble
+        return value.tolist() if plain else None
+    return dict(value)
+
+
+_pack = msgspec.msgpack.Encoder().encode
+_to_json = msgspec.json.Encoder(enc_hook=_jsonable).encode

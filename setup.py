@@ -1,0 +1,32 @@
+"""Stamps builds with the Git revision, which an installed package has no other way to know."""
+
+import runpy
+from pathlib import Path
+
+from setuptools import setup
+from setuptools.command.build_py import build_py
+from setuptools.command.sdist import sdist
+
+ROOT = Path(__file__).resolve().parent
+
+
+def stamp(tree: str) -> None:
+    revision = runpy.run_path(str(ROOT / "recorder" / "revision.py"))["checkout_revision"](ROOT)
+    if revision:
+        Path(tree, "observerbench", "REVISION").write_text(revision)
+
+
+class StampedBuild(build_py):
+    def run(self) -> None:
+        super().run()
+        if not self.editable_mode:
+            stamp(self.build_lib)
+
+
+class StampedSource(sdist):
+    def make_release_tree(self, base_dir: str, files: list[str]) -> None:
+        super().make_release_tree(base_dir, files)
+        stamp(base_dir)
+
+
+setup(cmdclass={"build_py": StampedBuild, "sdist": StampedSource})
