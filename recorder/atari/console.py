@@ -1,0 +1,128 @@
+"""The one definition of a step. Recording, verifying, seeking, branching and the doctor all drive it."""
+
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from observerbench.recorder.atari import pong
+from observerbench.recorder.atari.emulator import borrow_emulator
+from observerbench.recorder.atari.probe import DIGEST_MASK, Probe
+from observerbench.recorder.atari.sticky import Sticky
+from observerbench.schemas.atari import Draws, Setup
+from observerbench.schemas.events.episodes import AtariStep
+from observerbench.schemas.observation import Boxes, ObjectObservation
+
+
+class Console:
+    """An emulator with its sticky draws, tracker and counters. `starts.py` puts one in a state."""
+
+    def __init__(self, setup: Setup) -> None:
+        self.setup = setup
+        self.emulator = borrow_emulator(setup.cartridge)
+        weakref.finalize(self, self.emulator.release)
+        self.probe = Probe(self.emulator.ale, setup.cartridge.game)
+        self.action_count = len(self.emulator.meanings)
+        self.sticky: Sticky
+        self.tracker: ObjectObservation | None = None
+        self.ram = b""
+        self.steps = 0
+        self.raw_frames = 0
+        self.terminated = False
+        self.truncated = False
+        # After a restore ALE's screen is stale until the next frame, so the right one is kept here.
+        self.kept_rgb: NDArray[np.uint8] | None = None
+
+    @property
+    def over(self) -> bool:
+        return self.terminated or self.truncated
+
+    @property
+    def rgb(self) -> NDArray[np.uint8]:
+        screen: NDArray[np.uint8]
+        screen = self.emulator.ale.getScreenRGB() if self.kept_rgb is None else self.kept_rgb.copy()
+        return screen
+
+    @property
+    def observation(self) -> Any:
+        """The actor's own copy of what it may see: Pong's dictionary, or else the 128 bytes of RAM."""
+        if self.tracker is not None:
+            return self.tracker.to_dict()
+        return np.frombuffer(bytearray(self.ram), np.uint8)
+
+    def set_draws(self, draws: Draws, previous_action: int) -> None:
+        self.sticky = Sticky(self.setup.sticky, draws, previous_action)
+
+    def boxes(self) -> Boxes:
+        if self.setup.objects == "vision":
+            return pong.vision_boxes(self.probe.screen)
+        return pong.ram_boxes(self.ram)
+
+    def play(
+        self,
+        action: int,
+        hold: int,
+        episode_id: str = "",
+        position: int = 0,
+        *,
+        until_reward: bool = False,
+        on_frame: Callable[[int], None] | None = None,
+    ) -> AtariStep:
+        """Request `action` for `hold` raw frames, or until the game ends. The caller checks both.
+
+        `on_frame` gets each frame's executed action while `rgb` shows that frame.
+        """
+        # Flat on purpose: a microsecond here is a quarter of a percent of recording.
+        ale, codes, setup = self.emulator.ale, self.emulator.codes, self.setup
+        digest_frame = self.probe.digest_frame
+        executed = self.sticky.resolve(action, hold)
+        rewards: list[int] = []
+        ram_digest = screen_digest = 0
+        self.kept_rgb = None
+        for current in executed:
+            if ale.game_over():
+                break
+            rewards.append(ale.act(codes[current]))
+            if not setup.wrapped:
+                ram_digest, screen_digest = digest_frame(ram_digest, screen_digest)
+            if on_frame is not None:
+                on_frame(current)
+            if until_reward and rewards[-1]:
+                break
+        if setup.wrapped:
+            ram_digest, screen_digest = digest_frame(0, 0)
+        frames = len(rewards)
+        del executed[frames:]
+        self.sticky.consume(executed)
+        self.ram = bytes(self.probe.ram)
+        if ale.game_over():
+            self.terminated, self.truncated = ale.game_over(False), ale.game_truncated()
+        seen = self.tracker
+        events: tuple[str, ...] = ()
+        if seen is not None:
+            events = pong.point_events(rewards) if any(rewards) else ()
+            self.tracker = pong.next_observation(seen, self.boxes(), action, frames, events)
+        step = AtariStep(
+            episode_id,
+            position,
+            self.steps,
+            self.raw_frames,
+            seen,
+            action,
+            hold,
+            executed,
+            frames - executed.count(action),
+            None if setup.wrapped else rewards,
+            float(sum(rewards)),
+            events,
+            self.terminated,
+            self.truncated or (setup.time_limit is not None and self.steps + 1 >= setup.time_limit),
+            self.ram,
+            ram_digest & DIGEST_MASK,
+            screen_digest & DIGEST_MASK,
+        )
+        self.steps += 1
+        self.raw_frames += frames
+        return step

@@ -1,0 +1,104 @@
+"""The ways to put a console in a state: a reset, a snapshot, an episode's start or a checkpoint."""
+
+import msgspec
+import numpy as np
+from msgspec.structs import replace
+
+from observerbench.recorder.atari import pong
+from observerbench.recorder.atari.console import Console
+from observerbench.recorder.atari.emulator import HIDDEN_STATE, ale_version
+from observerbench.recorder.atari.probe import rgb_digest
+from observerbench.schemas.atari import Origin, Setup
+from observerbench.schemas.errors import DamagedError, DivergedError
+from observerbench.schemas.events.episodes import AtariStart, Checkpoint
+from observerbench.schemas.observation import ObjectObservation
+from observerbench.schemas.snapshot import GameState, decode_snapshot
+
+
+def reset_frames_for(seed: int, noop_max: int) -> int:
+    return int(np.random.default_rng(seed).integers(0, noop_max + 1))
+
+
+def from_reset(setup: Setup, origin: Origin, reset_frames: int = 0) -> Console:
+    console = Console(setup)
+    draws, console.kept_rgb, console.probe.screen[:], console.ram = console.emulator.reset(origin, setup.sticky)
+    console.set_draws(draws, console.emulator.noop)
+    if reset_frames:
+        console.play(console.emulator.noop, reset_frames)
+        console.steps = console.raw_frames = 0
+    if setup.objects:
+        console.tracker = pong.first_observation(setup, console.boxes())
+    return console
+
+
+def from_state(state: GameState) -> Console:
+    """A console at a snapshot, with its counters at 0."""
+    trusted = state.ale_version == ale_version() and state.setup.cartridge.game not in HIDDEN_STATE
+    if trusted:
+        console = Console(state.setup)
+        console.emulator.restore(state.state)
+    else:
+        console = _from_inputs(state)
+    _check_action(console, state.previous_action)
+    console.set_draws(state.draws, state.previous_action)
+    console.kept_rgb, console.ram, console.tracker = state.screen.rgb(), state.ram, state.tracker
+    console.terminated, console.truncated = state.terminated, state.truncated
+    return console
+
+
+def from_start(start: AtariStart) -> Console:
+    if start.snapshot is None:
+        return from_reset(start.setup, start.origin, start.reset_frames)
+    return from_state(replace(parent_state(start.snapshot), setup=start.setup))
+
+
+def from_checkpoint(start: AtariStart, checkpoint: Checkpoint) -> Console:
+    """Its screen and RAM are right only once it has played a step."""
+    console = Console(start.setup)
+    console.emulator.restore(checkpoint.state or b"")
+    _check_action(console, checkpoint.previous_action)
+    draws = replace(start.draws, frames=start.draws.frames + checkpoint.raw_frame)
+    console.set_draws(draws, checkpoint.previous_action)
+    console.steps, console.raw_frames = checkpoint.step, checkpoint.raw_frame
+    try:
+        if checkpoint.tracker is not None:
+            console.tracker = msgspec.msgpack.decode(checkpoint.tracker, type=ObjectObservation)
+    except msgspec.DecodeError as error:
+        raise DamagedError(f"The checkpoint before step {checkpoint.step} is damaged: {error}.") from None
+    return console
+
+
+def usable(checkpoint: Checkpoint) -> bool:
+    return checkpoint.state is not None and checkpoint.ale_version == ale_version()
+
+
+def describe_start(console: Console, origin: Origin, reset_frames: int, snapshot: bytes | None = None) -> AtariStart:
+    digest = rgb_digest(console.rgb)
+    return AtariStart(console.setup, origin, reset_frames, console.sticky.draws, console.ram, digest, snapshot)
+
+
+def parent_state(snapshot: bytes) -> GameState:
+    return decode_snapshot(snapshot, "The snapshot that the episode starts from")
+
+
+def _from_inputs(state: GameState) -> Console:
+    console = from_reset(replace(state.setup, objects=None), state.origin)
+    console.setup = state.setup
+    ale, codes = console.emulator.ale, console.emulator.codes
+    inputs = np.frombuffer(state.inputs, np.int8).tolist()
+    for action in set(inputs):
+        _check_action(console, action)
+    for action in inputs:
+        ale.act(codes[action])
+    rgb, ram = (ale.getScreenRGB(), ale.getRAM().tobytes()) if inputs else (console.rgb, console.ram)
+    if ram != state.ram or not np.array_equal(rgb, state.screen.rgb()):
+        raise DivergedError(
+            f"Replaying the snapshot's {len(inputs)} inputs gave another {'RAM' if ram != state.ram else 'screen'} "
+            f"than it holds. ale-py {state.ale_version} wrote it, and this is ale-py {ale_version()}."
+        )
+    return console
+
+
+def _check_action(console: Console, action: int) -> None:
+    if not -1 <= action < console.action_count:
+        raise DamagedError(f"The stored state is damaged: {console.setup.cartridge.game} has no action {action}.")

@@ -1,0 +1,63 @@
+"""ALE's sticky actions, drawn outside it bit for bit.
+
+ALE neither reports the action that it executed nor saves it in its state. Drawing here is what
+puts executed actions in the log and makes a restore exact.
+"""
+
+import numpy as np
+from msgspec.structs import replace
+
+from observerbench.schemas.atari import Draws
+
+_BLOCK_FRAMES = 4096
+
+
+def ale_seed(seed: int) -> int:
+    """The word that Gymnasium's `reset(seed=...)` gives to ALE."""
+    return int(np.random.SeedSequence(seed).generate_state(2)[1])
+
+
+def generator_of(draws: Draws) -> np.random.RandomState:
+    """The stream's MT19937, at its frame 0."""
+    generator = np.random.RandomState(draws.seed or 0)
+    if draws.state is not None:
+        words = np.frombuffer(draws.state, "<u4")
+        generator.set_state(("MT19937", words[:624], min(int(words[624]), 624), 0, 0.0))
+    return generator
+
+
+class Sticky:
+    """Turns requested actions into executed ones."""
+
+    def __init__(self, probability: float, draws: Draws, previous: int) -> None:
+        self.previous = previous
+        self._source = draws
+        self._frame = draws.frames
+        self._threshold = float(np.float32(probability)) * 2**32
+        self._generator = generator_of(draws)
+        self._takes_over = bytearray()
+
+    @property
+    def draws(self) -> Draws:
+        return replace(self._source, frames=self._frame)
+
+    def resolve(self, action: int, frames: int) -> list[int]:
+        """What the next `frames` frames would execute. Nothing moves until `consume`."""
+        if action == self.previous:
+            return [action] * frames
+        start = self._frame
+        while len(self._takes_over) < start + frames:
+            self._draw_block()
+        first = self._takes_over.find(1, start, start + frames)
+        stuck = frames if first < 0 else first - start
+        return [self.previous] * stuck + [action] * (frames - stuck)
+
+    def consume(self, executed: list[int]) -> None:
+        if executed:
+            self._frame += len(executed)
+            self.previous = executed[-1]
+
+    def _draw_block(self) -> None:
+        # Each frame uses two words, and the second is the other player's.
+        words = self._generator.randint(0, 2**32, 2 * _BLOCK_FRAMES, dtype=np.uint32)[::2]
+        self._takes_over += (words.astype(np.float64) >= self._threshold).tobytes()

@@ -1,0 +1,1 @@
+"""The store on disk: journals, sealed segments, and reading, writing and compacting them."""

@@ -1,0 +1,68 @@
+"""Appending events to a log: journal first, then Parquet."""
+
+from pathlib import Path
+from types import TracebackType
+
+from observerbench.recorder.log import disk
+from observerbench.recorder.log.folder import LogFolder, Part
+from observerbench.recorder.log.journal import JournalReader, JournalWriter
+from observerbench.recorder.log.segment import SegmentWriter
+from observerbench.schemas.errors import DamagedError, ObenchError
+from observerbench.schemas.events.base import Event
+
+JOURNAL_BYTES = 32 * 2**20
+
+
+class LogWriter:
+    """Any number of these may write to one folder at once. Closing seals, and forgetting to loses nothing."""
+
+    def __init__(self, folder: LogFolder) -> None:
+        self._folder = folder
+        self._journal: JournalWriter | None = None
+
+    def __enter__(self) -> "LogWriter":
+        return self
+
+    def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
+        try:
+            self.close()
+        except ObenchError as failure:
+            if error is None:
+                raise
+            error.add_note(f"Sealing failed too: {failure}")
+
+    def append(self, *events: Event) -> None:
+        """When this returns, the events outlast the process. They are kept together or not at all."""
+        journal = self._journal
+        if journal is None or journal.size >= JOURNAL_BYTES:
+            self.close()
+            with disk.translated("write to", self._folder.path):
+                journal = self._journal = self._folder.new_journal()
+        journal.append(events)
+
+    def close(self) -> None:
+        """Seal what has been written. A later `append` opens a new journal."""
+        journal, self._journal = self._journal, None
+        if journal is not None:
+            try:
+                seal(self._folder, journal.path, journal.records)
+            finally:
+                journal.close()
+
+
+def seal(folder: LogFolder, journal: Path, written: int = 0) -> int:
+    """Replace a journal, known to hold `written` records, by a segment. Returns its torn bytes."""
+    number = int(journal.stem)
+    with (
+        disk.translated("seal", journal),
+        journal.open("rb") as file,
+        folder.staging() as staged,
+        SegmentWriter(staged) as segment,
+    ):
+        reader = JournalReader(file, journal)
+        segment.write_records(reader)
+        if reader.records < written:
+            raise DamagedError(f"{journal} is damaged: it has {reader.records} of the {written} records written.")
+        segment.finish()
+        folder.publish(staged, [Part(journal, number, number, sealed=False)])
+    return reader.torn_bytes

@@ -1,0 +1,109 @@
+"""What a policy is, and what it may answer."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from numbers import Real
+from operator import index
+from typing import Any, Protocol
+
+from observerbench.schemas.atari import MAX_HOLD
+from observerbench.schemas.errors import InputError
+from observerbench.schemas.events.counterfactuals import Predicted
+
+
+@dataclass(frozen=True, slots=True)
+class Prediction:
+    """What a policy expects of one action. It is logged in `predictions`, apart from the rewards."""
+
+    action: int
+    value: float | None = None
+    probabilities: Sequence[float] | None = None
+    model: str | None = None
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    latency_seconds: float | None = None
+
+    def __post_init__(self) -> None:
+        # Whatever is accepted here must fit its column, or the journal could never be sealed.
+        for name, convert in _PREDICTION_FIELDS.items():
+            found = getattr(self, name)
+            try:
+                object.__setattr__(self, name, None if found is None and name != "action" else convert(found))
+            except (TypeError, ValueError, OverflowError, AttributeError):
+                raise InputError(f"A prediction's {name} cannot be {found!r}.") from None
+
+
+@dataclass(frozen=True, slots=True)
+class Decision:
+    """An action id, held for `hold` raw frames (1 to 60) or else for the run's default."""
+
+    action: int
+    hold: int | None = None
+    predictions: Sequence[Prediction] = ()
+
+
+class Policy(Protocol):
+    """Chooses actions. It may also have `reset(seed)` and `resume(history)`."""
+
+    @property
+    def name(self) -> str: ...
+
+    def act(self, observation: Any, /) -> int | Decision: ...
+
+
+def policy_seed(episode_seed: int) -> int:
+    """A one-way function of the episode's seed, which reveals neither its split nor its draws."""
+    return int.from_bytes(hashlib.sha256(b"observerbench.policy:%d" % episode_seed).digest()[:4], "little")
+
+
+def predicted(
+    prediction: Prediction,
+    run_id: str,
+    episode_id: str,
+    step: int,
+    predictor: str,
+    root_id: str | None = None,
+) -> Predicted:
+    if not isinstance(prediction, Prediction):
+        raise InputError(f"A decision's predictions must be Prediction objects, found {prediction!r}.")
+    fields = {name: getattr(prediction, name) for name in _PREDICTION_FIELDS}
+    return Predicted(run_id, episode_id, step, root_id, str(predictor), **fields)
+
+
+def checked_action(action: Any, count: int) -> int:
+    return _checked(action, "An action", 0, count - 1)
+
+
+def checked_hold(hold: Any) -> int:
+    return _checked(hold, "A hold", 1, MAX_HOLD)
+
+
+def _checked(value: Any, what: str, low: int, high: int) -> int:
+    try:
+        if low <= (number := index(value)) <= high and not isinstance(value, bool):
+            return number
+    except TypeError:
+        pass
+    raise InputError(f"{what} must be an integer from {low} to {high}, found {value!r}.")
+
+
+def _count(value: Any) -> int:
+    return _checked(value, "A count", 0, 2**63 - 1)
+
+
+def _real(value: Any) -> float:
+    if not isinstance(value, Real):
+        raise TypeError
+    return float(value)
+
+
+_PREDICTION_FIELDS: dict[str, Any] = {
+    "action": _count,
+    "value": _real,
+    "probabilities": lambda values: tuple(map(_real, values)),
+    "model": lambda text: text.encode().decode(),
+    "input_tokens": _count,
+    "output_tokens": _count,
+    "latency_seconds": _real,
+}

@@ -1,0 +1,1 @@
+"""Recording through a user's own Gymnasium environment."""

@@ -1,0 +1,38 @@
+"""Saving and restoring the randomness that an unseeded reset starts from."""
+
+import sys
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from observerbench.recorder.atari.emulator import ale_py
+from observerbench.schemas import values
+from observerbench.schemas.errors import CannotVerifyError
+
+_BIT_GENERATORS = ("PCG64", "PCG64DXSM", "MT19937", "Philox", "SFC64")
+
+
+def save_generator(env: gymnasium.Env[Any, Any]) -> bytes | None:
+    generator = env.unwrapped.np_random
+    return values.encode(generator.bit_generator.state) if isinstance(generator, np.random.Generator) else None
+
+
+def restore_generator(env: gymnasium.Env[Any, Any], saved: bytes) -> None:
+    state = values.decode(saved)
+    if state["bit_generator"] not in _BIT_GENERATORS:
+        raise CannotVerifyError(f"The environment's generator, {state['bit_generator']}, is not one of NumPy's.")
+    bits = getattr(np.random, state["bit_generator"])()
+    bits.state = state
+    env.unwrapped.np_random = np.random.Generator(bits)
+
+
+def atari_core(env: gymnasium.Env[Any, Any]) -> Any:
+    """The ale-py environment at the bottom of `env`, or None."""
+    found = "ale_py" in sys.modules and isinstance(env.unwrapped, ale_py().AtariEnv)
+    return env.unwrapped if found else None
+
+
+def save_emulator(env: gymnasium.Env[Any, Any]) -> bytes | None:
+    core = atari_core(env)
+    return None if core is None else bytes(core.ale.cloneState(include_rng=True).serialize())

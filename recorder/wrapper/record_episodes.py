@@ -1,0 +1,100 @@
+"""`RecordEpisodes`: recording in one line."""
+
+import os
+from typing import Any, SupportsFloat
+
+import gymnasium
+from gymnasium.core import ActType, ObsType
+
+from observerbench.recorder.log.store import LogStore, StorePath, store_path
+from observerbench.recorder.provenance import run_started
+from observerbench.recorder.wrapper.atari_follower import AtariFollower, stock_setup
+from observerbench.recorder.wrapper.environment import describe_environment
+from observerbench.recorder.wrapper.run import Follower, WrappedRun
+from observerbench.recorder.wrapper.values_follower import ValuesFollower
+from observerbench.schemas.errors import InputError
+
+
+class RecordEpisodes(gymnasium.Wrapper[ObsType, ActType, ObsType, ActType], gymnasium.utils.RecordConstructorArgs):
+    """Records every episode of `env` into `store`, and changes nothing that the agent sees.
+
+    Each step is in the journal before `step` returns, so a missed `close()` loses nothing.
+    `policy` is the name that the run has in SQL.
+    """
+
+    def __init__(
+        self,
+        env: gymnasium.Env[ObsType, ActType],
+        store: StorePath | None = None,
+        *,
+        policy: str = "external",
+    ) -> None:
+        if not isinstance(env, gymnasium.Env):
+            raise InputError(
+                f"RecordEpisodes wraps one gymnasium.Env, found {type(env).__name__}. "
+                "In a vector environment, wrap each of its environments."
+            )
+        self._store = str(store_path(store).absolute())
+        gymnasium.utils.RecordConstructorArgs.__init__(self, store=self._store, policy=policy)
+        gymnasium.Wrapper.__init__(self, env)
+        self._policy = policy
+        self._environment = describe_environment(env)
+        self._run: WrappedRun | None = None
+        self._run_id: str | None = None
+
+    @property
+    def run_id(self) -> str | None:
+        """The id of the run being written, from the first reset on."""
+        return self._run_id
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[ObsType, dict[str, Any]]:
+        if isinstance(seed, int) and seed >= 2**64:
+            raise InputError(f"Cannot store the seed {seed}: it must be below 2**64.")
+        if self._run is None or self._run.process != os.getpid():
+            self._run = self._open_run()
+        self._run.end("abandoned")
+        self._follower.before_reset(seed, options)
+        observation, info = self.env.reset(seed=seed, options=options)
+        self._run.begin(None if seed is None else int(seed), self._follower.after_reset(observation, info))
+        return observation, info
+
+    def step(self, action: ActType) -> tuple[ObsType, SupportsFloat, bool, bool, dict[str, Any]]:
+        run = self._run
+        if run is None or run.episode_id is None:
+            raise gymnasium.error.ResetNeeded("No episode is being recorded: call reset() before step().")
+        self._follower.before_step(action)
+        try:
+            result = self.env.step(action)
+            run.record_step(result)
+        except BaseException as error:
+            run.fail(error)
+            raise
+        return result
+
+    def close(self) -> None:
+        run, self._run = self._run, None
+        try:
+            if run is not None:
+                run.close()
+        finally:
+            super().close()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy writes a run of its own, from its next reset."""
+        return {**self.__dict__, "_run": None, "_run_id": None, "_follower": None}
+
+    def _open_run(self) -> WrappedRun:
+        setup, described = stock_setup(self.env), self._environment
+        self._follower: Follower = ValuesFollower(self.env) if setup is None else AtariFollower(self.env, setup)
+        settings: dict[str, object] = {"env_id": described.name}
+        if setup is not None:
+            settings |= {"hold": setup.hold, "sticky": setup.sticky}
+            settings |= {"mode": setup.cartridge.mode, "difficulty": setup.cartridge.difficulty}
+        rom = setup.cartridge.rom_sha256 if setup else None
+        started = run_started("gymnasium", self._policy, settings, rom_sha256=rom, environment=described.encode())
+        game = described.name if setup is None else setup.cartridge.game
+        run = WrappedRun(LogStore(self._store, create=True), started, game, self._follower)
+        self._run_id = run.id
+        return run
