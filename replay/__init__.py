@@ -1,0 +1,1 @@
+"""Re-executing episodes: seeking, verifying, resuming, branching and the doctor."""

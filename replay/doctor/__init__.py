@@ -1,0 +1,1 @@
+"""Proving that this installation records, restores and replays exactly."""

@@ -1,0 +1,1 @@
+"""Proving by re-execution that a recording is exact."""
