@@ -1,0 +1,81 @@
+"""Timing against the bare emulator on a machine whose speed drifts.
+
+The bare frames are played in small slices *during* the work being measured, so both see the same machine.
+"""
+
+import resource
+import statistics
+import sys
+import time
+from collections.abc import Callable
+from itertools import cycle, islice
+
+import numpy as np
+
+from observerbench.recorder.atari.emulator import ale_py, rom_path
+
+Tick = Callable[[int], None]
+"""Work calls this with the number of raw frames that it has just run."""
+
+_SLICE_FRAMES = 800
+
+
+class Bare:
+    """Pong's `act` calls and nothing else. Resets are left out of its time."""
+
+    def __init__(self) -> None:
+        self._ale = ale_py().ALEInterface()
+        self._ale.setFloat("repeat_action_probability", 0.0)
+        self._ale.loadROM(rom_path("pong"))
+        codes = [action.value for action in self._ale.getMinimalActionSet()]
+        self._actions = cycle(np.repeat(np.random.default_rng(0).choice(codes, 1000), 4).tolist())
+        self._frames = 0
+
+    def play(self, frames: int) -> float:
+        """The CPU seconds that so many frames took."""
+        seconds, act = 0.0, self._ale.act
+        while frames:
+            if self._frames >= 3000:  # before any game can end, as frames past its end cost nothing
+                self._ale.reset_game()
+                self._frames = 0
+            actions = list(islice(self._actions, min(frames, 3000 - self._frames)))
+            start = time.process_time()
+            for action in actions:
+                act(action)
+            seconds += time.process_time() - start
+            frames, self._frames = frames - len(actions), self._frames + len(actions)
+        return seconds
+
+
+def cost_ratio(work: Callable[[Tick], object], bare: Bare) -> float:
+    """The CPU time of `work` over that of bare `act` calls for as many frames."""
+    owed, baseline, aside = 0, 0.0, 0.0
+
+    def settle() -> None:
+        nonlocal owed, baseline, aside
+        start = time.process_time()
+        baseline += bare.play(owed)
+        owed, aside = 0, aside + time.process_time() - start
+
+    def tick(frames: int) -> None:
+        nonlocal owed
+        owed += frames
+        if owed >= _SLICE_FRAMES:
+            settle()
+
+    start = time.process_time()
+    work(tick)
+    settle()
+    return (time.process_time() - start - aside) / baseline
+
+
+def median_of(rounds: int, measure: Callable[[], float]) -> float:
+    return statistics.median(measure() for _ in range(rounds))
+
+
+def peak_megabytes() -> float:
+    """This process's highest resident memory so far."""
+    if sys.platform == "darwin":
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+    with open("/proc/self/status") as status:  # getrusage would include the parent's memory before exec
+        return next(int(line.split()[1]) for line in status if line.startswith("VmHWM")) * 1024 / 1e6

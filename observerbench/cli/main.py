@@ -1,0 +1,69 @@
+"""The `obench` program, and the one place where errors become exit statuses."""
+
+import os
+import signal
+import sys
+from typing import Any
+
+import click
+
+from observerbench.cli.compact import compact
+from observerbench.cli.doctor import doctor
+from observerbench.cli.ls import ls
+from observerbench.cli.record import record
+from observerbench.cli.replay import replay
+from observerbench.cli.show import show
+from observerbench.cli.snapshot import snapshot
+from observerbench.cli.sql import sql
+from observerbench.schemas.errors import ObenchError
+
+COMMANDS = [
+    record,
+    replay,
+    snapshot,
+    doctor,
+    ls,
+    show,
+    sql,
+    compact,
+]
+
+
+class _Program(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            result = super().invoke(ctx)
+            sys.stdout.flush()
+        except ObenchError as error:
+            _fail(ctx, f"Error: {error}", error, error.exit_status)
+        except KeyboardInterrupt as error:
+            _fail(ctx, "Interrupted.", error, 130)
+        except BrokenPipeError:  # the reader, such as head, has what it wanted
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            ctx.exit(1)
+        except OSError as error:
+            _fail(ctx, f"Error: {error}", error, 1)
+        return result
+
+
+def _fail(ctx: click.Context, message: str, error: BaseException, status: int) -> None:
+    click.echo("\n".join([message, *getattr(error, "__notes__", [])]), err=True)
+    ctx.exit(status)
+
+
+@click.group(cls=_Program, commands=COMMANDS, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="observerbench")
+def program() -> None:
+    """Record episodes, prove by replay that they are exact, and query them.
+
+    Exit status: 0 done or matched; 1 diverged, damaged or failed; 2 bad usage or input;
+    3 cannot verify; 130 interrupted.
+    """
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    program(prog_name="obench")

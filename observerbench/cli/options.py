@@ -1,0 +1,87 @@
+"""The options that commands share, each spelt once, and what they come to."""
+
+from __future__ import annotations
+
+import re
+import shlex
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+from observerbench.cli.output import say
+from observerbench.schemas.errors import InputError
+
+if TYPE_CHECKING:
+    from observerbench.recorder.log.store import LogStore
+    from observerbench.recorder.workers import Workers
+    from observerbench.selection import Selection
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+STORE_HELP = "The store. Default: $OBENCH_STORE, else data/store."
+store_option = click.option("--store", metavar="PATH", help=STORE_HELP)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+def selection_options(command: F) -> F:
+    """IDS, --where and --all, as the parameters `ids`, `where` and `everything`."""
+    command = click.option("--all", "everything", is_flag=True, help="Take the whole store.")(command)
+    command = click.option("--where", metavar="SQL", help="Filter the episodes view.")(command)
+    return click.argument("ids", nargs=-1)(command)
+
+
+def worker_options(command: F) -> F:
+    command = click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster.")(command)
+    default = "Processes to use. Default: the cores, if the job gains."
+    return click.option("--workers", type=click.IntRange(1), metavar="N", help=default)(command)
+
+
+def _parse_steps(ctx: click.Context, parameter: click.Parameter, text: str | None) -> slice | None:
+    if text is None:
+        return None
+    if not (found := re.fullmatch(r"(\d*):(\d*)", text.strip())):
+        raise click.BadParameter(f"expected A:B, as in 100:200, found {text!r}")
+    return slice(*(int(bound) if bound else None for bound in found.groups()))
+
+
+steps_option = click.option(
+    "--steps", metavar="A:B", callback=_parse_steps, help="Only steps A up to, not including, B."
+)
+
+
+def open_logs(path: str | None, *, create: bool = False) -> LogStore:
+    from observerbench.recorder.log.store import LogStore
+
+    return LogStore(path, create=create)
+
+
+def store_flag(path: str | None) -> str:
+    """What a suggested command needs in order to reach the same store."""
+    return "" if path is None else f" --store {shlex.quote(path)}"
+
+
+def choose(store: LogStore, ids: tuple[str, ...], where: str | None, everything: bool) -> Selection:
+    """The chosen episodes, by default the latest run's. Choosing nothing is an error."""
+    from observerbench.selection import select
+
+    if everything and ids:
+        raise InputError("Give ids or --all, not both.")
+    if not (ids or where or everything):
+        ids = (store.latest_run(),)
+        say(f"Taking the latest run, {ids[0]}.")
+    selection = select(store, ids, where)
+    if not selection.episodes and not selection.unreadable:
+        raise InputError(f"No episode in {store.path} matches. List them with: obench ls")
+    return selection
+
+
+def pool_for(workers: int | None, scheduler: str | None, frames: int) -> AbstractContextManager[Workers]:
+    """The workers for a job of about this many raw frames."""
+    from observerbench.cluster import cluster_workers
+    from observerbench.recorder.workers import open_workers, workers_for
+
+    if scheduler is not None and workers is not None:
+        raise InputError("Give --workers or --scheduler, not both.")
+    return open_workers(workers or workers_for(frames)) if scheduler is None else cluster_workers(scheduler)

@@ -1,0 +1,107 @@
+"""`obench record`."""
+
+from __future__ import annotations
+
+from contextlib import ExitStack
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from observerbench.cli import options
+from observerbench.cli.output import counted, print_json, print_rows, progress_bar, say
+from observerbench.schemas.errors import InputError
+
+if TYPE_CHECKING:
+    from observerbench.recording.api import Run
+    from observerbench.recording.runs import Attempt
+
+_ROWS_SHOWN = 20
+_WITH_RESUME = {"store", "workers", "max_requests"}
+
+
+@click.command()
+@click.option("--task", help="atari_pong, or atari with --game.")
+@click.option("--policy", help="track (Pong's default), intercept, random, jev or jev-action.")
+@click.option("--episodes", metavar="N", help="How many. Default: 1.")
+@click.option("--seed", metavar="N", help="Episode i has this seed plus i. Default: 0.")
+@click.option("--max-steps", metavar="N", help="Stop each episode here. Default: at game over.")
+@click.option("--hold", metavar="N", help="Raw frames for each action, 1 to 60. Default: 4.")
+@click.option("--sticky", metavar="P", help="Sticky-action probability. Default: 0.25.")
+@click.option("--noop-max", metavar="N", help="Most no-op frames after a reset. Default: 30 in atari_pong, else 0.")
+@click.option("--observation", metavar="ram|vision", help="The source of Pong's objects. Default: ram.")
+@click.option("--deadband", metavar="PIXELS", help="The gap that track and intercept ignore.")
+@click.option("--game", help="For the task atari: breakout, Breakout or ALE/Breakout-v5.")
+@click.option("--mode", metavar="N", help="The game's mode.")
+@click.option("--difficulty", metavar="N", help="The game's difficulty.")
+@click.option("--model", help="The model that the Jev policies ask for.")
+@click.option("--max-requests", metavar="N", help="Cap on HTTP attempts, which the Jev policies require.")
+@click.option("--from-snapshot", metavar="FILE", help="Start each episode at this snapshot.")
+@click.option("--config", metavar="FILE", help="Settings in YAML. Flags override it.")
+@click.option("--resume", metavar="RUN", help="Finish a stopped run.")
+@options.worker_options
+@options.store_option
+@options.json_option
+def record(config: str | None, resume: str | None, scheduler: str | None, as_json: bool, **flags: Any) -> None:
+    """Record episodes of an Atari game."""
+    from observerbench.config.settings import load_settings
+    from observerbench.recording.api import resume_run, start_run
+    from observerbench.recording.execute import check_portable
+    from observerbench.recording.settings import RecordSettings
+
+    if resume is not None:
+        given = {"config": config, **flags}
+        if fixed := [key for key, value in given.items() if value is not None and key not in _WITH_RESUME]:
+            raise InputError(f"A resumed run keeps its settings: leave out --{fixed[0].replace('_', '-')}.")
+    settings = load_settings(RecordSettings, config, **flags)
+    begun: list[str] = []
+
+    def prepare(attempt: Attempt) -> Any:
+        if scheduler is not None or (settings.workers or 1) > 1:
+            check_portable(attempt.policy, pickled=False)
+        divisible = len(attempt.indices) > 1 and not getattr(attempt.policy, "local_only", False)
+        pool = options.pool_for(settings.workers, scheduler, attempt.frames * divisible)
+        limit = None if attempt.unfinished else attempt.plan.max_steps
+        begun.append(attempt.plan.run_id)
+        return pool, stack.enter_context(progress_bar("Recording", limit and limit * len(attempt.indices)))
+
+    try:
+        with ExitStack() as stack:
+            if resume is None:
+                run = start_run(settings, None, prepare)
+            else:
+                run = resume_run(settings.store, resume, None, settings.max_requests, prepare)
+    except BaseException as error:
+        _offer_resume(error, begun, settings.store)
+        raise
+    _summarise(run, options.store_flag(settings.store), as_json)
+
+
+def _offer_resume(error: BaseException, begun: list[str], store: str | None) -> None:
+    from observerbench.recorder.log.store import store_path
+
+    if begun and any((store_path(store) / "runs" / begun[0]).glob("0*")):
+        error.add_note(
+            f"Every finished step is kept. To go on: obench record --resume {begun[0]}{options.store_flag(store)}"
+        )
+
+
+def _summarise(run: Run, store_flag: str, as_json: bool) -> None:
+    rows: list[dict[str, Any]] = [
+        {
+            "episode_id": episode.episode_id,
+            "seed": episode.seed,
+            "split": episode.split,
+            "steps": len(episode),
+            "total_reward": episode.total_reward,
+            "end_reason": episode.end_reason,
+        }
+        for episode in run.episodes
+    ]
+    if as_json:
+        print_json({"run_id": run.run_id, "store": str(run.store.path), "episodes": rows})
+        return
+    print_rows(rows[:_ROWS_SHOWN])
+    steps = counted(sum(row["steps"] for row in rows), "step")
+    say(f"\nRun {run.run_id} has {counted(len(rows), 'episode')} and {steps}, in {run.store.path}. Next:")
+    say(f"  obench replay {run.run_id} --verify{store_flag}")
+    say(f'  obench sql "select policy, avg(total_reward) from episodes group by 1"{store_flag}')

@@ -1,0 +1,47 @@
+"""`obench show`."""
+
+import json
+from typing import Any
+
+import click
+
+from observerbench.cli import options
+from observerbench.cli.output import print_json
+
+
+@click.command()
+@click.argument("episode")
+@click.option("--step", type=int, metavar="N", help="Show this step.")
+@options.store_option
+@options.json_option
+def show(episode: str, step: int | None, store: str | None, as_json: bool) -> None:
+    """Show an episode, or one step of it."""
+    from observerbench.reports import describe_episode, describe_step
+    from observerbench.selection import find_episode
+
+    logs = options.open_logs(store)
+    found = find_episode(logs, episode)
+    described = describe_episode(logs, found) if step is None else describe_step(found, step)
+    if as_json:
+        print_json(described)
+    else:
+        _print_fields(described)
+
+
+def _print_fields(fields: dict[str, Any], indent: str = "") -> None:
+    from observerbench.query.formats import plain, printable
+
+    shown = {name: value for name, value in fields.items() if value is not None}
+    width = max(map(len, shown), default=0) + 2
+    for name, value in shown.items():
+        if isinstance(value, dict):
+            click.echo(indent + name)
+            _print_fields(value, indent + "  ")
+            continue
+        if isinstance(value, bytes):
+            lines = [f"{start:3d}: {value[start : start + 16].hex(' ')}" for start in range(0, len(value), 16)]
+        else:
+            items = value if isinstance(value, list) and value and isinstance(value[0], dict) else [value]
+            lines = [item if isinstance(item, str) else json.dumps(item) for item in plain(items)]
+        for index, line in enumerate(lines):
+            click.echo(indent + printable(("" if index else name).ljust(width) + line))

@@ -1,0 +1,1 @@
+"""Settings from files as people save them, from flags and from Python, through one check."""

@@ -1,0 +1,1 @@
+"""SQL over the log: the views, and writing out results."""

@@ -1,0 +1,116 @@
+"""Query results as an aligned table, CSV, JSON or Parquet, written as they stream."""
+
+import csv
+import json
+import math
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from decimal import Decimal
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any, TextIO
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from observerbench.recorder.log.disk import replacing
+from observerbench.schemas.errors import InputError
+
+Rows = Iterable[Sequence[Any]]
+
+_CELL_WIDTH = 60
+_ROWS_MEASURED = 1000
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+
+
+def rows_of(batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[Any, ...]]:
+    for batch in batches:
+        yield from zip(*(column.to_pylist() for column in batch.columns), strict=True)
+
+
+def plain(value: Any) -> Any:
+    """The value in JSON's types: bytes become hex, and a number that is not finite becomes null."""
+    if isinstance(value, dict):
+        return {str(key): plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    if isinstance(value, Decimal):
+        return int(value) if value == int(value) else float(value)
+    if value is None or isinstance(value, int | str):
+        return value
+    return value.hex() if isinstance(value, bytes) else getattr(value, "isoformat", value.__str__)()
+
+
+def printable(text: str) -> str:
+    """Text from a recording must not steer the terminal."""
+    return _CONTROL.sub(lambda found: repr(found[0])[1:-1], text)
+
+
+def spreadsheet_safe(text: str) -> str:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    return f"'{text}" if text.startswith(("=", "+", "-", "@", "\t", "\r")) else text
+
+
+def write_table(out: TextIO, names: Sequence[str], rows: Rows) -> None:
+    """Columns are as wide as the first thousand rows need. Long nested values and bytes are cut."""
+    rows = iter(rows)
+    first = list(islice(rows, _ROWS_MEASURED))
+    widths = [max([len(name), *(len(_cell(row[i])) for row in first)]) for i, name in enumerate(names)]
+    numeric = [any(type(row[i]) in (int, float, Decimal) for row in first) for i in range(len(names))]
+    for row in chain([names, ["─" * width for width in widths]], first, rows):
+        cells = zip(map(_cell, row), widths, numeric, strict=True)
+        out.write(
+            "  ".join(cell.rjust(width) if right else cell.ljust(width) for cell, width, right in cells).rstrip() + "\n"
+        )
+
+
+def write_csv(out: TextIO, names: Sequence[str], rows: Rows) -> None:
+    writer = csv.writer(out, lineterminator="\n")
+    for row in chain([names], rows):
+        writer.writerow([spreadsheet_safe(value) if isinstance(value, str) else _text(value) for value in row])
+
+
+def write_json(out: TextIO, names: Sequence[str], rows: Rows) -> None:
+    keys = [name if name not in names[:index] else f"{name}_{index}" for index, name in enumerate(names)]
+    out.write("[")
+    for index, row in enumerate(rows):
+        out.write((",\n " if index else "") + json.dumps(dict(zip(keys, map(plain, row), strict=True))))
+    out.write("]\n")
+
+
+WRITERS = {"table": write_table, "csv": write_csv, "json": write_json}
+
+
+def save_result(path: Path, form: str | None, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> None:
+    """Write a file whole or not at all, in the given form or else the one that its suffix names."""
+    suffix = path.suffix.lower().removeprefix(".")
+    form = "parquet" if suffix == "parquet" else form or suffix
+    if form != "parquet" and form not in WRITERS:
+        raise InputError(f"Cannot tell the format of {path}. End its name in .csv, .json or .parquet.")
+    with replacing(path) as temporary:
+        if form == "parquet":
+            with temporary.open("wb") as file, pq.ParquetWriter(file, schema, compression="zstd") as writer:
+                stream = iter(batches)
+                while group := list(islice(stream, 16)):
+                    writer.write_table(pa.Table.from_batches(group))
+        else:
+            with temporary.open("w", encoding="utf-8", newline="") as out:
+                WRITERS[form](out, schema.names, rows_of(batches))
+
+
+def _text(value: Any) -> str:
+    if value is None or isinstance(value, float):
+        return "" if value is None else repr(value)
+    simple = plain(value)
+    return simple if isinstance(simple, str) else json.dumps(simple)
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, str):
+        return printable(value)
+    if isinstance(value, float) and not (value.is_integer() and abs(value) < 1e15):
+        return f"{value:.6g}" if abs(value) < 1e4 else f"{value:.10g}"
+    text = _text(value)
+    return text if len(text) <= _CELL_WIDTH else text[: _CELL_WIDTH - 1] + "…"

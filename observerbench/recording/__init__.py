@@ -1,0 +1,1 @@
+"""Recording runs of the Atari tasks: settings, policies by name, workers and resuming."""

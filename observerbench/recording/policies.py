@@ -1,0 +1,28 @@
+"""The bundled policies by name, and the check of a user's own."""
+
+from observerbench.policies.baselines import Random, Track
+from observerbench.policies.intercept import Intercept
+from observerbench.recorder.atari.console import Console
+from observerbench.recorder.policy import Policy
+from observerbench.recording.settings import RecordSettings
+from observerbench.schemas.atari import Setup
+from observerbench.schemas.errors import InputError, suggestion
+
+_STEERING: dict[str, type[Track] | type[Intercept]] = {"track": Track, "intercept": Intercept}
+NAMES = ("random", *_STEERING)
+
+
+def bundled_policy(settings: RecordSettings, setup: Setup) -> Policy:
+    name = (settings.policy or ("track" if setup.objects else "random")).strip().lower()
+    if name not in NAMES:
+        raise InputError(f"Unknown policy {settings.policy!r}. {suggestion(name, NAMES)} Bring your own in Python.")
+    if name == "random":
+        return Random(Console(setup).action_count)
+    if not setup.objects:
+        raise InputError(f"The policy {name} needs Pong's objects: use the task atari_pong, or the policy random.")
+    return _STEERING[name]() if settings.deadband is None else _STEERING[name](settings.deadband)
+
+
+def check_policy(policy: object) -> None:
+    if isinstance(policy, type) or not callable(getattr(policy, "act", None)) or not hasattr(policy, "name"):
+        raise InputError(f"A policy is an object with a name and an act(observation) method, found {policy!r}.")

@@ -1,0 +1,32 @@
+import pytest
+from hypothesis import settings
+
+from observerbench import record
+from tests.support.cli import Obench
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def scratch_folder(tmp_path, monkeypatch):
+    """Each test runs in a folder of its own, so the default store is data/store inside it."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("OBENCH_STORE", raising=False)
+
+
+@pytest.fixture
+def store(tmp_path):
+    """The default store's path."""
+    return tmp_path / "data" / "store"
+
+
+@pytest.fixture
+def obench():
+    return Obench()
+
+
+@pytest.fixture(scope="session")
+def pong_run(tmp_path_factory):
+    """Two short episodes of track, with points in them. Tests that write must work on a copy."""
+    return record("atari_pong", episodes=2, seed=5, max_steps=300, store=tmp_path_factory.mktemp("pong"))
