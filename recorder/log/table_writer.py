@@ -147,6 +147,10 @@ def _leaves(name: str, kind: pa.DataType) -> Iterator[tuple[str, pa.DataType]]:
         yield name, kind
 
 
+def _repeats(name: str, kind: pa.DataType) -> bool:
+    return not (pa.types.is_binary(kind) or name.endswith(("_json", "_digest")))
+
+
 def _parquet_writer(sink: _Sink, schema: pa.Schema) -> pq.ParquetWriter:
     leaves = [leaf for field in schema for leaf in _leaves(field.name, field.type)]
     counters = [name for name in _COUNTERS if name in schema.names]
@@ -155,7 +159,8 @@ def _parquet_writer(sink: _Sink, schema: pa.Schema) -> pq.ParquetWriter:
         schema,
         compression="zstd",
         compression_level=3,
-        use_dictionary=[name for name, kind in leaves if pa.types.is_string(kind) and "_json" not in name],
+        data_page_version="1.0",  # 2.0 leaves the nesting levels uncompressed: 22 bytes more for each step
+        use_dictionary=[name for name, kind in leaves if name not in counters and _repeats(name, kind)],
         column_encoding=dict.fromkeys(counters, "DELTA_BINARY_PACKED"),
         write_statistics=[name for name in ("episode_id", "step") if name in schema.names],
         write_page_checksum=True,
