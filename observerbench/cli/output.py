@@ -37,13 +37,13 @@ def print_rows(rows: Sequence[Mapping[str, Any]], as_json: bool = False) -> None
         sys.stdout.flush()
 
 
-def fail_if_unreadable(errors: Sequence[UnreadableError]) -> None:
+def fail_if_unreadable(errors: Sequence[UnreadableError], status: int = 1) -> None:
     """End a command that went on without some runs."""
     for error in errors:
         say(f"Error: {error}")
     if errors:
         say(f"The result leaves out {counted(len(errors), 'log')} that could not be read.")
-        raise click.exceptions.Exit(1)
+        raise click.exceptions.Exit(status)
 
 
 @contextmanager

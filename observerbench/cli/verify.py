@@ -34,6 +34,7 @@ def run_verify(
     from msgspec.structs import asdict
 
     from observerbench.replay.verify.episodes import verify_logs
+    from observerbench.replay.verify.verdict import verdict_of
 
     total, frames = _size(selection)
     with options.pool_for(workers, scheduler, frames) as pool, progress_bar("Verifying", total) as advance:
@@ -49,9 +50,11 @@ def run_verify(
     )
     if save and results:
         save_or_say(logs, results)
-    fail_if_unreadable(selection.unreadable)
-    if outcomes.keys() != {"match"}:
-        raise click.exceptions.Exit(1 if outcomes["diverged"] or outcomes["damaged"] else 3)
+    found = {*outcomes, *(verdict_of(error).outcome for error in selection.unreadable)}
+    status = 1 if found & {"diverged", "damaged"} else 0 if found == {"match"} else 3
+    fail_if_unreadable(selection.unreadable, status)
+    if status:
+        raise click.exceptions.Exit(status)
 
 
 def save_or_say(logs: LogStore, results: Sequence[Event]) -> None:

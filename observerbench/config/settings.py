@@ -97,7 +97,7 @@ def _number(key: str, value: Any, *, whole: bool) -> int | float:
         text = value.strip().replace("−", "-")
         if _NUMBER.fullmatch(text):
             number = Decimal(text)
-        elif re.fullmatch(r"[+-]?\d*,\d+([eE][+-]?\d+)?", text):
+        elif re.fullmatch(r"\d{1,3}(,\d{3})+" if whole else r"[+-]?\d*,\d+([eE][+-]?\d+)?", text):
             fix = text.replace(",", "" if whole else ".")
             raise _SettingError(f"{key} is {value!r}, and a number takes no comma. Did you mean {fix}?")
     elif isinstance(value, Real) and not isinstance(value, bool):

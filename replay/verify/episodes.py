@@ -6,17 +6,21 @@ from itertools import groupby
 from operator import itemgetter
 
 from observerbench.recorder.atari.emulator import ale_version
+from observerbench.recorder.atari.starts import parent_state
 from observerbench.recorder.log.episode import EpisodeLog
 from observerbench.recorder.workers import SERIAL, Workers
 from observerbench.replay.environments import MakeEnv
 from observerbench.replay.verify.atari import Piece, Stretch, check_stretch, stretches
+from observerbench.replay.verify.branches import branch_checks
 from observerbench.replay.verify.environment import check_environment
 from observerbench.replay.verify.verdict import MATCH, Verdict, diverged, first_difference, verdict_of
 from observerbench.schemas.errors import CannotVerifyError, InputError, ObenchError, StorageError
 from observerbench.schemas.events.base import now
 from observerbench.schemas.events.checks import Verification
+from observerbench.schemas.events.episodes import EpisodeStarted, split_of
 
-Job = tuple[int, Stretch | Verdict]
+Work = Stretch | Callable[[], Verdict] | Verdict
+Job = tuple[int, Work]
 """An episode's place in the selection, with work on it or with what is already known."""
 
 
@@ -49,18 +53,18 @@ def step_range(episode: EpisodeLog, steps: slice | None) -> range:
     return chosen
 
 
-def _work(
-    episode: EpisodeLog, steps: slice | None, make_env: MakeEnv | None, *, portable: bool
-) -> Iterator[Stretch | Verdict]:
+def _work(episode: EpisodeLog, steps: slice | None, make_env: MakeEnv | None, *, portable: bool) -> Iterator[Work]:
     try:
         episode.log.check(episode.id)
         episode.count_events()
         if not (chosen := step_range(episode, steps)):
             raise CannotVerifyError("The episode has no steps.")
+        yield _check_labels(episode.start)
         if episode.start.env is not None:
             yield check_environment(episode, episode.start.env, chosen.stop, make_env)
         else:
             yield from stretches(episode, chosen, portable=portable)
+            yield from branch_checks(episode, chosen)
         if steps is None:
             yield _check_end(episode)
     except (InputError, StorageError):
@@ -69,13 +73,13 @@ def _work(
         yield verdict_of(error)
 
 
-def _reporting(work: Stretch | Verdict, progress: Callable[[int], None]) -> Stretch | Verdict:
+def _reporting(work: Work, progress: Callable[[int], None]) -> Work:
     def told(pieces: Iterable[Piece]) -> Iterator[Piece]:
         for piece in pieces:
             yield piece
             progress(len(piece.rows))
 
-    if isinstance(work, Verdict):
+    if not isinstance(work, Stretch):
         return work
     return replace(work, pieces=list(told(work.pieces)) if isinstance(work.pieces, list) else told(work.pieces))
 
@@ -83,11 +87,28 @@ def _reporting(work: Stretch | Verdict, progress: Callable[[int], None]) -> Stre
 def _settle(job: Job) -> tuple[int, Verdict]:
     place, work = job
     try:
-        return place, work if isinstance(work, Verdict) else check_stretch(work)
+        if isinstance(work, Stretch):
+            return place, check_stretch(work)
+        return place, work if isinstance(work, Verdict) else work()
     except StorageError:
         raise
     except ObenchError as error:
         return place, verdict_of(error)
+
+
+def _check_labels(start: EpisodeStarted) -> Verdict:
+    """The seed, split and game that SQL shows must be those that the replay uses."""
+    expected: dict[str, object] = {}
+    if start.atari is not None and start.atari.snapshot is not None:
+        parent = parent_state(start.atari.snapshot)
+        expected = {"split": parent.split, "parent_episode_id": parent.episode_id, "parent_step": parent.step}
+    elif start.seed is not None:
+        expected = {"split": split_of(start.seed)}
+    if start.atari is not None:
+        expected["game"] = start.atari.setup.cartridge.game
+        expected |= {"seed": start.atari.origin.seed} if start.atari.snapshot is None else {}
+    found = first_difference("start", {name: getattr(start, name) for name in expected}, expected)
+    return diverged(0, "start", found) if found else MATCH
 
 
 def _check_end(episode: EpisodeLog) -> Verdict:

@@ -1,0 +1,41 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+
+.PHONY: demo test lint sweep bench
+
+demo: $(VENV)/.installed
+	$(BIN)/obench record --task atari_pong
+	$(BIN)/obench replay --verify
+	$(BIN)/obench sql "select policy, avg(total_reward) from episodes group by 1"
+
+test: $(VENV)/.installed-dev
+	$(BIN)/python -m pytest --quiet --numprocesses auto --maxprocesses 4 --dist worksteal
+
+lint: $(VENV)/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+sweep: $(VENV)/.installed-dev
+	$(BIN)/python -m pytest --quiet --numprocesses auto -m sweep
+	$(BIN)/python -m tests.sweeps.crashes
+	$(BIN)/python -m tests.sweeps.damage
+	$(BIN)/python -m tests.sweeps.restores
+
+bench: $(VENV)/.installed-dev
+	$(BIN)/python -m benchmarks
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed: make PYTHON=python3.12")'
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) --editable .
+	@touch $@
+
+$(VENV)/.installed-dev: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) --editable '.[dev]'
+	@touch $@ $(VENV)/.installed

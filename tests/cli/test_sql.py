@@ -1,0 +1,116 @@
+import csv
+import io
+import json
+
+import duckdb
+import pyarrow.parquet as pq
+import pytest
+
+from observerbench import record
+from observerbench.recorder.log.table_file import TableFile
+from tests.support.policies import Constant
+from tests.support.stores import copy_store
+
+VIEWS = {
+    "runs": "run_id task policy started_at settings package_version ale_py_version rom_sha256 git_revision",
+    "episodes": "episode_id run_id task game policy seed split steps raw_frames reset_frames total_reward end_reason",
+    "steps": "episode_id step observation requested_action hold_frames executed_actions sticky_frames rewards reward "
+    "terminated truncated events ram observation_json action_json info_json",
+    "objects": "episode_id step object present x y width height vx vy",
+    "events": "episode_id step raw_frame event",
+    "verifications": "episode_id checked_at outcome steps_checked step channel",
+    "doctor_checks": "checked_at game check_name outcome detail",
+    "observer_steps": "run_id episode_id step target estimate direction action",
+    "metrics": "run_id task observer metric value",
+    "branches": "root_id episode_id step split action sample outcome raw_frames censored",
+    "predictions": "episode_id step root_id predictor model action probabilities value",
+}
+
+
+@pytest.fixture
+def filled(pong_run, store):
+    return copy_store(pong_run.store, store)
+
+
+@pytest.mark.parametrize("view", VIEWS)
+def test_every_view_exists_empty_in_an_empty_store(view, store, obench):
+    store.mkdir(parents=True)
+    assert obench("sql", f"select {', '.join(VIEWS[view].split())} from {view}", "--format", "json").json() == []
+
+
+def test_a_bare_sql_lists_the_views_and_their_columns(filled, obench):
+    listing = obench("sql").out
+    assert {line.split()[0] for line in listing.splitlines() if line[0] != " "} == set(VIEWS)
+    assert "total_reward" in listing
+
+
+def test_steps_repeats_no_column_of_episodes_but_the_id(filled):
+    assert set(filled.sql("from steps").column_names) & set(filled.sql("from episodes").column_names) == {"episode_id"}
+
+
+def test_the_views_agree_with_each_other(filled):
+    (row,) = filled.sql(
+        """select (select sum(total_reward) from episodes) as a, (select sum(reward) from steps) as b,
+        (select sum(if(event = 'point_scored', 1, -1))::double from events) as c, (select count(*) from objects) as n"""
+    ).to_pylist()
+    assert row["a"] == row["b"] == row["c"] != 0
+    assert row["n"] == 3 * 600
+    (ball,) = filled.sql("select * from objects where object = 'ball' and step = 50 limit 1").to_pylist()
+    seen = filled.episode(ball["episode_id"]).snapshot(50).restore().observation["objects"][2]
+    assert [ball[key] for key in ("x", "y", "width", "height", "vx", "vy")] == seen["bbox"] + seen["velocity"]
+
+
+def test_sealed_files_are_plain_parquet(filled, store):
+    (path,) = store.rglob("atari_steps.parquet")
+    assert duckdb.sql(f"select count(*), max(observation.game) from '{path}'").fetchall() == [(600, "ALE/Pong-v5")]
+
+
+def test_results_are_written_in_each_format(filled, obench):
+    query = "select step, ram, rewards, 0.1::double as tenth, sum(1) over () as n from steps order by episode_id, step"
+    for name in ("out.csv", "out.json", "deep/out.parquet"):
+        obench("sql", query, "--out", name)
+    table = pq.read_table("deep/out.parquet")
+    with open("out.csv") as text, open("out.json") as objects:
+        first, parsed = next(csv.DictReader(text)), json.load(objects)
+    ram = table["ram"][0].as_py().hex()
+    assert first == {"step": "0", "ram": ram, "rewards": "[0, 0, 0, 0]", "tenth": "0.1", "n": "600"}
+    assert (len(parsed), len(table)) == (600, 600)
+    assert parsed[0] == {"step": 0, "ram": ram, "rewards": [0, 0, 0, 0], "tenth": 0.1, "n": 600}
+
+
+def test_a_failing_query_leaves_the_old_file(filled, obench, tmp_path):
+    (tmp_path / "out.csv").write_text("old")
+    obench("sql", "select if(range < 300000, range, error('late')) from range(400000)", "--out", "out.csv", status=2)
+    assert [(path.name, path.read_text()) for path in tmp_path.glob("*.csv")] == [("out.csv", "old")]
+
+
+def test_a_policys_name_stays_text(obench):
+    policy = Constant(0)
+    policy.name = '=HYPERLINK("x"),\'; drop view runs; --\x1b[2J'
+    record("atari_pong", policy=policy, max_steps=1)
+    assert obench.rows("select policy from runs") == [{"policy": policy.name}]
+    printed = obench("sql", "select policy, -1 from runs", "--format", "csv").out
+    assert list(csv.reader(io.StringIO(printed)))[1][1:] == ["-1"]
+    assert printed.splitlines()[1].startswith("\"'=HYPERLINK")
+    assert "\\x1b[2J" in obench("ls").out
+
+
+def test_several_stores_read_as_one_and_a_shared_run_counts_once(filled, pong_run, obench):
+    record("atari_pong", max_steps=7, store="other")
+    stores = ["--store", "other", "--store", "data/store", "--store", pong_run.store.path]
+    assert obench.rows("select count(*) as n from steps", *stores) == [{"n": 607}]
+    assert obench.rows("select count(*) as n from episodes", *stores) == [{"n": 3}]
+
+
+def test_the_environment_variable_names_the_store(pong_run, obench, monkeypatch):
+    monkeypatch.setenv("OBENCH_STORE", str(pong_run.store.path))
+    assert [run["steps"] for run in obench("ls", "--json").json()] == [600]
+    assert [row["seed"] for row in obench("ls", "--where", "split = 'development'", "--json").json()] == [6]
+    assert obench("show", f"{pong_run.run_id[:3]}-1", "--json").json()["seed"] == 6
+
+
+def test_opening_one_episode_reads_no_other_runs_files(filled, store, monkeypatch):
+    run, checked, real = record("atari_pong", max_steps=5), set(), TableFile.check
+    monkeypatch.setattr(TableFile, "check", lambda self: (checked.add(self.path.parent.parent.name), real(self)))
+    filled.episode(f"{run.run_id}-0000").frame(3)
+    assert checked == {run.run_id}

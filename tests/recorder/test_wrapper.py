@@ -1,0 +1,219 @@
+import copy
+import json
+import subprocess
+import sys
+from functools import partial
+
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium import wrappers
+from gymnasium.utils.env_checker import check_env
+from gymnasium.vector import AutoresetMode
+
+from observerbench import InputError, RecordEpisodes, open_store, record
+from observerbench.recorder.atari.emulator import ale_py
+from observerbench.recorder.wrapper.spaces import build_space, describe_space
+from observerbench.replay.verify.verdict import first_difference
+from observerbench.schemas.values import decode, encode
+from tests.support.environments import Counter, Nested
+from tests.support.stores import alter, steps_of
+
+ale_py()
+
+
+def play(env, episodes=5, limit=60, seed=1):
+    """All that the agent sees, with only the first reset seeded."""
+    seen = []
+    with env:
+        env.action_space.seed(0)
+        for episode in range(episodes):
+            seen.append(copy.deepcopy(env.reset(seed=None if episode else seed)))
+            for _ in range(limit):
+                seen.append(copy.deepcopy(env.step(env.action_space.sample())))
+                if seen[-1][2] or seen[-1][3]:
+                    break
+    return seen
+
+
+def outcomes(store, **options):
+    return [episode.verify(**options).outcome for episode in reversed(open_store(store).episodes())]
+
+
+@pytest.mark.parametrize(
+    ("env_id", "options", "limit"),
+    [
+        ("ALE/Breakout-v5", {"obs_type": "ram"}, 1000),
+        ("ALE/Tennis-v5", {}, 70),
+        ("ALE/DoubleDunk-v5", {"obs_type": "grayscale", "max_episode_steps": 30}, 60),
+        ("QbertNoFrameskip-v4", {"full_action_space": True, "max_num_frames_per_episode": 100}, 200),
+        ("Pong-v4", {"obs_type": "ram", "repeat_action_probability": 0.25}, 20),
+        ("CartPole-v1", {}, 500),
+        ("Pendulum-v1", {}, 200),
+        ("FrozenLake-v1", {}, 100),
+        ("Blackjack-v1", {}, 100),
+        ("tests/Nested-v0", {}, 10),
+    ],
+)
+def test_the_agent_sees_no_change_and_every_episode_verifies_alone(env_id, options, limit, store):
+    wrapped = play(RecordEpisodes(gymnasium.make(env_id, **options)), limit=limit)
+    assert first_difference("seen", play(gymnasium.make(env_id, **options), limit=limit), wrapped) is None
+    assert outcomes(store) == ["match"] * 5
+    assert len(steps_of(store)) == len(wrapped) - 5
+
+
+def test_stock_atari_gets_the_compact_log_with_stickiness_applied_once(store):
+    seen = play(RecordEpisodes(gymnasium.make("ALE/Pong-v5")), episodes=1, limit=150, seed=4)
+    rows = steps_of(store).to_pylist()
+    actions = iter([row["requested_action"] for row in rows])
+    policy = type("Same", (), {"name": "same", "act": lambda self, observation: next(actions)})()
+    record("atari", game="pong", policy=policy, seed=4, max_steps=150, store="own")
+    columns = ["executed_actions", "sticky_frames", "ram", "reward"]
+    assert steps_of(store).select(columns).equals(steps_of("own").select(columns))
+    (episode,) = open_store(store).episodes()
+    assert np.array_equal(episode.frame(140), seen[140][0])
+    assert episode.snapshot(140).restore().step(rows[140]["requested_action"]).observation.tobytes() == rows[140]["ram"]
+    assert sum(path.stat().st_size for path in store.rglob("*.parquet")) < 100_000
+
+
+def test_preprocessing_stacking_and_clipping_work_on_top_and_the_raw_score_is_kept(store):
+    def stack(env):
+        env = wrappers.AtariPreprocessing(env, noop_max=5)
+        return wrappers.ClipReward(wrappers.FrameStackObservation(env, 4), 0, 1)
+
+    make = partial(gymnasium.make, "MsPacmanNoFrameskip-v4")
+    seen = play(stack(RecordEpisodes(make())), episodes=2, limit=110)
+    assert first_difference("seen", play(stack(make()), episodes=2, limit=110), seen) is None
+    clipped = sum(result[1] for result in seen if len(result) == 5)
+    assert sum(episode.total_reward for episode in open_store(store).episodes()) == 10 * clipped > 0
+    assert outcomes(store) == ["match"] * 2
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("env_id", ["CartPole-v1", "Pendulum-v1", "ALE/Pong-v5"])
+def test_it_passes_gymnasiums_checker(env_id, store):
+    with RecordEpisodes(gymnasium.make(env_id)) as env:
+        check_env(env, skip_render_check=True)
+    assert set(outcomes(store)) == {"match"}
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.parametrize("mode", AutoresetMode)
+@pytest.mark.parametrize("vector", [gymnasium.vector.SyncVectorEnv, gymnasium.vector.AsyncVectorEnv])
+def test_it_works_inside_vector_environments(vector, mode, store):
+    envs = vector([lambda: RecordEpisodes(gymnasium.make("CartPole-v1"), store)] * 2, autoreset_mode=mode)
+    envs.reset(seed=0)
+    total, ends = 0, 0
+    for _ in range(40):
+        _, rewards, terminated, _, _ = envs.step(np.zeros(2, int))
+        total, ends = total + rewards.sum(), ends + terminated.sum()
+        if mode == AutoresetMode.DISABLED and terminated.any():
+            envs.reset(options={"reset_mask": terminated})
+    envs.close()
+    episodes = open_store(store).episodes()
+    assert sum(map(len, episodes)) == total
+    assert sum(episode.end_reason == "terminated" for episode in episodes) == ends > 4
+    assert set(outcomes(store)) == {"match"}
+
+
+@pytest.mark.parametrize(("ending", "status"), [("", "finished"), ("os._exit(0)", "crashed")])
+def test_a_missed_close_loses_nothing(ending, status, obench):
+    program = "import gymnasium, os, observerbench as o; e = o.RecordEpisodes(gymnasium.make('CartPole-v1'))"
+    done = subprocess.run(
+        [sys.executable, "-c", f"{program}; e.reset(); e.step(0); e.step(1); {ending}"], capture_output=True
+    )
+    assert (done.returncode, done.stderr) == (0, b"")
+    assert obench.rows("select steps, end_reason, status from episodes join runs using (run_id)") == [
+        {"steps": 2, "end_reason": "interrupted", "status": status}
+    ]
+    obench("replay", "--verify")
+
+
+def test_small_values_and_infos_at_either_end_are_in_sql(obench):
+    with RecordEpisodes(Nested(), policy="mine") as env:
+        first, _ = env.reset(seed=0, options={"length": 2})
+        for pick in (-1, 1):
+            env.step({"move": np.array([0.5, 0], np.float32), "pick": pick})
+    (episode,) = obench.rows("select policy, game, reset_info_json, raw_frames from episodes")
+    assert episode == {"policy": "mine", "game": "Nested", "reset_info_json": '{"level":3}', "raw_frames": None}
+    steps = obench.rows("select observation_json, action_json ->> 'pick' as pick, info_json, ram from steps")
+    assert [list(row.values())[1:] for row in steps] == [["-1", "{}", None], ["1", '{"won":true}', None]]
+    assert json.loads(steps[0]["observation_json"])["counts"] == first["counts"].tolist()
+
+
+def test_every_standard_space_is_rebuilt_from_data():
+    space = Nested().observation_space
+    assert build_space(decode(encode(describe_space(space, "it")))) == space
+
+
+@pytest.mark.parametrize(("fault", "error"), [("raises", "the motor stalled"), ("object", r"info\['handle'\]")])
+def test_a_fault_at_step_7_ends_that_episode_in_error_and_the_next_is_clean(fault, error, store):
+    with RecordEpisodes(Counter(fault)) as env:
+        env.reset()
+        with pytest.raises((RuntimeError, InputError), match=error):
+            for _ in range(8):
+                env.step(0)
+        env.unwrapped.fault = None
+        env.reset()
+        env.step(0)
+        env.reset()
+        for _ in range(12):  # two steps past the end
+            env.step(1)
+    found = [(len(episode), episode.end_reason) for episode in open_store(store).episodes()]
+    assert found == [(7, "error"), (1, "abandoned"), (12, "terminated")]
+    assert outcomes(store, make_env=Counter) == ["match"] * 3
+
+
+def test_what_cannot_be_stored_is_refused_before_the_first_step(store):
+    env = Counter()
+    env.observation_space = type("Mystery", (gymnasium.Space,), {})()
+    with pytest.raises(InputError, match="observation space: Mystery"):
+        RecordEpisodes(env)
+    with pytest.raises(InputError, match="wrap each of its environments"):
+        RecordEpisodes(gymnasium.make_vec("CartPole-v1", 2))
+    with RecordEpisodes(Counter()) as env, pytest.raises(InputError, match=r"reset options\['callback'\]"):
+        env.reset(options={"callback": print})
+
+
+def test_the_cli_rebuilds_gymnasiums_own_wrappers(obench):
+    env = wrappers.RecordEpisodeStatistics(wrappers.StickyAction(gymnasium.make("CartPole-v1"), 0.5))
+    play(RecordEpisodes(wrappers.TimeAwareObservation(env)), episodes=3)
+    assert "3 match" in obench("replay", "--verify").err
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        Counter,
+        lambda: wrappers.TransformReward(gymnasium.make("CartPole-v1"), lambda reward: -reward),
+        lambda: type("Mine", (gymnasium.Wrapper,), {})(gymnasium.make("CartPole-v1")),
+    ],
+    ids=["unregistered", "function argument", "own wrapper"],
+)
+def test_anything_else_cannot_be_verified_by_the_cli_but_can_in_python(make, obench, store):
+    play(RecordEpisodes(make()), episodes=2)
+    assert "make_env" in obench("replay", "--verify", status=3).out
+    assert outcomes(store, make_env=make) == ["match"] * 2
+
+
+@pytest.mark.parametrize(
+    "change", [{"name": "planted:Env-v0"}, {"entry_point": "planted:Env"}, {"wrappers": [("planted:TimeLimit", {})]}]
+)
+def test_a_recording_never_names_code_to_import(change, obench, store, tmp_path, monkeypatch):
+    (tmp_path / "planted.py").write_text("")
+    monkeypatch.syspath_prepend(tmp_path)
+    play(RecordEpisodes(gymnasium.make("CartPole-v1")), episodes=1)
+    alter(store, "run_starts", lambda row: row.update(environment=encode(decode(row["environment"]) | change)))
+    obench("replay", "--verify", status=3)
+    assert "planted" not in sys.modules
+
+
+def test_a_nondeterministic_environment_diverges_at_its_step(obench):
+    play(RecordEpisodes(gymnasium.make("tests/Noisy-v0")), episodes=1)
+    assert "diverged at step 7, channel observation" in obench("replay", "--verify", status=1).out
+
+
+def test_an_unseeded_atari_episode_cannot_be_verified_under_another_ale_py(store):
+    play(RecordEpisodes(gymnasium.make("ALE/Pong-v5")), episodes=2, limit=5)
+    alter(store, "episode_starts", lambda row: row["atari"]["origin"].update(ale_version="0.99"))
+    assert outcomes(store) == ["cannot_verify", "match"]

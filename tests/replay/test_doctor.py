@@ -1,0 +1,106 @@
+"""Each check passes on this installation, and fails on one that is broken in its own way."""
+
+import itertools
+
+import pytest
+from msgspec.structs import replace
+
+import tests.support.environments  # noqa: F401
+from observerbench.recorder.atari import pong, probe, snapshots, starts, sticky
+from observerbench.recorder.wrapper.values_follower import ValuesFollower
+from observerbench.replay.doctor import atari
+from observerbench.replay.doctor.checks import run_checks
+from observerbench.schemas import observation
+
+CHECKS = [
+    "same_seed",
+    "stock_gymnasium",
+    "record_and_verify",
+    "restore",
+    "restore_in_another_process",
+    "movement_aliases",
+    "ram_observation",
+    "vision_observation",
+]
+
+
+def test_this_installation_passes_and_the_results_are_logged(obench):
+    assert "1 of 1 game passed" in obench("doctor").err
+    logged = obench.rows("select game, check_name, outcome from doctor_checks")
+    assert logged == [{"game": "pong", "check_name": name, "outcome": "pass"} for name in CHECKS]
+
+
+def drifting_seeds(patch):
+    seeds, real = itertools.count(), sticky.generator_of
+    patch.setattr(sticky, "generator_of", lambda draws: real(replace(draws, seed=next(seeds))))
+
+
+def other_draws(patch):
+    real = sticky.generator_of
+    patch.setattr(sticky, "generator_of", lambda draws: real(replace(draws, seed=1)))
+
+
+def unstable_digests(patch):
+    digests = itertools.count()
+    patch.setattr(probe.Probe, "digest_frame", lambda self, ram, screen: (0, next(digests)))
+
+
+def forgets_the_previous_action(patch):
+    """ALE's own fault."""
+    patch.setattr(snapshots, "from_state", lambda state: starts.from_state(replace(state, previous_action=0)))
+
+
+def saves_the_wrong_draws(patch):
+    real = snapshots.encode_snapshot
+    patch.setattr(
+        snapshots, "encode_snapshot", lambda state: real(replace(state, draws=replace(state.draws, frames=1)))
+    )
+
+
+def swapped_aliases(patch):
+    patch.setattr(observation, "ACTIONS", (*observation.ACTIONS[:2], ("RIGHT", "down"), *observation.ACTIONS[3:]))
+
+
+def shifted_ram(patch):
+    real = pong.ram_boxes
+    patch.setattr(pong, "ram_boxes", lambda ram: real(ram[1:] + b"\0"))
+
+
+def wrong_colour(patch):
+    patch.setattr(pong, "_BALL", 56)
+
+
+BREAKAGES = [
+    drifting_seeds,
+    other_draws,
+    unstable_digests,
+    forgets_the_previous_action,
+    saves_the_wrong_draws,
+    swapped_aliases,
+    shifted_ram,
+    wrong_colour,
+]
+
+
+@pytest.mark.parametrize(("name", "breakage"), list(zip(CHECKS, BREAKAGES, strict=True)))
+def test_each_check_fails_on_its_own_breakage(name, breakage, monkeypatch, obench):
+    monkeypatch.setattr(atari, "run_checks", lambda game, checks: run_checks(game, {name: checks[name]}))
+    breakage(monkeypatch)
+    (check,) = obench("doctor", "--json", status=1).json()
+    assert (check["check_name"], check["outcome"]) == (name, "fail")
+    assert "Error:" not in check["detail"]  # a diagnosis, and no stray exception
+
+
+def test_an_environment_passes_and_a_nondeterministic_one_fails_every_check(obench):
+    assert [check["outcome"] for check in obench("doctor", "--env", "Taxi-v4", "--json").json()] == ["pass"] * 3
+    checks = obench("doctor", "--env", "tests/Noisy-v0", "--json", status=1).json()
+    assert [check["outcome"] for check in checks] == ["fail"] * 3
+
+
+def test_a_wrapper_that_changes_values_is_caught(obench, monkeypatch):
+    real = ValuesFollower.after_reset
+    monkeypatch.setattr(
+        ValuesFollower, "after_reset", lambda self, seen, info: (seen.fill(0), real(self, seen, info))[1]
+    )
+    checks = obench("doctor", "--env", "CartPole-v1", "--json", status=1).json()
+    assert [check["check_name"] for check in checks if check["outcome"] == "fail"] == ["wrapper_is_invisible"]

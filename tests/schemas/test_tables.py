@@ -1,0 +1,26 @@
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from observerbench.recorder.log.reader import Log
+from observerbench.recorder.log.segment import SegmentWriter
+from observerbench.schemas.events import KINDS
+from observerbench.schemas.observation_column import observation_column
+from tests.support.strategies import instances, observations
+
+
+@pytest.mark.parametrize("kind", KINDS.values(), ids=list(KINDS))
+@settings(max_examples=15)
+@given(data=st.data())
+def test_events_come_back_from_arrow_and_parquet_unchanged(kind, data):
+    events = data.draw(st.lists(instances(kind), min_size=1, max_size=4))
+    with SegmentWriter(None) as segment:
+        segment.write_records([(events, 0)])
+        assert list(Log("", segment.finish()).events(kind)) == events
+
+
+@given(st.lists(st.none() | observations(), max_size=5))
+def test_the_observation_column_equals_the_dictionaries(rows):
+    column = observation_column(rows)
+    column.validate(full=True)
+    assert column.to_pylist() == [row and row.to_dict() for row in rows]

@@ -1,0 +1,44 @@
+"""Policies for tests. They live in a module so that workers can import them."""
+
+import copy
+
+from observerbench import Decision
+from observerbench.policies.baselines import Random
+
+
+class Spy(Random):
+    """Random, and remembers what it was given."""
+
+    name = "spy"
+
+    def __init__(self, holds=None, fail_at=None, error=None):
+        self.seen, self.seeds = [], []
+        self.holds, self.fail_at, self.error = holds, fail_at, error
+        super().__init__(6)
+        self.seeds.clear()
+
+    def reset(self, seed):
+        super().reset(seed)
+        self.seeds.append(seed)
+
+    def resume(self, history):
+        self.history = list(history)
+        for _ in self.history:
+            super().act(None)
+
+    def act(self, observation):
+        if len(self.seen) == self.fail_at:
+            raise self.error
+        self.seen.append(copy.deepcopy(observation))
+        action = super().act(observation)
+        return action if self.holds is None else Decision(action, self.holds[len(self.seen) % len(self.holds)])
+
+
+class Constant:
+    name = "constant"
+
+    def __init__(self, answer):
+        self.answer = answer
+
+    def act(self, observation):
+        return self.answer

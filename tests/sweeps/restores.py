@@ -1,0 +1,49 @@
+"""Restore at every step of the games with a known quirk, and compare with the straight play.
+
+python -m tests.sweeps.restores [GAME ...]
+"""
+
+import sys
+import tempfile
+
+from observerbench import record
+from observerbench.episode import log_of
+from observerbench.recorder.atari.emulator import HIDDEN_STATE
+from observerbench.recorder.atari.snapshots import Snapshot
+from observerbench.replay.doctor.trace import look, trace
+from observerbench.replay.seek import read_script, state_at
+
+ODD_RESETS = ["adventure", "assault", "backgammon", "berzerk", "double_dunk", "tennis", "video_cube"]
+ODD_SCREENS = ["air_raid", "carnival", "journey_escape", "pacman", "pooyan"]
+GAMES = [*ODD_RESETS, *ODD_SCREENS, *sorted(HIDDEN_STATE)]
+AHEAD = 4
+
+
+def mismatches(game, steps, stride=1):
+    """How many restores there were, and the (seed, step) of each that went wrong."""
+    restores, wrong, seed = 0, [], 0
+    while steps > 0:
+        with tempfile.TemporaryDirectory() as store:
+            (episode,) = record("atari", game=game, seed=seed, max_steps=steps, store=store).episodes
+            script = read_script(log_of(episode))
+            console, roots = script.console_at(0), {}
+            straight = [look(console, 0.0)]
+            for step in range(len(episode)):
+                if step % stride == 0:
+                    roots[step] = Snapshot(state_at(log_of(episode), step, console))
+                straight.append(look(console, next(script.play(console, step + 1)).reward))
+        for step, snapshot in roots.items():
+            expected = [{**straight[step], "reward": 0.0}, *straight[step + 1 : step + 1 + AHEAD]]
+            if trace(snapshot.restore(), script.inputs[step : step + AHEAD, 0].tolist()) != expected:
+                wrong.append((seed, step))
+        restores, steps, seed = restores + len(roots), steps - len(script.inputs), seed + 1
+    return restores, wrong
+
+
+if __name__ == "__main__":
+    failed = False
+    for name in sys.argv[1:] or GAMES:
+        count, found = mismatches(name, 1000)
+        print(f"{name}: {count} restores, {len(found)} mismatches {found[:5] or ''}", flush=True)
+        failed |= bool(found)
+    sys.exit(failed)
