@@ -5,16 +5,9 @@ from typing import Any
 
 import numpy as np
 
-NOOP, UP, DOWN = 0, 2, 3
+from observerbench.recorder.atari.tracking import DEADBAND, DOWN, NOOP, UP, centre, move_for, tracking_action
 
-
-def centre(box: list[int]) -> float:
-    return box[1] + box[3] / 2
-
-
-def move_for(distance: float, deadband: float) -> int:
-    """The action that takes the paddle `distance` pixels down."""
-    return UP if distance < -deadband else DOWN if distance > deadband else NOOP
+__all__ = ["DOWN", "NOOP", "UP", "Random", "Track", "centre", "move_for"]
 
 
 class Track:
@@ -22,14 +15,12 @@ class Track:
 
     name = "track"
 
-    def __init__(self, deadband: float = 2.0) -> None:
+    def __init__(self, deadband: float = DEADBAND) -> None:
         self.deadband = deadband
 
     def act(self, observation: dict[str, Any]) -> int:
         player, _, ball = observation["objects"]
-        if not (player["present"] and ball["present"]):
-            return NOOP
-        return move_for(centre(ball["bbox"]) - centre(player["bbox"]), self.deadband)
+        return tracking_action(player["bbox"], ball["bbox"], self.deadband)
 
 
 class Random:

@@ -3,6 +3,7 @@
 from observerbench.policies.baselines import Random, Track
 from observerbench.policies.intercept import Intercept
 from observerbench.recorder.atari.console import Console
+from observerbench.recorder.log.reader import Log
 from observerbench.recorder.policy import Policy
 from observerbench.recording.settings import RecordSettings
 from observerbench.schemas.atari import Setup
@@ -12,7 +13,8 @@ _STEERING: dict[str, type[Track] | type[Intercept]] = {"track": Track, "intercep
 NAMES = ("random", *_STEERING)
 
 
-def bundled_policy(settings: RecordSettings, setup: Setup) -> Policy:
+def bundled_policy(settings: RecordSettings, setup: Setup, log: Log | None = None) -> Policy:
+    """`log` is that of the run being resumed."""
     name = (settings.policy or ("track" if setup.objects else "random")).strip().lower()
     if name not in NAMES:
         raise InputError(f"Unknown policy {settings.policy!r}. {suggestion(name, NAMES)} Bring your own in Python.")

@@ -1,0 +1,1 @@
+"""Counterfactual branches of Pong: what each action would have led to."""

@@ -1,0 +1,60 @@
+"""One root of a Pong game, and the branches that leave it."""
+
+import hashlib
+from typing import NamedTuple
+
+from observerbench.recorder.atari.console import Console
+from observerbench.recorder.atari.tracking import tracking_action
+from observerbench.schemas.atari import FRAME_LIMIT, Draws
+
+HORIZON = 240
+MAX_HORIZON = FRAME_LIMIT
+
+
+class Ending(NamedTuple):
+    """`outcome` is None if the game stopped before a point or the horizon."""
+
+    outcome: int | None
+    raw_frames: int
+
+
+def fresh_draws(seed: int | None, step: int, sample: int) -> Draws:
+    """The sticky draws of a sample after the first. Nothing that differs between two runs of one seed goes in."""
+    digest = hashlib.sha256(b"observerbench.branch:%d:%d:%d" % (seed or 0, step, sample)).digest()
+    return Draws(seed=int.from_bytes(digest[:4], "little"))
+
+
+class Fork:
+    """Remembers where a console stands, so that it can play branches and come back."""
+
+    def __init__(self, console: Console) -> None:
+        self._console = console
+        self._state = console.emulator.ale.cloneState().serialize()
+        self._draws, self._previous = console.sticky.draws, console.sticky.previous
+        self._rest = console.tracker, console.ram, console.steps, console.raw_frames
+        # ALE's own state counts frames, so it would tell apart games that stand in the same position.
+        self.state_digest = hashlib.sha256(console.ram).hexdigest()[:32]
+
+    def rewind(self, draws: Draws | None = None) -> None:
+        """Go back to the root, with the episode's own sticky draws unless others are given."""
+        console = self._console
+        console.emulator.restore(self._state)
+        console.set_draws(draws or self._draws, self._previous)
+        console.tracker, console.ram, console.steps, console.raw_frames = self._rest
+        console.terminated = console.truncated = False
+
+    def play(self, action: int, horizon: int, draws: Draws | None) -> Ending:
+        """Hold `action`, and then track the ball up to the first point."""
+        self.rewind(draws)
+        console, frames = self._console, 0
+        while frames < horizon:
+            if console.over or console.tracker is None:
+                return Ending(None, frames)
+            if frames:
+                player, _, ball = console.tracker.boxes
+                action = tracking_action(player, ball)
+            step = console.play(action, min(console.setup.hold, horizon - frames), until_reward=True)
+            frames += len(step.executed_actions)
+            if step.reward:
+                return Ending(1 if step.reward > 0 else -1, frames)
+        return Ending(0, frames)

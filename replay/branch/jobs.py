@@ -1,0 +1,96 @@
+"""Cutting an episode's branches into jobs that can run anywhere, and running one."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import groupby
+from operator import attrgetter
+from typing import NamedTuple
+
+from observerbench.recorder.atari.starts import usable
+from observerbench.recorder.log.episode import EpisodeLog
+from observerbench.replay.branch.fork import Fork, fresh_draws
+from observerbench.replay.seek import Script, read_script
+from observerbench.schemas.events.counterfactuals import Branch, root_id_of
+from observerbench.schemas.events.episodes import Checkpoint
+from observerbench.schemas.observation import ACTIONS
+
+_JOB_FRAMES = 10_000  # about a second
+
+
+class Trial(NamedTuple):
+    """All six actions at one root, under one sample of the sticky draws."""
+
+    step: int
+    horizon: int
+    sample: int
+
+    @property
+    def frames(self) -> int:
+        """The most that it can take."""
+        return len(ACTIONS) * self.horizon
+
+
+@dataclass(frozen=True, slots=True)
+class BranchJob:
+    """`script` reaches the root of each trial."""
+
+    script: Script
+    seed: int | None
+    split: str
+    trials: list[Trial]
+
+
+def can_branch(episode: EpisodeLog) -> bool:
+    return episode.atari is not None and episode.atari.setup.objects is not None
+
+
+def trial_of(branch: Branch) -> Trial:
+    return Trial(branch.step, branch.horizon, branch.sample)
+
+
+def branch_jobs(episode: EpisodeLog, trials: Iterable[Trial]) -> Iterator[BranchJob]:
+    """`trials` are in the order of their steps."""
+
+    def job(begin: Checkpoint | None, chosen: list[Trial]) -> BranchJob:
+        return BranchJob(read_script(episode, chosen[-1].step, begin), episode.start.seed, episode.start.split, chosen)
+
+    begin, frames = None, 0
+    chosen: list[Trial] = []
+    for step, here in groupby(trials, attrgetter("step")):
+        checkpoint = episode.checkpoint_before(step)
+        # Without a usable checkpoint every new job would replay the episode from its start.
+        divisible = checkpoint is None or usable(checkpoint)
+        for trial in here:
+            if chosen and divisible and (frames >= _JOB_FRAMES or (checkpoint and checkpoint.step > chosen[-1].step)):
+                yield job(begin, chosen)
+                chosen = []
+            if not chosen:
+                begin, frames = checkpoint if divisible else None, 0
+            chosen.append(trial)
+            frames += trial.frames
+    if chosen:
+        yield job(begin, chosen)
+
+
+def run_job(job: BranchJob) -> list[Branch]:
+    """Six rows for each trial. The way to each root is checked against the recorded digests."""
+    console = job.script.console_at(job.trials[0].step)
+    branches: list[Branch] = []
+    for step, trials in groupby(job.trials, attrgetter("step")):
+        for _ in job.script.play(console, step):
+            pass
+        fork = Fork(console)
+        for trial in trials:
+            branches += _run_trial(job, fork, trial)
+        fork.rewind()
+    return branches
+
+
+def _run_trial(job: BranchJob, fork: Fork, trial: Trial) -> Iterator[Branch]:
+    step, horizon, sample = trial
+    episode_id = job.script.episode_id
+    root = root_id_of(episode_id, step, horizon), episode_id, step, job.split
+    draws = fresh_draws(job.seed, step, sample) if sample else None
+    for action in range(len(ACTIONS)):
+        outcome, frames = fork.play(action, horizon, draws)
+        yield Branch(*root, action, sample, outcome, frames, outcome is None, horizon, fork.state_digest)
