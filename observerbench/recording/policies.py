@@ -2,15 +2,18 @@
 
 from observerbench.policies.baselines import Random, Track
 from observerbench.policies.intercept import Intercept
+from observerbench.policies.jev.actors import Critic, DirectActor
 from observerbench.recorder.atari.console import Console
 from observerbench.recorder.log.reader import Log
 from observerbench.recorder.policy import Policy
 from observerbench.recording.settings import RecordSettings
 from observerbench.schemas.atari import Setup
 from observerbench.schemas.errors import InputError, suggestion
+from observerbench.schemas.events.counterfactuals import Predicted
 
 _STEERING: dict[str, type[Track] | type[Intercept]] = {"track": Track, "intercept": Intercept}
-NAMES = ("random", *_STEERING)
+_JEV: dict[str, type[Critic] | type[DirectActor]] = {"jev": Critic, "jev-action": DirectActor}
+NAMES = ("random", *_STEERING, *_JEV)
 
 
 def bundled_policy(settings: RecordSettings, setup: Setup, log: Log | None = None) -> Policy:
@@ -22,9 +25,20 @@ def bundled_policy(settings: RecordSettings, setup: Setup, log: Log | None = Non
         return Random(Console(setup).action_count)
     if not setup.objects:
         raise InputError(f"The policy {name} needs Pong's objects: use the task atari_pong, or the policy random.")
+    if name in _JEV:
+        from observerbench.policies.jev.client import JevClient  # needs the jev extra
+
+        return _JEV[name](JevClient(settings.model, settings.max_requests, _answering_model(log)))
     return _STEERING[name]() if settings.deadband is None else _STEERING[name](settings.deadband)
 
 
 def check_policy(policy: object) -> None:
     if isinstance(policy, type) or not callable(getattr(policy, "act", None)) or not hasattr(policy, "name"):
         raise InputError(f"A policy is an object with a name and an act(observation) method, found {policy!r}.")
+
+
+def _answering_model(log: Log | None) -> str | None:
+    """The model behind the run's own decisions. Evaluations log their predictions there too."""
+    if log is None:
+        return None
+    return next((row.model for row in log.events(Predicted) if row.run_id == log.name), None)

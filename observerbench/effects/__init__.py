@@ -1,0 +1,1 @@
+"""Predicting the effects of actions: the contract, its Pong task, baselines and scores."""

@@ -1,0 +1,84 @@
+"""Scoring a predictor, or its CSV, against a task's targets."""
+
+import math
+import os
+from collections.abc import Iterable, Mapping, Sequence, Set
+from pathlib import Path
+from typing import Any
+
+from observerbench.effects.contract import (
+    EffectObserverCard,
+    EffectResult,
+    FiniteEffectPredictionTask,
+    FiniteEffectPredictor,
+    finite,
+)
+from observerbench.effects.files import write_evaluation
+from observerbench.effects.predictions_csv import read_predictions
+from observerbench.schemas.errors import InputError
+
+Folder = str | os.PathLike[str]
+
+
+def run_effect_prediction_task(
+    task: FiniteEffectPredictionTask[Any],
+    predictor: FiniteEffectPredictor[Any],
+    observer_card: EffectObserverCard,
+    *,
+    outdir: Folder,
+) -> EffectResult:
+    """Fit the predictor on the measurements, score its answers to the queries, and write the result to `outdir`."""
+    return score_effects(task, predict_effects(task, predictor), observer_card, outdir)
+
+
+def evaluate_effect_prediction_csv(
+    task: FiniteEffectPredictionTask[Any],
+    path: str | os.PathLike[str],
+    observer_card: EffectObserverCard,
+    *,
+    outdir: Folder | None = None,
+) -> EffectResult:
+    """Score a CSV with the columns `schema_version`, `query_id` and `predicted_effect`."""
+    rows = read_predictions(path, [query.query_id for query in task.queries])
+    return score_effects(task, [row.effect for row in rows], observer_card, outdir)
+
+
+def predict_effects(task: FiniteEffectPredictionTask[Any], predictor: FiniteEffectPredictor[Any]) -> list[float]:
+    if isinstance(predictor, type) or not isinstance(predictor, FiniteEffectPredictor):
+        raise InputError(f"A predictor is an object with a name, fit() and predict(), found {predictor!r}.")
+    predictor.fit(task.measurements)
+    answer = predictor.predict(task.queries)
+    wanted = f"Predictor {predictor.name!r} must give {len(task.queries):,} numbers, one for each query, in order"
+    if (
+        not isinstance(answer, Iterable)
+        or isinstance(answer, Mapping | Set | str | bytes)
+        or getattr(answer, "ndim", 1) != 1
+    ):
+        raise InputError(f"{wanted}. It gave a {type(answer).__name__} that is not such a list.")
+    if len(effects := list(answer)) != len(task.queries):
+        raise InputError(f"{wanted}. It gave {len(effects):,}.")
+    return [
+        finite(effect, f"The prediction for {query.query_id!r}")
+        for query, effect in zip(task.queries, effects, strict=True)
+    ]
+
+
+def score_effects(
+    task: FiniteEffectPredictionTask[Any], effects: Sequence[float], card: EffectObserverCard, outdir: Folder | None
+) -> EffectResult:
+    """`effects` are in the order of the queries."""
+    observed = {target.query_id: target.observed_effect for target in task.targets}
+    errors = [effect - observed[query.query_id] for query, effect in zip(task.queries, effects, strict=True)]
+    count = len(errors)
+    # Dividing first keeps a wild prediction from overflowing the sums.
+    metrics = {
+        "mae": math.fsum(abs(error) / count for error in errors),
+        "rmse": math.hypot(*(error / math.sqrt(count) for error in errors)),
+        "mean_error": math.fsum(error / count for error in errors),
+        "max_absolute_error": max(map(abs, errors)),
+    }
+    names = task.name, task.version, card.observer_name, card.observer_version
+    result = EffectResult(*names, len(task.measurements), count, metrics)
+    if outdir is not None:
+        write_evaluation(Path(outdir), task, effects, card, result)
+    return result

@@ -1,0 +1,1 @@
+"""The hosted Jev model as a Pong actor: what it is asked, how, and which answers are accepted."""
