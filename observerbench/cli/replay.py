@@ -2,16 +2,30 @@
 
 from __future__ import annotations
 
+from pathlib import Path
+from typing import TYPE_CHECKING
+
 import click
 
 from observerbench.cli import options
+from observerbench.cli.output import counted, progress_bar, say
 from observerbench.cli.verify import run_verify
+from observerbench.schemas.errors import InputError
+
+if TYPE_CHECKING:
+    from observerbench.pictures.video import Video
+    from observerbench.recorder.log.episode import EpisodeLog
+    from observerbench.selection import Selection
 
 
 @click.command()
 @options.selection_options
 @click.option("--verify", is_flag=True, help="Compare every channel at every step, and log the result.")
 @options.steps_option
+@click.option("--video", "video_path", metavar="FILE", help="Render one episode to an .mp4 or a .gif.")
+@click.option("--scale", type=int, metavar="N", help="Enlarge the video. Default: 1, or for Atari with --overlay, 3.")
+@click.option("--overlay", is_flag=True, help="Draw what the actor saw, and the requested and executed action.")
+@click.option("--lossless", is_flag=True, help="Keep the video's pixels exact. Browsers may not play it.")
 @options.worker_options
 @options.store_option
 @options.json_option
@@ -21,6 +35,10 @@ def replay(
     everything: bool,
     verify: bool,
     steps: slice | None,
+    video_path: str | None,
+    scale: int | None,
+    overlay: bool,
+    lossless: bool,
     workers: int | None,
     scheduler: str | None,
     store: str | None,
@@ -29,7 +47,40 @@ def replay(
     """Re-execute episodes: by default, those of the latest run.
 
     Without --verify the episodes are compared just the same, but the result is not logged.
+    With --video alone, only the frames are compared, as they are rendered.
     """
+    video = _video(video_path, scale, overlay, lossless)
     logs = options.open_logs(store)
     selection = options.choose(logs, ids, where, everything)
-    run_verify(logs, selection, steps, workers, scheduler, options.store_flag(store), save=verify, as_json=as_json)
+    filmed = None if video is None else _only_episode(selection)
+    if video is None or verify or as_json:
+        run_verify(logs, selection, steps, workers, scheduler, options.store_flag(store), save=verify, as_json=as_json)
+    if video is not None and filmed is not None:
+        _film(filmed, video, steps)
+
+
+def _video(path: str | None, scale: int | None, overlay: bool, lossless: bool) -> Video | None:
+    if path is None:
+        if scale is not None or overlay or lossless:
+            raise InputError("--scale, --overlay and --lossless are for a video. Add --video FILE.")
+        return None
+    from observerbench.pictures.video import Video
+
+    return Video(Path(path), scale, overlay, lossless)
+
+
+def _only_episode(selection: Selection) -> EpisodeLog:
+    first, *others = selection.whole()
+    if others:
+        raise InputError(f"A video shows one episode, and {1 + len(others)} were chosen. Name one, such as {first.id}.")
+    return first
+
+
+def _film(episode: EpisodeLog, video: Video, steps: slice | None) -> None:
+    from observerbench.pictures.video import write_video
+    from observerbench.replay.verify.episodes import step_range
+
+    total = len(step_range(episode, steps))
+    with progress_bar("Rendering", total) as advance:
+        write_video(episode, video, steps, progress=advance)
+    say(f"Wrote {video.path}: {counted(total, 'step')} of {episode.id}.")

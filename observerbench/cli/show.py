@@ -1,20 +1,23 @@
 """`obench show`."""
 
 import json
+from pathlib import Path
 from typing import Any
 
 import click
 
 from observerbench.cli import options
-from observerbench.cli.output import print_json
+from observerbench.cli.output import print_json, say
+from observerbench.schemas.errors import InputError
 
 
 @click.command()
 @click.argument("episode")
 @click.option("--step", type=int, metavar="N", help="Show this step.")
+@click.option("--png", metavar="FILE", help="Also write the picture before that step.")
 @options.store_option
 @options.json_option
-def show(episode: str, step: int | None, store: str | None, as_json: bool) -> None:
+def show(episode: str, step: int | None, png: str | None, store: str | None, as_json: bool) -> None:
     """Show an episode, or one step of it."""
     from observerbench.reports import describe_episode, describe_step
     from observerbench.selection import find_episode
@@ -22,6 +25,13 @@ def show(episode: str, step: int | None, store: str | None, as_json: bool) -> No
     logs = options.open_logs(store)
     found = find_episode(logs, episode)
     described = describe_episode(logs, found) if step is None else describe_step(found, step)
+    if png is not None:
+        if step is None:
+            raise InputError(f"--png needs a step. Add --step N, from 0 to {len(found)}.")
+        from observerbench.pictures.png import write_png
+
+        write_png(found, step, Path(png))
+        say(f"Wrote {png}.")
     if as_json:
         print_json(described)
     else:

@@ -1,0 +1,1 @@
+"""Episodes as videos, single pictures and a page to step through."""

@@ -1,0 +1,144 @@
+// What is known of the current step.
+
+const EFFECTS = { up: " ↑", down: " ↓" };
+const OUTCOMES = [["lost", -1], ["none", 0], ["scored", 1]]; // the order of a prediction's probabilities
+const VALUES = { outcome: "expected outcome", effect: "effect against tracking", preference: "preference" };
+
+function actionName(id) {
+  const action = about.actions[id];
+  return action ? action.name + (EFFECTS[action.effect] ?? "") : id === -1 ? "NOOP" : `action ${id}`;
+}
+
+const chip = (id, frames, stuck) =>
+  el("span", { class: stuck ? "chip stuck" : "chip" }, actionName(id), " ", el("small", {}, `×${frames}`));
+
+function executedChips({ executed_actions, requested_action, sticky_frames }) {
+  const runs = [];
+  for (const id of executed_actions) {
+    if (runs.at(-1)?.id === id) runs.at(-1).frames++;
+    else runs.push({ id, frames: 1 });
+  }
+  const chips = runs.map(({ id, frames }) => chip(id, frames, id !== requested_action));
+  return el("span", { class: "chips" }, chips, sticky_frames > 0 && el("small", { class: "warn" }, `\u00a0${sticky_frames} sticky`));
+}
+
+function actionPanel(row) {
+  if (row.step === about.steps) {
+    return [heading("End", `after ${counted(about.steps, "step")}`), facts([["Reason", ending()], ["Error", about.error]])];
+  }
+  const news = [...(row.events ?? []), row.terminated && "terminated", row.truncated && "truncated"].filter(Boolean);
+  const result = ["Reward", el("span", { class: tone(row.reward) }, [signed(row.reward), ...news.map(spaced)].join(" · "))];
+  if (!row.executed_actions) {
+    return [heading("Action"), facts([["Requested", el("code", {}, row.action_json ?? "too large to show")], result])];
+  }
+  const requested = el("span", { class: "chips" }, chip(row.requested_action, row.hold_frames));
+  return [
+    heading("Action", `from raw frame ${number(row.raw_frame)}`),
+    facts([["Requested", requested], ["Executed", executedChips(row)], result]),
+  ];
+}
+
+function objectRow({ id, bbox, velocity }) {
+  const name = [el("span", { class: `swatch ${id}` }), id];
+  if (!bbox) return [name, faint("absent"), "", "", "", ""];
+  return [name, `${bbox[0]}`, `${bbox[1]}`, `${bbox[2]}×${bbox[3]}`, ...(velocity ?? [null, null]).map(number)];
+}
+
+function observationPanel(row, ramBefore) {
+  if (row.observation) return table(["object", "x", "y", "size", "vx", "vy"], row.observation.objects.map(objectRow));
+  if (row.observation_json != null) return el("pre", {}, row.observation_json);
+  if (ramBefore && about.task !== "gymnasium") return byteGrid(ramBefore, ramBefore);
+  if (ramBefore) return faint("The wrapped environment made it from this screen, or from RAM.");
+  if (about.pictures.source === "stored") return faint("An image, which is the picture on this page.");
+  return faint(row.step === about.steps && !about.finished ? "None was logged for the end." : "Too large to show.");
+}
+
+const hex = (byte) => byte.toString(16).padStart(2, "0");
+
+function byteGrid(before, after) {
+  const cells = [...after].flatMap((byte, address) => {
+    const changed = byte !== before[address];
+    const title = `byte ${address}: ${changed ? `${before[address]} → ` : ""}${byte}`;
+    return [address % 16 === 0 && el("b", {}, `${address}`), el("span", { class: changed ? "changed" : "", title }, hex(byte))];
+  });
+  return el("div", { class: "bytes" }, cells);
+}
+
+function ramPanel(before, after) {
+  const changed = [...after.keys()].filter((address) => before[address] !== after[address]);
+  const changes = changed.map((address) => el("span", {}, faint(`[${address}] `), `${before[address]}→${after[address]}`));
+  return [
+    heading("RAM", `${counted(changed.length, "byte")} changed by this step`),
+    byteGrid(before, after),
+    el("div", { class: "changes" }, changes),
+  ];
+}
+
+function observerPanel(measurements) {
+  const rows = measurements.map(({ target, estimate, direction, action }) => {
+    return [number(estimate), number(target), direction.map(number).join(", "), number(action)];
+  });
+  return [heading("Observer"), table(["estimate", "target", "direction", "action"], rows)];
+}
+
+function grouped(rows, key) {
+  const groups = new Map();
+  for (const row of rows) groups.set(key(row), [...(groups.get(key(row)) ?? []), row]);
+  return [...groups];
+}
+
+const candidate = (id, row) => (id === row.requested_action ? [el("b", {}, actionName(id)), faint(" · taken")] : actionName(id));
+
+function shares(weights) {
+  const parts = OUTCOMES.map(([, value], index) => el("span", { class: tone(value), style: `flex: ${Number(weights[index])}` }));
+  return el("div", { class: "shares" }, parts);
+}
+
+function branchRow(action, samples, row) {
+  const counts = OUTCOMES.map(([, value]) => samples.filter(({ outcome }) => outcome === value).length);
+  const known = counts[0] + counts[1] + counts[2];
+  const mean = known ? (counts[2] - counts[0]) / known : null;
+  const cells = [...counts, samples.length - known].map((count) => (count ? number(count) : faint("0")));
+  return [candidate(action, row), shares(counts), ...cells, el("b", { class: tone(mean) }, signed(mean))];
+}
+
+function branchPanel(row) {
+  const tables = grouped(row.branches, (branch) => branch.horizon).flatMap(([horizon, branches]) => {
+    const rows = grouped(branches, (branch) => branch.action).map(([action, samples]) => branchRow(action, samples, row));
+    const names = ["action", "", ...OUTCOMES.map(([name]) => name), "censored", "mean"];
+    return [el("h3", {}, `The first point within ${counted(horizon, "raw frame")}`), table(names, rows)];
+  });
+  return [heading("Branch outcomes", "had each action been taken here"), ...tables];
+}
+
+function predictionPanel(row) {
+  const source = ({ predictor, model }) => (model ? `${predictor} (${model})` : predictor);
+  const tables = grouped(row.predictions, (found) => `${source(found)}: ${VALUES[found.kind] ?? "value"}`);
+  const line = ({ action, value, probabilities }) => {
+    return [candidate(action, row), probabilities?.map(number).join(" · ") ?? "", el("b", {}, number(value))];
+  };
+  const drawn = tables.flatMap(([name, found]) => {
+    const names = ["action", found.some((one) => one.probabilities) ? "probabilities" : "", "value"];
+    return [el("h3", {}, name), table(names, found.map(line))];
+  });
+  return [heading("Predictions"), ...drawn];
+}
+
+// `earlier` is the row of the step before, whose RAM this step began with.
+function drawPanels(row, earlier) {
+  const before = about.first_ram && bytesOf(earlier?.ram ?? about.first_ram);
+  const info = row.info_json && row.info_json !== "{}" && [heading("Info", "after acting"), el("pre", {}, row.info_json)];
+  fill(byId("action"), actionPanel(row));
+  fill(byId("seen"), observationPanel(row, before));
+  byId("whole").hidden = !row.observation;
+  byId("whole").lastChild.textContent = row.observation ? compactJson(row.observation) : "";
+  fill(byId("ram"), before && ramPanel(before, row.ram ? bytesOf(row.ram) : before));
+  fill(byId("info"), info || null);
+  fill(byId("observer"), row.observer_steps && observerPanel(row.observer_steps));
+  fill(byId("branches"), row.branches && branchPanel(row));
+  fill(byId("predictions"), row.predictions && predictionPanel(row));
+}
+
+// Indented, with each list of numbers on one line.
+const compactJson = (value) =>
+  JSON.stringify(value, null, 2).replace(/\[\n[-\d.,\se]+\]/g, (list) => JSON.stringify(JSON.parse(list)).replaceAll(",", ", "));
