@@ -1,0 +1,90 @@
+"""`obench export` and `obench import`."""
+
+from pathlib import Path
+
+import click
+
+from observerbench.cli import options
+from observerbench.cli.output import counted, print_json, progress_bar, say
+
+
+@click.command("export")
+@options.selection_options
+@click.option(
+    "--format", "form", type=click.Choice(["archive", "parquet", "minari"]), default="archive", help="Default: archive."
+)
+@click.option(
+    "--out",
+    type=click.Path(path_type=Path),
+    metavar="PATH",
+    help="An archive's folder or .zip, a Parquet file, or a folder of Minari datasets other than Minari's own.",
+)
+@click.option(
+    "--observations",
+    type=click.Choice(["objects", "ram", "rgb", "gray84"]),
+    help="For Atari. Default: what the actor saw for parquet, and rgb for minari.",
+)
+@click.option("--dataset-id", metavar="ID", help="The Minari dataset's id, as in pong/track-v0.")
+@click.option("--overwrite", is_flag=True, help="Replace an earlier export.")
+@options.worker_options
+@options.store_option
+@options.json_option
+def export(
+    ids: tuple[str, ...],
+    where: str | None,
+    everything: bool,
+    form: str,
+    out: Path | None,
+    observations: str | None,
+    dataset_id: str | None,
+    overwrite: bool,
+    workers: int | None,
+    scheduler: str | None,
+    store: str | None,
+    as_json: bool,
+) -> None:
+    """Write episodes as an archive, as flat Parquet or as a Minari dataset."""
+    from dataclasses import asdict
+
+    from observerbench.datasets.exporting import Request, export_logs
+
+    request = Request(form, out and out.expanduser(), observations, dataset_id, overwrite)
+    logs = options.open_logs(store)
+    episodes = options.choose(logs, ids, where, everything).whole()
+    frames = sum(episode.totals.raw_frames or 0 for episode in episodes) if request.replays else 0
+    total = sum(map(len, episodes))
+    with options.pool_for(workers, scheduler, frames) as pool, progress_bar("Exporting", total) as advance:
+        done = export_logs([logs], episodes, request, pool, advance)
+    for note in done.notes:
+        say(note)
+    if as_json:
+        print_json(asdict(done))
+    else:
+        click.echo(f"Exported {counted(done.episodes, 'episode')}, {counted(done.steps, 'step')}, to {done.path}")
+
+
+@click.command("import")
+@click.argument("path")
+@options.store_option
+@options.json_option
+def import_(path: str, store: str | None, as_json: bool) -> None:
+    """Add an archive or a local Minari dataset to the store.
+
+    PATH is a folder, a .zip or a Minari dataset's id. The status is 1 if a Minari episode does not reproduce.
+    """
+    from dataclasses import asdict
+
+    from observerbench.datasets.importing import import_path
+    from observerbench.query.formats import printable
+
+    with progress_bar("Importing", None) as advance:
+        done = import_path(path, store, advance)
+    for message in (*done.notes, *done.not_reproduced.values()):
+        say(printable(message))
+    if as_json:
+        print_json(asdict(done))
+    else:
+        others = f"{len(done.extended):,} extended, {len(done.unchanged):,} already there"
+        click.echo(f"Imported {counted(len(done.added), 'episode')} ({others}).")
+    if done.not_reproduced:
+        raise click.exceptions.Exit(1)

@@ -1,0 +1,1 @@
+"""Episodes as datasets: archives, flat Parquet and Minari, out and in."""

@@ -1,0 +1,33 @@
+"""Adding imported rows to a run of a store, all at once."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+
+from observerbench.recorder.log import disk
+from observerbench.recorder.log.reader import Log
+from observerbench.recorder.log.segment import SegmentWriter
+from observerbench.recorder.log.store import LogStore
+
+
+def one_import_at_a_time(store: LogStore) -> AbstractContextManager[None]:
+    """What a store lacks is only known for as long as no other import adds to it."""
+    return disk.locked(store.root / "runs")
+
+
+def held_run(store: LogStore, run_id: str) -> Log:
+    """The store's copy of a run, which may be empty."""
+    return store.run(run_id) if store.run_folder(run_id).path.is_dir() else Log(run_id, [])
+
+
+@contextmanager
+def new_segment(store: LogStore, run_id: str) -> Iterator[SegmentWriter]:
+    """It joins the run when the block ends, if anything was written to it."""
+    folder = store.run_folder(run_id)
+    try:
+        with disk.translated("write to", folder.path), folder.staging() as staged, SegmentWriter(staged) as segment:
+            yield segment
+            if segment.finish():
+                folder.adopt(staged)
+    finally:
+        with suppress(OSError):
+            folder.path.rmdir()  # only if it was made for nothing

@@ -1,0 +1,81 @@
+"""`export_episodes`, `import_dataset` and `transition_batches`."""
+
+import os
+import warnings
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Executor
+from pathlib import Path
+from typing import Any
+
+from observerbench.datasets.exporting import Request, export_logs
+from observerbench.datasets.importing import import_path
+from observerbench.datasets.results import Exported, Imported
+from observerbench.episode import Episode, log_of, store_of
+from observerbench.recorder.log.store import StorePath
+from observerbench.recorder.workers import open_workers
+from observerbench.schemas.errors import InputError
+from observerbench.training.batches import Batching, shuffled_batches
+
+
+def export_episodes(
+    episodes: Iterable[Episode],
+    out: str | os.PathLike[str] | None = None,
+    *,
+    format: str = "archive",
+    observations: str | None = None,
+    dataset_id: str | None = None,
+    overwrite: bool = False,
+    workers: int | None = None,
+    executor: Executor | None = None,
+) -> Exported:
+    """Write episodes as an `archive` (zipped if `out` ends in .zip), as flat `parquet`, or as a `minari` dataset.
+
+    A Minari dataset goes under `out`, or else under Minari's own folder. Workers regenerate pixels.
+    """
+    request = Request(format, None if out is None else Path(out).expanduser(), observations, dataset_id, overwrite)
+    chosen = _chosen(episodes)
+    stores = {store_of(episode).root: store_of(episode) for episode in chosen}
+    with open_workers(workers, executor) as pool:
+        return export_logs(list(stores.values()), map(log_of, chosen), request, pool)
+
+
+def import_dataset(path: str | os.PathLike[str], *, store: StorePath | None = None) -> Imported:
+    """Add to a store what it lacks of an archive, or of a local Minari dataset given by its folder or id.
+
+    It warns of each Minari episode that does not reproduce.
+    """
+    done = import_path(path, store)
+    for fault in done.not_reproduced.values():
+        warnings.warn(fault, stacklevel=2)
+    return done
+
+
+def transition_batches(
+    episodes: Iterable[Episode],
+    batch_size: int = 32,
+    *,
+    observations: str | None = None,
+    frame_stack: int | None = None,
+    seed: int = 0,
+    buffer_size: int = 2048,
+    shard: int = 0,
+    shards: int = 1,
+) -> Iterator[dict[str, Any]]:
+    """One shuffled pass over the episodes' transitions, with about `buffer_size` of them in memory.
+
+    A batch has `observations`, `actions`, `rewards`, `next_observations`, `terminations`, `truncations`,
+    `episode_ids` and `steps`. `frame_stack` adds an axis after the batch's, oldest first.
+    Given the same episodes, the `shards` together hold each transition once.
+    """
+    batching = Batching(batch_size, frame_stack, buffer_size, seed, shard, shards)
+    logs = {episode.episode_id: log_of(episode) for episode in _chosen(episodes)}
+    return shuffled_batches([logs[name] for name in sorted(logs)], observations, batching)
+
+
+def _chosen(episodes: Iterable[Episode]) -> list[Episode]:
+    chosen = list(episodes) if isinstance(episodes, Iterable) else [episodes]
+    if not chosen:
+        raise InputError("No episodes were chosen.")
+    if strays := [item for item in chosen if not isinstance(item, Episode)]:
+        raise InputError(f"Expected episodes, as from store.episodes(), and found {strays[0]!r}.")
+    return chosen

@@ -1,0 +1,1 @@
+"""The archive: a selection's events in a few Parquet files, with a manifest and a card."""

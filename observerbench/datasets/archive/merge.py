@@ -1,0 +1,76 @@
+"""The rows of an archive that a store lacks."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from msgspec.structs import replace
+from xxhash import xxh3_128_digest
+
+from observerbench.datasets.archive.rows import owned_rows, travelling_tables
+from observerbench.recorder.log.episode import EpisodeLog, run_start
+from observerbench.recorder.log.reader import Log
+from observerbench.schemas.errors import InputError
+from observerbench.schemas.events import KINDS
+
+_ATTEMPTS = ("run_resumes", "run_ends")
+
+
+def missing_rows(source: Log, held: Log, episode_id: str | None) -> Iterator[tuple[str, pa.Table]]:
+    """Those of an episode that `held` has too, or with None the run's own. Raises if the two contradict."""
+    for table in travelling_tables(source):
+        theirs, ours = owned_rows(source, table, episode_id), owned_rows(held, table, episode_id)
+        if table in _ATTEMPTS:  # two copies of a run may each have been resumed, and this store's account stands
+            known = pa.array([number for rows in ours for number in rows["attempt"].to_pylist()], pa.int64())
+            missing = (rows.filter(pc.invert(pc.is_in(rows["attempt"], known))) for rows in theirs)
+            yield from ((table, rows) for rows in missing if len(rows))
+        elif table == "run_starts" and episode_id is None:
+            # Two imports of one Minari dataset are one run, which each began at its own time.
+            other, own = run_start(source), run_start(held)
+            if replace(other, started_at=own.started_at, software=own.software) != own:
+                raise _conflict(f"a run {source.name}")
+        elif episode_id is not None and table in KINDS and "position" in KINDS[table].__struct_fields__:
+            for rows in _continuation(theirs, ours, episode_id):
+                if pc.min(rows["position"]).as_py() < EpisodeLog(held, episode_id).count_events():
+                    raise _conflict(episode_id)
+                yield table, rows
+        else:
+            yield from ((table, rows) for rows in _unseen(theirs, ours))
+
+
+def _continuation(theirs: Iterable[pa.Table], ours: Iterator[pa.Table], owner: str) -> Iterator[pa.Table]:
+    """What follows our rows in a sequence, which must agree as far as both go."""
+    own = next(ours, None)
+    for rows in theirs:
+        while own is not None and len(rows):
+            count = min(len(own), len(rows))
+            one, other = own.slice(0, count), rows.slice(0, count)
+            if not one.equals(other) and _fingerprints(one) != _fingerprints(other):  # to Arrow, NaN is not NaN
+                raise _conflict(owner)
+            own, rows = own.slice(count) if count < len(own) else next(ours, None), rows.slice(count)
+        if len(rows):
+            yield rows
+
+
+def _unseen(theirs: Iterable[pa.Table], ours: Iterable[pa.Table]) -> Iterator[pa.Table]:
+    """Facts in no set order. One that they hold twice and we once is missing once."""
+    held = Counter(fingerprint for rows in ours for fingerprint in _fingerprints(rows))
+    for rows in theirs:
+        new = []
+        for fingerprint in _fingerprints(rows):
+            held[fingerprint] -= 1
+            new.append(held[fingerprint] < 0)
+        if any(new):
+            yield rows.filter(new)
+
+
+def _fingerprints(rows: pa.Table) -> list[bytes]:
+    return [xxh3_128_digest(repr(row).encode()) for batch in rows.to_batches(256) for row in batch.to_pylist()]
+
+
+def _conflict(owner: str) -> InputError:
+    return InputError(
+        f"The store already has {owner}, with other events than the archive has. "
+        "Nothing was imported. Import it into another store, or use the archive itself with --store."
+    )

@@ -1,0 +1,102 @@
+"""Importing an archive. All of it is checked, and compared with the store, before anything is written."""
+
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from observerbench.datasets.adoption import held_run, new_segment, one_import_at_a_time
+from observerbench.datasets.archive.merge import missing_rows
+from observerbench.datasets.archive.rows import check_whole, owned_rows, travelling_tables
+from observerbench.datasets.results import Imported
+from observerbench.recorder.log.episode import episodes_of, run_start
+from observerbench.recorder.log.reader import Log
+from observerbench.recorder.log.store import RUN_ID, LogStore, StorePath
+from observerbench.recorder.log.table_file import TableFile
+from observerbench.schemas.errors import DamagedError, InputError
+from observerbench.schemas.events.episodes import episode_id_of
+from observerbench.schemas.format import MIB
+
+MAX_GROUP_BYTES = 256 * MIB
+MAX_GROUP_ROWS = 2**20
+
+
+def import_archive(archive: LogStore, target: StorePath | None, progress: Callable[[int], None]) -> Imported:
+    _check(archive)
+    store, done = LogStore(target, create=True), Imported()
+    with one_import_at_a_time(store):
+        for source in map(archive.run, archive.run_ids()):
+            held = held_run(store, source.name)
+            # Reading all of the news is what finds a contradiction.
+            if held.tables() and sum(1 for _ in _news(source, held)) and held.recording:
+                raise InputError(f"Run {source.name} is still being recorded in {store.path}. Import when it is done.")
+        for run_id in archive.run_ids():
+            _import_run(archive.run(run_id), store, done, progress)
+    return done
+
+
+def _import_run(source: Log, store: LogStore, done: Imported, progress: Callable[[int], None]) -> None:
+    held, changed = held_run(store, source.name), set()
+    with new_segment(store, source.name) as segment:
+        for owner, table, rows in _news(source, held):
+            segment.write_rows(table, rows)
+            changed.add(owner)
+            progress(len(rows) if table in ("atari_steps", "env_steps") else 0)
+    known = {episode.id for episode in episodes_of(held)}
+    for episode in episodes_of(source):
+        group = done.added if episode.id not in known else done.extended if episode.id in changed else done.unchanged
+        group.append(episode.id)
+
+
+def _news(source: Log, held: Log) -> Iterator[tuple[str | None, str, pa.Table]]:
+    """Each piece that the store lacks, with its episode and table."""
+    known = {episode.id for episode in episodes_of(held)} | ({None} if held.tables() else set())
+    for owner in (None, *(episode.id for episode in episodes_of(source))):
+        pieces = missing_rows(source, held, owner) if owner in known else _all_rows(source, owner)
+        yield from ((owner, table, rows) for table, rows in pieces)
+
+
+def _all_rows(log: Log, owner: str | None) -> Iterator[tuple[str, pa.Table]]:
+    return ((table, rows) for table in travelling_tables(log) for rows in owned_rows(log, table, owner))
+
+
+def _check(archive: LogStore) -> None:
+    whole = Log("", archive.archive or [])
+    for file in whole.files():
+        file.check()
+        if file.entry.table is not None:
+            _check_size(file)
+    if not archive.run_ids():
+        raise InputError(f"{archive.path} holds no runs.")
+    found = sum(_checked_rows(archive.run(run_id), archive.path) for run_id in archive.run_ids())
+    listed = sum(file.entry.rows for table in travelling_tables(whole) for file in whole.files(table))
+    if found != listed:
+        raise DamagedError(f"{archive.path} is damaged: its runs and episodes have {found:,} of its {listed:,} events.")
+
+
+def _check_size(file: TableFile) -> None:
+    with file.path.open("rb") as source:
+        metadata = pq.read_metadata(source)
+    for group in map(metadata.row_group, range(metadata.num_row_groups)):
+        if group.total_byte_size > MAX_GROUP_BYTES or group.num_rows > MAX_GROUP_ROWS:
+            raise InputError(
+                f"{file.path} has a row group of {group.num_rows:,} rows and {group.total_byte_size:,} bytes, "
+                f"over the limit of {MAX_GROUP_ROWS:,} rows or {MAX_GROUP_BYTES:,} bytes."
+            )
+
+
+def _checked_rows(log: Log, path: Path) -> int:
+    """How many events the run has, once it is seen to be well formed."""
+    if not RUN_ID.fullmatch(str(log.name)):
+        raise DamagedError(f"{path} is damaged: {log.name!r} is not a run id.")
+    if sum(map(len, log.rows("run_starts"))) != 1:
+        raise DamagedError(f"{path} is damaged: run {log.name} has more than one start.")
+    run_start(log)
+    episodes = episodes_of(log)
+    for episode in episodes:
+        if episode.id != episode_id_of(episode.start.run_id, episode.start.index):
+            raise episode.damage("its id does not go with its run and number")
+        check_whole(episode)
+    owners = (None, *(episode.id for episode in episodes))
+    return sum(len(rows) for owner in owners for _, rows in _all_rows(log, owner))

@@ -1,0 +1,52 @@
+"""An export appears whole or not at all, and replaces only what it is told to."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from observerbench.recorder.log import disk
+from observerbench.schemas.errors import InputError
+
+Recognise = Callable[[Path], bool]
+"""Whether a folder holds an earlier export and nothing else."""
+
+
+@contextmanager
+def published(path: Path, overwrite: bool, earlier: Recognise | None = None) -> Iterator[Path]:
+    """A hidden name to build a file at or, with `earlier`, a folder. It takes the place of `path` at the end."""
+    target = path.resolve()
+    with disk.translated("write", path):
+        _check_free(path, overwrite, earlier)
+        disk.make_folder(target.parent)
+        with tempfile.TemporaryDirectory(prefix=".obench-", dir=target.parent) as scratch:
+            staged = Path(scratch, "new")
+            yield staged
+            for written in (*staged.rglob("*"), staged):
+                disk.sync_folder(written)  # which syncs a file just as well
+            with disk.locked(target.parent):
+                _check_free(path, overwrite, earlier)  # an export takes long enough for another to finish
+                _swap(staged, target, Path(scratch, "old"))
+            disk.sync_folder(target.parent)
+
+
+def _check_free(path: Path, overwrite: bool, earlier: Recognise | None) -> None:
+    if not path.exists() or (earlier is not None and path.is_dir() and not any(path.iterdir())):
+        return
+    if not overwrite:
+        raise InputError(f"{path} already exists. Choose another name, or replace it with --overwrite.")
+    if not (path.is_file() if earlier is None else path.is_dir() and earlier(path)):
+        raise InputError(f"{path} holds something other than an export of this kind, and is never overwritten.")
+
+
+def _swap(staged: Path, target: Path, aside: Path) -> None:
+    try:
+        if target.is_dir():
+            os.rename(target, aside)
+        os.replace(staged, target)
+    except BaseException:
+        if aside.exists() and not target.exists():
+            shutil.move(aside, target)
+        raise

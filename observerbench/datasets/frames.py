@@ -1,0 +1,49 @@
+"""Regenerating and compressing the screens of many episodes, here or on workers."""
+
+import struct
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+
+import numpy as np
+
+from observerbench.recorder.log.episode import EpisodeLog
+from observerbench.recorder.workers import Workers
+from observerbench.replay.seek import Script, read_script
+from observerbench.training.gray import Picture
+from observerbench.training.pixels import screens, split_script
+
+Encode = Callable[[Picture], bytes]
+
+_STRETCH_STEPS = 512
+_LEVEL = 3  # the last of zlib's fast levels
+
+
+def encoded_screens(episodes: Sequence[EpisodeLog], kind: str, encode: Encode, workers: Workers) -> Iterator[bytes]:
+    """Each episode's T+1 screens, one episode after another. A worker gets a script, and needs no disk."""
+    if workers.executor is None:
+        for episode in episodes:
+            yield from map(encode, screens(read_script(episode), kind))
+        return
+    scripts = (script for episode in episodes for script in split_script(episode, _STRETCH_STEPS))
+    for stretch in workers.map(partial(_encode_stretch, kind, encode), scripts, ahead=2):
+        yield from stretch
+
+
+def deflated(picture: Picture) -> bytes:
+    return zlib.compress(picture.data, _LEVEL)
+
+
+def png(picture: Picture) -> bytes:
+    """Written here so that a Parquet export needs no extra, and its bytes depend on no imaging library."""
+    height, width = picture.shape[:2]
+    rows = np.zeros((height, 1 + picture[0].size), np.uint8)  # each row begins with 0, for "not filtered"
+    rows[:, 1:] = picture.reshape(height, -1)
+    header = struct.pack(">IIBBBBB", width, height, 8, 2 if picture.ndim == 3 else 0, 0, 0, 0)
+    chunks = b"IHDR" + header, b"IDAT" + deflated(rows), b"IEND"
+    framed = (struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk)) for chunk in chunks)
+    return b"\x89PNG\r\n\x1a\n" + b"".join(framed)
+
+
+def _encode_stretch(kind: str, encode: Encode, script: Script) -> list[bytes]:
+    return [encode(screen) for screen in screens(script, kind)]

@@ -1,0 +1,139 @@
+"""Importing a Minari dataset as one run, whose id comes from its content."""
+
+import hashlib
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+from msgspec.structs import replace
+
+from observerbench.datasets.adoption import held_run, new_segment, one_import_at_a_time
+from observerbench.datasets.minari import source
+from observerbench.datasets.minari.events import atari_events, episode_start, replayed_steps, value_events
+from observerbench.datasets.minari.libraries import libraries
+from observerbench.datasets.results import Imported
+from observerbench.recorder.log.episode import episodes_of
+from observerbench.recorder.log.store import LogStore, StorePath
+from observerbench.recorder.provenance import run_started
+from observerbench.recorder.wrapper.atari_follower import stock_setup
+from observerbench.recorder.wrapper.environment import Environment, rebuild_environment
+from observerbench.recorder.wrapper.generators import atari_core
+from observerbench.recorder.wrapper.spaces import describe_space
+from observerbench.schemas.atari import Setup
+from observerbench.schemas.errors import CannotVerifyError, DivergedError, InputError
+from observerbench.schemas.events.base import Event
+from observerbench.schemas.events.episodes import EnvStep, EpisodeEnded, EpisodeStarted
+from observerbench.schemas.events.runs import RunEnded, RunStarted
+from observerbench.training.stacking import Spaces
+
+
+@dataclass(frozen=True, slots=True)
+class _Origin:
+    """The dataset's environment. `env` is set if it can be made here, and `setup` if it is a stock Atari one."""
+
+    described: Environment
+    spaces: Spaces
+    env: gymnasium.Env[Any, Any] | None
+    setup: Setup | None
+
+
+def import_minari(data: Path, target: StorePath | None, progress: Callable[[int], None]) -> Imported:
+    libraries()
+    done = Imported()
+    with ExitStack() as stack:
+        with source.reading(data):
+            metadata = source.read_metadata(data)
+            origin = _origin(metadata, stack, done)
+            run = _run(metadata, origin, source.content_hash(data))
+        store = LogStore(target, create=True)
+        stack.enter_context(one_import_at_a_time(store))
+        known = {episode.id for episode in episodes_of(held_run(store, run.run_id))}
+        with new_segment(store, run.run_id) as segment:
+            events = _new_events(data, metadata, origin, run, known, done)
+            segment.write_records(_records(events, progress))
+    return done
+
+
+def _origin(metadata: source.Metadata, stack: ExitStack, done: Imported) -> _Origin:
+    described, spaces, env = source.declared_environment(metadata), source.declared_spaces(metadata), None
+    try:
+        env = stack.enter_context(closing(rebuild_environment(described)))
+    except CannotVerifyError as error:
+        if spaces is None:
+            raise InputError(
+                "The dataset does not declare its spaces, and the environment that it names is not registered here. "
+                "An import never runs code that data names."
+            ) from None
+        done.notes.append(f"The episodes are copied as Minari stored them, and are not verified. {error}")
+    else:
+        spaces = spaces or Spaces(env.observation_space, env.action_space)
+    observation, action = (describe_space(space, "a space of the dataset") for space in spaces)
+    described = replace(described, observation_space=observation, action_space=action)
+    return _Origin(described, spaces, env, None if env is None else _full_setup(env))
+
+
+def _full_setup(env: gymnasium.Env[Any, Any]) -> Setup | None:
+    """Played on a console of ours, an episode gets a digest of every frame and, in plain Pong, its objects."""
+    if (setup := stock_setup(env)) is None:
+        return None
+    game = setup.cartridge
+    plain_pong = game.game == "pong" and not (game.mode or game.difficulty or game.full_action_space)
+    return replace(setup, wrapped=False, objects="ram" if plain_pong else None)
+
+
+def _run(metadata: source.Metadata, origin: _Origin, digest: str) -> RunStarted:
+    settings: dict[str, object] = {"env_id": origin.described.name, "dataset_id": metadata.dataset_id}
+    settings |= {"minari_version": metadata.minari_version, "jpeg": metadata.jpeg_encoding, "source_sha256": digest}
+    if (setup := origin.setup) is not None:
+        settings |= {"hold": setup.hold, "sticky": setup.sticky}
+    rom, policy = setup.cartridge.rom_sha256 if setup else None, metadata.algorithm_name or "external"
+    started = run_started("minari", policy, settings, rom_sha256=rom, environment=origin.described.encode())
+    letters = (chr(ord("a") + byte % 26) for byte in hashlib.sha256(digest.encode()).digest()[:10])
+    return replace(started, run_id="".join(letters))
+
+
+def _new_events(
+    data: Path, metadata: source.Metadata, origin: _Origin, run: RunStarted, known: set[str], done: Imported
+) -> Iterator[Event]:
+    game = origin.described.name if origin.setup is None else origin.setup.cartridge.game
+    with source.reading(data):
+        for episode in source.source_episodes(data, metadata, origin.spaces):
+            started = episode_start(run.run_id, game, episode)
+            if started.episode_id in known:
+                done.unchanged.append(started.episode_id)
+            elif (events := _episode_events(started, episode, origin, done)) is not None:
+                if not known and not done.added:
+                    yield from (run, RunEnded(run.run_id, 0, run.started_at, "finished"))
+                yield from events
+                done.added.append(started.episode_id)
+
+
+def _episode_events(
+    started: EpisodeStarted, episode: source.SourceEpisode, origin: _Origin, done: Imported
+) -> Iterable[Event] | None:
+    """None for an Atari episode that does not reproduce: it could only be kept as pixels that nothing vouches for."""
+    try:
+        if origin.env is not None and origin.setup is not None:
+            return list(atari_events(started, episode, origin.setup, atari_core(origin.env)._obs_type))
+        if origin.env is not None and episode.seed is not None:
+            deque(replayed_steps(episode, origin.env), 0)  # a trial, as its values may be too large to hold
+            return value_events(started, episode, replayed_steps(episode, origin.env))
+        if origin.env is not None:
+            done.notes.append(f"Minari episode {episode.number} has no seed, so it is copied and not verified.")
+    except DivergedError as error:
+        fate = "It is left out" if origin.setup else f"It is copied as Minari stored it, as {started.episode_id}"
+        unseeded = " It has no seed." if episode.seed is None else ""
+        fault = f"Minari episode {episode.number} does not reproduce: {error}.{unseeded} {fate}."
+        done.not_reproduced[episode.number] = fault
+    return None if origin.setup else value_events(started, episode, episode.steps())
+
+
+def _records(events: Iterable[Event], progress: Callable[[int], None]) -> Iterator[tuple[list[Event], int]]:
+    for event in events:
+        if isinstance(event, EpisodeEnded):
+            progress(event.steps)
+        yield [event], len(event.next_observation) + len(event.action) if isinstance(event, EnvStep) else 0

@@ -1,0 +1,121 @@
+"""The spaces of an exported dataset, and the environment that gives its episodes again, if one does."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+from gymnasium.envs.registration import EnvSpec
+from msgspec import structs
+
+from observerbench.recorder.atari.console import Console
+from observerbench.recorder.atari.emulator import ale_py, rom_sha256
+from observerbench.recorder.log.episode import EpisodeLog
+from observerbench.replay.environments import fresh_environment
+from observerbench.replay.seek import atari_start
+from observerbench.replay.verify.environment import check_environment
+from observerbench.schemas.atari import Setup
+from observerbench.schemas.errors import CannotVerifyError
+from observerbench.schemas.values import decode
+from observerbench.training import gray, objects
+from observerbench.training.reading import VALUES, stored_column
+from observerbench.training.stacking import Spaces, mixed, shared_spaces
+
+_ALL_ACTIONS = 18
+
+
+class NoEnvironment(Exception):
+    """Says why no environment gives the episodes."""
+
+
+def dataset_spaces(episodes: Sequence[EpisodeLog], kind: str) -> Spaces:
+    if kind == VALUES:
+        return shared_spaces(episodes)
+    first, *others = {atari_start(episode).setup: episode for episode in episodes}.values()
+    shared = _atari_spaces(atari_start(first).setup, kind)
+    for other in others:
+        if _atari_spaces(atari_start(other).setup, kind) != shared:
+            raise mixed(first, other)
+    return shared
+
+
+def reproducing_spec(episodes: Sequence[EpisodeLog], kind: str) -> EnvSpec:
+    """The environment in which each episode's seed and actions give its observations."""
+    for episode in episodes:
+        if episode.start.seed is None:
+            raise NoEnvironment(f"episode {episode.id} has no seed")
+    if kind == VALUES:
+        return _rebuilt_spec(episodes)
+    if kind not in ("rgb", "ram"):
+        raise NoEnvironment(f"no stock environment returns {kind} observations")
+    setups = set(map(_stock_setup, episodes))
+    if len(setups) > 1:
+        raise NoEnvironment("the episodes differ in their game or settings")
+    return _atari_spec(setups.pop(), kind)
+
+
+def _atari_spaces(setup: Setup, kind: str) -> Spaces:
+    # The installed ROM will do for the number of actions, so that stored data exports whatever recorded it.
+    installed = rom_sha256(setup.cartridge.game)
+    actions, screen = _ALL_ACTIONS, (0, 0)
+    if installed is not None:
+        console = Console(structs.replace(setup, cartridge=structs.replace(setup.cartridge, rom_sha256=installed)))
+        actions, screen = console.action_count, console.emulator.ale.getScreenDims()
+    if kind == "objects":
+        return Spaces(spaces.Box(-np.inf, np.inf, objects.SHAPE, np.float64), spaces.Discrete(actions))
+    shape = {"rgb": (*screen, 3), "gray84": (gray.SIDE, gray.SIDE), "ram": (128,)}[kind]
+    return Spaces(spaces.Box(0, 255, shape, np.uint8), spaces.Discrete(actions))
+
+
+def _stock_setup(episode: EpisodeLog) -> Setup:
+    start, holds = atari_start(episode), set(stored_column(episode, "hold_frames"))
+    for fault, found in (
+        ("starts from a snapshot", start.snapshot is not None),
+        ("begins with reset no-ops", start.reset_frames),
+        ("has holds of varying length", len(holds) > 1),
+        ("was recorded with another ROM", start.setup.cartridge.rom_sha256 != rom_sha256(start.setup.cartridge.game)),
+    ):
+        if found:
+            raise NoEnvironment(f"episode {episode.id} {fault}")
+    return structs.replace(start.setup, hold=holds.pop(), objects=None, wrapped=False)
+
+
+def _atari_spec(setup: Setup, kind: str) -> EnvSpec:
+    ale_py()
+    cartridge = setup.cartridge
+    stock = (spec for spec in gymnasium.registry.values() if spec.namespace == "ALE" and spec.version == 5)
+    spec = next((spec for spec in stock if spec.kwargs.get("game") == cartridge.game), None)
+    if spec is None:
+        raise NoEnvironment(f"ale-py registers no environment for {cartridge.game}")
+    arguments = {
+        "game": cartridge.game,
+        "obs_type": kind,
+        "frameskip": setup.hold,
+        "repeat_action_probability": setup.sticky,
+        "full_action_space": cartridge.full_action_space,
+        "max_num_frames_per_episode": cartridge.frame_limit,
+        "mode": cartridge.mode,
+        "difficulty": cartridge.difficulty,
+    }
+    return replace(spec, kwargs=arguments, max_episode_steps=setup.time_limit)
+
+
+def _rebuilt_spec(episodes: Sequence[EpisodeLog]) -> EnvSpec:
+    """Nothing is known of another environment, so every episode is played in it again."""
+    if len({episode.run.environment for episode in episodes}) > 1:
+        raise NoEnvironment("the episodes come from different environments")
+    try:
+        for episode in episodes:
+            if (start := episode.start.env) is None or decode(start.options):
+                raise NoEnvironment(f"episode {episode.id} was reset with options")
+            if check_environment(episode, start, len(episode), None).outcome != "match":
+                raise NoEnvironment(f"episode {episode.id} does not replay in a fresh one")
+        with fresh_environment(episodes[0]) as env:
+            spec: EnvSpec = env.spec  # type: ignore[assignment]
+        spec.to_json()
+    except CannotVerifyError:
+        raise NoEnvironment("the environment cannot be rebuilt here") from None
+    except (TypeError, ValueError):
+        raise NoEnvironment("the environment cannot be described in JSON") from None
+    return spec

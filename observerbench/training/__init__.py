@@ -1,0 +1,1 @@
+"""Episodes as arrays and shuffled batches, for training."""

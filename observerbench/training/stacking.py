@@ -1,0 +1,86 @@
+"""Many values of one Gymnasium space as arrays, with the dtypes that were recorded."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+from gymnasium import spaces
+
+from observerbench.recorder.log.episode import EpisodeLog
+from observerbench.recorder.wrapper.environment import Environment
+from observerbench.recorder.wrapper.spaces import build_space
+from observerbench.schemas.errors import InputError
+from observerbench.training.reading import Outcome
+
+T = TypeVar("T")
+Space = spaces.Space[Any]
+ARRAY_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+
+
+class Spaces(NamedTuple):
+    observation: Space
+    action: Space
+
+
+# For stacking, every Atari observation is some array and every action some integer.
+_ATARI = Spaces(spaces.Box(0, 255, (), np.uint8), spaces.Discrete(18))
+
+
+def spaces_of(episode: EpisodeLog) -> Spaces:
+    if episode.atari is not None:
+        return _ATARI
+    described = Environment.decode(episode.run.environment)
+    return Spaces(build_space(described.observation_space), build_space(described.action_space))
+
+
+def shared_spaces(episodes: Sequence[EpisodeLog]) -> Spaces:
+    """The spaces of episodes that are to be stacked together."""
+    first, *others = {episode.log.name: episode for episode in episodes}.values()
+    shared = spaces_of(first)
+    for other in others:
+        if (first.atari is None) != (other.atari is None) or spaces_of(other) != shared:
+            raise mixed(first, other)
+    return shared
+
+
+def mixed(one: EpisodeLog, other: EpisodeLog) -> InputError:
+    return InputError(
+        f"Episodes {one.id} ({one.start.game}) and {other.id} ({other.start.game}) have different observation or "
+        "action spaces. Choose episodes of one kind: only an archive holds both."
+    )
+
+
+def stacked(space: Space, values: Sequence[Any], shape: tuple[int, ...] | None = None) -> Any:
+    """A Dict gives a dictionary of arrays and a Tuple a tuple. `shape` replaces the one leading axis."""
+    shape = (len(values),) if shape is None else shape
+    try:
+        if isinstance(space, spaces.Dict):
+            return {key: stacked(item, [value[key] for value in values], shape) for key, item in space.items()}
+        if isinstance(space, spaces.Tuple):
+            return tuple(stacked(item, [value[i] for value in values], shape) for i, item in enumerate(space.spaces))
+        if not isinstance(space, ARRAY_SPACES):
+            return np.fromiter(values, object, len(values)).reshape(shape)
+        array = np.array(values) if values else np.empty((0, *(space.shape or ())), space.dtype)
+    except InputError:
+        raise
+    except (LookupError, TypeError, ValueError) as error:
+        raise InputError(
+            f"The recorded values do not all have the form of one {type(space).__name__}: {error}"
+        ) from None
+    return array.reshape(*shape, *array.shape[1:])
+
+
+def stacked_outcomes(action_space: Space, outcomes: Sequence[Outcome]) -> dict[str, Any]:
+    return {
+        "actions": stacked(action_space, [outcome.action for outcome in outcomes]),
+        "rewards": np.array([outcome.reward for outcome in outcomes], np.float64),
+        "terminations": np.array([outcome.terminated for outcome in outcomes], bool),
+        "truncations": np.array([outcome.truncated for outcome in outcomes], bool),
+    }
+
+
+def in_lists(items: Iterable[T], size: int) -> Iterator[list[T]]:
+    stream = iter(items)
+    while some := list(islice(stream, size)):
+        yield some
