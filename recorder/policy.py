@@ -5,16 +5,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Real
 from operator import index
-from typing import Any, Protocol
+from typing import Any, Protocol, get_args
 
 from observerbench.schemas.atari import MAX_HOLD
 from observerbench.schemas.errors import InputError
-from observerbench.schemas.events.counterfactuals import Predicted
+from observerbench.schemas.events.counterfactuals import Predicted, PredictionKind
 
 
 @dataclass(frozen=True, slots=True)
 class Prediction:
-    """What a policy expects of one action. It is logged in `predictions`, apart from the rewards."""
+    """What a policy expects of one action. It is logged in `predictions`, apart from the rewards.
+
+    `kind` says what `value` is: an expected `outcome`, an `effect`, or a mere `preference`.
+    """
 
     action: int
     value: float | None = None
@@ -23,13 +26,16 @@ class Prediction:
     input_tokens: int | None = None
     output_tokens: int | None = None
     latency_seconds: float | None = None
+    kind: PredictionKind = "outcome"
 
     def __post_init__(self) -> None:
         # Whatever is accepted here must fit its column, or the journal could never be sealed.
         for name, convert in _PREDICTION_FIELDS.items():
             found = getattr(self, name)
             try:
-                object.__setattr__(self, name, None if found is None and name != "action" else convert(found))
+                object.__setattr__(
+                    self, name, None if found is None and name not in ("action", "kind") else convert(found)
+                )
             except (TypeError, ValueError, OverflowError, AttributeError):
                 raise InputError(f"A prediction's {name} cannot be {found!r}.") from None
 
@@ -106,4 +112,5 @@ _PREDICTION_FIELDS: dict[str, Any] = {
     "input_tokens": _count,
     "output_tokens": _count,
     "latency_seconds": _real,
+    "kind": lambda kind: get_args(PredictionKind)[get_args(PredictionKind).index(kind)],
 }

@@ -1,8 +1,10 @@
 """`atari-object-observation-v1`: an immutable record, and the dictionary that the actor gets."""
 
+from functools import cache
+from struct import Struct
 from typing import Annotated, Any, Literal
 
-from msgspec import Meta, Struct
+import msgspec
 
 OBJECTS = (("player", "paddle"), ("opponent", "paddle"), ("ball", "ball"))
 ACTIONS = (
@@ -32,24 +34,55 @@ Boxes = tuple[Box | None, Box | None, Box | None]
 """The player's, the opponent's and the ball's."""
 
 
-class ObjectObservation(Struct, frozen=True, array_like=True, gc=False):
+# A history entry is its three boxes as 16-bit integers. Kept packed, a step's observation costs
+# a third as much to journal and seal as it does in nested tuples.
+ENTRY = Struct("<12h")
+ABSENT = (0, 0, -1, -1)
+_UNPACK = [Struct(f"<{12 * entries}h").unpack for entries in range(HISTORY + 1)]
+
+
+def pack_boxes(boxes: Boxes) -> bytes:
+    player, opponent, ball = boxes
+    return ENTRY.pack(*(player or ABSENT), *(opponent or ABSENT), *(ball or ABSENT))
+
+
+class ObjectObservation(msgspec.Struct, frozen=True, array_like=True, gc=False):
     """All that varies in the dictionary, which is also the tracker's whole state.
 
-    `offsets` and `history` run oldest first and end with the current decision.
+    `offsets` and the packed entries of `history` run oldest first and end with the current decision.
     """
 
     source: Literal["ram", "vision"]
     hold: int
     sticky: float
     last_action: int | None
-    offsets: Annotated[tuple[int, ...], Meta(min_length=1, max_length=HISTORY)]
-    history: Annotated[tuple[Boxes, ...], Meta(min_length=1, max_length=HISTORY)]
+    offsets: Annotated[tuple[int, ...], msgspec.Meta(min_length=1, max_length=HISTORY)]
+    history: bytes
     ages: tuple[int | None, int | None, int | None]
     events: tuple[str, ...]
 
+    def __post_init__(self) -> None:
+        if len(self.history) != ENTRY.size * len(self.offsets):
+            raise ValueError("the history and its offsets differ in length")
+
+    @property
+    def boxes(self) -> Boxes:
+        """The current ones."""
+        now: Any = ENTRY.unpack(self.history[-ENTRY.size :])
+        return now[0:4] if now[2] >= 0 else None, now[4:8] if now[6] >= 0 else None, now[8:] if now[10] >= 0 else None
+
     def to_dict(self) -> dict[str, Any]:
         """A new dictionary that shares nothing mutable with any other."""
-        hold = self.hold
+        flat = [*_UNPACK[len(self.offsets)](self.history)]
+        history, at = [], 0
+        for offset in self.offsets:
+            boxes = {
+                "player": flat[at : at + 4] if flat[at + 2] >= 0 else None,
+                "opponent": flat[at + 4 : at + 8] if flat[at + 6] >= 0 else None,
+                "ball": flat[at + 8 : at + 12] if flat[at + 10] >= 0 else None,
+            }
+            history.append({"offset_raw_frames": offset, "boxes": boxes})
+            at += 12
         return {
             "schema_version": SCHEMA_VERSION,
             "extractor_version": EXTRACTOR_VERSION,
@@ -57,64 +90,66 @@ class ObjectObservation(Struct, frozen=True, array_like=True, gc=False):
             "observation_source": self.source,
             "coordinates": COORDINATES.copy(),
             "control": {
-                "requested_hold_frames": hold,
+                "requested_hold_frames": self.hold,
                 "sticky_action_probability": self.sticky,
                 "last_requested_action_id": self.last_action,
                 "last_executed_action_id": None,
             },
-            "objects": self._objects(),
-            "history": [
-                {
-                    "offset_raw_frames": offset,
-                    "boxes": {
-                        "player": player and [*player],
-                        "opponent": opponent and [*opponent],
-                        "ball": ball and [*ball],
-                    },
-                }
-                for offset, (player, opponent, ball) in zip(self.offsets, self.history, strict=True)
-            ],
+            "objects": self._objects(flat),
+            "history": history,
             "events_observed": [*self.events],
-            "candidate_actions": [
-                {"id": index, "ale_meaning": meaning, "effect": effect, "hold_raw_frames": hold}
-                for index, (meaning, effect) in enumerate(ACTIONS)
-            ],
+            "candidate_actions": [*map(dict.copy, _candidates(self.hold))],
         }
 
-    def _objects(self) -> list[dict[str, Any]]:
-        history = self.history
-        before, frames = (history[-2], -self.offsets[-2]) if len(history) > 1 else ((None, None, None), 0)
-        objects = []
-        for (name, kind), box, old, age in zip(OBJECTS, history[-1], before, self.ages, strict=True):
-            velocity = box and old and [(box[0] - old[0]) / frames, (box[1] - old[1]) / frames]
-            objects.append(
-                {
-                    "id": name,
-                    "kind": kind,
-                    "present": box is not None,
-                    "bbox": box and [*box],
-                    "velocity": velocity,
-                    "velocity_valid": velocity is not None,
-                    "sample_interval_raw_frames": velocity and frames,
-                    "age_since_last_seen_raw_frames": age,
-                }
-            )
+    def _objects(self, flat: list[int]) -> list[dict[str, Any]]:
+        objects, at = [], len(flat) - 12
+        frames = -self.offsets[-2] if at else 0
+        for index, template in enumerate(_UNSEEN):
+            item = template.copy()
+            item["age_since_last_seen_raw_frames"] = self.ages[index]
+            if flat[at + 2] >= 0:
+                item["present"], item["bbox"] = True, flat[at : at + 4]
+                if frames and flat[at - 10] >= 0:
+                    item["velocity"] = [(flat[at] - flat[at - 12]) / frames, (flat[at + 1] - flat[at - 11]) / frames]
+                    item["velocity_valid"], item["sample_interval_raw_frames"] = True, frames
+            objects.append(item)
+            at += 4
         return objects
 
     @classmethod
     def from_dict(cls, found: dict[str, Any]) -> "ObjectObservation":
-        def boxes(entry: dict[str, Any]) -> Boxes:
-            player, opponent, ball = (entry[name] and tuple(entry[name]) for name, _ in OBJECTS)
-            return player, opponent, ball
-
         player, opponent, ball = (item["age_since_last_seen_raw_frames"] for item in found["objects"])
+        entries = (entry["boxes"] for entry in found["history"])
         return cls(
             source=found["observation_source"],
             hold=found["control"]["requested_hold_frames"],
             sticky=found["control"]["sticky_action_probability"],
             last_action=found["control"]["last_requested_action_id"],
             offsets=tuple(entry["offset_raw_frames"] for entry in found["history"]),
-            history=tuple(boxes(entry["boxes"]) for entry in found["history"]),
+            history=b"".join(pack_boxes((boxes["player"], boxes["opponent"], boxes["ball"])) for boxes in entries),
             ages=(player, opponent, ball),
             events=tuple(found["events_observed"]),
         )
+
+
+_UNSEEN: list[dict[str, Any]] = [
+    {
+        "id": name,
+        "kind": kind,
+        "present": False,
+        "bbox": None,
+        "velocity": None,
+        "velocity_valid": False,
+        "sample_interval_raw_frames": None,
+        "age_since_last_seen_raw_frames": None,
+    }
+    for name, kind in OBJECTS
+]
+
+
+@cache
+def _candidates(hold: int) -> list[dict[str, Any]]:
+    return [
+        {"id": index, "ale_meaning": meaning, "effect": effect, "hold_raw_frames": hold}
+        for index, (meaning, effect) in enumerate(ACTIONS)
+    ]

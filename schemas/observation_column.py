@@ -4,6 +4,7 @@ Converting the dictionaries row by row would cost more than all the rest of reco
 """
 
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import chain
 
 import numpy as np
@@ -38,11 +39,11 @@ def _build(rows: Sequence[ObjectObservation]) -> pa.Array:
     offsets = np.fromiter(chain.from_iterable([row.offsets for row in rows]), np.int32)
     boxes, seen = _boxes(rows)
     return _struct(
-        schema_version=_cycle([contract.SCHEMA_VERSION], count),
-        extractor_version=_cycle([contract.EXTRACTOR_VERSION], count),
-        game=_cycle([contract.GAME], count),
+        schema_version=_cycle((contract.SCHEMA_VERSION,), count),
+        extractor_version=_cycle((contract.EXTRACTOR_VERSION,), count),
+        game=_cycle((contract.GAME,), count),
         observation_source=pa.array([row.source for row in rows], pa.string()),
-        coordinates=_struct(**{key: _cycle([value], count) for key, value in contract.COORDINATES.items()}),
+        coordinates=_struct(**{key: _cycle((value,), count) for key, value in contract.COORDINATES.items()}),
         control=_struct(
             requested_hold_frames=pa.array(holds),
             sticky_action_probability=pa.array([row.sticky for row in rows], pa.float64()),
@@ -58,9 +59,7 @@ def _build(rows: Sequence[ObjectObservation]) -> pa.Array:
 
 def _boxes(rows: Sequence[ObjectObservation]) -> tuple[Integers, NDArray[np.bool_]]:
     """Every history entry's boxes, shaped (entry, object, 4), and which of them exist."""
-    absent = (0, 0, -1, -1)
-    flat = [box or absent for row in rows for entry in row.history for box in entry]
-    boxes = np.fromiter(chain.from_iterable(flat), np.int32, 4 * len(flat)).reshape(-1, 3, 4)
+    boxes = np.frombuffer(b"".join([row.history for row in rows]), "<i2").astype(np.int32).reshape(-1, 3, 4)
     return boxes, boxes[:, :, 2] >= 0
 
 
@@ -112,6 +111,12 @@ def _struct(**fields: pa.Array) -> pa.Array:
 
 
 def _cycle(values: Sequence[object], times: int) -> pa.Array:
+    """The values over and over, as a slice of an array that batches share."""
+    return _repeated(values, max(2**12, 1 << times.bit_length())).slice(0, times * len(values))
+
+
+@lru_cache(maxsize=32)
+def _repeated(values: Sequence[object], times: int) -> pa.Array:
     kind = pa.string() if isinstance(values[0], str) else pa.int32()
     return pa.array(values, kind).take(np.tile(np.arange(len(values)), times))
 

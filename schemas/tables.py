@@ -1,5 +1,6 @@
 """Events to Arrow and back. An event's annotations are the one definition of its table."""
 
+import struct
 from collections.abc import Sequence
 from datetime import datetime
 from functools import cache
@@ -47,7 +48,7 @@ def to_events(kind: type[E], table: pa.Table) -> list[E]:
             for name in observations:
                 row[name] = row[name] and ObjectObservation.from_dict(row[name])
         return msgspec.convert([[table_of(kind), *row.values()] for row in rows], list[kind])  # type: ignore[valid-type]
-    except (ValueError, TypeError) as error:
+    except (ValueError, TypeError, struct.error) as error:
         raise DamagedError(f"A row of {table_of(kind)} is damaged: {error}.") from None
 
 

@@ -22,7 +22,7 @@ class Console:
     def __init__(self, setup: Setup) -> None:
         self.setup = setup
         self.emulator = borrow_emulator(setup.cartridge)
-        weakref.finalize(self, self.emulator.release)
+        weakref.finalize(self, self.emulator.release).atexit = False
         self.probe = Probe(self.emulator.ale, setup.cartridge.game)
         self.action_count = len(self.emulator.meanings)
         self.sticky: Sticky

@@ -1,5 +1,6 @@
 """The one place that talks to ale-py: its ROMs, and an emulator with stickiness off."""
 
+import atexit
 import hashlib
 import re
 from collections import defaultdict
@@ -132,6 +133,7 @@ class Emulator:
 
 
 _idle: defaultdict[Cartridge, list[Emulator]] = defaultdict(list)
+atexit.register(_idle.clear)  # ale-py prints a leak report about any interface that outlives the interpreter
 
 
 def borrow_emulator(cartridge: Cartridge) -> Emulator:

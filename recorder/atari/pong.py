@@ -6,7 +6,7 @@ The RAM addresses derive from OCAtari (MIT licence, © 2023 Quentin Delfosse and
 import numpy as np
 
 from observerbench.schemas.atari import Setup
-from observerbench.schemas.observation import HISTORY, Box, Boxes, ObjectObservation
+from observerbench.schemas.observation import ABSENT, ENTRY, HISTORY, Box, Boxes, ObjectObservation, pack_boxes
 
 _WIDTH = 160
 _TOP, _BOTTOM = 34, 194
@@ -55,16 +55,16 @@ def point_events(rewards: list[int]) -> tuple[str, ...]:
 
 def first_observation(setup: Setup, boxes: Boxes) -> ObjectObservation:
     ages = (boxes[0] and 0, boxes[1] and 0, boxes[2] and 0)
-    return ObjectObservation(setup.objects or "ram", setup.hold, setup.sticky, None, (0,), (boxes,), ages, ())
+    return ObjectObservation(setup.objects or "ram", setup.hold, setup.sticky, None, (0,), pack_boxes(boxes), ages, ())
 
 
 def next_observation(
     last: ObjectObservation, boxes: Boxes, action: int, frames: int, events: tuple[str, ...]
 ) -> ObjectObservation:
     """What the actor sees `frames` raw frames after `last`, having requested `action`."""
-    earlier = last.history[1 - HISTORY :]
+    earlier = last.history[(1 - HISTORY) * ENTRY.size :]
     if events:  # the next ball is another ball
-        earlier = tuple((player, opponent, None) for player, opponent, _ in earlier)
+        earlier = b"".join(ENTRY.pack(*entry[:8], *ABSENT) for entry in ENTRY.iter_unpack(earlier))
     offsets = (*[offset - frames for offset in last.offsets[1 - HISTORY :]], 0)
     player, opponent, ball = last.ages
     ages = (
@@ -72,4 +72,6 @@ def next_observation(
         0 if boxes[1] else None if opponent is None else opponent + frames,
         0 if boxes[2] else None if ball is None else ball + frames,
     )
-    return ObjectObservation(last.source, last.hold, last.sticky, action, offsets, (*earlier, boxes), ages, events)
+    return ObjectObservation(
+        last.source, last.hold, last.sticky, action, offsets, earlier + pack_boxes(boxes), ages, events
+    )

@@ -58,7 +58,7 @@ def saves_the_wrong_draws(patch):
 
 
 def swapped_aliases(patch):
-    patch.setattr(observation, "ACTIONS", (*observation.ACTIONS[:2], ("RIGHT", "down"), *observation.ACTIONS[3:]))
+    patch.setitem(observation._candidates(4)[2], "effect", "down")
 
 
 def shifted_ram(patch):
