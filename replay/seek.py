@@ -48,7 +48,7 @@ class Script:
         else:
             console = from_start(self.start)
             if console.ram != self.start.ram or rgb_digest(console.rgb) != self.start.rgb_digest:
-                raise self._diverged("its start")
+                raise diverged_at(self.episode_id, "its start")
         for _ in self.play(console, step):
             pass
         return console
@@ -64,14 +64,15 @@ class Script:
                 raise DamagedError(f"Episode {self.episode_id} is damaged: step {console.steps} has no valid action.")
             step = console.play(action, hold, self.episode_id, on_frame=on_frame)
             if step.ram_digest != ram_digest or step.screen_digest != screen_digest:
-                raise self._diverged(f"step {step.step}")
+                raise diverged_at(self.episode_id, f"step {step.step}")
             yield step
 
-    def _diverged(self, where: str) -> DivergedError:
-        return DivergedError(
-            f"Episode {self.episode_id} diverged from its recording at {where}. "
-            f"For the details: obench replay {self.episode_id} --verify"
-        )
+
+def diverged_at(episode_id: str, where: str) -> DivergedError:
+    return DivergedError(
+        f"Episode {episode_id} diverged from its recording at {where}. "
+        f"For the details: obench replay {episode_id} --verify"
+    )
 
 
 def atari_start(episode: EpisodeLog) -> AtariStart:

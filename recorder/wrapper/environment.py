@@ -13,7 +13,7 @@ from observerbench.schemas.errors import CannotVerifyError, DamagedError, InputE
 
 # They change no value that is recorded, and rebuilding them would open windows or write files.
 _SKIPPED = {"HumanRendering", "RecordVideo", "RenderCollection", "RecordEpisodes"}
-_USE_PYTHON = "Verify it in Python, with a function that makes it: episode.verify(make_env=...)"
+_USE_PYTHON = "In Python, pass a function that makes it, as in: episode.verify(make_env=...)"
 
 
 class Environment(msgspec.Struct, frozen=True):

@@ -11,7 +11,7 @@ from observerbench.schemas.events.episodes import (
     EpisodeResumed,
     EpisodeStarted,
 )
-from observerbench.schemas.events.observers import Metric, ObserverStep
+from observerbench.schemas.events.observers import EpisodeMetric, Metric, ObserverStep, ObserverTruth
 from observerbench.schemas.events.runs import RunEnded, RunResumed, RunStarted
 
 KINDS: dict[str, type[Event]] = {
@@ -29,6 +29,8 @@ KINDS: dict[str, type[Event]] = {
         Verification,
         DoctorCheck,
         ObserverStep,
+        ObserverTruth,
+        EpisodeMetric,
         Metric,
         Branch,
         Predicted,
