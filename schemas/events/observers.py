@@ -2,22 +2,53 @@
 
 from observerbench.schemas.events.base import Event
 
+OBSERVER_METADATA = "observer_metadata"
+"""The key in a run's stored settings that makes it an observer run, and describes its components."""
+
 
 class ObserverStep(Event, frozen=True, tag="observer_steps"):
-    """One measurement. A scalar direction is a list of one."""
+    """One measurement. A scalar direction is a list of one.
+
+    A target, estimate or direction of another shape than its column's is null there, and is in the JSON field.
+    `truth` is what a perfect estimate would have been, if the task knew at once.
+    """
 
     run_id: str
     episode_id: str | None
     step: int
-    target: float
-    estimate: float
-    direction: list[float]
+    target: float | None
+    estimate: float | None
+    direction: list[float] | None
     action: float
+    truth: float | None = None
+    target_json: str | None = None
+    estimate_json: str | None = None
+    direction_json: str | None = None
+
+
+class ObserverTruth(Event, frozen=True, tag="observer_truths"):
+    """What a perfect estimate at an episode's step would have been, known only afterwards."""
+
+    run_id: str
+    episode_id: str
+    step: int
+    truth: float
 
 
 class Metric(Event, frozen=True, tag="metrics"):
+    """`value` is null if it is not finite."""
+
     run_id: str
     task: str
     observer: str
+    metric: str
+    value: float | None
+
+
+class EpisodeMetric(Event, frozen=True, tag="episode_metrics"):
+    """One episode's part in the run's metric of the same name."""
+
+    run_id: str
+    episode_id: str
     metric: str
     value: float | None

@@ -1,0 +1,1 @@
+select * from _episode_metrics

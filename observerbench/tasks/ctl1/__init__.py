@@ -1,0 +1,1 @@
+"""Ctl-1: one push that should move a target readout, and also moves a nuisance readout."""

@@ -1,0 +1,84 @@
+"""`ctl1_analytic`: one measurement and one push for each state of the test split."""
+
+import math
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from msgspec.structs import asdict
+
+from observerbench.contract import Controller, ControlRequest, Observer, ObserverResult, run_observer_task
+from observerbench.observer_log import ObserverLog
+from observerbench.observer_log.numbers import as_array, bad_answer, finite_scalar
+from observerbench.tasks.components import ProportionalController, is_custom
+from observerbench.tasks.ctl1.observers import bundled_observers
+from observerbench.tasks.ctl1.plant import Floats, draw_splits, score
+from observerbench.tasks.ctl1.settings import Ctl1Settings
+from observerbench.tasks.registry import make_ctl1_analytic_task
+from observerbench.tasks.report import Report, Request, side_by_side, task_settings
+
+TASK = "ctl1_analytic"
+
+
+def evaluate_ctl1_analytic_observer(
+    observer: Observer[Any, Any, Any], *, config: Mapping[str, Any], outdir: str | os.PathLike[str]
+) -> ObserverResult:
+    """Score an outside observer with the benchmark's data, controller and metrics."""
+    controller = benchmark_controller(task_settings(Ctl1Settings, TASK, config))
+    return run_observer_task(make_ctl1_analytic_task(), observer, controller, config=config, outdir=outdir)
+
+
+def run_observer(*, observer: Any, controller: Any, config: Mapping[str, Any], outdir: Path) -> ObserverResult:
+    return evaluate(TASK, observer, controller, task_settings(Ctl1Settings, TASK, config), outdir)
+
+
+def run_bundled(request: Request) -> Report:
+    settings = request.settings(Ctl1Settings)
+    results = []
+    for observer in bundled_observers(settings):
+        results.append(
+            evaluate(TASK, observer, benchmark_controller(settings), settings, request.outdir / observer.name)
+        )
+        request.progress(settings.n_test)
+    return side_by_side(results)
+
+
+def benchmark_controller(settings: Ctl1Settings) -> ProportionalController:
+    return ProportionalController(settings.controller_gain, settings.max_strength)
+
+
+def evaluate(
+    task: str,
+    observer: Observer[Floats, Any, Any],
+    controller: Controller[Floats, float],
+    settings: Ctl1Settings,
+    outdir: Path | None,
+) -> ObserverResult:
+    _, test = draw_splits(settings)
+    config = asdict(settings) | {"task": task}
+    custom = is_custom(controller, benchmark_controller(settings))
+    estimates, actions = np.empty((2, settings.n_test))
+    direction: list[float] | None = None
+    with ObserverLog(task, observer, controller, config=config, outdir=outdir, custom_controller=custom) as log:
+        for step, (state, truth) in enumerate(zip(test.states, test.targets.tolist(), strict=True)):
+            observation = observer.observe(state)
+            direction = _fixed_direction(observation.direction, direction, observer.direction_provider, step)
+            estimates[step] = estimate = finite_scalar(observation.estimate, "estimate", observer.estimator, step)
+            request = ControlRequest(state, settings.target_ref, estimate, step)
+            actions[step] = action = finite_scalar(controller.action(request), "action", controller, step)
+            log.step(request, observation, action, truth=truth)
+        return log.finish(score(settings, test, estimates, actions, np.array(direction)))
+
+
+def _fixed_direction(value: Any, earlier: list[float] | None, provider: object, step: int) -> list[float]:
+    vector = as_array(value)
+    direction: list[float] = [] if vector is None or vector.shape != (3,) else vector.tolist()
+    if direction == earlier:
+        return direction
+    if not direction or not all(map(math.isfinite, direction)):
+        raise bad_answer(value, "direction", provider, step, "a vector of three finite numbers")
+    if earlier is not None:
+        raise bad_answer(value, "direction", provider, step, f"fixed, the same in every state: it was {earlier}")
+    return direction

@@ -1,0 +1,25 @@
+"""The bundled estimators. Each gives the paddle's centre minus where it should be, in pixels."""
+
+from typing import Any
+
+from observerbench.policies.baselines import centre
+from observerbench.policies.intercept import intercept_gap
+
+
+class CurrentGap:
+    """The paddle should be level with the ball. With either missing, the gap is 0."""
+
+    name = "current_gap"
+
+    def estimate(self, state: dict[str, Any]) -> float:
+        player, _, ball = state["objects"]
+        return centre(player["bbox"]) - centre(ball["bbox"]) if player["present"] and ball["present"] else 0.0
+
+
+class InterceptGap:
+    """The paddle should be where the `intercept` policy would have it."""
+
+    name = "intercept_gap"
+
+    def estimate(self, state: dict[str, Any]) -> float:
+        return intercept_gap(state)
