@@ -22,7 +22,7 @@ from observerbench.replay.branch.fork import HORIZON, MAX_HORIZON
 from observerbench.replay.branch.jobs import Trial, branch_jobs, can_branch, run_job
 from observerbench.replay.verify.branches import stored_trials
 from observerbench.schemas.errors import InputError
-from observerbench.schemas.events.counterfactuals import root_id_of
+from observerbench.schemas.events.counterfactuals import Branch, root_id_of
 from observerbench.schemas.events.episodes import run_id_of
 
 Chosen = Sequence[tuple[LogStore, EpisodeLog]]
@@ -81,7 +81,10 @@ def missing_trials(episode: EpisodeLog, settings: BranchSettings) -> list[Trial]
 
 
 def branch_logs(
-    chosen: Chosen, settings: BranchSettings, workers: Workers, progress: Callable[[int], None] = lambda rows: None
+    chosen: Chosen,
+    settings: BranchSettings,
+    workers: Workers,
+    progress: Callable[[list[Branch]], None] = lambda added: None,
 ) -> BranchReport:
     _check_has_roots([episode for _, episode in chosen], settings)
     report = BranchReport(skipped=[episode.id for _, episode in chosen if not can_branch(episode)])
@@ -100,7 +103,7 @@ def branch_logs(
                 writer.append(*branches)
                 report.added += len(branches)
                 report.raw_frames += sum(branch.raw_frames for branch in branches)
-                progress(len(branches))
+                progress(branches)
     report.roots = len(roots)
     report.shared_roots = sorted({root for store in {store for store, _ in runs} for root in shared_roots(store)})
     return report

@@ -59,7 +59,8 @@ def branch(
         rows = len(ACTIONS) * sum(len(missing_trials(episode, settings)) for episode in selection.episodes)
         pool = options.pool_for(workers, scheduler, rows * settings.horizon)
         with pool as running, progress_bar("Branching", rows, "branches") as advance:
-            report = branch_logs([(logs, episode) for episode in selection.episodes], settings, running, advance)
+            chosen = [(logs, episode) for episode in selection.episodes]
+            report = branch_logs(chosen, settings, running, lambda added: advance(len(added)))
         _summarise(report, options.store_flag(store), as_json)
     fail_if_unreadable(selection.unreadable)
 

@@ -25,6 +25,17 @@ class Reply:
         return self.input_tokens, self.output_tokens, self.latency_seconds
 
 
+def check_model(model: str, answered_by: str | None) -> None:
+    """`answered_by` gave the run's earlier answers, if it has any."""
+    if not model.strip() or not model.isprintable():
+        raise _invalid("it names no valid model")
+    if answered_by not in (None, model):
+        raise ObenchError(
+            f"The model changed in mid-run: {answered_by!r} answered until now, and {model[:80]!r} answers now. "
+            "Only the first can finish this run. For a new run, name an exact version with --model."
+        )
+
+
 def read_outcomes(reply: Reply, questions: Questions) -> list[Prediction]:
     """For each action, the probabilities of a point lost, none and a point scored."""
     _check_reply(reply, questions)
@@ -52,8 +63,6 @@ def read_choice(reply: Reply, questions: Questions) -> tuple[int, list[Predictio
 
 
 def _check_reply(reply: Reply, questions: Questions) -> None:
-    if not reply.model.strip() or not reply.model.isprintable():
-        raise _invalid("it names no valid model")
     if not all(0 <= (count or 0) < 2**63 for count in (reply.input_tokens, reply.output_tokens)):
         raise _invalid("a token count is out of range")
     for name, question in questions.items():

@@ -5,7 +5,7 @@ import time
 import weakref
 from typing import Any
 
-from observerbench.policies.jev.answers import Reply
+from observerbench.policies.jev.answers import Reply, check_model
 from observerbench.policies.jev.questions import Questions
 from observerbench.policies.jev.sdk import httpx2, typesafe_sdk
 from observerbench.policies.jev.transport import GuardedTransport
@@ -48,11 +48,7 @@ class JevClient:
             raise ObenchError(response)
         answers = {name: answer.model_dump() for name, answer in response.answers.items()}
         model, usage = self._transport.hide(response.model), response.usage
-        if self._answered_by not in (None, model):
-            raise ObenchError(
-                f"The model changed in mid-run: {self._answered_by!r} answered until now, and {model[:80]!r} "
-                "answers now. Start a new run, and name an exact version with --model."
-            )
+        check_model(model, self._answered_by)
         self._answered_by = model
         return Reply(model, answers, usage.input_tokens, usage.output_tokens, time.monotonic() - start)
 
