@@ -60,7 +60,7 @@ class Script:
         stop = self.stop if stop is None else stop
         for row in self.inputs[console.steps - self.begin : stop - self.begin]:
             action, hold, ram_digest, screen_digest = row.tolist()
-            if not 0 <= action < console.action_count or not 0 < hold <= 2**16:
+            if not console.accepts(action, hold):
                 raise DamagedError(f"Episode {self.episode_id} is damaged: step {console.steps} has no valid action.")
             step = console.play(action, hold, self.episode_id, on_frame=on_frame)
             if step.ram_digest != ram_digest or step.screen_digest != screen_digest:

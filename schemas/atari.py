@@ -7,6 +7,7 @@ from msgspec import Meta, Struct
 from observerbench.schemas.types import Int32, UInt32, UInt64
 
 MAX_HOLD = 60
+MAX_FRAMESKIP = 1000
 FRAME_LIMIT = 108_000
 
 
@@ -30,7 +31,7 @@ class Setup(Struct, frozen=True):
     """
 
     cartridge: Cartridge
-    hold: Annotated[int, Meta(ge=1)]
+    hold: Annotated[int, Meta(ge=1, le=MAX_FRAMESKIP)]
     sticky: Annotated[float, Meta(ge=0, le=1)]
     objects: Literal["ram", "vision"] | None = None
     wrapped: bool = False

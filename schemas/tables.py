@@ -36,7 +36,10 @@ def schema_of(kind: type[Event]) -> pa.Schema:
 
 def to_table(kind: type[E], events: Sequence[E]) -> pa.Table:
     schema = schema_of(kind)
-    columns = [_column(list(map(attrgetter(field.name), events)), field.type) for field in schema]
+    try:
+        columns = [_column(list(map(attrgetter(field.name), events)), field.type) for field in schema]
+    except (OverflowError, ValueError) as error:
+        raise DamagedError(f"An event of {table_of(kind)} is damaged: {error}.") from None
     return pa.Table.from_arrays(columns, schema=schema)
 
 

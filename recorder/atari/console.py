@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 
 from observerbench.recorder.atari import pong
 from observerbench.recorder.atari.emulator import borrow_emulator
-from observerbench.recorder.atari.probe import DIGEST_MASK, Probe
+from observerbench.recorder.atari.probe import Probe
 from observerbench.recorder.atari.sticky import Sticky
-from observerbench.schemas.atari import Draws, Setup
+from observerbench.schemas.atari import MAX_HOLD, Draws, Setup
 from observerbench.schemas.events.episodes import AtariStep
 from observerbench.schemas.observation import Boxes, ObjectObservation
 
@@ -55,10 +55,12 @@ class Console:
     def set_draws(self, draws: Draws, previous_action: int) -> None:
         self.sticky = Sticky(self.setup.sticky, draws, previous_action)
 
-    def boxes(self) -> Boxes:
-        if self.setup.objects == "vision":
-            return pong.vision_boxes(self.probe.screen)
-        return pong.ram_boxes(self.ram)
+    def accepts(self, action: int | None, hold: int | None) -> bool:
+        """Whether a stored action and hold could have been played."""
+        return action in range(self.action_count) and hold in range(1, max(MAX_HOLD, self.setup.hold) + 1)
+
+    def boxes(self, screen: bytes | NDArray[np.uint8]) -> Boxes:
+        return pong.vision_boxes(bytes(screen)) if self.setup.objects == "vision" else pong.ram_boxes(self.ram)
 
     def play(
         self,
@@ -72,38 +74,40 @@ class Console:
     ) -> AtariStep:
         """Request `action` for `hold` raw frames, or until the game ends. The caller checks both.
 
-        `on_frame` gets each frame's executed action while `rgb` shows that frame.
+        `on_frame` gets each frame's executed action while `rgb` and `ram` show that frame.
         """
-        # Flat on purpose: a microsecond here is a quarter of a percent of recording.
-        ale, codes, setup = self.emulator.ale, self.emulator.codes, self.setup
-        digest_frame = self.probe.digest_frame
-        executed = self.sticky.resolve(action, hold)
+        # Flat on purpose: the emulator leaves the caches cold, and every call here costs a microsecond.
+        ale, codes, probe, setup = self.emulator.ale, self.emulator.codes, self.probe, self.setup
+        if hold > len(probe.slots):
+            probe.reserve(hold)
+        executed = [] if self.terminated or self.truncated else self.sticky.resolve(action, hold)
         rewards: list[int] = []
-        ram_digest = screen_digest = 0
         self.kept_rgb = None
-        for current in executed:
-            if ale.game_over():
-                break
+        for current, (screen, ram) in zip(executed, probe.slots):  # noqa: B905
             rewards.append(ale.act(codes[current]))
-            if not setup.wrapped:
-                ram_digest, screen_digest = digest_frame(ram_digest, screen_digest)
+            ale.getScreen(screen)
+            ale.getRAM(ram)
             if on_frame is not None:
+                self.ram = ram.tobytes()
                 on_frame(current)
+            if ale.game_over():
+                self.terminated, self.truncated = ale.game_over(False), ale.game_truncated()
+                break
             if until_reward and rewards[-1]:
                 break
-        if setup.wrapped:
-            ram_digest, screen_digest = digest_frame(0, 0)
         frames = len(rewards)
         del executed[frames:]
         self.sticky.consume(executed)
-        self.ram = bytes(self.probe.ram)
-        if ale.game_over():
-            self.terminated, self.truncated = ale.game_over(False), ale.game_truncated()
         seen = self.tracker
         events: tuple[str, ...] = ()
-        if seen is not None:
-            events = pong.point_events(rewards) if any(rewards) else ()
-            self.tracker = pong.next_observation(seen, self.boxes(), action, frames, events)
+        if setup.wrapped or not frames:
+            self.ram, ram_digest, screen_digest = probe.capture()
+        else:
+            self.ram = ram.tobytes()
+            ram_digest, screen_digest = probe.digests(0, frames)
+            if seen is not None:
+                events = pong.point_events(rewards) if any(rewards) else ()
+                self.tracker = pong.next_observation(seen, self.boxes(screen), action, frames, events)
         step = AtariStep(
             episode_id,
             position,
@@ -120,8 +124,8 @@ class Console:
             self.terminated,
             self.truncated or (setup.time_limit is not None and self.steps + 1 >= setup.time_limit),
             self.ram,
-            ram_digest & DIGEST_MASK,
-            screen_digest & DIGEST_MASK,
+            ram_digest,
+            screen_digest,
         )
         self.steps += 1
         self.raw_frames += frames

@@ -12,7 +12,7 @@ from observerbench.schemas.events.episodes import AtariStep, Checkpoint
 from observerbench.schemas.observation import ObjectObservation
 
 CHECKPOINT_FRAMES = 256
-DIGEST_MASK = 2**32 - 1
+_DIGEST_MASK = 2**32 - 1
 
 
 def rgb_digest(rgb: NDArray[np.uint8]) -> int:
@@ -25,22 +25,36 @@ def checkpoint_follows(step: AtariStep) -> bool:
 
 
 class Probe:
-    """Keeps the latest palette screen and RAM. RGB is a fixed look-up of the palette screen."""
+    """Room for the palette screens and RAM of one step's frames. RGB is a fixed look-up of the palette screen.
+
+    The frames lie end to end, so that each digest is one call however long the hold.
+    """
 
     def __init__(self, ale: Any, game: str) -> None:
-        height, width = ale.getScreenDims()
-        self.screen = bytearray(height * width)
-        self.ram = bytearray(128)
-        self._screen_array = np.frombuffer(self.screen, np.uint8).reshape(height, width)
-        self._ram_array = np.frombuffer(self.ram, np.uint8)
+        self.slots: list[tuple[NDArray[np.uint8], NDArray[np.uint8]]] = []
         self._ale = ale
         self._restorable = game not in HIDDEN_STATE
+        self.reserve(1)
 
-    def digest_frame(self, ram_digest: int, screen_digest: int) -> tuple[int, int]:
-        """Fold the current frame into a step's two digests, which start at 0."""
-        self._ale.getRAM(self._ram_array)
-        self._ale.getScreen(self._screen_array)
-        return xxh3_64_intdigest(self.ram, ram_digest), xxh3_64_intdigest(self.screen, screen_digest)
+    def reserve(self, frames: int) -> None:
+        """Have a slot for each of so many frames."""
+        self._screens = np.empty((frames, *self._ale.getScreenDims()), np.uint8)
+        self._rams = np.empty((frames, 128), np.uint8)
+        self.slots = list(zip(self._screens, self._rams, strict=True))
+        self._spans: dict[tuple[int, int], tuple[memoryview, memoryview]] = {}
+
+    def digests(self, start: int, stop: int) -> tuple[int, int]:
+        """Of the RAM and of the screens in these slots."""
+        if (span := self._spans.get((start, stop))) is None:
+            span = self._spans[start, stop] = self._rams[start:stop].data, self._screens[start:stop].data
+        return xxh3_64_intdigest(span[0]) & _DIGEST_MASK, xxh3_64_intdigest(span[1]) & _DIGEST_MASK
+
+    def capture(self) -> tuple[bytes, int, int]:
+        """The current frame's RAM, and the digests of that frame alone."""
+        screen, ram = self.slots[0]
+        self._ale.getScreen(screen)
+        self._ale.getRAM(ram)
+        return ram.tobytes(), *self.digests(0, 1)
 
     def checkpoint_after(self, step: AtariStep, tracker: ObjectObservation | None) -> Checkpoint:
         return Checkpoint(

@@ -21,13 +21,14 @@ def reset_frames_for(seed: int, noop_max: int) -> int:
 
 def from_reset(setup: Setup, origin: Origin, reset_frames: int = 0) -> Console:
     console = Console(setup)
-    draws, console.kept_rgb, console.probe.screen[:], console.ram = console.emulator.reset(origin, setup.sticky)
+    draws, console.kept_rgb, screen, console.ram = console.emulator.reset(origin, setup.sticky)
     console.set_draws(draws, console.emulator.noop)
-    if reset_frames:
-        console.play(console.emulator.noop, reset_frames)
+    for done in range(0, reset_frames, setup.hold):
+        console.play(console.emulator.noop, min(setup.hold, reset_frames - done))
         console.steps = console.raw_frames = 0
+        screen = console.emulator.ale.getScreen().tobytes()
     if setup.objects:
-        console.tracker = pong.first_observation(setup, console.boxes())
+        console.tracker = pong.first_observation(setup, console.boxes(screen))
     return console
 
 

@@ -17,7 +17,7 @@ import msgspec
 from xxhash import xxh3_64_intdigest
 
 from observerbench.recorder.log import disk
-from observerbench.schemas.errors import DamagedError, InputError, StorageError
+from observerbench.schemas.errors import DamagedError, InputError
 from observerbench.schemas.events import KINDS
 from observerbench.schemas.events.base import Event
 from observerbench.schemas.format import FORMAT_VERSION, MAX_RECORD_BYTES, check_version
@@ -47,7 +47,7 @@ class JournalWriter:
         self.path = path
         self.size = 0
         self.records = 0
-        self._intact = True
+        self.intact = True  # after a failed write, one more record would turn a torn end into damage
         self._sync_at = monotonic() + SYNC_SECONDS
         self._hold = disk.Hold(disk.create(path))
         try:
@@ -68,10 +68,8 @@ class JournalWriter:
         self._hold.release()
 
     def _write(self, payload: bytes) -> None:
-        if not self._intact:  # anything after a partial record would turn a torn end into damage
-            raise StorageError(f"Cannot write {self.path}: an earlier write failed. What it held is kept.")
         record = frame(payload, self.records)
-        self._intact = False
+        self.intact = False
         try:
             disk.write_all(self._hold.descriptor, record)
             self.records += 1
@@ -81,7 +79,7 @@ class JournalWriter:
                 os.fsync(self._hold.descriptor)
         except OSError as error:
             raise disk.storage_error(error, "write", self.path) from error
-        self._intact = True
+        self.intact = True
 
 
 class JournalReader:

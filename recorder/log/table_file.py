@@ -17,8 +17,9 @@ from observerbench.schemas.tables import schema_of
 
 Bounds = tuple[str, str]
 
-# The last row group decoded from each table. Short episodes share a group, and are read in turn.
-_recent: dict[str | None, tuple[object, pa.Table]] = {}
+# The last row group decoded for each table and choice of columns. Short episodes share a group, and are read in turn.
+_recent: dict[object, tuple[object, pa.Table]] = {}
+_RECENT_GROUPS = 16
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,13 +89,15 @@ class TableFile:
                     yield rows if columns is None else rows.select(list(columns))
 
     def _group(self, index: int, columns: tuple[str, ...] | None) -> pa.Table:
-        key = (self._checked, index, columns)
-        known, rows = _recent.pop(self.entry.table, (None, None))
+        slot, key = (self.entry.table, columns), (self._checked, index)
+        known, rows = _recent.pop(slot, (None, None))
         if known != key:
             del rows
             with self._parquet() as parquet:
                 rows = parquet.read_row_group(index, columns and list(columns), use_threads=False)
-        _recent[self.entry.table] = key, rows
+        _recent[slot] = key, rows
+        for oldest in list(_recent)[:-_RECENT_GROUPS]:
+            _recent.pop(oldest, None)
         return rows
 
     def _check_shape(self, parquet: pq.ParquetFile) -> None:

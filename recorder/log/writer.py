@@ -34,7 +34,7 @@ class LogWriter:
     def append(self, *events: Event) -> None:
         """When this returns, the events outlast the process. They are kept together or not at all."""
         journal = self._journal
-        if journal is None or journal.size >= JOURNAL_BYTES:
+        if journal is None or journal.size >= JOURNAL_BYTES or not journal.intact:
             self.close()
             with disk.translated("write to", self._folder.path):
                 journal = self._journal = self._folder.new_journal()

@@ -6,12 +6,12 @@ import gymnasium
 from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 
 from observerbench.recorder.atari.emulator import ale_py, ale_version, read_draws, rom_sha256
-from observerbench.recorder.atari.probe import DIGEST_MASK, Probe, checkpoint_follows, rgb_digest
+from observerbench.recorder.atari.probe import Probe, checkpoint_follows, rgb_digest
 from observerbench.recorder.atari.sticky import Sticky, ale_seed
 from observerbench.recorder.policy import checked_action
 from observerbench.recorder.wrapper.generators import atari_core, save_emulator, save_generator
 from observerbench.recorder.wrapper.values_follower import Stepped
-from observerbench.schemas.atari import Cartridge, Origin, Setup
+from observerbench.schemas.atari import MAX_FRAMESKIP, Cartridge, Origin, Setup
 from observerbench.schemas.events.base import Event
 from observerbench.schemas.events.episodes import AtariStart, AtariStep
 
@@ -29,7 +29,7 @@ def stock_setup(env: gymnasium.Env[Any, Any]) -> Setup | None:
         return None
     ale = core.ale
     altered = ale.getInt("frame_skip") != 1 or ale.getBool("color_averaging") or ale.getBool("truncate_on_loss_of_life")
-    if altered or core.continuous or core.sound_obs or not isinstance(core._frameskip, int):
+    if altered or core.continuous or core.sound_obs or core._frameskip not in range(MAX_FRAMESKIP + 1):
         return None
     cartridge = Cartridge(
         game=core._game,
@@ -75,7 +75,7 @@ class AtariFollower:
         self.raw_frames = self._ale.getEpisodeFrameNumber() - self._first_frame
         executed = self._sticky.resolve(action, self.raw_frames - before)  # no frame runs past game over
         self._sticky.consume(executed)
-        ram_digest, screen_digest = self._probe.digest_frame(0, 0)
+        ram, ram_digest, screen_digest = self._probe.capture()
         event = AtariStep(
             episode_id,
             position,
@@ -91,8 +91,8 @@ class AtariFollower:
             (),
             bool(terminated),
             bool(truncated),
-            bytes(self._probe.ram),
-            ram_digest & DIGEST_MASK,
-            screen_digest & DIGEST_MASK,
+            ram,
+            ram_digest,
+            screen_digest,
         )
         return (event, self._probe.checkpoint_after(event, None)) if checkpoint_follows(event) else (event,)

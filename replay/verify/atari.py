@@ -130,7 +130,7 @@ def _check_piece(console: Console, piece: Piece) -> Verdict | None:
     episode_id = rows["episode_id"][0].as_py()
     inputs = (rows[name].to_pylist() for name in ("requested_action", "hold_frames", "position"))
     for action, hold, position in zip(*inputs, strict=True):
-        if action is None or hold is None or not (0 <= action < console.action_count and 0 < hold <= 2**16):
+        if not console.accepts(action, hold):
             found = Difference(
                 "requested_action and hold_frames", f"{action} and {hold}", "nothing: they are not valid"
             )

@@ -42,7 +42,7 @@ def other_draws(patch):
 
 def unstable_digests(patch):
     digests = itertools.count()
-    patch.setattr(probe.Probe, "digest_frame", lambda self, ram, screen: (0, next(digests)))
+    patch.setattr(probe.Probe, "digests", lambda self, ram, screen: (0, next(digests)))
 
 
 def forgets_the_previous_action(patch):
