@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import groupby
+from pathlib import Path
 from typing import Any
 
 import yaml
@@ -50,9 +51,11 @@ An episode's id is its run's, a hyphen and its four-digit number.
 Run these in the archive's folder. With Hugging Face `datasets`, each table is a config:
 
 ```python
+import os
+
 from datasets import load_dataset
 
-rows = load_dataset(".", "{table}", split="{split}")
+rows = load_dataset(os.getcwd(), "{table}", split="{split}")
 ```
 
 With DuckDB:
@@ -108,13 +111,18 @@ def _order(file: Entry) -> tuple[str, int, str]:
 
 
 def _configs(files: Sequence[Entry], default: str) -> list[dict[str, Any]]:
-    configs: defaultdict[str, list[dict[str, str]]] = defaultdict(list)
+    tables: defaultdict[str, list[Entry]] = defaultdict(list)
     for file in sorted(files, key=_order):
-        _, split, name = file.path.removesuffix(".parquet").split("/")
-        configs[name].append({"split": split, "path": file.path})
+        tables[Path(file.path).stem].append(file)
     return [
-        {"config_name": name, **({"default": True} if name == default else {}), "data_files": data}
-        for name, data in configs.items()
+        {
+            "config_name": name,
+            **({"default": True} if name == default else {}),
+            # `datasets` keys its cache by the card and the folder's name, and would else serve an earlier archive.
+            "description": f"Files with SHA-256 {', '.join(file.sha256[:16] for file in group)}",
+            "data_files": [{"split": Path(file.path).parent.name, "path": file.path} for file in group],
+        }
+        for name, group in tables.items()
     ]
 
 

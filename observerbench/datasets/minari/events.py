@@ -37,7 +37,7 @@ def episode_start(run_id: str, game: str, source: SourceEpisode) -> EpisodeStart
 
 def atari_events(started: EpisodeStarted, source: SourceEpisode, setup: Setup, shown: str) -> Iterator[Event]:
     """`shown` is the environment's `obs_type`. Without stickiness the seed changes nothing, so none is needed."""
-    origin, steps = Origin(ale_version(), source.seed or 0), source.steps()
+    origin, steps = Origin(ale_version(), source.seed), source.steps()
     console, position, total = from_reset(setup, origin), 1, 0.0
     stored = next(steps)
     _compare("the reset", stored, stored._replace(observation=_shown(console, shown)))

@@ -5,7 +5,7 @@ import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import chain, islice, repeat
+from itertools import chain, islice, repeat, zip_longest
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple
 
@@ -88,11 +88,12 @@ class SourceEpisode:
         yield Step(None, first, 0.0, False, False, next(infos), total == 0)
         actions = values("actions", self.spaces.action)
         rest = (values(name, None) for name in ("rewards", "terminations", "truncations"))
-        rows = enumerate(zip(actions, observations, *rest, strict=True), 1)
-        for done, (action, observation, reward, terminated, truncated) in rows:
-            yield Step(
-                action, observation, float(reward), bool(terminated), bool(truncated), next(infos), done == total
-            )
+        for done, row in enumerate(zip_longest(actions, observations, *rest), 1):
+            if any(value is None for value in row):
+                raise ValueError(f"episode {self.number} has columns of unequal lengths")
+            action, observation, reward, terminated, truncated = row
+            ends = bool(terminated), bool(truncated)
+            yield Step(action, observation, float(reward), *ends, next(infos), done == total)
 
 
 @contextmanager
