@@ -12,8 +12,8 @@ from observerbench.recorder.atari.emulator import borrow_emulator
 from observerbench.recorder.log.episode import EpisodeLog
 from observerbench.recorder.wrapper.values_follower import scalar_reward
 from observerbench.replay.environments import MakeEnv, fresh_environment, reset_as_recorded
-from observerbench.replay.seek import check_step, console_at, seek
-from observerbench.schemas.errors import CannotVerifyError, DivergedError, InputError, ObenchError
+from observerbench.replay.seek import check_step, console_at, diverged_at, seek
+from observerbench.schemas.errors import CannotVerifyError, InputError, ObenchError
 from observerbench.schemas.events.episodes import EnvStart
 from observerbench.schemas.values import decode, encode
 
@@ -114,14 +114,14 @@ def _rendered(episode: EpisodeLog, start: EnvStart, steps: range, make_env: Make
 def _positions(env: gymnasium.Env[Any, Any], episode: EpisodeLog, start: EnvStart, stop: int) -> Iterator[int]:
     """Takes `env` through the episode, yielding the step that it stands before."""
     if encode(reset_as_recorded(env, episode, start)[0]) != start.observation:
-        raise _diverged(episode, "its start")
+        raise diverged_at(episode.id, "its start")
     yield 0
     for rows in episode.steps(0, stop, ["step", "action", "next_observation", "reward"]):
         for batch in rows.to_batches(256):
             for row in batch.to_pylist():
                 observation, reward, *_ = env.step(decode(row["action"]))
                 if encode(observation) != row["next_observation"] or repr(scalar_reward(reward)) != repr(row["reward"]):
-                    raise _diverged(episode, f"step {row['step']}")
+                    raise diverged_at(episode.id, f"step {row['step']}")
                 yield row["step"] + 1
 
 
@@ -133,10 +133,3 @@ def _render(env: gymnasium.Env[Any, Any], episode: EpisodeLog) -> Frame:
             'and renders none with render_mode="rgb_array".'
         )
     return image.copy()  # an environment may draw its next picture into the same array
-
-
-def _diverged(episode: EpisodeLog, where: str) -> DivergedError:
-    return DivergedError(
-        f"Episode {episode.id} diverged from its recording at {where}. "
-        f"For the details: obench replay {episode.id} --verify"
-    )

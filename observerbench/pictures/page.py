@@ -117,7 +117,7 @@ def _about_pictures(episode: EpisodeLog, pictures: _Pictures) -> dict[str, Any]:
 
 
 def _as_text(value: object) -> str:
-    return value if isinstance(value, str) else json.dumps(value)
+    return value if isinstance(value, str) else json.dumps(value, indent=2 if isinstance(value, dict) else None)
 
 
 def _write_block(page: TextIO, kind: str, first: int, count: int, data: bytes) -> None:

@@ -13,7 +13,7 @@ _SHEET_STEPS = 256
 _BOTH = ("step", "requested_action", "reward", "terminated", "truncated")
 _ATARI = (*_BOTH, "raw_frame", "observation", "hold_frames", "executed_actions", "sticky_frames", "events", "ram")
 _OTHER = (*_BOTH, "observation_json", "action_json", "info_json")
-_ATTACHED = ("observer_steps", "predictions", "branches")
+_ATTACHED = ("observer_steps", "observer_truths", "predictions", "branches")
 _KNOWN = ("run_id", "episode_id")
 
 

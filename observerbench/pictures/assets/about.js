@@ -66,20 +66,23 @@ function episodeFacts() {
 }
 
 function drawAbout(seek) {
-  const game = about.first_ram ? spaced(about.game).replace(/\b[a-z]/g, (letter) => letter.toUpperCase()) : about.game;
+  const game = isAtari ? spaced(about.game).replace(/\b[a-z]/g, (letter) => letter.toUpperCase()) : about.game;
   byId("game").textContent = game;
   byId("policy").textContent = about.policy;
   const summary = [about.seed != null && `seed ${about.seed}`, counted(about.steps, "step"), `return ${signed(about.total_reward)}`, ending()];
   fill(byId("summary"), el("code", {}, about.episode_id), summary.filter(Boolean).map((words) => el("span", {}, words)));
   [byId("badge").className, byId("badge").textContent] = verdict();
   drawDivergence(seek);
-  const listed = (fields) => facts(Object.entries(fields).map(([name, value]) => [spaced(name), value]));
+  const listed = (fields) => facts(fields.map(([name, value]) => [spaced(name), value]));
+  const settings = Object.entries(about.settings);
+  const isLong = ([, value]) => value.includes("\n");
+  const folded = settings.filter(isLong).map(([name, value]) => el("details", {}, el("summary", {}, spaced(name)), el("pre", {}, value)));
   const groups = {
     Verification: verificationFacts(),
     Episode: episodeFacts(),
-    Settings: listed(about.settings),
-    Software: listed(about.software),
+    "Settings of the run": listed(settings.filter((setting) => !isLong(setting))),
+    Software: listed(Object.entries(about.software)),
   };
   const columns = Object.entries(groups).map(([name, list]) => el("div", {}, el("h3", {}, name), list));
-  fill(byId("provenance"), heading("Provenance"), el("div", { class: "columns" }, columns));
+  fill(byId("provenance"), heading("Provenance"), el("div", { class: "columns" }, columns), folded);
 }

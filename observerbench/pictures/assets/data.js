@@ -1,6 +1,7 @@
 // The episode, unpacked from the page's blocks as it is needed. page.py writes them, and reels.py has the pictures' format.
 
 const about = JSON.parse(byId("about").textContent);
+const isAtari = about.first_ram != null;
 const BLOCKS_KEPT = 6;
 
 const bytesOf = (base64) => Uint8Array.from(atob(base64), (character) => character.charCodeAt(0));
@@ -58,14 +59,13 @@ const rowAt = reader("rows", parseJson);
 async function readMarks() {
   const blocks = await Promise.all([...document.querySelectorAll("script.marks")].map(inflate));
   const marks = blocks.flatMap(parseJson);
-  let score = 0, scored = 0, lost = 0, earlier = marks[0].reward;
+  let score = 0, scored = 0, lost = 0;
+  // Where most steps pay, as in many control tasks, a reward is no event.
+  const rewardsAreNews = isAtari || marks.filter((mark) => mark.reward).length * 2 <= marks.length;
   for (const mark of marks) {
     Object.assign(mark, { score, scored, lost });
-    const reward = mark.reward ?? 0;
-    // Many environments pay the same at every step, and there only a change is news.
-    mark.isEvent = Boolean(mark.events) || (reward !== 0 && (Boolean(about.first_ram) || reward !== earlier));
-    score += reward;
-    earlier = reward;
+    mark.isEvent = Boolean(mark.events || (mark.reward && rewardsAreNews));
+    score += mark.reward ?? 0;
     for (const event of mark.events ?? []) {
       scored += event === "point_scored";
       lost += event === "point_lost";

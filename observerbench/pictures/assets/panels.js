@@ -46,7 +46,7 @@ function objectRow({ id, bbox, velocity }) {
 
 function observationPanel(row, ramBefore) {
   if (row.observation) return table(["object", "x", "y", "size", "vx", "vy"], row.observation.objects.map(objectRow));
-  if (row.observation_json != null) return el("pre", {}, row.observation_json);
+  if (row.observation_json != null) return el("pre", {}, spacedJson(row.observation_json));
   if (ramBefore && about.task !== "gymnasium") return byteGrid(ramBefore, ramBefore);
   if (ramBefore) return faint("The wrapped environment made it from this screen, or from RAM.");
   if (about.pictures.source === "stored") return faint("An image, which is the picture on this page.");
@@ -65,6 +65,7 @@ function byteGrid(before, after) {
 }
 
 function ramPanel(before, after) {
+  if (!after) return [heading("RAM", "at the end"), byteGrid(before, before), el("div", { class: "changes" })];
   const changed = [...after.keys()].filter((address) => before[address] !== after[address]);
   const changes = changed.map((address) => el("span", {}, faint(`[${address}] `), `${before[address]}→${after[address]}`));
   return [
@@ -74,11 +75,12 @@ function ramPanel(before, after) {
   ];
 }
 
-function observerPanel(measurements) {
-  const rows = measurements.map(({ target, estimate, direction, action }) => {
-    return [number(estimate), number(target), direction.map(number).join(", "), number(action)];
-  });
-  return [heading("Observer"), table(["estimate", "target", "direction", "action"], rows)];
+function observerPanel({ observer_steps, observer_truths }) {
+  const measured = observer_steps.at(-1);
+  const shown = (name) => measured[`${name}_json`] ?? [measured[name]].flat().map(number).join(", ");
+  const truth = number(measured.truth ?? observer_truths?.[0].truth);
+  const cells = [shown("estimate"), truth, shown("target"), shown("direction"), number(measured.action)];
+  return [heading("Observer"), table(["estimate", "truth", "target", "direction", "action"], [cells])];
 }
 
 function grouped(rows, key) {
@@ -99,7 +101,7 @@ function branchRow(action, samples, row) {
   const known = counts[0] + counts[1] + counts[2];
   const mean = known ? (counts[2] - counts[0]) / known : null;
   const cells = [...counts, samples.length - known].map((count) => (count ? number(count) : faint("0")));
-  return [candidate(action, row), shares(counts), ...cells, el("b", { class: tone(mean) }, signed(mean))];
+  return [candidate(action, row), shares(counts), ...cells, el("b", { class: tone(mean) }, signed(mean && Number(mean.toFixed(2))))];
 }
 
 function branchPanel(row) {
@@ -108,17 +110,18 @@ function branchPanel(row) {
     const names = ["action", "", ...OUTCOMES.map(([name]) => name), "censored", "mean"];
     return [el("h3", {}, `The first point within ${counted(horizon, "raw frame")}`), table(names, rows)];
   });
-  return [heading("Branch outcomes", "had each action been taken here"), ...tables];
+  return [heading("Branch outcomes", "from this step"), ...tables];
 }
 
 function predictionPanel(row) {
   const source = ({ predictor, model }) => (model ? `${predictor} (${model})` : predictor);
   const tables = grouped(row.predictions, (found) => `${source(found)}: ${VALUES[found.kind] ?? "value"}`);
-  const line = ({ action, value, probabilities }) => {
-    return [candidate(action, row), probabilities?.map(number).join(" · ") ?? "", el("b", {}, number(value))];
+  const line = ({ action, value, probabilities, kind }) => {
+    const bar = row.observation && kind === "outcome" && probabilities?.length === OUTCOMES.length && shares(probabilities);
+    return [candidate(action, row), bar, probabilities?.map(number).join(" · "), el("b", {}, number(value))];
   };
   const drawn = tables.flatMap(([name, found]) => {
-    const names = ["action", found.some((one) => one.probabilities) ? "probabilities" : "", "value"];
+    const names = ["action", "", found.some((one) => one.probabilities) ? "probabilities" : "", "value"];
     return [el("h3", {}, name), table(names, found.map(line))];
   });
   return [heading("Predictions"), ...drawn];
@@ -126,18 +129,21 @@ function predictionPanel(row) {
 
 // `earlier` is the row of the step before, whose RAM this step began with.
 function drawPanels(row, earlier) {
-  const before = about.first_ram && bytesOf(earlier?.ram ?? about.first_ram);
-  const info = row.info_json && row.info_json !== "{}" && [heading("Info", "after acting"), el("pre", {}, row.info_json)];
+  const before = isAtari && bytesOf(earlier?.ram ?? about.first_ram);
+  const info = row.info_json && row.info_json !== "{}" && [heading("Info", "after acting"), el("pre", {}, spacedJson(row.info_json))];
   fill(byId("action"), actionPanel(row));
   fill(byId("seen"), observationPanel(row, before));
   byId("whole").hidden = !row.observation;
   byId("whole").lastChild.textContent = row.observation ? compactJson(row.observation) : "";
-  fill(byId("ram"), before && ramPanel(before, row.ram ? bytesOf(row.ram) : before));
+  fill(byId("ram"), before && ramPanel(before, row.ram && bytesOf(row.ram)));
   fill(byId("info"), info || null);
-  fill(byId("observer"), row.observer_steps && observerPanel(row.observer_steps));
+  fill(byId("observer"), row.observer_steps && observerPanel(row));
   fill(byId("branches"), row.branches && branchPanel(row));
   fill(byId("predictions"), row.predictions && predictionPanel(row));
 }
+
+// The stored text is kept, since parsing it would round large integers.
+const spacedJson = (text) => text.replace(/"(?:[^"\\]|\\.)*"|[,:]/g, (token) => (token.length > 1 ? token : `${token} `));
 
 // Indented, with each list of numbers on one line.
 const compactJson = (value) =>

@@ -100,8 +100,8 @@ async function copyLink() {
   seek(wanted);
   const link = byId("link");
   const copied = await navigator.clipboard?.writeText(link.href).then(() => true, () => false);
-  link.textContent = copied ? "Link copied" : "Copy the address bar";
-  setTimeout(() => (link.textContent = "Link to this step"), 1500);
+  link.textContent = copied ? "Copied" : "See address";
+  setTimeout(() => (link.textContent = "Copy link"), 1500);
 }
 
 function listen() {

@@ -1,7 +1,7 @@
 // The picture, and over it the boxes and velocities of the same step.
 
 const ARROW_FRAMES = 8; // as in overlay.py
-const CONTROLS_HEIGHT = 205;
+const CONTROLS_HEIGHT = 230;
 const canvas = byId("picture");
 
 function drawScreen(picture, observation) {
@@ -28,15 +28,15 @@ function arrow(x, y, [vx, vy]) {
   return svg("path", { transform, d: `M0 0H${length}m-2.4 -1.6l2.4 1.6l-2.4 1.6` });
 }
 
-// A whole number of device pixels for each of the game's keeps them all the same size.
+// A whole number of device pixels for each of the game's keeps them all one size, and is worth a tenth of the room.
 function fitScreen() {
   const { width, height } = canvas;
   const main = document.querySelector("main");
   const stacked = matchMedia("(max-width: 800px)").matches;
   const wide = stacked ? main.clientWidth : Math.min(main.clientWidth * 0.5, main.clientWidth - 400);
-  const tall = about.pictures.count || about.first_ram ? Math.max(innerHeight - CONTROLS_HEIGHT, 420) : 300;
+  const tall = about.pictures.count || isAtari ? Math.max(innerHeight - CONTROLS_HEIGHT, 420) : 300;
   const most = Math.min(wide / width, tall / height) * devicePixelRatio;
-  const scale = (most >= 2 ? Math.floor(most) : most) / devicePixelRatio;
+  const scale = (Math.floor(most) >= 0.89 * most ? Math.floor(most) : most) / devicePixelRatio;
   Object.assign(byId("screen").style, { width: `${width * scale}px`, height: `${height * scale}px` });
   main.style.setProperty("--stage", `${Math.max(width * scale, 400)}px`);
   byId("overlay").setAttribute("viewBox", `0 0 ${width} ${height}`);

@@ -41,7 +41,7 @@ function scoreLane(marks) {
   return {
     ...plot(spans, (y) => path("score", `M0 ${y(0)}${stairs(y)}H${LENGTH}V${y(marks.at(-1).score)}`)),
     name: "Score",
-    value: (mark) => number(mark.score) + (points ? `  (${mark.scored} scored, ${mark.lost} lost)` : ""),
+    value: (mark) => number(mark.score) + (points ? ` (${mark.scored} scored, ${mark.lost} lost)` : ""),
   };
 }
 
@@ -65,6 +65,7 @@ function ticks(marks, kind, chosen, top = 0, bottom = 1) {
 
 function eventLane(marks) {
   const count = marks.filter((mark) => mark.isEvent).length;
+  if (!count && !isAtari) return null;
   return {
     name: "Events",
     height: 20,
@@ -78,7 +79,7 @@ function eventLane(marks) {
 }
 
 function stickyLane(marks) {
-  if (!about.first_ram) return null;
+  if (!isAtari) return null;
   const total = (list, name) => list.reduce((sum, mark) => sum + (mark[name] ?? 0), 0);
   const columns = columnsOf(marks, BAR_COLUMNS).map(({ x, marks }) => {
     return { x, width: Math.min(marks.length, LENGTH - x), share: total(marks, "sticky") / (total(marks, "frames") || 1) };
@@ -103,7 +104,7 @@ function rootLane(marks) {
 function drawLane({ name, height, note, value, shapes }) {
   const reading = el("span");
   const diverged = divergedAt();
-  const after = diverged != null && [path("unpictured", `M${diverged} 0H${LENGTH}V1H${diverged}Z`), path("bad", `M${diverged} 0V1`)];
+  const after = diverged != null && [path("diverged", `M${diverged} 0H${LENGTH}V1H${diverged}Z`), path("bad", `M${diverged} 0V1`)];
   const plotted = svg("svg", { height, viewBox: `0 0 ${LENGTH} 1`, preserveAspectRatio: "none" }, shapes, after);
   const label = el("p", {}, el("b", {}, name), reading, el("small", {}, note));
   byId("cursor").before(el("div", { class: "lane" }, label, plotted));
@@ -120,12 +121,12 @@ function drawAxis() {
 
 // Returns the function that moves the cursor.
 function setUpTimeline(marks, seek) {
-  const range = (mark) => (mark.best == null ? "" : `${number(mark.worst)} to ${number(mark.best)}`);
+  const range = ({ worst, best }) => (best == null ? "" : [...new Set([worst, best].map(number))].join(" to "));
   const lanes = [
     scoreLane(marks),
     eventLane(marks),
     stickyLane(marks),
-    modelLane(marks, "Estimate", "estimate", "estimate", (mark) => (mark.estimate == null ? "" : number(mark.estimate))),
+    modelLane(marks, "Estimate", "estimate", "estimate", (mark) => number(mark.estimate)),
     modelLane(marks, "Predicted values", "worst", "best", range),
     rootLane(marks),
   ];
