@@ -22,6 +22,7 @@ class EvaluationLog:
         self._store, self._started, self._attempt = store, started, attempt
         self._writer = LogWriter(store.run_folder(started.run_id))
         self._episodes: tuple[str, LogWriter] | None = None
+        self._ended = False
 
     def open(self, opening: RunStarted | RunResumed) -> None:
         self._writer.append(opening)
@@ -36,7 +37,10 @@ class EvaluationLog:
         self._episodes[1].append(*(predicted(prediction, *place) for prediction in predictions))
 
     def end(self, status: RunStatus, metrics: Mapping[str, float | None]) -> None:
-        run = self._started
+        """Only the first call counts, so that a failure to seal does not end the attempt twice."""
+        if self._ended:
+            return
+        self._ended, run = True, self._started
         rows = [
             Metric(run.run_id, run.task, run.policy, name, None if value is None else float(value))
             for name, value in metrics.items()

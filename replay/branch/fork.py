@@ -1,9 +1,11 @@
 """One root of a Pong game, and the branches that leave it."""
 
 import hashlib
+from copy import copy
 from typing import NamedTuple
 
 from observerbench.recorder.atari.console import Console
+from observerbench.recorder.atari.sticky import Sticky
 from observerbench.recorder.atari.tracking import tracking_action
 from observerbench.schemas.atari import FRAME_LIMIT, Draws
 
@@ -30,22 +32,27 @@ class Fork:
     def __init__(self, console: Console) -> None:
         self._console = console
         self._state = console.emulator.ale.cloneState().serialize()
-        self._draws, self._previous = console.sticky.draws, console.sticky.previous
+        self._sticky = console.sticky
         self._rest = console.tracker, console.ram, console.steps, console.raw_frames
         # ALE's own state counts frames, so it would tell apart games that stand in the same position.
         self.state_digest = hashlib.sha256(console.ram).hexdigest()[:32]
 
-    def rewind(self, draws: Draws | None = None) -> None:
+    def sticky_from(self, draws: Draws) -> Sticky:
+        """Other draws, after the same last action."""
+        return Sticky(self._console.setup.sticky, draws, self._sticky.previous)
+
+    def rewind(self, sticky: Sticky | None = None) -> None:
         """Go back to the root, with the episode's own sticky draws unless others are given."""
         console = self._console
         console.emulator.restore(self._state)
-        console.set_draws(draws or self._draws, self._previous)
+        # A copy has its own place in the stream and shares what is drawn, which saves a millisecond a branch.
+        console.sticky = copy(sticky or self._sticky)
         console.tracker, console.ram, console.steps, console.raw_frames = self._rest
         console.terminated = console.truncated = False
 
-    def play(self, action: int, horizon: int, draws: Draws | None) -> Ending:
+    def play(self, action: int, horizon: int, sticky: Sticky | None = None) -> Ending:
         """Hold `action`, and then track the ball up to the first point."""
-        self.rewind(draws)
+        self.rewind(sticky)
         console, frames = self._console, 0
         while frames < horizon:
             if console.over or console.tracker is None:

@@ -90,7 +90,7 @@ def _run_trial(job: BranchJob, fork: Fork, trial: Trial) -> Iterator[Branch]:
     step, horizon, sample = trial
     episode_id = job.script.episode_id
     root = root_id_of(episode_id, step, horizon), episode_id, step, job.split
-    draws = fresh_draws(job.seed, step, sample) if sample else None
+    sticky = fork.sticky_from(fresh_draws(job.seed, step, sample)) if sample else None
     for action in range(len(ACTIONS)):
-        outcome, frames = fork.play(action, horizon, draws)
+        outcome, frames = fork.play(action, horizon, sticky)
         yield Branch(*root, action, sample, outcome, frames, outcome is None, horizon, fork.state_digest)

@@ -8,6 +8,8 @@ from msgspec.structs import replace
 
 from observerbench import InputError, Snapshot, branch_episodes, open_store, record, record_branch
 from observerbench.recorder.atari.snapshots import state_of
+from observerbench.recorder.atari.starts import from_state
+from observerbench.replay.branch.fork import Fork
 from tests.effects import stock
 from tests.support.cli import COMMAND
 from tests.support.stores import alter, rewrite
@@ -63,6 +65,20 @@ def test_the_tracking_action_at_sample_0_foretells_the_episode_of_track(store, s
     first = next(place for place, frame in enumerate(frames) if frame["reward"])
     branch = rows(store)[frames[0]["requested_action"]]
     assert (branch["outcome"], branch["raw_frames"]) == (frames[first]["reward"], first + 1)
+
+
+def test_every_branch_gets_the_same_draws_across_a_block_of_them():
+    state = state_of(record("atari_pong", max_steps=30).episodes[0].snapshot(30))
+    late = replace(state, draws=replace(state.draws, frames=4090))
+    fork, ends = Fork(console := from_state(late)), []
+    for action in (2, 3, 2):
+        fork.play(action, 100)
+        ends.append(console.ram)
+    for action, end in zip((2, 3, 2), ends, strict=True):
+        game = Snapshot(late).restore()
+        for step in range(25):
+            game.step(stock.track(game.ram) if step else action)
+        assert game.ram.tobytes() == end
 
 
 def test_the_frame_limit_censors_a_branch_and_the_step_limit_does_not(store, tmp_path):

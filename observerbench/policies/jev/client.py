@@ -9,7 +9,6 @@ from observerbench.policies.jev.answers import Reply, check_model
 from observerbench.policies.jev.questions import Questions
 from observerbench.policies.jev.sdk import httpx2, typesafe_sdk
 from observerbench.policies.jev.transport import GuardedTransport
-from observerbench.query.formats import printable
 from observerbench.schemas.errors import InputError, ObenchError
 
 _KEY, _BASE_URL = "TYPESAFE_API_KEY", "TYPESAFE_BASE_URL"
@@ -62,7 +61,8 @@ class JevClient:
             message = f"Jev refused the key: check {_KEY}. {error}"
         except typesafe_sdk.TypeSafeError as error:
             message = f"The request to Jev failed. {error}"
-        return printable(self._transport.hide(message))[:500]
+        # The server's words must not steer the terminal.
+        return "".join(letter if letter.isprintable() else " " for letter in self._transport.hide(message)[:500])
 
 
 def _base_url() -> httpx2.URL:
