@@ -10,7 +10,7 @@ from benchmarks.loops import folder_bytes
 from observerbench import export_episodes, open_store, record, transition_batches
 
 ROUNDS = 3
-STREAMED_EPISODES = 4
+STREAMED_EPISODES = 3
 EXPORTED_EPISODES = 40
 EPISODE_STEPS = 2500
 _HOLD = 4
@@ -34,7 +34,7 @@ def _export(folder: Path, form: str) -> tuple[int, float, int]:
 
 
 def streaming(store: Path) -> list[tuple[str, str]]:
-    record("atari_pong", episodes=STREAMED_EPISODES, max_steps=EPISODE_STEPS // 2, hold=_HOLD, store=store)
+    record("atari_pong", episodes=STREAMED_EPISODES, max_steps=EPISODE_STEPS, hold=_HOLD, store=store)
     bare, rows = Bare(), []
     for name, settings in STREAMS.items():
         ratio = median_of(ROUNDS, partial(cost_ratio, partial(_stream, store, settings), bare))

@@ -10,6 +10,7 @@ import numpy as np
 
 from observerbench.recorder.log.episode import EpisodeLog
 from observerbench.schemas.errors import InputError
+from observerbench.training.patches import painted
 from observerbench.training.reading import observation_kind
 from observerbench.training.stacking import Spaces, in_lists, shared_spaces, stacked, stacked_outcomes
 from observerbench.training.transitions import Transition, divisible, stretches_of
@@ -47,7 +48,7 @@ def shuffled_batches(
     random = np.random.default_rng([batching.seed, batching.shard])
     stretches = _interleaved(_shard(episodes, kind, batching, random), random)
     transitions = _shuffled(stretches, batching.buffer_size, random)
-    return (_batch(some, spaces, batching.frame_stack) for some in in_lists(transitions, batching.batch_size))
+    return (_batch(some, kind, spaces, batching.frame_stack) for some in in_lists(transitions, batching.batch_size))
 
 
 def _shard(
@@ -77,25 +78,29 @@ def _interleaved(
 
 
 def _shuffled(stretches: Iterable[list[Transition]], size: int, random: np.random.Generator) -> Iterator[Transition]:
-    """A buffer is emptied before it is filled again, so that stacks keep sharing their frames."""
-    buffer: list[Any] = []
+    """Once the buffer is full, each new transition takes the place of a random one."""
+    buffer: list[Transition] = []
     for stretch in stretches:
-        buffer += stretch
-        if len(buffer) >= size:
-            random.shuffle(buffer)
-            yield from buffer
-            buffer = []
-    random.shuffle(buffer)
-    yield from buffer
+        room = size - len(buffer)
+        buffer += stretch[:room]
+        rest = stretch[room:]
+        for transition, place in zip(rest, random.integers(size, size=len(rest)).tolist(), strict=True):
+            yield buffer[place]
+            buffer[place] = transition
+    yield from (buffer[place] for place in random.permutation(len(buffer)))
 
 
-def _batch(transitions: list[Transition], spaces: Spaces, depth: int | None) -> dict[str, Any]:
+def _batch(transitions: list[Transition], kind: str, spaces: Spaces, depth: int | None) -> dict[str, Any]:
     shape = (len(transitions),) if depth is None else (len(transitions), depth)
     before = [frame for transition in transitions for frame in transition.frames[:-1]]
     after = [frame for transition in transitions for frame in transition.frames[1:]]
+    if kind == "rgb":  # as one block, which malloc reuses; two went back to the system after every batch
+        observations, next_observations = painted(before + after, (2, *shape))
+    else:
+        observations, next_observations = (stacked(spaces.observation, frames, shape) for frames in (before, after))
     return {
-        "observations": stacked(spaces.observation, before, shape),
-        "next_observations": stacked(spaces.observation, after, shape),
+        "observations": observations,
+        "next_observations": next_observations,
         **stacked_outcomes(spaces.action, [transition.outcome for transition in transitions]),
         "episode_ids": [transition.episode_id for transition in transitions],
         "steps": np.array([transition.step for transition in transitions]),

@@ -18,21 +18,24 @@ def luminance(rgb: Picture) -> Picture:
 
 def shrink(gray: Picture) -> Picture:
     """Each new pixel is the mean of the area that it covers, rounded."""
-    sums = _shrink_rows(np.ascontiguousarray(_shrink_rows(gray).T)).T
-    return np.ascontiguousarray((sums + gray.size // 2) // gray.size, np.uint8)
+    rows = _shrink_rows(gray, np.uint16)  # enough for 255 times the tallest screen's 250 rows
+    sums = _shrink_rows(np.ascontiguousarray(rows.T), np.uint32)
+    return ((sums + gray.size // 2) // gray.size).T.astype(np.uint8, order="C")
 
 
-def _shrink_rows(rows: NDArray[np.integer]) -> NDArray[np.int32]:
-    sources, weights = _overlaps(len(rows))
-    sums: NDArray[np.int32] = (rows[sources] * weights).sum(axis=0, dtype=np.int32)
+def _shrink_rows(rows: NDArray[np.integer], wide: type[np.integer]) -> NDArray[np.integer]:
+    sources, weights = _overlaps(*rows.shape, wide)
+    parts = rows.take(sources, axis=0).astype(wide)
+    parts *= weights
+    sums: NDArray[np.integer] = parts.sum(axis=0, dtype=wide)
     return sums
 
 
 @cache
-def _overlaps(size: int) -> tuple[NDArray[np.intp], NDArray[np.int32]]:
+def _overlaps(size: int, width: int, wide: type[np.integer]) -> tuple[NDArray[np.intp], NDArray[np.integer]]:
     """The old rows under each new row, and how many 84ths of each it covers."""
     begin = np.arange(SIDE) * size
     sources = begin // SIDE + np.arange(size // SIDE + 2)[:, None]
     covered = np.minimum((sources + 1) * SIDE, begin + size) - np.maximum(sources * SIDE, begin)
     used = (covered > 0).any(axis=1)
-    return np.minimum(sources[used], size - 1), covered[used].clip(0).astype(np.int32)[:, :, None]
+    return np.minimum(sources[used], size - 1), covered[used, :, None].clip(0).astype(wide).repeat(width, axis=2)

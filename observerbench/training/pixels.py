@@ -30,15 +30,19 @@ def split_script(episode: EpisodeLog, length: int, overlap: int = 0) -> list[Scr
     ]
 
 
-def screens(script: Script, kind: str) -> Iterator[Picture]:
-    """The screen after each step, once its digests have matched. An episode's start adds the screen before."""
+def consoles(script: Script) -> Iterator[Console]:
+    """The one console after each step, once its digests have matched. An episode's start adds it before the first."""
     if script.checkpoint is None:
-        console = script.console_at(0)
-        yield _screen(console, kind)
+        yield (console := script.console_at(0))
     else:
         console = from_checkpoint(script.start, script.checkpoint)
+    console.tracker = None  # nobody reads its objects
     for _ in script.play(console):
-        yield _screen(console, kind)
+        yield console
+
+
+def screens(script: Script, kind: str) -> Iterator[Picture]:
+    return (_screen(console, kind) for console in consoles(script))
 
 
 def _screen(console: Console, kind: str) -> Picture:

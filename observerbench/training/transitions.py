@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from observerbench.recorder.log.episode import EpisodeLog
+from observerbench.replay.seek import Script, read_script
+from observerbench.training.patches import patched_screens
 from observerbench.training.pixels import screens, split_script, splittable
 from observerbench.training.reading import PIXELS, VALUES, Outcome, observations_of, outcomes_of
 from observerbench.training.stacking import in_lists
@@ -16,7 +18,10 @@ _STRETCH_STEPS = 64
 
 
 class Transition(NamedTuple):
-    """`frames` are the stacked observations, oldest first, and then the next one. Neighbours share them."""
+    """`frames` are the stacked observations, oldest first, and then the next one. Neighbours share them.
+
+    RGB screens are `Patched`.
+    """
 
     episode_id: str
     step: int
@@ -36,7 +41,8 @@ def stretches_of(
     if kind in PIXELS and splittable(episode):
         yield from _from_checkpoints(episode, kind, depth, share, random)
         return
-    transitions = _transitions(episode.id, 0, observations_of(episode, kind), outcomes_of(episode), depth)
+    seen = _screens(read_script(episode), kind) if kind in PIXELS else observations_of(episode, kind)
+    transitions = _transitions(episode.id, 0, seen, outcomes_of(episode), depth)
     stretches = islice(in_lists(transitions, _STRETCH_STEPS), share.start, None, share.step)
     if kind == VALUES or kind in PIXELS:  # of any size, so never held whole
         yield from stretches
@@ -52,7 +58,11 @@ def _from_checkpoints(
     for index in random.permutation(len(scripts)):
         script = scripts[index]
         first = 0 if script.checkpoint is None else script.begin + depth  # the steps before fill the stack
-        yield list(_transitions(episode.id, first, screens(script, kind), outcomes[first : script.stop], depth))
+        yield list(_transitions(episode.id, first, _screens(script, kind), outcomes[first : script.stop], depth))
+
+
+def _screens(script: Script, kind: str) -> Iterator[Any]:
+    return patched_screens(script) if kind == "rgb" else screens(script, kind)
 
 
 def _transitions(

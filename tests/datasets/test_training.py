@@ -47,7 +47,8 @@ def test_object_arrays_hold_the_objects_view_and_survive_a_lost_end(pong):
     episode = pong.episodes()[0]
     rows = pong.sql(
         f"""select present::int, x, y, width, height, (vx is not null)::int, vx, vy from objects
-        where episode_id = '{episode.episode_id}' order by step, list_position(['player', 'opponent', 'ball'], object)"""
+        where episode_id = '{episode.episode_id}'
+        order by step, list_position(['player', 'opponent', 'ball'], object)"""
     )
     features = episode.arrays("objects")["observations"]
     assert np.array_equal(features[:-1].reshape(-1, 8).T, [column.fill_null(0).to_numpy() for column in rows.columns])
@@ -79,6 +80,16 @@ def test_each_transition_comes_once_with_the_frames_of_its_own_episode(pong_run,
             assert all(
                 batch[key][row] == own[key][step] for key in ("actions", "rewards", "terminations", "truncations")
             )
+
+
+@pytest.mark.parametrize("game", ["enduro", "qbert"])
+def test_rgb_batches_of_other_games_and_of_snapshot_starts_hold_the_exact_screens(game):
+    (whole,) = record("atari", game=game, policy="random", max_steps=120).episodes
+    whole.snapshot(100).save("root.msgpack")
+    for episode in (whole, *record(from_snapshot="root.msgpack", policy="random", max_steps=9).episodes):
+        screens, (batch,) = episode.arrays()["observations"], transition_batches([episode], 120)
+        assert np.array_equal(batch["observations"], screens[batch["steps"]])
+        assert np.array_equal(batch["next_observations"], screens[batch["steps"] + 1])
 
 
 def test_the_order_is_shuffled_and_depends_only_on_the_seed(pong_run):

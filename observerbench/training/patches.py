@@ -1,0 +1,59 @@
+"""RGB screens held as their differences from an earlier one, until a batch needs them.
+
+Most of a screen stays as it was. A shuffle buffer of whole ones spent more time moving memory than emulating.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from observerbench.replay.seek import Script
+from observerbench.schemas.errors import InputError
+from observerbench.training.gray import Picture
+from observerbench.training.pixels import consoles
+
+_PIXEL = np.dtype("V3")
+_MOST_CHANGED = 1000  # past this many pixels, a screen becomes the new base
+_NOWHERE = np.empty(0, np.intp), np.empty(0, _PIXEL)
+
+
+class Patched(NamedTuple):
+    base: Picture
+    places: NDArray[np.intp]
+    colours: NDArray[np.void]
+
+
+def patched_screens(script: Script) -> Iterator[Patched]:
+    """RGB is a fixed look-up of the palette screen that the digests cover. Colours are learnt as they appear."""
+    # Few NumPy calls on purpose: the emulator leaves the caches cold, and each then costs 1% of a step.
+    palette, known = np.empty(256, _PIXEL), b""
+    base: Picture | None = None
+    base_indices: Picture | None = None
+    for console in consoles(script):
+        if console.steps == 0:  # a restored start has no palette screen
+            yield Patched(console.rgb, *_NOWHERE)
+            continue
+        indices = console.emulator.ale.getScreen().ravel()
+        if base is None or len(places := (indices != base_indices).nonzero()[0]) > _MOST_CHANGED:
+            base, base_indices = console.rgb, indices
+            yield Patched(base, *_NOWHERE)
+            continue
+        changed = indices.take(places)
+        if new := changed.tobytes().translate(None, known):
+            palette[changed], known = console.rgb.reshape(-1).view(_PIXEL)[places], known + bytes(set(new))
+        yield Patched(base, places, palette.take(changed))
+
+
+def painted(screens: Sequence[Patched], shape: tuple[int, ...]) -> Picture:
+    """The screens in one array, with `shape` as its leading axes."""
+    size = screens[0].base.shape
+    pictures = np.empty((len(screens), *size), np.uint8)
+    pixels = pictures.reshape(len(screens), -1).view(_PIXEL)
+    for index, (base, places, colours) in enumerate(screens):
+        if base.shape != size:
+            raise InputError(f"Screens of the shapes {size} and {base.shape} cannot share a batch. Choose gray84.")
+        pictures[index] = base
+        pixels[index][places] = colours
+    return pictures.reshape(*shape, *size)
