@@ -3,6 +3,6 @@ task: atari_pong
 episodes: 3
 seed: 0             # episode i has seed + i
 max_steps: 500      # leave it out to play whole games
-deadband: 6         # pixels of action × direction that give NOOP
+deadband: 5         # pixels of action × direction that give NOOP
 controller_gain: 1.0
 sticky: 0.25

@@ -7,6 +7,8 @@ import numpy as np
 
 CONFIDENCE = 0.95
 RESAMPLES = 10_000
+ENOUGH_VALUES = 10
+"""With fewer, the interval is too narrow to be trusted."""
 _DRAWS_AT_ONCE = 1_000_000
 
 

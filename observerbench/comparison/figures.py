@@ -20,7 +20,7 @@ def values_plot(scores: Sequence[Score]) -> bytes:
 
 def differences_plot(scores: Sequence[Score]) -> bytes:
     rows = [(each.differences, Interval(each.difference, each.difference_low, each.difference_high)) for each in scores]
-    return _strips(scores, rows, from_zero=True)
+    return _strips(scores, [([], Interval(0, None, None)), *rows[1:]], from_zero=True)
 
 
 def _strips(scores: Sequence[Score], rows: list[tuple[list[float], Interval]], *, from_zero: bool) -> bytes:
@@ -44,7 +44,8 @@ def _strip(axes: Any, row: int, values: list[float], interval: Interval) -> None
     # Evenly spaced ranks keep the spread of a long run, and keep the page small.
     dots = np.sort(values)[np.linspace(0, len(values) - 1, min(len(values), _MOST_DOTS)).astype(int)]
     jitter = np.random.default_rng(row).uniform(-0.27, 0.27, len(dots))
-    axes.scatter(dots, row + jitter, s=16, color=colour, alpha=0.35, linewidths=0)
+    if len(dots) > 1:
+        axes.scatter(dots, row + jitter, s=16, color=colour, alpha=0.35, linewidths=0)
     if interval.low is not None:
         axes.plot([interval.low, interval.high], [row, row], color=colour, linewidth=3, solid_capstyle="round")
     if interval.mean is not None:

@@ -8,7 +8,7 @@ from itertools import groupby
 from pathlib import Path
 from string import Template
 
-from observerbench.comparison.bootstrap import RESAMPLES
+from observerbench.comparison.bootstrap import ENOUGH_VALUES, RESAMPLES
 from observerbench.comparison.figures import differences_plot, values_plot
 from observerbench.comparison.result import Comparison, Score
 from observerbench.comparison.wording import by_ending, score_cells
@@ -71,7 +71,7 @@ def _card(metric: str, scores: list[Score]) -> str:
 def _findings(scores: list[Score]) -> Iterable[str]:
     for score in scores:
         low, high = score.difference_low, score.difference_high
-        if low is not None and high is not None and (low > 0 or high < 0):
+        if score.pairs >= ENOUGH_VALUES and low is not None and high is not None and (low > 0 or high < 0):
             side = "higher" if low > 0 else "lower"
             yield f"{score.arm} is {side} than {scores[0].arm}: the interval of the difference excludes zero."
 

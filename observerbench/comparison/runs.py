@@ -7,7 +7,7 @@ from statistics import fmean
 from typing import Literal
 
 from observerbench.comparison.arms import Side, group_runs, reasons_against
-from observerbench.comparison.bootstrap import mean_interval
+from observerbench.comparison.bootstrap import ENOUGH_VALUES, mean_interval
 from observerbench.comparison.result import Arm, Comparison, Score
 from observerbench.comparison.samples import RunSamples, read_runs
 from observerbench.recorder.log.store import LogStore, StorePath
@@ -16,7 +16,6 @@ from observerbench.schemas.errors import InputError, suggestion
 Scored = Literal["finished", "cut"]
 
 _SCORED: tuple[Scored, ...] = ("finished", "cut")
-_FEW_PAIRS = 10
 
 
 def compare_runs(
@@ -101,5 +100,5 @@ def _notes(arms: list[Arm], scores: list[Score]) -> Iterator[str]:
     pairs = max((score.pairs for score in scores), default=0)
     if len(arms) > 1 and not pairs:
         yield "There are no differences: they need the same task, and a seed that ended the same way in both arms."
-    elif 1 < pairs < _FEW_PAIRS:
-        yield f"With only {pairs} pairs, a bootstrap interval is too narrow. Use {_FEW_PAIRS} seeds or more."
+    elif 1 < pairs < ENOUGH_VALUES:
+        yield f"With only {pairs} pairs, a bootstrap interval is too narrow. Use {ENOUGH_VALUES} seeds or more."

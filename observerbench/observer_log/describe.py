@@ -6,13 +6,18 @@ import inspect
 import math
 import os
 from collections.abc import Mapping
+from contextlib import suppress
+from datetime import date, timedelta
+from decimal import Decimal
 from enum import Enum
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
 
 MAX_PARAMETER_ITEMS = 256
 _MAX_DEPTH = 8
+_AS_TEXT = (Decimal, Fraction, complex, date, timedelta, range)
 
 
 def describe(value: Any, limit: int = MAX_PARAMETER_ITEMS, parents: tuple[int, ...] = ()) -> Any:
@@ -27,6 +32,8 @@ def describe(value: Any, limit: int = MAX_PARAMETER_ITEMS, parents: tuple[int, .
         return value if math.isfinite(value) else repr(value)
     if isinstance(value, str | os.PathLike):
         return os.fsdecode(value).encode(errors="backslashreplace").decode()
+    if isinstance(value, _AS_TEXT):
+        return str(value)
     if inspect.isroutine(value) or isinstance(value, type | np.ufunc):
         name = getattr(value, "__qualname__", value.__name__)
         return {"type": "class" if isinstance(value, type) else "function", "name": _qualified(value, name)}
@@ -55,6 +62,9 @@ def _qualified(owner: object, name: str) -> str:
 
 
 def _container(value: Any, limit: int, parents: tuple[int, ...]) -> Any:
+    if hasattr(type(value), "__array__"):
+        with suppress(TypeError, ValueError, RuntimeError):  # a tensor that is on a GPU, or needs its gradient
+            value = np.asarray(value)
     if isinstance(value, np.ndarray):
         small = value.size <= limit and value.dtype.kind in "biufU"
         return describe(value.tolist(), limit, parents) if small else _array_summary(value)

@@ -12,18 +12,17 @@ CONTACT_X = 138
 
 _TOP, _BOTTOM = 33.0, 194.0  # where the ball's centre turns
 _FIELD_TOP, _HALF_PADDLE = 34, 7.5
-_WAITING_Y = 114.0
 # The paddle coasts: so many pixels more after a move was asked for, and so many frames of its last velocity.
 _COAST_PIXELS = {UP: -10.0, DOWN: 10.0}
 _COAST_FRAMES = 1.2
-# A centred paddle rallies for ever. One that leads the ball by this much sends it back steeply, and scores.
-_LEAD_PIXELS = 5.0
+# A centred paddle makes long rallies. One that leads the ball by this much sends it back steeply, and scores.
+_LEAD_PIXELS = 8.0
 
 
 class Intercept:
     name = "intercept"
 
-    def __init__(self, deadband: float = 6.0) -> None:
+    def __init__(self, deadband: float = 5.0) -> None:
         self.deadband = deadband
 
     def act(self, observation: dict[str, Any]) -> int:
@@ -36,7 +35,8 @@ def intercept_gap(observation: dict[str, Any]) -> float:
     if not (player["present"] and ball["present"]):
         return 0.0
     approaching = ball["velocity_valid"] and ball["velocity"][0] > 0
-    aim = _aim(ball, observation["history"]) if approaching else _WAITING_Y
+    # A paddle that waited in the middle could meet the same ball for ever, without moving.
+    aim = _aim(ball, observation["history"]) if approaching else centre(ball["bbox"])
     return _resting_centre(player, observation["control"]["last_requested_action_id"]) - aim
 
 
