@@ -18,12 +18,12 @@ def luminance(rgb: Picture) -> Picture:
 
 def shrink(gray: Picture) -> Picture:
     """Each new pixel is the mean of the area that it covers, rounded."""
-    rows = _shrink_rows(gray, np.uint16)  # enough for 255 times the tallest screen's 250 rows
-    sums = _shrink_rows(np.ascontiguousarray(rows.T), np.uint32)
+    rows = _shrink_rows(gray, "uint16")  # enough for 255 times the tallest screen's 250 rows
+    sums = _shrink_rows(np.ascontiguousarray(rows.T), "uint32")
     return ((sums + gray.size // 2) // gray.size).T.astype(np.uint8, order="C")
 
 
-def _shrink_rows(rows: NDArray[np.integer], wide: type[np.integer]) -> NDArray[np.integer]:
+def _shrink_rows(rows: NDArray[np.integer], wide: str) -> NDArray[np.integer]:
     sources, weights = _overlaps(*rows.shape, wide)
     parts = rows.take(sources, axis=0).astype(wide)
     parts *= weights
@@ -32,7 +32,7 @@ def _shrink_rows(rows: NDArray[np.integer], wide: type[np.integer]) -> NDArray[n
 
 
 @cache
-def _overlaps(size: int, width: int, wide: type[np.integer]) -> tuple[NDArray[np.intp], NDArray[np.integer]]:
+def _overlaps(size: int, width: int, wide: str) -> tuple[NDArray[np.intp], NDArray[np.integer]]:
     """The old rows under each new row, and how many 84ths of each it covers."""
     begin = np.arange(SIDE) * size
     sources = begin // SIDE + np.arange(size // SIDE + 2)[:, None]

@@ -1,5 +1,6 @@
 """Importing an archive. All of it is checked, and compared with the store, before anything is written."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -10,8 +11,8 @@ from observerbench.datasets.adoption import held_run, new_segment, one_import_at
 from observerbench.datasets.archive.merge import missing_rows
 from observerbench.datasets.archive.rows import check_whole, owned_rows, travelling_tables
 from observerbench.datasets.results import Imported
-from observerbench.recorder.log.episode import episodes_of, run_start
-from observerbench.recorder.log.reader import Log
+from observerbench.recorder.log.episode import EpisodeLog, episodes_of, run_start
+from observerbench.recorder.log.reader import ArchivedLog, Log
 from observerbench.recorder.log.store import RUN_ID, LogStore, StorePath
 from observerbench.recorder.log.table_file import TableFile
 from observerbench.schemas.errors import DamagedError, InputError
@@ -52,9 +53,17 @@ def _import_run(source: Log, store: LogStore, done: Imported, progress: Callable
 def _news(source: Log, held: Log) -> Iterator[tuple[str | None, str, pa.Table]]:
     """Each piece that the store lacks, with its episode and table."""
     known = {episode.id for episode in episodes_of(held)} | ({None} if held.tables() else set())
-    for owner in (None, *(episode.id for episode in episodes_of(source))):
-        pieces = missing_rows(source, held, owner) if owner in known else _all_rows(source, owner)
+    for log, owner in ((source, None), *((episode.log, episode.id) for episode in _by_folder(source))):
+        pieces = missing_rows(log, held, owner) if owner in known else _all_rows(log, owner)
         yield from ((owner, table, rows) for table, rows in pieces)
+
+
+def _by_folder(run: Log) -> list[EpisodeLog]:
+    """The episodes, each reading only its split's files. Read in this order, a row group is decoded once."""
+    folders: defaultdict[Path, list[TableFile]] = defaultdict(list)
+    for file in run.files():
+        folders[file.path.parent].append(file)
+    return [episode for files in folders.values() for episode in episodes_of(ArchivedLog(run.name, files))]
 
 
 def _all_rows(log: Log, owner: str | None) -> Iterator[tuple[str, pa.Table]]:
@@ -93,10 +102,11 @@ def _checked_rows(log: Log, path: Path) -> int:
     if sum(map(len, log.rows("run_starts"))) != 1:
         raise DamagedError(f"{path} is damaged: run {log.name} has more than one start.")
     run_start(log)
-    episodes = episodes_of(log)
+    episodes = _by_folder(log)
+    if len(episodes) != len({episode.id for episode in episodes}):
+        raise DamagedError(f"{path} is damaged: an episode of run {log.name} is in two splits.")
     for episode in episodes:
         if episode.id != episode_id_of(episode.start.run_id, episode.start.index):
             raise episode.damage("its id does not go with its run and number")
         check_whole(episode)
-    owners = (None, *(episode.id for episode in episodes))
-    return sum(len(rows) for owner in owners for _, rows in _all_rows(log, owner))
+    return sum(len(rows) for _, _, rows in _news(log, Log(log.name, [])))
