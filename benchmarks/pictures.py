@@ -3,6 +3,7 @@
 import contextlib
 import io
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
 from benchmarks.harness import in_new_process, peak_megabytes
@@ -14,6 +15,8 @@ GAMES = {
     "enduro": ["--task", "atari", "--game", "enduro", "--policy", "random", "--hold", "2"],
 }
 OUTPUTS = {"page.html": ("view", "--out"), "video.mp4": ("replay", "--video"), "video.gif": ("replay", "--video")}
+# A page reads whole row groups of about 8,000 steps, so its third length shows where memory levels off.
+LENGTHS = {"page.html": (2000, 20_000, 40_000), "video.mp4": (500, 5000), "video.gif": (500, 5000)}
 
 
 def _obench(*arguments: str) -> float:
@@ -40,29 +43,28 @@ def page_size(game: str, steps: int) -> tuple[int, int]:
         return played, page.stat().st_size
 
 
-def peaks(steps: int) -> dict[str, list[float]]:
-    """For each kind of output, the megabytes at `steps` and at ten times as many."""
-    found: dict[str, list[float]] = {name: [] for name in OUTPUTS}
-    for length in (steps, 10 * steps):
+def peaks(name: str, lengths: Sequence[int]) -> list[float]:
+    """The megabytes that rendering this output takes, for an episode of each length."""
+    command, flag = OUTPUTS[name]
+    found = []
+    for length in lengths:
         with tempfile.TemporaryDirectory() as folder:
             store = f"{folder}/store"
             episode_id, played = _record(store, length, *GAMES["pong"], "--hold", "1")
             if played != length:
                 raise RuntimeError(f"The game ended after {played} of {length} steps")
-            for name, (command, flag) in OUTPUTS.items():
-                arguments = command, episode_id, flag, f"{folder}/{name}", "--store", store
-                found[name].append(in_new_process(_obench, *arguments))
+            found.append(in_new_process(_obench, command, episode_id, flag, f"{folder}/{name}", "--store", store))
     return found
 
 
-def measure(page_steps: int = 5000, short_steps: int = 1000) -> list[tuple[str, str]]:
+def measure() -> list[tuple[str, str]]:
     rows = []
     for game in GAMES:
-        played, size = page_size(game, page_steps)
+        played, size = page_size(game, 5000)
         rows.append((f"Page of {played:,} steps of {game}", f"{size / 1e6:.2f} MB"))
-    for name, (short, long) in peaks(short_steps).items():
-        label = f"Peak memory rendering {Path(name).suffix}, at {short_steps:,} steps and at {10 * short_steps:,}"
-        rows.append((label, f"{short:.0f} and {long:.0f} MB ({long / short - 1:+.0%})"))
+    for name, lengths in LENGTHS.items():
+        label = f"Peak memory rendering {Path(name).suffix}, at {' / '.join(f'{length:,}' for length in lengths)} steps"
+        rows.append((label, " / ".join(f"{peak:.0f}" for peak in peaks(name, lengths)) + " MB"))
     return rows
 
 

@@ -29,7 +29,7 @@ def obench(store: Path, *arguments: object) -> None:
 def screenshot(page: Path, picture: Path) -> None:
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=OFFLINE)
-        tab = browser.new_page(viewport={"width": 1400, "height": 930})
+        tab = browser.new_page(viewport={"width": 1400, "height": 900})
         tab.goto(page.as_uri())
         tab.wait_for_selector("body[data-step]")
         box = tab.locator("#branches").bounding_box()

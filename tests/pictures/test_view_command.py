@@ -55,6 +55,7 @@ def test_the_page_of_a_5000_step_game_is_under_8_mb(game):
 
 
 @pytest.mark.sweep
-def test_memory_does_not_grow_with_the_episode():
-    for output, (short, long) in pictures.peaks(1000).items():
-        assert long < 1.15 * short, output
+@pytest.mark.parametrize("name", pictures.LENGTHS)
+def test_memory_does_not_grow_with_the_episode(name):
+    short, long = pictures.peaks(name, pictures.LENGTHS[name][-2:])
+    assert long < 1.05 * short
