@@ -3,17 +3,21 @@
 The bare frames are played in small slices *during* the work being measured, so both see the same machine.
 """
 
+import multiprocessing
 import resource
 import statistics
 import sys
 import time
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from itertools import cycle, islice
+from typing import TypeVar
 
 import numpy as np
 
 from observerbench.recorder.atari.emulator import ale_py, rom_path
 
+T = TypeVar("T")
 Tick = Callable[[int], None]
 """Work calls this with the number of raw frames that it has just run."""
 
@@ -79,3 +83,8 @@ def peak_megabytes() -> float:
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
     with open("/proc/self/status") as status:  # getrusage would include the parent's memory before exec
         return next(int(line.split()[1]) for line in status if line.startswith("VmHWM")) * 1024 / 1e6
+
+
+def in_new_process(function: Callable[..., T], *arguments: object) -> T:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()

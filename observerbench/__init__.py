@@ -8,8 +8,37 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from observerbench.branching import branch_episodes as branch_episodes
+    from observerbench.branching import record_branch as record_branch
+    from observerbench.comparison.runs import compare_runs as compare_runs
+    from observerbench.contract import API_CONTRACT_VERSION as API_CONTRACT_VERSION
+    from observerbench.contract import ActuationDirectionProvider as ActuationDirectionProvider
+    from observerbench.contract import Controller as Controller
+    from observerbench.contract import ControlRequest as ControlRequest
+    from observerbench.contract import Observation as Observation
+    from observerbench.contract import Observer as Observer
+    from observerbench.contract import ObserverResult as ObserverResult
+    from observerbench.contract import ObserverTask as ObserverTask
+    from observerbench.contract import StateEstimator as StateEstimator
+    from observerbench.contract import run_observer_task as run_observer_task
+    from observerbench.datasets.api import export_episodes as export_episodes
+    from observerbench.datasets.api import import_dataset as import_dataset
+    from observerbench.datasets.api import transition_batches as transition_batches
+    from observerbench.effects.contract import EffectObserverCard as EffectObserverCard
+    from observerbench.effects.contract import EffectTaskCard as EffectTaskCard
+    from observerbench.effects.contract import FiniteEffectMeasurement as FiniteEffectMeasurement
+    from observerbench.effects.contract import FiniteEffectPredictionTask as FiniteEffectPredictionTask
+    from observerbench.effects.contract import FiniteEffectPredictor as FiniteEffectPredictor
+    from observerbench.effects.contract import FiniteEffectQuery as FiniteEffectQuery
+    from observerbench.effects.contract import FiniteEffectTarget as FiniteEffectTarget
+    from observerbench.effects.evaluation import evaluate_effect_prediction_csv as evaluate_effect_prediction_csv
+    from observerbench.effects.evaluation import run_effect_prediction_task as run_effect_prediction_task
+    from observerbench.effects.pong import make_pong_effect_task as make_pong_effect_task
     from observerbench.episode import Episode as Episode
     from observerbench.episode import verify_episodes as verify_episodes
+    from observerbench.observer_log import ObserverLog as ObserverLog
+    from observerbench.pictures.page import save_page as save_page
+    from observerbench.pictures.video import save_video as save_video
     from observerbench.recorder.atari.snapshots import Game as Game
     from observerbench.recorder.atari.snapshots import Snapshot as Snapshot
     from observerbench.recorder.atari.snapshots import load_snapshot as load_snapshot
@@ -28,6 +57,35 @@ if TYPE_CHECKING:
     from observerbench.store import open_store as open_store
 else:
     _HOMES = {
+        "contract": [
+            "API_CONTRACT_VERSION",
+            "ActuationDirectionProvider",
+            "ControlRequest",
+            "Controller",
+            "Observation",
+            "Observer",
+            "ObserverResult",
+            "ObserverTask",
+            "StateEstimator",
+            "run_observer_task",
+        ],
+        "observer_log": ["ObserverLog"],
+        "comparison.runs": ["compare_runs"],
+        "pictures.page": ["save_page"],
+        "pictures.video": ["save_video"],
+        "datasets.api": ["export_episodes", "import_dataset", "transition_batches"],
+        "branching": ["branch_episodes", "record_branch"],
+        "effects.contract": [
+            "EffectObserverCard",
+            "EffectTaskCard",
+            "FiniteEffectMeasurement",
+            "FiniteEffectPredictionTask",
+            "FiniteEffectPredictor",
+            "FiniteEffectQuery",
+            "FiniteEffectTarget",
+        ],
+        "effects.evaluation": ["evaluate_effect_prediction_csv", "run_effect_prediction_task"],
+        "effects.pong": ["make_pong_effect_task"],
         "episode": ["Episode", "verify_episodes"],
         "recorder.atari.snapshots": ["Game", "Snapshot", "load_snapshot"],
         "recorder.policy": ["Decision", "Policy", "Prediction"],

@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Iterable
 from concurrent.futures import Executor
 from itertools import groupby
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,11 +15,13 @@ from observerbench.recorder.log.episode import EpisodeLog
 from observerbench.recorder.log.store import LogStore
 from observerbench.recorder.workers import open_workers
 from observerbench.replay.environments import MakeEnv
-from observerbench.replay.seek import console_at, state_at
+from observerbench.replay.frames import frame_at
+from observerbench.replay.seek import state_at
 from observerbench.replay.verify.episodes import verify_logs
 from observerbench.schemas.errors import StorageError
 from observerbench.schemas.events.checks import Verification
 from observerbench.schemas.events.episodes import run_id_of
+from observerbench.training.arrays import episode_arrays
 
 
 class Episode:
@@ -71,9 +74,16 @@ class Episode:
         """
         return verify_episodes([self], make_env=make_env)[0]
 
-    def frame(self, step: int) -> NDArray[np.uint8]:
+    def frame(self, step: int, *, make_env: MakeEnv | None = None) -> NDArray[np.uint8]:
         """The exact RGB screen before `step`. `len(episode)` gives the last one."""
-        return console_at(self._log, step).rgb
+        return frame_at(self._log, step, make_env)
+
+    def arrays(self, observations: str | None = None) -> dict[str, Any]:
+        """`observations` (T+1), and `actions`, `rewards`, `terminations` and `truncations` (T).
+
+        For Atari, `observations` is `rgb` (the default), `gray84`, `ram` or, for Pong, `objects`.
+        """
+        return episode_arrays(self._log, observations)
 
     def snapshot(self, step: int) -> Snapshot:
         """The state of an Atari game before `step`."""

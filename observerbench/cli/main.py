@@ -1,5 +1,6 @@
 """The `obench` program, and the one place where errors become exit statuses."""
 
+import io
 import os
 import signal
 import sys
@@ -7,14 +8,20 @@ from typing import Any
 
 import click
 
+from observerbench.cli.branch import branch
 from observerbench.cli.compact import compact
+from observerbench.cli.compare import compare
+from observerbench.cli.datasets import export, import_
 from observerbench.cli.doctor import doctor
+from observerbench.cli.evaluate import evaluate
 from observerbench.cli.ls import ls
 from observerbench.cli.record import record
 from observerbench.cli.replay import replay
 from observerbench.cli.show import show
 from observerbench.cli.snapshot import snapshot
 from observerbench.cli.sql import sql
+from observerbench.cli.tasks import list_tasks, run
+from observerbench.cli.view import view
 from observerbench.schemas.errors import ObenchError
 
 COMMANDS = [
@@ -26,6 +33,14 @@ COMMANDS = [
     show,
     sql,
     compact,
+    list_tasks,
+    run,
+    compare,
+    branch,
+    evaluate,
+    export,
+    import_,
+    view,
 ]
 
 
@@ -66,4 +81,6 @@ def program() -> None:
 
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # an ASCII terminal lacks the tables' rules
     program(prog_name="obench")

@@ -14,6 +14,7 @@ from observerbench.schemas.errors import InputError
 if TYPE_CHECKING:
     from observerbench.recording.api import Run
     from observerbench.recording.runs import Attempt
+    from observerbench.recording.settings import RecordSettings
 
 _ROWS_SHOWN = 20
 _WITH_RESUME = {"store", "workers", "max_requests"}
@@ -71,18 +72,18 @@ def record(config: str | None, resume: str | None, scheduler: str | None, as_jso
             else:
                 run = resume_run(settings.store, resume, None, settings.max_requests, prepare)
     except BaseException as error:
-        _offer_resume(error, begun, settings.store)
+        _offer_resume(error, begun, settings)
         raise
     _summarise(run, options.store_flag(settings.store), as_json)
 
 
-def _offer_resume(error: BaseException, begun: list[str], store: str | None) -> None:
+def _offer_resume(error: BaseException, begun: list[str], settings: RecordSettings) -> None:
     from observerbench.recorder.log.store import store_path
 
-    if begun and any((store_path(store) / "runs" / begun[0]).glob("0*")):
-        error.add_note(
-            f"Every finished step is kept. To go on: obench record --resume {begun[0]}{options.store_flag(store)}"
-        )
+    if begun and any((store_path(settings.store) / "runs" / begun[0]).glob("0*")):
+        budget = "" if settings.max_requests is None else f" --max-requests {settings.max_requests}"
+        command = f"obench record --resume {begun[0]}{budget}{options.store_flag(settings.store)}"
+        error.add_note(f"Every finished step is kept. To go on: {command}")
 
 
 def _summarise(run: Run, store_flag: str, as_json: bool) -> None:

@@ -83,7 +83,7 @@ def next_attempt(log: Log, policy: Policy | None, max_requests: int | None) -> A
             f"Run {log.name} was recorded with your own policy, {started.policy!r}. "
             f"Resume it in Python: resume({log.name!r}, policy=...)"
         )
-    policy = bundled_policy(settings, setup) if policy is None else policy
+    policy = bundled_policy(settings, setup, log) if policy is None else policy
     check_policy(policy)
     if policy.name != started.policy:
         raise InputError(f"Run {log.name} was recorded with the policy {started.policy!r}, not {policy.name!r}.")

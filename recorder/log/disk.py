@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from observerbench.schemas.errors import StorageError
+from observerbench.schemas.errors import InputError, StorageError
 
 _CAUSES = {
     errno.ENOSPC: "the disk is full. Free some space",
@@ -69,6 +69,8 @@ def make_folder(path: Path) -> None:
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A temporary name to write to. The file takes the place of `path` whole, or not at all."""
+    if os.path.exists(path) and not os.path.isfile(path):
+        raise InputError(f"Cannot write {path}: it exists, and is not a plain file. Name a file.")
     temporary = path.parent / f".{secrets.token_hex(4)}.{path.name[-100:]}"
     with translated("write", path):
         make_folder(path.parent)

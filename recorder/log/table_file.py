@@ -17,9 +17,9 @@ from observerbench.schemas.tables import schema_of
 
 Bounds = tuple[str, str]
 
-# The last row group decoded for each table and choice of columns. Short episodes share a group, and are read in turn.
+# The last row group decoded, by file name and columns. Short episodes share a group, and are read in turn.
 _recent: dict[object, tuple[object, pa.Table]] = {}
-_RECENT_GROUPS = 16
+_RECENT_GROUPS = 48
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,7 +89,7 @@ class TableFile:
                     yield rows if columns is None else rows.select(list(columns))
 
     def _group(self, index: int, columns: tuple[str, ...] | None) -> pa.Table:
-        slot, key = (self.entry.table, columns), (self._checked, index)
+        slot, key = (self.entry.path, columns), (self._checked, index)
         known, rows = _recent.pop(slot, (None, None))
         if known != key:
             del rows

@@ -46,6 +46,7 @@ def test_bad_input_gets_one_message_and_writes_nothing(arguments, message, obenc
         (["sql", "select error('late') from range(9)"], "late"),
         (["sql", " "], "empty"),
         (["sql", "select 1", "--out", "x.xlsx"], ".csv, .json or .parquet"),
+        (["snapshot", "{run}-1", "--step", "1", "--out", "data"], "is not a plain file"),
         (["replay", "--where", "seed = 99"], "No episode"),
         (["replay", "--where", "sede = 5"], "sede"),
         (["replay", "--steps", "5-9"], "expected A:B"),

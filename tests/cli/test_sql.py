@@ -21,6 +21,7 @@ VIEWS = {
     "verifications": "episode_id checked_at outcome steps_checked step channel",
     "doctor_checks": "checked_at game check_name outcome detail",
     "observer_steps": "run_id episode_id step target estimate direction action",
+    "episode_metrics": "run_id episode_id metric value",
     "metrics": "run_id task observer metric value",
     "branches": "root_id episode_id step split action sample outcome raw_frames censored",
     "predictions": "episode_id step root_id predictor model action probabilities value",

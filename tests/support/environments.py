@@ -10,6 +10,8 @@ from gymnasium import spaces
 class Nested(gymnasium.Env):
     """Every standard space, with an info key only at the reset and another only at the end."""
 
+    LENGTH = 4
+
     def __init__(self):
         box = spaces.Box(-1, 1, (2, 2), np.float16)
         self.action_space = spaces.Dict(move=spaces.Box(-1, 1, (2,)), pick=spaces.Discrete(3, start=-1))
@@ -29,7 +31,7 @@ class Nested(gymnasium.Env):
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        self.left = (options or {}).get("length", 4)
+        self.left = (options or {}).get("length", self.LENGTH)
         return self._observe(), {"level": np.int16(3)}
 
     def step(self, action):

@@ -1,0 +1,43 @@
+"""What every released format version wrote still opens, whole, and verifies."""
+
+import json
+import shutil
+
+import pytest
+
+from observerbench import load_snapshot, open_store
+from observerbench.replay.doctor.trace import trace
+from observerbench.schemas.format import FORMAT_VERSION
+from tests.golden.make import ACTIONS, FOLDER, digest, view_digest
+from tests.support.cli import ROOT
+
+
+@pytest.fixture(params=range(1, FORMAT_VERSION + 1))
+def expected(request):
+    shutil.copytree(FOLDER / f"format{request.param}", "golden")
+    with open("golden/expected.json") as file:
+        return json.load(file)
+
+
+@pytest.mark.parametrize("name", ["store", "archive"])
+def test_every_view_has_its_rows_and_every_episode_verifies(name, expected, obench):
+    for view, known in expected[name].items():
+        assert view_digest(f"golden/{name}", view, known["columns"]) == known, view
+    obench("replay", "--verify", "--all", "--store", f"golden/{name}")
+
+
+def test_the_store_compacts_and_the_archive_imports(expected, obench):
+    assert obench("compact", "--store", "golden/store", "--json").json()["journals_sealed"] == 1
+    obench("import", "golden/archive")
+    steps = expected["store"]["steps"]
+    assert view_digest("golden/store", "steps", steps["columns"]) == steps
+    assert view_digest(open_store(), "steps", steps["columns"]) == steps
+
+
+def test_the_snapshot_has_its_future(expected):
+    assert digest(trace(load_snapshot("golden/snapshot.msgpack").restore(), ACTIONS)) == expected["snapshot"]
+
+
+def test_the_sample_store_verifies(obench):
+    shutil.copytree(ROOT / "data" / "sample", "sample")
+    assert "4 match" in obench("replay", "--verify", "--all", "--store", "sample").err
