@@ -25,7 +25,7 @@ from observerbench.training.arrays import episode_arrays
 
 
 class Episode:
-    """One recorded episode. Its length is its number of steps."""
+    """One recorded episode. Its length is its number of steps, and it equals any other with its id."""
 
     def __init__(self, store: LogStore, log: EpisodeLog) -> None:
         self._store = store
@@ -33,6 +33,15 @@ class Episode:
 
     def __repr__(self) -> str:
         return f"<Episode {self.episode_id}>"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Episode) and self.episode_id == other.episode_id
+
+    def __hash__(self) -> int:
+        return hash(self.episode_id)
+
+    def __bool__(self) -> bool:
+        return True
 
     def __len__(self) -> int:
         return len(self._log)

@@ -69,7 +69,7 @@ def describe_episode(store: LogStore, episode: EpisodeLog) -> dict[str, Any]:
         "settings": json.loads(run.settings),
         "software": asdict(run.software),
         "rom_sha256": run.rom_sha256,
-        "verification": checked and asdict(checked),
+        "verification": None if checked is None else asdict(checked),
     }
 
 

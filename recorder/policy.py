@@ -48,6 +48,10 @@ class Decision:
     hold: int | None = None
     predictions: Sequence[Prediction] = ()
 
+    def __post_init__(self) -> None:
+        if not isinstance(self.predictions, list | tuple | Sequence):
+            raise InputError(f"A decision's predictions must be a list, found {self.predictions!r}.")
+
 
 class Policy(Protocol):
     """Chooses actions. It may also have `reset(seed)` and `resume(history)`."""

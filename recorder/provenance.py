@@ -41,6 +41,12 @@ def new_run_id() -> str:
     return secrets.choice(_LETTERS) + "".join(secrets.choice(_LETTERS + "23456789") for _ in range(9))
 
 
+def checked_name(role: str, name: object) -> str:
+    if not isinstance(name, str) or not name or name.encode(errors="replace").decode() != name:
+        raise InputError(f"The {role}'s name must be non-empty text, found {name!r}.")
+    return name.encode().decode()
+
+
 def run_started(
     task: str,
     policy: str,
@@ -50,8 +56,6 @@ def run_started(
     environment: bytes | None = None,
     snapshot: bytes | None = None,
 ) -> RunStarted:
-    for role, name in (("task", task), ("policy", policy)):
-        if not isinstance(name, str) or not name or name.encode(errors="replace").decode() != name:
-            raise InputError(f"The {role}'s name must be non-empty text, found {name!r}.")
+    task, policy = checked_name("task", task), checked_name("policy", policy)
     text = json.dumps(settings, allow_nan=False)
-    return RunStarted(new_run_id(), str(task), str(policy), now(), text, software(), rom_sha256, environment, snapshot)
+    return RunStarted(new_run_id(), task, policy, now(), text, software(), rom_sha256, environment, snapshot)

@@ -1,6 +1,7 @@
 """Stored values: a lossless msgpack codec for what environments take and return.
 
 It keeps dtypes, shapes and the difference between tuples and lists, and refuses anything else by name.
+A subclass, such as an IntEnum or a named tuple, is stored as its base.
 """
 
 import struct
@@ -19,6 +20,7 @@ MAX_JSON_ITEMS = 256
 _MAX_JSON_BYTES = 16_384
 _ARRAY, _SCALAR, _TUPLE, _BIG_INT, _GRAPH = range(1, 6)
 _DTYPE_KINDS = "biufcSUmM"
+_BASES: tuple[tuple[type, Any], ...] = ((int, int.__int__), (float, float.__float__), (str, str.__str__))
 _PLAIN = frozenset({type(None), bool, float, str, bytes})
 
 
@@ -72,15 +74,19 @@ def _flatten(value: Any, depth: int) -> Any:
         return value
     if isinstance(value, np.generic):
         return msgspec.msgpack.Ext(_SCALAR, _header(value.dtype, ()) + value.tobytes())
+    for base, plain in _BASES:
+        if isinstance(value, base):  # such as an IntEnum
+            return _flatten(plain(value), depth)
     if depth >= MAX_NESTING:
         raise _Refusal(f"nested more than {MAX_NESTING} deep")
     if kind is dict or isinstance(value, Mapping):
         return {_key(key): _item(key, item, depth) for key, item in value.items()}
     if kind is list:
         return [_item(index, item, depth) for index, item in enumerate(value)]
-    if kind is tuple or (kind.__name__ == "GraphInstance" and kind.__module__.startswith("gymnasium.")):
+    if isinstance(value, tuple):
+        graph = kind.__name__ == "GraphInstance" and kind.__module__.startswith("gymnasium.")
         items = _pack([_item(index, item, depth) for index, item in enumerate(value)])
-        return msgspec.msgpack.Ext(_TUPLE if kind is tuple else _GRAPH, items)
+        return msgspec.msgpack.Ext(_GRAPH if graph else _TUPLE, items)
     raise _Refusal(f"a {kind.__module__}.{kind.__qualname__}".replace("builtins.", ""))
 
 
@@ -93,7 +99,9 @@ def _item(key: object, value: object, depth: int) -> Any:
 
 
 def _key(key: object) -> object:
-    if type(key) in _PLAIN or (type(key) is int and abs(key) < 2**63):
+    if type(key) not in _PLAIN and isinstance(key, np.generic | int | str):
+        key = key.item() if isinstance(key, np.generic) else _flatten(key, 0)
+    if type(key) in _PLAIN or (type(key) is int and -(2**63) <= key < 2**64):
         return key
     raise _Refusal(f"a dictionary with the key {key!r}, and keys must be text or plain numbers")
 

@@ -12,7 +12,7 @@ from observerbench.schemas.events.base import now
 from observerbench.schemas.events.counterfactuals import Predicted
 from observerbench.schemas.events.episodes import run_id_of
 from observerbench.schemas.events.observers import Metric
-from observerbench.schemas.events.runs import RunEnded, RunResumed, RunStarted, RunStatus
+from observerbench.schemas.events.runs import RunEnded, RunResumed, RunStarted, RunStatus, status_of
 
 
 class EvaluationLog:
@@ -64,7 +64,7 @@ def evaluation_log(store: LogStore, started: RunStarted, resumed: RunResumed | N
         yield log
     except BaseException as error:
         with suppress(StorageError):
-            log.end("error" if isinstance(error, Exception) else "interrupted", {})
+            log.end(status_of(error), {})
         raise
 
 

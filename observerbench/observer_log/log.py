@@ -19,7 +19,7 @@ from observerbench.recorder.provenance import run_started
 from observerbench.schemas.errors import InputError, StorageError
 from observerbench.schemas.events.base import now
 from observerbench.schemas.events.observers import ObserverStep
-from observerbench.schemas.events.runs import RunEnded, RunStatus
+from observerbench.schemas.events.runs import RunEnded, status_of
 
 MAX_MEASUREMENT_ITEMS = 65_536
 
@@ -68,10 +68,9 @@ class ObserverLog:
 
     def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
         writer, self._writer = self._open_writer(), None
-        status: RunStatus = "finished" if error is None else "error" if isinstance(error, Exception) else "interrupted"
         with self._resources or ExitStack():
             try:
-                writer.append(RunEnded(self.run_id, 0, now(), status))
+                writer.append(RunEnded(self.run_id, 0, now(), status_of(error)))
             except StorageError:
                 if error is None:
                     raise

@@ -14,7 +14,7 @@ from observerbench.query.sources import Sources, gather, view_texts
 from observerbench.recorder.log.reader import pinned
 from observerbench.recorder.log.store import LogStore
 from observerbench.recorder.log.table_file import TableFile
-from observerbench.schemas.errors import InputError, UnreadableError
+from observerbench.schemas.errors import InputError, StorageError, UnreadableError
 
 if TYPE_CHECKING:
     import duckdb
@@ -72,7 +72,10 @@ def open_database(stores: Sequence[LogStore], query: str = "", runs: Sequence[st
         }
         connection = stack.enter_context(duckdb.connect(config=settings))  # type: ignore[arg-type]
         connection.execute("set enable_progress_bar = false; set TimeZone = 'UTC'")
-        _create_sources(connection, sources)
+        try:
+            _create_sources(connection, sources)
+        except (duckdb.Error, UnicodeError, TypeError) as error:
+            raise StorageError(f"DuckDB cannot open the store's files, so try a plainer path. {error}") from None
         for name, text in views.items():
             connection.execute(f"create view {name} as {text}")
         yield Database(connection, sources.unreadable)

@@ -21,7 +21,7 @@ from observerbench.recording.runs import Attempt
 from observerbench.replay.history import History, reopen
 from observerbench.schemas.errors import InputError, StorageError
 from observerbench.schemas.events.base import now
-from observerbench.schemas.events.runs import RunEnded, RunStatus
+from observerbench.schemas.events.runs import RunEnded, status_of
 
 Progress = Callable[[int], None]
 """Told how many more steps are done."""
@@ -65,8 +65,7 @@ def execute(
         except BaseException as error:
             interrupts.allowed = False
             with suppress(StorageError):
-                status: RunStatus = "error" if isinstance(error, Exception) else "interrupted"
-                writer.append(RunEnded(run_id, attempt.number, now(), status))
+                writer.append(RunEnded(run_id, attempt.number, now(), status_of(error)))
             raise
         writer.append(RunEnded(run_id, attempt.number, now(), "finished"))
     if attempt.number or workers.executor is not None:

@@ -38,7 +38,7 @@ def write_all(descriptor: int, data: bytes | memoryview) -> None:
 
 
 def create(path: Path) -> int:
-    return os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
+    return os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o666)
 
 
 def write_new(path: Path, data: bytes) -> None:
@@ -86,10 +86,16 @@ def write_whole(path: Path, data: bytes) -> None:
         write_new(temporary, data)
 
 
+def _open_to_lock(path: Path) -> int:
+    """NFS grants an exclusive lock on a file only if it is open for writing."""
+    writable = os.path.isfile(path) and os.access(path, os.W_OK)
+    return os.open(path, os.O_RDWR if writable else os.O_RDONLY)
+
+
 @contextmanager
 def locked(path: Path, *, shared: bool = False) -> Iterator[None]:
     """Hold a lock on a file or folder. It needs no write access, and dies with its process."""
-    descriptor = os.open(path, os.O_RDONLY)
+    descriptor = _open_to_lock(path)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_SH if shared else fcntl.LOCK_EX)
         yield
@@ -101,7 +107,7 @@ def locked(path: Path, *, shared: bool = False) -> Iterator[None]:
 def is_held(path: Path) -> bool:
     """Whether a live process holds a lock on the path."""
     try:
-        descriptor = os.open(path, os.O_RDONLY)
+        descriptor = _open_to_lock(path)
     except FileNotFoundError:
         return False
     try:

@@ -49,6 +49,12 @@ class LogWriter:
             finally:
                 journal.close()
 
+    def abandon(self) -> None:
+        """Let go of the journal unsealed, as a dead writer would."""
+        journal, self._journal = self._journal, None
+        if journal is not None:
+            journal.close()
+
 
 def seal(folder: LogFolder, journal: Path, written: int = 0) -> int:
     """Replace a journal, known to hold `written` records, by a segment. Returns its torn bytes."""

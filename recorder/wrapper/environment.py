@@ -5,6 +5,7 @@ from typing import Any
 import gymnasium
 import msgspec
 from gymnasium import wrappers
+from gymnasium.envs.registration import EnvSpec, WrapperSpec
 
 from observerbench.recorder.atari.emulator import ale_py
 from observerbench.recorder.wrapper.spaces import describe_space
@@ -48,7 +49,7 @@ def describe_environment(env: gymnasium.Env[Any, Any]) -> Environment:
     )
     if spec is None:
         return Environment(name, *spaces, obstacle="it was not made by gymnasium.make")
-    stack = [wrapper for wrapper in spec.additional_wrappers if wrapper.name not in _SKIPPED]
+    limit, stack = _stack(env, spec)
     if silent := [wrapper.name for wrapper in stack if wrapper.kwargs is None]:
         return Environment(name, *spaces, obstacle=f"the wrapper {silent[0]} does not tell its arguments")
     recipe = [(wrapper.entry_point, wrapper.kwargs or {}) for wrapper in stack]
@@ -56,7 +57,7 @@ def describe_environment(env: gymnasium.Env[Any, Any]) -> Environment:
         values.encode({"kwargs": spec.kwargs, "wrappers": recipe})
     except InputError:
         return Environment(name, *spaces, obstacle="it or a wrapper has an argument that is not plain data")
-    return Environment(name, *spaces, _entry_point(spec), dict(spec.kwargs), spec.max_episode_steps, recipe)
+    return Environment(name, *spaces, _entry_point(spec), dict(spec.kwargs), limit, recipe)
 
 
 def rebuild_environment(described: Environment, render_mode: str | None = None) -> gymnasium.Env[Any, Any]:
@@ -80,6 +81,21 @@ def rebuild_environment(described: Environment, render_mode: str | None = None) 
     except Exception as error:
         raise _cannot(described, f"making it raised {type(error).__name__}: {error}") from None
     return env
+
+
+def _stack(env: gymnasium.Env[Any, Any], spec: EnvSpec) -> tuple[int | None, list[WrapperSpec]]:
+    """The innermost time limit, and the wrappers over it. A spec alone keeps one limit, and not its place."""
+    listed = list(spec.additional_wrappers)
+    stack: list[WrapperSpec] = []
+    while isinstance(env, gymnasium.Wrapper):
+        if type(env) is wrappers.TimeLimit:
+            stack.insert(0, env.wrapper_spec(max_episode_steps=env._max_episode_steps))
+        elif listed and listed[-1].name == env.class_name():
+            stack.insert(0, listed.pop())
+        env = env.env
+    stack = [wrapper for wrapper in (*listed, *stack) if wrapper.name not in _SKIPPED]
+    innermost = stack.pop(0).kwargs if stack and stack[0].name == "TimeLimit" else None
+    return innermost["max_episode_steps"] if innermost else None, stack
 
 
 def _own_wrapper(described: Environment, entry_point: str) -> Any:

@@ -1,13 +1,16 @@
 """`RecordEpisodes`: recording in one line."""
 
 import os
-from typing import Any, SupportsFloat
+import warnings
+import weakref
+from numbers import Integral
+from typing import Any, Literal, SupportsFloat
 
 import gymnasium
 from gymnasium.core import ActType, ObsType
 
 from observerbench.recorder.log.store import LogStore, StorePath, store_path
-from observerbench.recorder.provenance import run_started
+from observerbench.recorder.provenance import checked_name, run_started
 from observerbench.recorder.wrapper.atari_follower import AtariFollower, stock_setup
 from observerbench.recorder.wrapper.environment import describe_environment
 from observerbench.recorder.wrapper.run import Follower, WrappedRun
@@ -37,10 +40,11 @@ class RecordEpisodes(gymnasium.Wrapper[ObsType, ActType, ObsType, ActType], gymn
         self._store = str(store_path(store).absolute())
         gymnasium.utils.RecordConstructorArgs.__init__(self, store=self._store, policy=policy)
         gymnasium.Wrapper.__init__(self, env)
-        self._policy = policy
+        self._policy = checked_name("policy", policy)
         self._environment = describe_environment(env)
         self._run: WrappedRun | None = None
         self._run_id: str | None = None
+        self._copied = False
 
     @property
     def run_id(self) -> str | None:
@@ -50,8 +54,8 @@ class RecordEpisodes(gymnasium.Wrapper[ObsType, ActType, ObsType, ActType], gymn
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[ObsType, dict[str, Any]]:
-        if isinstance(seed, int) and seed >= 2**64:
-            raise InputError(f"Cannot store the seed {seed}: it must be below 2**64.")
+        if seed is not None and not (isinstance(seed, int | Integral) and 0 <= seed < 2**64):
+            raise InputError(f"Cannot store the seed {seed!r}: it must be a whole number from 0 to 2**64 - 1.")
         if self._run is None or self._run.process != os.getpid():
             self._run = self._open_run()
         self._run.end("abandoned")
@@ -62,6 +66,9 @@ class RecordEpisodes(gymnasium.Wrapper[ObsType, ActType, ObsType, ActType], gymn
 
     def step(self, action: ActType) -> tuple[ObsType, SupportsFloat, bool, bool, dict[str, Any]]:
         run = self._run
+        if self._copied or (run is not None and run.process != os.getpid()):
+            warnings.warn("A copy of RecordEpisodes records nothing until its first reset.", stacklevel=2)
+            return self.env.step(action)
         if run is None or run.episode_id is None:
             raise gymnasium.error.ResetNeeded("No episode is being recorded: call reset() before step().")
         self._follower.before_step(action)
@@ -81,9 +88,15 @@ class RecordEpisodes(gymnasium.Wrapper[ObsType, ActType, ObsType, ActType], gymn
         finally:
             super().close()
 
+    def __exit__(self, *details: Any) -> Literal[False]:
+        if self._run is not None:
+            self._run.close(details[1])
+        self.close()
+        return False
+
     def __getstate__(self) -> dict[str, Any]:
         """A copy writes a run of its own, from its next reset."""
-        return {**self.__dict__, "_run": None, "_run_id": None, "_follower": None}
+        return {**self.__dict__, "_run": None, "_run_id": None, "_follower": None, "_copied": True}
 
     def _open_run(self) -> WrappedRun:
         setup, described = stock_setup(self.env), self._environment
@@ -96,5 +109,6 @@ class RecordEpisodes(gymnasium.Wrapper[ObsType, ActType, ObsType, ActType], gymn
         started = run_started("gymnasium", self._policy, settings, rom_sha256=rom, environment=described.encode())
         game = described.name if setup is None else setup.cartridge.game
         run = WrappedRun(LogStore(self._store, create=True), started, game, self._follower)
-        self._run_id = run.id
+        weakref.finalize(self, run.drop).atexit = False
+        self._run_id, self._copied = run.id, False
         return run

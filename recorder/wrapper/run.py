@@ -2,16 +2,19 @@
 
 import atexit
 import os
+import sys
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from observerbench.recorder.episodes import ending_of
 from observerbench.recorder.log.compact import Compaction, compact_log
+from observerbench.recorder.log.folder import LogFolder
 from observerbench.recorder.log.store import LogStore
 from observerbench.recorder.log.writer import LogWriter
 from observerbench.recorder.wrapper.atari_follower import AtariFollower
 from observerbench.recorder.wrapper.values_follower import Stepped, ValuesFollower
-from observerbench.schemas.errors import StorageError
+from observerbench.schemas.errors import ObenchError, StorageError
 from observerbench.schemas.events.base import Event, now
 from observerbench.schemas.events.episodes import (
     EndReason,
@@ -22,7 +25,7 @@ from observerbench.schemas.events.episodes import (
     episode_id_of,
     split_of,
 )
-from observerbench.schemas.events.runs import RunEnded, RunStarted
+from observerbench.schemas.events.runs import RunEnded, RunStarted, status_of
 
 Follower = AtariFollower | ValuesFollower
 
@@ -43,7 +46,8 @@ class WrappedRun:
         self._writer.append(started)
         self._episodes = 0
         self._split: Split = "train"
-        atexit.register(self.close)
+        self._open = True
+        atexit.register(self._close_at_exit)
 
     def begin(self, seed: int | None, start: dict[str, Any]) -> None:
         if seed is not None:  # an unseeded episode continues the last seed's randomness, and so its split
@@ -82,17 +86,37 @@ class WrappedRun:
                 self._write_end(*ending_of(error))
         self.episode_id = None
 
-    def close(self) -> None:
-        atexit.unregister(self.close)
-        if self.process != os.getpid():
-            return
-        try:
-            with self._writer:
-                self.end("interrupted")
-                self._writer.append(RunEnded(self.id, 0, now(), "finished"))
-        finally:
+    def close(self, error: BaseException | None = None) -> None:
+        """End the run and seal it. `error` is what stopped the user's loop, if anything did."""
+        if self._leave():
+            try:
+                with self._writer:
+                    self._write_last(error)
+            finally:
+                self._hold.release()
+            compact_log(self._root, self._folder, Compaction())
+
+    def drop(self) -> None:
+        """End the run of a wrapper that was never closed. Sealing waits for exit: the collector may not take locks."""
+        if self._leave():
+            with suppress(StorageError):
+                self._write_last(None)
+            self._writer.abandon()
             self._hold.release()
-        compact_log(self._root, self._folder, Compaction())
+            atexit.register(_tidy, self._root, self._folder)
+
+    def _close_at_exit(self) -> None:
+        self.close(getattr(sys, "last_value", None))
+
+    def _leave(self) -> bool:
+        """Whether it falls to this call to end the run: once, and never in a forked child."""
+        atexit.unregister(self._close_at_exit)
+        was_open, self._open = self._open, False
+        return was_open and self.process == os.getpid()
+
+    def _write_last(self, error: BaseException | None) -> None:
+        self.end("interrupted")
+        self._writer.append(RunEnded(self.id, 0, now(), status_of(error)))
 
     def _append(self, events: tuple[Event, ...]) -> None:
         opening, self._opening = self._opening, None
@@ -110,3 +134,8 @@ class WrappedRun:
             (EpisodeEnded(episode_id, self._position, reason, *totals, None, follower.observation_json, error),)
         )
         self.episode_id = episode_id
+
+
+def _tidy(root: Path, folder: LogFolder) -> None:
+    with suppress(ObenchError):  # the store may be gone by now, and a journal reads as it is
+        compact_log(root, folder, Compaction())

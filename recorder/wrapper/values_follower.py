@@ -70,6 +70,6 @@ def scalar_reward(reward: Any) -> float:
 
 
 def _integer(action: Any) -> int | None:
-    if type(action) is int or isinstance(action, np.integer):
+    if isinstance(action, int | np.integer):
         return int(action) if -(2**63) <= int(action) < 2**63 else None
     return _integer(action[()]) if type(action) is np.ndarray and action.ndim == 0 else None

@@ -41,7 +41,7 @@ def check_env_id(env_id: str) -> list[DoctorCheck]:
             store = LogStore(scratch)
             results = list(verify_logs(episode for run in store.run_ids() for episode in episodes_of(store.run(run))))
             expect_same("episodes recorded", _EPISODES, len(results))
-            if bad := next((result for result in results if not result.ok), None):
+            for bad in (result for result in results if not result.ok):
                 raise CheckFailedError(f"{bad.outcome} at step {bad.step}: {bad.field or bad.detail}")
             return f"each of {_EPISODES} episodes matched when replayed alone"
 

@@ -71,6 +71,7 @@ def _value(event: object, name: str) -> object:
     value = getattr(event, name)
     if isinstance(value, bytes | str):
         value = decode(value) if isinstance(value, bytes) else json.loads(value)
-    if name.startswith("info") and isinstance(value, dict) and isinstance(value.get("episode"), dict):
-        value["episode"].pop("t", None)  # RecordEpisodeStatistics reads the wall clock
+    for item in value.values() if name.startswith("info") and isinstance(value, dict) else ():
+        if isinstance(item, dict) and item.keys() == {"r", "l", "t"}:
+            del item["t"]  # RecordEpisodeStatistics reads the wall clock
     return value

@@ -31,6 +31,10 @@ class Verification(Event, frozen=True, tag="verifications"):
     def ok(self) -> bool:
         return self.outcome == "match"
 
+    def __bool__(self) -> bool:
+        """So that `assert episode.verify()` cannot pass a bad episode."""
+        return self.ok
+
 
 class DoctorCheck(Event, frozen=True, tag="doctor_checks"):
     checked_at: datetime

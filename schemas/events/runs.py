@@ -10,6 +10,11 @@ from observerbench.schemas.events.base import Event
 RunStatus = Literal["finished", "interrupted", "error"]
 
 
+def status_of(error: BaseException | None) -> RunStatus:
+    """How a run ends when this is what stopped it."""
+    return "finished" if error is None else "error" if isinstance(error, Exception) else "interrupted"
+
+
 class Software(Struct, frozen=True):
     """What was installed. `git_revision` ends in `-dirty` if the source had uncommitted changes."""
 

@@ -1,5 +1,7 @@
 import copy
+import enum
 import json
+import multiprocessing
 import subprocess
 import sys
 from functools import partial
@@ -116,17 +118,28 @@ def test_it_works_inside_vector_environments(vector, mode, store):
     assert set(outcomes(store)) == {"match"}
 
 
-@pytest.mark.parametrize(("ending", "status"), [("", "finished"), ("os._exit(0)", "crashed")])
-def test_a_missed_close_loses_nothing(ending, status, obench):
+@pytest.mark.parametrize(
+    ("ending", "status"), [("", "finished"), ("del e", "finished"), ("1 / 0", "error"), ("os._exit(0)", "crashed")]
+)
+def test_a_missed_close_loses_nothing(ending, status, obench, store):
     program = "import gymnasium, os, observerbench as o; e = o.RecordEpisodes(gymnasium.make('CartPole-v1'))"
     done = subprocess.run(
         [sys.executable, "-c", f"{program}; e.reset(); e.step(0); e.step(1); {ending}"], capture_output=True
     )
-    assert (done.returncode, done.stderr) == (0, b"")
+    assert done.stderr.count(b"Traceback") == done.returncode == (status == "error")
+    assert len(list(store.rglob("*.journal"))) == (status == "crashed")
     assert obench.rows("select steps, end_reason, status from episodes join runs using (run_id)") == [
         {"steps": 2, "end_reason": "interrupted", "status": status}
     ]
     obench("replay", "--verify")
+
+
+def test_a_dropped_wrapper_ends_its_run_and_an_exception_marks_it(obench):
+    RecordEpisodes(Counter()).reset()
+    with pytest.raises(KeyboardInterrupt), RecordEpisodes(Counter()) as env:
+        env.reset()
+        raise KeyboardInterrupt
+    assert obench.rows("select status from runs") == [{"status": "finished"}, {"status": "interrupted"}]
 
 
 def test_small_values_and_infos_at_either_end_are_in_sql(obench):
@@ -175,10 +188,43 @@ def test_what_cannot_be_stored_is_refused_before_the_first_step(store):
         env.reset(options={"callback": print})
 
 
-def test_the_cli_rebuilds_gymnasiums_own_wrappers(obench):
-    env = wrappers.RecordEpisodeStatistics(wrappers.StickyAction(gymnasium.make("CartPole-v1"), 0.5))
-    play(RecordEpisodes(wrappers.TimeAwareObservation(env)), episodes=3)
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda env: wrappers.TimeAwareObservation(wrappers.RecordEpisodeStatistics(wrappers.StickyAction(env, 0.5))),
+        lambda env: wrappers.TimeLimit(wrappers.RecordEpisodeStatistics(env, stats_key="totals"), 5),
+        lambda env: wrappers.TimeLimit(wrappers.RecordEpisodeStatistics(env, stats_key="totals"), 1000),
+    ],
+)
+def test_the_cli_rebuilds_gymnasiums_own_wrappers_in_their_order(wrap, obench):
+    play(RecordEpisodes(wrap(gymnasium.make("CartPole-v1", max_episode_steps=9))), episodes=3)
     assert "3 match" in obench("replay", "--verify").err
+
+
+def test_an_enum_is_an_action_and_a_negative_seed_is_refused(obench):
+    with RecordEpisodes(Counter()) as env:
+        with pytest.raises(InputError, match="seed -1"):
+            env.reset(seed=-1)
+        env.reset()
+        env.step(enum.IntEnum("Move", ["right"]).right)
+    assert obench.rows("select requested_action, action_json from steps") == [
+        {"requested_action": 1, "action_json": "1"}
+    ]
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_copy_or_a_fork_looks_ahead_without_touching_the_recording(store):
+    with RecordEpisodes(Counter()) as env:
+        env.reset()
+        env.step(0)
+        with pytest.warns(UserWarning, match="records nothing"):
+            assert copy.deepcopy(env).step(1)[0] == 2
+        child = multiprocessing.get_context("fork").Process(target=lambda: (env.step(1), env.step(1), env.close()))
+        child.start()
+        child.join()
+        env.step(0)
+    assert child.exitcode == 0
+    assert steps_of(store)["requested_action"].to_pylist() == [0, 0]
 
 
 @pytest.mark.parametrize(

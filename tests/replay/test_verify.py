@@ -60,6 +60,7 @@ def test_one_altered_value_is_named_by_step_and_channel(channel, field, edit, ep
     assert (result.outcome, result.step, result.channel, result.steps_checked) == ("diverged", 41, channel, 41)
     assert result.field.startswith(field)
     assert result.recorded != result.replayed
+    assert not result
 
 
 def test_the_report_gives_both_values_and_a_command_that_works(episode_id, store, obench):

@@ -1,3 +1,6 @@
+from collections import namedtuple
+from http import HTTPMethod, HTTPStatus
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -75,3 +78,9 @@ def test_altered_bytes_decode_or_are_called_damaged(data):
 def test_json_holds_small_values_only():
     assert small_json({"x": np.array([1, 2]), "image": np.zeros(1000)}) == '{"x":[1,2],"image":null}'
     assert small_json(np.zeros(1000)) is None
+
+
+def test_subclasses_and_numpy_keys_are_stored_as_their_bases():
+    value = {np.int64(3): HTTPStatus.OK, HTTPMethod.GET: namedtuple("Point", "x y")(1, HTTPMethod.PUT)}
+    assert first_difference("value", {3: 200, "GET": (1, "PUT")}, decode(encode(value))) is None
+    assert isinstance(small_json(value), str | None)
