@@ -10,7 +10,8 @@ from observerbench.recorder.atari.emulator import ale_version, restore_state
 from observerbench.recorder.log.episode import EpisodeLog
 from observerbench.recorder.wrapper.environment import Environment, rebuild_environment
 from observerbench.recorder.wrapper.generators import atari_core, restore_generator
-from observerbench.schemas.errors import CannotVerifyError
+from observerbench.recorder.wrapper.record_episodes import RecordEpisodes
+from observerbench.schemas.errors import CannotVerifyError, InputError
 from observerbench.schemas.events.episodes import EnvStart
 from observerbench.schemas.values import decode
 
@@ -21,9 +22,11 @@ MakeEnv = Callable[[], gymnasium.Env[Any, Any]]
 def fresh_environment(
     episode: EpisodeLog, make_env: MakeEnv | None = None, render_mode: str | None = None
 ) -> Iterator[gymnasium.Env[Any, Any]]:
+    if make_env is not None and not callable(make_env):
+        raise InputError(f"make_env must be a function that makes the environment, found {make_env!r}.")
     env = make_env() if make_env else rebuild_environment(Environment.decode(episode.run.environment), render_mode)
     try:
-        yield env
+        yield _as_recorded(env)
     finally:
         env.close()
 
@@ -41,3 +44,13 @@ def reset_as_recorded(env: gymnasium.Env[Any, Any], episode: EpisodeLog, start: 
                 )
             restore_state(core.ale, start.emulator_state)
     return env.reset(seed=episode.start.seed, options=decode(start.options))
+
+
+def _as_recorded(env: gymnasium.Env[Any, Any]) -> gymnasium.Env[Any, Any]:
+    """A user's usual factory includes the recorder. What it recorded is the environment inside it."""
+    layer = env
+    while isinstance(layer, gymnasium.Wrapper):
+        if isinstance(layer, RecordEpisodes):
+            return _as_recorded(layer.env)
+        layer = layer.env
+    return env

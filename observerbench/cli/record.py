@@ -83,7 +83,7 @@ def _offer_resume(error: BaseException, begun: list[str], settings: RecordSettin
     if begun and any((store_path(settings.store) / "runs" / begun[0]).glob("0*")):
         budget = "" if settings.max_requests is None else f" --max-requests {settings.max_requests}"
         command = f"obench record --resume {begun[0]}{budget}{options.store_flag(settings.store)}"
-        error.add_note(f"Every finished step is kept. To go on: {command}")
+        error.add_note(f"To go on: {command}")
 
 
 def _summarise(run: Run, store_flag: str, as_json: bool) -> None:

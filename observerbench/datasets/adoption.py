@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 
 from observerbench.recorder.log import disk
+from observerbench.recorder.log.compact import Compaction, seal_dead
 from observerbench.recorder.log.reader import Log
 from observerbench.recorder.log.segment import SegmentWriter
 from observerbench.recorder.log.store import LogStore
@@ -27,6 +28,7 @@ def new_segment(store: LogStore, run_id: str) -> Iterator[SegmentWriter]:
         with disk.translated("write to", folder.path), folder.staging() as staged, SegmentWriter(staged) as segment:
             yield segment
             if segment.finish():
+                seal_dead(folder, Compaction())
                 folder.adopt(staged)
     finally:
         with suppress(OSError):

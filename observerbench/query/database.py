@@ -90,6 +90,10 @@ def _create_sources(connection: "duckdb.DuckDBPyConnection", sources: Sources) -
             parts.append(connection.from_arrow(pa.concat_tables(held) if held else schema.empty_table()))
         relation = parts[0] if len(parts) == 1 else parts[0].union(parts[1])
         (relation.distinct() if sources.overlapping else relation).create_view(f"_{name}")
+        if sources.overlapping and "position" in schema.names:
+            repeated = f"select episode_id from _{name} group by episode_id, position having count(*) > 1"
+            if found := connection.sql(repeated).limit(1).fetchall():
+                raise InputError(f"The stores hold different copies of episode {found[0][0]}. Query each alone.")
     connection.from_arrow(pa.table({"run_id": pa.array(sources.recording, pa.string())})).create_view("_recording")
 
 

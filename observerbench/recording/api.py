@@ -9,12 +9,14 @@ from functools import partial
 
 from observerbench.config.settings import load_settings
 from observerbench.episode import Episode
+from observerbench.recorder.log.compact import Compaction, seal_dead
 from observerbench.recorder.log.store import LogStore, StorePath
 from observerbench.recorder.policy import Policy
 from observerbench.recorder.workers import Workers, open_workers
 from observerbench.recording.execute import Progress, check_portable, claimed, execute
 from observerbench.recording.runs import Attempt, first_attempt, next_attempt
 from observerbench.recording.settings import RecordSettings
+from observerbench.schemas.events.runs import RunEnded
 from observerbench.selection import find_run
 from observerbench.store import Store
 
@@ -95,9 +97,12 @@ def resume_run(
 ) -> Run:
     store = LogStore(path)
     run_id = find_run(store, prefix)
-    with claimed(store, run_id):
-        attempt = next_attempt(store.run(run_id), policy, max_requests)
-        execute(store, attempt, *prepare(attempt))
+    with claimed(store, run_id) as folder:
+        seal_dead(folder, Compaction())
+        attempt = next_attempt(log := store.run(run_id), policy, max_requests)
+        finished = any(end.status == "finished" and end.attempt == attempt.number - 1 for end in log.events(RunEnded))
+        if attempt.unfinished or attempt.indices or not finished:
+            execute(store, attempt, *prepare(attempt))
     return Run(run_id, Store(store))
 
 

@@ -64,6 +64,7 @@ def execute(
                     _distribute(store, attempt, workers, interrupts, progress)
         except BaseException as error:
             interrupts.allowed = False
+            error.add_note(f"Every finished step is kept, in run {run_id}.")
             with suppress(StorageError):
                 writer.append(RunEnded(run_id, attempt.number, now(), status_of(error)))
             raise
@@ -95,7 +96,7 @@ def _distribute(
     task = partial(_record_in_store, store.root) if workers.local else _record_elsewhere
     interrupts.allowed = True
     interrupts.deliver()
-    for steps, parcels in workers.map(partial(task, attempt.plan, attempt.policy), jobs):
+    for steps, parcels in workers.map(partial(task, attempt.plan, attempt.policy), jobs, ordered=False):
         for parcel in parcels:
             adopt_segment(folder, parcel)
         progress(steps)

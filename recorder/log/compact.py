@@ -48,7 +48,7 @@ def compact_store(store: LogStore) -> Compaction:
 def compact_log(root: Path, folder: LogFolder, done: Compaction) -> None:
     with disk.translated("compact", folder.path):
         with pinned(root):
-            _seal_dead(folder, done)
+            seal_dead(folder, done)
             with folder.lock():
                 parts = folder.listing().parts
             for group in _mergeable(parts):
@@ -56,7 +56,8 @@ def compact_log(root: Path, folder: LogFolder, done: Compaction) -> None:
         _delete_leftovers(root, folder)
 
 
-def _seal_dead(folder: LogFolder, done: Compaction) -> None:
+def seal_dead(folder: LogFolder, done: Compaction) -> None:
+    """Call this before adding to a stopped episode: a journal can lose its end in silence, and a segment cannot."""
     with folder.lock():
         listing = folder.listing()
         dead = [part for part in listing.parts if not part.sealed and not disk.is_held(part.path)]

@@ -9,15 +9,16 @@ end, and the newline tells a record's own zeros from a zero-filled tail.
 import os
 import struct
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from time import monotonic
-from typing import BinaryIO, Union
+from typing import Annotated, BinaryIO, Union
 
 import msgspec
 from xxhash import xxh3_64_intdigest
 
 from observerbench.recorder.log import disk
-from observerbench.schemas.errors import DamagedError, InputError
+from observerbench.schemas.errors import DamagedError, InputError, NewerFormatError
 from observerbench.schemas.events import KINDS
 from observerbench.schemas.events.base import Event
 from observerbench.schemas.format import FORMAT_VERSION, MAX_RECORD_BYTES, check_version
@@ -33,6 +34,20 @@ _decode = msgspec.msgpack.Decoder(list[Union[*KINDS.values()]]).decode  # type: 
 
 class _Preamble(msgspec.Struct):
     format: int
+
+
+class _Tagged(msgspec.Struct, array_like=True):
+    tag: Annotated[str, msgspec.Meta(pattern=r"^[a-z_]{3,40}$")]
+
+
+def _refuse_later_kinds(payload: bytes, path: Path) -> None:
+    with suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        for event in msgspec.msgpack.decode(payload, type=list[_Tagged]):
+            if event.tag not in KINDS:
+                raise NewerFormatError(
+                    f"{path} holds {event.tag} events, from a later release. Upgrade observerbench, "
+                    "or seal the journal with that release: obench compact"
+                )
 
 
 def frame(payload: bytes, index: int) -> bytes:
@@ -100,6 +115,7 @@ class JournalReader:
                 else:
                     yield _decode(payload), len(payload)
             except (msgspec.DecodeError, UnicodeDecodeError, RecursionError, OverflowError) as error:
+                _refuse_later_kinds(payload, self._path)
                 raise self._damage(f"holds no valid events ({error})") from None
             self.records += 1
 

@@ -13,6 +13,7 @@ from observerbench.recorder.log.folder import LogFolder
 from observerbench.recorder.log.journal import JournalReader
 from observerbench.recorder.log.segment import SegmentWriter
 from observerbench.recorder.log.table_file import Bounds, TableFile, sealed_files
+from observerbench.schemas.errors import UnreadableError
 from observerbench.schemas.events.base import Event, table_of
 from observerbench.schemas.tables import to_events
 
@@ -79,8 +80,11 @@ class FolderLog(Log):
         self._root = root
         self._folder = folder
         self._parts = parts
-        with disk.translated("read", folder.path), pinned(root):
-            self._scan()
+        try:
+            with pinned(root):
+                self._scan()
+        except OSError as error:  # such as a colleague's private run, which must not block the others
+            raise UnreadableError(f"Cannot read {error.filename or folder.path}: {error.strerror}.") from None
 
     @contextmanager
     def _stable(self) -> Iterator[None]:

@@ -81,7 +81,7 @@ class LogStore:
             started = next(self.run(run_id, parts=1).events(RunStarted), None)
         except UnreadableError:  # a guess, so that an old damaged run does not block the newer ones
             folder = self.root / "runs" / run_id
-            return min(path.stat().st_mtime for path in (folder, *folder.iterdir())) if folder.is_dir() else 0
+            return min(path.stat().st_mtime for path in (folder, *folder.glob("*"))) if folder.is_dir() else 0
         return started.started_at.timestamp() if started else 0
 
     def _archived_runs(self) -> list[str]:

@@ -81,7 +81,8 @@ class WrappedRun:
         self.episode_id = None
 
     def fail(self, error: BaseException) -> None:
-        if self.episode_id is not None and not isinstance(self._opening, EpisodeResumed):
+        at_first_step = isinstance(self._opening, EpisodeStarted) and isinstance(error, Exception)
+        if self.episode_id is not None and (self._opening is None or at_first_step):
             with suppress(StorageError):
                 self._write_end(*ending_of(error))
         self.episode_id = None

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from observerbench.schemas.errors import CannotVerifyError, DivergedError, NewerFormatError, ObenchError
+from observerbench.schemas.errors import CannotVerifyError, DamagedError, DivergedError, ObenchError, UnreadableError
 from observerbench.schemas.events.checks import Outcome
 
 
@@ -32,7 +32,7 @@ def diverged(step: int, channel: str, difference: Difference) -> Verdict:
 
 
 def verdict_of(error: ObenchError) -> Verdict:
-    if isinstance(error, CannotVerifyError | NewerFormatError):
+    if isinstance(error, CannotVerifyError | UnreadableError) and not isinstance(error, DamagedError):
         return Verdict("cannot_verify", detail=str(error))
     return Verdict("diverged" if isinstance(error, DivergedError) else "damaged", detail=str(error))
 

@@ -11,7 +11,7 @@ from observerbench import InputError, ObenchError, open_store, record, resume
 from observerbench.recorder.log import writer
 from tests.support.cli import COMMAND
 from tests.support.policies import Spy
-from tests.support.stores import steps_of
+from tests.support.stores import copy_store, steps_of
 from tests.sweeps import crashes
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork")
@@ -123,3 +123,27 @@ def test_a_run_does_not_resume_under_another_policy(pong_run, store):
     run = record("atari_pong", max_steps=1)
     with pytest.raises(ObenchError, match="policy 'track', not 'spy'"):
         resume(run.run_id, policy=Spy())
+
+
+def test_a_resume_builds_only_on_sealed_steps_and_leaves_a_finished_run_alone(store, monkeypatch):
+    class Looking(Spy):
+        def act(self, observation):
+            assert [path.name for path in store.glob("runs/*/*.journal")] == ["000002.journal"]
+            return super().act(observation)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(writer, "seal", lambda *arguments: 0)
+        record("atari_pong", policy=Spy(fail_at=5, error=KeyboardInterrupt()), max_steps=9)
+    run = resume(open_store(store).episodes()[0].run_id, policy=Looking())
+    before = run.store.sql("from runs")
+    assert resume(run.run_id, policy=Spy()).episodes == run.episodes
+    assert run.store.sql("from runs").equals(before)
+
+
+def test_copies_that_were_resumed_differently_are_not_mixed_in_sql(store, obench):
+    with pytest.raises(KeyboardInterrupt):
+        record("atari_pong", policy=Spy(fail_at=5, error=KeyboardInterrupt()), max_steps=9)
+    (episode,) = copy_store(store, "copy").episodes()
+    resume(episode.run_id, policy=Spy())
+    resume(episode.run_id, policy=Spy([7]), store="copy")
+    assert "different copies" in obench("sql", "from steps", "--store", store, "--store", "copy", status=2).err

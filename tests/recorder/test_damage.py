@@ -89,3 +89,16 @@ def test_a_read_only_store_verifies_and_says_that_it_saved_nothing(pong_run, sto
     assert "match" in result.out
     assert "Nothing was saved" in result.err
     assert "read-only" in obench("record", "--task", "atari_pong", status=1).err
+
+
+def test_a_run_that_is_closed_to_this_user_does_not_block_the_others(obench, monkeypatch):
+    def listdir(path):
+        if str(path).endswith(closed.run_id):
+            raise PermissionError(errno.EACCES, "Permission denied", str(path))
+        return real(path)
+
+    closed, other, real = record("atari_pong", max_steps=1), record("atari_pong", max_steps=1), os.listdir
+    monkeypatch.setattr(os, "listdir", listdir)  # permissions would not stop root
+    listed = obench("ls", status=1)
+    assert other.run_id in listed.out
+    assert f"{closed.run_id}: Permission denied" in listed.err

@@ -91,3 +91,8 @@ def test_it_is_synced_once_a_second_while_records_arrive(tmp_path, monkeypatch):
         writer.append([METRIC])
     writer.close()
     assert synced == [1, 2, 3]
+
+
+def test_a_later_kind_of_event_is_not_called_damage():
+    with pytest.raises(ObenchError, match="holds annotations events, from a later release"):
+        read(written([])[0] + frame(msgpack.packb([["annotations", "run", 3]]), 1))

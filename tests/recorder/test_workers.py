@@ -5,9 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from observerbench import InputError, record, verify_episodes
+from observerbench import InputError, ObenchError, open_store, record, verify_episodes
+from observerbench.recorder.policy import policy_seed
 from observerbench.recorder.workers import workers_for
-from tests.support.policies import Constant
+from tests.support.policies import Constant, Doomed, OddError
 from tests.support.stores import steps_of
 
 SETTINGS = {"policy": "random", "episodes": 5, "seed": 3, "max_steps": 80}
@@ -69,3 +70,22 @@ def test_a_dask_cluster_that_loses_a_worker_gives_the_steps_of_a_serial_run(stor
     assert killed[0] > 0
     obench("record", *settings, "--store", "serial")
     assert steps_of(store).equals(steps_of("serial"))
+
+
+@pytest.mark.parametrize(("how", "message"), [("dies", "worker process died"), ("raises", "OddError: very odd")])
+def test_a_failing_worker_stops_the_run_and_keeps_its_steps(how, message, store):
+    with pytest.raises((ObenchError, RuntimeError), match=message):
+        record("atari_pong", policy=Doomed(policy_seed(1), how), episodes=12, max_steps=400, workers=2)
+    assert len(open_store(store).episodes(where="seed = 1")[0]) == 5
+
+
+def test_an_executors_finished_episodes_are_kept_when_an_earlier_one_fails(store):
+    class Late(Doomed):
+        def act(self, observation):
+            while self.left == 0 and len(list(store.glob("runs/*/*.segment"))) < 3:
+                time.sleep(0.01)
+            return super().act(observation)
+
+    with ThreadPoolExecutor(2) as threads, pytest.raises(OddError, match="kept, in run"):
+        record("atari_pong", policy=Late(policy_seed(0), "raises"), episodes=4, max_steps=9, executor=threads)
+    assert [episode.seed for episode in open_store(store).episodes()] == [1, 2, 3]

@@ -263,3 +263,11 @@ def test_an_unseeded_atari_episode_cannot_be_verified_under_another_ale_py(store
     play(RecordEpisodes(gymnasium.make("ALE/Pong-v5")), episodes=2, limit=5)
     alter(store, "episode_starts", lambda row: row["atari"]["origin"].update(ale_version="0.99"))
     assert outcomes(store) == ["cannot_verify", "match"]
+
+
+def test_verifying_with_a_factory_that_includes_the_recorder_records_nothing(store):
+    def make():
+        return wrappers.ClipReward(RecordEpisodes(Counter()), 0, 1)
+
+    play(make(), episodes=1)
+    assert outcomes(store, make_env=make) == outcomes(store, make_env=make) == ["match"]

@@ -1,6 +1,7 @@
 """Policies for tests. They live in a module so that workers can import them."""
 
 import copy
+import os
 
 from observerbench import Decision
 from observerbench.policies.baselines import Random
@@ -42,3 +43,29 @@ class Constant:
 
     def act(self, observation):
         return self.answer
+
+
+class OddError(Exception):
+    """Pickle cannot rebuild it."""
+
+    def __init__(self, first, second):
+        super().__init__(f"{first} {second}")
+
+
+class Doomed(Constant):
+    """In the episode with this policy seed, at step 5, it kills its process or raises."""
+
+    def __init__(self, seed, how):
+        super().__init__(0)
+        self.seed, self.how = seed, how
+
+    def reset(self, seed):
+        self.left = 5 if seed == self.seed else -1
+
+    def act(self, observation):
+        if self.left == 0:
+            if self.how == "dies":
+                os.kill(os.getpid(), 9)
+            raise OddError("very", "odd")
+        self.left -= 1
+        return 0

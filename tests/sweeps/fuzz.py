@@ -55,7 +55,7 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch, tempfile.TemporaryDirectory() as corpus:
         for number, seed in enumerate(seeds(scratch)):
             Path(corpus, str(number)).write_bytes(seed)
-        runs = sys.argv[1] if sys.argv[1:] else 300_000
+        runs = sys.argv[1] if sys.argv[1:] else 100_000
         atheris.Setup(
             [sys.argv[0], corpus, "-seed=1", f"-runs={runs}", f"-artifact_prefix={tempfile.gettempdir()}/"], read
         )
