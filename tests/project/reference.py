@@ -13,7 +13,7 @@ progress to stderr. This page is made from `--help` by `python -m tests.project.
 
 
 def command_reference():
-    top = click.Context(program, info_name="obench", terminal_width=110, max_content_width=110)
+    top = click.Context(program, info_name="obench", terminal_width=110, **program.context_settings)
     sections = [INTRODUCTION, f"```text\n{top.get_help()}\n```\n"]
     for name, command in program.commands.items():
         sections.append(f"## {name}\n\n```text\n{click.Context(command, top, name).get_help()}\n```\n")
