@@ -40,8 +40,3 @@ def measure(steps: int = 2000, rounds: int = 3) -> list[tuple[str, str]]:
         ("`branch`, over bare `act` for the frames that it runs", f"{run:.2f}×"),
         ("`branch`, counting only the branches' own frames", f"{kept:.2f}×"),
     ]
-
-
-if __name__ == "__main__":
-    for label, figure in measure():
-        print(f"{label}: {figure}")

@@ -57,8 +57,3 @@ def exporting(folder: Path) -> list[tuple[str, str]]:
 def measure() -> list[tuple[str, str]]:
     with tempfile.TemporaryDirectory() as folder:
         return streaming(Path(folder, "streamed")) + exporting(Path(folder))
-
-
-if __name__ == "__main__":
-    for label, figure in measure():
-        print(f"{label}: {figure}")

@@ -10,7 +10,7 @@ import sys
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
-from itertools import cycle, islice
+from itertools import cycle
 from typing import TypeVar
 
 import numpy as np
@@ -25,29 +25,33 @@ _SLICE_FRAMES = 800
 
 
 class Bare:
-    """Pong's `act` calls and nothing else. Resets are left out of its time."""
+    """Pong's `act` calls and nothing else, through these games' executed actions over and over.
 
-    def __init__(self) -> None:
+    By default it plays at random, for too few frames to end a game. Resets are left out of its time.
+    """
+
+    def __init__(self, games: list[list[int]] | None = None) -> None:
         self._ale = ale_py().ALEInterface()
         self._ale.setFloat("repeat_action_probability", 0.0)
         self._ale.loadROM(rom_path("pong"))
         codes = [action.value for action in self._ale.getMinimalActionSet()]
-        self._actions = cycle(np.repeat(np.random.default_rng(0).choice(codes, 1000), 4).tolist())
-        self._frames = 0
+        games = games or [np.repeat(np.random.default_rng(0).integers(6, size=750), 4).tolist()]
+        self._games = cycle([[codes[action] for action in game] for game in games])
+        self._left: list[int] = []
 
     def play(self, frames: int) -> float:
         """The CPU seconds that so many frames took."""
         seconds, act = 0.0, self._ale.act
         while frames:
-            if self._frames >= 3000:  # before any game can end, as frames past its end cost nothing
+            if not self._left:
                 self._ale.reset_game()
-                self._frames = 0
-            actions = list(islice(self._actions, min(frames, 3000 - self._frames)))
+                self._left = next(self._games)
+            actions, self._left = self._left[:frames], self._left[frames:]
             start = time.process_time()
             for action in actions:
                 act(action)
             seconds += time.process_time() - start
-            frames, self._frames = frames - len(actions), self._frames + len(actions)
+            frames -= len(actions)
         return seconds
 
 

@@ -66,8 +66,3 @@ def measure() -> list[tuple[str, str]]:
         label = f"Peak memory rendering {Path(name).suffix}, at {' / '.join(f'{length:,}' for length in lengths)} steps"
         rows.append((label, " / ".join(f"{peak:.0f}" for peak in peaks(name, lengths)) + " MB"))
     return rows
-
-
-if __name__ == "__main__":
-    for label, figure in measure():
-        print(f"{label}: {figure}")

@@ -11,9 +11,10 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks import loops
-from benchmarks.harness import Bare, Tick, cost_ratio, in_new_process, peak_megabytes
+from benchmarks.harness import Bare, cost_ratio, in_new_process, peak_megabytes
+from observerbench import open_store
 
-ROUNDS = 3
+ROUNDS = 5
 DECISIONS = 10_000
 _WARM_UP = 100
 
@@ -36,7 +37,7 @@ def _record(folder: Path, decisions: int) -> None:
     _ours(folder, decisions)(lambda frames: None)
 
 
-ROWS: dict[str, Callable[[Path, int], loops.Loop]] = {
+RANDOM_PLAY: dict[str, Callable[[Path, int], loops.Loop]] = {
     "The bare emulator, as a control": _bare,
     "Stock `ALE/Pong-v5`, recording nothing": loops.stock,
     "Minari, HDF5, JPEG (its default; lossy)": partial(loops.minari, data_format="hdf5", jpeg=True),
@@ -44,40 +45,49 @@ ROWS: dict[str, Callable[[Path, int], loops.Loop]] = {
     "Minari, Parquet, lossless": partial(loops.minari, data_format="parquet", jpeg=False),
     "Minari, HDF5, lossless": partial(loops.minari, data_format="hdf5", jpeg=False),
     "`RecordEpisodes` around the stock loop": loops.wrapped,
+}
+WHOLE_GAMES: dict[str, Callable[[Path, int], loops.Loop]] = {
     "`record`, RAM observations": _ours,
-    "`record`, vision": partial(_ours, observation="vision", episodes=6),
+    "`record`, vision": partial(_ours, observation="vision"),
     "`replay --verify`": _verify,
 }
+ROWS = RANDOM_PLAY | WHOLE_GAMES
 
 
-def measure_row(label: str) -> tuple[float, float, float, int]:
+def executed_actions(label: str) -> list[list[int]] | None:
+    """The frames of a row's games, for the bare emulator to play too."""
+    if label not in WHOLE_GAMES:
+        return None
+    with tempfile.TemporaryDirectory() as folder:
+        ROWS[label](Path(folder), DECISIONS)(lambda frames: None)
+        games = open_store(folder).sql(
+            """select any_value(reset_frames) as noops, flatten(list(executed_actions order by step)) as actions
+            from steps join episodes using (episode_id) group by seed order by seed"""
+        )
+    return [[0] * game["noops"] + game["actions"] for game in games.to_pylist()]
+
+
+def measure_row(label: str, games: list[list[int]] | None) -> tuple[float, float, float, int]:
     """The time over the bare emulator's, bytes a decision, peak megabytes, and decisions."""
-    frames = 0
-
-    def counted(tick: Tick) -> None:
-        def both(more: int) -> None:
-            nonlocal frames
-            frames += more
-            tick(more)
-
-        loop(both)
-
+    bare = Bare(games)
     with tempfile.TemporaryDirectory() as warm, tempfile.TemporaryDirectory() as folder:
         ROWS[label](Path(warm), _WARM_UP)(lambda frames: None)  # imports and ROM loads are start-up
         loop = ROWS[label](Path(folder), DECISIONS)
-        ratio = cost_ratio(counted, Bare())
-        decisions = frames // loops.HOLD
-        return ratio, loops.folder_bytes(Path(folder)) / decisions, peak_megabytes(), decisions
+        ratio, memory = cost_ratio(loop, bare), peak_megabytes()
+        decisions = DECISIONS if games is None else sum(map(len, open_store(folder).episodes()))
+        return ratio, loops.folder_bytes(Path(folder)) / decisions, memory, decisions
 
 
 def table(labels: list[str]) -> str:
-    rounds = defaultdict(list)
-    for _ in range(ROUNDS):
+    games, rounds = {label: executed_actions(label) for label in labels}, defaultdict(list)
+    for number in range(ROUNDS):
         for label in labels:
-            rounds[label].append(in_new_process(measure_row, label))
-    lines = ["| Loop | Time | Bytes a decision | Peak memory | Decisions |", "|---|--:|--:|--:|--:|"]
+            if number < 3 or not label.startswith("Minari"):  # its rows take most of the time
+                rounds[label].append(in_new_process(measure_row, label, games[label]))
+    lines = ["| Loop | Time | Range | Bytes a decision | Peak memory | Decisions |", "|---|--:|--:|--:|--:|--:|"]
     for label, found in rounds.items():
         ratio, size, memory, decisions = map(statistics.median, zip(*found, strict=True))
+        span = f"{min(found)[0]:.2f}–{max(found)[0]:.2f}"
         stored = f"{size:,.0f}" if size and "verify" not in label else ""
-        lines.append(f"| {label} | {ratio:.2f}× | {stored} | {memory:.0f} MB | {decisions:,.0f} |")
+        lines.append(f"| {label} | {ratio:.2f}× | {span} | {stored} | {memory:.0f} MB | {decisions:,.0f} |")
     return "\n".join(lines)
