@@ -30,6 +30,7 @@ COORDINATES = {
 }
 
 Box = tuple[int, int, int, int]
+Ages = tuple[int | None, int | None, int | None]
 Boxes = tuple[Box | None, Box | None, Box | None]
 """The player's, the opponent's and the ball's."""
 
@@ -37,13 +38,17 @@ Boxes = tuple[Box | None, Box | None, Box | None]
 # A history entry is its three boxes as 16-bit integers. Kept packed, a step's observation costs
 # a third as much to journal and seal as it does in nested tuples.
 ENTRY = Struct("<12h")
-ABSENT = (0, 0, -1, -1)
-_UNPACK = [Struct(f"<{12 * entries}h").unpack for entries in range(HISTORY + 1)]
+BOX = Struct("<4h")
+ABSENT = BOX.pack(0, 0, -1, -1)
 
 
-def pack_boxes(boxes: Boxes) -> bytes:
-    player, opponent, ball = boxes
-    return ENTRY.pack(*(player or ABSENT), *(opponent or ABSENT), *(ball or ABSENT))
+def pack_box(box: Box | None) -> bytes:
+    return BOX.pack(*box) if box else ABSENT
+
+
+def unpack_boxes(entry: bytes) -> Boxes:
+    now: Any = ENTRY.unpack(entry)
+    return now[0:4] if now[2] >= 0 else None, now[4:8] if now[6] >= 0 else None, now[8:] if now[10] >= 0 else None
 
 
 class ObjectObservation(msgspec.Struct, frozen=True, array_like=True, gc=False):
@@ -58,31 +63,31 @@ class ObjectObservation(msgspec.Struct, frozen=True, array_like=True, gc=False):
     last_action: int | None
     offsets: Annotated[tuple[int, ...], msgspec.Meta(min_length=1, max_length=HISTORY)]
     history: bytes
-    ages: tuple[int | None, int | None, int | None]
+    ages: Ages
     events: tuple[str, ...]
 
-    def __post_init__(self) -> None:
+    def check(self) -> None:
+        """For one that was read from a file."""
         if len(self.history) != ENTRY.size * len(self.offsets):
             raise ValueError("the history and its offsets differ in length")
 
     @property
     def boxes(self) -> Boxes:
         """The current ones."""
-        now: Any = ENTRY.unpack(self.history[-ENTRY.size :])
-        return now[0:4] if now[2] >= 0 else None, now[4:8] if now[6] >= 0 else None, now[8:] if now[10] >= 0 else None
+        return unpack_boxes(self.history[-ENTRY.size :])
 
     def to_dict(self) -> dict[str, Any]:
         """A new dictionary that shares nothing mutable with any other."""
-        flat = [*_UNPACK[len(self.offsets)](self.history)]
-        history, at = [], 0
-        for offset in self.offsets:
+        offsets = self.offsets
+        entries: Any = memoryview(self.history).cast("h", (len(offsets), 3, 4)).tolist()
+        history = []
+        for offset, (player, opponent, ball) in zip(offsets, entries):  # noqa: B905
             boxes = {
-                "player": flat[at : at + 4] if flat[at + 2] >= 0 else None,
-                "opponent": flat[at + 4 : at + 8] if flat[at + 6] >= 0 else None,
-                "ball": flat[at + 8 : at + 12] if flat[at + 10] >= 0 else None,
+                "player": player if player[2] >= 0 else None,
+                "opponent": opponent if opponent[2] >= 0 else None,
+                "ball": ball if ball[2] >= 0 else None,
             }
             history.append({"offset_raw_frames": offset, "boxes": boxes})
-            at += 12
         return {
             "schema_version": SCHEMA_VERSION,
             "extractor_version": EXTRACTOR_VERSION,
@@ -95,25 +100,24 @@ class ObjectObservation(msgspec.Struct, frozen=True, array_like=True, gc=False):
                 "last_requested_action_id": self.last_action,
                 "last_executed_action_id": None,
             },
-            "objects": self._objects(flat),
+            "objects": self._objects(entries),
             "history": history,
             "events_observed": [*self.events],
             "candidate_actions": [*map(dict.copy, _candidates(self.hold))],
         }
 
-    def _objects(self, flat: list[int]) -> list[dict[str, Any]]:
-        objects, at = [], len(flat) - 12
-        frames = -self.offsets[-2] if at else 0
-        for index, template in enumerate(_UNSEEN):
-            item = template.copy()
-            item["age_since_last_seen_raw_frames"] = self.ages[index]
-            if flat[at + 2] >= 0:
-                item["present"], item["bbox"] = True, flat[at : at + 4]
-                if frames and flat[at - 10] >= 0:
-                    item["velocity"] = [(flat[at] - flat[at - 12]) / frames, (flat[at + 1] - flat[at - 11]) / frames]
-                    item["velocity_valid"], item["sample_interval_raw_frames"] = True, frames
-            objects.append(item)
-            at += 4
+    def _objects(self, entries: list[list[list[int]]]) -> list[dict[str, Any]]:
+        before, frames = (entries[-2], -self.offsets[-2]) if len(entries) > 1 else (entries[0], 0)
+        objects = [*map(dict.copy, _UNSEEN)]
+        for item, box, old, age in zip(objects, entries[-1], before, self.ages):  # noqa: B905
+            item["age_since_last_seen_raw_frames"] = age
+            if box[2] >= 0:
+                item["present"] = True
+                item["bbox"] = box.copy()
+                if frames and old[2] >= 0:
+                    item["velocity"] = [(box[0] - old[0]) / frames, (box[1] - old[1]) / frames]
+                    item["velocity_valid"] = True
+                    item["sample_interval_raw_frames"] = frames
         return objects
 
     @classmethod
@@ -126,7 +130,7 @@ class ObjectObservation(msgspec.Struct, frozen=True, array_like=True, gc=False):
             sticky=found["control"]["sticky_action_probability"],
             last_action=found["control"]["last_requested_action_id"],
             offsets=tuple(entry["offset_raw_frames"] for entry in found["history"]),
-            history=b"".join(pack_boxes((boxes["player"], boxes["opponent"], boxes["ball"])) for boxes in entries),
+            history=b"".join(pack_box(boxes[name]) for boxes in entries for name, _ in OBJECTS),
             ages=(player, opponent, ball),
             events=tuple(found["events_observed"]),
         )

@@ -37,6 +37,8 @@ def _build(rows: Sequence[ObjectObservation]) -> pa.Array:
     holds = np.array([row.hold for row in rows], np.int32)
     lengths = np.array([len(row.offsets) for row in rows], np.int32)
     offsets = np.fromiter(chain.from_iterable([row.offsets for row in rows]), np.int32)
+    if [len(row.history) for row in rows] != (lengths * contract.ENTRY.size).tolist():
+        raise ValueError("an observation's history and offsets differ in length")
     boxes, seen = _boxes(rows)
     return _struct(
         schema_version=_cycle((contract.SCHEMA_VERSION,), count),

@@ -88,6 +88,9 @@ def decode_snapshot(data: bytes, where: object) -> GameState:
         check_version(envelope.format, where)
         if hashlib.sha256(envelope.body).digest() != envelope.sha256:
             raise ValueError("its checksum does not match")
-        return msgspec.msgpack.decode(envelope.body, type=GameState)
+        state = msgspec.msgpack.decode(envelope.body, type=GameState)
+        if state.tracker is not None:
+            state.tracker.check()
+        return state
     except (ValueError, msgspec.DecodeError, RecursionError) as error:
         raise DamagedError(f"{where} is damaged, or is not a snapshot: {error}.") from None

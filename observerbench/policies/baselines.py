@@ -5,9 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from observerbench.recorder.atari.tracking import DEADBAND, DOWN, NOOP, UP, centre, move_for, tracking_action
-
-__all__ = ["DOWN", "NOOP", "UP", "Random", "Track", "centre", "move_for"]
+from observerbench.recorder.atari.tracking import DEADBAND, tracking_action
 
 
 class Track:

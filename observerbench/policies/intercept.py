@@ -5,7 +5,7 @@ The constants were fitted and tuned on the training seeds 0 to 5 and 10 to 15, a
 
 from typing import Any
 
-from observerbench.policies.baselines import DOWN, UP, centre, move_for
+from observerbench.recorder.atari.tracking import DOWN, UP, centre, move_for
 
 CONTACT_X = 138
 """The ball's x when it touches the paddle."""

@@ -13,7 +13,7 @@ from observerbench.recorder.atari.probe import Probe
 from observerbench.recorder.atari.sticky import Sticky
 from observerbench.schemas.atari import MAX_HOLD, Draws, Setup
 from observerbench.schemas.events.episodes import AtariStep
-from observerbench.schemas.observation import Boxes, ObjectObservation
+from observerbench.schemas.observation import ObjectObservation
 
 
 class Console:
@@ -58,9 +58,6 @@ class Console:
     def accepts(self, action: int | None, hold: int | None) -> bool:
         """Whether a stored action and hold could have been played."""
         return action in range(self.action_count) and hold in range(1, max(MAX_HOLD, self.setup.hold) + 1)
-
-    def boxes(self, screen: bytes | NDArray[np.uint8]) -> Boxes:
-        return pong.vision_boxes(bytes(screen)) if self.setup.objects == "vision" else pong.ram_boxes(self.ram)
 
     def play(
         self,
@@ -107,7 +104,8 @@ class Console:
             ram_digest, screen_digest = probe.digests(0, frames)
             if seen is not None:
                 events = pong.point_events(rewards) if any(rewards) else ()
-                self.tracker = pong.next_observation(seen, self.boxes(screen), action, frames, events)
+                boxes = pong.see_screen(screen.tobytes()) if setup.objects == "vision" else pong.see_ram(self.ram)
+                self.tracker = pong.next_observation(seen, boxes, action, frames, events)
         step = AtariStep(
             episode_id,
             position,

@@ -28,7 +28,8 @@ def from_reset(setup: Setup, origin: Origin, reset_frames: int = 0) -> Console:
         console.steps = console.raw_frames = 0
         screen = console.emulator.ale.getScreen().tobytes()
     if setup.objects:
-        console.tracker = pong.first_observation(setup, console.boxes(screen))
+        seen = pong.see_screen(screen) if setup.objects == "vision" else pong.see_ram(console.ram)
+        console.tracker = pong.first_observation(setup, seen)
     return console
 
 
@@ -64,7 +65,8 @@ def from_checkpoint(start: AtariStart, checkpoint: Checkpoint) -> Console:
     try:
         if checkpoint.tracker is not None:
             console.tracker = msgspec.msgpack.decode(checkpoint.tracker, type=ObjectObservation)
-    except msgspec.DecodeError as error:
+            console.tracker.check()
+    except (msgspec.DecodeError, ValueError) as error:
         raise DamagedError(f"The checkpoint before step {checkpoint.step} is damaged: {error}.") from None
     return console
 

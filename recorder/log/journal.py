@@ -66,23 +66,17 @@ class JournalWriter:
         self._sync_at = monotonic() + SYNC_SECONDS
         self._hold = disk.Hold(disk.create(path))
         try:
-            self._write(_encode(_Preamble(FORMAT_VERSION)))
+            self.append(_Preamble(FORMAT_VERSION))
         except BaseException:
             self.close()
             raise
 
-    def append(self, events: Sequence[Event]) -> None:
+    def append(self, events: Sequence[Event] | _Preamble) -> None:
         payload = _encode(events)
         if len(payload) > MAX_RECORD_BYTES:
             raise InputError(
                 f"Cannot store a step of {len(payload):,} bytes: the limit is {MAX_RECORD_BYTES:,} for one record."
             )
-        self._write(payload)
-
-    def close(self) -> None:
-        self._hold.release()
-
-    def _write(self, payload: bytes) -> None:
         record = frame(payload, self.records)
         self.intact = False
         try:
@@ -95,6 +89,9 @@ class JournalWriter:
         except OSError as error:
             raise disk.storage_error(error, "write", self.path) from error
         self.intact = True
+
+    def close(self) -> None:
+        self._hold.release()
 
 
 class JournalReader:

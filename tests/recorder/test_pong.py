@@ -11,6 +11,7 @@ from observerbench.episode import log_of
 from observerbench.recorder.atari import pong
 from observerbench.recorder.atari.emulator import ale_py
 from observerbench.replay.seek import read_script
+from observerbench.schemas.observation import unpack_boxes
 from tests.support.policies import Constant, Spy
 from tests.support.stores import steps_of
 
@@ -169,11 +170,11 @@ def test_vision_finds_the_tight_box_of_any_shape_inside_the_field_only():
     screen[[33, 194], :] = 14
     screen[40, 7] = screen[43, 2] = 14
     screen[190:200, 140:144] = 200
-    assert pong.vision_boxes(screen.tobytes()) == ((140, 190, 4, 4), None, (2, 40, 6, 4))
+    assert unpack_boxes(b"".join(pong.see_screen(screen.tobytes()))) == ((140, 190, 4, 4), None, (2, 40, 6, 4))
 
 
 def test_vision_never_reads_boxes_from_ram(monkeypatch):
-    monkeypatch.delattr(pong, "ram_boxes")
+    monkeypatch.delattr(pong, "see_ram")
     run = record("atari_pong", observation="vision", max_steps=60)
     assert run.store.sql("select max(height) as h from objects where object = 'player'")["h"].to_pylist() == [16]
 

@@ -62,8 +62,8 @@ def swapped_aliases(patch):
 
 
 def shifted_ram(patch):
-    real = pong.ram_boxes
-    patch.setattr(pong, "ram_boxes", lambda ram: real(ram[1:] + b"\0"))
+    real = pong.see_ram
+    patch.setattr(pong, "see_ram", lambda ram: real(ram[1:] + b"\0"))
 
 
 def wrong_colour(patch):

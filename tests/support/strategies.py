@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from msgspec import inspect
 
 from observerbench.schemas.events import KINDS
-from observerbench.schemas.observation import ObjectObservation, pack_boxes
+from observerbench.schemas.observation import ObjectObservation, pack_box
 
 _BOX = st.none() | st.tuples(*[st.integers(-20, 250)] * 2, *[st.integers(1, 160)] * 2)
 
@@ -21,7 +21,7 @@ def observations(draw):
         sticky=draw(st.floats(0, 1)),
         last_action=draw(st.none() | st.integers(0, 5)),
         offsets=(*sorted(earlier), 0),
-        history=b"".join(map(pack_boxes, history)),
+        history=b"".join(pack_box(box) for boxes in history for box in boxes),
         ages=draw(st.tuples(*[st.none() | st.integers(0, 10**5)] * 3)),
         events=tuple(draw(st.lists(st.sampled_from(["point_scored", "point_lost"]), max_size=2))),
     )

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from observerbench.policies.baselines import centre
 from observerbench.policies.intercept import intercept_gap
+from observerbench.recorder.atari.tracking import centre
 
 
 class CurrentGap:

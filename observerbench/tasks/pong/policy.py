@@ -4,7 +4,7 @@ from typing import Any
 
 from observerbench.contract import Controller, ControlRequest, Observer
 from observerbench.observer_log.numbers import finite_scalar
-from observerbench.policies.baselines import move_for
+from observerbench.recorder.atari.tracking import move_for
 from observerbench.schemas.events.episodes import run_id_of
 from observerbench.schemas.events.observers import ObserverStep
 
