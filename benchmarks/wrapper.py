@@ -46,12 +46,13 @@ def measure() -> list[tuple[str, str]]:
     ale_py()
     side_by_side("CartPole-v1", 1, 100)  # imports
     pong = [side_by_side("ALE/Pong-v5", 100, 100) for _ in range(3)]
-    pole = [side_by_side("CartPole-v1", 225, 2000) for _ in range(3)]
+    pole = [side_by_side("CartPole-v1", 225, 2000) for _ in range(5)]
+    added, plain = sorted((b - a, a) for a, b, *_ in pole)[len(pole) // 2]
     return [
         (
             "`RecordEpisodes` over the unwrapped `ALE/Pong-v5` loop",
             f"{statistics.median(b / a for a, b, *_ in pong):.2f}×",
         ),
-        ("`RecordEpisodes`, added to a CartPole step", f"{statistics.median(b - a for a, b, *_ in pole) * 1e6:.1f} µs"),
+        (f"`RecordEpisodes`, added to a CartPole step of {plain * 1e6:.0f} µs", f"{added * 1e6:.0f} µs"),
         (f"Files for {pole[0][2]:,} CartPole episodes", str(pole[0][3])),
     ]

@@ -1,6 +1,6 @@
 """`atari-object-observation-v1`: an immutable record, and the dictionary that the actor gets."""
 
-from functools import cache
+from functools import cache, lru_cache
 from struct import Struct
 from typing import Annotated, Any, Literal
 
@@ -108,16 +108,14 @@ class ObjectObservation(msgspec.Struct, frozen=True, array_like=True, gc=False):
 
     def _objects(self, entries: list[list[list[int]]]) -> list[dict[str, Any]]:
         before, frames = (entries[-2], -self.offsets[-2]) if len(entries) > 1 else (entries[0], 0)
-        objects = [*map(dict.copy, _UNSEEN)]
-        for item, box, old, age in zip(objects, entries[-1], before, self.ages):  # noqa: B905
-            item["age_since_last_seen_raw_frames"] = age
-            if box[2] >= 0:
-                item["present"] = True
-                item["bbox"] = box.copy()
-                if frames and old[2] >= 0:
-                    item["velocity"] = [(box[0] - old[0]) / frames, (box[1] - old[1]) / frames]
-                    item["velocity_valid"] = True
-                    item["sample_interval_raw_frames"] = frames
+        objects = [*map(dict.copy, _moving(frames, self.ages))]
+        for item, (x, y, width, height), (old_x, old_y, old_width, _) in zip(objects, entries[-1], before):  # noqa: B905
+            if width >= 0:
+                item["bbox"] = [x, y, width, height]
+                if frames and old_width >= 0:
+                    item["velocity"] = [(x - old_x) / frames, (y - old_y) / frames]
+                    continue
+            item.update(present=width >= 0, velocity_valid=False, sample_interval_raw_frames=None)
         return objects
 
     @classmethod
@@ -136,19 +134,22 @@ class ObjectObservation(msgspec.Struct, frozen=True, array_like=True, gc=False):
         )
 
 
-_UNSEEN: list[dict[str, Any]] = [
-    {
-        "id": name,
-        "kind": kind,
-        "present": False,
-        "bbox": None,
-        "velocity": None,
-        "velocity_valid": False,
-        "sample_interval_raw_frames": None,
-        "age_since_last_seen_raw_frames": None,
-    }
-    for name, kind in OBJECTS
-]
+@lru_cache(maxsize=256)
+def _moving(frames: int, ages: Ages) -> list[dict[str, Any]]:
+    """The objects as they nearly always are, short of a box and a velocity. Copying is cheaper than building."""
+    return [
+        {
+            "id": name,
+            "kind": kind,
+            "present": True,
+            "bbox": None,
+            "velocity": None,
+            "velocity_valid": True,
+            "sample_interval_raw_frames": frames,
+            "age_since_last_seen_raw_frames": age,
+        }
+        for (name, kind), age in zip(OBJECTS, ages, strict=True)
+    ]
 
 
 @cache

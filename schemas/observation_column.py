@@ -6,9 +6,12 @@ Converting the dictionaries row by row would cost more than all the rest of reco
 from collections.abc import Sequence
 from functools import lru_cache
 from itertools import chain
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from msgspec import Struct
+from msgspec.structs import astuple
 from numpy.typing import NDArray
 
 from observerbench.schemas import observation as contract
@@ -20,6 +23,11 @@ Integers = NDArray[np.int32]
 def list_of(item: pa.DataType) -> pa.DataType:
     """A list type whose item has Parquet's name, so that a schema survives the round trip."""
     return pa.list_(pa.field("element", item))
+
+
+def fields_of(kind: type[Struct], rows: Sequence[Struct]) -> list[tuple[Any, ...]]:
+    """Each field's values, from one pass over the rows."""
+    return list(zip(*map(astuple, rows), strict=True)) or [()] * len(kind.__struct_fields__)
 
 
 def observation_column(rows: Sequence[ObjectObservation | None]) -> pa.Array:
@@ -34,39 +42,35 @@ def observation_column(rows: Sequence[ObjectObservation | None]) -> pa.Array:
 
 def _build(rows: Sequence[ObjectObservation]) -> pa.Array:
     count = len(rows)
-    holds = np.array([row.hold for row in rows], np.int32)
-    lengths = np.array([len(row.offsets) for row in rows], np.int32)
-    offsets = np.fromiter(chain.from_iterable([row.offsets for row in rows]), np.int32)
-    if [len(row.history) for row in rows] != (lengths * contract.ENTRY.size).tolist():
+    sources, hold, sticky, last_actions, row_offsets, histories, ages, events = fields_of(ObjectObservation, rows)
+    holds = np.array(hold, np.int32)
+    lengths = np.fromiter(map(len, row_offsets), np.int32)
+    offsets = np.fromiter(chain.from_iterable(row_offsets), np.int32)
+    if list(map(len, histories)) != (lengths * contract.ENTRY.size).tolist():
         raise ValueError("an observation's history and offsets differ in length")
-    boxes, seen = _boxes(rows)
+    boxes = np.frombuffer(b"".join(histories), "<i2").astype(np.int32).reshape(-1, 3, 4)  # entry, object, box
+    seen = boxes[:, :, 2] >= 0
     return _struct(
         schema_version=_cycle((contract.SCHEMA_VERSION,), count),
         extractor_version=_cycle((contract.EXTRACTOR_VERSION,), count),
         game=_cycle((contract.GAME,), count),
-        observation_source=pa.array([row.source for row in rows], pa.string()),
+        observation_source=pa.array(sources, pa.string()),
         coordinates=_struct(**{key: _cycle((value,), count) for key, value in contract.COORDINATES.items()}),
         control=_struct(
             requested_hold_frames=pa.array(holds),
-            sticky_action_probability=pa.array([row.sticky for row in rows], pa.float64()),
-            last_requested_action_id=pa.array([row.last_action for row in rows], pa.int32()),
+            sticky_action_probability=pa.array(sticky, pa.float64()),
+            last_requested_action_id=pa.array(last_actions, pa.int32()),
             last_executed_action_id=pa.nulls(count, pa.int32()),
         ),
-        objects=_objects(rows, lengths, offsets, boxes, seen),
+        objects=_objects(ages, lengths, offsets, boxes, seen),
         history=_history(lengths, offsets, boxes, seen),
-        events_observed=pa.array([row.events for row in rows], list_of(pa.string())),
+        events_observed=pa.array(events, list_of(pa.string())),
         candidate_actions=_candidates(holds),
     )
 
 
-def _boxes(rows: Sequence[ObjectObservation]) -> tuple[Integers, NDArray[np.bool_]]:
-    """Every history entry's boxes, shaped (entry, object, 4), and which of them exist."""
-    boxes = np.frombuffer(b"".join([row.history for row in rows]), "<i2").astype(np.int32).reshape(-1, 3, 4)
-    return boxes, boxes[:, :, 2] >= 0
-
-
 def _objects(
-    rows: Sequence[ObjectObservation],
+    ages: Sequence[contract.Ages],
     lengths: Integers,
     offsets: Integers,
     boxes: Integers,
@@ -80,16 +84,16 @@ def _objects(
     moved = (boxes[now] - boxes[before]).reshape(-1, 4)[:, :2]
     names, kinds = zip(*contract.OBJECTS, strict=True)
     objects = _struct(
-        id=_cycle(names, len(rows)),
-        kind=_cycle(kinds, len(rows)),
+        id=_cycle(names, len(ages)),
+        kind=_cycle(kinds, len(ages)),
         present=pa.array(present),
         bbox=_vectors(boxes[now].reshape(-1, 4), present),
         velocity=_vectors(moved / np.maximum(frames, 1)[:, None], moving),
         velocity_valid=pa.array(moving),
         sample_interval_raw_frames=pa.array(frames, mask=~moving),
-        age_since_last_seen_raw_frames=pa.array([age for row in rows for age in row.ages], pa.int32()),
+        age_since_last_seen_raw_frames=pa.array(list(chain.from_iterable(ages)), pa.int32()),
     )
-    return _lists(objects, np.full(len(rows), 3))
+    return _lists(objects, np.full(len(ages), 3))
 
 
 def _history(lengths: Integers, offsets: Integers, boxes: Integers, seen: NDArray[np.bool_]) -> pa.Array:
@@ -125,7 +129,7 @@ def _repeated(values: Sequence[object], times: int) -> pa.Array:
 
 def _vectors(values: NDArray[np.generic], valid: NDArray[np.bool_]) -> pa.Array:
     """A list for each row of `values`, and null where it is not `valid`."""
-    return _lists(pa.array(values[valid].ravel()), valid * values.shape[1], pa.array(~valid))
+    return _lists(pa.array(values.compress(valid, axis=0).ravel()), valid * values.shape[1], pa.array(~valid))
 
 
 def _lists(items: pa.Array, lengths: NDArray[np.integer], nulls: pa.Array | None = None) -> pa.Array:

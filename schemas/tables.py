@@ -4,7 +4,6 @@ import struct
 from collections.abc import Sequence
 from datetime import datetime
 from functools import cache
-from operator import attrgetter
 from typing import TypeVar
 
 import msgspec
@@ -14,7 +13,7 @@ from msgspec import inspect
 from observerbench.schemas.errors import DamagedError
 from observerbench.schemas.events.base import Event, table_of
 from observerbench.schemas.observation import ObjectObservation
-from observerbench.schemas.observation_column import OBSERVATION_TYPE, list_of, observation_column
+from observerbench.schemas.observation_column import OBSERVATION_TYPE, fields_of, list_of, observation_column
 
 E = TypeVar("E", bound=Event)
 
@@ -37,7 +36,7 @@ def schema_of(kind: type[Event]) -> pa.Schema:
 def to_table(kind: type[E], events: Sequence[E]) -> pa.Table:
     schema = schema_of(kind)
     try:
-        columns = [_column(list(map(attrgetter(field.name), events)), field.type) for field in schema]
+        columns = list(map(_column, fields_of(kind, events), schema.types))
     except (OverflowError, ValueError) as error:
         raise DamagedError(f"An event of {table_of(kind)} is damaged: {error}.") from None
     return pa.Table.from_arrays(columns, schema=schema)
@@ -55,7 +54,7 @@ def to_events(kind: type[E], table: pa.Table) -> list[E]:
         raise DamagedError(f"A row of {table_of(kind)} is damaged: {error}.") from None
 
 
-def _column(values: list[object], kind: pa.DataType) -> pa.Array:
+def _column(values: Sequence[object], kind: pa.DataType) -> pa.Array:
     if kind == OBSERVATION_TYPE:
         return observation_column(values)  # type: ignore[arg-type]
     if pa.types.is_struct(kind):

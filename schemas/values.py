@@ -18,6 +18,7 @@ from observerbench.schemas.format import MAX_NESTING
 
 MAX_JSON_ITEMS = 256
 _MAX_JSON_BYTES = 16_384
+_SMALL_BYTES = 4096
 _ARRAY, _SCALAR, _TUPLE, _BIG_INT, _GRAPH = range(1, 6)
 _DTYPE_KINDS = "biufcSUmM"
 _BASES: tuple[tuple[type, Any], ...] = ((int, int.__int__), (float, float.__float__), (str, str.__str__))
@@ -27,6 +28,8 @@ _PLAIN = frozenset({type(None), bool, float, str, bytes})
 def encode(value: object, name: str = "value") -> bytes:
     """`name` says what the value is, for the message that refuses it."""
     try:
+        if type(value) is np.ndarray and 0 < value.nbytes <= _SMALL_BYTES:  # most observations
+            return _array_start(value.dtype, value.shape) + value.tobytes()
         return _pack(_flatten(value, 0))
     except _Refusal as refusal:
         raise InputError(
@@ -112,6 +115,13 @@ def _header(dtype: np.dtype[Any], shape: tuple[int, ...]) -> bytes:
         raise _Refusal(f"an array of dtype {dtype}")
     name = dtype.str.encode()
     return struct.pack(f"<BB{len(name)}s{len(shape)}I", len(name), len(shape), name, *shape)
+
+
+@lru_cache(maxsize=256)
+def _array_start(dtype: np.dtype[Any], shape: tuple[int, ...]) -> bytes:
+    """What comes before the items of any such array."""
+    array = np.zeros(shape, dtype)
+    return _pack(_flatten(array, 0))[: -array.nbytes]
 
 
 def _array(data: bytes) -> np.ndarray[Any, Any]:

@@ -23,7 +23,9 @@ class Console:
         self.setup = setup
         self.emulator = borrow_emulator(setup.cartridge)
         weakref.finalize(self, self.emulator.release).atexit = False
-        self.probe = Probe(self.emulator.ale, setup.cartridge.game)
+        ale = self.emulator.ale
+        self._each_frame = self.emulator.codes, ale.act, ale.getScreen, ale.getRAM, ale.game_over
+        self.probe = Probe(ale, setup.cartridge.game)
         self.action_count = len(self.emulator.meanings)
         self.sticky: Sticky
         self.tracker: ObjectObservation | None = None
@@ -74,26 +76,27 @@ class Console:
         `on_frame` gets each frame's executed action while `rgb` and `ram` show that frame.
         """
         # Flat on purpose: the emulator leaves the caches cold, and every call here costs a microsecond.
-        ale, codes, probe, setup = self.emulator.ale, self.emulator.codes, self.probe, self.setup
+        codes, act, read_screen, read_ram, game_over = self._each_frame
+        probe, setup = self.probe, self.setup
         if hold > len(probe.slots):
             probe.reserve(hold)
         executed = [] if self.terminated or self.truncated else self.sticky.resolve(action, hold)
         rewards: list[int] = []
         self.kept_rgb = None
         for current, (screen, ram) in zip(executed, probe.slots):  # noqa: B905
-            rewards.append(ale.act(codes[current]))
-            ale.getScreen(screen)
-            ale.getRAM(ram)
+            rewards.append(act(codes[current]))
+            read_screen(screen)
+            read_ram(ram)
             if on_frame is not None:
                 self.ram = ram.tobytes()
                 on_frame(current)
-            if ale.game_over():
-                self.terminated, self.truncated = ale.game_over(False), ale.game_truncated()
+            if game_over():
+                self.terminated, self.truncated = game_over(False), self.emulator.ale.game_truncated()
                 break
             if until_reward and rewards[-1]:
                 break
-        frames = len(rewards)
-        del executed[frames:]
+        if (frames := len(rewards)) < hold:
+            del executed[frames:]
         self.sticky.consume(executed)
         seen = self.tracker
         events: tuple[str, ...] = ()
@@ -101,7 +104,7 @@ class Console:
             self.ram, ram_digest, screen_digest = probe.capture()
         else:
             self.ram = ram.tobytes()
-            ram_digest, screen_digest = probe.digests(0, frames)
+            ram_digest, screen_digest = probe.digests(frames)
             if seen is not None:
                 events = pong.point_events(rewards) if any(rewards) else ()
                 boxes = pong.see_screen(screen.tobytes()) if setup.objects == "vision" else pong.see_ram(self.ram)

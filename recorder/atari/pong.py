@@ -93,7 +93,7 @@ def next_observation(
     earlier = last.history[_KEPT]
     if events:  # the next ball is another ball
         earlier = b"".join(earlier[at : at + 2 * BOX.size] + ABSENT for at in range(0, len(earlier), ENTRY.size))
-    offsets, history = _offsets(last.offsets, frames), earlier + seen[0] + seen[1] + seen[2]
+    offsets, history = _offsets(last.offsets, frames), b"".join((earlier, *seen))
     ages = _ages(seen, last.ages, frames) if ABSENT in seen else (0, 0, 0)
     return ObjectObservation(last.source, last.hold, last.sticky, action, offsets, history, ages, events)
 
@@ -104,7 +104,9 @@ def _offsets(last: tuple[int, ...], frames: int) -> tuple[int, ...]:
 
 
 def _ages(seen: Seen, last: Ages, frames: int) -> Ages:
-    player, opponent, ball = (
-        0 if box != ABSENT else None if age is None else age + frames for box, age in zip(seen, last, strict=True)
+    player, opponent, ball = last
+    return (
+        0 if seen[0] != ABSENT else None if player is None else player + frames,
+        0 if seen[1] != ABSENT else None if opponent is None else opponent + frames,
+        0 if seen[2] != ABSENT else None if ball is None else ball + frames,
     )
-    return player, opponent, ball

@@ -80,7 +80,8 @@ class JournalWriter:
         record = frame(payload, self.records)
         self.intact = False
         try:
-            disk.write_all(self._hold.descriptor, record)
+            if (written := os.write(self._hold.descriptor, record)) < len(record):
+                disk.write_all(self._hold.descriptor, record[written:])
             self.records += 1
             self.size += len(record)
             if monotonic() >= self._sync_at:

@@ -1,7 +1,9 @@
 """Turning events or rows into a segment: one Parquet file for each table, and a manifest."""
 
+import gc
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from types import TracebackType
 
@@ -41,13 +43,15 @@ class SegmentWriter:
         """Convert a journal's records in bulk, which is far cheaper than a row at a time."""
         waiting: list[Event] = []
         size = 0
-        for events, length in records:
-            waiting += events
-            size += length
-            if len(waiting) >= _BATCH_EVENTS or size >= _BATCH_BYTES:
-                self._write_events(waiting)
-                waiting, size = [], 0
-        self._write_events(waiting)
+        with _collector_paused():
+            for events, length in records:
+                waiting += events
+                size += length
+                if len(waiting) >= _BATCH_EVENTS or size >= _BATCH_BYTES:
+                    self._write_events(waiting)
+                    waiting, size = [], 0
+            self._write_events(waiting)
+            waiting.clear()
 
     def finish(self, source: Path | None = None) -> list[TableFile]:
         """Complete the files, and on disk sync them. `source` names in-memory files in messages."""
@@ -64,3 +68,15 @@ class SegmentWriter:
             kinds[type(event)].append(event)
         for kind, group in kinds.items():
             self.write_rows(table_of(kind), to_table(kind, group))
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Events form no cycles, yet a batch of them sets off a pass over the whole heap, which costs 2% of recording."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()

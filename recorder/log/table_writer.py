@@ -158,11 +158,12 @@ def _parquet_writer(sink: _Sink, schema: pa.Schema) -> pq.ParquetWriter:
         sink,
         schema,
         compression="zstd",
-        compression_level=3,
+        compression_level={name: 1 if name.endswith("_json") else 3 for name, _ in leaves},  # 1 suits digits better
         data_page_version="1.0",  # 2.0 leaves the nesting levels uncompressed: 22 bytes more for each step
         use_dictionary=[name for name, kind in leaves if name not in counters and _repeats(name, kind)],
         column_encoding=dict.fromkeys(counters, "DELTA_BINARY_PACKED"),
         write_statistics=[name for name in ("episode_id", "step") if name in schema.names],
+        write_batch_size=2**14,
         write_page_checksum=True,
         store_schema=False,
     )

@@ -1,6 +1,5 @@
 """`RecordEpisodes`: recording in one line."""
 
-import os
 import warnings
 import weakref
 from numbers import Integral
@@ -56,7 +55,7 @@ class RecordEpisodes(gymnasium.Wrapper[ObsType, ActType, ObsType, ActType], gymn
     ) -> tuple[ObsType, dict[str, Any]]:
         if seed is not None and not (isinstance(seed, int | Integral) and 0 <= seed < 2**64):
             raise InputError(f"Cannot store the seed {seed!r}: it must be a whole number from 0 to 2**64 - 1.")
-        if self._run is None or self._run.process != os.getpid():
+        if self._run is None or self._run.inherited:
             self._run = self._open_run()
         self._run.end("abandoned")
         self._follower.before_reset(seed, options)
@@ -66,7 +65,7 @@ class RecordEpisodes(gymnasium.Wrapper[ObsType, ActType, ObsType, ActType], gymn
 
     def step(self, action: ActType) -> tuple[ObsType, SupportsFloat, bool, bool, dict[str, Any]]:
         run = self._run
-        if self._copied or (run is not None and run.process != os.getpid()):
+        if self._copied or (run is not None and run.inherited):
             warnings.warn("A copy of RecordEpisodes records nothing until its first reset.", stacklevel=2)
             return self.env.step(action)
         if run is None or run.episode_id is None:

@@ -6,6 +6,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
+from weakref import WeakSet
 
 from observerbench.recorder.episodes import ending_of
 from observerbench.recorder.log.compact import Compaction, compact_log
@@ -35,7 +36,7 @@ class WrappedRun:
 
     def __init__(self, store: LogStore, started: RunStarted, game: str, follower: Follower) -> None:
         self.id = started.run_id
-        self.process = os.getpid()
+        self.inherited = False  # by a forked child, which must leave the run alone
         self.episode_id: str | None = None
         self._game = game
         self._follower = follower
@@ -47,6 +48,7 @@ class WrappedRun:
         self._episodes = 0
         self._split: Split = "train"
         self._open = True
+        _runs.add(self)
         atexit.register(self._close_at_exit)
 
     def begin(self, seed: int | None, start: dict[str, Any]) -> None:
@@ -113,7 +115,7 @@ class WrappedRun:
         """Whether it falls to this call to end the run: once, and never in a forked child."""
         atexit.unregister(self._close_at_exit)
         was_open, self._open = self._open, False
-        return was_open and self.process == os.getpid()
+        return was_open and not self.inherited
 
     def _write_last(self, error: BaseException | None) -> None:
         self.end("interrupted")
@@ -140,3 +142,12 @@ class WrappedRun:
 def _tidy(root: Path, folder: LogFolder) -> None:
     with suppress(ObenchError):  # the store may be gone by now, and a journal reads as it is
         compact_log(root, folder, Compaction())
+
+
+def _mark_inherited() -> None:
+    for run in _runs:
+        run.inherited = True
+
+
+_runs: WeakSet[WrappedRun] = WeakSet()
+os.register_at_fork(after_in_child=_mark_inherited)

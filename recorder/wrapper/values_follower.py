@@ -1,5 +1,6 @@
 """Following any environment by storing the values that go in and come out."""
 
+from functools import lru_cache
 from typing import Any
 
 import gymnasium
@@ -15,6 +16,7 @@ Stepped = tuple[Any, Any, Any, Any, Any]
 """What `env.step` returns."""
 
 _EMPTY_INFO = encode({}), "{}"
+_INTEGERS = frozenset({int, np.int64, np.int32})
 
 
 class ValuesFollower:
@@ -35,7 +37,7 @@ class ValuesFollower:
 
     def before_step(self, action: Any) -> None:
         # Stored now, because an environment may change its action in place.
-        self._action = encode(action, "the action"), _integer(action), small_json(action)
+        self._action = (_stored_integer if type(action) in _INTEGERS else _stored_action)(action)
 
     def after_step(self, episode_id: str, position: int, step: int, result: Stepped) -> tuple[Event, ...]:
         observation, reward, terminated, truncated, info = result
@@ -67,6 +69,13 @@ def scalar_reward(reward: Any) -> float:
     if array.size != 1 or array.dtype.kind not in "biuf":
         raise InputError(f"Cannot store the reward {reward!r}: it must be one real number.")
     return float(array.item())
+
+
+def _stored_action(action: Any) -> tuple[bytes, int | None, str | None]:
+    return encode(action, "the action"), _integer(action), small_json(action)
+
+
+_stored_integer = lru_cache(maxsize=1024, typed=True)(_stored_action)
 
 
 def _integer(action: Any) -> int | None:
