@@ -77,8 +77,14 @@ def open_database(stores: Sequence[LogStore], query: str = "", runs: Sequence[st
         except (duckdb.Error, UnicodeError, TypeError) as error:
             raise StorageError(f"DuckDB cannot open the store's files, so try a plainer path. {error}") from None
         for name, text in views.items():
-            connection.execute(f"create view {name} as {text}")
+            connection.execute(f"create view {name} as {_without_empty_branch(text, sources)}")
         yield Database(connection, sources.unreadable)
+
+
+def _without_empty_branch(text: str, sources: Sources) -> str:
+    """Through a union DuckDB reads the whole observation for any one field of it, which takes three times as long."""
+    match = re.fullmatch(r"(.*)\nunion all by name\n[^()]*\nfrom _(\w+)\n", text, re.DOTALL)
+    return match[1] if match and not sources.tables[match[2]][1] else text
 
 
 def _create_sources(connection: "duckdb.DuckDBPyConnection", sources: Sources) -> None:

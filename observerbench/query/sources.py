@@ -2,6 +2,7 @@
 
 A view is a file in `views/`. In it, `_name` is the log's table `name`, `_open_name` is that table in
 just the runs that have an episode without an end, and `_recording` lists the runs with a live writer.
+A last `union all by name` is left out when its table is empty, so the part before it names every column.
 """
 
 from collections.abc import Callable, Iterator, Sequence
