@@ -15,7 +15,7 @@ GAMES = {
     "enduro": ["--task", "atari", "--game", "enduro", "--policy", "random", "--hold", "2"],
 }
 OUTPUTS = {"page.html": ("view", "--out"), "video.mp4": ("replay", "--video"), "video.gif": ("replay", "--video")}
-# A page reads whole row groups of about 8,000 steps, so its third length shows where memory levels off.
+# A page reads whole row groups of about 4,000 steps, so its third length shows where memory levels off.
 LENGTHS = {"page.html": (2000, 20_000, 40_000), "video.mp4": (500, 5000), "video.gif": (500, 5000)}
 
 

@@ -14,8 +14,9 @@ import pyarrow.parquet as pq
 from observerbench.recorder.log import disk
 from observerbench.recorder.log.manifest import Entry
 
-_GROUP_BYTES = 8 * 2**20
+_GROUP_BYTES = 4 * 2**20
 _ROW_BYTES = 1024  # about what a step with an object observation takes in Arrow
+_POOL = pa.system_memory_pool()  # Arrow's default one holds on to 40 MB more
 _COUNTERS = ("position", "step", "raw_frame")
 
 
@@ -70,7 +71,7 @@ class TableWriter:
         if self._waiting:
             group = pa.concat_tables(self._waiting)
             self._waiting, self._weight = [], 0
-            self._writer.write_table(group.combine_chunks(), row_group_size=len(group))
+            self._writer.write_table(group.combine_chunks(_POOL), row_group_size=len(group))
             self._sink.check()
 
 
@@ -166,4 +167,5 @@ def _parquet_writer(sink: _Sink, schema: pa.Schema) -> pq.ParquetWriter:
         write_batch_size=2**14,
         write_page_checksum=True,
         store_schema=False,
+        memory_pool=_POOL,
     )
