@@ -16,7 +16,7 @@ from observerbench.recorder.log.table_writer import TableWriter
 from observerbench.schemas.events.base import Event, table_of
 from observerbench.schemas.tables import to_table
 
-_BATCH_EVENTS = 2048
+_BATCH_EVENTS = 4096
 _BATCH_BYTES = 2 * 2**20
 
 
