@@ -1,6 +1,6 @@
 """`atari-object-observation-v1`: an immutable record, and the dictionary that the actor gets."""
 
-from functools import cache, lru_cache
+from functools import lru_cache
 from struct import Struct
 from typing import Annotated, Any, Literal
 
@@ -79,44 +79,29 @@ class ObjectObservation(msgspec.Struct, frozen=True, array_like=True, gc=False):
     def to_dict(self) -> dict[str, Any]:
         """A new dictionary that shares nothing mutable with any other."""
         offsets = self.offsets
-        entries: Any = memoryview(self.history).cast("h", (len(offsets), 3, 4)).tolist()
+        frames = -offsets[-2] if len(offsets) > 1 else 0
+        parts = _usual_parts(self.source, self.hold, self.sticky, self.last_action, frames, self.ages)
+        whole, coordinates, control, player, opponent, ball, *candidates = map(dict.copy, parts)
         history = []
-        for offset, (player, opponent, ball) in zip(offsets, entries):  # noqa: B905
-            boxes = {
-                "player": player if player[2] >= 0 else None,
-                "opponent": opponent if opponent[2] >= 0 else None,
-                "ball": ball if ball[2] >= 0 else None,
+        before = now = _NO_BOXES
+        for offset, (a, b, c, d, e, f, g, h, i, j, k, m) in zip(offsets, ENTRY.iter_unpack(self.history)):  # noqa: B905
+            before = now
+            now = {
+                "player": [a, b, c, d] if c >= 0 else None,
+                "opponent": [e, f, g, h] if g >= 0 else None,
+                "ball": [i, j, k, m] if k >= 0 else None,
             }
-            history.append({"offset_raw_frames": offset, "boxes": boxes})
-        return {
-            "schema_version": SCHEMA_VERSION,
-            "extractor_version": EXTRACTOR_VERSION,
-            "game": GAME,
-            "observation_source": self.source,
-            "coordinates": COORDINATES.copy(),
-            "control": {
-                "requested_hold_frames": self.hold,
-                "sticky_action_probability": self.sticky,
-                "last_requested_action_id": self.last_action,
-                "last_executed_action_id": None,
-            },
-            "objects": self._objects(entries),
-            "history": history,
-            "events_observed": [*self.events],
-            "candidate_actions": [*map(dict.copy, _candidates(self.hold))],
-        }
-
-    def _objects(self, entries: list[list[list[int]]]) -> list[dict[str, Any]]:
-        before, frames = (entries[-2], -self.offsets[-2]) if len(entries) > 1 else (entries[0], 0)
-        objects = [*map(dict.copy, _moving(frames, self.ages))]
-        for item, (x, y, width, height), (old_x, old_y, old_width, _) in zip(objects, entries[-1], before):  # noqa: B905
-            if width >= 0:
-                item["bbox"] = [x, y, width, height]
-                if frames and old_width >= 0:
-                    item["velocity"] = [(x - old_x) / frames, (y - old_y) / frames]
-                    continue
-            item.update(present=width >= 0, velocity_valid=False, sample_interval_raw_frames=None)
-        return objects
+            history.append({"offset_raw_frames": offset, "boxes": now})
+        whole["objects"] = objects = [player, opponent, ball]
+        for item, box, old in zip(objects, now.values(), before.values()):  # noqa: B905
+            item["bbox"] = box and box.copy()
+            if box and old and frames:
+                item["velocity"] = [(box[0] - old[0]) / frames, (box[1] - old[1]) / frames]
+            else:
+                item.update(present=box is not None, velocity_valid=False, sample_interval_raw_frames=None)
+        whole["coordinates"], whole["control"], whole["history"] = coordinates, control, history
+        whole["events_observed"], whole["candidate_actions"] = [*self.events], candidates
+        return whole
 
     @classmethod
     def from_dict(cls, found: dict[str, Any]) -> "ObjectObservation":
@@ -134,10 +119,27 @@ class ObjectObservation(msgspec.Struct, frozen=True, array_like=True, gc=False):
         )
 
 
-@lru_cache(maxsize=256)
-def _moving(frames: int, ages: Ages) -> list[dict[str, Any]]:
-    """The objects as they nearly always are, short of a box and a velocity. Copying is cheaper than building."""
-    return [
+_NO_BOXES: dict[str, list[int] | None] = {name: None for name, _ in OBJECTS}
+
+
+@lru_cache(maxsize=512, typed=True)
+def _usual_parts(
+    source: str, hold: int, sticky: float, last_action: int | None, frames: int, ages: Ages
+) -> list[dict[str, Any]]:
+    """The dictionary's flat parts, with every object in motion. Copying them is cheaper than building."""
+    whole = {
+        "schema_version": SCHEMA_VERSION,
+        "extractor_version": EXTRACTOR_VERSION,
+        "game": GAME,
+        "observation_source": source,
+    } | dict.fromkeys(("coordinates", "control", "objects", "history", "events_observed", "candidate_actions"))
+    control = {
+        "requested_hold_frames": hold,
+        "sticky_action_probability": sticky,
+        "last_requested_action_id": last_action,
+        "last_executed_action_id": None,
+    }
+    objects = [
         {
             "id": name,
             "kind": kind,
@@ -150,11 +152,8 @@ def _moving(frames: int, ages: Ages) -> list[dict[str, Any]]:
         }
         for (name, kind), age in zip(OBJECTS, ages, strict=True)
     ]
-
-
-@cache
-def _candidates(hold: int) -> list[dict[str, Any]]:
-    return [
+    candidates = [
         {"id": index, "ale_meaning": meaning, "effect": effect, "hold_raw_frames": hold}
         for index, (meaning, effect) in enumerate(ACTIONS)
     ]
+    return [whole, COORDINATES, control, *objects, *candidates]

@@ -80,7 +80,7 @@ class Console:
         probe, setup = self.probe, self.setup
         if hold > len(probe.slots):
             probe.reserve(hold)
-        executed = [] if self.terminated or self.truncated else self.sticky.resolve(action, hold)
+        executed = [] if self.terminated or self.truncated else self.sticky.take(action, hold)
         rewards: list[int] = []
         self.kept_rgb = None
         for current, (screen, ram) in zip(executed, probe.slots):  # noqa: B905
@@ -95,9 +95,8 @@ class Console:
                 break
             if until_reward and rewards[-1]:
                 break
-        if (frames := len(rewards)) < hold:
-            del executed[frames:]
-        self.sticky.consume(executed)
+        if (frames := len(rewards)) < len(executed):
+            self.sticky.give_back(executed, frames)
         seen = self.tracker
         events: tuple[str, ...] = ()
         if setup.wrapped or not frames:

@@ -28,7 +28,7 @@ class Probe:
     """Room for the palette screens and RAM of one step's frames. RGB is a fixed look-up of the palette screen.
 
     The frames lie end to end, so that each digest is one call however long the hold. The slots are
-    memoryviews, which ALE takes a third faster than arrays.
+    memoryviews, which ALE takes faster than arrays.
     """
 
     def __init__(self, ale: Any, game: str) -> None:

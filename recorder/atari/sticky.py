@@ -41,21 +41,25 @@ class Sticky:
     def draws(self) -> Draws:
         return replace(self._source, frames=self._frame)
 
-    def resolve(self, action: int, frames: int) -> list[int]:
-        """What the next `frames` frames would execute. Nothing moves until `consume`."""
-        if action == self.previous:
-            return [action] * frames
+    def take(self, action: int, frames: int) -> list[int]:
+        """What the next `frames` frames execute."""
         start = self._frame
-        while len(self._takes_over) < start + frames:
+        self._frame = end = start + frames
+        if action == (previous := self.previous):
+            return [action] * frames
+        while len(self._takes_over) < end:
             self._draw_block()
-        first = self._takes_over.find(1, start, start + frames)
-        stuck = frames if first < 0 else first - start
-        return [self.previous] * stuck + [action] * (frames - stuck)
+        first = self._takes_over.find(1, start, end)
+        if first < 0:
+            return [previous] * frames
+        self.previous = action
+        return [previous] * (first - start) + [action] * (end - first)
 
-    def consume(self, executed: list[int]) -> None:
-        if executed:
-            self._frame += len(executed)
-            self.previous = executed[-1]
+    def give_back(self, executed: list[int], played: int) -> None:
+        """Of the frames just taken only the first so many ran, and at least one. This cuts the list to those."""
+        self._frame -= len(executed) - played
+        del executed[played:]
+        self.previous = executed[-1]
 
     def _draw_block(self) -> None:
         # Each frame uses two words, and the second is the other player's.

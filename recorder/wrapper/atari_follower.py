@@ -73,8 +73,7 @@ class AtariFollower:
         _, reward, terminated, truncated, _ = result
         action, before = self._action, self.raw_frames
         self.raw_frames = self._ale.getEpisodeFrameNumber() - self._first_frame
-        executed = self._sticky.resolve(action, self.raw_frames - before)  # no frame runs past game over
-        self._sticky.consume(executed)
+        executed = self._sticky.take(action, self.raw_frames - before)  # no frame runs past game over
         ram, ram_digest, screen_digest = self._probe.capture()
         event = AtariStep(
             episode_id,

@@ -42,7 +42,7 @@ def other_draws(patch):
 
 def unstable_digests(patch):
     digests = itertools.count()
-    patch.setattr(probe.Probe, "digests", lambda self, ram, screen: (0, next(digests)))
+    patch.setattr(probe.Probe, "digests", lambda self, frames: (0, next(digests)))
 
 
 def forgets_the_previous_action(patch):
@@ -58,7 +58,8 @@ def saves_the_wrong_draws(patch):
 
 
 def swapped_aliases(patch):
-    patch.setitem(observation._candidates(4)[2], "effect", "down")
+    patch.setattr(observation, "ACTIONS", (*observation.ACTIONS[:2], ("RIGHT", "down"), *observation.ACTIONS[3:]))
+    patch.setattr(observation, "_usual_parts", observation._usual_parts.__wrapped__)  # past its cache
 
 
 def shifted_ram(patch):
