@@ -108,7 +108,7 @@ class FolderLog(Log):
                     files += sealed_files(part.path)
                 else:
                     with SegmentWriter(None) as segment:
-                        segment.write_records(JournalReader(journals[part], part.path))
+                        segment.write_journal(JournalReader(journals[part], part.path))
                         files += segment.finish(part.path)
         self._files, self._segments = files, [part.path for part in parts if part.sealed]
 

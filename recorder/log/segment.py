@@ -2,14 +2,14 @@
 
 import gc
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from pathlib import Path
 from types import TracebackType
 
 import pyarrow as pa
 
 from observerbench.recorder.log import disk
+from observerbench.recorder.log.journal import JournalReader
 from observerbench.recorder.log.manifest import write_manifest
 from observerbench.recorder.log.table_file import TableFile
 from observerbench.recorder.log.table_writer import TableWriter
@@ -40,18 +40,26 @@ class SegmentWriter:
         self._tables[table].write(rows)
 
     def write_records(self, records: Iterable[tuple[list[Event], int]]) -> None:
-        """Convert a journal's records in bulk, which is far cheaper than a row at a time."""
+        """Convert events and their sizes in bulk, which is far cheaper than a row at a time."""
         waiting: list[Event] = []
         size = 0
-        with _collector_paused():
-            for events, length in records:
-                waiting += events
-                size += length
-                if len(waiting) >= _BATCH_EVENTS or size >= _BATCH_BYTES:
-                    self._write_events(waiting)
-                    waiting, size = [], 0
-            self._write_events(waiting)
-            waiting.clear()
+        for events, length in records:
+            waiting += events
+            size += length
+            if len(waiting) >= _BATCH_EVENTS or size >= _BATCH_BYTES:
+                self._write_events(waiting)
+                waiting, size = [], 0
+        self._write_events(waiting)
+
+    def write_journal(self, journal: JournalReader) -> None:
+        # Events form no cycles, yet their batches set off a collection of the whole heap: 2% of recording's time.
+        collecting = gc.isenabled()
+        gc.disable()
+        try:
+            self.write_records(journal)
+        finally:
+            if collecting:
+                gc.enable()
 
     def finish(self, source: Path | None = None) -> list[TableFile]:
         """Complete the files, and on disk sync them. `source` names in-memory files in messages."""
@@ -68,15 +76,3 @@ class SegmentWriter:
             kinds[type(event)].append(event)
         for kind, group in kinds.items():
             self.write_rows(table_of(kind), to_table(kind, group))
-
-
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Events form no cycles, yet a batch of them sets off a pass over the whole heap, which costs 2% of recording."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()

@@ -66,7 +66,7 @@ def seal(folder: LogFolder, journal: Path, written: int = 0) -> int:
         SegmentWriter(staged) as segment,
     ):
         reader = JournalReader(file, journal)
-        segment.write_records(reader)
+        segment.write_journal(reader)
         if reader.records < written:
             raise DamagedError(f"{journal} is damaged: it has {reader.records} of the {written} records written.")
         segment.finish()

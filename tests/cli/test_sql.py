@@ -3,10 +3,11 @@ import io
 import json
 
 import duckdb
+import gymnasium
 import pyarrow.parquet as pq
 import pytest
 
-from observerbench import record
+from observerbench import RecordEpisodes, open_store, record
 from observerbench.recorder.log.table_file import TableFile
 from tests.support.policies import Constant
 from tests.support.stores import copy_store
@@ -47,6 +48,16 @@ def test_a_bare_sql_lists_the_views_and_their_columns(filled, obench):
 
 def test_steps_repeats_no_column_of_episodes_but_the_id(filled):
     assert set(filled.sql("from steps").column_names) & set(filled.sql("from episodes").column_names) == {"episode_id"}
+
+
+def test_steps_keeps_its_columns_and_rows_when_another_environment_joins(filled):
+    query = "from steps where ram is not null order by episode_id, step"
+    alone = open_store().sql(query)
+    with RecordEpisodes(gymnasium.make("CartPole-v1")) as env:
+        env.reset(seed=0)
+        env.step(0)
+    assert open_store().sql(query).equals(alone)
+    assert len(open_store().sql("from steps")) == len(alone) + 1
 
 
 def test_the_views_agree_with_each_other(filled):

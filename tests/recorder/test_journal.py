@@ -1,3 +1,4 @@
+import gc
 import io
 import os
 import struct
@@ -12,6 +13,7 @@ from hypothesis import strategies as st
 from observerbench import DamagedError, InputError, ObenchError
 from observerbench.recorder.log import journal
 from observerbench.recorder.log.journal import JournalReader, JournalWriter, frame
+from observerbench.recorder.log.segment import SegmentWriter
 from observerbench.schemas.events.observers import Metric
 from tests.support.strategies import EVENTS
 
@@ -96,3 +98,15 @@ def test_it_is_synced_once_a_second_while_records_arrive(tmp_path, monkeypatch):
 def test_a_later_kind_of_event_is_not_called_damage():
     with pytest.raises(ObenchError, match="holds annotations events, from a later release"):
         read(written([])[0] + frame(msgpack.packb([["annotations", "run", 3]]), 1))
+
+
+@pytest.mark.parametrize("collecting", [True, False])
+def test_sealing_leaves_the_garbage_collector_as_it_was_even_when_it_fails(collecting):
+    damaged = written([[METRIC]])[0].replace(b"observer", b"Observer")
+    gc.enable() if collecting else gc.disable()
+    try:
+        with SegmentWriter(None) as segment, pytest.raises(DamagedError):
+            segment.write_journal(JournalReader(io.BytesIO(damaged), Path("j")))
+        assert gc.isenabled() == collecting
+    finally:
+        gc.enable()

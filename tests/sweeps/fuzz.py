@@ -31,7 +31,7 @@ PREAMBLE = frame(msgpack.packb({"format": 1}), 0)
 def read(data):
     for journal in (data, PREAMBLE + frame(data, 1)):
         with contextlib.suppress(ObenchError), SegmentWriter(None) as segment:
-            segment.write_records(JournalReader(io.BytesIO(journal), Path("journal")))
+            segment.write_journal(JournalReader(io.BytesIO(journal), Path("journal")))
     envelope = {"kind": "observerbench.snapshot", "format": 1, "sha256": hashlib.sha256(data).digest(), "body": data}
     for snapshot in (data, msgpack.packb(envelope)):
         with contextlib.suppress(ObenchError):
