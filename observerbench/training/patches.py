@@ -15,8 +15,9 @@ from observerbench.training.gray import Picture
 from observerbench.training.pixels import consoles
 
 _PIXEL = np.dtype("V3")
-_MOST_CHANGED = 1000  # past this many pixels, a screen becomes the new base
-_NOWHERE = np.empty(0, np.intp), np.empty(0, _PIXEL)
+_STRIP = np.dtype("V24")  # eight pixels, whose palette indices compare as one integer
+_MOST_CHANGED = 340  # past this many strips, a screen becomes the new base
+_NOWHERE = np.empty(0, np.intp), np.empty(0, _STRIP)
 
 
 class Patched(NamedTuple):
@@ -30,30 +31,31 @@ def patched_screens(script: Script) -> Iterator[Patched]:
     # Few NumPy calls on purpose: the emulator leaves the caches cold, and each then costs 1% of a step.
     palette, known = np.empty(256, _PIXEL), b""
     base: Picture | None = None
-    base_indices: Picture | None = None
+    base_indices: NDArray[np.uint64] | None = None
     for console in consoles(script):
         if console.steps == 0:  # a restored start has no palette screen
             yield Patched(console.rgb, *_NOWHERE)
             continue
-        indices = console.emulator.ale.getScreen().ravel()
+        indices = console.emulator.ale.getScreen().ravel().view(np.uint64)
         if base is None or len(places := (indices != base_indices).nonzero()[0]) > _MOST_CHANGED:
             base, base_indices = console.rgb, indices
             yield Patched(base, *_NOWHERE)
             continue
-        changed = indices.take(places)
+        changed = indices.take(places).view(np.uint8)
         if new := changed.tobytes().translate(None, known):
-            palette[changed], known = console.rgb.reshape(-1).view(_PIXEL)[places], known + bytes(set(new))
-        yield Patched(base, places, palette.take(changed))
+            palette[changed] = console.rgb.ravel().view(_STRIP)[places].view(_PIXEL)
+            known += bytes(set(new))
+        yield Patched(base, places, palette.take(changed).view(_STRIP))
 
 
 def painted(screens: Sequence[Patched], shape: tuple[int, ...]) -> Picture:
     """The screens in one array, with `shape` as its leading axes."""
     size = screens[0].base.shape
     pictures = np.empty((len(screens), *size), np.uint8)
-    pixels = pictures.reshape(len(screens), -1).view(_PIXEL)
+    strips = pictures.reshape(len(screens), -1).view(_STRIP)
     for index, (base, places, colours) in enumerate(screens):
         if base.shape != size:
             raise InputError(f"Screens of the shapes {size} and {base.shape} cannot share a batch. Choose gray84.")
         pictures[index] = base
-        pixels[index][places] = colours
+        strips[index].put(places, colours)
     return pictures.reshape(*shape, *size)

@@ -1,6 +1,5 @@
 """Turning events or rows into a segment: one Parquet file for each table, and a manifest."""
 
-import gc
 from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
@@ -8,6 +7,7 @@ from types import TracebackType
 
 import pyarrow as pa
 
+from observerbench.recorder.collector import collector_paused
 from observerbench.recorder.log import disk
 from observerbench.recorder.log.journal import JournalReader
 from observerbench.recorder.log.manifest import write_manifest
@@ -52,14 +52,8 @@ class SegmentWriter:
         self._write_events(waiting)
 
     def write_journal(self, journal: JournalReader) -> None:
-        # Events form no cycles, yet their batches set off a collection of the whole heap: 2% of recording's time.
-        collecting = gc.isenabled()
-        gc.disable()
-        try:
+        with collector_paused():
             self.write_records(journal)
-        finally:
-            if collecting:
-                gc.enable()
 
     def finish(self, source: Path | None = None) -> list[TableFile]:
         """Complete the files, and on disk sync them. `source` names in-memory files in messages."""

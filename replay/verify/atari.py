@@ -10,6 +10,7 @@ from observerbench.recorder.atari.console import Console
 from observerbench.recorder.atari.emulator import ale_version
 from observerbench.recorder.atari.probe import rgb_digest
 from observerbench.recorder.atari.starts import from_checkpoint, from_start, usable
+from observerbench.recorder.collector import collector_paused
 from observerbench.recorder.log.episode import EpisodeLog
 from observerbench.replay.seek import atari_start
 from observerbench.replay.verify.verdict import MATCH, Difference, Verdict, diverged, first_difference
@@ -125,6 +126,7 @@ def _check_start(console: Console, start: AtariStart) -> Verdict | None:
     return None
 
 
+@collector_paused()
 def _check_piece(console: Console, piece: Piece) -> Verdict | None:
     rows, played, stopped = piece.rows, [], None
     episode_id = rows["episode_id"][0].as_py()
