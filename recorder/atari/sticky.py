@@ -4,6 +4,8 @@ ALE neither reports the action that it executed nor saves it in its state. Drawi
 puts executed actions in the log and makes a restore exact.
 """
 
+from functools import lru_cache
+
 import numpy as np
 from msgspec.structs import replace
 
@@ -31,11 +33,10 @@ class Sticky:
 
     def __init__(self, probability: float, draws: Draws, previous: int) -> None:
         self.previous = previous
-        self._source = draws
+        self._source = replace(draws, frames=0)
         self._frame = draws.frames
-        self._threshold = float(np.float32(probability)) * 2**32
-        self._generator = generator_of(draws)
-        self._takes_over = bytearray()
+        self._probability = probability
+        self._takes_over = b""
 
     @property
     def draws(self) -> Draws:
@@ -47,8 +48,9 @@ class Sticky:
         self._frame = end = start + frames
         if action == (previous := self.previous):
             return [action] * frames
-        while len(self._takes_over) < end:
-            self._draw_block()
+        if len(self._takes_over) < end:
+            blocks = 1 << (end // _BLOCK_FRAMES).bit_length()
+            self._takes_over = _takes_over(self._source, self._probability, blocks)
         first = self._takes_over.find(1, start, end)
         if first < 0:
             return [previous] * frames
@@ -61,7 +63,11 @@ class Sticky:
         del executed[played:]
         self.previous = executed[-1]
 
-    def _draw_block(self) -> None:
-        # Each frame uses two words, and the second is the other player's.
-        words = self._generator.randint(0, 2**32, 2 * _BLOCK_FRAMES, dtype=np.uint32)[::2]
-        self._takes_over += (words.astype(np.float64) >= self._threshold).tobytes()
+
+@lru_cache(maxsize=64)
+def _takes_over(draws: Draws, probability: float, blocks: int) -> bytes:
+    """For each frame from 0, whether a new action takes over there. Cached, as every restore needs it again."""
+    generator, threshold = generator_of(draws), float(np.float32(probability)) * 2**32
+    # Each frame uses two words, and the second is the other player's.
+    words = (generator.randint(0, 2**32, 2 * _BLOCK_FRAMES, dtype=np.uint32)[::2] for _ in range(blocks))
+    return b"".join((block.astype(np.float64) >= threshold).tobytes() for block in words)

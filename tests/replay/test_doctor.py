@@ -33,11 +33,13 @@ def test_this_installation_passes_and_the_results_are_logged(obench):
 def drifting_seeds(patch):
     seeds, real = itertools.count(), sticky.generator_of
     patch.setattr(sticky, "generator_of", lambda draws: real(replace(draws, seed=next(seeds))))
+    patch.setattr(sticky, "_takes_over", sticky._takes_over.__wrapped__)  # past its cache
 
 
 def other_draws(patch):
     real = sticky.generator_of
     patch.setattr(sticky, "generator_of", lambda draws: real(replace(draws, seed=1)))
+    patch.setattr(sticky, "_takes_over", sticky._takes_over.__wrapped__)  # past its cache
 
 
 def unstable_digests(patch):
