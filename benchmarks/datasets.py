@@ -1,15 +1,16 @@
 """Streaming transitions against the bare emulator, and the memory and size of pixel exports."""
 
+import statistics
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
-from benchmarks.harness import Bare, Tick, cost_ratio, in_new_process, median_of, peak_megabytes
+from benchmarks.harness import Bare, Tick, cost_ratio, in_new_process, peak_megabytes
 from benchmarks.loops import folder_bytes
 from observerbench import export_episodes, open_store, record, transition_batches
 
-ROUNDS = 3
+ROUNDS = 7
 STREAMED_EPISODES = 3
 EXPORTED_EPISODES = 40
 EPISODE_STEPS = 2500
@@ -35,11 +36,15 @@ def _export(folder: Path, form: str) -> tuple[int, float, int]:
 
 def streaming(store: Path) -> list[tuple[str, str]]:
     record("atari_pong", episodes=STREAMED_EPISODES, max_steps=EPISODE_STEPS, hold=_HOLD, store=store)
-    bare, rows = Bare(), []
-    for name, settings in STREAMS.items():
-        ratio = median_of(ROUNDS, partial(cost_ratio, partial(_stream, store, settings), bare))
-        rows.append((f"Shuffled {name}, over the bare emulator", f"{ratio:.2f}×"))
-    return rows
+    bare = Bare()
+    rounds = [[cost_ratio(partial(_stream, store, each), bare) for each in STREAMS.values()] for _ in range(ROUNDS)]
+    return [
+        (
+            f"Shuffled {name}, over the bare emulator",
+            f"{statistics.median(found):.2f}× ({min(found):.2f}–{max(found):.2f})",
+        )
+        for name, found in zip(STREAMS, zip(*rounds, strict=True), strict=True)
+    ]
 
 
 def exporting(folder: Path) -> list[tuple[str, str]]:

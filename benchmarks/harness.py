@@ -5,7 +5,6 @@ The bare frames are played in small slices *during* the work being measured, so 
 
 import multiprocessing
 import resource
-import statistics
 import sys
 import time
 from collections.abc import Callable
@@ -75,10 +74,6 @@ def cost_ratio(work: Callable[[Tick], object], bare: Bare) -> float:
     work(tick)
     settle()
     return (time.process_time() - start - aside) / baseline
-
-
-def median_of(rounds: int, measure: Callable[[], float]) -> float:
-    return statistics.median(measure() for _ in range(rounds))
 
 
 def peak_megabytes() -> float:
