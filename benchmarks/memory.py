@@ -18,9 +18,10 @@ CASES = {
 }
 
 
-def _peak(arguments: list[str]) -> float:
+def obench_peak(*arguments: str) -> float:
+    """Run a command quietly, and give this process's peak megabytes."""
     with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
-        if program(arguments, standalone_mode=False):
+        if program(list(arguments), standalone_mode=False):
             raise RuntimeError(f"obench {arguments} failed")
     return peak_megabytes()
 
@@ -34,8 +35,8 @@ def measure() -> list[tuple[str, str]]:
         for flags in lengths:
             with tempfile.TemporaryDirectory() as store:
                 place = ["--store", store, "--workers", "1"]
-                recording.append(in_new_process(_peak, ["record", "--task", "atari_pong", *flags, *place]))
-                verifying.append(in_new_process(_peak, ["replay", "--verify", *place]))
+                recording.append(in_new_process(obench_peak, "record", "--task", "atari_pong", *flags, *place))
+                verifying.append(in_new_process(obench_peak, "replay", "--verify", *place))
                 steps.append(sum(map(len, open_store(store).episodes())))
         for doing, (short, long) in (("recording", recording), ("verifying", verifying)):
             label = f"Peak memory {doing} {name}, at {steps[0]:,} steps and at {steps[1]:,}"

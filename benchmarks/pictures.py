@@ -1,13 +1,11 @@
 """The size of a 5,000-step game's page, and the peak memory of rendering at some length and at ten times it."""
 
-import contextlib
-import io
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from benchmarks.harness import in_new_process, peak_megabytes
-from observerbench.cli.main import program
+from benchmarks.harness import in_new_process
+from benchmarks.memory import obench_peak
 
 GAMES = {
     "pong": ["--task", "atari_pong", "--seed", "50", "--deadband", "4"],
@@ -19,17 +17,10 @@ OUTPUTS = {"page.html": ("view", "--out"), "video.mp4": ("replay", "--video"), "
 LENGTHS = {"page.html": (2000, 20_000, 40_000), "video.mp4": (500, 5000), "video.gif": (500, 5000)}
 
 
-def _obench(*arguments: str) -> float:
-    with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
-        if program(list(arguments), standalone_mode=False):
-            raise RuntimeError(f"obench {arguments} failed")
-    return peak_megabytes()
-
-
 def _record(store: str, steps: int, *flags: str) -> tuple[str, int]:
     from observerbench import open_store
 
-    _obench("record", *flags, "--max-steps", str(steps), "--store", store)
+    obench_peak("record", *flags, "--max-steps", str(steps), "--store", store)
     (episode,) = open_store(store).episodes()
     return episode.episode_id, len(episode)
 
@@ -39,7 +30,7 @@ def page_size(game: str, steps: int) -> tuple[int, int]:
     with tempfile.TemporaryDirectory() as folder:
         store, page = f"{folder}/store", Path(folder, "page.html")
         episode_id, played = _record(store, steps, *GAMES[game])
-        _obench("view", episode_id, "--out", str(page), "--store", store)
+        obench_peak("view", episode_id, "--out", str(page), "--store", store)
         return played, page.stat().st_size
 
 
@@ -53,7 +44,7 @@ def peaks(name: str, lengths: Sequence[int]) -> list[float]:
             episode_id, played = _record(store, length, *GAMES["pong"], "--hold", "1")
             if played != length:
                 raise RuntimeError(f"The game ended after {played} of {length} steps")
-            found.append(in_new_process(_obench, command, episode_id, flag, f"{folder}/{name}", "--store", store))
+            found.append(in_new_process(obench_peak, command, episode_id, flag, f"{folder}/{name}", "--store", store))
     return found
 
 

@@ -81,6 +81,11 @@ def atari_start(episode: EpisodeLog) -> AtariStart:
     return episode.atari
 
 
+def splittable(episode: EpisodeLog) -> bool:
+    """Whether its stretches may play apart, from checkpoints. Only in Pong is a restore proved at every step."""
+    return atari_start(episode).setup.cartridge.game == "pong"
+
+
 def check_step(episode: EpisodeLog, step: object) -> int:
     """A step's index, or the episode's length for the state after its last step."""
     if isinstance(step, bool) or not isinstance(step, int | np.integer) or not 0 <= step <= len(episode):

@@ -5,14 +5,9 @@ from collections.abc import Iterator
 from observerbench.recorder.atari.console import Console
 from observerbench.recorder.atari.starts import from_checkpoint, usable
 from observerbench.recorder.log.episode import EpisodeLog
-from observerbench.replay.seek import Script, atari_start, read_script
+from observerbench.replay.seek import Script, read_script, splittable
 from observerbench.schemas.events.episodes import Checkpoint
 from observerbench.training.gray import Picture, luminance, shrink
-
-
-def splittable(episode: EpisodeLog) -> bool:
-    """Only in Pong is a restore proved at every step."""
-    return atari_start(episode).setup.cartridge.game == "pong"
 
 
 def split_script(episode: EpisodeLog, length: int, overlap: int = 0) -> list[Script]:

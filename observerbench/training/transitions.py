@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from observerbench.recorder.log.episode import EpisodeLog
-from observerbench.replay.seek import Script, read_script
+from observerbench.replay.seek import Script, read_script, splittable
 from observerbench.training.patches import patched_screens
-from observerbench.training.pixels import screens, split_script, splittable
+from observerbench.training.pixels import screens, split_script
 from observerbench.training.reading import PIXELS, VALUES, Outcome, observations_of, outcomes_of
 from observerbench.training.stacking import in_lists
 

@@ -45,7 +45,7 @@ class Fork:
         """Go back to the root, with the episode's own sticky draws unless others are given."""
         console = self._console
         console.emulator.restore(self._state)
-        # A copy has its own place in the stream and shares what is drawn, which saves a millisecond a branch.
+        # A copy, so that each branch has its own place in the stream.
         console.sticky = copy(sticky or self._sticky)
         console.tracker, console.ram, console.steps, console.raw_frames = self._rest
         console.terminated = console.truncated = False

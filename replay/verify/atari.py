@@ -12,7 +12,7 @@ from observerbench.recorder.atari.probe import rgb_digest
 from observerbench.recorder.atari.starts import from_checkpoint, from_start, usable
 from observerbench.recorder.collector import collector_paused
 from observerbench.recorder.log.episode import EpisodeLog
-from observerbench.replay.seek import atari_start
+from observerbench.replay.seek import atari_start, splittable
 from observerbench.replay.verify.verdict import MATCH, Difference, Verdict, diverged, first_difference
 from observerbench.schemas.events.episodes import AtariStart, AtariStep, Checkpoint, EpisodeEnded
 from observerbench.schemas.tables import to_table
@@ -66,15 +66,11 @@ class Stretch:
 
 
 def stretches(episode: EpisodeLog, steps: range, *, portable: bool) -> Iterator[Stretch]:
-    """One lazy stretch, or `portable` ones to send elsewhere.
-
-    Only Pong is split, because only there is a restore proved at every step.
-    """
+    """One lazy stretch, or `portable` ones to send elsewhere."""
     start = atari_start(episode)
-    splittable = start.setup.cartridge.game == "pong"
-    begin = episode.checkpoint_before(steps.start + 1) if splittable else None
+    begin = episode.checkpoint_before(steps.start + 1) if splittable(episode) else None
     begin = begin if begin is not None and usable(begin) else None
-    if portable and splittable:
+    if portable and splittable(episode):
         for checkpoint in episode.checkpoints(steps.start + 1, steps.stop):
             first = begin.step if begin else 0
             if usable(checkpoint) and checkpoint.step >= first + _STRETCH_STEPS:
