@@ -3,7 +3,7 @@
 import runpy
 from pathlib import Path
 
-from setuptools import setup
+from setuptools import find_packages, setup
 from setuptools.command.build_py import build_py
 from setuptools.command.sdist import sdist
 
@@ -11,7 +11,7 @@ ROOT = Path(__file__).resolve().parent
 
 
 def stamp(tree: str) -> None:
-    revision = runpy.run_path(str(ROOT / "recorder" / "revision.py"))["checkout_revision"](ROOT)
+    revision = runpy.run_path(str(ROOT / "recorder" / "runs" / "revision.py"))["checkout_revision"](ROOT)
     if revision:
         Path(tree, "observerbench", "REVISION").write_text(revision)
 
@@ -29,4 +29,10 @@ class StampedSource(sdist):
         stamp(base_dir)
 
 
-setup(cmdclass={"build_py": StampedBuild, "sdist": StampedSource})
+FLOORS = ("recorder", "replay", "schemas", "storage")
+FOUND = find_packages(ROOT, include=[f"{name}*" for name in ("observerbench", *FLOORS)])
+
+setup(
+    packages=sorted({f"observerbench.{name}" if name.startswith(FLOORS) else name for name in FOUND}),
+    cmdclass={"build_py": StampedBuild, "sdist": StampedSource},
+)

@@ -2,34 +2,35 @@
 
 import statistics
 import tempfile
+from itertools import islice
 
 from benchmarks.harness import Bare, Tick, cost_ratio
+from benchmarks.loops import ticking
 from observerbench import record
-from observerbench.branching.outcomes import BranchSettings, branch_logs, missing_trials
-from observerbench.episode import log_of, store_of
-from observerbench.recorder.workers import SERIAL
-from observerbench.replay.branch.jobs import branch_jobs
+from observerbench.effects.branches import BranchSettings, branch_logs, missing_trials
+from observerbench.replay.branch.jobs import branch_jobs, run_job
+from observerbench.store.episode import log_of, store_of
 
 
 def branching_ratios(bare: Bare, steps: int) -> tuple[float, float]:
     """Over all the frames that it runs, and over those of the branches without the way to their roots."""
     with tempfile.TemporaryDirectory() as store:
         (episode,) = record("atari_pong", seed=0, max_steps=steps, store=store).episodes
-        log, settings, branched = log_of(episode), BranchSettings(), []
+        log, settings = log_of(episode), BranchSettings()
         sought = sum(int(job.script.inputs[:, 1].sum()) for job in branch_jobs(log, missing_trials(log, settings)))
 
-        def work(tick: Tick) -> None:
-            def told(frames: int) -> None:
-                branched.append(frames)
-                tick(frames)
+        # The same branches, run once beforehand, say how many frames each will take.
+        frames = [
+            branch.raw_frames for job in branch_jobs(log, missing_trials(log, settings)) for branch in run_job(job)
+        ]
 
-            branch_logs(
-                [(store_of(episode), log)], settings, SERIAL, lambda rows: told(sum(r.raw_frames for r in rows))
-            )
+        def work(tick: Tick) -> None:
+            left = iter(frames)
+            branch_logs([(store_of(episode), log)], settings, ticking(lambda rows: tick(sum(islice(left, rows)))))
             tick(sought)
 
         ratio = cost_ratio(work, bare)
-    return ratio, ratio * (1 + sought / sum(branched))
+    return ratio, ratio * (1 + sought / sum(frames))
 
 
 def measure(steps: int = 2000, rounds: int = 3) -> list[tuple[str, str]]:

@@ -14,12 +14,12 @@ import numpy as np
 from benchmarks.harness import Tick
 from observerbench import RecordEpisodes
 from observerbench.recorder.atari.emulator import ale_py
-from observerbench.recorder.log.store import LogStore
-from observerbench.recorder.workers import SERIAL
-from observerbench.recording.api import start_run
+from observerbench.recorder.workers.execution import Execution
+from observerbench.recording.api import record_run
 from observerbench.recording.settings import RecordSettings
-from observerbench.replay.verify.episodes import verify_logs
-from observerbench.selection import select
+from observerbench.replay.verify import verify_logs
+from observerbench.storage.sources.opening import open_source
+from observerbench.store.selection import select
 
 HOLD = 4
 GAMES = 3  # of track, which come to 11,005 decisions
@@ -29,12 +29,17 @@ Loop = Callable[[Tick], object]
 
 def ours(folder: Path, **settings: Any) -> Loop:
     chosen = RecordSettings(**{"task": "atari_pong", "episodes": GAMES, "store": str(folder), **settings})
-    return lambda tick: start_run(chosen, None, lambda attempt: (nullcontext(SERIAL), lambda steps: tick(steps * HOLD)))
+    return lambda tick: record_run(chosen, None, ticking(lambda steps: tick(steps * HOLD)))
+
+
+def ticking(told: Tick) -> Execution:
+    """Runs a job here, and tells of its progress."""
+    return Execution(bar=lambda *what: nullcontext(told))
 
 
 def verify(folder: Path) -> Loop:
     def loop(tick: Tick) -> None:
-        results = verify_logs(select(LogStore(folder)).whole(), progress=lambda steps: tick(steps * HOLD))
+        results = verify_logs(select(open_source(folder)).whole(), ticking(lambda steps: tick(steps * HOLD)))
         if not all(result.ok for result in results):
             raise RuntimeError("the recording did not verify")
 

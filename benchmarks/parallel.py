@@ -10,15 +10,26 @@ from pathlib import Path
 
 from benchmarks.harness import Bare
 from observerbench import record
-from observerbench.recorder.log.store import LogStore
-from observerbench.recorder.workers import SERIAL, Workers, open_workers
-from observerbench.recording.api import start_run
+from observerbench.recorder.workers.execution import Execution
+from observerbench.recorder.workers.pool import SERIAL, Workers, local_workers
+from observerbench.recording.api import record_run
 from observerbench.recording.settings import RecordSettings
-from observerbench.replay.verify.episodes import verify_logs
-from observerbench.selection import select
+from observerbench.replay.verify import verify_logs
+from observerbench.storage.sources.opening import open_source
+from observerbench.store.selection import select
 
 ROUNDS = 5
 _bare = cache(Bare)
+
+
+def _on(workers: Workers) -> Execution:
+    """An execution on a pool that is already running, as its start-up is not measured."""
+
+    class Started(Execution):
+        def pool(self, frames: int = 0) -> nullcontext[Workers]:
+            return nullcontext(workers)
+
+    return Started()
 
 
 def _play_bare(frames: int) -> None:
@@ -34,16 +45,14 @@ def _speed_up(work: Callable[[Workers], object], pool: Workers) -> float:
 
 
 def measure() -> list[tuple[str, str]]:
-    with tempfile.TemporaryDirectory() as scratch, open_workers(2) as pool:
+    with tempfile.TemporaryDirectory() as scratch, local_workers(2) as pool:
         settings = RecordSettings("atari_pong", episodes=6, max_steps=1700, store=str(Path(scratch, "many")))
         (long,) = record("atari_pong", seed=50, deadband=4, hold=2, store=Path(scratch, "long")).episodes
         works: dict[str, Callable[[Workers], object]] = {
             "bare": lambda workers: list(workers.map(_play_bare, [20_000] * 2)),
-            "recording": lambda workers: start_run(
-                settings, None, lambda _: (nullcontext(workers), lambda steps: None)
-            ),
+            "recording": lambda workers: record_run(settings, None, _on(workers)),
             f"verifying one episode of {len(long):,} steps": lambda workers: list(
-                verify_logs(select(LogStore(Path(scratch, "long"))).whole(), workers)
+                verify_logs(select(open_source(Path(scratch, "long"))).whole(), _on(workers))
             ),
         }
         for work in works.values():

@@ -13,10 +13,11 @@ import pyarrow.parquet as pq
 
 from benchmarks.harness import Bare
 from observerbench import open_store, record
-from observerbench.recorder.log.reader import Log
-from observerbench.recorder.log.segment import SegmentWriter
-from observerbench.recorder.log.store import LogStore
-from observerbench.recorder.provenance import new_run_id
+from observerbench.recorder.runs.provenance import new_run_id
+from observerbench.storage.log import Log
+from observerbench.storage.segment import SegmentWriter
+from observerbench.storage.sources.opening import open_source
+from observerbench.storage.sources.source import Source
 
 _QUERY = "select requested_action, count(*), avg(reward), avg(observation.objects[3].bbox[2]) from {} group by 1"
 
@@ -27,7 +28,7 @@ def _seconds(call: Callable[[], object], clock: Callable[[], float] = time.perf_
     return clock() - start
 
 
-def _copy_run(source: Log, store: LogStore) -> None:
+def _copy_run(source: Log, store: Source) -> None:
     """The same rows as a new run, since recording a million steps would take minutes."""
     run_id = new_run_id()
     folder = store.run_folder(run_id)
@@ -39,7 +40,7 @@ def _copy_run(source: Log, store: LogStore) -> None:
                     rows = rows.set_column(rows.column_names.index(name), name, renamed)
                 segment.write_rows(table, rows)
         segment.finish()
-        folder.adopt(staged)
+        folder.add_segment(staged)
 
 
 def _seek(path: Path, episode_id: str) -> float:
@@ -73,7 +74,7 @@ def measure() -> list[tuple[str, str]]:
     with tempfile.TemporaryDirectory() as scratch:
         path = Path(scratch, "store")
         run = record("atari_pong", episodes=3, store=path)
-        episode_id, store, opening = run.episodes[0].episode_id, LogStore(path), []
+        episode_id, store, opening = run.episodes[0].episode_id, open_source(path), []
         seek = _seek(path, episode_id)
         for copies in (9, 81):
             for _ in range(copies):

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, Literal
 
-from observerbench.extras import needs_extra
+from observerbench.schemas.errors import needs_extra
 
 # Okabe and Ito's palette, which stays distinct with colour blindness.
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#555555")

@@ -1,27 +1,18 @@
-"""Reopening an unfinished episode, and the history that its policy is given."""
+"""The history that a policy is given when its episode resumes."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any, overload
 
 import numpy as np
 
-from observerbench.recorder.episodes import OpenEpisode
-from observerbench.recorder.log.episode import EpisodeLog
 from observerbench.recorder.policy import Decision
-from observerbench.replay.seek import atari_start, console_at
+from observerbench.recorder.runs.reader import EpisodeLog
+from observerbench.replay.seek import atari_start
 
 Past = tuple[Any, Decision]
 
 
-def reopen(episode: EpisodeLog) -> OpenEpisode:
-    episode.log.check(episode.id)
-    console = console_at(episode, len(episode))
-    return OpenEpisode(
-        episode.id, episode.start.seed or 0, console, episode.count_events(), episode.totals.total_reward
-    )
-
-
-class History(Sequence[Past]):
+class StoredHistory(Sequence[Past]):
     """Each recorded step's observation and decision, read from the log as they are asked for."""
 
     def __init__(self, episode: EpisodeLog) -> None:

@@ -12,7 +12,8 @@ from observerbench.recorder.atari.console import Console
 from observerbench.recorder.atari.probe import rgb_digest
 from observerbench.recorder.atari.snapshots import console_fields
 from observerbench.recorder.atari.starts import from_checkpoint, from_start, parent_state, usable
-from observerbench.recorder.log.episode import EpisodeLog
+from observerbench.recorder.games.registry import PROFILES
+from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.schemas.errors import DamagedError, DivergedError, InputError
 from observerbench.schemas.events.episodes import AtariStart, AtariStep, Checkpoint
 from observerbench.schemas.snapshot import GameState
@@ -77,13 +78,18 @@ def diverged_at(episode_id: str, where: str) -> DivergedError:
 
 def atari_start(episode: EpisodeLog) -> AtariStart:
     if episode.atari is None:
-        raise InputError(f"Episode {episode.id} is of {episode.start.game}, and this needs an Atari recording.")
+        raise not_atari(episode)
     return episode.atari
 
 
+def not_atari(episode: EpisodeLog) -> InputError:
+    return InputError(f"Episode {episode.id} is of {episode.start.game}, and this needs an Atari recording.")
+
+
 def splittable(episode: EpisodeLog) -> bool:
-    """Whether its stretches may play apart, from checkpoints. Only in Pong is a restore proved at every step."""
-    return atari_start(episode).setup.cartridge.game == "pong"
+    """Whether its stretches may play apart, from checkpoints."""
+    profile = PROFILES.get(atari_start(episode).setup.cartridge.game)
+    return profile is not None and profile.restores_exactly
 
 
 def check_step(episode: EpisodeLog, step: object) -> int:

@@ -25,7 +25,7 @@ class Cartridge(Struct, frozen=True):
 class Setup(Struct, frozen=True):
     """The rules of play.
 
-    `objects` is the source of Pong's object observation; without it the actor sees RAM.
+    `objects` is the source of the game's object observation; without it the actor sees RAM.
     `wrapped` episodes came through a user's own environment: they have one digest a step and no
     per-frame rewards, and a TimeLimit wrapper truncates them after `time_limit` steps.
     """

@@ -1,7 +1,9 @@
 """The one error family. The CLI turns each member into its exit status."""
 
 import difflib
-from collections.abc import Iterable
+import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 
 class ObenchError(Exception):
@@ -42,6 +44,14 @@ class CannotVerifyError(ObenchError):
     exit_status = 3
 
 
+class ObenchWarning(UserWarning):
+    """Something was left out or not saved, and the call went on."""
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, ObenchWarning, stacklevel=3)
+
+
 def suggestion(found: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest known name, or lists them if none is near."""
     names = sorted(known)
@@ -49,3 +59,15 @@ def suggestion(found: str, known: Iterable[str]) -> str:
         return f"Did you mean {near[0]!r}?"
     more = f" and {len(names) - 30} more" if len(names) > 30 else ""
     return f"Choose from: {', '.join(names[:30])}{more}."
+
+
+@contextmanager
+def needs_extra(extra: str, purpose: str) -> Iterator[None]:
+    """Wrap the import of an optional dependency in this: a missing one gives the command that installs it."""
+    try:
+        yield
+    except ImportError as error:
+        raise InputError(
+            f"{purpose} needs the {extra} extra ({error}). "
+            f'Install it from your clone of ObserverBench: pip install ".[{extra}]"'
+        ) from None

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING
 import click
 
 from observerbench.cli import options
-from observerbench.cli.output import counted, fail_if_unreadable, print_json, progress_bar, say
+from observerbench.cli.output import counted, fail_if_unreadable, print_json, say
 from observerbench.schemas.errors import InputError
 
 if TYPE_CHECKING:
-    from observerbench.branching.outcomes import BranchReport
+    from observerbench.effects.branches import BranchReport
 
 
 @click.command()
@@ -41,9 +41,8 @@ def branch(
     **flags: str | None,
 ) -> None:
     """Try all six actions at steps of Pong episodes, and log the first point after each."""
-    from observerbench.branching.outcomes import BranchSettings, branch_logs, missing_trials
     from observerbench.config.settings import load_settings
-    from observerbench.schemas.observation import ACTIONS
+    from observerbench.effects.branches import BranchSettings, branch_logs
 
     if root_id is not None:
         if action is None or any((ids, where, everything, workers, scheduler, *flags.values())):
@@ -56,11 +55,8 @@ def branch(
     logs = options.open_logs(store)
     selection = options.choose(logs, ids, where, everything)
     if selection.episodes:
-        rows = len(ACTIONS) * sum(len(missing_trials(episode, settings)) for episode in selection.episodes)
-        pool = options.pool_for(workers, scheduler, rows * settings.horizon)
-        with pool as running, progress_bar("Branching", rows, "branches") as advance:
-            chosen = [(logs, episode) for episode in selection.episodes]
-            report = branch_logs(chosen, settings, running, lambda added: advance(len(added)))
+        chosen = [(logs, episode) for episode in selection.episodes]
+        report = branch_logs(chosen, settings, options.execution(workers, scheduler))
         _summarise(report, options.store_flag(store), as_json)
     fail_if_unreadable(selection.unreadable)
 
@@ -71,7 +67,7 @@ def _summarise(report: BranchReport, store_flag: str, as_json: bool) -> None:
     else:
         click.echo(f"{counted(report.roots, 'root')}, {report.added:,} branches added.")
     if report.skipped:
-        say(f"Skipped {counted(len(report.skipped), 'episode')} not of the task atari_pong.")
+        say(f"Skipped {counted(len(report.skipped), 'episode')} whose actor saw no objects.")
     if shared := report.shared_roots:
         say(
             f"Identical states occur in two splits, and are left out of held-out scoring: "
@@ -82,7 +78,7 @@ def _summarise(report: BranchReport, store_flag: str, as_json: bool) -> None:
 
 
 def _record(root_id: str, action: int, sample: int, store: str | None, as_json: bool) -> None:
-    from observerbench.branching import record_branch
+    from observerbench.effects.pong.branch_episode import record_branch
 
     episode = record_branch(root_id, action=action, sample=sample, store=store)
     if as_json:

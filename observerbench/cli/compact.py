@@ -13,9 +13,9 @@ from observerbench.cli.output import counted, print_json, say
 @options.json_option
 def compact(store: str | None, as_json: bool) -> None:
     """Seal what dead writers left, and merge small segments."""
-    from observerbench.recorder.log.compact import compact_store
+    from observerbench.store.housekeeping import compact_store
 
-    done = compact_store(options.open_logs(store))
+    done = compact_store(store)
     if as_json:
         print_json(asdict(done))
     else:

@@ -13,7 +13,7 @@ from observerbench.cli.output import fail_if_unreadable, print_json, print_rows,
 from observerbench.schemas.errors import InputError
 
 if TYPE_CHECKING:
-    from observerbench.comparison.result import Comparison
+    from observerbench.compare.result import Comparison
 
 
 @click.command()
@@ -34,9 +34,9 @@ def compare(
     as_json: bool,
 ) -> None:
     """Set policies or observers side by side. The first run is the baseline."""
-    from observerbench.comparison import runs
-    from observerbench.comparison.page import save_comparison
-    from observerbench.comparison.samples import read_runs
+    from observerbench.compare import runs
+    from observerbench.compare.page import save_comparison
+    from observerbench.compare.samples import read_runs
 
     if everything and ids:
         raise InputError("Give ids or --all, not both.")
@@ -60,7 +60,7 @@ def compare(
 
 
 def _print(comparison: Comparison) -> None:
-    from observerbench.comparison.wording import by_ending, score_cells
+    from observerbench.compare.wording import by_ending, score_cells
     from observerbench.query.formats import printable
 
     print_rows(

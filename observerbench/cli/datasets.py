@@ -24,7 +24,7 @@ from observerbench.cli.output import counted, print_json, progress_bar, say
     type=click.Choice(["objects", "ram", "rgb", "gray84"]),
     help="For Atari. Default: what the actor saw for parquet, and rgb for minari.",
 )
-@click.option("--dataset-id", metavar="ID", help="The Minari dataset's id, as in pong/track-v0.")
+@click.option("--dataset-id", metavar="ID", help="The Minari dataset's id, as in breakout/random-v0.")
 @click.option("--overwrite", is_flag=True, help="Replace an earlier export.")
 @options.worker_options
 @options.store_option
@@ -51,10 +51,7 @@ def export(
     request = Request(form, out and out.expanduser(), observations, dataset_id, overwrite)
     logs = options.open_logs(store)
     episodes = options.choose(logs, ids, where, everything).whole()
-    frames = sum(episode.totals.raw_frames or 0 for episode in episodes) if request.replays else 0
-    total = sum(map(len, episodes))
-    with options.pool_for(workers, scheduler, frames) as pool, progress_bar("Exporting", total) as advance:
-        done = export_logs([logs], episodes, request, pool, advance)
+    done = export_logs([logs], episodes, request, options.execution(workers, scheduler))
     for note in done.notes:
         say(note)
     if as_json:

@@ -3,11 +3,7 @@
 import click
 
 from observerbench.cli import options
-from observerbench.cli.output import counted, print_rows, progress_bar, say
-from observerbench.cli.verify import save_or_say
-from observerbench.schemas.errors import InputError, StorageError
-
-_FRAMES_PER_GAME = 20_000  # what a game's checks cost, loads included
+from observerbench.cli.output import counted, print_rows, say
 
 
 @click.command()
@@ -29,28 +25,13 @@ def doctor(
     """Prove that this installation records, restores and replays exactly."""
     from msgspec.structs import asdict
 
-    from observerbench.recorder.atari import games
-    from observerbench.replay.doctor.atari import check_game
-    from observerbench.replay.doctor.environment import check_env_id
+    from observerbench.store.doctor import examine
 
-    if (game is not None) + all_games + (env_id is not None) > 1:
-        raise InputError("Give one of --game, --all-games and --env.")
-    names = games.all_games() if all_games else [env_id or game or "pong"]
-    checks = []
-    with (
-        options.pool_for(workers, scheduler, len(names) * _FRAMES_PER_GAME) as pool,
-        progress_bar("Checking", len(names), "games") as advance,
-    ):
-        for found in pool.map(check_env_id if env_id else check_game, names):
-            checks += found
-            advance(1)
+    checks = examine(game, all_games, env_id, store, options.execution(workers, scheduler))
+    names = {check.game for check in checks}
     rows = [asdict(check) for check in checks]
     print_rows(rows if as_json else [{key: row[key] for key in list(row)[1:]} for row in rows], as_json)
     failed = {check.game for check in checks if check.outcome != "pass"}
     say(f"{len(names) - len(failed)} of {counted(len(names), 'environment' if env_id else 'game')} passed every check.")
-    try:
-        save_or_say(options.open_logs(store, create=True), checks)
-    except StorageError as error:
-        say(f"Nothing was saved. {error}")
     if failed:
         raise click.exceptions.Exit(1)

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -12,13 +11,12 @@ from typing import TYPE_CHECKING
 import click
 
 from observerbench.cli import options
-from observerbench.cli.output import counted, print_json, print_rows, progress_bar, say
+from observerbench.cli.output import counted, offering_resume, print_json, print_rows, say
 from observerbench.schemas.errors import InputError
 
 if TYPE_CHECKING:
-    from observerbench.effects.jev import Watch
-    from observerbench.effects.pong import PongEffects
-    from observerbench.effects.report import Report
+    from observerbench.effects.pong.report import Evaluation
+    from observerbench.effects.pong.task import PongEffects
 
 _TASK = {"ids", "where", "all", "split", "budget", "horizon"}
 # Each way to use the command, with what else it takes.
@@ -30,7 +28,7 @@ _MODES = {
 }
 
 
-@click.command()
+@click.command("evaluate")
 @options.selection_options
 @click.option("--predictor", metavar="NAME", help="zero, ridge (the default) or jev.")
 @click.option("--csv", metavar="FILE", help="Score these predictions instead.")
@@ -45,32 +43,30 @@ _MODES = {
 @click.option("--resume", metavar="RUN", help="Finish a stopped evaluation of jev.")
 @options.store_option
 @options.json_option
-def evaluate(
+def evaluate_command(
     ids: tuple[str, ...], where: str | None, everything: bool, store: str | None, as_json: bool, **flags: str | None
 ) -> None:
     """Score predictions of what actions do in Pong against stored branches: by default, the whole store's."""
     from observerbench.config.settings import load_settings
-    from observerbench.effects.jev import evaluate_jev, resume_jev
-    from observerbench.effects.pong import pong_effects
-    from observerbench.effects.runs import EvaluateSettings, evaluate_locally
+    from observerbench.effects.pong.evaluate import evaluate
+    from observerbench.effects.pong.jev import resume_jev
+    from observerbench.effects.pong.runs import EvaluateSettings
+    from observerbench.effects.pong.task import pong_effects
 
     _check_mode({"ids": ids or None, "where": where, "all": everything or None, **flags})
     resume, task_folder, out = flags.pop("resume"), flags.pop("write_task"), flags.pop("outdir")
     outdir = None if out is None else Path(out)
     settings = load_settings(EvaluateSettings, None, **flags)
     logs = options.open_logs(store)
-    with _watching(store) as watch:
+    with offering_resume(f" --max-requests N{options.store_flag(store)}"):
         if resume is not None:
-            report = resume_jev(logs, resume, settings.max_requests, outdir, watch)
+            report = resume_jev(logs, resume, settings.max_requests, outdir, options.execution())
         else:
             pong = pong_effects(logs, options.choose(logs, ids, where, everything or not ids).whole(), settings)
             if task_folder is not None:
                 _write_task(Path(task_folder), pong, as_json)
                 return
-            if settings.predictor == "jev":
-                report = evaluate_jev(logs, pong, settings, outdir, watch)
-            else:
-                report = evaluate_locally(logs, pong, settings, outdir)
+            report = evaluate(logs, pong, settings, outdir=outdir, execution=options.execution())
     _summarise(report, as_json)
 
 
@@ -87,25 +83,6 @@ def _spelt(name: str) -> str:
     return "the ids" if name == "ids" else f"--{name.replace('_', '-')}"
 
 
-@contextmanager
-def _watching(store: str | None) -> Iterator[Watch]:
-    """Shows Jev's progress and, if its run stops, how to go on."""
-    begun: list[str] = []
-
-    def watch(run_id: str, roots: int) -> Callable[[int], None]:
-        begun.append(run_id)
-        return stack.enter_context(progress_bar("Asking Jev", roots, "roots"))
-
-    try:
-        with ExitStack() as stack:
-            yield watch
-    except BaseException as error:
-        for run_id in begun:
-            command = f"obench evaluate --resume {run_id} --max-requests N{options.store_flag(store)}"
-            error.add_note(f"Every answer so far is kept. To go on: {command}")
-        raise
-
-
 def _write_task(folder: Path, pong: PongEffects, as_json: bool) -> None:
     from observerbench.effects.files import write_task
 
@@ -119,7 +96,7 @@ def _write_task(folder: Path, pong: PongEffects, as_json: bool) -> None:
     say(f"Fill in {template}, and score it with the same options and --csv FILE in place of --write-task.")
 
 
-def _summarise(report: Report, as_json: bool) -> None:
+def _summarise(report: Evaluation, as_json: bool) -> None:
     if as_json:
         own = {"metrics": report.metrics, "shared_roots": report.shared_roots}
         print_json({"run_id": report.run_id, **asdict(report.result), **own})

@@ -12,7 +12,7 @@ from observerbench.cli.output import fail_if_unreadable, print_rows, say
 @options.json_option
 def ls(ids: tuple[str, ...], where: str | None, everything: bool, store: str | None, as_json: bool) -> None:
     """List the runs, or with IDS, --where or --all their episodes."""
-    from observerbench.reports import list_episodes, list_runs
+    from observerbench.store.reports import list_episodes, list_runs
 
     logs = options.open_logs(store)
     rows, unreadable = list_episodes(logs, ids, where) if ids or where or everything else list_runs(logs)

@@ -4,6 +4,7 @@ import io
 import os
 import signal
 import sys
+import warnings
 from typing import Any
 
 import click
@@ -13,8 +14,9 @@ from observerbench.cli.compact import compact
 from observerbench.cli.compare import compare
 from observerbench.cli.datasets import export, import_
 from observerbench.cli.doctor import doctor
-from observerbench.cli.evaluate import evaluate
+from observerbench.cli.evaluate import evaluate_command
 from observerbench.cli.ls import ls
+from observerbench.cli.output import say
 from observerbench.cli.record import record
 from observerbench.cli.replay import replay
 from observerbench.cli.show import show
@@ -22,7 +24,7 @@ from observerbench.cli.snapshot import snapshot
 from observerbench.cli.sql import sql
 from observerbench.cli.tasks import list_tasks, run
 from observerbench.cli.view import view
-from observerbench.schemas.errors import ObenchError
+from observerbench.schemas.errors import ObenchError, ObenchWarning
 
 COMMANDS = [
     record,
@@ -37,7 +39,7 @@ COMMANDS = [
     run,
     compare,
     branch,
-    evaluate,
+    evaluate_command,
     export,
     import_,
     view,
@@ -50,7 +52,10 @@ class _Program(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            result = super().invoke(ctx)
+            with warnings.catch_warnings():
+                warnings.showwarning = lambda message, *where, **more: say(str(message))
+                warnings.simplefilter("always", ObenchWarning)
+                result = super().invoke(ctx)
             sys.stdout.flush()
         except ObenchError as error:
             _fail(ctx, f"Error: {error}", error, error.exit_status)

@@ -5,18 +5,17 @@ from __future__ import annotations
 import re
 import shlex
 from collections.abc import Callable
-from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from observerbench.cli.output import say
+from observerbench.cli.output import progress_bar, say
 from observerbench.schemas.errors import InputError
 
 if TYPE_CHECKING:
-    from observerbench.recorder.log.store import LogStore
-    from observerbench.recorder.workers import Workers
-    from observerbench.selection import Selection
+    from observerbench.recorder.workers.execution import Execution
+    from observerbench.storage.sources.source import Source
+    from observerbench.store.selection import Selection
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -51,10 +50,10 @@ steps_option = click.option(
 )
 
 
-def open_logs(path: str | None, *, create: bool = False) -> LogStore:
-    from observerbench.recorder.log.store import LogStore
+def open_logs(path: str | None) -> Source:
+    from observerbench.storage.sources.opening import open_source
 
-    return LogStore(path, create=create)
+    return open_source(path)
 
 
 def store_flag(path: str | None) -> str:
@@ -62,9 +61,9 @@ def store_flag(path: str | None) -> str:
     return "" if path is None else f" --store {shlex.quote(path)}"
 
 
-def choose(store: LogStore, ids: tuple[str, ...], where: str | None, everything: bool) -> Selection:
+def choose(store: Source, ids: tuple[str, ...], where: str | None, everything: bool) -> Selection:
     """The chosen episodes, by default the latest run's. Choosing nothing is an error."""
-    from observerbench.selection import select
+    from observerbench.store.selection import select
 
     if everything and ids:
         raise InputError("Give ids or --all, not both.")
@@ -77,11 +76,7 @@ def choose(store: LogStore, ids: tuple[str, ...], where: str | None, everything:
     return selection
 
 
-def pool_for(workers: int | None, scheduler: str | None, frames: int) -> AbstractContextManager[Workers]:
-    """The workers for a job of about this many raw frames."""
-    from observerbench.cluster import cluster_workers
-    from observerbench.recorder.workers import open_workers, workers_for
+def execution(workers: int | None = None, scheduler: str | None = None) -> Execution:
+    from observerbench.recorder.workers.execution import Execution
 
-    if scheduler is not None and workers is not None:
-        raise InputError("Give --workers or --scheduler, not both.")
-    return open_workers(workers or workers_for(frames)) if scheduler is None else cluster_workers(scheduler)
+    return Execution(workers, scheduler=scheduler, automatic=True, bar=progress_bar)

@@ -73,3 +73,14 @@ def progress_bar(doing: str, total: int | None, unit: str = "steps") -> Iterator
     ) as bar:
         bar.add_task(doing, total=total)
         yield advance
+
+
+@contextmanager
+def offering_resume(flags: str) -> Iterator[None]:
+    """A run that stops within it is told how to go on, with these flags."""
+    try:
+        yield
+    except BaseException as error:
+        if command := getattr(error, "resume_command", None):
+            error.add_note(f"To go on: {command}{flags}")
+        raise

@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from observerbench.cli import options
-from observerbench.cli.output import counted, print_json, print_rows, progress_bar, say
+from observerbench.cli.output import counted, offering_resume, print_json, print_rows, say
 from observerbench.schemas.errors import InputError
 
 if TYPE_CHECKING:
     from observerbench.recording.api import Run
-    from observerbench.recording.runs import Attempt
-    from observerbench.recording.settings import RecordSettings
 
 _ROWS_SHOWN = 20
 _WITH_RESUME = {"store", "workers", "max_requests"}
@@ -45,8 +42,7 @@ _WITH_RESUME = {"store", "workers", "max_requests"}
 def record(config: str | None, resume: str | None, scheduler: str | None, as_json: bool, **flags: Any) -> None:
     """Record episodes of an Atari game."""
     from observerbench.config.settings import load_settings
-    from observerbench.recording.api import resume_run, start_run
-    from observerbench.recording.execute import check_portable
+    from observerbench.recording.api import record_run, resume_run
     from observerbench.recording.settings import RecordSettings
 
     if resume is not None:
@@ -54,36 +50,14 @@ def record(config: str | None, resume: str | None, scheduler: str | None, as_jso
         if fixed := [key for key, value in given.items() if value is not None and key not in _WITH_RESUME]:
             raise InputError(f"A resumed run keeps its settings: leave out --{fixed[0].replace('_', '-')}.")
     settings = load_settings(RecordSettings, config, **flags)
-    begun: list[str] = []
-
-    def prepare(attempt: Attempt) -> Any:
-        if scheduler is not None or (settings.workers or 1) > 1:
-            check_portable(attempt.policy, pickled=False)
-        divisible = len(attempt.indices) > 1 and not getattr(attempt.policy, "local_only", False)
-        pool = options.pool_for(settings.workers, scheduler, attempt.frames * divisible)
-        limit = None if attempt.unfinished else attempt.plan.max_steps
-        begun.append(attempt.plan.run_id)
-        return pool, stack.enter_context(progress_bar("Recording", limit and limit * len(attempt.indices)))
-
-    try:
-        with ExitStack() as stack:
-            if resume is None:
-                run = start_run(settings, None, prepare)
-            else:
-                run = resume_run(settings.store, resume, None, settings.max_requests, prepare)
-    except BaseException as error:
-        _offer_resume(error, begun, settings)
-        raise
+    execution = options.execution(settings.workers, scheduler)
+    budget = "" if settings.max_requests is None else f" --max-requests {settings.max_requests}"
+    with offering_resume(budget + options.store_flag(settings.store)):
+        if resume is None:
+            run = record_run(settings, None, execution)
+        else:
+            run = resume_run(options.open_logs(settings.store), resume, None, settings.max_requests, execution)
     _summarise(run, options.store_flag(settings.store), as_json)
-
-
-def _offer_resume(error: BaseException, begun: list[str], settings: RecordSettings) -> None:
-    from observerbench.recorder.log.store import store_path
-
-    if begun and any((store_path(settings.store) / "runs" / begun[0]).glob("0*")):
-        budget = "" if settings.max_requests is None else f" --max-requests {settings.max_requests}"
-        command = f"obench record --resume {begun[0]}{budget}{options.store_flag(settings.store)}"
-        error.add_note(f"To go on: {command}")
 
 
 def _summarise(run: Run, store_flag: str, as_json: bool) -> None:

@@ -9,13 +9,13 @@ import click
 
 from observerbench.cli import options
 from observerbench.cli.output import counted, progress_bar, say
-from observerbench.cli.verify import run_verify
+from observerbench.cli.verify import report_verification
 from observerbench.schemas.errors import InputError
 
 if TYPE_CHECKING:
-    from observerbench.pictures.video import Video
-    from observerbench.recorder.log.episode import EpisodeLog
-    from observerbench.selection import Selection
+    from observerbench.recorder.runs.reader import EpisodeLog
+    from observerbench.store.selection import Selection
+    from observerbench.viewer.video import Video
 
 
 @click.command()
@@ -49,12 +49,18 @@ def replay(
     Without --verify the episodes are compared just the same, but the result is not logged.
     With --video alone, only the frames are compared, as they are rendered.
     """
+    from observerbench.replay.verify import verify_logs
+    from observerbench.storage.checks import save_checks
+
     video = _video(video_path, scale, overlay, lossless)
     logs = options.open_logs(store)
     selection = options.choose(logs, ids, where, everything)
     filmed = None if video is None else _only_episode(selection)
     if video is None or verify or as_json:
-        run_verify(logs, selection, steps, workers, scheduler, options.store_flag(store), save=verify, as_json=as_json)
+        results = verify_logs(selection.episodes, options.execution(workers, scheduler), steps=steps)
+        if verify:
+            save_checks(logs, results)
+        report_verification(results, selection, options.store_flag(store), as_json=as_json)
     if video is not None and filmed is not None:
         _film(filmed, video, steps)
 
@@ -64,7 +70,7 @@ def _video(path: str | None, scale: int | None, overlay: bool, lossless: bool) -
         if scale is not None or overlay or lossless:
             raise InputError("--scale, --overlay and --lossless are for a video. Add --video FILE.")
         return None
-    from observerbench.pictures.video import Video
+    from observerbench.viewer.video import Video
 
     return Video(Path(path), scale, overlay, lossless)
 
@@ -77,8 +83,8 @@ def _only_episode(selection: Selection) -> EpisodeLog:
 
 
 def _film(episode: EpisodeLog, video: Video, steps: slice | None) -> None:
-    from observerbench.pictures.video import write_video
-    from observerbench.replay.verify.episodes import step_range
+    from observerbench.replay.verify import step_range
+    from observerbench.viewer.video import write_video
 
     total = len(step_range(episode, steps))
     with progress_bar("Rendering", total) as advance:

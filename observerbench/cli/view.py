@@ -20,9 +20,9 @@ def view(episode: str, step: int, out: str | None, store: str | None) -> None:
     """
     import webbrowser
 
-    from observerbench.pictures.page import write_page
     from observerbench.query.formats import printable
-    from observerbench.selection import find_episode
+    from observerbench.store.selection import find_episode
+    from observerbench.viewer.page import write_page
 
     logs = options.open_logs(store)
     found = find_episode(logs, episode)

@@ -10,10 +10,9 @@ from typing import Any
 from observerbench.datasets.exporting import Request, export_logs
 from observerbench.datasets.importing import import_path
 from observerbench.datasets.results import Exported, Imported
-from observerbench.episode import Episode, log_of, store_of
-from observerbench.recorder.log.store import StorePath
-from observerbench.recorder.workers import open_workers
-from observerbench.schemas.errors import InputError
+from observerbench.recorder.workers.execution import Execution
+from observerbench.storage.sources.source import StorePath
+from observerbench.store.episode import Episode, given_episodes, log_of, store_of
 from observerbench.training.batches import Batching, shuffled_batches
 
 
@@ -33,10 +32,9 @@ def export_episodes(
     A Minari dataset goes under `out`, or else under Minari's own folder. Workers regenerate pixels.
     """
     request = Request(format, None if out is None else Path(out).expanduser(), observations, dataset_id, overwrite)
-    chosen = _chosen(episodes)
-    stores = {store_of(episode).root: store_of(episode) for episode in chosen}
-    with open_workers(workers, executor) as pool:
-        return export_logs(list(stores.values()), map(log_of, chosen), request, pool)
+    chosen = given_episodes(episodes)
+    stores = {store_of(episode).location: store_of(episode) for episode in chosen}
+    return export_logs(list(stores.values()), list(map(log_of, chosen)), request, Execution(workers, executor))
 
 
 def import_dataset(path: str | os.PathLike[str], *, store: StorePath | None = None) -> Imported:
@@ -68,14 +66,5 @@ def transition_batches(
     Given the same episodes, the `shards` together hold each transition once.
     """
     batching = Batching(batch_size, frame_stack, buffer_size, seed, shard, shards)
-    logs = {episode.episode_id: log_of(episode) for episode in _chosen(episodes)}
+    logs = {episode.episode_id: log_of(episode) for episode in given_episodes(episodes)}
     return shuffled_batches([logs[name] for name in sorted(logs)], observations, batching)
-
-
-def _chosen(episodes: Iterable[Episode]) -> list[Episode]:
-    chosen = list(episodes) if isinstance(episodes, Iterable) else [episodes]
-    if not chosen:
-        raise InputError("No episodes were chosen.")
-    if strays := [item for item in chosen if not isinstance(item, Episode)]:
-        raise InputError(f"Expected episodes, as from store.episodes(), and found {strays[0]!r}.")
-    return chosen

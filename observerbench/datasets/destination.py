@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from observerbench.recorder.log import disk
 from observerbench.schemas.errors import InputError
+from observerbench.storage import disk
 
 Recognise = Callable[[Path], bool]
 """Whether a folder holds an earlier export and nothing else."""

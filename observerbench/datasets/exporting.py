@@ -12,13 +12,14 @@ from observerbench.datasets.destination import published
 from observerbench.datasets.flat import write_transitions
 from observerbench.datasets.minari.writer import write_minari
 from observerbench.datasets.results import Exported
-from observerbench.recorder.log.episode import EpisodeLog
-from observerbench.recorder.log.reader import pinned
-from observerbench.recorder.log.store import LogStore
-from observerbench.recorder.workers import Workers
+from observerbench.recorder.runs.reader import EpisodeLog
+from observerbench.recorder.workers.execution import Execution
+from observerbench.recorder.workers.pool import Workers
+from observerbench.replay.simulators.console.simulator import PIXELS
 from observerbench.schemas.errors import CannotVerifyError, InputError, UnreadableError, suggestion
 from observerbench.schemas.events.checks import Verification
-from observerbench.training.reading import PIXELS, observation_kind
+from observerbench.storage.sources.source import Source
+from observerbench.training.reading import observation_kind
 from observerbench.training.stacking import shared_spaces
 
 FORMATS = ("archive", "parquet", "minari")
@@ -36,7 +37,7 @@ class Request:
         if self.format not in FORMATS:
             raise InputError(f"Unknown format {self.format!r}. {suggestion(str(self.format), FORMATS)}")
         if self.format == "minari" and self.dataset_id is None:
-            raise InputError("A Minari dataset needs an id, as in: --dataset-id pong/track-v0")
+            raise InputError("A Minari dataset needs an id, as in: --dataset-id breakout/random-v0")
         if self.format != "minari" and self.dataset_id is not None:
             raise InputError("Only a Minari dataset has a dataset id. Add --format minari, or leave the id out.")
         if self.format != "minari" and self.out is None:
@@ -51,15 +52,14 @@ class Request:
 
 
 def export_logs(
-    stores: Sequence[LogStore],
-    chosen: Iterable[EpisodeLog],
-    request: Request,
-    workers: Workers,
-    progress: Callable[[int], None] = lambda steps: None,
+    stores: Sequence[Source], chosen: Sequence[EpisodeLog], request: Request, execution: Execution
 ) -> Exported:
+    frames = sum(episode.totals.raw_frames or 0 for episode in chosen) if request.replays else 0
     with ExitStack() as stack:
+        workers = stack.enter_context(execution.pool(frames))
+        progress = stack.enter_context(execution.progress("Exporting", sum(map(len, chosen))))
         for store in stores:  # with no segment deleted, a live run reads the same from first to last
-            stack.enter_context(pinned(store.root))
+            stack.enter_context(store.pinned())
         episodes = _checked(chosen)
         if request.format == "archive" and request.out is not None:
             write_archive(episodes, _latest_checks(stores), request.out, request.overwrite, progress)
@@ -101,7 +101,7 @@ def _export_transitions(
     return Exported(path, len(episodes), sum(map(len, episodes)), notes)
 
 
-def _latest_checks(stores: Sequence[LogStore]) -> dict[str, Verification]:
+def _latest_checks(stores: Sequence[Source]) -> dict[str, Verification]:
     try:
         checks = [check for store in stores for check in store.checks().events(Verification)]
     except UnreadableError as error:

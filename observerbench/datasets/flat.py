@@ -9,13 +9,16 @@ import pyarrow.parquet as pq
 
 from observerbench.datasets.columns import arrow_column, check_regular
 from observerbench.datasets.frames import encoded_screens, png
-from observerbench.recorder.log.episode import EpisodeLog
-from observerbench.recorder.workers import SERIAL, Workers
+from observerbench.recorder.runs.reader import EpisodeLog
+from observerbench.recorder.workers.pool import SERIAL, Workers
+from observerbench.recorder.wrapper.spaces import Spaces
+from observerbench.replay.simulators.console.objects import object_columns
+from observerbench.replay.simulators.console.simulator import PIXELS
+from observerbench.replay.simulators.environment.simulator import VALUES
 from observerbench.schemas.errors import InputError
 from observerbench.schemas.format import MIB
-from observerbench.training.objects import object_columns
-from observerbench.training.reading import PIXELS, VALUES, observations_of, outcomes_of, stored_column
-from observerbench.training.stacking import Spaces, in_lists, shared_spaces, stacked, stacked_outcomes
+from observerbench.training.reading import observations_of, outcomes_of
+from observerbench.training.stacking import in_lists, shared_spaces, stacked, stacked_outcomes
 
 _PIECE_STEPS = 128
 _GROUP_BYTES = 16 * MIB
@@ -77,7 +80,7 @@ def _pieces(episodes: Sequence[EpisodeLog], kind: str, spaces: Spaces, workers: 
 
 def _episode_pieces(episode: EpisodeLog, spaces: Spaces, observations: Iterable[pa.Array]) -> Iterator[pa.Table]:
     outcomes, start, step = outcomes_of(episode), episode.start, 0
-    extras = {name: stored_column(episode, name) for name in _ATARI_COLUMNS if episode.atari is not None}
+    extras = {name: episode.column(name) for name in _ATARI_COLUMNS if episode.atari is not None}
     for seen in _overlapping(observations):
         count = len(seen) - 1
         actions, rewards, terminated, truncated = stacked_outcomes(

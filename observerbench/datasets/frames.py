@@ -7,11 +7,11 @@ from functools import partial
 
 import numpy as np
 
-from observerbench.recorder.log.episode import EpisodeLog
-from observerbench.recorder.workers import Workers
+from observerbench.recorder.runs.reader import EpisodeLog
+from observerbench.recorder.workers.pool import Workers
+from observerbench.replay.screens.gray import Picture
+from observerbench.replay.screens.regenerate import screens, split_script
 from observerbench.replay.seek import Script, read_script
-from observerbench.training.gray import Picture
-from observerbench.training.pixels import screens, split_script
 
 Encode = Callable[[Picture], bytes]
 

@@ -8,8 +8,10 @@ from observerbench.datasets.archive.reader import import_archive
 from observerbench.datasets.minari.importing import import_minari
 from observerbench.datasets.minari.location import find_data
 from observerbench.datasets.results import Imported
-from observerbench.recorder.log.store import LogStore, StorePath
 from observerbench.schemas.errors import InputError
+from observerbench.storage.sources.archive import Archive
+from observerbench.storage.sources.opening import open_source
+from observerbench.storage.sources.source import StorePath
 
 
 def import_path(
@@ -24,4 +26,6 @@ def import_path(
         raise InputError(f"{path} is a store. Export from it first: obench export --all --store {path} --out PATH")
     if path.is_dir() and not (path / "manifest.json").exists() and not (path / "data" / "runs").is_dir():
         raise InputError(f"{path} is not an archive (with a manifest.json) or a Minari dataset (data/metadata.json).")
-    return import_archive(LogStore(path), store, progress)
+    if not isinstance(archive := open_source(path), Archive):
+        raise InputError(f"{path} is not an archive: it has no manifest.json.")
+    return import_archive(archive, store, progress)

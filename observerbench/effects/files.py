@@ -11,7 +11,7 @@ import msgspec
 from observerbench.effects.contract import EffectObserverCard, EffectResult, FiniteEffectPredictionTask
 from observerbench.effects.predictions_csv import COLUMNS, SCHEMA_VERSION
 from observerbench.query.formats import plain, write_csv
-from observerbench.recorder.log.disk import write_whole
+from observerbench.storage.disk import write_whole
 
 
 def write_evaluation(

@@ -11,10 +11,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from observerbench.query.sources import Sources, gather, view_texts
-from observerbench.recorder.log.reader import pinned
-from observerbench.recorder.log.store import LogStore
-from observerbench.recorder.log.table_file import TableFile
 from observerbench.schemas.errors import InputError, StorageError, UnreadableError
+from observerbench.storage.sources.source import Source
+from observerbench.storage.table_file import TableFile
 
 if TYPE_CHECKING:
     import duckdb
@@ -52,7 +51,7 @@ class Database:
 
 
 @contextmanager
-def open_database(stores: Sequence[LogStore], query: str = "", runs: Sequence[str] | None = None) -> Iterator[Database]:
+def open_database(stores: Sequence[Source], query: str = "", runs: Sequence[str] | None = None) -> Iterator[Database]:
     """The views that `query` mentions, or all if it mentions none, over these `runs` or over all."""
     import duckdb
 
@@ -63,7 +62,7 @@ def open_database(stores: Sequence[LogStore], query: str = "", runs: Sequence[st
         views = texts
     with ExitStack() as stack:
         for store in stores:
-            stack.enter_context(pinned(store.root))
+            stack.enter_context(store.pinned())
         sources = gather(stores, set(re.findall(r"\b_(\w+)", " ".join(views.values()))), runs)
         settings = {
             "autoinstall_known_extensions": False,

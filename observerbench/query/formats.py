@@ -13,8 +13,8 @@ from typing import Any, TextIO
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from observerbench.recorder.log.disk import replacing
 from observerbench.schemas.errors import InputError
+from observerbench.storage.disk import replacing
 
 Rows = Iterable[Sequence[Any]]
 

@@ -7,17 +7,17 @@ A last `union all by name` is left out when its table is empty, so the part befo
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cache, partial
+from functools import cache
 from importlib.resources import files
 
 import pyarrow as pa
 
-from observerbench.recorder.log.reader import Log
-from observerbench.recorder.log.store import LogStore
-from observerbench.recorder.log.table_file import TableFile
 from observerbench.schemas.errors import UnreadableError
 from observerbench.schemas.events import KINDS
 from observerbench.schemas.tables import schema_of
+from observerbench.storage.log import Log
+from observerbench.storage.sources.source import Source
+from observerbench.storage.table_file import TableFile
 
 _CHECK_TABLES = {"verifications", "doctor_checks"}
 
@@ -38,11 +38,11 @@ def view_texts() -> dict[str, str]:
     return {path.name.removesuffix(".sql"): path.read_text() for path in found}
 
 
-def gather(stores: Sequence[LogStore], names: set[str], runs: Sequence[str] | None) -> Sources:
+def gather(stores: Sequence[Source], names: set[str], runs: Sequence[str] | None) -> Sources:
     tables = {name: name.removeprefix("open_") for name in names - {"recording"}}
     sources = Sources({name: (schema_of(KINDS[table]), []) for name, table in tables.items()})
     seen: set[str] = set()
-    for store in {store.root.resolve(): store for store in stores}.values():
+    for store in {store.location.resolve(): store for store in stores}.values():
         try:
             run_ids = set(store.run_ids())
         except UnreadableError as error:
@@ -58,12 +58,11 @@ def gather(stores: Sequence[LogStore], names: set[str], runs: Sequence[str] | No
     return sources
 
 
-def _logs(store: LogStore, run_ids: set[str], names: set[str]) -> Iterator[Callable[[], Log]]:
+def _logs(store: Source, run_ids: set[str], names: set[str]) -> Iterator[Callable[[], Log]]:
     if names & _CHECK_TABLES:
         yield store.checks
     if names - _CHECK_TABLES:
-        for run_id in sorted(run_ids)[: None if store.archive is None else 1]:  # an archive's runs share files
-            yield partial(store.run, run_id)
+        yield from store.logs(sorted(run_ids))
 
 
 def _add(sources: Sources, log: Log, tables: dict[str, str]) -> None:

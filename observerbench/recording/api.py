@@ -1,27 +1,23 @@
 """`record` and `resume`."""
 
 import os
-from collections.abc import Callable
 from concurrent.futures import Executor
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from functools import partial
 
 from observerbench.config.settings import load_settings
-from observerbench.episode import Episode
-from observerbench.recorder.log.compact import Compaction, seal_dead
-from observerbench.recorder.log.store import LogStore, StorePath
 from observerbench.recorder.policy import Policy
-from observerbench.recorder.workers import Workers, open_workers
-from observerbench.recording.execute import Progress, check_portable, claimed, execute
+from observerbench.recorder.runs.writer import RunWriter, resumable
+from observerbench.recorder.workers.execution import Execution
+from observerbench.recording.execute import Pool, execute, pool_for
 from observerbench.recording.runs import Attempt, first_attempt, next_attempt
 from observerbench.recording.settings import RecordSettings
 from observerbench.schemas.events.runs import RunEnded
-from observerbench.selection import find_run
-from observerbench.store import Store
-
-Prepare = Callable[[Attempt], tuple[AbstractContextManager[Workers], Progress]]
-"""Chooses the workers for an attempt, and who hears of its progress."""
+from observerbench.storage.compact import Compaction, seal_dead
+from observerbench.storage.sources.opening import open_source
+from observerbench.storage.sources.source import Source, StorePath
+from observerbench.store.api import Store
+from observerbench.store.episode import Episode
+from observerbench.store.selection import find_run
 
 
 @dataclass(frozen=True)
@@ -59,15 +55,51 @@ def record(
     workers: int | None = None,
     executor: Executor | None = None,
 ) -> Run:
-    """Record episodes of `atari_pong` or `atari`, with a bundled policy's name or your own policy.
+    """Record episodes of an Atari game, as `obench record` does.
 
-    The settings are those of `obench record`, and override the YAML file `config`.
-    Episode i has the seed `seed + i`.
+    Args:
+        task: `atari_pong`, or `atari` with a `game`.
+        policy: A bundled policy's name, or your own `Policy`.
+        episodes: How many. Episode i has the seed `seed + i`.
+        config: A YAML file of settings. The other arguments override it, and are the flags of `obench record`.
+        store: By default `OBENCH_STORE`, else `data/store`.
+        workers: Processes to record in, or the width of `executor`.
+
+    Returns:
+        The finished run.
+
+    Raises:
+        InputError: A setting, or an answer of the policy, is not valid.
+        StorageError: The disk refused a write. Every finished step is kept, and `resume` goes on.
+
+    Example:
+        >>> len(record("atari", game="breakout", episodes=2, max_steps=10).episodes)
+        2
     """
-    given = {key: value for key, value in locals().items() if key in RecordSettings.__struct_fields__}
     named, own = (policy, None) if isinstance(policy, str) else (None, policy)
-    settings = load_settings(RecordSettings, config, **given | {"policy": named})
-    return start_run(settings, own, partial(_quietly, settings.workers, executor))
+    settings = load_settings(
+        RecordSettings,
+        config,
+        task=task,
+        policy=named,
+        episodes=episodes,
+        seed=seed,
+        max_steps=max_steps,
+        hold=hold,
+        sticky=sticky,
+        noop_max=noop_max,
+        observation=observation,
+        deadband=deadband,
+        game=game,
+        mode=mode,
+        difficulty=difficulty,
+        from_snapshot=from_snapshot,
+        model=model,
+        max_requests=max_requests,
+        store=store,
+        workers=workers,
+    )
+    return record_run(settings, own, Execution(settings.workers, executor))
 
 
 def resume(
@@ -79,36 +111,49 @@ def resume(
     workers: int | None = None,
     executor: Executor | None = None,
 ) -> Run:
-    """Finish a stopped run from its last recorded step. A run made with your own policy needs it again."""
-    return resume_run(store, run_id, policy, max_requests, partial(_quietly, workers, executor))
+    """Finish a stopped run from its last recorded step.
+
+    Args:
+        run_id: The run's id, or the start of it.
+        policy: The same policy again, if the run was recorded with your own.
+        max_requests: A new cap on the requests of a Jev policy.
+
+    Returns:
+        The finished run. One that was finished already is left as it is.
+
+    Raises:
+        InputError: The run is still being recorded, or was recorded with another policy.
+        DamagedError: A file of the run is altered or missing.
+
+    Example:
+        >>> run = record("atari", game="breakout", max_steps=10)
+        >>> len(resume(run.run_id).episodes[0])
+        10
+    """
+    return resume_run(open_source(store), run_id, policy, max_requests, Execution(workers, executor))
 
 
-def start_run(settings: RecordSettings, policy: Policy | None, prepare: Prepare) -> Run:
+def record_run(settings: RecordSettings, policy: Policy | None, execution: Execution) -> Run:
     attempt = first_attempt(settings, policy)
-    pool, progress = prepare(attempt)
-    store = LogStore(settings.store, create=True)
-    with claimed(store, attempt.plan.run_id):
-        execute(store, attempt, pool, progress)
-    return Run(attempt.plan.run_id, Store(store))
+    pool = pool_for(attempt, execution)
+    store = open_source(settings.store, create=True)
+    return _finish(store, RunWriter(store.run_folder(attempt.plan.run_id)), attempt, pool, execution)
 
 
 def resume_run(
-    path: StorePath | None, prefix: str, policy: Policy | None, max_requests: int | None, prepare: Prepare
+    store: Source, prefix: str, policy: Policy | None, max_requests: int | None, execution: Execution
 ) -> Run:
-    store = LogStore(path)
     run_id = find_run(store, prefix)
-    with claimed(store, run_id) as folder:
-        seal_dead(folder, Compaction())
+    with RunWriter(store.run_folder(run_id)) as run:
+        seal_dead(run.folder, Compaction())
         attempt = next_attempt(log := store.run(run_id), policy, max_requests)
         finished = any(end.status == "finished" and end.attempt == attempt.number - 1 for end in log.events(RunEnded))
         if attempt.unfinished or attempt.indices or not finished:
-            execute(store, attempt, *prepare(attempt))
+            _finish(store, run, attempt, pool_for(attempt, execution), execution)
     return Run(run_id, Store(store))
 
 
-def _quietly(
-    workers: int | None, executor: Executor | None, attempt: Attempt
-) -> tuple[AbstractContextManager[Workers], Progress]:
-    if executor is not None or workers not in (None, 1):
-        check_portable(attempt.policy, pickled=executor is None)
-    return open_workers(workers, executor), lambda steps: None
+def _finish(store: Source, run: RunWriter, attempt: Attempt, pool: Pool, execution: Execution) -> Run:
+    with resumable(run, "record"), execution.progress("Recording", attempt.steps) as progress:
+        execute(run, attempt, pool, progress)
+    return Run(attempt.plan.run_id, Store(store))

@@ -2,116 +2,99 @@
 
 import pickle
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from copy import deepcopy
 from functools import partial
 from pathlib import Path
 
-from observerbench.recorder.episodes import Annotate, Plan, Recorder
-from observerbench.recorder.interrupts import Interrupts
-from observerbench.recorder.log.compact import Compaction, compact_log
-from observerbench.recorder.log.folder import LogFolder
-from observerbench.recorder.log.store import LogStore
-from observerbench.recorder.log.transfer import Parcel, adopt_segment, pack_segments
-from observerbench.recorder.log.writer import LogWriter
+from observerbench.recorder.atari.loop import Annotate, Plan, Recorder
 from observerbench.recorder.policy import Policy
-from observerbench.recorder.workers import SERIAL, Workers
+from observerbench.recorder.runs.interrupts import Interrupts
+from observerbench.recorder.runs.writer import RunWriter
+from observerbench.recorder.workers.execution import Execution, Progress
+from observerbench.recorder.workers.pool import Workers
 from observerbench.recording.runs import Attempt
-from observerbench.replay.history import History, reopen
-from observerbench.schemas.errors import InputError, StorageError
-from observerbench.schemas.events.base import now
-from observerbench.schemas.events.runs import RunEnded, status_of
+from observerbench.replay.history import StoredHistory
+from observerbench.replay.seek import console_at
+from observerbench.schemas.errors import InputError
+from observerbench.storage.compact import Compaction, compact_log
+from observerbench.storage.folder import LogFolder
+from observerbench.storage.transfer import SegmentFiles, pack_segments, receive_segment
 
-Progress = Callable[[int], None]
-"""Told how many more steps are done."""
+Pool = AbstractContextManager[Workers]
 
 _JOBS_PER_WORKER = 8
 
 
-@contextmanager
-def claimed(store: LogStore, run_id: str, *, alone: bool = True) -> Iterator[LogFolder]:
-    """Mark the run as being recorded, which only one attempt at a time can do."""
-    folder = store.run_folder(run_id)
-    hold = folder.hold_recording(alone=alone)
-    try:
-        yield folder
-    finally:
-        hold.release()
-
-
-def execute(
-    store: LogStore,
-    attempt: Attempt,
-    pool: AbstractContextManager[Workers] | None = None,
-    progress: Progress = lambda steps: None,
-    annotate: Annotate | None = None,
-) -> None:
-    """The caller has claimed the run. `pool` is left, and its workers stopped, before the run ends."""
-    run_id = attempt.plan.run_id
-    folder = store.run_folder(run_id)
-    with Interrupts() as interrupts, LogWriter(folder) as writer:
-        writer.append(attempt.opening)
+def execute(run: RunWriter, attempt: Attempt, pool: Pool, progress: Progress, annotate: Annotate | None = None) -> None:
+    """Begin the attempt, and close `run` after it. `pool` is left, and its workers stopped, before the run ends."""
+    with Interrupts() as interrupts, run:
+        run.begin(attempt.opening)
         try:
-            recorder = Recorder(attempt.plan, attempt.policy, writer, interrupts, progress, annotate)
+            loop = Recorder(
+                attempt.plan, attempt.policy, run, interrupts=interrupts, progress=progress, annotate=annotate
+            )
             for episode in attempt.unfinished:
-                recorder.resume(reopen(episode), History(episode))
-            with pool or nullcontext(SERIAL) as workers:
+                episode.log.check(episode.id)
+                loop.resume(episode, console_at(episode, len(episode)), StoredHistory(episode))
+            with pool as workers:
                 if workers.executor is None:
                     for index in attempt.indices:
-                        recorder.record(index)
+                        loop.record(index)
                 else:
-                    _distribute(store, attempt, workers, interrupts, progress)
+                    _distribute(run.folder, attempt, workers, interrupts, progress)
         except BaseException as error:
             interrupts.allowed = False
-            error.add_note(f"Every finished step is kept, in run {run_id}.")
-            with suppress(StorageError):
-                writer.append(RunEnded(run_id, attempt.number, now(), status_of(error)))
+            error.add_note(f"Every finished step is kept, in run {attempt.plan.run_id}.")
             raise
-        writer.append(RunEnded(run_id, attempt.number, now(), "finished"))
     if attempt.number or workers.executor is not None:
-        compact_log(store.root, folder, Compaction())
+        compact_log(run.folder, Compaction())
 
 
-def check_portable(policy: Policy, *, pickled: bool) -> None:
-    """Whether the policy may run in other processes. An executor has its own way to send it."""
-    if getattr(policy, "local_only", False):
-        raise InputError(
-            f"The policy {policy.name} runs in one local process only, where no paid answer can be lost. "
-            "Leave out the workers and the scheduler."
-        )
-    try:
-        if pickled:
-            pickle.dumps(policy)
-    except (pickle.PicklingError, AttributeError, TypeError) as error:
-        raise InputError(f"The policy cannot be sent to a worker: {error}. Define its class in a module.") from None
+def pool_for(attempt: Attempt, execution: Execution) -> Pool:
+    """The attempt's workers, once its policy is seen to be able to go to them."""
+    local_only = getattr(attempt.policy, "local_only", False)
+    if execution.executor is not None or execution.scheduler is not None or (execution.workers or 1) > 1:
+        if local_only:
+            raise InputError(
+                f"The policy {attempt.policy.name} runs in one local process only, where no paid answer can be lost. "
+                "Leave out the workers and the scheduler."
+            )
+        try:
+            if execution.executor is None and execution.scheduler is None:  # those have their own ways to send it
+                pickle.dumps(attempt.policy)
+        except (pickle.PicklingError, AttributeError, TypeError) as error:
+            raise InputError(f"The policy cannot be sent to a worker: {error}. Define its class in a module.") from None
+    return execution.pool(attempt.frames * (len(attempt.indices) > 1 and not local_only))
 
 
 def _distribute(
-    store: LogStore, attempt: Attempt, workers: Workers, interrupts: Interrupts, progress: Progress
+    folder: LogFolder, attempt: Attempt, workers: Workers, interrupts: Interrupts, progress: Progress
 ) -> None:
-    indices, folder = attempt.indices, store.run_folder(attempt.plan.run_id)
+    indices = attempt.indices
     size = max(1, len(indices) // (workers.count * _JOBS_PER_WORKER)) if workers.local else 1
     jobs = (indices[start : start + size] for start in range(0, len(indices), size))
-    task = partial(_record_in_store, store.root) if workers.local else _record_elsewhere
+    task = partial(_record_in_store, folder) if workers.local else _record_elsewhere
     interrupts.allowed = True
     interrupts.deliver()
-    for steps, parcels in workers.map(partial(task, attempt.plan, attempt.policy), jobs, ordered=False):
-        for parcel in parcels:
-            adopt_segment(folder, parcel)
+    for steps, segments in workers.map(partial(task, attempt.plan, attempt.policy), jobs, ordered=False):
+        for files in segments:
+            receive_segment(folder, files)
         progress(steps)
     interrupts.allowed = False
 
 
-def _record_in_store(root: Path, plan: Plan, policy: Policy, indices: Sequence[int]) -> tuple[int, list[Parcel]]:
-    with claimed(LogStore(root), plan.run_id, alone=False) as folder:
-        return _record(folder, plan, policy, indices), []
+def _record_in_store(
+    folder: LogFolder, plan: Plan, policy: Policy, indices: Sequence[int]
+) -> tuple[int, list[SegmentFiles]]:
+    return _record(folder, plan, policy, indices), []
 
 
-def _record_elsewhere(plan: Plan, policy: Policy, indices: Sequence[int]) -> tuple[int, list[Parcel]]:
+def _record_elsewhere(plan: Plan, policy: Policy, indices: Sequence[int]) -> tuple[int, list[SegmentFiles]]:
     # A thread pool would otherwise share one policy, and its state, between episodes.
     with tempfile.TemporaryDirectory(prefix="obench-") as scratch:
-        folder = LogFolder(Path(scratch))
+        folder = LogFolder(Path(scratch), Path(scratch))
         return _record(folder, plan, deepcopy(policy), indices), pack_segments(folder)
 
 
@@ -122,8 +105,8 @@ def _record(folder: LogFolder, plan: Plan, policy: Policy, indices: Sequence[int
         nonlocal steps
         steps += more
 
-    with Interrupts() as interrupts, LogWriter(folder) as writer:
-        recorder = Recorder(plan, policy, writer, interrupts, count)
+    with Interrupts() as interrupts, RunWriter(folder, alone=False) as run:
+        recorder = Recorder(plan, policy, run, interrupts=interrupts, progress=count)
         for index in indices:
             recorder.record(index)
     return steps

@@ -1,15 +1,18 @@
 """The bundled policies by name, and the check of a user's own."""
 
-from observerbench.policies.baselines import Random, Track
-from observerbench.policies.intercept import Intercept
-from observerbench.policies.jev.actors import Critic, DirectActor
+from observerbench.policies.pong.intercept import Intercept
+from observerbench.policies.pong.jev.actors import Critic, DirectActor
+from observerbench.policies.pong.track import Track
+from observerbench.policies.random import Random
 from observerbench.recorder.atari.console import Console
-from observerbench.recorder.log.reader import Log
+from observerbench.recorder.games.pong.profile import Pong
+from observerbench.recorder.games.registry import profile_of
 from observerbench.recorder.policy import Policy
 from observerbench.recording.settings import RecordSettings
 from observerbench.schemas.atari import Setup
 from observerbench.schemas.errors import InputError, suggestion
 from observerbench.schemas.events.counterfactuals import Predicted
+from observerbench.storage.log import Log
 
 _STEERING: dict[str, type[Track] | type[Intercept]] = {"track": Track, "intercept": Intercept}
 _JEV: dict[str, type[Critic] | type[DirectActor]] = {"jev": Critic, "jev-action": DirectActor}
@@ -18,15 +21,16 @@ NAMES = ("random", *_STEERING, *_JEV)
 
 def bundled_policy(settings: RecordSettings, setup: Setup, log: Log | None = None) -> Policy:
     """`log` is that of the run being resumed."""
-    name = (settings.policy or ("track" if setup.objects else "random")).strip().lower()
+    profile = profile_of(setup)
+    name = (settings.policy or (profile.default_policy if profile else "random")).strip().lower()
     if name not in NAMES:
         raise InputError(f"Unknown policy {settings.policy!r}. {suggestion(name, NAMES)} Bring your own in Python.")
     if name == "random":
         return Random(Console(setup).action_count)
-    if not setup.objects:
+    if not isinstance(profile, Pong):
         raise InputError(f"The policy {name} needs Pong's objects: use the task atari_pong, or the policy random.")
     if name in _JEV:
-        from observerbench.policies.jev.client import JevClient  # needs the jev extra
+        from observerbench.policies.pong.jev.client import JevClient  # needs the jev extra
 
         return _JEV[name](JevClient(settings.model, settings.max_requests, _answering_model(log)))
     return _STEERING[name]() if settings.deadband is None else _STEERING[name](settings.deadband)

@@ -8,20 +8,20 @@ from msgspec.structs import asdict, replace
 
 from observerbench.config.settings import settings_from
 from observerbench.recorder.atari.console import Console
+from observerbench.recorder.atari.loop import Plan
 from observerbench.recorder.atari.snapshots import load_snapshot, state_of
 from observerbench.recorder.atari.starts import parent_state
-from observerbench.recorder.episodes import Plan
-from observerbench.recorder.log.episode import EpisodeLog, episodes_of, run_start
-from observerbench.recorder.log.reader import Log
 from observerbench.recorder.policy import Policy
-from observerbench.recorder.provenance import run_started, software
+from observerbench.recorder.runs.provenance import run_started
+from observerbench.recorder.runs.reader import EpisodeLog, episodes_of, run_start
+from observerbench.recorder.runs.writer import next_attempt_of
 from observerbench.recording.policies import bundled_policy, check_policy
-from observerbench.recording.settings import NOT_CONTENT, RecordSettings, resolve
+from observerbench.recording.settings import NOT_CONTENT, TASKS, RecordSettings, resolve
 from observerbench.schemas.atari import Setup
 from observerbench.schemas.errors import InputError
-from observerbench.schemas.events.base import now
 from observerbench.schemas.events.runs import RunResumed, RunStarted
 from observerbench.schemas.snapshot import encode_snapshot
+from observerbench.storage.log import Log
 
 _FRAMES_PER_GAME = 10_000  # a rough figure, only for sizing a pool
 
@@ -35,6 +35,11 @@ class Attempt:
     policy: Policy
     indices: list[int]
     unfinished: tuple[EpisodeLog, ...] = ()
+
+    @property
+    def steps(self) -> int | None:
+        """The most that it takes, if that is known."""
+        return None if self.unfinished or not self.plan.max_steps else self.plan.max_steps * len(self.indices)
 
     @property
     def number(self) -> int:
@@ -71,8 +76,8 @@ def first_attempt(
 def next_attempt(log: Log, policy: Policy | None, max_requests: int | None) -> Attempt:
     log.check()
     started = run_start(log)
-    if started.task not in ("atari", "atari_pong"):
-        raise InputError(f"Run {log.name} is of the task {started.task}, and only atari and atari_pong runs resume.")
+    if started.task not in TASKS:
+        raise InputError(f"Run {log.name} is of the task {started.task}, and only {' and '.join(TASKS)} runs resume.")
     stored = json.loads(started.settings)
     known = {key: stored.get(key) for key in RecordSettings.__struct_fields__}
     settings = settings_from(RecordSettings, known | {"max_requests": max_requests, "policy": started.policy})
@@ -89,10 +94,8 @@ def next_attempt(log: Log, policy: Policy | None, max_requests: int | None) -> A
         raise InputError(f"Run {log.name} was recorded with the policy {started.policy!r}, not {policy.name!r}.")
     episodes = episodes_of(log)
     indices = sorted(set(range(settings.episodes)) - {episode.start.index for episode in episodes})
-    number = max((event.attempt for event in log.events(RunResumed)), default=0) + 1
     unfinished = tuple(episode for episode in episodes if not episode.finished)
-    resumed = RunResumed(started.run_id, number, now(), software())
-    return Attempt(resumed, _plan(started, settings, setup), policy, indices, unfinished)
+    return Attempt(next_attempt_of(log), _plan(started, settings, setup), policy, indices, unfinished)
 
 
 def _plan(started: RunStarted, settings: RecordSettings, setup: Setup) -> Plan:

@@ -1,23 +1,29 @@
 """The settings of a recording, and the plan that they come to."""
 
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
-from observerbench.recorder.atari.games import find_cartridge
+from observerbench.recorder.atari.cartridges import find_cartridge
+from observerbench.recorder.games.registry import PROFILE_TASKS, TASK_PROFILES, profile_of
 from observerbench.schemas.atari import MAX_HOLD, Setup
 from observerbench.schemas.errors import InputError
 from observerbench.schemas.snapshot import GameState
 
 Positive = Annotated[int, Meta(ge=1)]
+TASKS = ("atari", *TASK_PROFILES)
+if TYPE_CHECKING:
+    Task = str
+else:
+    Task = Literal[TASKS]
 Choice = Annotated[int, Meta(ge=0, le=255)]
 
 
 class RecordSettings(Struct, frozen=True):
     """None stands for the task's default or, with `from_snapshot`, for the snapshot's value."""
 
-    task: Literal["atari", "atari_pong"] | None = None
+    task: Task | None = None
     policy: str | None = None
     episodes: Annotated[int, Meta(ge=1, le=10**7)] = 1
     seed: Annotated[int, Meta(ge=0, le=2**63 - 1)] | None = None
@@ -46,18 +52,21 @@ def resolve(settings: RecordSettings, parent: GameState | None) -> tuple[RecordS
     if parent is not None:
         return _inherit(settings, parent), replace(parent.setup, wrapped=False, time_limit=None)
     if settings.task is None:
-        raise InputError("Name a task: atari_pong, or atari with a game.")
-    pong = settings.task == "atari_pong"
-    if not pong and settings.game is None:
+        raise InputError(f"Name a task: {PROFILE_TASKS}, or atari with a game.")
+    profile = TASK_PROFILES.get(settings.task)
+    if (game := settings.game or (profile.game if profile else None)) is None:
         raise InputError("The task atari needs a game, as in: --task atari --game breakout")
-    cartridge = find_cartridge(settings.game or "pong", settings.mode, settings.difficulty)
-    if pong and (cartridge.game != "pong" or settings.mode or settings.difficulty):
-        raise InputError("The task atari_pong is Pong at mode 0 and difficulty 0. For others, use the task atari.")
-    if not pong and settings.observation == "vision":
-        raise InputError("Only the task atari_pong has vision observations. The task atari observes RAM.")
+    cartridge = find_cartridge(game, settings.mode, settings.difficulty)
+    if profile and (cartridge.game != profile.game or settings.mode or settings.difficulty):
+        raise InputError(
+            f"The task {profile.task} is {profile.game.title()} at mode 0 and difficulty 0. "
+            "For others, use the task atari."
+        )
+    if not profile and settings.observation == "vision":
+        raise InputError(f"Only the task {PROFILE_TASKS} has vision observations. The task atari observes RAM.")
     sticky = 0.25 if settings.sticky is None else settings.sticky
-    setup = Setup(cartridge, settings.hold or 4, sticky, (settings.observation or "ram") if pong else None)
-    noop_max = 30 * pong if settings.noop_max is None else settings.noop_max
+    setup = Setup(cartridge, settings.hold or 4, sticky, (settings.observation or "ram") if profile else None)
+    noop_max = (profile.noop_max if profile else 0) if settings.noop_max is None else settings.noop_max
     return replace(settings, **_rules(setup), seed=settings.seed or 0, noop_max=noop_max), setup
 
 
@@ -73,7 +82,7 @@ def _inherit(settings: RecordSettings, parent: GameState) -> RecordSettings:
 
 def _rules(setup: Setup) -> dict[str, object]:
     return {
-        "task": "atari_pong" if setup.objects else "atari",
+        "task": profile.task if (profile := profile_of(setup)) else "atari",
         "game": setup.cartridge.game,
         "mode": setup.cartridge.mode,
         "difficulty": setup.cartridge.difficulty,

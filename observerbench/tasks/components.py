@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Generic
 
-from observerbench.contract import ControlRequest, Direction_co
+from observerbench.observers.contract import ControlRequest, Direction_co
 
 
 @dataclass(frozen=True)

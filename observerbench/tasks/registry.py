@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from types import MappingProxyType
 
-from observerbench.contract import ObserverResult, ObserverTask
+from observerbench.observers.contract import ObserverResult, ObserverTask
 from observerbench.schemas.errors import InputError, suggestion
 
 

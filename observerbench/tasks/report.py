@@ -10,8 +10,8 @@ from msgspec.structs import replace
 
 from observerbench.config.settings import load_settings, settings_from
 from observerbench.config.yaml_file import read_config
-from observerbench.contract import ObserverResult, make_outdir
-from observerbench.observer_log.results import store_for
+from observerbench.observers.contract import ObserverResult, make_outdir
+from observerbench.observers.results import store_for
 from observerbench.schemas.errors import InputError
 
 S = TypeVar("S", bound=Struct)

@@ -5,13 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from observerbench.recorder.log.episode import EpisodeLog
-from observerbench.training.reading import VALUES, observation_kind, observations_of, outcomes_of
-from observerbench.training.stacking import spaces_of, stacked, stacked_outcomes
+from observerbench.recorder.runs.reader import EpisodeLog
+from observerbench.replay.simulators.choice import simulator_of
+from observerbench.replay.simulators.environment.simulator import VALUES
+from observerbench.training.reading import observation_kind, observations_of, outcomes_of
+from observerbench.training.stacking import stacked, stacked_outcomes
 
 
 def episode_arrays(episode: EpisodeLog, observations: str | None) -> dict[str, Any]:
-    kind, spaces = observation_kind(episode, observations), spaces_of(episode)
+    kind, spaces = observation_kind(episode, observations), simulator_of(episode).spaces()
     stream = observations_of(episode, kind)
     if kind == VALUES:
         seen = stacked(spaces.observation, list(stream))

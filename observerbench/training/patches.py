@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from observerbench.replay.screens.gray import Picture
+from observerbench.replay.screens.regenerate import consoles
 from observerbench.replay.seek import Script
 from observerbench.schemas.errors import InputError
-from observerbench.training.gray import Picture
-from observerbench.training.pixels import consoles
 
 _PIXEL = np.dtype("V3")
 _STRIP = np.dtype("V24")  # eight pixels, whose palette indices compare as one integer

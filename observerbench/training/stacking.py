@@ -2,44 +2,27 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from gymnasium import spaces
 
-from observerbench.recorder.log.episode import EpisodeLog
-from observerbench.recorder.wrapper.environment import Environment
-from observerbench.recorder.wrapper.spaces import build_space
+from observerbench.recorder.runs.reader import EpisodeLog
+from observerbench.recorder.wrapper.spaces import Space, Spaces
+from observerbench.replay.simulators.choice import simulator_of
 from observerbench.schemas.errors import InputError
 from observerbench.training.reading import Outcome
 
 T = TypeVar("T")
-Space = spaces.Space[Any]
 ARRAY_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
-
-
-class Spaces(NamedTuple):
-    observation: Space
-    action: Space
-
-
-# For stacking, every Atari observation is some array and every action some integer.
-_ATARI = Spaces(spaces.Box(0, 255, (), np.uint8), spaces.Discrete(18))
-
-
-def spaces_of(episode: EpisodeLog) -> Spaces:
-    if episode.atari is not None:
-        return _ATARI
-    described = Environment.decode(episode.run.environment)
-    return Spaces(build_space(described.observation_space), build_space(described.action_space))
 
 
 def shared_spaces(episodes: Sequence[EpisodeLog]) -> Spaces:
     """The spaces of episodes that are to be stacked together."""
     first, *others = {episode.log.name: episode for episode in episodes}.values()
-    shared = spaces_of(first)
+    shared = simulator_of(first).spaces()
     for other in others:
-        if (first.atari is None) != (other.atari is None) or spaces_of(other) != shared:
+        if simulator_of(other).spaces() != shared:
             raise mixed(first, other)
     return shared
 

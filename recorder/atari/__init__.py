@@ -1,1 +1,1 @@
-"""The emulator, its sticky actions, Pong perception, and the one definition of a step."""
+"""The emulator, its sticky actions, and the one definition of a step."""

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from observerbench.recorder.atari import pong
 from observerbench.recorder.atari.emulator import borrow_emulator
 from observerbench.recorder.atari.probe import Probe
 from observerbench.recorder.atari.sticky import Sticky
+from observerbench.recorder.games.registry import profile_of
 from observerbench.schemas.atari import MAX_HOLD, Draws, Setup
 from observerbench.schemas.events.episodes import AtariStep
 from observerbench.schemas.observation import ObjectObservation
@@ -26,6 +26,7 @@ class Console:
         ale = self.emulator.ale
         self._each_frame = self.emulator.codes, ale.act, ale.getScreen, ale.getRAM, ale.game_over
         self.probe = Probe(ale, setup.cartridge.game)
+        self.profile = profile_of(setup)
         self.action_count = len(self.emulator.meanings)
         self.sticky: Sticky
         self.tracker: ObjectObservation | None = None
@@ -49,7 +50,7 @@ class Console:
 
     @property
     def observation(self) -> Any:
-        """The actor's own copy of what it may see: Pong's dictionary, or else the 128 bytes of RAM."""
+        """The actor's own copy of what it may see: the objects' dictionary, or else the 128 bytes of RAM."""
         if self.tracker is not None:
             return self.tracker.to_dict()
         return np.frombuffer(bytearray(self.ram), np.uint8)
@@ -104,10 +105,9 @@ class Console:
         else:
             self.ram = ram.tobytes()
             ram_digest, screen_digest = probe.digests(frames)
-            if seen is not None:
-                events = pong.point_events(rewards) if any(rewards) else ()
-                boxes = pong.see_screen(screen.tobytes()) if setup.objects == "vision" else pong.see_ram(self.ram)
-                self.tracker = pong.next_observation(seen, boxes, action, frames, events)
+            if seen is not None and self.profile is not None:
+                self.tracker = self.profile.next_observation(seen, action, rewards, self.ram, screen)
+                events = self.tracker.events
         step = AtariStep(
             episode_id,
             position,

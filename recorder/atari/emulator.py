@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from observerbench.recorder.atari.sticky import ale_seed, generator_of
-from observerbench.recorder.provenance import installed_version
+from observerbench.recorder.runs.provenance import installed_version
 from observerbench.schemas.atari import Cartridge, Draws, Origin
 from observerbench.schemas.errors import CannotVerifyError, DamagedError, InputError
 

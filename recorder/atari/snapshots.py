@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 from observerbench.recorder.atari.console import Console
 from observerbench.recorder.atari.emulator import ale_version
 from observerbench.recorder.atari.starts import from_state
-from observerbench.recorder.log.disk import write_whole
 from observerbench.recorder.policy import checked_action, checked_hold
 from observerbench.schemas.errors import InputError
 from observerbench.schemas.format import MAX_SNAPSHOT_BYTES
 from observerbench.schemas.snapshot import GameState, Screen, decode_snapshot, encode_snapshot
+from observerbench.storage.disk import write_whole
 
 
 class Transition(NamedTuple):
@@ -63,7 +63,7 @@ class Game:
 
     @property
     def observation(self) -> Any:
-        """The object dictionary in `atari_pong`, and otherwise the RAM."""
+        """The object dictionary in a task that has objects, and otherwise the RAM."""
         return self._console.observation
 
     @property

@@ -4,10 +4,10 @@ import msgspec
 import numpy as np
 from msgspec.structs import replace
 
-from observerbench.recorder.atari import pong
 from observerbench.recorder.atari.console import Console
 from observerbench.recorder.atari.emulator import HIDDEN_STATE, ale_version
 from observerbench.recorder.atari.probe import rgb_digest
+from observerbench.recorder.games.registry import profile_of
 from observerbench.schemas.atari import Origin, Setup
 from observerbench.schemas.errors import DamagedError, DivergedError
 from observerbench.schemas.events.episodes import AtariStart, Checkpoint
@@ -27,9 +27,8 @@ def from_reset(setup: Setup, origin: Origin, reset_frames: int = 0) -> Console:
         console.play(console.emulator.noop, min(setup.hold, reset_frames - done))
         console.steps = console.raw_frames = 0
         screen = console.emulator.ale.getScreen().tobytes()
-    if setup.objects:
-        seen = pong.see_screen(screen) if setup.objects == "vision" else pong.see_ram(console.ram)
-        console.tracker = pong.first_observation(setup, seen)
+    if console.profile is not None:
+        console.tracker = console.profile.first_observation(setup, console.ram, screen)
     return console
 
 
@@ -86,7 +85,7 @@ def parent_state(snapshot: bytes) -> GameState:
 
 def _from_inputs(state: GameState) -> Console:
     console = from_reset(replace(state.setup, objects=None), state.origin)
-    console.setup = state.setup
+    console.setup, console.profile = state.setup, profile_of(state.setup)
     ale, codes = console.emulator.ale, console.emulator.codes
     inputs = np.frombuffer(state.inputs, np.int8).tolist()
     for action in set(inputs):

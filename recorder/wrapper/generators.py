@@ -1,12 +1,11 @@
 """Saving and restoring the randomness that an unseeded reset starts from."""
 
-import sys
 from typing import Any
 
 import gymnasium
 import numpy as np
 
-from observerbench.recorder.atari.emulator import ale_py
+from observerbench.recorder.atari.stock import atari_core
 from observerbench.schemas import values
 from observerbench.schemas.errors import CannotVerifyError
 
@@ -25,12 +24,6 @@ def restore_generator(env: gymnasium.Env[Any, Any], saved: bytes) -> None:
     bits = getattr(np.random, state["bit_generator"])()
     bits.state = state
     env.unwrapped.np_random = np.random.Generator(bits)
-
-
-def atari_core(env: gymnasium.Env[Any, Any]) -> Any:
-    """The ale-py environment at the bottom of `env`, or None."""
-    found = "ale_py" in sys.modules and isinstance(env.unwrapped, ale_py().AtariEnv)
-    return env.unwrapped if found else None
 
 
 def save_emulator(env: gymnasium.Env[Any, Any]) -> bytes | None:

@@ -1,20 +1,24 @@
-"""`RecordEpisodes`: recording in one line."""
+"""`RecordEpisodes`. Users' environment specs name it by this module's path, so it stays here."""
 
 import warnings
 import weakref
+from contextlib import suppress
 from numbers import Integral
 from typing import Any, Literal, SupportsFloat
 
 import gymnasium
 from gymnasium.core import ActType, ObsType
 
-from observerbench.recorder.log.store import LogStore, StorePath, store_path
-from observerbench.recorder.provenance import checked_name, run_started
-from observerbench.recorder.wrapper.atari_follower import AtariFollower, stock_setup
+from observerbench.recorder.atari.stock import stock_setup
+from observerbench.recorder.runs.provenance import checked_name, run_started
+from observerbench.recorder.runs.writer import ending_of
+from observerbench.recorder.wrapper.atari_capture import AtariCapture
 from observerbench.recorder.wrapper.environment import describe_environment
-from observerbench.recorder.wrapper.run import Follower, WrappedRun
-from observerbench.recorder.wrapper.values_follower import ValuesFollower
-from observerbench.schemas.errors import InputError
+from observerbench.recorder.wrapper.run import Capture, WrappedRun
+from observerbench.recorder.wrapper.value_capture import ValueCapture
+from observerbench.schemas.errors import InputError, StorageError
+from observerbench.storage.sources.opening import open_source, store_path
+from observerbench.storage.sources.source import StorePath
 
 
 class RecordEpisodes(gymnasium.Wrapper[ObsType, ActType, ObsType, ActType], gymnasium.utils.RecordConstructorArgs):
@@ -58,9 +62,9 @@ class RecordEpisodes(gymnasium.Wrapper[ObsType, ActType, ObsType, ActType], gymn
         if self._run is None or self._run.inherited:
             self._run = self._open_run()
         self._run.end("abandoned")
-        self._follower.before_reset(seed, options)
+        self._capture.before_reset(seed, options)
         observation, info = self.env.reset(seed=seed, options=options)
-        self._run.begin(None if seed is None else int(seed), self._follower.after_reset(observation, info))
+        self._run.begin(None if seed is None else int(seed), self._capture.after_reset(observation, info))
         return observation, info
 
     def step(self, action: ActType) -> tuple[ObsType, SupportsFloat, bool, bool, dict[str, Any]]:
@@ -68,14 +72,15 @@ class RecordEpisodes(gymnasium.Wrapper[ObsType, ActType, ObsType, ActType], gymn
         if self._copied or (run is not None and run.inherited):
             warnings.warn("A copy of RecordEpisodes records nothing until its first reset.", stacklevel=2)
             return self.env.step(action)
-        if run is None or run.episode_id is None:
+        if run is None or (episode := run.episode) is None:
             raise gymnasium.error.ResetNeeded("No episode is being recorded: call reset() before step().")
-        self._follower.before_step(action)
+        self._capture.before_step(action)
         try:
             result = self.env.step(action)
-            run.record_step(result)
+            run.record_step(episode, result)
         except BaseException as error:
-            run.fail(error)
+            with suppress(StorageError):
+                run.end(*ending_of(error))
             raise
         return result
 
@@ -95,11 +100,11 @@ class RecordEpisodes(gymnasium.Wrapper[ObsType, ActType, ObsType, ActType], gymn
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy writes a run of its own, from its next reset."""
-        return {**self.__dict__, "_run": None, "_run_id": None, "_follower": None, "_copied": True}
+        return {**self.__dict__, "_run": None, "_run_id": None, "_capture": None, "_copied": True}
 
     def _open_run(self) -> WrappedRun:
         setup, described = stock_setup(self.env), self._environment
-        self._follower: Follower = ValuesFollower(self.env) if setup is None else AtariFollower(self.env, setup)
+        self._capture: Capture = ValueCapture(self.env) if setup is None else AtariCapture(self.env, setup)
         settings: dict[str, object] = {"env_id": described.name}
         if setup is not None:
             settings |= {"hold": setup.hold, "sticky": setup.sticky}
@@ -107,7 +112,7 @@ class RecordEpisodes(gymnasium.Wrapper[ObsType, ActType, ObsType, ActType], gymn
         rom = setup.cartridge.rom_sha256 if setup else None
         started = run_started("gymnasium", self._policy, settings, rom_sha256=rom, environment=described.encode())
         game = described.name if setup is None else setup.cartridge.game
-        run = WrappedRun(LogStore(self._store, create=True), started, game, self._follower)
+        run = WrappedRun(open_source(self._store, create=True), started, game, self._capture)
         weakref.finalize(self, run.drop).atexit = False
         self._run_id, self._copied = run.id, False
         return run

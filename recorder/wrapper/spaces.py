@@ -1,11 +1,18 @@
 """Gymnasium's standard spaces as plain data, and back."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
 
 from observerbench.schemas.errors import DamagedError, InputError
+
+Space = spaces.Space[Any]
+
+
+class Spaces(NamedTuple):
+    observation: Space
+    action: Space
 
 
 def describe_space(space: spaces.Space[Any], name: str) -> dict[str, Any]:

@@ -1,1 +1,1 @@
-"""Counterfactual branches of Pong: what each action would have led to."""
+"""Counterfactual branches: what each action would have led to."""

@@ -1,4 +1,4 @@
-"""One root of a Pong game, and the branches that leave it."""
+"""One root of a game, and the branches that leave it."""
 
 import hashlib
 from copy import copy
@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 from observerbench.recorder.atari.console import Console
 from observerbench.recorder.atari.sticky import Sticky
-from observerbench.recorder.atari.tracking import tracking_action
 from observerbench.schemas.atari import FRAME_LIMIT, Draws
 
 HORIZON = 240
@@ -51,15 +50,14 @@ class Fork:
         console.terminated = console.truncated = False
 
     def play(self, action: int, horizon: int, sticky: Sticky | None = None) -> Ending:
-        """Hold `action`, and then track the ball up to the first point."""
+        """Hold `action`, and then follow the game's continuation rule up to the first point."""
         self.rewind(sticky)
         console, frames = self._console, 0
         while frames < horizon:
-            if console.over or console.tracker is None:
+            if console.over or console.tracker is None or console.profile is None:
                 return Ending(None, frames)
             if frames:
-                player, _, ball = console.tracker.boxes
-                action = tracking_action(player, ball)
+                action = console.profile.continuation(console.tracker)
             step = console.play(action, min(console.setup.hold, horizon - frames), until_reward=True)
             frames += len(step.executed_actions)
             if step.reward:

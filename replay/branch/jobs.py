@@ -7,7 +7,7 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from observerbench.recorder.atari.starts import usable
-from observerbench.recorder.log.episode import EpisodeLog
+from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.replay.branch.fork import Fork, fresh_draws
 from observerbench.replay.seek import Script, read_script
 from observerbench.schemas.events.counterfactuals import Branch, root_id_of
@@ -93,4 +93,5 @@ def _run_trial(job: BranchJob, fork: Fork, trial: Trial) -> Iterator[Branch]:
     sticky = fork.sticky_from(fresh_draws(job.seed, step, sample)) if sample else None
     for action in range(len(ACTIONS)):
         outcome, frames = fork.play(action, horizon, sticky)
-        yield Branch(*root, action, sample, outcome, frames, outcome is None, horizon, fork.state_digest)
+        ending = {"outcome": outcome, "raw_frames": frames, "censored": outcome is None}
+        yield Branch(*root, action=action, sample=sample, horizon=horizon, state_digest=fork.state_digest, **ending)  # type: ignore[arg-type]

@@ -11,25 +11,28 @@ from pathlib import Path
 import gymnasium
 import numpy as np
 
+from observerbench.recorder.atari.cartridges import find_cartridge
 from observerbench.recorder.atari.console import Console
 from observerbench.recorder.atari.emulator import ale_version
-from observerbench.recorder.atari.games import find_cartridge
+from observerbench.recorder.atari.loop import Plan, Recorder
 from observerbench.recorder.atari.snapshots import Snapshot
 from observerbench.recorder.atari.starts import from_reset
-from observerbench.recorder.episodes import Plan, Recorder
-from observerbench.recorder.interrupts import Interrupts
-from observerbench.recorder.log.episode import EpisodeLog, episodes_of
-from observerbench.recorder.log.store import LogStore
-from observerbench.recorder.log.writer import LogWriter
-from observerbench.recorder.provenance import run_started
+from observerbench.recorder.games.pong.profile import Pong
+from observerbench.recorder.games.registry import PROFILES
+from observerbench.recorder.runs.interrupts import Interrupts
+from observerbench.recorder.runs.provenance import run_started
+from observerbench.recorder.runs.reader import EpisodeLog, episodes_of
+from observerbench.recorder.runs.writer import RunWriter
 from observerbench.replay.doctor import trace
 from observerbench.replay.doctor.checks import CheckFailedError, expect_same, run_checks
 from observerbench.replay.doctor.pong import PONG_CHECKS
 from observerbench.replay.seek import state_at
-from observerbench.replay.verify.episodes import verify_logs
+from observerbench.replay.verify import verify_logs
 from observerbench.schemas.atari import Origin, Setup
 from observerbench.schemas.events.checks import DoctorCheck
+from observerbench.storage.sources.opening import open_source
 
+_GAME_CHECKS = {Pong.game: PONG_CHECKS}
 _SEED = 7
 _STEPS = 160
 _AFTER_RESTORE = 12
@@ -37,9 +40,8 @@ _AFTER_RESTORE = 12
 
 def check_game(name: str) -> list[DoctorCheck]:
     cartridge = find_cartridge(name)
-    pong = cartridge.game == "pong"
     with tempfile.TemporaryDirectory(prefix="obench-doctor-") as scratch:
-        exam = _Examination(Setup(cartridge, 4, 0.25, "ram" if pong else None), Path(scratch))
+        exam = _Examination(Setup(cartridge, 4, 0.25, "ram" if cartridge.game in PROFILES else None), Path(scratch))
         checks = {
             "same_seed": exam.same_seed,
             "stock_gymnasium": exam.stock_gymnasium,
@@ -47,7 +49,7 @@ def check_game(name: str) -> list[DoctorCheck]:
             "restore": exam.restore,
             "restore_in_another_process": exam.restore_elsewhere,
         }
-        return list(run_checks(cartridge.game, checks | (PONG_CHECKS if pong else {})))
+        return list(run_checks(cartridge.game, checks | _GAME_CHECKS.get(cartridge.game, {})))
 
 
 class _Scripted:
@@ -135,9 +137,8 @@ class _Examination:
 
     @cached_property
     def _episode(self) -> EpisodeLog:
-        store, started = LogStore(self._scratch / "store", create=True), run_started("doctor", "doctor", {})
-        with LogWriter(store.run_folder(started.run_id)) as writer:
-            writer.append(started)
+        store, started = open_source(self._scratch / "store", create=True), run_started("doctor", "doctor", {})
+        with RunWriter.start(store, started) as run:
             plan = Plan(started.run_id, self._setup, _SEED, 0, _STEPS)
-            Recorder(plan, _Scripted(self._actions), writer, Interrupts(), lambda steps: None).record(0)
+            Recorder(plan, _Scripted(self._actions), run, interrupts=Interrupts()).record(0)
         return episodes_of(store.run(started.run_id))[0]

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from observerbench.replay.verify.verdict import first_difference
+from observerbench.replay.verdict import first_difference
 from observerbench.schemas.errors import InputError, ObenchError
 from observerbench.schemas.events.base import now
 from observerbench.schemas.events.checks import DoctorCheck

@@ -6,14 +6,14 @@ from typing import Any
 import gymnasium
 
 from observerbench.recorder.atari.emulator import ale_py
-from observerbench.recorder.log.episode import episodes_of
-from observerbench.recorder.log.store import LogStore
+from observerbench.recorder.runs.reader import episodes_of
 from observerbench.recorder.wrapper.record_episodes import RecordEpisodes
 from observerbench.replay.doctor.checks import CheckFailedError, expect_same, run_checks
-from observerbench.replay.verify.episodes import verify_logs
+from observerbench.replay.verify import verify_logs
 from observerbench.schemas.errors import InputError, suggestion
 from observerbench.schemas.events.checks import DoctorCheck
 from observerbench.schemas.values import decode, encode
+from observerbench.storage.sources.opening import open_source
 
 _EPISODES = 3
 _STEPS = 100
@@ -38,8 +38,8 @@ def check_env_id(env_id: str) -> list[DoctorCheck]:
             return "wrapped and unwrapped copies return the same values"
 
         def record_and_verify() -> str:
-            store = LogStore(scratch)
-            results = list(verify_logs(episode for run in store.run_ids() for episode in episodes_of(store.run(run))))
+            store = open_source(scratch)
+            results = verify_logs([episode for run in store.run_ids() for episode in episodes_of(store.run(run))])
             expect_same("episodes recorded", _EPISODES, len(results))
             for bad in (result for result in results if not result.ok):
                 raise CheckFailedError(f"{bad.outcome} at step {bad.step}: {bad.field or bad.detail}")

@@ -5,9 +5,9 @@ from typing import Literal
 
 import numpy as np
 
+from observerbench.recorder.atari.cartridges import find_cartridge
 from observerbench.recorder.atari.console import Console
 from observerbench.recorder.atari.emulator import ale_version
-from observerbench.recorder.atari.games import find_cartridge
 from observerbench.recorder.atari.starts import from_reset
 from observerbench.replay.doctor.checks import Check, CheckFailedError, expect_same
 from observerbench.schemas.atari import Origin, Setup

@@ -1,6 +1,6 @@
 """The events that make up an episode. Their positions count from 0 without a gap."""
 
-from typing import Literal
+from typing import ClassVar, Literal
 
 from msgspec import Struct
 
@@ -92,6 +92,10 @@ class AtariStep(Event, frozen=True, tag="atari_steps"):
     ram_digest: UInt32
     screen_digest: UInt32
 
+    @property
+    def frames_after(self) -> int:
+        return self.raw_frame + len(self.executed_actions)
+
 
 class EnvStep(Event, frozen=True, tag="env_steps"):
     """One step of any other environment.
@@ -113,6 +117,8 @@ class EnvStep(Event, frozen=True, tag="env_steps"):
     observation_json: str | None
     action_json: str | None
     info_json: str | None
+
+    frames_after: ClassVar[None] = None
 
 
 class Checkpoint(Event, frozen=True, tag="checkpoints"):

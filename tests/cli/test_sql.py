@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from observerbench import RecordEpisodes, open_store, record
-from observerbench.recorder.log.table_file import TableFile
+from observerbench.storage.table_file import TableFile
 from tests.support.policies import Constant
 from tests.support.stores import copy_store
 

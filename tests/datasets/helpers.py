@@ -6,7 +6,7 @@ from gymnasium import spaces
 
 from observerbench import RecordEpisodes, open_store
 from observerbench.recorder.atari.emulator import ale_py
-from observerbench.recorder.log.store import LogStore
+from observerbench.storage.sources.opening import open_source
 
 
 class Counting(gymnasium.Env):
@@ -78,7 +78,7 @@ def stock(name="ALE/Pong-v5", **arguments):
 
 def all_rows(store, episode_ids=None):
     """Each table's rows as text, in no order: those of these episodes, and those of no episode."""
-    logs, found = LogStore(store), {}
+    logs, found = open_source(store), {}
     for log in map(logs.run, logs.run_ids()):
         for table in log.tables():
             for row in (row for rows in log.rows(table) for row in rows.to_pylist()):

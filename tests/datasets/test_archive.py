@@ -21,21 +21,21 @@ from observerbench import (
     record,
     resume,
 )
-from observerbench.recorder.log.segment import SegmentWriter
-from observerbench.recorder.log.store import LogStore
-from observerbench.recorder.log.writer import LogWriter
 from observerbench.schemas.events.observers import Metric
+from observerbench.storage.segment import SegmentWriter
+from observerbench.storage.sources.opening import open_source
+from observerbench.storage.writer import LogWriter
 from tests.datasets.helpers import Counting, all_rows, contents, play, recorded, stock
 from tests.support.policies import Constant, Spy
 from tests.support.stores import alter, copy_store, flip_bit, rewrite
 
 
 def add_rows(store, run_id, table, rows):
-    folder = LogStore(store).run_folder(run_id)
+    folder = open_source(store).run_folder(run_id)
     with folder.staging() as staged, SegmentWriter(staged) as segment:
         segment.write_rows(table, pa.Table.from_pylist(rows))
         segment.finish()
-        folder.adopt(staged)
+        folder.add_segment(staged)
 
 
 @pytest.mark.parametrize("name", ["out", "out.zip"])
@@ -45,7 +45,7 @@ def test_a_filtered_export_imports_as_exactly_those_episodes_with_every_kind_of_
     branch_episodes(episodes[:2], warmup=70, horizon=8)
     owners = [None, episodes[0].episode_id, chosen[0], chosen[0]]
     add_rows(pong, run_id, "later_kind", [{"run_id": run_id, "episode_id": owner, "x": 1.5} for owner in owners])
-    with LogWriter(LogStore(pong).run_folder(run_id)) as writer:
+    with LogWriter(open_source(pong).run_folder(run_id)) as writer:
         writer.append(Metric(run_id, "task", "observer", "error", 0.5))
     episodes[1].verify()
 
@@ -253,7 +253,7 @@ def test_a_row_group_past_the_limit_is_refused(archive, monkeypatch):
 def test_a_verification_that_an_archive_brings_is_not_believed(pong):
     episode = pong.episodes()[0]
     result = episode.verify()
-    with LogWriter(LogStore(pong).run_folder(episode.run_id)) as writer:
+    with LogWriter(open_source(pong).run_folder(episode.run_id)) as writer:
         writer.append(result)
     import_dataset(export_episodes(pong.episodes(), "out").path, store="new")
     assert "verifications" not in all_rows("new")

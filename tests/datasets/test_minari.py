@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from observerbench import export_episodes, import_dataset, open_store, record
-from observerbench.datasets.minari.likeness import Jpeg, alike
+from observerbench.datasets.minari.equality import Jpeg, alike
 from tests.datasets.helpers import all_rows, contents, play, recorded, stock
 from tests.support.policies import Spy
 

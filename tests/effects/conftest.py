@@ -1,7 +1,7 @@
 import pytest
 
 from observerbench import branch_episodes, record
-from observerbench.policies.jev import client
+from observerbench.policies.pong.jev import client
 from tests.effects.jev_server import KEY, JevServer
 from tests.support.stores import copy_store
 

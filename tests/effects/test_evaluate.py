@@ -4,9 +4,9 @@ from dataclasses import replace
 import pytest
 
 from observerbench import branch_episodes, make_pong_effect_task, open_store, record
-from observerbench.effects.baselines import Ridge
-from observerbench.effects.roots import Root
-from observerbench.effects.scores import outcome_scores, regret_scores
+from observerbench.effects.pong.baselines import Ridge
+from observerbench.effects.pong.roots import Root
+from observerbench.effects.pong.scores import outcome_scores, regret_scores
 from tests.effects.jev_server import GOOD, MODEL, edited
 
 # In an episode of track, the requested action is the tracking rule's.

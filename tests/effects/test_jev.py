@@ -8,7 +8,7 @@ import traceback
 import pytest
 
 from observerbench import InputError, ObenchError, open_store, record, resume
-from observerbench.policies.jev import client, transport
+from observerbench.policies.pong.jev import client, transport
 from tests.effects.jev_server import GOOD, KEY, MODEL, edited, failing, good_answer
 from tests.support.stores import steps_of
 

@@ -16,9 +16,9 @@ import gymnasium
 from observerbench import Decision, Prediction, RecordEpisodes, load_snapshot, open_store, record, resume
 from observerbench.query.formats import plain
 from observerbench.query.sources import view_texts
-from observerbench.recorder.log import writer
 from observerbench.replay.doctor.trace import trace
 from observerbench.schemas.format import FORMAT_VERSION
+from observerbench.storage import writer
 from tests.support.cli import Obench
 from tests.support.environments import Nested
 from tests.support.policies import Constant, Spy

@@ -12,7 +12,7 @@ import pytest
 import observerbench
 from tests.support.cli import ROOT
 
-SOURCE = ("observerbench", "recorder", "replay", "schemas")
+SOURCE = ("observerbench", "recorder", "replay", "schemas", "storage")
 QUERY = "select policy, avg(total_reward), max(git_revision) from episodes natural join runs group by 1"
 
 
@@ -85,8 +85,9 @@ def test_help_and_importing_the_package_load_no_heavy_library():
 
 
 def test_type_checkers_see_the_names_that_python_does():
-    (block,) = (node for node in ast.parse(Path(observerbench.__file__).read_text()).body if isinstance(node, ast.If))
-    assert sorted(alias.name for node in block.body for alias in node.names) == observerbench.__all__
+    stub = ast.parse(Path(observerbench.__file__).with_suffix(".pyi").read_text())
+    imports = [node for node in stub.body if isinstance(node, ast.ImportFrom)]
+    assert sorted(alias.asname for node in imports for alias in node.names) == observerbench.__all__
 
 
 def test_a_missing_extra_gives_the_command_that_installs_it(obench, monkeypatch):

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from observerbench import record
-from observerbench.recorder.atari.games import all_games, find_cartridge
+from observerbench.recorder.atari.cartridges import all_games, find_cartridge
 from observerbench.replay.doctor.atari import check_game
 from tests.support.stores import steps_of
 

@@ -7,7 +7,7 @@ import pytest
 
 from observerbench import InputError, ObenchError, open_store, record, verify_episodes
 from observerbench.recorder.policy import policy_seed
-from observerbench.recorder.workers import workers_for
+from observerbench.recorder.workers.pool import workers_for
 from tests.support.policies import Constant, Doomed, OddError
 from tests.support.stores import steps_of
 

@@ -16,7 +16,7 @@ from gymnasium.vector import AutoresetMode
 from observerbench import InputError, RecordEpisodes, open_store, record
 from observerbench.recorder.atari.emulator import ale_py
 from observerbench.recorder.wrapper.spaces import build_space, describe_space
-from observerbench.replay.verify.verdict import first_difference
+from observerbench.replay.verdict import first_difference
 from observerbench.schemas.values import decode, encode
 from tests.support.environments import Counter, Nested
 from tests.support.stores import alter, steps_of

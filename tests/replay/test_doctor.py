@@ -6,8 +6,10 @@ import pytest
 from msgspec.structs import replace
 
 import tests.support.environments  # noqa: F401
-from observerbench.recorder.atari import pong, probe, snapshots, starts, sticky
-from observerbench.recorder.wrapper.values_follower import ValuesFollower
+from observerbench.recorder.atari import probe, snapshots, starts, sticky
+from observerbench.recorder.games.pong import perception as pong
+from observerbench.recorder.games.pong import profile
+from observerbench.recorder.wrapper.value_capture import ValueCapture
 from observerbench.replay.doctor import atari
 from observerbench.replay.doctor.checks import run_checks
 from observerbench.schemas import observation
@@ -66,7 +68,7 @@ def swapped_aliases(patch):
 
 def shifted_ram(patch):
     real = pong.see_ram
-    patch.setattr(pong, "see_ram", lambda ram: real(ram[1:] + b"\0"))
+    patch.setattr(profile, "see_ram", lambda ram: real(ram[1:] + b"\0"))
 
 
 def wrong_colour(patch):
@@ -101,9 +103,7 @@ def test_an_environment_passes_and_a_nondeterministic_one_fails_every_check(oben
 
 
 def test_a_wrapper_that_changes_values_is_caught(obench, monkeypatch):
-    real = ValuesFollower.after_reset
-    monkeypatch.setattr(
-        ValuesFollower, "after_reset", lambda self, seen, info: (seen.fill(0), real(self, seen, info))[1]
-    )
+    real = ValueCapture.after_reset
+    monkeypatch.setattr(ValueCapture, "after_reset", lambda self, seen, info: (seen.fill(0), real(self, seen, info))[1])
     checks = obench("doctor", "--env", "CartPole-v1", "--json", status=1).json()
     assert [check["check_name"] for check in checks if check["outcome"] == "fail"] == ["wrapper_is_invisible"]

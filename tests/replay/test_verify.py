@@ -1,10 +1,13 @@
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor
+
 import numpy as np
 import pytest
 
 from observerbench import ObenchError, open_store, record, verify_episodes
-from observerbench.episode import log_of
-from observerbench.recorder.workers import open_workers
-from observerbench.replay.verify.episodes import verify_logs
+from observerbench.recorder.workers.execution import Execution
+from observerbench.replay.verify import verify_logs
+from observerbench.store.episode import log_of
 from tests.support.stores import alter, copy_store, rewrite
 
 
@@ -172,10 +175,10 @@ def test_one_long_episode_verifies_in_parallel_with_the_same_findings(store):
         ("checkpoints", lambda row: row.update(state=b"nonsense"), 512),  # where two stretches meet
         ("atari_steps", lambda row: row.update(reward=1.0), 511),
     ]
-    with open_workers(2) as workers:
+    with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
         for table, edit, step in faults:
             alter(store, table, edit, step=step)
             log = log_of(open_store(store).episodes()[0])
-            (parallel,), (serial,) = verify_logs([log], workers), verify_logs([log])
+            (parallel,), (serial,) = verify_logs([log], Execution(2, pool)), verify_logs([log])
             assert (parallel.step, parallel.channel, parallel.field) == (step, serial.channel, serial.field)
             assert serial.step == step

@@ -2,10 +2,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from observerbench.recorder.log.reader import Log
-from observerbench.recorder.log.segment import SegmentWriter
 from observerbench.schemas.events import KINDS
 from observerbench.schemas.observation_column import observation_column
+from observerbench.storage.log import Log
+from observerbench.storage.segment import SegmentWriter
 from tests.support.strategies import instances, observations
 
 
@@ -15,7 +15,7 @@ from tests.support.strategies import instances, observations
 def test_events_come_back_from_arrow_and_parquet_unchanged(kind, data):
     events = data.draw(st.lists(instances(kind), min_size=1, max_size=4))
     with SegmentWriter(None) as segment:
-        segment.write_records([(events, 0)])
+        segment.write_events(events, 0)
         assert list(Log("", segment.finish()).events(kind)) == events
 
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 from observerbench import DamagedError, InputError
-from observerbench.replay.verify.verdict import first_difference
+from observerbench.replay.verdict import first_difference
 from observerbench.schemas.values import decode, encode, small_json
 
 DTYPES = arrays.scalar_dtypes() | arrays.unicode_string_dtypes(max_len=3)

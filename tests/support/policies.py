@@ -4,7 +4,7 @@ import copy
 import os
 
 from observerbench import Decision
-from observerbench.policies.baselines import Random
+from observerbench.policies.random import Random
 
 
 class Spy(Random):

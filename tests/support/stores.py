@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 from msgspec.structs import replace
 
 from observerbench import open_store
-from observerbench.recorder.log.manifest import MANIFEST, read_manifest, write_manifest
+from observerbench.storage.manifest import MANIFEST, read_manifest, write_manifest
 
 
 def copy_store(source, target):

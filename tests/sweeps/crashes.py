@@ -13,11 +13,9 @@ import traceback
 from functools import cache
 from pathlib import Path
 
-from observerbench import ObenchError, open_store, record, resume
-from observerbench.policies.baselines import Random
-from observerbench.recorder.log import writer
-from observerbench.recorder.log.compact import compact_store
-from observerbench.recorder.log.store import LogStore
+from observerbench import ObenchError, compact_store, open_store, record, resume
+from observerbench.policies.random import Random
+from observerbench.storage import writer
 from tests.support.stores import steps_of
 
 SETTINGS = {"episodes": 2, "max_steps": 12, "hold": 30}
@@ -47,7 +45,7 @@ class Counting(Random):
 def workload(store, pipe):
     writer.JOURNAL_BYTES = 12_000  # so that it seals as it goes, and there is something to merge
     record("atari_pong", policy=Counting(pipe), store=store, **SETTINGS)
-    compact_store(LogStore(store))
+    compact_store(store)
 
 
 def in_child(store, prepare=lambda pipe: None, kill_after=None):
@@ -126,7 +124,7 @@ def check_recovery(store, asked):
         assert run["status"] != "running"
         resume(run["run_id"], policy=(policy := Counting()), store=store)
         assert policy.asked == STEPS - len(kept)
-        assert not compact_store(LogStore(store)).damage
+        assert not compact_store(store).damage
         assert steps_of(store).equals(expected)
         assert all(
             episode.verify().ok and episode.end_reason == "step_limit" for episode in open_store(store).episodes()

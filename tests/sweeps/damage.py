@@ -14,7 +14,7 @@ from unittest import mock
 import gymnasium
 
 from observerbench import ObenchError, RecordEpisodes, load_snapshot, record
-from observerbench.recorder.log import writer
+from observerbench.storage import writer
 from tests.support.cli import Obench
 
 HARMS = ("flip", "cut", "zero", "delete")

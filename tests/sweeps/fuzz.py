@@ -20,10 +20,10 @@ import msgspec
 with atheris.instrument_imports(include=["observerbench"]):
     from observerbench import ObenchError, record
     from observerbench.recorder.atari.snapshots import state_of
-    from observerbench.recorder.log import writer
-    from observerbench.recorder.log.journal import JournalReader, frame
-    from observerbench.recorder.log.segment import SegmentWriter
     from observerbench.schemas.snapshot import decode_snapshot, encode_snapshot
+    from observerbench.storage import writer
+    from observerbench.storage.journal import JournalReader, frame
+    from observerbench.storage.segment import SegmentWriter
 
 PREAMBLE = frame(msgpack.packb({"format": 1}), 0)
 

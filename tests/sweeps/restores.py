@@ -7,11 +7,11 @@ import sys
 import tempfile
 
 from observerbench import record
-from observerbench.episode import log_of
 from observerbench.recorder.atari.emulator import HIDDEN_STATE
 from observerbench.recorder.atari.snapshots import Snapshot
 from observerbench.replay.doctor.trace import look, trace
 from observerbench.replay.seek import read_script, state_at
+from observerbench.store.episode import log_of
 
 ODD_RESETS = ["adventure", "assault", "backgammon", "berzerk", "double_dunk", "tennis", "video_cube"]
 ODD_SCREENS = ["air_raid", "carnival", "journey_escape", "pacman", "pooyan"]

@@ -10,9 +10,9 @@ from typing import Any
 import yaml
 
 from observerbench.query.formats import printable
-from observerbench.recorder.log.episode import EpisodeLog
-from observerbench.recorder.log.manifest import Entry
+from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.schemas.events.checks import Verification
+from observerbench.storage.manifest import Entry
 
 CARD = "README.md"
 RUN_FOLDER = "runs"

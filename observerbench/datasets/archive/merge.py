@@ -9,10 +9,10 @@ from msgspec.structs import replace
 from xxhash import xxh3_128_digest
 
 from observerbench.datasets.archive.rows import owned_rows, travelling_tables
-from observerbench.recorder.log.episode import EpisodeLog, run_start
-from observerbench.recorder.log.reader import Log
+from observerbench.recorder.runs.reader import EpisodeLog, run_start
 from observerbench.schemas.errors import InputError
 from observerbench.schemas.events import KINDS
+from observerbench.storage.log import Log
 
 _ATTEMPTS = ("run_resumes", "run_ends")
 

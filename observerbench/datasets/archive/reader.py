@@ -7,28 +7,30 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from observerbench.datasets.adoption import held_run, new_segment, one_import_at_a_time
 from observerbench.datasets.archive.merge import missing_rows
 from observerbench.datasets.archive.rows import check_whole, owned_rows, travelling_tables
 from observerbench.datasets.results import Imported
-from observerbench.recorder.log.episode import EpisodeLog, episodes_of, run_start
-from observerbench.recorder.log.reader import ArchivedLog, Log
-from observerbench.recorder.log.store import RUN_ID, LogStore, StorePath
-from observerbench.recorder.log.table_file import TableFile
+from observerbench.datasets.staging import new_segment, one_import_at_a_time, stored_run
+from observerbench.recorder.runs.reader import EpisodeLog, episodes_of, run_start
 from observerbench.schemas.errors import DamagedError, InputError
 from observerbench.schemas.events.episodes import episode_id_of
 from observerbench.schemas.format import MIB
+from observerbench.storage.log import ArchivedLog, Log
+from observerbench.storage.sources.archive import Archive
+from observerbench.storage.sources.opening import open_source
+from observerbench.storage.sources.source import RUN_ID, Source, StorePath
+from observerbench.storage.table_file import TableFile
 
 MAX_GROUP_BYTES = 256 * MIB
 MAX_GROUP_ROWS = 2**20
 
 
-def import_archive(archive: LogStore, target: StorePath | None, progress: Callable[[int], None]) -> Imported:
+def import_archive(archive: Archive, target: StorePath | None, progress: Callable[[int], None]) -> Imported:
     _check(archive)
-    store, done = LogStore(target, create=True), Imported()
+    store, done = open_source(target, create=True), Imported()
     with one_import_at_a_time(store):
         for source in map(archive.run, archive.run_ids()):
-            held = held_run(store, source.name)
+            held = stored_run(store, source.name)
             # Reading all of the news is what finds a contradiction.
             if held.tables() and sum(1 for _ in _news(source, held)) and held.recording:
                 raise InputError(f"Run {source.name} is still being recorded in {store.path}. Import when it is done.")
@@ -37,8 +39,8 @@ def import_archive(archive: LogStore, target: StorePath | None, progress: Callab
     return done
 
 
-def _import_run(source: Log, store: LogStore, done: Imported, progress: Callable[[int], None]) -> None:
-    held, changed = held_run(store, source.name), set()
+def _import_run(source: Log, store: Source, done: Imported, progress: Callable[[int], None]) -> None:
+    held, changed = stored_run(store, source.name), set()
     with new_segment(store, source.name) as segment:
         for owner, table, rows in _news(source, held):
             segment.write_rows(table, rows)
@@ -70,8 +72,8 @@ def _all_rows(log: Log, owner: str | None) -> Iterator[tuple[str, pa.Table]]:
     return ((table, rows) for table in travelling_tables(log) for rows in owned_rows(log, table, owner))
 
 
-def _check(archive: LogStore) -> None:
-    whole = Log("", archive.archive or [])
+def _check(archive: Archive) -> None:
+    whole = archive.whole
     for file in whole.files():
         file.check()
         if file.entry.table is not None:

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import pyarrow as pa
 
-from observerbench.recorder.log.episode import EpisodeLog
-from observerbench.recorder.log.reader import Log
+from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.schemas.events.base import table_of
 from observerbench.schemas.events.checks import DoctorCheck, Verification
+from observerbench.storage.log import Log
 
 _HISTORY = {table_of(Verification), table_of(DoctorCheck)}
 

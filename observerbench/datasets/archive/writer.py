@@ -15,11 +15,11 @@ import pyarrow as pa
 from observerbench.datasets.archive.card import CARD, RUN_FOLDER, dataset_card
 from observerbench.datasets.archive.rows import owned_rows, travelling_tables
 from observerbench.datasets.destination import published
-from observerbench.recorder.log import disk
-from observerbench.recorder.log.episode import EpisodeLog
-from observerbench.recorder.log.manifest import MANIFEST, Entry, write_manifest
-from observerbench.recorder.log.table_writer import TableWriter
+from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.schemas.events.checks import Verification
+from observerbench.storage import disk
+from observerbench.storage.manifest import MANIFEST, Entry, write_manifest
+from observerbench.storage.table_writer import TableWriter
 
 
 def write_archive(

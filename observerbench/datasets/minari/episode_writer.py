@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 
 from observerbench.datasets.minari.libraries import libraries
-from observerbench.recorder.log.episode import EpisodeLog
+from observerbench.recorder.runs.reader import EpisodeLog
+from observerbench.recorder.wrapper.spaces import Spaces
+from observerbench.replay.simulators.console.simulator import PIXELS
 from observerbench.schemas.errors import InputError
 from observerbench.schemas.values import decode
-from observerbench.training.reading import PIXELS, observations_of, outcomes_of, stored_column
-from observerbench.training.stacking import Spaces, in_lists, stacked, stacked_outcomes
+from observerbench.training.reading import observations_of, outcomes_of
+from observerbench.training.stacking import in_lists, stacked, stacked_outcomes
 
 _PIECE_STEPS = 256
 _CHUNK_BYTES = 2**16
@@ -32,9 +34,9 @@ def write_episode(
     for outcomes in in_lists(outcomes_of(episode), _PIECE_STEPS):
         _append(group, stacked_outcomes(spaces.action, outcomes))
     if start.env is None:
-        infos = {"hold_frames": np.array([0, *stored_column(episode, "hold_frames")])}
+        infos = {"hold_frames": np.array([0, *episode.column("hold_frames")])}
     else:
-        infos = _constant_infos(map(decode, chain([start.env.info], stored_column(episode, "info"))))
+        infos = _constant_infos(map(decode, chain([start.env.info], episode.column("info"))))
     _append(group, {"infos": infos})
 
 

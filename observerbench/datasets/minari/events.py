@@ -6,27 +6,24 @@ from typing import Any
 import gymnasium
 from msgspec.structs import replace
 
-from observerbench.datasets.minari.likeness import alike, decoded
+from observerbench.datasets.minari.equality import alike, decoded
 from observerbench.datasets.minari.source import SourceEpisode, Step
 from observerbench.recorder.atari.console import Console
 from observerbench.recorder.atari.emulator import ale_version
 from observerbench.recorder.atari.probe import checkpoint_follows
 from observerbench.recorder.atari.starts import describe_start, from_reset
 from observerbench.recorder.policy import checked_action
-from observerbench.recorder.wrapper.values_follower import ValuesFollower
+from observerbench.recorder.runs.writer import RunWriter
+from observerbench.recorder.wrapper.value_capture import ValueCapture
+from observerbench.replay.screens.gray import luminance
 from observerbench.schemas.atari import Origin, Setup
 from observerbench.schemas.errors import DivergedError, InputError
-from observerbench.schemas.events.base import Event
 from observerbench.schemas.events.episodes import (
     EndReason,
-    EnvStart,
-    EpisodeEnded,
     EpisodeStarted,
     episode_id_of,
     split_of,
 )
-from observerbench.schemas.values import encode, small_json
-from observerbench.training.gray import luminance
 
 
 def episode_start(run_id: str, game: str, source: SourceEpisode) -> EpisodeStarted:
@@ -35,13 +32,17 @@ def episode_start(run_id: str, game: str, source: SourceEpisode) -> EpisodeStart
     return EpisodeStarted(episode_id_of(run_id, source.number), 0, run_id, source.number, game, source.seed, split)
 
 
-def atari_events(started: EpisodeStarted, source: SourceEpisode, setup: Setup, shown: str) -> Iterator[Event]:
-    """`shown` is the environment's `obs_type`. Without stickiness the seed changes nothing, so none is needed."""
+def write_atari(run: RunWriter, started: EpisodeStarted, source: SourceEpisode, setup: Setup, shown: str) -> None:
+    """`shown` is the environment's `obs_type`. Nothing is written unless the whole episode reproduces.
+
+    Without stickiness the seed changes nothing, so none is needed.
+    """
     origin, steps = Origin(ale_version(), source.seed), source.steps()
-    console, position, total = from_reset(setup, origin), 1, 0.0
+    console, played = from_reset(setup, origin), []
     stored = next(steps)
     _compare("the reset", stored, stored._replace(observation=_shown(console, shown)))
-    yield replace(started, atari=describe_start(console, origin, 0))
+    episode = run.start_episode(replace(started, atari=describe_start(console, origin, 0)), raw_frames=0)
+    position = episode.position
     reason: EndReason = "abandoned"
     for stored in steps:
         try:
@@ -53,10 +54,12 @@ def atari_events(started: EpisodeStarted, source: SourceEpisode, setup: Setup, s
         step = console.play(action, setup.hold, started.episode_id, position)
         made = Step(action, _shown(console, shown), step.reward, step.terminated, step.truncated, None, stored.last)
         _compare(f"step {step.step}", stored, made)
-        events = (step, console.probe.checkpoint_after(step, console.tracker)) if checkpoint_follows(step) else (step,)
-        yield from events
-        position, total, reason = position + len(events), total + step.reward, _ending(made)
-    yield EpisodeEnded(started.episode_id, position, reason, console.steps, console.raw_frames, total, console.tracker)
+        checkpoint = console.probe.checkpoint_after(step, console.tracker) if checkpoint_follows(step) else None
+        played.append((step, checkpoint))
+        position, reason = position + 1 + (checkpoint is not None), _ending(made)
+    for events in played:
+        episode.step(*events)
+    episode.end(reason, observation=console.tracker)
 
 
 def replayed_steps(source: SourceEpisode, env: gymnasium.Env[Any, Any]) -> Iterator[Step]:
@@ -76,22 +79,16 @@ def replayed_steps(source: SourceEpisode, env: gymnasium.Env[Any, Any]) -> Itera
         yield made
 
 
-def value_events(started: EpisodeStarted, source: SourceEpisode, steps: Iterable[Step]) -> Iterator[Event]:
-    follower = ValuesFollower(gymnasium.Env())
-    first = step = next(steps := iter(steps))
-    observation, info = decoded(first.observation), first.info
-    follower.observation_json = small_json(observation)
-    options = encode(source.stored.options or None, "the reset options")
-    yield replace(started, env=EnvStart(options, encode(observation), encode(info, "info"), small_json(info)))
-    count, total = 0, 0.0
-    for count, step in enumerate(steps, 1):
-        follower.before_step(decoded(step.action))
+def write_values(run: RunWriter, started: EpisodeStarted, source: SourceEpisode, steps: Iterable[Step]) -> None:
+    capture = ValueCapture(gymnasium.Env())
+    step = next(steps := iter(steps))
+    capture.before_reset(0, source.stored.options or None)
+    episode = run.start_episode(replace(started, **capture.after_reset(decoded(step.observation), step.info)))
+    for step in steps:
+        capture.before_step(decoded(step.action))
         result = decoded(step.observation), step.reward, step.terminated, step.truncated, step.info
-        yield from follower.after_step(started.episode_id, count, count - 1, result)
-        total += step.reward
-    yield EpisodeEnded(
-        started.episode_id, count + 1, _ending(step), count, None, total, None, follower.observation_json
-    )
+        episode.step(*capture.after_step(episode.id, episode.position, episode.steps, result))
+    episode.end(_ending(step), observation_json=capture.observation_json)
 
 
 def _shown(console: Console, kind: str) -> Any:

@@ -13,11 +13,11 @@ import pyarrow.parquet as pq
 from gymnasium import spaces
 
 from observerbench.config.text import read_text
+from observerbench.datasets.minari.equality import Jpeg
 from observerbench.datasets.minari.libraries import libraries
-from observerbench.datasets.minari.likeness import Jpeg
 from observerbench.datasets.minari.location import METADATA
+from observerbench.recorder.wrapper.spaces import Space
 from observerbench.schemas.format import MAX_RECORD_BYTES, MIB
-from observerbench.training.stacking import Space
 
 _READ_BYTES = 4 * MIB
 _BATCH_ROWS = 64

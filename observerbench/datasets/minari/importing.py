@@ -2,8 +2,8 @@
 
 import hashlib
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, closing
+from collections.abc import Callable
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,24 +11,25 @@ from typing import Any
 import gymnasium
 from msgspec.structs import replace
 
-from observerbench.datasets.adoption import held_run, new_segment, one_import_at_a_time
 from observerbench.datasets.minari import source
-from observerbench.datasets.minari.events import atari_events, episode_start, replayed_steps, value_events
+from observerbench.datasets.minari.events import episode_start, replayed_steps, write_atari, write_values
 from observerbench.datasets.minari.libraries import libraries
 from observerbench.datasets.results import Imported
-from observerbench.recorder.log.episode import episodes_of
-from observerbench.recorder.log.store import LogStore, StorePath
-from observerbench.recorder.provenance import run_started
-from observerbench.recorder.wrapper.atari_follower import stock_setup
+from observerbench.datasets.staging import new_segment, one_import_at_a_time, stored_run
+from observerbench.recorder.atari.stock import observation_type, stock_setup
+from observerbench.recorder.games.registry import PROFILES
+from observerbench.recorder.runs.provenance import run_started
+from observerbench.recorder.runs.reader import episodes_of
+from observerbench.recorder.runs.writer import RunWriter
 from observerbench.recorder.wrapper.environment import Environment, rebuild_environment
-from observerbench.recorder.wrapper.generators import atari_core
-from observerbench.recorder.wrapper.spaces import describe_space
+from observerbench.recorder.wrapper.spaces import Spaces, describe_space
 from observerbench.schemas.atari import Setup
 from observerbench.schemas.errors import CannotVerifyError, DivergedError, InputError
-from observerbench.schemas.events.base import Event
-from observerbench.schemas.events.episodes import EnvStep, EpisodeEnded, EpisodeStarted
-from observerbench.schemas.events.runs import RunEnded, RunStarted
-from observerbench.training.stacking import Spaces
+from observerbench.schemas.events.episodes import EpisodeStarted
+from observerbench.schemas.events.runs import RunStarted
+from observerbench.storage.sources.opening import open_source
+from observerbench.storage.sources.source import StorePath
+from observerbench.storage.writer import StagedWriter
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,6 +42,10 @@ class _Origin:
     setup: Setup | None
 
 
+class _NothingNew(Exception):
+    """Drops the staged segment, so that a run without episodes is never added."""
+
+
 def import_minari(data: Path, target: StorePath | None, progress: Callable[[int], None]) -> Imported:
     libraries()
     done = Imported()
@@ -49,12 +54,27 @@ def import_minari(data: Path, target: StorePath | None, progress: Callable[[int]
             metadata = source.read_metadata(data)
             origin = _origin(metadata, stack, done)
             run = _run(metadata, origin, source.content_hash(data))
-        store = LogStore(target, create=True)
+        store = open_source(target, create=True)
         stack.enter_context(one_import_at_a_time(store))
-        known = {episode.id for episode in episodes_of(held_run(store, run.run_id))}
-        with new_segment(store, run.run_id) as segment:
-            events = _new_events(data, metadata, origin, run, known, done)
-            segment.write_records(_records(events, progress))
+        known = {episode.id for episode in episodes_of(stored_run(store, run.run_id))}
+        game = origin.described.name if origin.setup is None else origin.setup.cartridge.game
+        with (
+            suppress(_NothingNew),
+            new_segment(store, run.run_id) as segment,
+            RunWriter(store.run_folder(run.run_id), log=StagedWriter(segment)) as writer,
+            source.reading(data),
+        ):
+            if not known:
+                writer.begin(run)
+            for episode in source.source_episodes(data, metadata, origin.spaces):
+                started = episode_start(run.run_id, game, episode)
+                if started.episode_id in known:
+                    done.unchanged.append(started.episode_id)
+                elif _write_episode(writer, started, episode, origin, done):
+                    done.added.append(started.episode_id)
+                    progress(episode.stored.steps)
+            if not done.added:
+                raise _NothingNew
     return done
 
 
@@ -77,12 +97,12 @@ def _origin(metadata: source.Metadata, stack: ExitStack, done: Imported) -> _Ori
 
 
 def _full_setup(env: gymnasium.Env[Any, Any]) -> Setup | None:
-    """Played on a console of ours, an episode gets a digest of every frame and, in plain Pong, its objects."""
+    """On our console, an episode gets a digest of every frame and, in a game with a profile, its objects."""
     if (setup := stock_setup(env)) is None:
         return None
     game = setup.cartridge
-    plain_pong = game.game == "pong" and not (game.mode or game.difficulty or game.full_action_space)
-    return replace(setup, wrapped=False, objects="ram" if plain_pong else None)
+    profiled = game.game in PROFILES and not (game.mode or game.difficulty or game.full_action_space)
+    return replace(setup, wrapped=False, objects="ram" if profiled else None)
 
 
 def _run(metadata: source.Metadata, origin: _Origin, digest: str) -> RunStarted:
@@ -96,44 +116,25 @@ def _run(metadata: source.Metadata, origin: _Origin, digest: str) -> RunStarted:
     return replace(started, run_id="".join(letters))
 
 
-def _new_events(
-    data: Path, metadata: source.Metadata, origin: _Origin, run: RunStarted, known: set[str], done: Imported
-) -> Iterator[Event]:
-    game = origin.described.name if origin.setup is None else origin.setup.cartridge.game
-    with source.reading(data):
-        for episode in source.source_episodes(data, metadata, origin.spaces):
-            started = episode_start(run.run_id, game, episode)
-            if started.episode_id in known:
-                done.unchanged.append(started.episode_id)
-            elif (events := _episode_events(started, episode, origin, done)) is not None:
-                if not known and not done.added:
-                    yield from (run, RunEnded(run.run_id, 0, run.started_at, "finished"))
-                yield from events
-                done.added.append(started.episode_id)
-
-
-def _episode_events(
-    started: EpisodeStarted, episode: source.SourceEpisode, origin: _Origin, done: Imported
-) -> Iterable[Event] | None:
-    """None for an Atari episode that does not reproduce: it could only be kept as pixels that nothing vouches for."""
+def _write_episode(
+    run: RunWriter, started: EpisodeStarted, episode: source.SourceEpisode, origin: _Origin, done: Imported
+) -> bool:
+    """False for an Atari episode that does not reproduce: it could only be kept as pixels that nothing vouches for."""
+    steps = episode.steps()
     try:
         if origin.env is not None and origin.setup is not None:
-            return list(atari_events(started, episode, origin.setup, atari_core(origin.env)._obs_type))
+            write_atari(run, started, episode, origin.setup, observation_type(origin.env))
+            return True
         if origin.env is not None and episode.seed is not None:
             deque(replayed_steps(episode, origin.env), 0)  # a trial, as its values may be too large to hold
-            return value_events(started, episode, replayed_steps(episode, origin.env))
-        if origin.env is not None:
+            steps = replayed_steps(episode, origin.env)
+        elif origin.env is not None:
             done.notes.append(f"Minari episode {episode.number} has no seed, so it is copied and not verified.")
     except DivergedError as error:
         fate = "It is left out" if origin.setup else f"It is copied as Minari stored it, as {started.episode_id}"
         unseeded = " It has no seed." if episode.seed is None else ""
         fault = f"Minari episode {episode.number} does not reproduce: {error}.{unseeded} {fate}."
         done.not_reproduced[episode.number] = fault
-    return None if origin.setup else value_events(started, episode, episode.steps())
-
-
-def _records(events: Iterable[Event], progress: Callable[[int], None]) -> Iterator[tuple[list[Event], int]]:
-    for event in events:
-        if isinstance(event, EpisodeEnded):
-            progress(event.steps)
-        yield [event], len(event.next_observation) + len(event.action) if isinstance(event, EnvStep) else 0
+    if origin.setup is None:
+        write_values(run, started, episode, steps)
+    return origin.setup is None

@@ -3,7 +3,7 @@
 from functools import cache
 from typing import Any, NamedTuple
 
-from observerbench.extras import needs_extra
+from observerbench.schemas.errors import needs_extra
 
 
 class Libraries(NamedTuple):

@@ -11,16 +11,18 @@ from msgspec import structs
 
 from observerbench.recorder.atari.console import Console
 from observerbench.recorder.atari.emulator import ale_py, rom_sha256
-from observerbench.recorder.log.episode import EpisodeLog
-from observerbench.replay.environments import fresh_environment
+from observerbench.recorder.runs.reader import EpisodeLog
+from observerbench.recorder.wrapper.spaces import Spaces
+from observerbench.replay.screens.gray import SIDE
 from observerbench.replay.seek import atari_start
-from observerbench.replay.verify.environment import check_environment
+from observerbench.replay.simulators.console.objects import SHAPE
+from observerbench.replay.simulators.environment.checks import check_environment
+from observerbench.replay.simulators.environment.rebuild import fresh_environment
+from observerbench.replay.simulators.environment.simulator import VALUES
 from observerbench.schemas.atari import Setup
 from observerbench.schemas.errors import CannotVerifyError
 from observerbench.schemas.values import decode
-from observerbench.training import gray, objects
-from observerbench.training.reading import VALUES, stored_column
-from observerbench.training.stacking import Spaces, mixed, shared_spaces
+from observerbench.training.stacking import mixed, shared_spaces
 
 _ALL_ACTIONS = 18
 
@@ -63,13 +65,13 @@ def _atari_spaces(setup: Setup, kind: str) -> Spaces:
         console = Console(structs.replace(setup, cartridge=structs.replace(setup.cartridge, rom_sha256=installed)))
         actions, screen = console.action_count, console.emulator.ale.getScreenDims()
     if kind == "objects":
-        return Spaces(spaces.Box(-np.inf, np.inf, objects.SHAPE, np.float64), spaces.Discrete(actions))
-    shape = {"rgb": (*screen, 3), "gray84": (gray.SIDE, gray.SIDE), "ram": (128,)}[kind]
+        return Spaces(spaces.Box(-np.inf, np.inf, SHAPE, np.float64), spaces.Discrete(actions))
+    shape = {"rgb": (*screen, 3), "gray84": (SIDE, SIDE), "ram": (128,)}[kind]
     return Spaces(spaces.Box(0, 255, shape, np.uint8), spaces.Discrete(actions))
 
 
 def _stock_setup(episode: EpisodeLog) -> Setup:
-    start, holds = atari_start(episode), set(stored_column(episode, "hold_frames"))
+    start, holds = atari_start(episode), set(episode.column("hold_frames"))
     for fault, found in (
         ("starts from a snapshot", start.snapshot is not None),
         ("begins with reset no-ops", start.reset_frames),

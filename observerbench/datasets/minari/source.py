@@ -18,9 +18,9 @@ from observerbench.datasets.minari.files import ArrowEpisode, Hdf5Episode
 from observerbench.datasets.minari.libraries import libraries
 from observerbench.datasets.minari.location import METADATA
 from observerbench.recorder.wrapper.environment import Environment
+from observerbench.recorder.wrapper.spaces import Spaces
 from observerbench.schemas.errors import DamagedError, ObenchError
 from observerbench.schemas.format import MIB
-from observerbench.training.stacking import Spaces
 
 MAX_METADATA_BYTES = 64 * MIB
 MAX_EPISODE_STEPS = 10**8

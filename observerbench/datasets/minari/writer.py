@@ -10,9 +10,9 @@ from observerbench.datasets.minari.episode_writer import write_episode
 from observerbench.datasets.minari.libraries import libraries
 from observerbench.datasets.minari.location import METADATA, dataset_folder, datasets_root
 from observerbench.datasets.minari.recipe import NoEnvironment, dataset_spaces, reproducing_spec
-from observerbench.recorder.log import disk
-from observerbench.recorder.log.episode import EpisodeLog
-from observerbench.recorder.workers import Workers
+from observerbench.recorder.runs.reader import EpisodeLog
+from observerbench.recorder.workers.pool import Workers
+from observerbench.storage import disk
 
 
 def write_minari(

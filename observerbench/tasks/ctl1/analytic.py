@@ -9,14 +9,20 @@ from typing import Any
 import numpy as np
 from msgspec.structs import asdict
 
-from observerbench.contract import Controller, ControlRequest, Observer, ObserverResult, run_observer_task
-from observerbench.observer_log import ObserverLog
-from observerbench.observer_log.numbers import as_array, bad_answer, finite_scalar
+from observerbench.observers.contract import (
+    Controller,
+    ControlRequest,
+    Observer,
+    ObserverResult,
+    ObserverTask,
+    run_observer_task,
+)
+from observerbench.observers.log import ObserverLog
+from observerbench.observers.numbers import as_array, bad_answer, finite_scalar
 from observerbench.tasks.components import ProportionalController, is_custom
 from observerbench.tasks.ctl1.observers import bundled_observers
 from observerbench.tasks.ctl1.plant import Floats, draw_splits, score
 from observerbench.tasks.ctl1.settings import Ctl1Settings
-from observerbench.tasks.registry import make_ctl1_analytic_task
 from observerbench.tasks.report import Report, Request, side_by_side, task_settings
 
 TASK = "ctl1_analytic"
@@ -27,7 +33,7 @@ def evaluate_ctl1_analytic_observer(
 ) -> ObserverResult:
     """Score an outside observer with the benchmark's data, controller and metrics."""
     controller = benchmark_controller(task_settings(Ctl1Settings, TASK, config))
-    return run_observer_task(make_ctl1_analytic_task(), observer, controller, config=config, outdir=outdir)
+    return run_observer_task(ObserverTask(TASK, "", run_observer), observer, controller, config=config, outdir=outdir)
 
 
 def run_observer(*, observer: Any, controller: Any, config: Mapping[str, Any], outdir: Path) -> ObserverResult:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from observerbench.contract import Observer
+from observerbench.observers.contract import Observer
 from observerbench.tasks.components import FixedDirection
 from observerbench.tasks.ctl1.plant import Floats, Split, draw_splits
 from observerbench.tasks.ctl1.settings import Ctl1Settings

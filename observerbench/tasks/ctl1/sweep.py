@@ -9,12 +9,12 @@ import pyarrow as pa
 from msgspec import structs
 
 from observerbench import plots
-from observerbench.contract import API_CONTRACT_VERSION, ObserverResult
-from observerbench.observer_log.results import write_json
+from observerbench.observers.contract import API_CONTRACT_VERSION, ObserverResult
+from observerbench.observers.results import write_json
 from observerbench.query.formats import save_result
-from observerbench.recorder.log.disk import write_whole
-from observerbench.recorder.provenance import software
+from observerbench.recorder.runs.provenance import software
 from observerbench.schemas.errors import InputError
+from observerbench.storage.disk import write_whole
 from observerbench.tasks.ctl1.analytic import benchmark_controller, evaluate
 from observerbench.tasks.ctl1.observers import bundled_observers
 from observerbench.tasks.ctl1.settings import Ctl1Settings, SharedSettings, SweepSettings

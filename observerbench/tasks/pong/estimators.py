@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from observerbench.policies.intercept import intercept_gap
-from observerbench.recorder.atari.tracking import centre
+from observerbench.policies.pong.intercept import intercept_gap
+from observerbench.recorder.games.pong.tracking import centre
 
 
 class CurrentGap:

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from itertools import pairwise
 from statistics import fmean
 
-from observerbench.policies.intercept import CONTACT_X
-from observerbench.recorder.atari.pong import ram_boxes
-from observerbench.recorder.atari.tracking import NOOP, centre
-from observerbench.recorder.log.episode import EpisodeLog
+from observerbench.policies.pong.intercept import CONTACT_X
+from observerbench.recorder.games.pong.perception import ram_boxes
+from observerbench.recorder.games.pong.tracking import NOOP, centre
+from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.replay.seek import seek
 from observerbench.schemas.events.observers import ObserverStep
 from observerbench.schemas.observation import Box, Boxes

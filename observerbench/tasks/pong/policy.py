@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from observerbench.contract import Controller, ControlRequest, Observer
-from observerbench.observer_log.numbers import finite_scalar
-from observerbench.recorder.atari.tracking import move_for
+from observerbench.observers.contract import Controller, ControlRequest, Observer
+from observerbench.observers.numbers import finite_scalar
+from observerbench.recorder.games.pong.tracking import move_for
 from observerbench.schemas.events.episodes import run_id_of
 from observerbench.schemas.events.observers import ObserverStep
 

@@ -9,21 +9,23 @@ from msgspec import Meta, Struct
 from msgspec.structs import asdict
 
 from observerbench.config.settings import settings_from
-from observerbench.contract import Controller, Observer, ObserverResult, run_observer_task
-from observerbench.observer_log.numbers import finite_or_none
-from observerbench.observer_log.results import metric_events, observer_notes, result_of, store_for, write_result
-from observerbench.recorder.log.episode import EpisodeLog, episodes_of, run_start
-from observerbench.recorder.log.store import LogStore
-from observerbench.recorder.log.writer import LogWriter
-from observerbench.recording.execute import Progress, claimed, execute
+from observerbench.observers.contract import Controller, Observer, ObserverResult, ObserverTask, run_observer_task
+from observerbench.observers.numbers import finite_or_none
+from observerbench.observers.results import metric_events, observer_notes, result_of, store_for, write_result
+from observerbench.recorder.runs.reader import EpisodeLog, episodes_of, run_start
+from observerbench.recorder.runs.writer import RunWriter
+from observerbench.recorder.workers.execution import HERE, Progress
+from observerbench.recording.execute import execute
 from observerbench.recording.runs import first_attempt
 from observerbench.recording.settings import RecordSettings
 from observerbench.schemas.events.observers import EpisodeMetric, ObserverTruth
+from observerbench.storage.sources.opening import open_source
+from observerbench.storage.sources.source import Source
+from observerbench.storage.writer import LogWriter
 from observerbench.tasks.components import FixedDirection, ProportionalController, is_custom
 from observerbench.tasks.pong.estimators import CurrentGap, InterceptGap
 from observerbench.tasks.pong.hindsight import mean_metrics, score_episode
 from observerbench.tasks.pong.policy import ObserverPolicy
-from observerbench.tasks.registry import make_observer_task
 from observerbench.tasks.report import Report, Request, side_by_side, task_settings
 
 TASK = "atari_pong"
@@ -54,7 +56,7 @@ def evaluate_atari_pong_observer(
 ) -> ObserverResult:
     """Play and score an outside observer with the benchmark's controller."""
     controller = _benchmark_controller(task_settings(PongSettings, TASK, config))
-    return run_observer_task(make_observer_task(TASK), observer, controller, config=config, outdir=outdir)
+    return run_observer_task(ObserverTask(TASK, "", run_observer), observer, controller, config=config, outdir=outdir)
 
 
 def run_observer(*, observer: Any, controller: Any, config: Mapping[str, Any], outdir: Path) -> ObserverResult:
@@ -89,15 +91,14 @@ def _evaluate(
     policy = ObserverPolicy(observer, controller, settings.deadband)
     recording = settings_from(RecordSettings, shared | {"task": TASK})
     attempt = first_attempt(recording, policy, {"controller_gain": settings.controller_gain, **notes})
-    store, run_id = LogStore(store_for(settings.store, outdir), create=True), attempt.plan.run_id
-    with claimed(store, run_id):
-        execute(store, attempt, progress=progress, annotate=policy.measurement)
-        result = _score_run(store, run_id)
+    store, run_id = open_source(store_for(settings.store, outdir), create=True), attempt.plan.run_id
+    execute(RunWriter(store.run_folder(run_id)), attempt, HERE.pool(), progress, policy.measurement)
+    result = _score_run(store, run_id)
     write_result(result, outdir)
     return result
 
 
-def _score_run(store: LogStore, run_id: str) -> ObserverResult:
+def _score_run(store: Source, run_id: str) -> ObserverResult:
     log = store.run(run_id)
     episodes = episodes_of(log)
     with LogWriter(store.run_folder(run_id)) as writer:

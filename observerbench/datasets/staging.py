@@ -1,0 +1,35 @@
+"""Adding imported rows to a run of a store, all at once."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+
+from observerbench.storage import disk
+from observerbench.storage.compact import Compaction, seal_dead
+from observerbench.storage.log import Log
+from observerbench.storage.segment import SegmentWriter
+from observerbench.storage.sources.source import Source
+
+
+def one_import_at_a_time(store: Source) -> AbstractContextManager[None]:
+    """What a store lacks is only known for as long as no other import adds to it."""
+    return disk.locked(store.folder("runs").path)
+
+
+def stored_run(store: Source, run_id: str) -> Log:
+    """The store's copy of a run, which may be empty."""
+    return store.run(run_id) if store.run_folder(run_id).path.is_dir() else Log(run_id, [])
+
+
+@contextmanager
+def new_segment(store: Source, run_id: str) -> Iterator[SegmentWriter]:
+    """It joins the run when the block ends, if anything was written to it."""
+    folder = store.run_folder(run_id)
+    try:
+        with disk.translated("write to", folder.path), folder.staging() as staged, SegmentWriter(staged) as segment:
+            yield segment
+            if segment.finish():
+                seal_dead(folder, Compaction())
+                folder.add_segment(staged)
+    finally:
+        with suppress(OSError):
+            folder.path.rmdir()  # only if it was made for nothing

@@ -1,0 +1,1 @@
+"""The Pong effect task: its baselines, its scores and its logged evaluations."""

@@ -1,0 +1,1 @@
+"""The observer contract, and observer runs as events and result files."""

@@ -1,0 +1,119 @@
+"""`ObserverLog`."""
+
+import json
+import os
+from collections.abc import Mapping
+from numbers import Integral
+from pathlib import Path
+from types import TracebackType
+from typing import Any, Self
+
+from observerbench.observers.contract import Controller, ControlRequest, Observation, Observer, ObserverResult
+from observerbench.observers.describe import describe
+from observerbench.observers.numbers import as_array, as_scalar
+from observerbench.observers.results import metric_events, observer_notes, result_of, store_for, write_result
+from observerbench.recorder.runs.provenance import run_started
+from observerbench.recorder.runs.writer import RunWriter
+from observerbench.schemas.errors import InputError
+from observerbench.schemas.events.observers import ObserverStep
+from observerbench.storage.sources.opening import open_source
+from observerbench.storage.sources.source import StorePath
+
+MAX_MEASUREMENT_ITEMS = 65_536
+
+
+class ObserverLog:
+    """Logs one observer on one task as a run. Use it in a `with` block.
+
+    The run goes to `store`, else to the config's `store`, else to `outdir/store`, else to the default store.
+    `custom_controller` marks a run whose controller is not the one that the task's comparisons hold fixed.
+    """
+
+    def __init__(
+        self,
+        task: str,
+        observer: Observer[Any, Any, Any],
+        controller: Controller[Any, Any],
+        *,
+        config: Mapping[str, Any] | None = None,
+        outdir: str | os.PathLike[str] | None = None,
+        store: StorePath | None = None,
+        custom_controller: bool = False,
+    ) -> None:
+        settings = {describe(str(key)): describe(value) for key, value in (config or {}).items() if key != "store"}
+        notes = observer_notes(observer, controller, custom_controller=custom_controller)
+        self._started = run_started(task, observer.name, settings | notes)
+        self._outdir = None if outdir is None else Path(outdir).expanduser()
+        self._store = open_source(store_for(store or (config or {}).get("store"), self._outdir), create=True)
+        self._writer: RunWriter | None = None
+        self._used = False
+        self._scored = False
+
+    @property
+    def run_id(self) -> str:
+        return self._started.run_id
+
+    def __enter__(self) -> Self:
+        if self._used:
+            raise InputError("An ObserverLog holds one run. Make another for the next.")
+        self._writer, self._used = RunWriter.start(self._store, self._started), True
+        return self
+
+    def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
+        writer, self._writer = self._open_writer(), None
+        writer.__exit__(kind, error, trace)
+
+    def step(
+        self,
+        request: ControlRequest[Any, Any],
+        observation: Observation[Any, Any],
+        action: float,
+        *,
+        truth: float | None = None,
+    ) -> None:
+        """Log one measurement. `truth` is what a perfect estimate would have been."""
+        if not isinstance(request.step, int | Integral) or not 0 <= request.step < 2**63:
+            raise InputError(f"A step must be a whole number from 0, found {request.step!r}.")
+        target, estimate = as_scalar(request.target), as_scalar(observation.estimate)
+        vector = as_array(observation.direction)
+        direction = None if vector is None or vector.ndim > 1 else vector.ravel().tolist()
+        event = ObserverStep(
+            run_id=self.run_id,
+            episode_id=None,
+            step=int(request.step),
+            target=target,
+            estimate=estimate,
+            direction=direction,
+            action=_number(action, "An action"),
+            truth=None if truth is None else _number(truth, "A truth"),
+            target_json=_json(request.target) if target is None else None,
+            estimate_json=_json(observation.estimate) if estimate is None else None,
+            direction_json=_json(observation.direction) if direction is None else None,
+        )
+        self._open_writer().append(event)
+
+    def finish(self, metrics: Mapping[str, float]) -> ObserverResult:
+        """Log the run's metrics, once. With an `outdir`, write `observer_result.json` and `run_metadata.json`."""
+        if self._scored:
+            raise InputError(f"Run {self.run_id} already has its metrics. Give them all in one call.")
+        result = result_of(self._started, self._store, metrics)
+        self._open_writer().append(*metric_events(result))
+        self._scored = True
+        if self._outdir is not None:
+            write_result(result, self._outdir)
+        return result
+
+    def _open_writer(self) -> RunWriter:
+        if self._writer is None:
+            raise InputError("An ObserverLog is open only inside its block: with ObserverLog(...) as log:")
+        return self._writer
+
+
+def _number(value: object, what: str) -> float:
+    if (number := as_scalar(value)) is None:
+        raise InputError(f"{what} must be one number, found {value!r}.")
+    return number
+
+
+def _json(value: object) -> str:
+    return json.dumps(describe(value, MAX_MEASUREMENT_ITEMS), allow_nan=False)

@@ -1,0 +1,84 @@
+"""An observer run's provenance, its metric events, and its two JSON files."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import asdict
+
+from observerbench.observers.contract import API_CONTRACT_VERSION, Observer, ObserverResult, check_component
+from observerbench.observers.describe import describe, describe_component
+from observerbench.observers.numbers import as_scalar, finite_or_none
+from observerbench.schemas.errors import InputError
+from observerbench.schemas.events.observers import OBSERVER_METADATA, Metric
+from observerbench.schemas.events.runs import RunStarted
+from observerbench.storage.disk import write_whole
+from observerbench.storage.sources.source import Source, StorePath
+
+RESULT_SCHEMA_VERSION = "observerbench.observer_result.v0"
+
+
+def store_for(named: StorePath | None, outdir: Path | None) -> StorePath | None:
+    """The store that is named, else one inside `outdir`. None stands for the default store."""
+    return named or (None if outdir is None else outdir / "store")
+
+
+def observer_notes(observer: Observer[Any, Any, Any], controller: Any, *, custom_controller: bool) -> dict[str, Any]:
+    """What an observer run keeps in its stored settings, beside the task's own."""
+    check_component(controller, "A controller", "action(request)")
+    if not all(hasattr(observer, part) for part in ("name", "estimator", "direction_provider", "provenance")):
+        raise InputError(f"Expected an Observer(name, estimator, direction_provider), found {observer!r}.")
+    metadata = {
+        "api_contract_version": API_CONTRACT_VERSION,
+        "result_schema_version": RESULT_SCHEMA_VERSION,
+        "comparison_mode": "custom_controller" if custom_controller else "benchmark_fixed_controller",
+        "benchmark_comparable_controller": not custom_controller,
+        "observer_provenance": describe(observer.provenance),
+        "estimator": describe_component(observer.estimator),
+        "direction_provider": describe_component(observer.direction_provider),
+        "controller": describe_component(controller),
+    }
+    return {OBSERVER_METADATA: metadata}
+
+
+def result_of(started: RunStarted, store: Source, metrics: Mapping[str, Any]) -> ObserverResult:
+    """Its metadata comes from the run's first event, so the files and the store cannot disagree."""
+    config = json.loads(started.settings)
+    metadata = config.pop(OBSERVER_METADATA) | {
+        "config": config,
+        "run_id": started.run_id,
+        "store": describe(store.path),
+        "started_at": started.started_at.isoformat(),
+        **asdict(started.software),
+    }
+    return ObserverResult(started.task, started.policy, _checked(metrics), metadata)
+
+
+def metric_events(result: ObserverResult) -> list[Metric]:
+    run_id = result.metadata["run_id"]
+    return [Metric(run_id, result.task, result.observer, name, value) for name, value in _strict(result).items()]
+
+
+def write_result(result: ObserverResult, outdir: Path) -> None:
+    write_json(outdir / "run_metadata.json", {"task": result.task, "observer": result.observer, **result.metadata})
+    write_json(outdir / "observer_result.json", {**vars(result), "metrics": _strict(result)})
+
+
+def write_json(path: Path, value: object) -> None:
+    write_whole(path, (json.dumps(value, indent=2, allow_nan=False) + "\n").encode())
+
+
+def _strict(result: ObserverResult) -> dict[str, float | None]:
+    return {name: finite_or_none(value) for name, value in result.metrics.items()}
+
+
+def _checked(metrics: Mapping[str, Any]) -> dict[str, float]:
+    if not isinstance(metrics, Mapping):
+        raise InputError(f"The metrics must be a mapping of names to numbers, found {metrics!r}.")
+    checked = {}
+    for name, value in metrics.items():
+        if not isinstance(name, str) or not name or (number := as_scalar(value)) is None:
+            raise InputError(f"A metric needs a name and one number, found {name!r}: {value!r}.")
+        checked[describe(name)] = number
+    return checked

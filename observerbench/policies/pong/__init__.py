@@ -1,0 +1,1 @@
+"""The bundled policies that read Pong's objects."""

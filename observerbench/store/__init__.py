@@ -1,0 +1,1 @@
+"""Reading a store, checking it and keeping it tidy."""

@@ -1,0 +1,129 @@
+"""An episode, as users hold it."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from observerbench.recorder.atari.snapshots import Snapshot
+from observerbench.recorder.runs.reader import EpisodeLog
+from observerbench.replay.simulators.base import MakeEnv
+from observerbench.replay.simulators.choice import simulator_of
+from observerbench.replay.verify import verify_logs
+from observerbench.schemas.errors import InputError
+from observerbench.schemas.events.checks import Verification
+from observerbench.schemas.events.episodes import run_id_of
+from observerbench.storage.checks import save_checks
+from observerbench.storage.sources.source import Source
+from observerbench.store.reports import describe_step
+from observerbench.training.arrays import episode_arrays
+
+
+class Episode:
+    """One recorded episode. Its length is its number of steps, and it equals any other with its id."""
+
+    def __init__(self, store: Source, log: EpisodeLog) -> None:
+        self._store = store
+        self._log = log
+
+    def __repr__(self) -> str:
+        return f"<Episode {self.episode_id}>"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Episode) and self.episode_id == other.episode_id
+
+    def __hash__(self) -> int:
+        return hash(self.episode_id)
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __len__(self) -> int:
+        return len(self._log)
+
+    @property
+    def episode_id(self) -> str:
+        """The run's id, a hyphen, and the episode's number in the run."""
+        return self._log.id
+
+    @property
+    def policy(self) -> str:
+        """The name of whatever chose its actions."""
+        return self._log.run.policy
+
+    @property
+    def run_id(self) -> str:
+        """The id of its run."""
+        return run_id_of(self._log.id)
+
+    @property
+    def game(self) -> str:
+        """The Atari game, or the environment's id."""
+        return self._log.start.game
+
+    @property
+    def seed(self) -> int | None:
+        """None after a reset without a seed."""
+        return self._log.start.seed
+
+    @property
+    def split(self) -> str:
+        """`train`, `development` or `test`."""
+        return self._log.start.split
+
+    @property
+    def total_reward(self) -> float:
+        """The sum of its rewards."""
+        return self._log.totals.total_reward
+
+    @property
+    def end_reason(self) -> str | None:
+        """None while it is being recorded."""
+        return self._log.end_reason
+
+    def verify(self, *, make_env: MakeEnv | None = None) -> Verification:
+        """Re-execute the episode, compare every channel, and log the result.
+
+        `make_env` makes the environment that was wrapped, where Gymnasium's registry cannot.
+        """
+        results = verify_logs([self._log], make_env=make_env)
+        save_checks(self._store, results)
+        return results[0]
+
+    def step(self, step: int) -> dict[str, Any]:
+        """The step's row, as `obench show --step` gives it. `len(episode)` gives the episode's end."""
+        return describe_step(self._log, step)
+
+    def frame(self, step: int, *, make_env: MakeEnv | None = None) -> NDArray[np.uint8]:
+        """The exact RGB screen before `step`. `len(episode)` gives the last one."""
+        return simulator_of(self._log, make_env).frame(step)
+
+    def arrays(self, observations: str | None = None) -> dict[str, Any]:
+        """`observations` (T+1), and `actions`, `rewards`, `terminations` and `truncations` (T).
+
+        For Atari, `observations` is `rgb` (the default), `gray84`, `ram` or, where the actor saw them, `objects`.
+        """
+        return episode_arrays(self._log, observations)
+
+    def snapshot(self, step: int) -> Snapshot:
+        """The state of an Atari game before `step`."""
+        return Snapshot(simulator_of(self._log).save(step))
+
+
+def log_of(episode: Episode) -> EpisodeLog:
+    return episode._log
+
+
+def store_of(episode: Episode) -> Source:
+    return episode._store
+
+
+def given_episodes(episodes: Iterable[Episode]) -> list[Episode]:
+    """The argument of a public call, checked."""
+    chosen = list(episodes) if isinstance(episodes, Iterable) else [episodes]
+    if not chosen:
+        raise InputError("No episodes were chosen. Give a list of episodes, such as store.episodes().")
+    if strays := [item for item in chosen if not isinstance(item, Episode)]:
+        raise InputError(f"Expected a list of episodes, as from store.episodes(), and found {strays[0]!r}.")
+    return chosen

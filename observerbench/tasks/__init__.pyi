@@ -1,0 +1,14 @@
+from .components import FixedDirection as FixedDirection
+from .components import ProportionalController as ProportionalController
+from .ctl1.analytic import evaluate_ctl1_analytic_observer as evaluate_ctl1_analytic_observer
+from .pong.estimators import CurrentGap as CurrentGap
+from .pong.estimators import InterceptGap as InterceptGap
+from .pong.task import evaluate_atari_pong_observer as evaluate_atari_pong_observer
+from .registry import TASKS as TASKS
+from .registry import TaskSpec as TaskSpec
+from .registry import get_task_spec as get_task_spec
+from .registry import make_ctl1_analytic_task as make_ctl1_analytic_task
+from .registry import make_observer_task as make_observer_task
+from .registry import observer_task_names as observer_task_names
+from .registry import task_names as task_names
+from .registry import task_specs as task_specs

@@ -1,0 +1,45 @@
+"""H.264 in MP4. The one place that imports PyAV."""
+
+from collections.abc import Iterable
+from fractions import Fraction
+from pathlib import Path
+
+import numpy as np
+
+from observerbench.replay.simulators.base import FPS, Frame
+from observerbench.schemas.errors import ObenchError, needs_extra
+
+with needs_extra("view", "Writing a video"):
+    import av
+
+_PLAYABLE = {"crf": "16", "preset": "veryfast", "colorspace": "smpte170m"}  # the matrix that PyAV converts with
+_EXACT = {"crf": "0", "preset": "veryfast"}
+
+
+def write_mp4(frames: Iterable[Frame], path: Path, *, lossless: bool) -> None:
+    """A frame's time is its index, so nothing depends on how long it took to make."""
+    try:
+        # FFmpeg would take some relative paths for URLs. With faststart, a browser plays while it downloads.
+        with av.open(str(path.absolute()), "w", "mp4", {"movflags": "+faststart"}) as container:
+            stream = container.add_stream(
+                "libx264rgb" if lossless else "libx264", FPS, _EXACT if lossless else _PLAYABLE
+            )
+            assert isinstance(stream, av.VideoStream)
+            stream.pix_fmt = "rgb24" if lossless else "yuv420p"
+            for index, pixels in enumerate(frames):
+                frame = av.VideoFrame.from_ndarray(pixels if lossless else _even(pixels), "rgb24")
+                if index == 0:
+                    stream.width, stream.height = frame.width, frame.height
+                frame.pts, frame.time_base = index, Fraction(1, FPS)
+                container.mux(stream.encode(frame))
+            container.mux(stream.encode())
+    except av.FFmpegError as error:
+        if isinstance(error, OSError):
+            raise
+        raise ObenchError(f"The video encoder failed: {error}.") from None
+
+
+def _even(pixels: Frame) -> Frame:
+    """yuv420p shares a colour among 2 × 2 pixels, so an odd side repeats its last line."""
+    height, width, _ = pixels.shape
+    return np.pad(pixels, ((0, height % 2), (0, width % 2), (0, 0)), "edge") if height % 2 or width % 2 else pixels

@@ -1,0 +1,15 @@
+"""One picture as a PNG file."""
+
+from pathlib import Path
+
+from observerbench.recorder.runs.reader import EpisodeLog
+from observerbench.replay.simulators.choice import simulator_of
+from observerbench.storage.disk import replacing
+from observerbench.viewer.pillow import Image
+
+
+def write_png(episode: EpisodeLog, step: int, path: Path) -> None:
+    """The exact picture before `step`."""
+    image = Image.fromarray(simulator_of(episode).frame(step))
+    with replacing(path) as temporary:
+        image.save(temporary, "PNG")

@@ -1,0 +1,50 @@
+"""Reading ale-py's Gymnasium environment. Its private attributes are touched here and nowhere else."""
+
+import sys
+from typing import Any
+
+import gymnasium
+from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
+
+from observerbench.recorder.atari.emulator import ale_py, rom_sha256
+from observerbench.schemas.atari import MAX_FRAMESKIP, Cartridge, Setup
+
+PRIVATE_ATTRIBUTES = ("_game", "_game_mode", "_game_difficulty", "_action_set", "_frameskip", "_obs_type")
+
+
+def atari_core(env: gymnasium.Env[Any, Any]) -> Any:
+    """The ale-py environment at the bottom of `env`, or None."""
+    found = "ale_py" in sys.modules and isinstance(env.unwrapped, ale_py().AtariEnv)
+    return env.unwrapped if found else None
+
+
+def observation_type(env: gymnasium.Env[Any, Any]) -> str:
+    """`rgb`, `grayscale` or `ram`."""
+    return str(atari_core(env)._obs_type)
+
+
+def stock_setup(env: gymnasium.Env[Any, Any]) -> Setup | None:
+    """The rules of a stock Atari environment. None if inputs alone would not give back what it returns."""
+    core, limits = atari_core(env), []
+    while isinstance(env, gymnasium.Wrapper):
+        if type(env) is TimeLimit:
+            limits.append(env._max_episode_steps)
+        elif type(env) not in (OrderEnforcing, PassiveEnvChecker):
+            return None
+        env = env.env
+    if type(core) is not getattr(core and ale_py(), "AtariEnv", None):
+        return None
+    ale = core.ale
+    altered = ale.getInt("frame_skip") != 1 or ale.getBool("color_averaging") or ale.getBool("truncate_on_loss_of_life")
+    if altered or core.continuous or core.sound_obs or core._frameskip not in range(MAX_FRAMESKIP + 1):
+        return None
+    cartridge = Cartridge(
+        game=core._game,
+        rom_sha256=rom_sha256(core._game) or "",
+        mode=None if core._game_mode is None else int(core._game_mode),
+        difficulty=None if core._game_difficulty is None else int(core._game_difficulty),
+        full_action_space=list(core._action_set) != list(ale.getMinimalActionSet()),
+        frame_limit=ale.getInt("max_num_frames_per_episode"),
+    )
+    sticky = ale.getFloat("repeat_action_probability")
+    return Setup(cartridge, core._frameskip, sticky, wrapped=True, time_limit=min(limits, default=None))

@@ -1,0 +1,1 @@
+"""A profile for each game that has objects."""

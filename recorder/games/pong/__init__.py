@@ -1,0 +1,1 @@
+"""Pong's profile: its perception and its continuation rule."""

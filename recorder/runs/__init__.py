@@ -1,0 +1,1 @@
+"""A run's events: the one writer of them, and their reader."""

@@ -1,0 +1,61 @@
+"""The event that opens a run, with the software that made it."""
+
+import json
+import platform
+import secrets
+from collections.abc import Mapping
+from functools import cache
+from importlib.metadata import PackageNotFoundError, version
+
+from observerbench.recorder.runs.revision import source_revision
+from observerbench.schemas.errors import InputError
+from observerbench.schemas.events.base import now
+from observerbench.schemas.events.runs import RunStarted, Software
+
+_LETTERS = "abcdefghjkmnpqrstuvwxyz"
+
+
+@cache
+def installed_version(distribution: str) -> str:
+    try:
+        return version(distribution)
+    except PackageNotFoundError:
+        return "unknown"
+
+
+def software() -> Software:
+    return Software(
+        package_version=installed_version("observerbench"),
+        git_revision=source_revision(),
+        python_version=platform.python_version(),
+        platform=f"{platform.system()}-{platform.machine()}",
+        ale_py_version=installed_version("ale-py"),
+        gymnasium_version=installed_version("gymnasium"),
+        numpy_version=installed_version("numpy"),
+        pyarrow_version=installed_version("pyarrow"),
+    )
+
+
+def new_run_id() -> str:
+    """Ten random characters. The first is a letter, so that no spreadsheet takes it for a number."""
+    return secrets.choice(_LETTERS) + "".join(secrets.choice(_LETTERS + "23456789") for _ in range(9))
+
+
+def checked_name(role: str, name: object) -> str:
+    if not isinstance(name, str) or not name or name.encode(errors="replace").decode() != name:
+        raise InputError(f"The {role}'s name must be non-empty text, found {name!r}.")
+    return name.encode().decode()
+
+
+def run_started(
+    task: str,
+    policy: str,
+    settings: Mapping[str, object],
+    *,
+    rom_sha256: str | None = None,
+    environment: bytes | None = None,
+    snapshot: bytes | None = None,
+) -> RunStarted:
+    task, policy = checked_name("task", task), checked_name("policy", policy)
+    text = json.dumps(settings, allow_nan=False)
+    return RunStarted(new_run_id(), task, policy, now(), text, software(), rom_sha256, environment, snapshot)

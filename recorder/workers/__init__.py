@@ -1,0 +1,1 @@
+"""Running jobs here, on a process pool, or on a cluster."""

@@ -1,0 +1,1 @@
+"""Atari screens, made again from the inputs."""

@@ -1,0 +1,1 @@
+"""What plays a recorded episode again: the console, or a Gymnasium environment."""

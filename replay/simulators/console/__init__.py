@@ -1,0 +1,1 @@
+"""Atari episodes, played on the console from their inputs."""

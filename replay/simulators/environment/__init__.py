@@ -1,0 +1,1 @@
+"""Episodes of any other environment, played in a fresh copy of it."""

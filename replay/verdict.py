@@ -1,0 +1,79 @@
+"""What one check found, and the first place where two values differ."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from observerbench.schemas.errors import CannotVerifyError, DamagedError, DivergedError, ObenchError, UnreadableError
+from observerbench.schemas.events.checks import Outcome
+from observerbench.schemas.events.episodes import EpisodeStarted, split_of
+
+
+class Difference(NamedTuple):
+    field: str
+    recorded: str
+    replayed: str
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    outcome: Outcome
+    step: int | None = None
+    channel: str | None = None
+    difference: Difference | None = None
+    detail: str | None = None
+
+
+MATCH = Verdict("match")
+
+
+def diverged(step: int, channel: str, difference: Difference) -> Verdict:
+    return Verdict("diverged", step, channel, difference)
+
+
+def verdict_of(error: ObenchError) -> Verdict:
+    if isinstance(error, CannotVerifyError | UnreadableError) and not isinstance(error, DamagedError):
+        return Verdict("cannot_verify", detail=str(error))
+    return Verdict("diverged" if isinstance(error, DivergedError) else "damaged", detail=str(error))
+
+
+def check_split(start: EpisodeStarted, **expected: object) -> Verdict:
+    """The start must have the `expected` fields and, unless one of them is its split, that of its seed."""
+    if start.seed is not None:
+        expected = {"split": split_of(start.seed), **expected}
+    found = first_difference("start", {name: getattr(start, name) for name in expected}, expected)
+    return diverged(0, "start", found) if found else MATCH
+
+
+def first_difference(field: str, recorded: Any, replayed: Any) -> Difference | None:
+    """Exact, with no tolerance: types, dtypes and shapes count, and NaN equals NaN."""
+    if type(recorded) is not type(replayed):
+        return Difference(field, _show(recorded), _show(replayed))
+    if isinstance(recorded, np.ndarray):
+        return _array_difference(field, recorded, replayed)
+    if isinstance(recorded, dict):
+        if recorded.keys() != replayed.keys():
+            return Difference(f"{field} keys", _show(list(recorded)), _show(list(replayed)))
+        pairs = ((f"{field}.{key}", recorded[key], replayed[key]) for key in recorded)
+    elif isinstance(recorded, list | tuple | bytes) and len(recorded) == len(replayed):
+        pairs = ((f"{field}[{index}]", *pair) for index, pair in enumerate(zip(recorded, replayed, strict=True)))
+    else:
+        same = not isinstance(recorded, list | tuple) and (recorded == replayed or repr(recorded) == repr(replayed))
+        return None if same else Difference(field, _show(recorded), _show(replayed))
+    return next(filter(None, (first_difference(*pair) for pair in pairs)), None)
+
+
+def _array_difference(field: str, recorded: Any, replayed: Any) -> Difference | None:
+    if (recorded.dtype, recorded.shape) != (replayed.dtype, replayed.shape):
+        return Difference(field, f"{recorded.dtype}{recorded.shape}", f"{replayed.dtype}{replayed.shape}")
+    old, new = (np.frombuffer(array.tobytes(), np.uint8) for array in (recorded, replayed))
+    if not len(wrong := np.flatnonzero(old != new)):
+        return None
+    place = np.unravel_index(wrong[0] // recorded.itemsize, recorded.shape)
+    return Difference(f"{field}{[int(axis) for axis in place]}", str(recorded[place]), str(replayed[place]))
+
+
+def _show(value: object) -> str:
+    text = repr(value)
+    return text if len(text) <= 200 else text[:199] + "…"

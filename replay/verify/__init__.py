@@ -1,1 +1,0 @@
-"""Proving by re-execution that a recording is exact."""

@@ -1,0 +1,134 @@
+"""Sealing what dead writers left, and merging small segments. It is safe to kill at any moment."""
+
+import fcntl
+import os
+import shutil
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from observerbench.schemas.errors import StorageError, UnreadableError
+from observerbench.storage import disk
+from observerbench.storage.folder import LogFolder, Part
+from observerbench.storage.log import pinned
+from observerbench.storage.segment import SegmentWriter
+from observerbench.storage.sources.source import Source
+from observerbench.storage.table_file import sealed_files
+from observerbench.storage.writer import seal
+
+_SMALL_BYTES = 16 * 2**20
+_MERGED_BYTES = 64 * 2**20
+_WAIT_FOR_READERS_SECONDS = 1.0
+
+
+@dataclass
+class Compaction:
+    """What was done. `torn_bytes` were the unfinished last records of dead writers."""
+
+    journals_sealed: int = 0
+    torn_bytes: int = 0
+    segments_merged: int = 0
+    damage: list[str] = field(default_factory=list)
+
+
+def compact_source(store: Source) -> Compaction:
+    """A damaged log is named and left as it is."""
+    done = Compaction()
+    for folder in [store.folder("checks"), *map(store.run_folder, store.run_ids())]:
+        try:
+            if folder.path.is_dir():
+                compact_log(folder, done)
+        except UnreadableError as error:
+            done.damage.append(str(error))
+    return done
+
+
+def compact_log(folder: LogFolder, done: Compaction) -> None:
+    with disk.translated("compact", folder.path):
+        with pinned(folder.root):
+            seal_dead(folder, done)
+            with folder.lock():
+                parts = folder.listing().parts
+            for group in _mergeable(parts):
+                done.segments_merged += len(group) * _merge(folder, group)
+        _delete_leftovers(folder)
+
+
+def seal_dead(folder: LogFolder, done: Compaction) -> None:
+    """Call this before adding to a stopped episode: a journal can lose its end in silence, and a segment cannot."""
+    with folder.lock():
+        listing = folder.listing()
+        dead = [part for part in listing.parts if not part.sealed and not disk.is_held(part.path)]
+    folder.check_sequence(listing)
+    for part in dead:
+        try:
+            done.torn_bytes += seal(folder, part.path)
+            done.journals_sealed += 1
+        except StorageError as error:
+            if not isinstance(error.__cause__, FileNotFoundError):  # another compaction sealed it first
+                raise
+
+
+def _mergeable(parts: list[Part]) -> Iterator[list[Part]]:
+    """Stretches of consecutive small segments."""
+    groups: list[list[Part]] = [[]]
+    total = 0
+    for part in parts:
+        size = sum(file.entry.size for file in sealed_files(part.path)) if part.sealed else _SMALL_BYTES
+        if size >= _SMALL_BYTES or total + size > _MERGED_BYTES:
+            groups.append([])
+            total = 0
+        if size < _SMALL_BYTES:
+            groups[-1].append(part)
+            total += size
+    return (group for group in groups if len(group) > 1)
+
+
+def _merge(folder: LogFolder, parts: list[Part]) -> bool:
+    with folder.staging() as staged, SegmentWriter(staged) as segment:
+        for part in parts:
+            for file in sealed_files(part.path):
+                for rows in file.read():  # checked first, so damage never gets a fresh checksum
+                    segment.write_rows(file.entry.table or "", rows)
+        segment.finish()
+        return folder.publish(staged, parts)
+
+
+def _delete_leftovers(folder: LogFolder) -> None:
+    with folder.lock():
+        listing = folder.listing()
+        for staged in folder.path.glob(".staging-*"):
+            if not disk.is_held(staged):
+                shutil.rmtree(staged, ignore_errors=True)
+    if not listing.superseded:
+        return
+    descriptor = os.open(folder.root, os.O_RDONLY)
+    try:
+        if _await_readers(descriptor):  # otherwise they stay, unread, until the next compaction
+            _delete_superseded(folder)
+    finally:
+        fcntl.flock(descriptor, fcntl.LOCK_UN)
+        os.close(descriptor)
+
+
+def _await_readers(descriptor: int) -> bool:
+    deadline = time.monotonic() + _WAIT_FOR_READERS_SECONDS
+    while time.monotonic() < deadline:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            time.sleep(0.01)
+        else:
+            return True
+    return False
+
+
+def _delete_superseded(folder: LogFolder) -> None:
+    with folder.lock():
+        listing = folder.listing()
+        for part in listing.parts:
+            copies = [copy for copy in listing.superseded if part.first <= copy.first <= part.last]
+            for file in sealed_files(part.path) if copies else []:
+                file.check()  # the copies may be the only good ones
+            for copy in copies:
+                shutil.rmtree(copy.path) if copy.sealed else os.unlink(copy.path)

@@ -1,0 +1,144 @@
+"""One log's folder: its numbered parts, and the locks that let many processes share it.
+
+    000001-000004.segment/   sealed parts 1 to 4
+    000005.journal           part 5, still open or left by a dead writer
+    000005.last              the highest number given out, so that a lost last part is noticed
+    recording.lock           held by each process that is recording the run
+
+Every change of names happens under a lock on the folder, so a listing is always consistent.
+"""
+
+import os
+import re
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from observerbench.schemas.errors import DamagedError, InputError
+from observerbench.storage import disk
+from observerbench.storage.journal import JournalWriter
+
+_NAME = re.compile(r"(\d{6,9})(?:-(\d{6,9})\.(segment)|\.(journal|last))")
+_RECORDING = "recording.lock"
+
+
+@dataclass(frozen=True, slots=True)
+class Part:
+    path: Path
+    first: int
+    last: int
+    sealed: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Listing:
+    """`parts` hold each event exactly once, in order. `superseded` ones are copies awaiting deletion."""
+
+    parts: list[Part]
+    superseded: list[Part]
+    markers: list[Path]
+    last: int
+
+
+class LogFolder:
+    """`root` is the folder of the store that it is in."""
+
+    def __init__(self, path: Path, root: Path) -> None:
+        self.path = path
+        self.root = root
+
+    def lock(self) -> AbstractContextManager[None]:
+        return disk.locked(self.path)
+
+    def listing(self) -> Listing:
+        """The caller holds the lock."""
+        found, markers, last = [], [], 0
+        for name in os.listdir(self.path):
+            if match := _NAME.fullmatch(name):
+                first, final = int(match[1]), int(match[2] or match[1])
+                last = max(last, final)
+                if match[4] == "last":
+                    markers.append(self.path / name)
+                else:
+                    found.append(Part(self.path / name, first, final, sealed=match[3] is not None))
+        parts: list[Part] = []
+        superseded: list[Part] = []
+        for part in sorted(found, key=lambda part: (part.first, -part.last, not part.sealed)):
+            (superseded if parts and part.last <= parts[-1].last else parts).append(part)
+        return Listing(parts, superseded, markers, last)
+
+    def check_sequence(self, listing: Listing) -> None:
+        ends = [0, *(part.last for part in listing.parts)]
+        starts = [*(part.first for part in listing.parts), listing.last + 1]
+        for end, start in zip(ends, starts, strict=True):
+            if start != end + 1:
+                fault = "is missing" if start > end else "overlaps another"
+                raise DamagedError(f"{self.path} is damaged: journal or segment {min(start, end + 1):06d} {fault}.")
+
+    def is_recording(self) -> bool:
+        """The caller holds the lock."""
+        return disk.is_held(self.path / _RECORDING)
+
+    def claim_recording(self, *, alone: bool) -> disk.HeldLock:
+        with disk.translated("write to", self.path):
+            disk.make_folder(self.path)
+            with self.lock():
+                if alone and self.is_recording():
+                    raise InputError(f"Run {self.path.name} is still being recorded by another process.")
+                return disk.HeldLock(os.open(self.path / _RECORDING, os.O_RDWR | os.O_CREAT, 0o666))
+
+    def new_journal(self) -> JournalWriter:
+        disk.make_folder(self.path)
+        with self.lock():
+            listing = self.listing()
+            journal = JournalWriter(self.path / f"{listing.last + 1:06d}.journal")
+            try:
+                self._mark(listing)
+            except BaseException:
+                journal.close()
+                raise
+        return journal
+
+    @contextmanager
+    def staging(self) -> Iterator[Path]:
+        """A hidden folder to build a segment in. It goes away unless it is published."""
+        path = self.path / f".staging-{secrets.token_hex(6)}"
+        disk.make_folder(self.path)
+        with self.lock():
+            path.mkdir()
+            hold = disk.HeldLock(os.open(path, os.O_RDONLY))
+        try:
+            yield path
+        finally:
+            shutil.rmtree(path, ignore_errors=True)
+            hold.release()
+
+    def publish(self, staged: Path, replaces: list[Part]) -> bool:
+        """Put a segment in the place of consecutive parts, unless another process got there first."""
+        with self.lock():
+            if not set(replaces) <= set(self.listing().parts):
+                return False
+            os.rename(staged, self.path / f"{replaces[0].first:06d}-{replaces[-1].last:06d}.segment")
+            disk.sync_folder(self.path)
+            for part in replaces:
+                if not part.sealed:
+                    os.unlink(part.path)
+        return True
+
+    def add_segment(self, staged: Path) -> None:
+        """Add a segment that no journal here preceded."""
+        with self.lock():
+            listing = self.listing()
+            os.rename(staged, self.path / f"{listing.last + 1:06d}-{listing.last + 1:06d}.segment")
+            self._mark(listing)
+
+    def _mark(self, before: Listing) -> None:
+        disk.sync_folder(self.path)  # the part must be on disk before anything points to it
+        marker = self.path / f"{before.last + 1:06d}.last"
+        if before.markers:
+            os.rename(before.markers[0], marker)
+        else:
+            os.close(disk.create(marker))

@@ -1,0 +1,56 @@
+"""A manifest: the list of a sealed folder's files, with a hash of each and of itself."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta, Struct
+
+from observerbench.schemas.errors import DamagedError
+from observerbench.schemas.format import FORMAT_VERSION, MAX_MANIFEST_BYTES, check_version
+from observerbench.storage import disk
+
+MANIFEST = "manifest.json"
+
+
+class Entry(Struct, frozen=True, omit_defaults=True):
+    """One file. `table` is set if it holds events, and `episodes` is the lowest and highest id in it."""
+
+    path: Annotated[str, Meta(pattern=r"^\w[\w.-]*(/\w[\w.-]*)*\Z")]
+    size: int
+    sha256: str
+    table: Annotated[str, Meta(pattern=r"^[a-z][a-z0-9_]*\Z")] | None = None
+    rows: int = 0
+    episodes: tuple[str, str] | None = None
+
+
+def write_manifest(folder: Path, entries: Sequence[Entry]) -> None:
+    files = msgspec.to_builtins(sorted(entries, key=lambda entry: entry.path))
+    body = {"format": FORMAT_VERSION, "files": files}
+    disk.write_new(folder / MANIFEST, json.dumps({**body, "checksum": _checksum(body)}, indent=1).encode())
+
+
+def read_manifest(folder: Path) -> list[Entry]:
+    path = folder / MANIFEST
+    try:
+        with path.open("rb") as file:
+            size = file.seek(0, 2)
+            if size > MAX_MANIFEST_BYTES:
+                raise ValueError(f"it is over the limit of {MAX_MANIFEST_BYTES:,} bytes")
+            file.seek(0)
+            body = msgspec.json.decode(file.read(size), type=dict[str, Any])
+        check_version(body.get("format"), path)
+        if body.pop("checksum", None) != _checksum(body):
+            raise ValueError("its checksum does not match")
+        return msgspec.convert(body.get("files"), list[Entry])
+    except OSError as error:
+        raise DamagedError(f"{path} is missing or unreadable: {error.strerror}.") from None
+    except (ValueError, msgspec.DecodeError, RecursionError) as error:
+        raise DamagedError(f"{path} is damaged: {error}.") from None
+
+
+def _checksum(body: dict[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(body, sort_keys=True, separators=(",", ":")).encode()).hexdigest()

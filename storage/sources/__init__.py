@@ -1,0 +1,1 @@
+"""Where segments come from: a store's folder, or an archive."""

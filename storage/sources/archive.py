@@ -1,0 +1,33 @@
+"""An archive: one sealed folder, whose files are shared by all of its runs."""
+
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+from observerbench.storage.log import ArchivedLog, Log
+from observerbench.storage.manifest import MANIFEST
+from observerbench.storage.sources.source import Source
+from observerbench.storage.table_file import sealed_files
+
+
+class Archive(Source):
+    """`folder` holds the manifest. It is not `path` if that is a zip."""
+
+    def __init__(self, path: Path, folder: Path) -> None:
+        super().__init__(path)
+        self.whole = Log("", sealed_files(folder))
+
+    def run_ids(self) -> list[str]:
+        pieces = self.whole.rows("run_starts", columns=["run_id"])
+        return sorted({run_id for rows in pieces for run_id in rows["run_id"].to_pylist()})
+
+    def run(self, run_id: str) -> Log:
+        return ArchivedLog(run_id, self.whole.files())
+
+    def logs(self, run_ids: Sequence[str]) -> Iterator[Callable[[], Log]]:
+        return super().logs(run_ids[:1])
+
+
+def is_archive(folder: Path) -> bool:
+    if (folder / "runs").is_dir():
+        return False
+    return (folder / MANIFEST).exists() or any(folder.glob("data/**/run_starts*.parquet"))

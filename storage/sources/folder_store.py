@@ -1,0 +1,51 @@
+"""A store's folder, which any number of processes read and write."""
+
+import os
+from contextlib import AbstractContextManager
+
+from observerbench.schemas.errors import InputError, UnreadableError
+from observerbench.schemas.events.runs import RunStarted
+from observerbench.storage import disk
+from observerbench.storage.folder import LogFolder
+from observerbench.storage.log import FolderLog, Log, pinned
+from observerbench.storage.sources.source import RUN_ID, Source
+
+
+class FolderStore(Source):
+    writable = True
+
+    def run_ids(self) -> list[str]:
+        with disk.translated("read", self.path):
+            names = os.listdir(self.location / "runs") if (self.location / "runs").is_dir() else []
+        return sorted(name for name in names if RUN_ID.fullmatch(name))
+
+    def run(self, run_id: str) -> Log:
+        return FolderLog(self.run_folder(run_id))
+
+    def checks(self) -> Log:
+        folder = self.folder("checks")
+        return FolderLog(folder) if folder.path.is_dir() else super().checks()
+
+    def pinned(self) -> AbstractContextManager[None]:
+        return pinned(self.location)
+
+    def folder(self, *names: str) -> LogFolder:
+        return LogFolder(self.location.joinpath(*names), self.location)
+
+    def start_time(self, run_id: str) -> float:
+        folder = self.run_folder(run_id)
+        try:
+            started = next(FolderLog(folder, parts=1).events(RunStarted), None)
+        except UnreadableError:  # a guess, so that an old damaged run does not block the newer ones
+            paths = (folder.path, *folder.path.glob("*"))
+            return min(path.stat().st_mtime for path in paths) if folder.path.is_dir() else 0
+        return started.started_at.timestamp() if started else 0
+
+    def check_exists(self) -> None:
+        if not self.location.is_dir():
+            raise InputError(
+                f"There is no store at {self.path}. Name another with --store, or record into it: obench record"
+            )
+        names = {name for name in os.listdir(self.location) if not name.startswith(".")}
+        if names and not names & {"runs", "checks"}:
+            raise InputError(f"{self.path} is neither a store (it has no runs folder) nor an archive.")

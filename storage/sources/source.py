@@ -1,0 +1,69 @@
+"""What every source of segments gives: a log for each run, and one for the history of checks."""
+
+import os
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
+from pathlib import Path
+
+from observerbench.schemas.errors import DamagedError, InputError, StorageError
+from observerbench.schemas.events.runs import RunStarted
+from observerbench.storage.folder import LogFolder
+from observerbench.storage.log import Log
+
+StorePath = str | os.PathLike[str]
+RUN_ID = re.compile(r"[a-z][a-z0-9]{9}")
+
+
+class Source(ABC):
+    """`path` is as the user gave it, and `location` is that made absolute. Only a store's folder can be written to."""
+
+    writable = False
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.location = path.absolute()
+
+    @abstractmethod
+    def run_ids(self) -> list[str]:
+        """Sorted."""
+
+    @abstractmethod
+    def run(self, run_id: str) -> Log: ...
+
+    def logs(self, run_ids: Sequence[str]) -> Iterator[Callable[[], Log]]:
+        """Calls that open the logs whose files hold these runs, with no file twice."""
+        return (partial(self.run, run_id) for run_id in run_ids)
+
+    def checks(self) -> Log:
+        return Log("checks", [])
+
+    def pinned(self) -> AbstractContextManager[None]:
+        """Within it, no file that a log lists goes away."""
+        return nullcontext()
+
+    def folder(self, *names: str) -> LogFolder:
+        """A log to write to."""
+        raise StorageError(f"{self.path} is an archive, which is read-only. Import it: obench import")
+
+    def run_folder(self, run_id: str) -> LogFolder:
+        if not RUN_ID.fullmatch(run_id):
+            raise DamagedError(f"{run_id!r} is not a run id.")
+        return self.folder("runs", run_id)
+
+    def start_time(self, run_id: str) -> float:
+        started = next(self.run(run_id).events(RunStarted), None)
+        return started.started_at.timestamp() if started else 0
+
+    def runs_by_age(self) -> list[str]:
+        """Oldest first."""
+        return sorted(self.run_ids(), key=self.start_time)
+
+    def latest_run(self) -> str:
+        """The last run to start, among those that have episodes."""
+        for run_id in reversed(self.runs_by_age()):
+            if next(self.run(run_id).rows("episode_starts", columns=["episode_id"]), None) is not None:
+                return run_id
+        raise InputError(f"The store {self.path} has no episodes. Record some: obench record")

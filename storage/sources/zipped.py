@@ -1,0 +1,84 @@
+"""Opening an archive that came as one zip file: it is checked, and unpacked for as long as the process lives."""
+
+import atexit
+import os
+import shutil
+import stat
+import tempfile
+import zipfile
+import zlib
+from functools import cache
+from pathlib import Path, PurePosixPath
+
+from observerbench.schemas.errors import DamagedError, InputError
+from observerbench.schemas.format import MIB
+from observerbench.storage.manifest import MANIFEST
+
+MAX_UNPACKED_BYTES = 32 * 2**30
+MAX_MEMBERS = 10_000
+# Parquet is compressed already, so a real archive barely shrinks.
+MAX_EXPANSION = 100
+_SMALL_BYTES = 16 * MIB
+
+
+def unpacked(path: Path) -> Path:
+    """The folder that holds the archive's manifest."""
+    found = path.stat()
+    return _unpack(path, (found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns))
+
+
+@cache
+def _unpack(path: Path, stamp: object) -> Path:
+    with path.open("rb") as file:
+        if file.read(2) != b"PK":
+            raise InputError(f"{path} is a file but not a zip, and a store is a folder or a zipped archive.")
+    scratch = Path(tempfile.mkdtemp(prefix="obench-"))
+    atexit.register(_remove, scratch, os.getpid())
+    try:
+        with zipfile.ZipFile(path) as bundle:
+            _check_members(path, bundle.infolist())
+            inside = _archive_folder(path, bundle.namelist())
+            bundle.extractall(scratch / path.name)  # it never writes more than a member declares
+    except BaseException as error:
+        _remove(scratch, os.getpid())
+        if isinstance(error, zipfile.BadZipFile | zlib.error | EOFError | NotImplementedError | UnicodeError):
+            raise DamagedError(f"{path} is damaged: {error or 'it is cut short'}.") from None
+        raise
+    return scratch / path.name / inside
+
+
+def _check_members(path: Path, members: list[zipfile.ZipInfo]) -> None:
+    if len(members) > MAX_MEMBERS:
+        raise InputError(f"{path} has {len(members):,} members, over the limit of {MAX_MEMBERS:,}.")
+    seen: set[PurePosixPath] = set()
+    for member in members:
+        name = PurePosixPath(member.filename)
+        escapes = name.is_absolute() or ".." in name.parts or any(mark in member.orig_filename for mark in "\\:\0")
+        if escapes or name in seen or stat.S_IFMT(member.external_attr >> 16) not in (0, stat.S_IFREG, stat.S_IFDIR):
+            raise InputError(
+                f"{path} has an unsafe member, {member.filename!r}. Each must be a plain file or folder "
+                "inside the archive, named once."
+            )
+        if member.flag_bits & 1 or member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+            raise InputError(f"{path} is encrypted, or compressed by other means than deflate. Unzip it first.")
+        seen.add(name)
+    size = sum(member.file_size for member in members)
+    limit = min(MAX_UNPACKED_BYTES, max(_SMALL_BYTES, MAX_EXPANSION * path.stat().st_size))
+    if size > limit:
+        raise InputError(
+            f"{path} would unpack to {size:,} bytes, over the limit of {limit:,} for a zip of its size. "
+            "If you trust it, unzip it yourself and name the folder."
+        )
+
+
+def _archive_folder(path: Path, names: list[str]) -> PurePosixPath:
+    """The top, or the one folder there, as when a file manager zips an archive."""
+    folders = [name.parent for name in map(PurePosixPath, names) if name.name == MANIFEST and len(name.parts) <= 2]
+    if len(folders) != 1:
+        raise InputError(f"{path} is not a zipped archive: it needs one {MANIFEST} at its top, and has {len(folders)}.")
+    return folders[0]
+
+
+def _remove(scratch: Path, owner: int) -> None:
+    if os.getpid() == owner:  # a forked child must leave it to its parent
+        shutil.rmtree(scratch, ignore_errors=True)

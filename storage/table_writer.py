@@ -1,0 +1,171 @@
+"""Writing one table of events as one Parquet file, in bounded memory."""
+
+import hashlib
+import io
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from observerbench.storage import disk
+from observerbench.storage.manifest import Entry
+
+_GROUP_BYTES = 4 * 2**20
+_ROW_BYTES = 1024  # about what a step with an object observation takes in Arrow
+_POOL = pa.system_memory_pool()  # Arrow's default one holds on to 40 MB more
+_COUNTERS = ("position", "step", "raw_frame")
+
+
+class TableWriter:
+    """Writes to `folder / path`, or with no folder to memory.
+
+    Row groups are cut by content alone, so the same rows give the same bytes however they arrive.
+    """
+
+    def __init__(self, table: str, schema: pa.Schema, folder: Path | None, path: str | None = None) -> None:
+        self._table = table
+        self._path = path or f"{table}.parquet"
+        self._sink = _Sink(folder and folder / self._path)
+        self._writer = _parquet_writer(self._sink, schema)
+        self._waiting: list[pa.Table] = []
+        self._weight = 0
+        self._rows = 0
+        self._episodes: list[str] = []
+
+    @property
+    def memory(self) -> bytes:
+        return self._sink.memory.getvalue()
+
+    def write(self, rows: pa.Table) -> None:
+        self._rows += len(rows)
+        if "episode_id" in rows.column_names:
+            found = [bound for bound in pc.min_max(rows["episode_id"]).as_py().values() if bound is not None]
+            bounds = sorted(self._episodes + found)
+            self._episodes = bounds[:1] + bounds[-1:]
+        while len(rows):
+            weights = self._weight + np.cumsum(_weights(rows))
+            count = min(int(np.searchsorted(weights, _GROUP_BYTES)) + 1, len(rows))
+            self._waiting.append(rows.slice(0, count))
+            self._weight, rows = int(weights[count - 1]), rows.slice(count)
+            if self._weight >= _GROUP_BYTES:
+                self._flush()
+
+    def finish(self) -> Entry:
+        """Complete and sync the file."""
+        self._flush()
+        self._writer.close()
+        self._sink.finish()
+        episodes = (self._episodes[0], self._episodes[1]) if self._episodes else None
+        return Entry(self._path, self._sink.size, self._sink.hash.hexdigest(), self._table, self._rows, episodes)
+
+    def abandon(self) -> None:
+        """Let go of the file. It is harmless after `finish`."""
+        self._sink.release()
+        self._writer.close()
+
+    def _flush(self) -> None:
+        if self._waiting:
+            group = pa.concat_tables(self._waiting)
+            self._waiting, self._weight = [], 0
+            self._writer.write_table(group.combine_chunks(_POOL), row_group_size=len(group))
+            self._sink.check()
+
+
+class _Sink(io.RawIOBase):
+    """Hashes the bytes on their way out, so that a hash never comes from reading a file back.
+
+    A failed write is kept for `check` to raise: Arrow cannot close a writer whose sink has raised.
+    """
+
+    def __init__(self, path: Path | None) -> None:
+        self.hash = hashlib.sha256()
+        self.size = 0
+        self.memory = io.BytesIO()
+        self._descriptor = None if path is None else disk.create(path)
+        self._failure: OSError | None = None
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, data: bytes) -> int:  # type: ignore[override]
+        self.hash.update(data)
+        self.size += len(data)
+        self.memory.write(data)
+        if self._descriptor is not None and self.memory.tell() >= 2**18:
+            self._drain(self._descriptor)
+        return len(data)
+
+    def check(self) -> None:
+        if self._failure is not None:
+            raise self._failure
+
+    def finish(self) -> None:
+        if self._descriptor is not None:
+            self._drain(self._descriptor)
+            self.check()
+            os.fsync(self._descriptor)
+            self.release()
+
+    def release(self) -> None:
+        descriptor, self._descriptor = self._descriptor, None
+        if descriptor is not None:
+            os.close(descriptor)
+
+    def _drain(self, descriptor: int) -> None:
+        data, self.memory = self.memory.getvalue(), io.BytesIO()
+        try:
+            disk.write_all(descriptor, data)
+        except OSError as error:
+            self._failure = error
+
+
+def _weights(rows: pa.Table) -> np.ndarray[tuple[int], np.dtype[np.int64]]:
+    weights = np.full(len(rows), _ROW_BYTES, np.int64)
+    for column in _binary_columns(rows):
+        weights += pc.binary_length(column).fill_null(0).to_numpy()
+    return weights
+
+
+def _binary_columns(rows: pa.Table) -> Iterator[pa.ChunkedArray]:
+    for name, column in zip(rows.column_names, rows.columns, strict=True):
+        if pa.types.is_binary(column.type):
+            yield column
+        elif pa.types.is_struct(column.type) and not name.endswith("observation"):
+            yield from _binary_columns(pa.table({"start": column}).flatten())
+
+
+def _leaves(name: str, kind: pa.DataType) -> Iterator[tuple[str, pa.DataType]]:
+    if pa.types.is_struct(kind):
+        for field in kind:
+            yield from _leaves(f"{name}.{field.name}", field.type)
+    elif pa.types.is_list(kind):
+        yield from _leaves(f"{name}.list.element", kind.value_type)
+    else:
+        yield name, kind
+
+
+def _repeats(name: str, kind: pa.DataType) -> bool:
+    return not (pa.types.is_binary(kind) or name.endswith(("_json", "_digest")))
+
+
+def _parquet_writer(sink: _Sink, schema: pa.Schema) -> pq.ParquetWriter:
+    leaves = [leaf for field in schema for leaf in _leaves(field.name, field.type)]
+    counters = [name for name in _COUNTERS if name in schema.names]
+    return pq.ParquetWriter(
+        sink,
+        schema,
+        compression="zstd",
+        compression_level={name: 1 if name.endswith("_json") else 3 for name, _ in leaves},  # 1 suits digits better
+        data_page_version="1.0",  # 2.0 leaves the nesting levels uncompressed: 22 bytes more for each step
+        use_dictionary=[name for name, kind in leaves if name not in counters and _repeats(name, kind)],
+        column_encoding=dict.fromkeys(counters, "DELTA_BINARY_PACKED"),
+        write_statistics=[name for name in ("episode_id", "step") if name in schema.names],
+        write_batch_size=2**14,
+        write_page_checksum=True,
+        store_schema=False,
+        memory_pool=_POOL,
+    )

@@ -1,0 +1,26 @@
+"""Carrying sealed segments from a machine that shares no disk with the store."""
+
+from pathlib import Path
+
+from observerbench.storage import disk
+from observerbench.storage.folder import LogFolder
+from observerbench.storage.table_file import sealed_files
+
+SegmentFiles = dict[str, bytes]
+"""A segment's files by name, its manifest among them."""
+
+
+def pack_segments(folder: LogFolder) -> list[SegmentFiles]:
+    with folder.lock():
+        return [{file.name: file.read_bytes() for file in part.path.iterdir()} for part in folder.listing().parts]
+
+
+def receive_segment(folder: LogFolder, files: SegmentFiles) -> None:
+    """The segment keeps the hashes that its writer made, and is checked against them first."""
+    with disk.translated("write to", folder.path), folder.staging() as staged:
+        for name, data in files.items():
+            disk.write_new(staged / Path(name).name, data)
+        disk.sync_folder(staged)
+        for file in sealed_files(staged):
+            file.check()
+        folder.add_segment(staged)
