@@ -6,7 +6,7 @@ import math
 import os
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from observerbench.config.text import read_text
 from observerbench.config.yaml_file import normal_key
@@ -14,14 +14,14 @@ from observerbench.schemas.errors import InputError
 
 MAX_SHEET_BYTES = 256 * 2**20
 _DELIMITERS = ",;\t|"
+_CELL = r'(?<![^,;\t|])(?:[^\S\t]|")*({})[\s"]*([,;\t|]|$)'  # a whole cell, and the mark that ends it
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?", re.ASCII)
 _MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}", re.ASCII)
 
 Line = tuple[int, list[str]]
 
 
-@dataclass(frozen=True, slots=True)
-class Row:
+class Row(NamedTuple):
     """`number` counts from 1 at the top of the file, as a spreadsheet does."""
 
     number: int
@@ -34,13 +34,21 @@ class Sheet:
     def __init__(self, path: str | os.PathLike[str], required: Sequence[str], optional: Sequence[str] = ()) -> None:
         self.path = path
         text = read_text(path, MAX_SHEET_BYTES).translate({0xFEFF: None, 0x200B: None})
-        self._delimiter, (number, header), lines = self._find_header(text, required)
+        # The sniffer sees only the header's required cells: titles, notes and decimal commas would mislead it.
+        cell = re.compile(_CELL.format("|".join(required).replace("_", "[-_ ]")), re.IGNORECASE)
+        if len(sample := max(map(cell.findall, text.split("\n")), key=len)) < 2:
+            raise InputError(f"{path} has no header row with the columns {', '.join(required)}. Save it as CSV.")
+        self._delimiter = csv.Sniffer().sniff("".join(map("".join, sample)), _DELIMITERS).delimiter
+        lines = list(self._lines(text))
+        number, header = max(lines, key=lambda line: len({*required} & {*map(normal_key, line[1])}))
         names = list(map(normal_key, header))
+        if lacking := [name for name in required if name not in names]:
+            raise self.error(number, f"the header is missing the column {' and '.join(lacking)}")
         self.columns = {name: names.index(name) for name in (*required, *optional) if name in names}
         if repeated := [name for name in self.columns if names.count(name) > 1]:
             raise self.error(number, f"the column {repeated[0]} is repeated. Keep one of them")
         width = max(index for index, name in enumerate(names) if name) + 1
-        self.rows = [self._row(line, width) for line in lines if line[1] != header]
+        self.rows = [self._row(line, width) for line in lines if line[0] > number and line[1] != header]
         plain = (cell for row in self.rows for cell in row.cells.values() if not _MAYBE_THOUSANDS.fullmatch(cell))
         marks = {mark for cell in plain if _NUMBER.fullmatch(cell) for mark in ".," if mark in cell}
         self._decimal_marks = marks or {".", *"," * (self._delimiter == ";")}
@@ -66,26 +74,10 @@ class Sheet:
             raise self.error(number, f"it has more cells than the header's {width}.{hint}".rstrip("."))
         return Row(number, {name: cells[at] if at < len(cells) else "" for name, at in self.columns.items()})
 
-    def _find_header(self, text: str, required: Sequence[str]) -> tuple[str, Line, Iterator[Line]]:
-        nearest: tuple[int, list[str]] = 0, list(required)
-        for delimiter in _DELIMITERS:
-            lines = self._lines(text, delimiter)
-            for line in lines:
-                names = set(map(normal_key, line[1]))
-                if not (lacking := [name for name in required if name not in names]):
-                    return delimiter, line, lines
-                if len(lacking) < len(nearest[1]):
-                    nearest = line[0], lacking
-        if nearest[0]:
-            raise self.error(nearest[0], f"the header is missing the column {' and '.join(nearest[1])}")
-        raise InputError(f"{self.path} has no header row with the columns {', '.join(required)}. Save it as CSV.")
-
-    def _lines(self, text: str, delimiter: str) -> Iterator[Line]:
-        number = 0
+    def _lines(self, text: str) -> Iterator[Line]:
+        reader, number = csv.reader(io.StringIO(text), delimiter=self._delimiter, skipinitialspace=True), 0
         try:
-            for number, cells in enumerate(
-                csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True), 1
-            ):
+            for number, cells in enumerate(reader, 1):
                 if any(stripped := [cell.strip() for cell in cells]):
                     yield number, stripped
         except csv.Error as error:

@@ -1,9 +1,12 @@
 from pathlib import Path
 
+import numpy as np
 import pytest
+from msgspec import Struct
 
 from observerbench import InputError
-from observerbench.config.settings import load_settings
+from observerbench.config.settings import load_settings, settings_from
+from observerbench.config.text import read_text
 from observerbench.recording.settings import RecordSettings
 from tests.support.cli import ROOT
 
@@ -58,6 +61,37 @@ def test_a_mistake_gets_a_message_that_names_it(data, message):
         load(data)
     assert message in str(caught.value)
     assert "c.yaml" in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [("name: é\n", "cp1252"), ("seed:\xa01\n", "cp1252"), ("seed: \u200b1\n", "utf-8"), ('{"a":"ÀÉÎõüÑ"}', "utf-8")],
+)
+def test_a_short_file_is_not_mistaken_for_another_encoding(text, encoding):
+    Path("c.yaml").write_bytes(text.encode(encoding))
+    assert read_text("c.yaml", 100) == text
+
+
+class Kinds(Struct):
+    seeds: tuple[int, ...] = ()
+    labels: dict[str, str] | None = None
+    share: float = 0.0
+    on: bool = False
+
+
+def test_each_kind_of_setting_takes_what_people_type_and_what_numpy_gives():
+    typed = {"seeds": ["+8", "1_000", "9.0"], "labels": {"Sweep": "LR"}, "share": "−.5", "on": "Yes"}
+    assert settings_from(Kinds, typed) == Kinds((8, 1000, 9), {"Sweep": "LR"}, -0.5, True)
+    given = {"seeds": np.array([2**63 - 1]), "share": np.float32(0.25), "on": np.True_}
+    assert settings_from(Kinds, given) == Kinds((2**63 - 1,), None, 0.25, True)
+
+
+@pytest.mark.parametrize(
+    ("key", "value"), [("seeds", []), ("seeds", "1e99999999"), ("seeds", True), ("labels", "a"), ("on", "maybe")]
+)
+def test_a_value_of_the_wrong_kind_is_refused_by_its_key(key, value):
+    with pytest.raises(InputError, match=f"^{key} "):
+        settings_from(Kinds, {key: value})
 
 
 def test_flags_override_the_file():

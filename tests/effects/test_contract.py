@@ -105,6 +105,7 @@ def test_a_task_that_does_not_add_up_is_refused(change, message):
         "sep=;\nschema_version;query_id;predicted_effect;;\nS;q1;5.000;;\n;;;;\nS;=q2;−0;;\n",
         ' Predicted Effect ,note,QUERY_ID,schema_version\n"5,0","a, b", q1 ,S\n\n+.0,,=q2,S\n',
         "My results, final,,\n,,\n" + HEADER + "S,q1,5\n\n,,\nS,=q2,0\n",
+        "schema_version;query_id;predicted_effect;note (a, b, c, d, e)\nS;q1;5\nS;=q2;0\n",
         "," + HEADER + "0,S,q1,5\n1,S,=q2,0\n",
         (HEADER + f"{SCHEMA},q1,5\n{SCHEMA},=q2,0\n").replace(",", "\t").encode("utf-16"),
     ],
