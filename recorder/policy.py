@@ -57,9 +57,11 @@ class Policy(Protocol):
     """Chooses actions. It may also have `reset(seed)` and `resume(history)`."""
 
     @property
-    def name(self) -> str: ...
+    def name(self) -> str:
+        """What the `policy` column calls it."""
 
-    def act(self, observation: Any, /) -> int | Decision: ...
+    def act(self, observation: Any, /) -> int | Decision:
+        """An action id, or a `Decision` that also has a hold or predictions. The game waits for it."""
 
 
 def policy_seed(episode_seed: int) -> int:

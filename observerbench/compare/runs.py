@@ -27,7 +27,23 @@ def compare_runs(
 ) -> Comparison:
     """Set the runs or episodes that `ids` name, or else all, side by side. The first is the baseline.
 
-    `where` filters the `episodes` view. `metrics` defaults to every metric that all the arms have.
+    Args:
+        ids: Ids of runs or of episodes.
+        where: A filter on the `episodes` view.
+        metrics: By default every metric that all the arms have.
+        store: One store, or several.
+
+    Returns:
+        The arms, their scores, and whether they are comparable.
+
+    Raises:
+        InputError: An id or a metric is unknown.
+        DamagedError: A chosen run cannot be read.
+
+    Example:
+        >>> runs = [record("atari_pong", policy=name, max_steps=10) for name in ("track", "random")]
+        >>> [arm.label for arm in compare_runs(runs[0].run_id, runs[1].run_id).arms]
+        ['track', 'random']
     """
     if not all(isinstance(name, str) for name in ids):
         raise InputError(f"Give each run by its id, as in compare_runs(a.run_id, b.run_id), found {ids!r}.")
@@ -70,8 +86,23 @@ def _scores(sides: list[Side], metric: str, ending: Scored) -> Iterator[Score]:
         paired = side is not sides[0] and side.runs[0].started.task == sides[0].runs[0].started.task
         gaps = [value - baseline[seed] for seed, value in _by_seed(samples).items() if paired and seed in baseline]
         values = [value for _, value in samples]
-        own, difference = mean_interval(values), mean_interval(gaps)
-        yield Score(metric, ending, side.label, len(values), *own, len(gaps), *difference, values, gaps)
+        mean, low, high = mean_interval(values)
+        gap, gap_low, gap_high = mean_interval(gaps)
+        yield Score(
+            metric,
+            ending,
+            arm=side.label,
+            n=len(values),
+            mean=mean,
+            low=low,
+            high=high,
+            pairs=len(gaps),
+            difference=gap,
+            difference_low=gap_low,
+            difference_high=gap_high,
+            values=values,
+            differences=gaps,
+        )
 
 
 def _by_seed(samples: list[tuple[int | None, float]]) -> dict[int, float]:

@@ -29,7 +29,25 @@ def export_episodes(
 ) -> Exported:
     """Write episodes as an `archive` (zipped if `out` ends in .zip), as flat `parquet`, or as a `minari` dataset.
 
-    A Minari dataset goes under `out`, or else under Minari's own folder. Workers regenerate pixels.
+    Args:
+        episodes: The episodes to write.
+        out: Where to. A Minari dataset goes under it, or else under Minari's own folder.
+        format: `archive`, `parquet` or `minari`.
+        observations: For `parquet` and `minari`, the kind to write, as in `obench export`.
+        dataset_id: The name of a Minari dataset, such as `pong/track-v0`.
+        overwrite: Replace an earlier export.
+        workers: Processes that regenerate pixels, or the width of `executor`.
+
+    Returns:
+        The path, the counts, and notes on what the format could not hold.
+
+    Raises:
+        InputError: The destination exists, or the arguments do not suit the format or the episodes.
+
+    Example:
+        >>> episodes = record("atari_pong", max_steps=10).episodes
+        >>> export_episodes(episodes, "pong.zip").steps
+        10
     """
     request = Request(format, None if out is None else Path(out).expanduser(), observations, dataset_id, overwrite)
     chosen = given_episodes(episodes)
@@ -41,6 +59,23 @@ def import_dataset(path: str | os.PathLike[str], *, store: StorePath | None = No
     """Add to a store what it lacks of an archive, or of a local Minari dataset given by its folder or id.
 
     It warns of each Minari episode that does not reproduce.
+
+    Args:
+        path: The archive's folder or zip file, or the Minari dataset.
+        store: By default `OBENCH_STORE`, else `data/store`.
+
+    Returns:
+        The ids of the episodes that were added, extended or there already.
+
+    Raises:
+        InputError: The path is neither an archive nor a Minari dataset.
+        DamagedError: The archive fails its checksums.
+
+    Example:
+        >>> episodes = record("atari_pong", max_steps=10).episodes
+        >>> archive = export_episodes(episodes, "pong.zip").path
+        >>> len(import_dataset(archive, store="colleague").added)
+        1
     """
     done = import_path(path, store)
     for fault in done.not_reproduced.values():
@@ -61,9 +96,25 @@ def transition_batches(
 ) -> Iterator[dict[str, Any]]:
     """One shuffled pass over the episodes' transitions, with about `buffer_size` of them in memory.
 
-    A batch has `observations`, `actions`, `rewards`, `next_observations`, `terminations`, `truncations`,
-    `episode_ids` and `steps`. `frame_stack` adds an axis after the batch's, oldest first.
-    Given the same episodes, the `shards` together hold each transition once.
+    Args:
+        episodes: The episodes to read.
+        batch_size: Transitions in a batch. The last may have fewer.
+        observations: The kind to give, such as `ram` or `rgb`.
+        frame_stack: Adds an axis of this many observations after the batch's, oldest first.
+        seed: Fixes the order.
+        shard: Which of the `shards` to give. Given the same episodes, they together hold each transition once.
+
+    Returns:
+        Batches with `observations`, `actions`, `rewards`, `next_observations`, `terminations`, `truncations`,
+        `episode_ids` and `steps`.
+
+    Raises:
+        InputError: An argument is not valid, or the episodes lack that kind of observation.
+
+    Example:
+        >>> episodes = record("atari_pong", max_steps=10).episodes
+        >>> next(transition_batches(episodes, 4, observations="ram"))["observations"].shape
+        (4, 128)
     """
     batching = Batching(batch_size, frame_stack, buffer_size, seed, shard, shards)
     logs = {episode.episode_id: log_of(episode) for episode in given_episodes(episodes)}

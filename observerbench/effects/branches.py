@@ -67,7 +67,25 @@ def branch_episodes(
 ) -> BranchReport:
     """Try all six actions at steps `warmup`, `warmup + stride`, and so on, and log the outcomes to `branches`.
 
-    The settings and their defaults are those of `obench branch`. Branches that are already stored are not run again.
+    Args:
+        episodes: Recorded episodes. Those without objects are skipped, and the report lists them.
+        warmup: The first root's step, by default 20.
+        stride: Steps between roots, by default 50.
+        horizon: Raw frames to wait for a point, by default 240.
+        samples: Branches for each action at each root, by default 1.
+        workers: Processes to work in, or the width of `executor`.
+
+    Returns:
+        What was added. Branches that are already stored are not run again.
+
+    Raises:
+        InputError: A setting is not valid.
+        DivergedError: An episode does not replay as it was recorded.
+
+    Example:
+        >>> episodes = record("atari_pong", max_steps=10).episodes
+        >>> branch_episodes(episodes, warmup=5, horizon=8).added
+        6
     """
     settings = load_settings(BranchSettings, warmup=warmup, stride=stride, horizon=horizon, samples=samples)
     chosen = [(store_of(episode), log_of(episode)) for episode in given_episodes(episodes)]

@@ -115,11 +115,14 @@ class FiniteEffectPredictor(Protocol[Accepted]):
     """`fit` is called once, and then `predict` gives one number for each query, in order."""
 
     @property
-    def name(self) -> str: ...
+    def name(self) -> str:
+        """What the results call it."""
 
-    def fit(self, measurements: Sequence[FiniteEffectMeasurement[Accepted]], /) -> object: ...
+    def fit(self, measurements: Sequence[FiniteEffectMeasurement[Accepted]], /) -> object:
+        """Learn from the measurements. What it returns is ignored."""
 
-    def predict(self, queries: Sequence[FiniteEffectQuery[Accepted]], /) -> Iterable[float]: ...
+    def predict(self, queries: Sequence[FiniteEffectQuery[Accepted]], /) -> Iterable[float]:
+        """One finite effect for each query, in their order."""
 
 
 @dataclass(frozen=True)

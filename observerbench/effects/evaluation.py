@@ -27,7 +27,32 @@ def run_effect_prediction_task(
     *,
     outdir: Folder,
 ) -> EffectResult:
-    """Fit the predictor on the measurements, score its answers to the queries, and write the result to `outdir`."""
+    """Fit the predictor on the measurements, score its answers to the queries, and write the result to `outdir`.
+
+    Args:
+        task: Owns the measurements, the queries and their targets.
+        predictor: It never sees a target.
+        observer_card: Describes the predictor.
+        outdir: The folder for the predictions, the scores and both cards.
+
+    Returns:
+        The errors of the predictions.
+
+    Raises:
+        InputError: The predictor did not give one finite number for each query. Nothing is written.
+
+    Example:
+        >>> class Zero:
+        ...     name = "zero"
+        ...
+        ...     def fit(self, measurements): ...
+        ...     def predict(self, queries):
+        ...         return [0.0] * len(queries)
+        >>> report = branch_episodes(record("atari_pong", seed=8, max_steps=21).episodes, horizon=8)
+        >>> task, card = make_pong_effect_task(), EffectObserverCard("zero", "1", *["none"] * 5)
+        >>> run_effect_prediction_task(task, Zero(), card, outdir="out").metrics["mae"]
+        0.0
+    """
     return score_effects(task, predict_effects(task, predictor), observer_card, outdir)
 
 
@@ -38,7 +63,30 @@ def evaluate_effect_prediction_csv(
     *,
     outdir: Folder | None = None,
 ) -> EffectResult:
-    """Score a CSV with the columns `schema_version`, `query_id` and `predicted_effect`."""
+    """Score a CSV with the columns `schema_version`, `query_id` and `predicted_effect`.
+
+    Args:
+        task: Owns the queries and their targets.
+        path: The file, with one row for each query, in any order.
+        observer_card: Describes the method that made it.
+        outdir: If given, the folder for the predictions, the scores and both cards.
+
+    Returns:
+        The errors of the predictions.
+
+    Raises:
+        InputError: An id is missing, repeated or unknown, or a cell is not a finite number.
+
+    Example:
+        >>> report = branch_episodes(record("atari_pong", seed=8, max_steps=21).episodes, horizon=8)
+        >>> task, card = make_pong_effect_task(), EffectObserverCard("zero", "1", *["none"] * 5)
+        >>> with open("mine.csv", "w") as file:
+        ...     print("schema_version,query_id,predicted_effect", file=file)
+        ...     for query in task.queries:
+        ...         print(f"observerbench.effect_predictions.v0,{query.query_id},0.5", file=file)
+        >>> evaluate_effect_prediction_csv(task, "mine.csv", card).metrics["mae"]
+        0.5
+    """
     rows = read_predictions(path, [query.query_id for query in task.queries])
     return score_effects(task, [row.effect for row in rows], observer_card, outdir)
 

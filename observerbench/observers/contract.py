@@ -27,9 +27,11 @@ class StateEstimator(Protocol[State_contra, Estimate_co]):
     """Gives the task's estimate from the current state, which it must not change."""
 
     @property
-    def name(self) -> str: ...
+    def name(self) -> str:
+        """What the results call it."""
 
-    def estimate(self, state: State_contra, /) -> Estimate_co: ...
+    def estimate(self, state: State_contra, /) -> Estimate_co:
+        """The quantity that the task controls, as judged from `state`."""
 
 
 @runtime_checkable
@@ -37,13 +39,17 @@ class ActuationDirectionProvider(Protocol[State_contra, Direction_co]):
     """Gives the direction to push in. It sees the state, and never the estimate."""
 
     @property
-    def name(self) -> str: ...
+    def name(self) -> str:
+        """What the results call it."""
 
-    def direction(self, state: State_contra, /) -> Direction_co: ...
+    def direction(self, state: State_contra, /) -> Direction_co:
+        """The direction along which the task applies the controller's action."""
 
 
 @dataclass(frozen=True)
 class Observation(Generic[Estimate_co, Direction_co]):
+    """What an observer makes of one state: its estimate, and the direction to push in."""
+
     estimate: Estimate_co
     direction: Direction_co
 
@@ -73,6 +79,8 @@ class Observer(Generic[State, Estimate, Direction]):
 
 @dataclass(frozen=True)
 class ControlRequest(Generic[State_co, Estimate_co]):
+    """What a controller is given at one step: the state, the target and the observer's estimate."""
+
     state: State_co
     target: Estimate_co
     estimate: Estimate_co
@@ -84,9 +92,11 @@ class Controller(Protocol[State_contra, Estimate_contra]):
     """Gives the size of the push. The task applies it along the observer's direction."""
 
     @property
-    def name(self) -> str: ...
+    def name(self) -> str:
+        """What the results call it."""
 
-    def action(self, request: ControlRequest[State_contra, Estimate_contra], /) -> float: ...
+    def action(self, request: ControlRequest[State_contra, Estimate_contra], /) -> float:
+        """One signed number: how hard to push."""
 
 
 class Runner(Protocol[Result_co]):
@@ -120,7 +130,27 @@ def run_observer_task(
     config: Mapping[str, Any],
     outdir: str | os.PathLike[str],
 ) -> Result:
-    """Create `outdir`, call the task's runner, and return whatever that returns."""
+    """Create `outdir`, call the task's runner, and return whatever that returns.
+
+    Args:
+        task: Your own, or one from `make_observer_task`.
+        observer: Gives the estimate and the direction.
+        controller: Gives the size of the push.
+        config: The task's settings.
+        outdir: The folder for the task's files.
+
+    Returns:
+        The runner's result. For a bundled task, an `ObserverResult`.
+
+    Raises:
+        InputError: A component or a setting is not valid, or `outdir` cannot be made.
+
+    Example:
+        >>> observer = Observer("level", CurrentGap(), FixedDirection(1.0))
+        >>> task, controller = make_observer_task("atari_pong"), ProportionalController(gain=0.5)
+        >>> run_observer_task(task, observer, controller, config={"max_steps": 70}, outdir="out").observer
+        'level'
+    """
     if not callable(getattr(task, "runner", None)):
         raise InputError(f"Expected an ObserverTask, found {task!r}. For a bundled one: make_observer_task(name)")
     check_component(observer, "An observer", "observe(state)")

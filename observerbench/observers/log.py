@@ -51,6 +51,7 @@ class ObserverLog:
 
     @property
     def run_id(self) -> str:
+        """The id of the run in the store. It is known before the block starts."""
         return self._started.run_id
 
     def __enter__(self) -> Self:

@@ -15,6 +15,7 @@ class ProportionalController:
     name: str = "proportional"
 
     def action(self, request: ControlRequest[Any, float]) -> float:
+        """The push towards the target."""
         strength, limit = self.gain * (request.target - request.estimate), self.max_strength
         return strength if limit is None else min(max(strength, -limit), limit)
 
@@ -27,6 +28,7 @@ class FixedDirection(Generic[Direction_co]):
     name: str = "fixed"
 
     def direction(self, state: object) -> Direction_co:
+        """`value`, whatever the state."""
         return self.value
 
 

@@ -29,26 +29,43 @@ TASKS = MappingProxyType({spec.name: spec for spec in _SPECS})
 
 
 def task_names() -> tuple[str, ...]:
+    """The names of the bundled tasks, sorted."""
     return tuple(sorted(TASKS))
 
 
 def task_specs() -> tuple[TaskSpec, ...]:
+    """The bundled tasks, sorted by name."""
     return tuple(TASKS[name] for name in task_names())
 
 
 def get_task_spec(name: str) -> TaskSpec:
-    """An unknown name is a `KeyError`."""
+    """The bundled task of this name. An unknown name is an `InputError` that is also a `KeyError`."""
     if name not in TASKS:
         raise UnknownTaskError(f"Unknown task {name!r}. {suggestion(str(name), TASKS)}")
     return TASKS[name]
 
 
 def observer_task_names() -> tuple[str, ...]:
+    """The names of the tasks that take an outside observer, sorted."""
     return tuple(spec.name for spec in task_specs() if spec.supports_external_observer)
 
 
 def make_observer_task(name: str) -> ObserverTask[ObserverResult]:
-    """The task, for `run_observer_task` with your own observer and controller."""
+    """The task, for `run_observer_task` with your own observer and controller.
+
+    Args:
+        name: One of `observer_task_names()`.
+
+    Returns:
+        The task, not yet run.
+
+    Raises:
+        InputError: The name is unknown, or its task takes no outside observer.
+
+    Example:
+        >>> make_observer_task("atari_pong").name
+        'atari_pong'
+    """
     spec = get_task_spec(name)
     if name == "ctl1_analytic":
         from observerbench.tasks.ctl1.analytic import run_observer
@@ -60,4 +77,5 @@ def make_observer_task(name: str) -> ObserverTask[ObserverResult]:
 
 
 def make_ctl1_analytic_task() -> ObserverTask[ObserverResult]:
+    """The same as `make_observer_task("ctl1_analytic")`."""
     return make_observer_task("ctl1_analytic")

@@ -60,7 +60,19 @@ def save_page(
 ) -> None:
     """Write the page of `obench view`, which opens at `step`.
 
-    `make_env` makes the wrapped environment with `render_mode="rgb_array"`, where Gymnasium's registry cannot.
+    Args:
+        episode: The episode to show.
+        path: The HTML file, which needs no other.
+        step: Where the player starts.
+        make_env: Makes the wrapped environment with `render_mode="rgb_array"`, where Gymnasium's registry cannot.
+
+    Raises:
+        InputError: The episode has no such step.
+        DivergedError: It does not replay as it was recorded.
+
+    Example:
+        >>> episodes = record("atari_pong", max_steps=10).episodes
+        >>> save_page(episodes[0], "pong.html", step=5)
     """
     write_page(store_of(episode), log_of(episode), Path(path), step, make_env)
 

@@ -53,7 +53,22 @@ def save_video(
 ) -> None:
     """Write an `.mp4` or a `.gif`, as `obench replay --video` does.
 
-    `make_env` makes the wrapped environment with `render_mode="rgb_array"`, where Gymnasium's registry cannot.
+    Args:
+        episode: The episode to show.
+        path: The file. Its suffix chooses the format.
+        steps: The part to show, such as `slice(100, 200)`. By default, all.
+        scale: How many times to enlarge the screen.
+        overlay: Draw what was logged on each frame.
+        lossless: Keep every pixel of an MP4 exact.
+        make_env: Makes the wrapped environment with `render_mode="rgb_array"`, where Gymnasium's registry cannot.
+
+    Raises:
+        InputError: The suffix, the steps or the scale is not valid.
+        DivergedError: The episode does not replay as it was recorded.
+
+    Example:
+        >>> episodes = record("atari_pong", max_steps=10).episodes
+        >>> save_video(episodes[0], "pong.gif", steps=slice(2, 5))
     """
     if steps is not None and (not isinstance(steps, slice) or steps.step not in (None, 1)):
         raise InputError(f"steps must be a slice without a stride, such as slice(100, 200), found {steps!r}.")

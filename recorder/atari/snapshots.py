@@ -43,9 +43,11 @@ class Snapshot:
 
     @property
     def step(self) -> int:
+        """The number of the step that comes next."""
         return self._state.step
 
     def save(self, path: str | os.PathLike[str]) -> None:
+        """Write it as one file, which `load_snapshot` reads."""
         write_whole(Path(path), encode_snapshot(self._state))
 
     def restore(self) -> "Game":
@@ -68,18 +70,22 @@ class Game:
 
     @property
     def rgb(self) -> NDArray[np.uint8]:
+        """The screen, as an array of height × width × 3."""
         return self._console.rgb
 
     @property
     def ram(self) -> NDArray[np.uint8]:
+        """A copy of the console's 128 bytes."""
         return np.frombuffer(bytearray(self._console.ram), np.uint8)
 
     @property
     def terminated(self) -> bool:
+        """Whether the game has ended by its own rules."""
         return self._console.terminated
 
     @property
     def truncated(self) -> bool:
+        """Whether the emulator's frame limit has cut the game short."""
         return self._console.truncated
 
     def step(self, action: int, hold: int | None = None) -> Transition:
@@ -93,6 +99,7 @@ class Game:
         return Transition(self.observation, step.reward, step.terminated, step.truncated)
 
     def snapshot(self) -> Snapshot:
+        """This moment. Playing on does not change it."""
         root, console = self._root, self._console
         if not self._inputs:
             return Snapshot(root)
@@ -128,7 +135,24 @@ def state_of(snapshot: Snapshot) -> GameState:
 
 
 def load_snapshot(path: str | os.PathLike[str]) -> Snapshot:
-    """Read a snapshot file, checking its version and checksum."""
+    """Read a snapshot file, checking its version and checksum.
+
+    Args:
+        path: A file from `Snapshot.save` or `obench snapshot`.
+
+    Returns:
+        The snapshot, which needs no store.
+
+    Raises:
+        InputError: The file cannot be read.
+        DamagedError: It fails its checksum.
+
+    Example:
+        >>> episodes = record("atari_pong", max_steps=10).episodes
+        >>> episodes[0].snapshot(5).save("root.msgpack")
+        >>> load_snapshot("root.msgpack").restore().step(0).terminated
+        False
+    """
     try:
         with open(path, "rb") as file:
             data = file.read(MAX_SNAPSHOT_BYTES + 1)

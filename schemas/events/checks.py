@@ -29,6 +29,7 @@ class Verification(Event, frozen=True, tag="verifications"):
 
     @property
     def ok(self) -> bool:
+        """Whether it matched. An episode that cannot be verified is not ok."""
         return self.outcome == "match"
 
     def __bool__(self) -> bool:
@@ -37,6 +38,8 @@ class Verification(Event, frozen=True, tag="verifications"):
 
 
 class DoctorCheck(Event, frozen=True, tag="doctor_checks"):
+    """The result of one of the doctor's checks of a game or an environment. `detail` says what it found."""
+
     checked_at: datetime
     game: str
     check_name: str

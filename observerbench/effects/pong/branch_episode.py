@@ -47,7 +47,27 @@ class _BranchPolicy:
 
 
 def record_branch(root_id: str, *, action: int, sample: int = 0, store: StorePath | None = None) -> Episode:
-    """Record one row of `branches` as the one episode of a new run, whose parent is the root's episode."""
+    """Record one row of `branches` as the one episode of a new run, whose parent is the root's episode.
+
+    Args:
+        root_id: The row's `root_id`.
+        action: The row's action.
+        sample: Which of that action's samples.
+        store: By default `OBENCH_STORE`, else `data/store`.
+
+    Returns:
+        The episode, to verify or view like any other.
+
+    Raises:
+        InputError: There is no such branch.
+        DivergedError: The episode's reward is not the stored outcome.
+
+    Example:
+        >>> report = branch_episodes(record("atari_pong", seed=8, max_steps=21).episodes, horizon=8)
+        >>> (root,) = open_store().sql("select distinct root_id from branches").to_pylist()
+        >>> record_branch(root["root_id"], action=2).verify().ok
+        True
+    """
     logs = open_source(store)
     parent, branch = _find(logs, root_id, checked_action(action, len(ACTIONS)), sample)
     attempt = _attempt(parent, branch)

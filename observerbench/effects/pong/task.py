@@ -62,7 +62,23 @@ def make_pong_effect_task(
 ) -> PongTask:
     """At most `budget` measurements from the training split, and queries from the held-out `split`.
 
-    It takes the branches of all the store's episodes, or of those that pass the SQL filter `where`.
+    Args:
+        store: By default `OBENCH_STORE`, else `data/store`.
+        where: A filter on the `episodes` view. Without one, the branches of all episodes count.
+        split: `test` or `development`.
+        budget: By default every training measurement is given.
+        horizon: Needed where branches of several horizons are stored.
+
+    Returns:
+        The task, for `run_effect_prediction_task` or `evaluate_effect_prediction_csv`.
+
+    Raises:
+        InputError: A setting is not valid, or the split has no branches.
+
+    Example:
+        >>> report = branch_episodes(record("atari_pong", seed=8, max_steps=21).episodes, horizon=8)
+        >>> len(make_pong_effect_task().queries)
+        6
     """
     settings = load_settings(TaskSettings, split=split, budget=budget, horizon=horizon)
     logs = open_source(store)

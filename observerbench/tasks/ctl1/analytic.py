@@ -31,7 +31,29 @@ TASK = "ctl1_analytic"
 def evaluate_ctl1_analytic_observer(
     observer: Observer[Any, Any, Any], *, config: Mapping[str, Any], outdir: str | os.PathLike[str]
 ) -> ObserverResult:
-    """Score an outside observer with the benchmark's data, controller and metrics."""
+    """Score an outside observer with the benchmark's data, controller and metrics.
+
+    Args:
+        observer: Estimates the target readout, and gives the direction to push in.
+        config: Settings such as `seed`, `gamma` and `n_test`.
+        outdir: The folder for the result's files and, unless the config names one, the store.
+
+    Returns:
+        The metrics, and all that produced them.
+
+    Raises:
+        InputError: A setting, or an answer of the observer, is not valid.
+
+    Example:
+        >>> class Zero:
+        ...     name = "zero"
+        ...
+        ...     def estimate(self, state):
+        ...         return 0.0
+        >>> observer = Observer("blind", Zero(), FixedDirection([1.0, 0.0, 0.0]))
+        >>> evaluate_ctl1_analytic_observer(observer, config={"n_test": 20}, outdir="out").observer
+        'blind'
+    """
     controller = benchmark_controller(task_settings(Ctl1Settings, TASK, config))
     return run_observer_task(ObserverTask(TASK, "", run_observer), observer, controller, config=config, outdir=outdir)
 

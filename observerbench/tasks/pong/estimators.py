@@ -12,6 +12,7 @@ class CurrentGap:
     name = "current_gap"
 
     def estimate(self, state: dict[str, Any]) -> float:
+        """The paddle's centre minus the ball's, in pixels."""
         player, _, ball = state["objects"]
         return centre(player["bbox"]) - centre(ball["bbox"]) if player["present"] and ball["present"] else 0.0
 
@@ -22,4 +23,5 @@ class InterceptGap:
     name = "intercept_gap"
 
     def estimate(self, state: dict[str, Any]) -> float:
+        """The paddle's centre minus the `intercept` policy's aim, in pixels."""
         return intercept_gap(state)

@@ -54,7 +54,24 @@ class PongSettings(Struct, frozen=True):
 def evaluate_atari_pong_observer(
     observer: Observer[Any, Any, Any], *, config: Mapping[str, Any], outdir: str | os.PathLike[str]
 ) -> ObserverResult:
-    """Play and score an outside observer with the benchmark's controller."""
+    """Play and score an outside observer with the benchmark's controller.
+
+    Args:
+        observer: Estimates the paddle's gap from the object dictionary.
+        config: Settings such as `episodes`, `seed` and `max_steps`.
+        outdir: The folder for the result's files and, unless the config names one, the store.
+
+    Returns:
+        The metrics, and all that produced them.
+
+    Raises:
+        InputError: A setting, or an answer of the observer, is not valid.
+
+    Example:
+        >>> observer = Observer("level", CurrentGap(), FixedDirection(1.0))
+        >>> evaluate_atari_pong_observer(observer, config={"max_steps": 70}, outdir="out").task
+        'atari_pong'
+    """
     controller = _benchmark_controller(task_settings(PongSettings, TASK, config))
     return run_observer_task(ObserverTask(TASK, "", run_observer), observer, controller, config=config, outdir=outdir)
 
