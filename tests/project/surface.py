@@ -1,0 +1,80 @@
+"""What users can rely on, one fact a line. To pin a release's additions: python -m tests.project.surface"""
+
+import inspect
+import tempfile
+from pathlib import Path
+
+import click
+
+import observerbench
+from observerbench import tasks
+from observerbench.cli.main import program
+
+PINNED = Path(__file__).with_name("surface.txt")
+
+
+def surface():
+    return {*_python(observerbench), *_python(tasks), *_commands(), *_columns()}
+
+
+def _python(module):
+    for name in module.__all__:
+        value, path = getattr(module, name), f"{module.__name__}.{name}"
+        yield path
+        yield from _parameters(path, value)
+        if inspect.isclass(value):
+            yield from (f"{path} is a {base.__name__}" for base in value.__mro__[1:] if issubclass(base, Exception))
+            for member in _members(value):
+                yield f"{path}.{member}"
+                if inspect.isfunction(method := getattr(value, member, None)):
+                    yield from _parameters(f"{path}.{member}", method)
+
+
+def _members(kind):
+    """Its fields, and what our own classes define. What a library's base class brings is that library's."""
+    ours = [base for base in kind.__mro__ if base.__module__.startswith("observerbench.")]
+    names = {name for base in ours for name in (*vars(base), *inspect.get_annotations(base))}
+    return {name for name in names if not name.startswith("_") or name in ("__len__", "__iter__", "__enter__")}
+
+
+def _parameters(path, value):
+    """A keyword's place may change, and so is not listed. An added parameter must have a default."""
+    if not callable(value) or (inspect.isclass(value) and issubclass(value, Exception)):
+        return
+    if getattr(value, "_is_protocol", False) or (inspect.isclass(value) and _made_by_the_library(value)):
+        return
+    parameters = inspect.signature(value).parameters.values()
+    yield f"{path}() requires {[each.name for each in parameters if each.default is each.empty]}"
+    for place, each in enumerate(parameters):
+        default = "" if each.default is each.empty else f"={each.default!r}"
+        kind = each.kind.description + ("" if each.kind is each.KEYWORD_ONLY else f" {place}")
+        yield f"{path}({each.name}{default}) {kind}"
+
+
+def _made_by_the_library(kind):
+    return kind.__name__ in ("Episode", "Game", "Snapshot", "Store")
+
+
+def _commands():
+    for name, command in {"": program, **program.commands}.items():
+        path = f"obench {name}".strip()
+        yield path
+        for each in command.params:
+            if isinstance(each, click.Argument):
+                yield f"{path} {each.name.upper()} nargs={each.nargs}"
+                continue
+            for flag in (*each.opts, *each.secondary_opts):
+                yield f"{path} {flag}{'' if each.is_flag else ' VALUE'}{'...' * each.multiple}"
+                yield from (f"{path} {flag} {choice}" for choice in getattr(each.type, "choices", ()))
+
+
+def _columns():
+    with tempfile.TemporaryDirectory() as folder:
+        store = observerbench.record("atari_pong", max_steps=1, store=folder).store
+        for (view,) in map(dict.values, store.sql("select view_name from duckdb_views where not internal").to_pylist()):
+            if not view.startswith("_"):
+                yield from (f"view {view}.{field.name} {field.type}" for field in store.sql(f"from {view}").schema)
+
+
+if __name__ == "__main__":
+    PINNED.write_text("".join(f"{line}\n" for line in sorted(surface() | {*PINNED.read_text().splitlines()})))
