@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -12,12 +13,35 @@ import pytest
 import observerbench
 from observerbench import open_store
 from tests.project.reference import command_reference
-from tests.support.cli import ROOT
+from tests.support.cli import ROOT, Obench
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+# A command of ours whose words the shell would only unquote, and perhaps a comment.
+PLAIN_COMMAND = re.compile(r"""(obench|observerbench)( +([\w./:=,@%+-]|"[^"$`\\]*"|'[^']*')+)*( +#.*)? *""")
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def name_of(page):
+    return page.relative_to(ROOT).as_posix()
+
+
+def run_shell(code):
+    """In this process, unless the block needs a shell."""
+    lines = [line for line in code.splitlines() if line.strip()]
+    if all(map(PLAIN_COMMAND.fullmatch, lines)):
+        for line in lines:
+            Obench()(*shlex.split(line, comments=True)[1:])
+    else:
+        done = subprocess.run(["bash", "-ec", code], capture_output=True, text=True)
+        assert done.returncode == 0, code + done.stdout + done.stderr
+
+
+@pytest.mark.parametrize("line", ["obench ls --nothing", "obench --version | grep nothing"])
+def test_a_failing_example_fails(line):
+    with pytest.raises(AssertionError):
+        run_shell(line)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_the_examples_run_in_order(page, tmp_path, monkeypatch):
     shutil.copytree(ROOT / "configs", "configs")
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
@@ -28,15 +52,14 @@ def test_the_examples_run_in_order(page, tmp_path, monkeypatch):
         if language == "python":
             exec(compile(code, page.name, "exec"), namespace)
         elif language == "sh":
-            done = subprocess.run(["bash", "-ec", code], capture_output=True, text=True)
-            assert done.returncode == 0, code + done.stdout + done.stderr
+            run_shell(code)
         elif language == "sql":
             assert len(open_store().sql(code)) > 0, code
         else:
             assert language in ("text", "console", "yaml", "json", "py", "csv"), code
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_the_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)(?:#([^)]*))?\)", page.read_text()):
         path = page.parent / target if target else page
@@ -48,7 +71,7 @@ def test_the_links_lead_somewhere(page):
 
 def test_the_readme_lists_every_page():
     readme = PAGES[0].read_text()
-    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
+    assert [name for name in map(name_of, PAGES[1:]) if f"({name})" not in readme] == []
 
 
 def test_every_public_name_exists_and_is_documented():

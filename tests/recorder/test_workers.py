@@ -22,7 +22,7 @@ def test_results_do_not_depend_on_where_they_are_made(how, store):
         run = record("atari_pong", **SETTINGS, **place)
     assert steps_of(store).equals(steps_of("serial"))
     assert len(list(store.glob("runs/*/*.segment"))) == 1
-    assert all(result.ok for result in verify_episodes(run.episodes))
+    assert [(result.outcome, result.steps_checked) for result in verify_episodes(run.episodes)] == [("match", 80)] * 5
 
 
 def test_a_workers_error_reaches_the_caller(obench):
@@ -37,9 +37,9 @@ def test_a_policy_that_cannot_be_sent_is_refused_before_anything_is_written(stor
     assert not store.exists()
 
 
-def test_only_a_big_job_gets_a_pool():
-    assert workers_for(10_000) == 1
-    assert 1 <= workers_for(10**9) <= os.cpu_count()
+def test_only_a_big_job_gets_a_pool_and_no_wider_than_the_cores_allowed(monkeypatch):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda process: set(range(6)), raising=False)
+    assert [workers_for(frames) for frames in (0, 10_000, 49_999, 50_000, 100_000, 10**9)] == [1, 1, 1, 2, 4, 6]
 
 
 def test_a_dask_cluster_that_loses_a_worker_gives_the_steps_of_a_serial_run(store, obench):
@@ -72,9 +72,12 @@ def test_a_dask_cluster_that_loses_a_worker_gives_the_steps_of_a_serial_run(stor
     assert steps_of(store).equals(steps_of("serial"))
 
 
-@pytest.mark.parametrize(("how", "message"), [("dies", "worker process died"), ("raises", "OddError: very odd")])
-def test_a_failing_worker_stops_the_run_and_keeps_its_steps(how, message, store):
-    with pytest.raises((ObenchError, RuntimeError), match=message):
+@pytest.mark.parametrize(
+    ("how", "error", "message"),
+    [("dies", ObenchError, "worker process died"), ("raises", RuntimeError, "OddError: very odd")],
+)
+def test_a_failing_worker_stops_the_run_and_keeps_its_steps(how, error, message, store):
+    with pytest.raises(error, match=message):
         record("atari_pong", policy=Doomed(policy_seed(1), how), episodes=12, max_steps=400, workers=2)
     assert len(open_store(store).episodes(where="seed = 1")[0]) == 5
 

@@ -1,3 +1,4 @@
+import json
 from collections import namedtuple
 from http import HTTPMethod, HTTPStatus
 
@@ -31,12 +32,23 @@ VALUES = st.recursive(
     ),
     max_leaves=8,
 )
+JSON_VALUES = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | st.text(max_size=9),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=3), inner, max_size=3),
+    max_leaves=8,
+)
+STORED = encode({"a": (np.ones((2, 2), np.float32), np.int8(1), 2**70)})
 
 
 @given(VALUES)
 def test_a_value_comes_back_with_its_types_dtypes_and_shapes(value):
     assert first_difference("value", value, decode(encode(value))) is None
-    assert isinstance(small_json(value), str | None)
+    json.loads(small_json(value) or "null", parse_constant=pytest.fail)  # SQL's JSON has no NaN
+
+
+@given(JSON_VALUES)
+def test_a_small_plain_value_is_the_same_in_json(value):
+    assert json.loads(small_json(value)) == value
 
 
 def test_an_array_that_is_not_contiguous_keeps_its_order():
@@ -65,14 +77,35 @@ def test_a_value_that_contains_itself_is_refused():
         encode(loop)
 
 
-@given(st.data())
-def test_altered_bytes_decode_or_are_called_damaged(data):
-    stored = bytearray(encode({"a": (np.ones((2, 2), np.float32), np.int8(1), 2**70)}))
-    stored[data.draw(st.integers(0, len(stored) - 1))] = data.draw(st.integers(0, 255))
-    try:
-        encode(decode(bytes(stored)))
-    except (DamagedError, InputError) as error:
-        assert "damaged" in str(error) or "Cannot store" in str(error)
+def test_every_cut_or_lengthened_value_is_called_damaged():
+    for data in (*(STORED[:length] for length in range(len(STORED))), STORED + b"\0"):
+        with pytest.raises(DamagedError, match="A stored value is damaged"):
+            decode(data)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        (b"<f4", b"|O8", "dtype object"),
+        (b"<f4", b"<f8", "reshape"),
+        (b"<f4", b"<?4", "data type"),
+        (b"0x4", b"0xg", "base 16"),
+    ],
+)
+def test_an_altered_header_is_called_damaged_with_its_cause(old, new, cause):
+    with pytest.raises(DamagedError, match=cause):
+        decode(STORED.replace(old, new))
+
+
+def test_an_altered_byte_is_called_damaged_or_changes_the_value():
+    for at in range(len(STORED)):
+        for flip in (0x04, 0x80, 0xFF):
+            altered = STORED[:at] + bytes([STORED[at] ^ flip]) + STORED[at + 1 :]
+            try:
+                value = decode(altered)
+            except DamagedError:
+                continue
+            assert encode(value) != STORED, (at, flip)
 
 
 def test_json_holds_small_values_only():
@@ -83,4 +116,4 @@ def test_json_holds_small_values_only():
 def test_subclasses_and_numpy_keys_are_stored_as_their_bases():
     value = {np.int64(3): HTTPStatus.OK, HTTPMethod.GET: namedtuple("Point", "x y")(1, HTTPMethod.PUT)}
     assert first_difference("value", {3: 200, "GET": (1, "PUT")}, decode(encode(value))) is None
-    assert isinstance(small_json(value), str | None)
+    assert json.loads(small_json(decode(encode(value)))) == {"3": 200, "GET": [1, "PUT"]}
