@@ -23,8 +23,8 @@ from .effects.pong.report import Evaluation as Evaluation
 from .effects.pong.task import make_pong_effect_task as make_pong_effect_task
 from .observers.contract import API_CONTRACT_VERSION as API_CONTRACT_VERSION
 from .observers.contract import ActuationDirectionProvider as ActuationDirectionProvider
-from .observers.contract import ControlRequest as ControlRequest
 from .observers.contract import Controller as Controller
+from .observers.contract import ControlRequest as ControlRequest
 from .observers.contract import Observation as Observation
 from .observers.contract import Observer as Observer
 from .observers.contract import ObserverResult as ObserverResult

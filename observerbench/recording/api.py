@@ -29,6 +29,7 @@ class Run:
 
     @property
     def episodes(self) -> list[Episode]:
+        """Its episodes so far, in the order of their numbers."""
         return self.store.episodes(self.run_id)
 
 

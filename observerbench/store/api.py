@@ -46,6 +46,7 @@ class Store:
         return [Episode(self._logs, episode) for episode in selection.episodes]
 
     def episode(self, episode_id: str) -> Episode:
+        """One episode. The id of a run with just one will do."""
         return Episode(self._logs, find_episode(self._logs, episode_id))
 
 

@@ -125,5 +125,7 @@ def given_episodes(episodes: Iterable[Episode]) -> list[Episode]:
     if not chosen:
         raise InputError("No episodes were chosen. Give a list of episodes, such as store.episodes().")
     if strays := [item for item in chosen if not isinstance(item, Episode)]:
-        raise InputError(f"Expected a list of episodes, as from store.episodes(), and found {strays[0]!r}.")
+        raise InputError(
+            f"Expected episodes, and found {strays[0]!r}. Give a list of episodes, such as store.episodes()."
+        )
     return chosen

@@ -57,6 +57,7 @@ class RecordEpisodes(gymnasium.Wrapper[ObsType, ActType, ObsType, ActType], gymn
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[ObsType, dict[str, Any]]:
+        """Reset the environment. An episode that was under way ends as `abandoned`."""
         if seed is not None and not (isinstance(seed, int | Integral) and 0 <= seed < 2**64):
             raise InputError(f"Cannot store the seed {seed!r}: it must be a whole number from 0 to 2**64 - 1.")
         if self._run is None or self._run.inherited:
@@ -68,6 +69,7 @@ class RecordEpisodes(gymnasium.Wrapper[ObsType, ActType, ObsType, ActType], gymn
         return observation, info
 
     def step(self, action: ActType) -> tuple[ObsType, SupportsFloat, bool, bool, dict[str, Any]]:
+        """Take a step, and record it before returning."""
         run = self._run
         if self._copied or (run is not None and run.inherited):
             warnings.warn("A copy of RecordEpisodes records nothing until its first reset.", stacklevel=2)
@@ -85,6 +87,7 @@ class RecordEpisodes(gymnasium.Wrapper[ObsType, ActType, ObsType, ActType], gymn
         return result
 
     def close(self) -> None:
+        """End and seal the run, and close the environment."""
         run, self._run = self._run, None
         try:
             if run is not None:

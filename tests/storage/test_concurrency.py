@@ -32,8 +32,8 @@ def test_eight_writers_one_killed_beside_a_reader_and_compaction(store, obench):
     store.mkdir(parents=True)
     names = ["victim", *(f"writer{number}" for number in range(7))]
     writers = [subprocess.Popen([sys.executable, "-c", WRITER, name]) for name in names]
-    loop = "while True:\n assert not compact_store(open_source(None)).damage; time.sleep(0.05)"
-    imports = "import time; from observerbench.storage.compact import *"
+    loop = "while True:\n assert not compact_store().damage; time.sleep(0.05)"
+    imports = "import time; from observerbench import compact_store"
     compactor = subprocess.Popen([sys.executable, "-c", f"{imports}\n{loop}"])
     try:
         seen = 0
