@@ -1,13 +1,17 @@
 """What one check found, and the first place where two values differ."""
 
+import dataclasses
+import json
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.schemas.errors import CannotVerifyError, DamagedError, DivergedError, ObenchError, UnreadableError
 from observerbench.schemas.events.checks import Outcome
-from observerbench.schemas.events.episodes import EpisodeStarted, split_of
+from observerbench.schemas.events.episodes import split_of
+from observerbench.schemas.events.runs import TRAINING_TASK
 
 
 class Difference(NamedTuple):
@@ -24,6 +28,9 @@ class Verdict:
     difference: Difference | None = None
     detail: str | None = None
 
+    def noting(self, sentence: str | None) -> "Verdict":
+        return dataclasses.replace(self, detail=" ".join(filter(None, (self.detail, sentence))) or None)
+
 
 MATCH = Verdict("match")
 
@@ -38,9 +45,12 @@ def verdict_of(error: ObenchError) -> Verdict:
     return Verdict("diverged" if isinstance(error, DivergedError) else "damaged", detail=str(error))
 
 
-def check_split(start: EpisodeStarted, **expected: object) -> Verdict:
-    """The start must have the `expected` fields and, unless one of them is its split, that of its seed."""
-    if start.seed is not None:
+def check_split(episode: EpisodeLog, **expected: object) -> Verdict:
+    """Its start must have the `expected` fields and, unless one of them is its split, that of its run or its seed."""
+    start = episode.start
+    if episode.run.task == TRAINING_TASK:
+        expected = {"split": json.loads(episode.run.settings).get("split"), **expected}
+    elif start.seed is not None:
         expected = {"split": split_of(start.seed), **expected}
     found = first_difference("start", {name: getattr(start, name) for name in expected}, expected)
     return diverged(0, "start", found) if found else MATCH

@@ -9,6 +9,7 @@ from observerbench.schemas.types import Int32, UInt32, UInt64
 MAX_HOLD = 60
 MAX_FRAMESKIP = 1000
 FRAME_LIMIT = 108_000
+LIFE_LOST = "life_lost"
 
 
 class Cartridge(Struct, frozen=True):
@@ -27,7 +28,8 @@ class Setup(Struct, frozen=True):
 
     `objects` is the source of the game's object observation; without it the actor sees RAM.
     `wrapped` episodes came through a user's own environment: they have one digest a step and no
-    per-frame rewards, and a TimeLimit wrapper truncates them after `time_limit` steps.
+    per-frame rewards, and a TimeLimit wrapper truncates them after `time_limit` steps. With `count_lives`, a step in
+    which a life is lost has the event `life_lost`.
     """
 
     cartridge: Cartridge
@@ -36,18 +38,24 @@ class Setup(Struct, frozen=True):
     objects: Literal["ram", "vision"] | None = None
     wrapped: bool = False
     time_limit: int | None = None
+    count_lives: bool | None = None
 
 
 class Origin(Struct, frozen=True):
     """Where a reset started: a fresh load under `seed`, or else ALE's state with its generator.
 
     `gymnasium_generator` is a wrapped environment's `np_random` after the reset, as a stored value.
+    With `own_draws`, `before_reset` lacks the generator, and the episode's start says where the draws stand.
+    An episode of ALE's vector environment is `in_order`: it starts from wherever its copy's last one stopped, or from a
+    fresh load if that environment gave ALE the `seed`.
     """
 
     ale_version: str
     seed: UInt64 | None = None
     before_reset: bytes | None = None
     gymnasium_generator: bytes | None = None
+    own_draws: bool | None = None
+    in_order: bool | None = None
 
 
 class Draws(Struct, frozen=True):

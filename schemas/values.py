@@ -5,14 +5,16 @@ A subclass, such as an IntEnum or a named tuple, is stored as its base.
 """
 
 import struct
-from collections.abc import Mapping
-from functools import lru_cache
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import lru_cache, partial
 from typing import Any
 
 import msgpack
 import msgspec
 import numpy as np
 
+from observerbench.schemas.equivalents import plain_equivalent
 from observerbench.schemas.errors import DamagedError, InputError
 from observerbench.schemas.format import MAX_NESTING
 
@@ -38,6 +40,43 @@ def encode(value: object, name: str = "value") -> bytes:
         ) from None
     except UnicodeEncodeError as error:
         raise InputError(f"Cannot store {name}: it holds text that is not valid Unicode ({error}).") from None
+
+
+def storable(value: Any, unstorable: Callable[[str, str], None], name: str = "value", depth: int = 0) -> Any:
+    """The value with a plain equivalent for each part that `encode` refuses, and a marker where there is none.
+
+    `unstorable` is told the place and the type of each marked part.
+    """
+    if type(value) in (int, float, bool, bytes, type(None)):
+        return value
+    if isinstance(value, str):
+        return str.__str__(value).encode(errors="backslashreplace").decode()
+    if depth < MAX_NESTING:
+        inner = partial(storable, unstorable=unstorable, depth=depth + 1)
+        if isinstance(value, Mapping):
+            return {_storable_key(key): inner(item, name=f"{name}[{key!r}]") for key, item in value.items()}
+        if isinstance(value, tuple) or type(value) is list:
+            items = [inner(item, name=f"{name}[…]") for item in value]
+            return items if type(value) is list else type(value)(*items) if _is_graph(value) else tuple(items)
+        with suppress(_Refusal):
+            _flatten(value, depth)
+            return value
+        if (plain := plain_equivalent(value)) is not value:
+            return inner(plain, name=name)
+    kind = f"{type(value).__module__}.{type(value).__qualname__}".removeprefix("builtins.")
+    unstorable(name, kind)
+    return f"<not stored: {kind}>"
+
+
+def _storable_key(key: object) -> object:
+    try:
+        return storable(_key(plain_equivalent(key)), lambda name, kind: None)
+    except _Refusal:
+        return repr(key) if isinstance(key, tuple | frozenset | int) else f"<{type(key).__qualname__}>"
+
+
+def _is_graph(value: object) -> bool:
+    return type(value).__name__ == "GraphInstance" and type(value).__module__.startswith("gymnasium.")
 
 
 def decode(data: bytes) -> Any:
@@ -87,9 +126,8 @@ def _flatten(value: Any, depth: int) -> Any:
     if kind is list:
         return [_item(index, item, depth) for index, item in enumerate(value)]
     if isinstance(value, tuple):
-        graph = kind.__name__ == "GraphInstance" and kind.__module__.startswith("gymnasium.")
         items = _pack([_item(index, item, depth) for index, item in enumerate(value)])
-        return msgspec.msgpack.Ext(_GRAPH if graph else _TUPLE, items)
+        return msgspec.msgpack.Ext(_GRAPH if _is_graph(value) else _TUPLE, items)
     raise _Refusal(f"a {kind.__module__}.{kind.__qualname__}".replace("builtins.", ""))
 
 

@@ -10,14 +10,15 @@ from dataclasses import dataclass, field
 from observerbench.schemas.errors import StorageError, UnreadableError
 from observerbench.storage import disk
 from observerbench.storage.folder import LogFolder, Part
-from observerbench.storage.log import pinned
+from observerbench.storage.folder_log import pinned
+from observerbench.storage.sealing import seal
 from observerbench.storage.segment import SegmentWriter
 from observerbench.storage.sources.source import Source
 from observerbench.storage.table_file import sealed_files
-from observerbench.storage.writer import seal
 
-_SMALL_BYTES = 16 * 2**20
-_MERGED_BYTES = 64 * 2**20
+# A file is hashed whole before any of it is read, so larger segments would make one episode slower to open.
+_SMALL_BYTES = 2**20
+_MERGED_BYTES = 3 * 2**20
 _WAIT_FOR_READERS_SECONDS = 1.0
 
 

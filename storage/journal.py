@@ -18,7 +18,7 @@ import msgspec
 from xxhash import xxh3_64_intdigest
 
 from observerbench.schemas.errors import DamagedError, InputError, NewerFormatError
-from observerbench.schemas.events import KINDS
+from observerbench.schemas.events import JOURNAL_KINDS
 from observerbench.schemas.events.base import Event
 from observerbench.schemas.format import FORMAT_VERSION, MAX_RECORD_BYTES, check_version
 from observerbench.storage import disk
@@ -29,7 +29,7 @@ _ONES = 2**32 - 1
 _END = b"\n"
 
 _encode = msgspec.msgpack.Encoder().encode
-_decode = msgspec.msgpack.Decoder(list[Union[*KINDS.values()]]).decode  # type: ignore[misc]
+_decode = msgspec.msgpack.Decoder(list[Union[*JOURNAL_KINDS.values()]]).decode  # type: ignore[misc]
 
 
 class _Preamble(msgspec.Struct):
@@ -43,7 +43,7 @@ class _Tagged(msgspec.Struct, array_like=True):
 def _refuse_later_kinds(payload: bytes, path: Path) -> None:
     with suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError):
         for event in msgspec.msgpack.decode(payload, type=list[_Tagged]):
-            if event.tag not in KINDS:
+            if event.tag not in JOURNAL_KINDS:
                 raise NewerFormatError(
                     f"{path} holds {event.tag} events, from a later release. Upgrade observerbench, "
                     "or seal the journal with that release: obench compact"

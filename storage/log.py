@@ -1,28 +1,20 @@
-"""Reading a log: its sealed segments plus the intact part of each journal, every event once."""
+"""Reading a log: every event once, at a cost that follows what is asked for."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
-from pathlib import Path
-from typing import TypeVar
+from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
+from typing import Any, TypeVar
 
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
-from observerbench.schemas.errors import UnreadableError
+from observerbench.schemas.errors import DamagedError
 from observerbench.schemas.events.base import Event, table_of
-from observerbench.schemas.tables import to_events
-from observerbench.storage import disk
-from observerbench.storage.folder import LogFolder
-from observerbench.storage.journal import JournalReader
-from observerbench.storage.segment import SegmentWriter
-from observerbench.storage.table_file import Bounds, TableFile, sealed_files
+from observerbench.schemas.tables.arrow import to_events
+from observerbench.storage.table_file import TableFile
 
 E = TypeVar("E", bound=Event)
-
-
-def pinned(root: Path) -> AbstractContextManager[None]:
-    """While anyone holds this, compaction deletes no segment of the store."""
-    return disk.locked(root, shared=True)
+T = TypeVar("T")
 
 
 class Log:
@@ -31,21 +23,26 @@ class Log:
     def __init__(self, name: str, files: list[TableFile], *, recording: bool = False) -> None:
         self.name = name
         self.recording = recording
-        self._files = files
+        self.memo: dict[object, Any] = {}
+        """What readers have worked out about the whole log."""
+        self._set_files(files)
+
+    def copy(self, *, in_memory: bool) -> "Log":
+        """One to send to another process. `in_memory`, it needs no disk there."""
+        files = [file.loaded() if in_memory else file for file in self._files]
+        return (ArchivedLog if isinstance(self, ArchivedLog) else Log)(self.name, files, recording=self.recording)
 
     def tables(self) -> list[str]:
         """The tables that have rows, kinds that this release does not know included."""
-        return sorted({file.entry.table for file in self._files if file.entry.table})
+        return sorted(table for table in self._by_table if table)
 
     def files(self, table: str | None = None) -> list[TableFile]:
-        return [file for file in self._files if table in (None, file.entry.table)]
+        return self._files if table is None else self._by_table.get(table, [])
 
     def check(self, episode_id: str | None = None) -> None:
         """Check the hash of every file, or of those that could hold the episode."""
-        with self._stable():
-            for file in self._files:
-                if file.covers(_only(episode_id)):
-                    file.check()
+        for _ in self._reading(lambda: (file.check() for file in self._holding(None, episode_id))):  # type: ignore[func-returns-value]
+            pass
 
     def rows(
         self,
@@ -55,61 +52,76 @@ class Log:
         columns: Sequence[str] | None = None,
     ) -> Iterator[pa.Table]:
         """A table's rows in the order written, in pieces of bounded size."""
-        episodes = _only(episode_id)
-        with self._stable():
-            for file in self.files(table):
-                if file.covers(episodes):
-                    yield from file.read(episodes, steps, columns)
+        given = 0
+        while True:
+            passed = 0
+            try:
+                for file in self._holding(table, episode_id):
+                    for rows in file.read(episode_id, steps, columns):
+                        passed += len(rows)
+                        if passed > given:
+                            rows = rows if passed - len(rows) == given else rows.slice(len(rows) - passed + given)
+                            given = passed
+                            yield rows
+                return
+            except DamagedError:
+                if not self._refresh():
+                    raise
 
     def events(self, kind: type[E], episode_id: str | None = None, steps: range | None = None) -> Iterator[E]:
-        for rows in self.rows(table_of(kind), episode_id, steps):
-            for start in range(0, len(rows), 256):
-                yield from to_events(kind, rows.slice(start, 256))
+        def found() -> Iterator[E]:
+            for file in self._holding(table_of(kind), episode_id):
+                for group, places in file.find(episode_id, steps):
+                    for place in places:
+                        yield from group.events(kind, place)
 
-    @contextmanager
-    def _stable(self) -> Iterator[None]:
-        """Keeps the files in place while they are read."""
-        yield
+        return self._reading(found)
 
+    def numbers(self, table: str, episode_id: str, column: str) -> Iterator[NDArray[Any]]:
+        """An episode's values in one column of numbers, in pieces. They are shared, and read-only."""
 
-class FolderLog(Log):
-    """A log in a store. `parts` limits it to that many of the first."""
+        def found() -> Iterator[NDArray[Any]]:
+            for file in self._holding(table, episode_id):
+                for group, places in file.find(episode_id, None, [column]):
+                    yield from (group.numbers(column)[place.start : place.stop] for place in places)
 
-    def __init__(self, folder: LogFolder, parts: int | None = None) -> None:
-        super().__init__(folder.path.name, [])
-        self._folder = folder
-        self._parts = parts
-        try:
-            with pinned(folder.root):
-                self._scan()
-        except OSError as error:  # such as a colleague's private run, which must not block the others
-            raise UnreadableError(f"Cannot read {error.filename or folder.path}: {error.strerror}.") from None
+        return self._reading(found)
 
-    @contextmanager
-    def _stable(self) -> Iterator[None]:
-        with disk.translated("read", self._folder.path), pinned(self._folder.root):
-            if not all(segment.is_dir() for segment in self._segments):
-                self._scan()  # compaction has merged them
-            yield
+    def _reading(self, read: Callable[[], Iterator[T]]) -> Iterator[T]:
+        """The items, each once, even if the files are merged on the way."""
+        given = 0
+        while True:
+            try:
+                for item in islice(read(), given, None):
+                    given += 1
+                    yield item
+                return
+            except DamagedError:
+                if not self._refresh():
+                    raise
 
-    def _scan(self) -> None:
-        with ExitStack() as stack:
-            with self._folder.lock():
-                listing = self._folder.listing()
-                parts = listing.parts[: self._parts]
-                self.recording = self._folder.is_recording()
-                # Once open, a journal stays readable even if its writer seals and deletes it.
-                journals = {part: stack.enter_context(part.path.open("rb")) for part in parts if not part.sealed}
-            self._folder.check_sequence(listing)
-            files = []
-            for part in parts:
-                if part.sealed:
-                    files += sealed_files(part.path)
-                else:
-                    with SegmentWriter(None) as segment:
-                        segment.write_journal(JournalReader(journals[part], part.path))
-                        files += segment.finish(part.path)
-        self._files, self._segments = files, [part.path for part in parts if part.sealed]
+    def _refresh(self) -> bool:
+        """Whether a file failed because others have taken its place. If so, the log now lists those."""
+        return False
+
+    def _set_files(self, files: list[TableFile]) -> None:
+        self._files = files
+        self._by_table: dict[str | None, list[TableFile]] = {}
+        for file in files:
+            self._by_table.setdefault(file.entry.table, []).append(file)
+        self._near: tuple[str, dict[str | None, list[TableFile]]] = "", {}
+
+    def _holding(self, table: str | None, episode_id: str | None) -> list[TableFile]:
+        if episode_id is None:
+            return self.files(table)
+        # Episodes are mostly read in order, so the files that hold any of a hundred are looked for once.
+        hundred, (known, near) = episode_id[:-2], self._near
+        if hundred != known:
+            near = {}
+            self._near = hundred, near
+        if table not in near:
+            near[table] = [file for file in self.files(table) if file.spans(hundred + "00", hundred + "99")]
+        return [file for file in near[table] if file.holds(episode_id)]
 
 
 class ArchivedLog(Log):
@@ -125,21 +137,26 @@ class ArchivedLog(Log):
         if episode_id is not None:
             yield from super().rows(table, episode_id, steps, columns)
             return
-        own = (f"{self.name}-", f"{self.name}.")  # "." follows "-", so this spans the run's episode ids
         for file in self.files(table):
-            keyed = "run_id" not in file.column_names()
-            for rows in file.read(own if keyed else None, steps, columns if keyed else None):
-                mine = rows if keyed else rows.filter(_owned_by(rows, self.name))
-                if len(mine):
-                    yield mine if columns is None else mine.select(list(columns))
+            keys = [name for name in ("run_id", "episode_id") if name in file.column_names()]
+            # "." follows "-", so these bounds span the run's episode ids.
+            if "run_id" in keys or file.covers((f"{self.name}-", f"{self.name}.")):
+                for rows in file.read(None, steps, columns and list(dict.fromkeys([*columns, *keys]))):
+                    if len(mine := rows.filter(_owned_by(rows, self.name))):
+                        yield mine if columns is None else mine.select(list(columns))
+
+    def events(self, kind: type[E], episode_id: str | None = None, steps: range | None = None) -> Iterator[E]:
+        if episode_id is not None:
+            return super().events(kind, episode_id, steps)
+        pieces = self.rows(table_of(kind), None, steps)
+        return (
+            event
+            for rows in pieces
+            for at in range(0, len(rows), 256)
+            for event in to_events(kind, rows.slice(at, 256))
+        )
 
 
 def _owned_by(rows: pa.Table, run_id: str) -> pa.ChunkedArray:
-    by_run = pc.equal(rows["run_id"], run_id)
-    if "episode_id" not in rows.column_names:
-        return by_run
-    return pc.coalesce(pc.starts_with(rows["episode_id"], f"{run_id}-"), by_run)
-
-
-def _only(episode_id: str | None) -> Bounds | None:
-    return None if episode_id is None else (episode_id, episode_id)
+    tests = [pc.starts_with(rows["episode_id"], f"{run_id}-")] if "episode_id" in rows.column_names else []
+    return pc.coalesce(*tests, *([pc.equal(rows["run_id"], run_id)] if "run_id" in rows.column_names else []))

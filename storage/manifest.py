@@ -17,7 +17,11 @@ MANIFEST = "manifest.json"
 
 
 class Entry(Struct, frozen=True, omit_defaults=True):
-    """One file. `table` is set if it holds events, and `episodes` is the lowest and highest id in it."""
+    """One file. `table` is set if it holds events, and `episodes` is the lowest and highest id in it, as text.
+
+    `span` is the same in the order of the episodes' numbers. Files with equal `columns` have one schema. A step file's
+    `tallies` are those of the episodes that do not end in its segment.
+    """
 
     path: Annotated[str, Meta(pattern=r"^\w[\w.-]*(/\w[\w.-]*)*\Z")]
     size: int
@@ -25,10 +29,20 @@ class Entry(Struct, frozen=True, omit_defaults=True):
     table: Annotated[str, Meta(pattern=r"^[a-z][a-z0-9_]*\Z")] | None = None
     rows: int = 0
     episodes: tuple[str, str] | None = None
+    span: tuple[str, str] | None = None
+    columns: str | None = None
+    tallies: str | None = None  # as JSON text, which has a NaN
+
+
+def episode_order(episode_id: str) -> tuple[str, int, str]:
+    """Sorts ids by run and then by number."""
+    return episode_id.partition("-")[0], len(episode_id), episode_id
 
 
 def write_manifest(folder: Path, entries: Sequence[Entry]) -> None:
-    files = msgspec.to_builtins(sorted(entries, key=lambda entry: entry.path))
+    files = msgspec.to_builtins(
+        sorted(entries, key=lambda entry: (entry.table or entry.path, len(entry.path), entry.path))
+    )
     body = {"format": FORMAT_VERSION, "files": files}
     disk.write_new(folder / MANIFEST, json.dumps({**body, "checksum": _checksum(body)}, indent=1).encode())
 

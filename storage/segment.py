@@ -1,44 +1,61 @@
-"""Turning events or rows into a segment: one Parquet file for each table, and a manifest."""
+"""Turning events or rows into a segment: a Parquet file for each table and schema, and a manifest."""
 
-from collections import defaultdict
-from collections.abc import Sequence
+import json
+from collections import Counter, defaultdict
+from collections.abc import Container, Mapping, Sequence
 from pathlib import Path
 from types import TracebackType
+from typing import Any, Self
 
 import pyarrow as pa
+from msgspec.structs import replace
 
+from observerbench.schemas.events import STEP_TABLES
 from observerbench.schemas.events.base import Event, table_of
-from observerbench.schemas.tables import to_table
+from observerbench.schemas.events.episodes import EnvStep, EnvStepBatch, EpisodeEnded
+from observerbench.schemas.tables.conversion import tables_of, tally_tables
+from observerbench.schemas.tables.tallies import Tally, tallies_of
 from observerbench.storage import disk
 from observerbench.storage.journal import JournalReader
-from observerbench.storage.manifest import write_manifest
+from observerbench.storage.manifest import Entry, write_manifest
 from observerbench.storage.table_file import TableFile
-from observerbench.storage.table_writer import TableWriter
+from observerbench.storage.table_writer import TableWriter, columns_digest
 
 _BATCH_EVENTS = 4096
-_BATCH_BYTES = 2 * 2**20
+_BATCH_BYTES = 4 * 2**20
 
 
 class SegmentWriter:
-    """Fills `folder`, or with none keeps the files in memory. Use it in a `with` block."""
+    """Fills `folder`, or with none keeps the files in memory. Use it in a `with` block.
 
-    def __init__(self, folder: Path | None) -> None:
+    With `only`, the files of other tables are listed without their rows, and steps are just tallied.
+    """
+
+    def __init__(self, folder: Path | None, only: Container[str] | None = None) -> None:
         self._folder = folder
-        self._tables: dict[str, TableWriter] = {}
+        self._only = only
+        self._files: defaultdict[str, dict[str, TableWriter]] = defaultdict(dict)
+        self._tallies: defaultdict[str, defaultdict[str, list[Tally]]] = defaultdict(lambda: defaultdict(list))
+        self._ended: set[str] = set()
         self._waiting: list[Event] = []
         self._waiting_bytes = 0
+        self._skipped: Counter[str] = Counter()
 
-    def __enter__(self) -> "SegmentWriter":
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
-        for writer in self._tables.values():
-            writer.abandon()
+        for writers in self._files.values():
+            for writer in writers.values():
+                writer.abandon()
 
     def write_rows(self, table: str, rows: pa.Table) -> None:
-        if table not in self._tables:
-            self._tables[table] = TableWriter(table, rows.schema, self._folder)
-        self._tables[table].write(rows)
+        writers, columns = self._files[table], columns_digest(rows.schema)
+        if columns not in writers:
+            path = f"{table}{f'-{len(writers)}' if writers else ''}.parquet"
+            writers[columns] = TableWriter(table, rows.schema, self._folder, path)
+        writers[columns].write(rows)
+        self._tally(table, rows)
 
     def write_events(self, events: Sequence[Event], size: int) -> None:
         """They are converted in bulk, which is far cheaper than a row at a time."""
@@ -55,17 +72,45 @@ class SegmentWriter:
     def finish(self, source: Path | None = None) -> list[TableFile]:
         """Complete the files, and on disk sync them. `source` names in-memory files in messages."""
         self._convert()
-        entries = [(writer.finish(), writer) for writer in self._tables.values()]
+        done = [
+            (self._tallied(writer.finish()), writer) for writers in self._files.values() for writer in writers.values()
+        ]
         if self._folder is None:
-            return [TableFile(entry, source or Path(entry.path), writer.memory) for entry, writer in entries]
-        write_manifest(self._folder, [entry for entry, _ in entries])
+            listed = [
+                self._tallied(Entry(f"{table}.parquet", 0, "", table, rows)) for table, rows in self._skipped.items()
+            ]
+            files = [*((entry, writer.memory) for entry, writer in done), *((entry, b"") for entry in listed)]
+            return [TableFile(entry, source or Path(entry.path), memory) for entry, memory in files]
+        write_manifest(self._folder, [entry for entry, _ in done])
         disk.sync_folder(self._folder)
-        return [TableFile(entry, self._folder / entry.path) for entry, _ in entries]
+        return [TableFile(entry, self._folder / entry.path) for entry, _ in done]
 
     def _convert(self) -> None:
         events, self._waiting, self._waiting_bytes = self._waiting, [], 0
-        kinds: defaultdict[type[Event], list[Event]] = defaultdict(list)
+        kinds: defaultdict[type[Event], list[Any]] = defaultdict(list)
         for event in events:
             kinds[type(event)].append(event)
         for kind, group in kinds.items():
-            self.write_rows(table_of(kind), to_table(kind, group))
+            table = table_of(EnvStep if kind is EnvStepBatch else kind)
+            if self._only is None or table in self._only:
+                for rows in tables_of(kind, group):
+                    self.write_rows(table, rows)
+            else:
+                self._skipped[table] += len(group)
+                for rows in tally_tables(kind, group):
+                    self._tally(table, rows)
+
+    def _tally(self, table: str, rows: pa.Table) -> None:
+        if table in STEP_TABLES:
+            for tally in tallies_of(rows):
+                self._tallies[table][tally.episode_id].append(tally)
+        elif table == table_of(EpisodeEnded) and self._folder is not None:
+            self._ended.update(rows["episode_id"].to_pylist())
+
+    def _tallied(self, entry: Entry) -> Entry:
+        """A table's first file gets all of its tallies."""
+        if entry.table not in STEP_TABLES:
+            return entry
+        found: Mapping[str, list[Tally]] = self._tallies.pop(entry.table, {})
+        kept = [tally for episode_id, parts in found.items() if episode_id not in self._ended for tally in parts]
+        return replace(entry, tallies=json.dumps(kept))

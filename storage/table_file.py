@@ -1,24 +1,24 @@
 """Reading one Parquet file of events, which is checked against its hash before any use."""
 
 import hashlib
+import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from observerbench.schemas.errors import DamagedError
-from observerbench.schemas.tables import missing_column, upgraded
-from observerbench.storage.manifest import Entry, read_manifest
+from observerbench.schemas.tables.steps import LAYOUT_KEY
+from observerbench.schemas.tables.tallies import TALLY_COLUMNS, Tally, tallies_of
+from observerbench.schemas.tables.upgrades import missing_column, renames, upgraded, upgraded_schema
+from observerbench.storage.manifest import Entry, episode_order, read_manifest
+from observerbench.storage.row_groups import RECENT_GROUPS, RowGroup
 
 Bounds = tuple[str, str]
-
-# The last row group decoded, by file name and columns. Short episodes share a group, and are read in turn.
-_recent: dict[object, tuple[object, pa.Table]] = {}
-_RECENT_GROUPS = 48
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,14 +36,52 @@ class TableFile:
         self.memory = memory
         self._checked: object = None
         self._groups: list[_Group] = []
-        self._names: list[str] = []
+        self._stored: pa.Schema = None
+        self._span = entry.span and (episode_order(entry.span[0]), episode_order(entry.span[1]))
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return TableFile, (self.entry, self.path, self.memory)
+
+    @property
+    def stored_schema(self) -> pa.Schema:
+        if self._checked is None:
+            self.check()
+        return self._stored
+
+    @cached_property
+    def schema(self) -> pa.Schema:
+        """Of its rows as they are read."""
+        return upgraded_schema(self.entry.table or "", self.stored_schema)
+
+    def loaded(self) -> "TableFile":
+        """The same in memory, once it is checked."""
+        self.check()
+        with self._reading():
+            return self if self.memory is not None else TableFile(self.entry, self.path, self.path.read_bytes())
 
     def column_names(self) -> list[str]:
-        self.check()
-        return self._names
+        names: list[str] = self.schema.names
+        return names
 
-    def covers(self, episodes: Bounds | None) -> bool:
+    def holds(self, episode_id: str) -> bool:
+        """Whether it may have rows of the episode."""
+        return self.spans(episode_id, episode_id)
+
+    def spans(self, first: str, last: str) -> bool:
+        """Whether it may have rows of any episode from `first` to `last`, two ids of one length."""
+        if self._span:
+            return self._span[0] <= episode_order(last) and episode_order(first) <= self._span[1]
+        return self.covers((first, last))
+
+    def covers(self, episodes: Bounds) -> bool:
         return _overlap(self.entry.episodes, episodes)
+
+    def tallies(self, *, of_ended: bool) -> Iterator[Tally]:
+        """Of a step file's episodes that do not end in its segment, and with `of_ended` of those that do."""
+        if self.entry.tallies is not None and (self.memory is not None or not of_ended):
+            return (Tally(*found) for found in json.loads(self.entry.tallies))
+        columns = [name for name in TALLY_COLUMNS if name in self.column_names()]
+        return (tally for rows in self.read(columns=columns) for tally in tallies_of(rows))
 
     def check_size(self) -> object:
         """The check that reads nothing. Returns a stamp that changes when the file does."""
@@ -69,42 +107,56 @@ class TableFile:
         if self.entry.table is not None:
             with self._parquet() as parquet:
                 self._check_shape(parquet)
-                self._groups, self._names = _groups(parquet.metadata), parquet.schema_arrow.names
+                self._groups = _groups(parquet.metadata)
         self._checked = stamp
 
     def read(
-        self, episodes: Bounds | None = None, steps: range | None = None, columns: Sequence[str] | None = None
+        self, episode_id: str | None = None, steps: range | None = None, columns: Sequence[str] | None = None
     ) -> Iterator[pa.Table]:
-        """The rows within the bounds, a row group at a time."""
+        """The rows of that episode and those steps, at most a row group at a time.
+
+        Columns that it lacks are left out.
+        """
+        for group, places in self.find(episode_id, steps, columns):
+            pieces = [group.rows.slice(place.start, len(place)) for place in places]
+            rows = pieces[0] if len(pieces) == 1 else pa.concat_tables(pieces).combine_chunks()
+            yield rows if columns is None else rows.select([name for name in columns if name in rows.column_names])
+
+    def find(
+        self, episode_id: str | None, steps: range | None, columns: Sequence[str] | None = None
+    ) -> Iterator[tuple[RowGroup, list[range]]]:
+        """The row groups that have such rows, and where."""
         self.check()
         wanted = None if steps is None else (steps.start, steps.stop - 1)
-        keys = ["episode_id"] * (episodes is not None) + ["step"] * (steps is not None)
-        needed = None if columns is None else tuple(dict.fromkeys([*columns, *keys]))
-        for index, group in enumerate(self._groups):
-            if _overlap(group.episodes, episodes) and _overlap(group.steps, wanted):
-                rows = _within(self._group(index, needed), "episode_id", episodes, group.episodes)
-                rows = _within(rows, "step", wanted, group.steps)
-                if len(rows):
-                    yield rows if columns is None else rows.select(list(columns))
+        keys = ["episode_id"] * (episode_id is not None) + ["step"] * (steps is not None)
+        needed = None if columns is None else frozenset([*columns, *keys])
+        for index, bounds in enumerate(self._groups):
+            if _overlap(bounds.steps, wanted) and (
+                episode_id is None or _overlap(bounds.episodes, (episode_id, episode_id))
+            ):
+                group = self._group(index, needed)
+                if places := group.places(episode_id, steps):
+                    yield group, places
 
-    def _group(self, index: int, columns: tuple[str, ...] | None) -> pa.Table:
-        slot, key = (self.entry.path, columns), (self._checked, index)
-        known, rows = _recent.pop(slot, (None, None))
-        if known != key:
-            del rows
-            with self._parquet() as parquet:
-                rows = parquet.read_row_group(index, columns and list(columns), use_threads=False)
-            if columns is None:
-                rows = upgraded(self.entry.table or "", rows)
-        _recent[slot] = key, rows
-        for oldest in list(_recent)[:-_RECENT_GROUPS]:
-            _recent.pop(oldest, None)
-        return rows
+    def _group(self, index: int, columns: frozenset[str] | None) -> RowGroup:
+        key = self.entry.sha256, index, columns
+        if (group := RECENT_GROUPS.get(key)) is not None:
+            return group
+        names = renames(self.entry.table or "", self._stored)
+        schema = pa.schema(
+            [field for field in self.schema if columns is None or field.name in columns], self.schema.metadata
+        )
+        stored = [name for name in self._stored.names if names.get(name, name) in schema.names]
+        with self._parquet() as parquet:
+            rows = upgraded(parquet.read_row_group(index, stored, use_threads=False), names, schema)
+        return RECENT_GROUPS.add(key, RowGroup(rows))
 
     def _check_shape(self, parquet: pq.ParquetFile) -> None:
         if parquet.metadata.num_rows != self.entry.rows:
             raise self._damage(f"it has {parquet.metadata.num_rows} rows, and its manifest says {self.entry.rows}")
-        if name := missing_column(self.entry.table or "", parquet.schema_arrow):
+        layout = (parquet.metadata.metadata or {}).get(LAYOUT_KEY)
+        self._stored = parquet.schema_arrow.with_metadata({LAYOUT_KEY: layout} if layout else {})
+        if name := missing_column(self.entry.table or "", self._stored):
             raise self._damage(f"it lacks the column {name}")
 
     @contextmanager
@@ -133,7 +185,9 @@ def sealed_files(folder: Path) -> list[TableFile]:
 
 
 def _groups(metadata: pq.FileMetaData) -> list[_Group]:
-    columns = {metadata.schema.column(index).path: index for index in range(metadata.num_columns)}
+    # A leaf of a struct has the name of its field, and its path tells the two apart.
+    names = ((index, name) for index, name in enumerate(metadata.schema.names) if name in ("episode_id", "step"))
+    columns = {name: index for index, name in names if metadata.schema.column(index).path == name}
 
     def bounds(group: int, name: str) -> tuple[object, object] | None:
         found = metadata.row_group(group).column(columns[name]).statistics if name in columns else None
@@ -144,17 +198,3 @@ def _groups(metadata: pq.FileMetaData) -> list[_Group]:
 
 def _overlap(held: tuple[object, object] | None, wanted: tuple[object, object] | None) -> bool:
     return held is None or wanted is None or (held[0] <= wanted[1] and wanted[0] <= held[1])  # type: ignore[operator]
-
-
-def _within(
-    rows: pa.Table, name: str, wanted: tuple[object, object] | None, held: tuple[object, object] | None
-) -> pa.Table:
-    if wanted is None or (held is not None and wanted[0] <= held[0] and held[1] <= wanted[1]):  # type: ignore[operator]
-        return rows
-    column = rows[name]
-    low, high = (pa.scalar(bound, column.type) for bound in wanted)
-    mask = pc.equal(column, low) if low == high else pc.and_(pc.greater_equal(column, low), pc.less_equal(column, high))
-    found = pc.indices_nonzero(mask.combine_chunks())
-    if len(found) and found[-1].as_py() - found[0].as_py() + 1 == len(found):
-        return rows.slice(found[0].as_py(), len(found))
-    return rows.take(found)

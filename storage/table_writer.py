@@ -10,14 +10,19 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
+from msgspec.structs import replace
+from xxhash import xxh3_64_hexdigest
 
+from observerbench.schemas.tables.steps import TYPED_COLUMNS, decode_layout, layout_text
 from observerbench.storage import disk
-from observerbench.storage.manifest import Entry
+from observerbench.storage.manifest import Entry, episode_order
 
 _GROUP_BYTES = 4 * 2**20
 _ROW_BYTES = 1024  # about what a step with an object observation takes in Arrow
 _POOL = pa.system_memory_pool()  # Arrow's default one holds on to 40 MB more
-_COUNTERS = ("position", "step", "raw_frame")
+_COUNTERS = ("position", "step", "raw_frame", "index", "tick", "global_step", "ended_at")
+_NOISY = ("agent_reward", "number", "numbers", *TYPED_COLUMNS)  # floats that seldom repeat
+_LOOSE_PIECES, _LOOSE_ROWS = 32, 256
 
 
 class TableWriter:
@@ -31,6 +36,11 @@ class TableWriter:
         self._path = path or f"{table}.parquet"
         self._sink = _Sink(folder and folder / self._path)
         self._writer = _parquet_writer(self._sink, schema)
+        self._columns = columns_digest(schema)
+        self._row_bytes = _ROW_BYTES + decode_layout(layout_text(schema)).row_dtype().itemsize // 2 * (
+            table == "env_steps"
+        )
+        self._loose: list[pa.Table] = []
         self._waiting: list[pa.Table] = []
         self._weight = 0
         self._rows = 0
@@ -41,13 +51,26 @@ class TableWriter:
         return self._sink.memory.getvalue()
 
     def write(self, rows: pa.Table) -> None:
+        """Small pieces are joined first, as each piece costs as much as thousands of rows."""
+        self._loose.append(rows)
+        if (
+            len(rows) >= _LOOSE_ROWS
+            or len(self._loose) >= _LOOSE_PIECES
+            or rows.get_total_buffer_size() > 2 * _GROUP_BYTES
+        ):
+            self._take_loose()
+
+    def _take_loose(self) -> None:
+        if not self._loose:
+            return
+        rows, self._loose = pa.concat_tables(self._loose), []
+        rows = rows.take(np.arange(len(rows)))  # a slice would keep its whole row group alive
         self._rows += len(rows)
         if "episode_id" in rows.column_names:
-            found = [bound for bound in pc.min_max(rows["episode_id"]).as_py().values() if bound is not None]
-            bounds = sorted(self._episodes + found)
-            self._episodes = bounds[:1] + bounds[-1:]
+            ids = self._episodes + rows["episode_id"].unique().drop_null().to_pylist()
+            self._episodes = ids and [min(ids), max(ids), min(ids, key=episode_order), max(ids, key=episode_order)]
         while len(rows):
-            weights = self._weight + np.cumsum(_weights(rows))
+            weights = self._weight + np.cumsum(_weights(rows, self._row_bytes))
             count = min(int(np.searchsorted(weights, _GROUP_BYTES)) + 1, len(rows))
             self._waiting.append(rows.slice(0, count))
             self._weight, rows = int(weights[count - 1]), rows.slice(count)
@@ -56,11 +79,14 @@ class TableWriter:
 
     def finish(self) -> Entry:
         """Complete and sync the file."""
+        self._take_loose()
         self._flush()
         self._writer.close()
         self._sink.finish()
-        episodes = (self._episodes[0], self._episodes[1]) if self._episodes else None
-        return Entry(self._path, self._sink.size, self._sink.hash.hexdigest(), self._table, self._rows, episodes)
+        ids = self._episodes
+        bounds = {"episodes": (ids[0], ids[1]), "span": (ids[2], ids[3])} if ids else {}
+        entry = Entry(self._path, self._sink.size, self._sink.hash.hexdigest(), self._table, self._rows)
+        return replace(entry, columns=self._columns, **bounds)
 
     def abandon(self) -> None:
         """Let go of the file. It is harmless after `finish`."""
@@ -73,6 +99,10 @@ class TableWriter:
             self._waiting, self._weight = [], 0
             self._writer.write_table(group.combine_chunks(_POOL), row_group_size=len(group))
             self._sink.check()
+
+
+def columns_digest(schema: pa.Schema) -> str:
+    return xxh3_64_hexdigest(schema.serialize())
 
 
 class _Sink(io.RawIOBase):
@@ -123,8 +153,8 @@ class _Sink(io.RawIOBase):
             self._failure = error
 
 
-def _weights(rows: pa.Table) -> np.ndarray[tuple[int], np.dtype[np.int64]]:
-    weights = np.full(len(rows), _ROW_BYTES, np.int64)
+def _weights(rows: pa.Table, least: int) -> np.ndarray[tuple[int], np.dtype[np.int64]]:
+    weights = np.full(len(rows), least, np.int64)
     for column in _binary_columns(rows):
         weights += pc.binary_length(column).fill_null(0).to_numpy()
     return weights
@@ -132,7 +162,9 @@ def _weights(rows: pa.Table) -> np.ndarray[tuple[int], np.dtype[np.int64]]:
 
 def _binary_columns(rows: pa.Table) -> Iterator[pa.ChunkedArray]:
     for name, column in zip(rows.column_names, rows.columns, strict=True):
-        if pa.types.is_binary(column.type):
+        if column.null_count == len(column) or name in TYPED_COLUMNS:
+            continue
+        if pa.types.is_binary(column.type) or name == "text":
             yield column
         elif pa.types.is_struct(column.type) and not name.endswith("observation"):
             yield from _binary_columns(pa.table({"start": column}).flatten())
@@ -152,20 +184,30 @@ def _repeats(name: str, kind: pa.DataType) -> bool:
     return not (pa.types.is_binary(kind) or name.endswith(("_json", "_digest")))
 
 
+def _is_noisy(leaf: str, schema: pa.Schema) -> bool:
+    """An Atari step's observation has floats too, but few distinct ones."""
+    return leaf.partition(".")[0] in _NOISY and "raw_frame" not in schema.names
+
+
 def _parquet_writer(sink: _Sink, schema: pa.Schema) -> pq.ParquetWriter:
     leaves = [leaf for field in schema for leaf in _leaves(field.name, field.type)]
     counters = [name for name in _COUNTERS if name in schema.names]
-    return pq.ParquetWriter(
+    noisy = [name for name, kind in leaves if pa.types.is_floating(kind) and _is_noisy(name, schema)]
+    encodings = dict.fromkeys(counters, "DELTA_BINARY_PACKED") | dict.fromkeys(noisy, "BYTE_STREAM_SPLIT")
+    writer = pq.ParquetWriter(
         sink,
         schema,
         compression="zstd",
         compression_level={name: 1 if name.endswith("_json") else 3 for name, _ in leaves},  # 1 suits digits better
         data_page_version="1.0",  # 2.0 leaves the nesting levels uncompressed: 22 bytes more for each step
-        use_dictionary=[name for name, kind in leaves if name not in counters and _repeats(name, kind)],
-        column_encoding=dict.fromkeys(counters, "DELTA_BINARY_PACKED"),
+        use_dictionary=[name for name, kind in leaves if name not in encodings and _repeats(name, kind)],
+        column_encoding=encodings,
         write_statistics=[name for name in ("episode_id", "step") if name in schema.names],
         write_batch_size=2**14,
         write_page_checksum=True,
         store_schema=False,
         memory_pool=_POOL,
     )
+    if schema.metadata:
+        writer.add_key_value_metadata(schema.metadata)
+    return writer

@@ -1,18 +1,22 @@
 """Appending events to a log: journal first, then Parquet."""
 
-from pathlib import Path
+from functools import partial
 from types import TracebackType
 
 import msgspec
 
-from observerbench.schemas.errors import DamagedError, ObenchError
+from observerbench.schemas.errors import ObenchError, StorageError
 from observerbench.schemas.events.base import Event
 from observerbench.storage import disk
-from observerbench.storage.folder import LogFolder, Part
-from observerbench.storage.journal import JournalReader, JournalWriter
+from observerbench.storage.folder import LogFolder
+from observerbench.storage.journal import JournalWriter
+from observerbench.storage.sealing import BackgroundJob, seal
 from observerbench.storage.segment import SegmentWriter
 
+# A reader converts the whole of an open journal, so a journal is kept short.
 JOURNAL_BYTES = 32 * 2**20
+JOURNAL_EVENTS = 16_384
+_PATIENCE_SECONDS = 0.01
 
 
 class LogWriter:
@@ -21,6 +25,8 @@ class LogWriter:
     def __init__(self, folder: LogFolder) -> None:
         self._folder = folder
         self._journal: JournalWriter | None = None
+        self._events = 0
+        self._sealing: BackgroundJob | None = None
 
     def __enter__(self) -> "LogWriter":
         return self
@@ -36,44 +42,54 @@ class LogWriter:
     def append(self, *events: Event) -> None:
         """When this returns, the events outlast the process. They are kept together or not at all."""
         journal = self._journal
-        if journal is None or journal.size >= JOURNAL_BYTES or not journal.intact:
-            self.close()
-            with disk.translated("write to", self._folder.path):
-                journal = self._journal = self._folder.new_journal()
+        if journal is None or self._events >= JOURNAL_EVENTS or journal.size >= JOURNAL_BYTES or not journal.intact:
+            journal = self._next_journal()
         journal.append(events)
+        self._events += len(events)
 
     def close(self) -> None:
         """Seal what has been written. A later `append` opens a new journal."""
         journal, self._journal = self._journal, None
-        if journal is not None:
-            try:
+        try:
+            self._sealed(None)
+            if journal is not None:
                 seal(self._folder, journal.path, journal.records)
-            finally:
+        finally:
+            if journal is not None:
                 journal.close()
+
+    def _next_journal(self) -> JournalWriter:
+        """A full journal is sealed in the background. Until the last one is done it grows, and slows its writer."""
+        full = self._journal
+        if full is None or not full.intact:
+            self.close()
+        elif not self._sealed(None if full.size >= 4 * JOURNAL_BYTES else _PATIENCE_SECONDS):
+            return full
+        with disk.translated("write to", self._folder.path):
+            journal = self._folder.new_journal()
+        full, self._journal, self._events = self._journal, journal, 0
+        if full is not None:
+            full.close()
+            self._sealing = BackgroundJob(partial(self._seal_full, full))
+        return journal
+
+    def _seal_full(self, journal: JournalWriter) -> None:
+        try:
+            with disk.translated("write", journal.path):
+                disk.sync_folder(journal.path)  # or a power cut could keep later steps, and lose these
+            seal(self._folder, journal.path, journal.records)
+        except StorageError as error:
+            if not isinstance(error.__cause__, FileNotFoundError):  # a compaction sealed it first
+                raise
+
+    def _sealed(self, seconds: float | None) -> bool:
+        return self._sealing is None or self._sealing.wait(seconds)
 
     def abandon(self) -> None:
         """Let go of the journal unsealed, as a dead writer would."""
         journal, self._journal = self._journal, None
         if journal is not None:
             journal.close()
-
-
-def seal(folder: LogFolder, journal: Path, written: int = 0) -> int:
-    """Replace a journal, known to hold `written` records, by a segment. Returns its torn bytes."""
-    number = int(journal.stem)
-    with (
-        disk.translated("seal", journal),
-        journal.open("rb") as file,
-        folder.staging() as staged,
-        SegmentWriter(staged) as segment,
-    ):
-        reader = JournalReader(file, journal)
-        segment.write_journal(reader)
-        if reader.records < written:
-            raise DamagedError(f"{journal} is damaged: it has {reader.records} of the {written} records written.")
-        segment.finish()
-        folder.publish(staged, [Part(journal, number, number, sealed=False)])
-    return reader.torn_bytes
 
 
 class StagedWriter:

@@ -49,17 +49,18 @@ def replay(
     Without --verify the episodes are compared just the same, but the result is not logged.
     With --video alone, only the frames are compared, as they are rendered.
     """
-    from observerbench.replay.verify import verify_logs
-    from observerbench.storage.checks import save_checks
+    from observerbench.replay.options import ReplayOptions
+    from observerbench.store.checks import verify_in_store
 
     video = _video(video_path, scale, overlay, lossless)
     logs = options.open_logs(store)
     selection = options.choose(logs, ids, where, everything)
     filmed = None if video is None else _only_episode(selection)
     if video is None or verify or as_json:
-        results = verify_logs(selection.episodes, options.execution(workers, scheduler), steps=steps)
-        if verify:
-            save_checks(logs, results)
+        execution = options.execution(workers, scheduler)
+        results = verify_in_store(
+            logs, selection.episodes, execution, options=ReplayOptions(), steps=steps, save=verify
+        )
         report_verification(results, selection, options.store_flag(store), as_json=as_json)
     if video is not None and filmed is not None:
         _film(filmed, video, steps)

@@ -37,7 +37,9 @@ def sql(query: str | None, form: str | None, out: str | None, stores: tuple[str,
     from observerbench.query.database import open_database
 
     text = _COLUMNS if query is None else query
-    with open_database([options.open_logs(path) for path in stores or [None]], text) as database:
+    with open_database(
+        [options.open_logs(path) for path in stores or [None]], text, [] if query is None else None
+    ) as database:
         schema, batches = database.batches(text)
         if out is not None:
             formats.save_result(Path(out), form, schema, batches)

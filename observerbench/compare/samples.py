@@ -48,7 +48,7 @@ def read_runs(
 ) -> tuple[list[RunSamples], list[UnreadableError]]:
     """The runs that `ids` name, or else all, oldest first, and what is wrong with any that is left out."""
     choice = _choose(stores, ids)
-    with open_database(stores, "runs episodes metrics episode_metrics", list(choice.stores)) as database:
+    with open_database(stores, "from runs, episodes, metrics, episode_metrics", list(choice.stores)) as database:
         whole = _whole_runs(database)
         by_episode = _episodes(database, where, choice)
     runs = []

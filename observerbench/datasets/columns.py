@@ -6,9 +6,8 @@ import numpy as np
 import pyarrow as pa
 from gymnasium import spaces
 
-from observerbench.recorder.wrapper.spaces import Space
+from observerbench.recorder.wrapper.spaces import ARRAY_SPACES, Space
 from observerbench.schemas.errors import InputError
-from observerbench.training.stacking import ARRAY_SPACES
 
 
 def check_regular(space: Space, form: str) -> None:

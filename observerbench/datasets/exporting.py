@@ -19,6 +19,7 @@ from observerbench.replay.simulators.console.simulator import PIXELS
 from observerbench.schemas.errors import CannotVerifyError, InputError, UnreadableError, suggestion
 from observerbench.schemas.events.checks import Verification
 from observerbench.storage.sources.source import Source
+from observerbench.store.checks import stronger_check
 from observerbench.training.reading import observation_kind
 from observerbench.training.stacking import shared_spaces
 
@@ -107,4 +108,7 @@ def _latest_checks(stores: Sequence[Source]) -> dict[str, Verification]:
     except UnreadableError as error:
         warnings.warn(f"The card calls no episode verified, as the history is unreadable. {error}", stacklevel=4)
         return {}
-    return {check.episode_id: check for check in sorted(checks, key=lambda check: check.checked_at)}
+    standing: dict[str, Verification] = {}
+    for check in sorted(checks, key=lambda check: check.checked_at):
+        standing[check.episode_id] = stronger_check(standing.get(check.episode_id), check)
+    return standing

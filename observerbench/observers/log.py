@@ -9,9 +9,9 @@ from types import TracebackType
 from typing import Any, Self
 
 from observerbench.observers.contract import Controller, ControlRequest, Observation, Observer, ObserverResult
-from observerbench.observers.describe import describe
 from observerbench.observers.numbers import as_array, as_scalar
 from observerbench.observers.results import metric_events, observer_notes, result_of, store_for, write_result
+from observerbench.recorder.runs.describe import describe
 from observerbench.recorder.runs.provenance import run_started
 from observerbench.recorder.runs.writer import RunWriter
 from observerbench.schemas.errors import InputError

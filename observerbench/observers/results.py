@@ -8,8 +8,8 @@ from typing import Any
 from msgspec.structs import asdict
 
 from observerbench.observers.contract import API_CONTRACT_VERSION, Observer, ObserverResult, check_component
-from observerbench.observers.describe import describe, describe_component
 from observerbench.observers.numbers import as_scalar, finite_or_none
+from observerbench.recorder.runs.describe import describe, describe_component
 from observerbench.schemas.errors import InputError
 from observerbench.schemas.events.observers import OBSERVER_METADATA, Metric
 from observerbench.schemas.events.runs import RunStarted

@@ -1,19 +1,18 @@
 """The one place that talks to DuckDB. It is given only files whose hashes have been checked."""
 
-import glob
-import re
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
-from observerbench.query.sources import Sources, gather, view_texts
+from observerbench.query.catalog import public_views, relations_in, view_texts, views_needed
+from observerbench.query.relations import create_relations
+from observerbench.query.sources import gather
 from observerbench.schemas.errors import InputError, StorageError, UnreadableError
+from observerbench.schemas.events import KINDS
 from observerbench.storage.sources.source import Source
-from observerbench.storage.table_file import TableFile
 
 if TYPE_CHECKING:
     import duckdb
@@ -52,18 +51,10 @@ class Database:
 
 @contextmanager
 def open_database(stores: Sequence[Source], query: str = "", runs: Sequence[str] | None = None) -> Iterator[Database]:
-    """The views that `query` mentions, or all if it mentions none, over these `runs` or over all."""
+    """The views that `query` needs, or with no query all, over these `runs` or over all."""
     import duckdb
 
-    texts = view_texts()
-    words = set(re.findall(r"\w+", query.lower()))
-    views = {name: text for name, text in texts.items() if name in words}
-    if not views or words & {"information_schema", "duckdb_columns", "duckdb_views"}:
-        views = texts
     with ExitStack() as stack:
-        for store in stores:
-            stack.enter_context(store.pinned())
-        sources = gather(stores, set(re.findall(r"\b_(\w+)", " ".join(views.values()))), runs)
         settings = {
             "autoinstall_known_extensions": False,
             "python_enable_replacements": False,
@@ -71,39 +62,25 @@ def open_database(stores: Sequence[Source], query: str = "", runs: Sequence[str]
         }
         connection = stack.enter_context(duckdb.connect(config=settings))  # type: ignore[arg-type]
         connection.execute("set enable_progress_bar = false; set TimeZone = 'UTC'")
+        views = _with_inner(views_needed(connection, query) if query else public_views())
+        needed = {name[1:] for branches in views.values() for text in branches for name in relations_in(text)}
+        tables = (needed | ({"replayed_steps"} if "atari_steps" in needed else set())) & KINDS.keys()
+        for store in stores:
+            stack.enter_context(store.pinned())
+        sources = gather(stores, tables, runs, tallies="tallies" in needed)
         try:
-            _create_sources(connection, sources)
+            create_relations(connection, sources)
         except (duckdb.Error, UnicodeError, TypeError) as error:
             raise StorageError(f"DuckDB cannot open the store's files, so try a plainer path. {error}") from None
-        for name, text in views.items():
-            connection.execute(f"create view {name} as {_without_empty_branch(text, sources)}")
+        for name, (first, *others) in views.items():
+            filled = [text for text in others if any(sources.tables.get(table[1:]) for table in relations_in(text))]
+            connection.execute(f"create view {name} as " + "\nunion all by name\n".join([first, *filled]))
         yield Database(connection, sources.unreadable)
 
 
-def _without_empty_branch(text: str, sources: Sources) -> str:
-    """Through a union DuckDB reads the whole observation for any one field of it, which takes three times as long."""
-    match = re.fullmatch(r"(.*)\nunion all by name\n[^()]*\nfrom _(\w+)\n", text, re.DOTALL)
-    return match[1] if match and not sources.tables[match[2]][1] else text
-
-
-def _create_sources(connection: "duckdb.DuckDBPyConnection", sources: Sources) -> None:
-    for name, (schema, files) in sources.tables.items():
-        # DuckDB takes every path for a glob, and a folder named a=b for a column.
-        paths = [glob.escape(str(file.path)) for file in files if file.memory is None]
-        parts = [connection.read_parquet(paths, hive_partitioning=False)] if paths else []
-        if (held := _in_memory(files)) or not parts:
-            parts.append(connection.from_arrow(pa.concat_tables(held) if held else schema.empty_table()))
-        relation = parts[0] if len(parts) == 1 else parts[0].union(parts[1])
-        (relation.distinct() if sources.overlapping else relation).create_view(f"_{name}")
-        if sources.overlapping and "position" in schema.names:
-            repeated = f"select episode_id from _{name} group by episode_id, position having count(*) > 1"
-            if found := connection.sql(repeated).limit(1).fetchall():
-                raise InputError(f"The stores hold different copies of episode {found[0][0]}. Query each alone.")
-    connection.from_arrow(pa.table({"run_id": pa.array(sources.recording, pa.string())})).create_view("_recording")
-
-
-def _in_memory(files: list[TableFile]) -> list[pa.Table]:
-    return [pq.ParquetFile(pa.BufferReader(file.memory)).read() for file in files if file.memory is not None]
+def _with_inner(names: Sequence[str]) -> dict[str, list[str]]:
+    inner = {name for view in names for text in view_texts()[view] for name in relations_in(text)}
+    return {name: branches for name, branches in view_texts().items() if name in inner or name in names}
 
 
 @contextmanager

@@ -1,20 +1,12 @@
-"""Finding and checking the files that some views read.
-
-A view is a file in `views/`. In it, `_name` is the log's table `name`, `_open_name` is that table in
-just the runs that have an episode without an end, and `_recording` lists the runs with a live writer.
-A last `union all by name` is left out when its table is empty, so the part before it names every column.
-"""
+"""Finding and checking the files of some tables."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cache
-from importlib.resources import files
-
-import pyarrow as pa
+from itertools import chain
 
 from observerbench.schemas.errors import UnreadableError
-from observerbench.schemas.events import KINDS
-from observerbench.schemas.tables import schema_of
+from observerbench.schemas.events import STEP_TABLES
+from observerbench.schemas.tables.tallies import Tally
 from observerbench.storage.log import Log
 from observerbench.storage.sources.source import Source
 from observerbench.storage.table_file import TableFile
@@ -26,21 +18,15 @@ _CHECK_TABLES = {"verifications", "doctor_checks"}
 class Sources:
     """`overlapping` is set when one run is in several of the stores, so that rows may repeat."""
 
-    tables: dict[str, tuple[pa.Schema, list[TableFile]]]
+    tables: dict[str, list[TableFile]]
+    tallies: dict[str, list[Tally]] = field(default_factory=dict)
     recording: list[str] = field(default_factory=list)
     unreadable: list[UnreadableError] = field(default_factory=list)
     overlapping: bool = False
 
 
-@cache
-def view_texts() -> dict[str, str]:
-    found = sorted((files("observerbench.query") / "views").iterdir(), key=lambda path: path.name)
-    return {path.name.removesuffix(".sql"): path.read_text() for path in found}
-
-
-def gather(stores: Sequence[Source], names: set[str], runs: Sequence[str] | None) -> Sources:
-    tables = {name: name.removeprefix("open_") for name in names - {"recording"}}
-    sources = Sources({name: (schema_of(KINDS[table]), []) for name, table in tables.items()})
+def gather(stores: Sequence[Source], tables: set[str], runs: Sequence[str] | None, *, tallies: bool) -> Sources:
+    sources = Sources({table: [] for table in tables})
     seen: set[str] = set()
     for store in {store.location.resolve(): store for store in stores}.values():
         try:
@@ -50,34 +36,44 @@ def gather(stores: Sequence[Source], names: set[str], runs: Sequence[str] | None
             continue
         sources.overlapping |= bool(seen & run_ids)
         seen |= run_ids
-        for open_log in _logs(store, run_ids if runs is None else run_ids & set(runs), names):
+        for open_log in _logs(store, run_ids if runs is None else run_ids & set(runs), tables):
             try:
-                _add(sources, open_log(), tables)
+                _add(sources, open_log(), tallies)
             except UnreadableError as error:
                 sources.unreadable.append(error)
     return sources
 
 
-def _logs(store: Source, run_ids: set[str], names: set[str]) -> Iterator[Callable[[], Log]]:
-    if names & _CHECK_TABLES:
+def _logs(store: Source, run_ids: set[str], tables: set[str]) -> Iterator[Callable[[], Log]]:
+    if tables & _CHECK_TABLES:
         yield store.checks
-    if names - _CHECK_TABLES:
-        yield from store.logs(sorted(run_ids))
+    if tables - _CHECK_TABLES:
+        yield from store.logs(sorted(run_ids), tables)
 
 
-def _add(sources: Sources, log: Log, tables: dict[str, str]) -> None:
+def _add(sources: Sources, log: Log, tallies: bool) -> None:
     for file in log.files():
         file.check_size()
-    any_open = _rows(log, "episode_starts") + _rows(log, "episode_resumes") > _rows(log, "episode_ends")
-    wanted = {name: log.files(table) for name, table in tables.items() if name == table or any_open}
-    for group in wanted.values():
-        for file in group:
-            file.check()
-    for name, group in wanted.items():
-        sources.tables[name][1].extend(group)
+    wanted = {table: log.files(table) for table in sources.tables}
+    for file in chain.from_iterable(wanted.values()):
+        file.check()
+    found = _open_tallies(log) if tallies else {}
+    for table, group in wanted.items():
+        sources.tables[table] += group
+    for episode_id, parts in found.items():  # of two copies of a run, the longer stands
+        sources.tallies[episode_id] = max(
+            sources.tallies.get(episode_id, []), parts, key=lambda some: sum(one.steps for one in some)
+        )
     if log.recording:
         sources.recording.append(log.name)
 
 
-def _rows(log: Log, table: str) -> int:
-    return sum(file.entry.rows for file in log.files(table))
+def _open_tallies(log: Log) -> dict[str, list[Tally]]:
+    starts, resumes, ends = (
+        sum(file.entry.rows for file in log.files(f"episode_{kind}")) for kind in ("starts", "resumes", "ends")
+    )
+    found: dict[str, list[Tally]] = {}
+    for file in chain.from_iterable(map(log.files, STEP_TABLES)) if starts + resumes > ends else ():
+        for tally in file.tallies(of_ended=resumes > 0):
+            found.setdefault(tally.episode_id, []).append(tally)
+    return found

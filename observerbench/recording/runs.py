@@ -94,7 +94,7 @@ def next_attempt(log: Log, policy: Policy | None, max_requests: int | None) -> A
         raise InputError(f"Run {log.name} was recorded with the policy {started.policy!r}, not {policy.name!r}.")
     episodes = episodes_of(log)
     indices = sorted(set(range(settings.episodes)) - {episode.start.index for episode in episodes})
-    unfinished = tuple(episode for episode in episodes if not episode.finished)
+    unfinished = tuple(episode for episode in episodes if not episode.complete)
     return Attempt(next_attempt_of(log), _plan(started, settings, setup), policy, indices, unfinished)
 
 

@@ -66,6 +66,7 @@ def resolve(settings: RecordSettings, parent: GameState | None) -> tuple[RecordS
         raise InputError(f"Only the task {PROFILE_TASKS} has vision observations. The task atari observes RAM.")
     sticky = 0.25 if settings.sticky is None else settings.sticky
     setup = Setup(cartridge, settings.hold or 4, sticky, (settings.observation or "ram") if profile else None)
+    setup = replace(setup, count_lives=None if profile else True)
     noop_max = (profile.noop_max if profile else 0) if settings.noop_max is None else settings.noop_max
     return replace(settings, **_rules(setup), seed=settings.seed or 0, noop_max=noop_max), setup
 

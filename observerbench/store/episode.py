@@ -1,27 +1,31 @@
 """An episode, as users hold it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
+import gymnasium
 import numpy as np
 from numpy.typing import NDArray
 
 from observerbench.recorder.atari.snapshots import Snapshot
+from observerbench.recorder.runs.extras import stored_extras
+from observerbench.recorder.runs.labels import checked_keys
 from observerbench.recorder.runs.reader import EpisodeLog
-from observerbench.replay.simulators.base import MakeEnv
+from observerbench.replay.options import MakeEnv, ReplayOptions
 from observerbench.replay.simulators.choice import simulator_of
-from observerbench.replay.verify import verify_logs
 from observerbench.schemas.errors import InputError
 from observerbench.schemas.events.checks import Verification
 from observerbench.schemas.events.episodes import run_id_of
-from observerbench.storage.checks import save_checks
 from observerbench.storage.sources.source import Source
+from observerbench.store.checks import verify_in_store
 from observerbench.store.reports import describe_step
 from observerbench.training.arrays import episode_arrays
 
 
 class Episode:
     """One recorded episode. Its length is its number of steps, and it equals any other with its id."""
+
+    __slots__ = ("__weakref__", "_log", "_store")
 
     def __init__(self, store: Source, log: EpisodeLog) -> None:
         self._store = store
@@ -74,22 +78,42 @@ class Episode:
 
     @property
     def total_reward(self) -> float:
-        """The sum of its rewards."""
+        """The sum of its rewards. In ALE's own vector environment it is NaN until the episode has been verified."""
         return self._log.totals.total_reward
+
+    @property
+    def finished(self) -> bool:
+        """Whether the environment ended it, as `terminated` or `truncated`."""
+        return self._log.finished
+
+    @property
+    def labels(self) -> dict[str, Any]:
+        """Its run's labels, overlaid by its own."""
+        return self._log.labels
 
     @property
     def end_reason(self) -> str | None:
         """None while it is being recorded."""
         return self._log.end_reason
 
-    def verify(self, *, make_env: MakeEnv | None = None) -> Verification:
+    def verify(self, *, make_env: MakeEnv | None = None, ignore_info: Sequence[str] = ()) -> Verification:
         """Re-execute the episode, compare every channel, and log the result.
 
-        `make_env` makes the environment that was wrapped, where Gymnasium's registry cannot.
+        `make_env` makes the environment that was wrapped, where Gymnasium's registry cannot. `ignore_info` are keys of
+        `info` to leave out.
         """
-        results = verify_logs([self._log], make_env=make_env)
-        save_checks(self._store, results)
-        return results[0]
+        return verify_in_store(self._store, [self._log], options=ReplayOptions(make_env, checked_keys(ignore_info)))[0]
+
+    def env_at(self, step: int, make_env: MakeEnv | None = None) -> gymnasium.Env[Any, Any]:
+        """A live environment just before `step`, checked against the log on the way. It records nothing.
+
+        Raises `DivergedError` if the replay differs, and `CannotVerifyError` if the environment cannot be rebuilt.
+        """
+        return simulator_of(self._log, make_env).env_at(step)
+
+    def extras(self) -> dict[str, NDArray[Any]]:
+        """What was logged for its steps: an array for each name, with NaN or None where a step has no value."""
+        return stored_extras(self._log)
 
     def step(self, step: int) -> dict[str, Any]:
         """The step's row, as `obench show --step` gives it. `len(episode)` gives the episode's end."""

@@ -1,17 +1,22 @@
 """Lists and descriptions of runs, episodes and steps, as plain rows."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
+import pyarrow as pa
 from msgspec.structs import asdict
 
 from observerbench.query.database import open_database
 from observerbench.recorder.runs.reader import EpisodeLog
+from observerbench.recorder.runs.value_rows import integer_action
 from observerbench.replay.seek import check_step
 from observerbench.schemas.errors import UnreadableError
-from observerbench.schemas.events.checks import Verification
+from observerbench.schemas.events.notes import Extra
+from observerbench.schemas.tables.steps import TYPED_COLUMNS, layout_text, stored_values
+from observerbench.schemas.values import small_json
 from observerbench.storage.sources.source import Source
+from observerbench.store.checks import standing_check
 from observerbench.store.selection import select
 
 Listed = tuple[list[dict[str, Any]], list[UnreadableError]]
@@ -27,7 +32,19 @@ _EPISODES = """
     select episode_id, game, policy, seed, split, steps, total_reward, end_reason
     from episodes where episode_id in (select unnest(?))
 """
-_NOT_SHOWN = ("position", "action", "next_observation", "info")
+_NOT_SHOWN = (
+    *("position", "info", "env_action", "env_digest", "carried_screen"),
+    *(f"encoded_{name}" for name in TYPED_COLUMNS),
+)
+_ONLY_IF_SET = {
+    "by_agent",
+    "agent_reward",
+    "agent_terminated",
+    "agent_truncated",
+    "agent_digest",
+    "reset_digest",
+    "frame_requests",
+}
 
 
 def list_runs(store: Source) -> Listed:
@@ -43,13 +60,9 @@ def list_episodes(store: Source, ids: Sequence[str], where: str | None) -> Liste
         return rows, selection.unreadable + database.unreadable
 
 
-def last_verification(store: Source, episode: EpisodeLog) -> Verification | None:
-    return max(store.checks().events(Verification, episode.id), key=lambda result: result.checked_at, default=None)
-
-
 def describe_episode(store: Source, episode: EpisodeLog) -> dict[str, Any]:
     episode.log.check(episode.id)
-    start, run, checked = episode.start, episode.run, last_verification(store, episode)
+    start, run, checked = episode.start, episode.run, standing_check(store, episode.id)
     return {
         "episode_id": episode.id,
         "run_id": run.run_id,
@@ -61,6 +74,10 @@ def describe_episode(store: Source, episode: EpisodeLog) -> dict[str, Any]:
         **episode.totals._asdict(),
         "reset_frames": start.atari and start.atari.reset_frames,
         "end_reason": episode.end_reason,
+        "labels": episode.labels,
+        "env_index": start.env_index,
+        **{name: episode.end and getattr(episode.end, name) for name in ("agent_return", "global_step")},
+        "config": run.config and json.loads(run.config),
         "status": "running" if episode.end_reason is None else "ended" if episode.end else "crashed",
         "error": episode.end and episode.end.error,
         "parent_episode_id": start.parent_episode_id,
@@ -85,4 +102,22 @@ def describe_step(episode: EpisodeLog, step: int) -> dict[str, Any]:
             "observation_json": end and end.final_observation_json,
         }
     (rows,) = episode.steps(step, step + 1)
-    return {name: value for name, value in rows.to_pylist()[0].items() if name not in _NOT_SHOWN}
+    extras = {extra.name: extra for extra in episode.log.events(Extra, episode.id, range(step, step + 1))}
+    row = next(shown_rows(rows))
+    return row | ({"extras": {name: shown_extra(extra) for name, extra in extras.items()}} if extras else {})
+
+
+def shown_rows(rows: pa.Table) -> Iterator[dict[str, Any]]:
+    """Whole rows of either table of steps, with typed values as the JSON that SQL gives for them."""
+    typed = {name: stored_values(rows, name) for name in ("observation", "action")} if layout_text(rows.schema) else {}
+    hidden = {*_NOT_SHOWN, *(TYPED_COLUMNS if "info" in rows.column_names else ())}
+    for place, row in enumerate(rows.select([name for name in rows.column_names if name not in hidden]).to_pylist()):
+        if typed:
+            row |= {f"{name}_json": small_json(values[place]) for name, values in typed.items()}
+            row["requested_action"] = integer_action(typed["action"][place])
+            row["info_json"] = row["info_json"] if rows["info"][place].is_valid else "{}"
+        yield {name: value for name, value in row.items() if value is not None or name not in _ONLY_IF_SET}
+
+
+def shown_extra(extra: Extra) -> Any:
+    return next(value for value in (extra.number, extra.numbers, extra.text) if value is not None)

@@ -1,12 +1,13 @@
 """Choosing episodes by id, by prefix or by SQL."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from observerbench.query.database import open_database
-from observerbench.recorder.runs.reader import EpisodeLog, episodes_of
+from observerbench.recorder.runs.reader import EpisodeLog, episode_of, episodes_of
 from observerbench.schemas.errors import InputError, UnreadableError
 from observerbench.schemas.events.episodes import run_id_of
+from observerbench.storage.log import Log
 from observerbench.storage.sources.source import Source
 
 
@@ -30,18 +31,19 @@ def select(store: Source, ids: Sequence[str] = (), where: str | None = None) -> 
     named = [(find_run(store, name), name) for name in ids]
     wanted = named or [(run_id, run_id) for run_id in store.runs_by_age()]
     passing = None if where is None else _passing(store, [run for run, _ in wanted], where, selection)
-    runs: dict[str, list[EpisodeLog]] = {}
+    logs: dict[str, Log] = {}
     chosen: dict[str, EpisodeLog] = {}
     for run_id, name in wanted:
         if passing is not None and run_id not in passing:
             continue
         try:
-            if run_id not in runs:
-                runs[run_id] = episodes_of(store.run(run_id))
+            if run_id not in logs:
+                logs[run_id] = store.run(run_id)
+            found = _named(logs[run_id], name)
         except UnreadableError as error:
             selection.unreadable.append(error)
             continue
-        for episode in _named(runs[run_id], run_id, name):
+        for episode in found:
             if passing is None or episode.id in passing[run_id]:
                 chosen.setdefault(episode.id, episode)
     selection.episodes = list(chosen.values())
@@ -68,14 +70,13 @@ def find_episode(store: Source, name: str) -> EpisodeLog:
     return found[0]
 
 
-def _named(episodes: list[EpisodeLog], run_id: str, name: str) -> Iterable[EpisodeLog]:
+def _named(log: Log, name: str) -> list[EpisodeLog]:
     index = name.strip().partition("-")[2]
     if not index:
-        return episodes
-    found = [episode for episode in episodes if episode.id == f"{run_id}-{index.zfill(4)}"]
-    if not found:
-        raise InputError(f"Run {run_id} has no episode {index!r}. List them with: obench ls {run_id}")
-    return found
+        return episodes_of(log)
+    if (found := episode_of(log, f"{log.name}-{index.zfill(4)}")) is None:
+        raise InputError(f"Run {log.name} has no episode {index!r}. List them with: obench ls {log.name}")
+    return [found]
 
 
 def _passing(store: Source, runs: list[str], where: str, selection: Selection) -> dict[str, set[str]]:

@@ -1,14 +1,14 @@
 """Verifying episodes, and keeping the results."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from concurrent.futures import Executor
 from itertools import groupby
 
+from observerbench.recorder.runs.labels import checked_keys
 from observerbench.recorder.workers.execution import Execution
-from observerbench.replay.simulators.base import MakeEnv
-from observerbench.replay.verify import verify_logs
+from observerbench.replay.options import MakeEnv, ReplayOptions
 from observerbench.schemas.events.checks import Verification
-from observerbench.storage.checks import save_checks
+from observerbench.store.checks import verify_in_store
 from observerbench.store.episode import Episode, log_of, store_of
 
 
@@ -16,6 +16,7 @@ def verify_episodes(
     episodes: Iterable[Episode],
     *,
     make_env: MakeEnv | None = None,
+    ignore_info: Sequence[str] = (),
     workers: int | None = None,
     executor: Executor | None = None,
 ) -> list[Verification]:
@@ -24,6 +25,7 @@ def verify_episodes(
     Args:
         episodes: As from `store.episodes()`.
         make_env: Makes the environment that was wrapped, where Gymnasium's registry cannot.
+        ignore_info: Keys of `info` to leave out. Each result names them.
         workers: Processes to use, or the width of `executor`.
 
     Returns:
@@ -36,8 +38,10 @@ def verify_episodes(
         >>> all(verify_episodes(record("atari", game="breakout", max_steps=10).episodes))
         True
     """
-    chosen = list(episodes)
-    results = verify_logs(list(map(log_of, chosen)), Execution(workers, executor), make_env=make_env)
-    for store, pairs in groupby(zip(chosen, results, strict=True), lambda pair: store_of(pair[0])):
-        save_checks(store, [result for _, result in pairs])
-    return results
+    options, execution = ReplayOptions(make_env, checked_keys(ignore_info)), Execution(workers, executor)
+    by_store = groupby(episodes, store_of)
+    return [
+        result
+        for store, some in by_store
+        for result in verify_in_store(store, list(map(log_of, some)), execution, options=options)
+    ]

@@ -28,7 +28,8 @@ def observations_of(episode: EpisodeLog, kind: str) -> Iterator[Any]:
 
 def outcomes_of(episode: EpisodeLog) -> Iterator[Outcome]:
     """An episode that stopped without terminating has its last step truncated."""
-    actions, last = simulator_of(episode).actions(), len(episode) - 1
-    for rows in episode.steps(columns=["step", "reward", "terminated", "truncated"]):
-        for step, reward, terminated, truncated in zip(*rows.to_pydict().values(), strict=True):
-            yield Outcome(next(actions), reward, terminated, truncated or (step == last and not terminated))
+    simulator, last = simulator_of(episode), len(episode) - 1
+    actions, rewards = simulator.actions(), simulator.rewards()
+    for rows in episode.steps(columns=["step", "terminated", "truncated"]):
+        for step, terminated, truncated in zip(*rows.to_pydict().values(), strict=True):
+            yield Outcome(next(actions), next(rewards), terminated, truncated or (step == last and not terminated))

@@ -8,13 +8,13 @@ import numpy as np
 from gymnasium import spaces
 
 from observerbench.recorder.runs.reader import EpisodeLog
-from observerbench.recorder.wrapper.spaces import Space, Spaces
+from observerbench.recorder.wrapper.spaces import ARRAY_SPACES, CustomSpace, Space, Spaces
 from observerbench.replay.simulators.choice import simulator_of
 from observerbench.schemas.errors import InputError
+from observerbench.schemas.layout import layout_of
 from observerbench.training.reading import Outcome
 
 T = TypeVar("T")
-ARRAY_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 
 
 def shared_spaces(episodes: Sequence[EpisodeLog]) -> Spaces:
@@ -39,7 +39,8 @@ def stacked(space: Space, values: Sequence[Any], shape: tuple[int, ...] | None =
     shape = (len(values),) if shape is None else shape
     try:
         if isinstance(space, spaces.Dict):
-            return {key: stacked(item, [value[key] for value in values], shape) for key, item in space.items()}
+            named = dict(space.items()) | {key: None for value in values for key in value if key not in space.spaces}
+            return {key: _stacked_key(item, key, values, shape) for key, item in named.items()}
         if isinstance(space, spaces.Tuple):
             return tuple(stacked(item, [value[i] for value in values], shape) for i, item in enumerate(space.spaces))
         if not isinstance(space, ARRAY_SPACES):
@@ -52,6 +53,16 @@ def stacked(space: Space, values: Sequence[Any], shape: tuple[int, ...] | None =
             f"The recorded values do not all have the form of one {type(space).__name__}: {error}"
         ) from None
     return array.reshape(*shape, *array.shape[1:])
+
+
+def _stacked_key(space: Space | None, key: Any, values: Sequence[Any], shape: tuple[int, ...]) -> Any:
+    """A key that the space lacks is kept too: as an array if it is one at every step, and else as objects."""
+    if space is not None:
+        return stacked(space, [value[key] for value in values], shape)
+    found = [value.get(key) for value in values]
+    layouts = set(map(layout_of, found))
+    regular = len(layouts) == 1 and (layout := layouts.pop()) is not None and not layout.items
+    return stacked(spaces.MultiBinary(1) if regular else CustomSpace(str(key)), found, shape)
 
 
 def stacked_outcomes(action_space: Space, outcomes: Sequence[Outcome]) -> dict[str, Any]:

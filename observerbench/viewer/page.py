@@ -16,8 +16,9 @@ import msgspec
 from observerbench.query.formats import plain
 from observerbench.recorder.games.registry import PROFILES
 from observerbench.recorder.runs.reader import EpisodeLog
+from observerbench.replay.options import MakeEnv
 from observerbench.replay.seek import check_step
-from observerbench.replay.simulators.base import Frame, MakeEnv
+from observerbench.replay.simulators.base import Frame
 from observerbench.replay.simulators.choice import simulator_of
 from observerbench.schemas.errors import DivergedError, ObenchError, StorageError
 from observerbench.storage.disk import replacing
@@ -111,7 +112,7 @@ def _about(store: Source, episode: EpisodeLog) -> dict[str, Any]:
         # As text, because JavaScript rounds integers above 2**53.
         "seed": None if about["seed"] is None else str(about["seed"]),
         "settings": {name: _as_text(value) for name, value in about["settings"].items() if value is not None},
-        "finished": episode.finished,
+        "finished": episode.complete,
         "first_ram": atari and base64.b64encode(atari.ram).decode(),
         "actions": [{"name": name, "effect": effects.get(name)} for name in names],
     }

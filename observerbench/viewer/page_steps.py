@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from observerbench.recorder.runs.reader import EpisodeLog
-from observerbench.store.reports import describe_step
+from observerbench.store.reports import describe_step, shown_rows
 
 Row = dict[str, Any]
 
@@ -37,8 +37,8 @@ def sheets_of(episode: EpisodeLog) -> Iterator[Sheet]:
 
 def _rows(episode: EpisodeLog, steps: range) -> list[Row]:
     columns = _OTHER if episode.atari is None else _ATARI
-    pieces = episode.steps(steps.start, min(steps.stop, len(episode)), columns)
-    rows = [row for piece in pieces for row in piece.to_pylist()]
+    pieces = episode.steps(steps.start, min(steps.stop, len(episode)))
+    rows = [{name: row[name] for name in columns} for piece in pieces for row in shown_rows(piece)]
     if len(episode) in steps:
         rows.append(describe_step(episode, len(episode)))
     return rows

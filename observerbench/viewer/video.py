@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from observerbench.recorder.runs.reader import EpisodeLog
-from observerbench.replay.simulators.base import Frame, MakeEnv
+from observerbench.replay.options import MakeEnv
+from observerbench.replay.simulators.base import Frame
 from observerbench.replay.simulators.choice import simulator_of
 from observerbench.replay.verify import step_range
 from observerbench.schemas.errors import InputError

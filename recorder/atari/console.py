@@ -1,7 +1,7 @@
 """The one definition of a step. Recording, verifying, seeking, branching and the doctor all drive it."""
 
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from observerbench.recorder.atari.emulator import borrow_emulator
 from observerbench.recorder.atari.probe import Probe
 from observerbench.recorder.atari.sticky import Sticky
 from observerbench.recorder.games.registry import profile_of
-from observerbench.schemas.atari import MAX_HOLD, Draws, Setup
+from observerbench.schemas.atari import LIFE_LOST, MAX_FRAMESKIP, MAX_HOLD, Draws, Setup
 from observerbench.schemas.events.episodes import AtariStep
 from observerbench.schemas.observation import ObjectObservation
 
@@ -60,7 +60,8 @@ class Console:
 
     def accepts(self, action: int | None, hold: int | None) -> bool:
         """Whether a stored action and hold could have been played."""
-        return action in range(self.action_count) and hold in range(1, max(MAX_HOLD, self.setup.hold) + 1)
+        known = action in range(self.action_count) or (action == self.emulator.noop and self.setup.wrapped)
+        return known and hold in range(1, (MAX_FRAMESKIP if self.setup.wrapped else MAX_HOLD) + 1)
 
     def play(
         self,
@@ -71,18 +72,24 @@ class Console:
         *,
         until_reward: bool = False,
         on_frame: Callable[[int], None] | None = None,
+        requests: Sequence[int] | None = None,
     ) -> AtariStep:
         """Request `action` for `hold` raw frames, or until the game ends. The caller checks both.
 
-        `on_frame` gets each frame's executed action while `rgb` and `ram` show that frame.
+        `on_frame` gets each frame's executed action while `rgb` and `ram` show that frame. `requests` has a request
+        for each frame, where a wrapper changed them.
         """
         # Flat on purpose: the emulator leaves the caches cold, and every call here costs a microsecond.
         codes, act, read_screen, read_ram, game_over = self._each_frame
         probe, setup = self.probe, self.setup
         if hold > len(probe.slots):
             probe.reserve(hold)
-        executed = [] if self.terminated or self.truncated else self.sticky.take(action, hold)
+        if self.terminated or self.truncated:
+            executed = []
+        else:
+            executed = self.sticky.take(action, hold) if requests is None else self.sticky.take_each(requests)
         rewards: list[int] = []
+        lives = self.emulator.ale.lives() if setup.count_lives else 0
         self.kept_rgb = None
         for current, (screen, ram) in zip(executed, probe.slots):  # noqa: B905
             rewards.append(act(codes[current]))
@@ -108,6 +115,8 @@ class Console:
             if seen is not None and self.profile is not None:
                 self.tracker = self.profile.next_observation(seen, action, rewards, self.ram, screen)
                 events = self.tracker.events
+        if lives and self.emulator.ale.lives() < lives:
+            events += (LIFE_LOST,)
         step = AtariStep(
             episode_id,
             position,

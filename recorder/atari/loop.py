@@ -77,7 +77,7 @@ class Recorder:
     def record(self, index: int) -> None:
         self._interrupts.deliver()
         console, started = _begin(self._plan, index)
-        self._finish(self._run.start_episode(started, raw_frames=0), console, self._plan.seed + index, None)
+        self._finish(self._run.start_episode(started), console, self._plan.seed + index, None)
 
     def resume(self, episode: EpisodeLog, console: Console, history: History) -> None:
         """`console` stands after the episode's last step."""
@@ -94,10 +94,10 @@ class Recorder:
             self._interrupts.allowed = False
             reason, message = ending_of(error)
             with suppress(StorageError):
-                episode.end(reason, observation=console.tracker, error=message)
+                episode.end(reason, final_observation=console.tracker, error=message)
             raise
         reason = "terminated" if console.terminated else "truncated" if console.over else "step_limit"
-        episode.end(reason, observation=console.tracker)
+        episode.end(reason, final_observation=console.tracker)
 
     def _prepare_policy(self, seed: int, history: History | None) -> None:
         self._interrupts.allowed = True

@@ -1,5 +1,6 @@
 """Reading an ALE interface for the log: digests of its frames, and checkpoints."""
 
+import struct
 from typing import Any
 
 import msgspec
@@ -17,6 +18,15 @@ _DIGEST_MASK = 2**32 - 1
 
 def rgb_digest(rgb: NDArray[np.uint8]) -> int:
     return xxh3_64_intdigest(rgb.data)
+
+
+def observation_digest(observation: Any) -> int:
+    return xxh3_64_intdigest(np.ascontiguousarray(observation).data)
+
+
+def agent_digest(observation: int, reward: float = 0.0, terminated: bool = False, truncated: bool = False) -> int:
+    """Of all that an agent got from a step, given the digest of its `observation`."""
+    return xxh3_64_intdigest(struct.pack("<Qd??", observation, reward, terminated, truncated)) & _DIGEST_MASK
 
 
 def checkpoint_follows(step: AtariStep) -> bool:

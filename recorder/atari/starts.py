@@ -49,7 +49,10 @@ def from_state(state: GameState) -> Console:
 
 def from_start(start: AtariStart) -> Console:
     if start.snapshot is None:
-        return from_reset(start.setup, start.origin, start.reset_frames)
+        console = from_reset(start.setup, start.origin, start.reset_frames)
+        if start.origin.own_draws:
+            console.set_draws(start.draws, console.emulator.noop)
+        return console
     return from_state(replace(parent_state(start.snapshot), setup=start.setup))
 
 

@@ -4,6 +4,7 @@ ALE neither reports the action that it executed nor saves it in its state. Drawi
 puts executed actions in the log and makes a restore exact.
 """
 
+from collections.abc import Sequence
 from functools import lru_cache
 
 import numpy as np
@@ -56,6 +57,10 @@ class Sticky:
             return [previous] * frames
         self.previous = action
         return [previous] * (first - start) + [action] * (end - first)
+
+    def take_each(self, actions: Sequence[int]) -> list[int]:
+        """The same, with a request of its own for each frame."""
+        return [executed for action in actions for executed in self.take(action, 1)]
 
     def give_back(self, executed: list[int], played: int) -> None:
         """Of the frames just taken only the first so many ran, and at least one. This cuts the list to those."""

@@ -1,10 +1,12 @@
 """Reading ale-py's Gymnasium environment. Its private attributes are touched here and nowhere else."""
 
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import gymnasium
 from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
+from msgspec.structs import replace
 
 from observerbench.recorder.atari.emulator import ale_py, rom_sha256
 from observerbench.schemas.atari import MAX_FRAMESKIP, Cartridge, Setup
@@ -23,16 +25,22 @@ def observation_type(env: gymnasium.Env[Any, Any]) -> str:
     return str(atari_core(env)._obs_type)
 
 
-def stock_setup(env: gymnasium.Env[Any, Any]) -> Setup | None:
-    """The rules of a stock Atari environment. None if inputs alone would not give back what it returns."""
-    core, limits = atari_core(env), []
+def stock_setup(env: gymnasium.Env[Any, Any], neutral: Callable[[Any], bool] = lambda layer: False) -> Setup | None:
+    """The rules of a stock Atari environment, under no wrappers but `neutral` ones and time limits."""
+    setup, limits = core_setup(env), []
     while isinstance(env, gymnasium.Wrapper):
-        if type(env) is TimeLimit:
+        if isinstance(env, TimeLimit) and type(env).step is TimeLimit.step:
             limits.append(env._max_episode_steps)
-        elif type(env) not in (OrderEnforcing, PassiveEnvChecker):
+        elif type(env) not in (OrderEnforcing, PassiveEnvChecker) and not neutral(env):
             return None
         env = env.env
-    if type(core) is not getattr(core and ale_py(), "AtariEnv", None):
+    return setup and replace(setup, time_limit=min(limits, default=None))
+
+
+def core_setup(env: gymnasium.Env[Any, Any]) -> Setup | None:
+    """The rules of the game at the bottom of `env`. None if inputs alone would not give back what that returns."""
+    core = atari_core(env)
+    if core is None or (type(core).__module__, type(core).__qualname__) != ("ale_py.env", "AtariEnv"):
         return None
     ale = core.ale
     altered = ale.getInt("frame_skip") != 1 or ale.getBool("color_averaging") or ale.getBool("truncate_on_loss_of_life")
@@ -46,5 +54,4 @@ def stock_setup(env: gymnasium.Env[Any, Any]) -> Setup | None:
         full_action_space=list(core._action_set) != list(ale.getMinimalActionSet()),
         frame_limit=ale.getInt("max_num_frames_per_episode"),
     )
-    sticky = ale.getFloat("repeat_action_probability")
-    return Setup(cartridge, core._frameskip, sticky, wrapped=True, time_limit=min(limits, default=None))
+    return Setup(cartridge, core._frameskip, ale.getFloat("repeat_action_probability"), wrapped=True, count_lives=True)

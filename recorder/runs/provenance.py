@@ -7,6 +7,8 @@ from collections.abc import Mapping
 from functools import cache
 from importlib.metadata import PackageNotFoundError, version
 
+from msgspec.structs import replace
+
 from observerbench.recorder.runs.revision import source_revision
 from observerbench.schemas.errors import InputError
 from observerbench.schemas.events.base import now
@@ -55,7 +57,14 @@ def run_started(
     rom_sha256: str | None = None,
     environment: bytes | None = None,
     snapshot: bytes | None = None,
+    config: str | None = None,
+    labels: str | None = None,
+    ignore_info: tuple[str, ...] | None = None,
 ) -> RunStarted:
+    """`config` and `labels` are JSON."""
     task, policy = checked_name("task", task), checked_name("policy", policy)
     text = json.dumps(settings, allow_nan=False)
-    return RunStarted(new_run_id(), task, policy, now(), text, software(), rom_sha256, environment, snapshot)
+    opening = RunStarted(new_run_id(), task, policy, now(), text, software(), rom_sha256=rom_sha256)
+    return replace(
+        opening, environment=environment, snapshot=snapshot, config=config, labels=labels, ignore_info=ignore_info
+    )

@@ -1,7 +1,9 @@
 """One episode's events within its run's log."""
 
+import json
+import math
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,44 +11,73 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from observerbench.schemas.errors import DamagedError
+from observerbench.schemas.events import STEP_TABLES
 from observerbench.schemas.events.episodes import (
     AtariStart,
     Checkpoint,
     EndReason,
     EpisodeEnded,
+    EpisodeReplayed,
     EpisodeResumed,
     EpisodeStarted,
 )
+from observerbench.schemas.events.notes import Label
 from observerbench.schemas.events.runs import RunStarted
-from observerbench.schemas.tables import to_events
+from observerbench.schemas.tables.arrow import to_events
 from observerbench.storage.log import Log
 
-_POSITIONED = ("episode_starts", "atari_steps", "env_steps", "checkpoints", "episode_resumes", "episode_ends")
+_POSITIONED = ("episode_starts", *STEP_TABLES, "checkpoints", "episode_resumes", "episode_ends")
 
 
 class Totals(NamedTuple):
+    """`total_reward` is NaN while only a replay could tell it."""
+
     steps: int
     raw_frames: int | None
     total_reward: float
 
 
+class _Facts:
+    """What has been read of one episode."""
+
+    start: EpisodeStarted | None = None
+    ends: tuple[EpisodeEnded | None] | None = None
+
+
+@lru_cache(maxsize=256)
+def _facts(episode: "EpisodeLog") -> _Facts:
+    """Kept for the last few episodes only, so that a job's memory does not grow with their number."""
+    return _Facts()
+
+
 class EpisodeLog:
     """Reads lazily. Once its length has been asked for, it stays fixed while a live episode grows."""
+
+    __slots__ = ("_totals", "id", "log")
 
     def __init__(self, log: Log, episode_id: str) -> None:
         self.log = log
         self.id = episode_id
+        self._totals: Totals | None = None
 
-    @cached_property
+    def __len__(self) -> int:
+        return self.totals.steps
+
+    def __bool__(self) -> bool:
+        return True
+
+    @property
     def run(self) -> RunStarted:
         return run_start(self.log)
 
-    @cached_property
+    @property
     def start(self) -> EpisodeStarted:
-        starts = list(self.log.events(EpisodeStarted, self.id))
-        if len(starts) != 1 or (starts[0].atari is None) == (starts[0].env is None):
-            raise self.damage(f"it has {len(starts)} start events, and needs one valid one")
-        return starts[0]
+        if (facts := _facts(self)).start is None:
+            starts = list(self.log.events(EpisodeStarted, self.id))
+            if len(starts) != 1 or (starts[0].atari is None) == (starts[0].env is None):
+                raise self.damage(f"it has {len(starts)} start events, and needs one valid one")
+            facts.start = starts[0]
+        return facts.start
 
     @property
     def atari(self) -> AtariStart | None:
@@ -56,12 +87,14 @@ class EpisodeLog:
     def step_table(self) -> str:
         return "env_steps" if self.atari is None else "atari_steps"
 
-    @cached_property
+    @property
     def end(self) -> EpisodeEnded | None:
         """The latest end, unless the episode was resumed after it."""
-        end = max(self.log.events(EpisodeEnded, self.id), key=lambda event: event.position, default=None)
-        resumed = max((event.position for event in self.log.events(EpisodeResumed, self.id)), default=-1)
-        return end if end is not None and end.position > resumed else None
+        if (facts := _facts(self)).ends is None:
+            end = max(self.log.events(EpisodeEnded, self.id), key=lambda event: event.position, default=None)
+            resumed = max((event.position for event in self.log.events(EpisodeResumed, self.id)), default=-1)
+            facts.ends = (end if end is not None and end.position > resumed else None,)
+        return facts.ends[0]
 
     @property
     def end_reason(self) -> EndReason | None:
@@ -70,29 +103,48 @@ class EpisodeLog:
         return None if self.log.recording else "interrupted"
 
     @property
-    def finished(self) -> bool:
+    def complete(self) -> bool:
         """Whether it reached an end that was meant: nothing is left to resume."""
         return self.end_reason not in (None, "interrupted", "error")
 
-    @cached_property
-    def totals(self) -> Totals:
-        if self.end is not None:
-            return Totals(self.end.steps, self.end.raw_frames, self.end.total_reward)
-        return self.count_totals()
+    @property
+    def finished(self) -> bool:
+        """Whether the environment ended it, so that its return is that of a whole episode."""
+        return self.end_reason in ("terminated", "truncated")
 
-    def __len__(self) -> int:
-        return self.totals.steps
+    @property
+    def totals(self) -> Totals:
+        if self._totals is None:
+            end = self.end
+            totals = self.count_totals() if end is None else Totals(end.steps, end.raw_frames, end.total_reward)
+            if (atari := self.atari) is not None and atari.origin.in_order:
+                replayed = next(self.log.events(EpisodeReplayed, self.id), None)
+                totals = totals._replace(total_reward=replayed.total_reward if replayed else math.nan)
+            self._totals = totals
+        return self._totals
+
+    @property
+    def labels(self) -> dict[str, Any]:
+        """The run's, overlaid by its own."""
+        later = sorted(self._later_labels(), key=lambda label: label.labelled_at)
+        found = json.loads(self.run.labels or "{}")
+        found |= {label.name: json.loads(label.value) for label in later if label.episode_id is None}
+        found |= json.loads(self.start.labels or "{}")
+        found |= {label.name: json.loads(label.value) for label in later if label.episode_id is not None}
+        return {name: value for name, value in found.items() if value is not None}
 
     def count_totals(self) -> Totals:
         """The totals of the steps that are really there."""
         steps, frames, reward = 0, 0, 0.0
-        columns = ["reward"] if self.atari is None else ["reward", "executed_actions"]
+        columns = ["reward"] if self.atari is None else ["reward", "executed_actions", "hold_frames"]
         for rows in self.log.rows(self.step_table, self.id, columns=columns):
             steps += len(rows)
-            for value in rows["reward"].fill_null(np.nan).to_pylist():  # in the recorder's order
+            for value in rows["reward"].to_numpy().tolist():  # in the recorder's order, with NaN for null
                 reward += value
             if self.atari is not None:
-                frames += pc.sum(pc.list_value_length(rows["executed_actions"])).as_py() or 0
+                frames += pc.sum(
+                    pc.coalesce(pc.list_value_length(rows["executed_actions"]), rows["hold_frames"])
+                ).as_py()
         return Totals(steps, None if self.atari is None else frames, reward)
 
     def steps(
@@ -100,13 +152,13 @@ class EpisodeLog:
     ) -> Iterator[pa.Table]:
         """The rows of steps `start` to `stop`, in pieces. A gap among them is damage."""
         stop = len(self) if stop is None else stop
-        needed = None if columns is None else list(dict.fromkeys(["step", *columns]))
+        needed = columns if columns is None or "step" in columns else [*columns, "step"]
         for rows in self.log.rows(self.step_table, self.id, range(start, stop), needed):
-            wrong = np.flatnonzero(rows["step"].to_numpy() != np.arange(start, start + len(rows)))
-            if len(wrong):
-                raise self.damage(f"step {start + wrong[0]} is missing or out of order")
+            if (found := rows["step"].to_numpy().tolist()) != list(range(start, start + len(rows))):
+                wrong = next(step for step, stored in enumerate(found, start) if step != stored)
+                raise self.damage(f"step {wrong} is missing or out of order")
             start += len(rows)
-            yield rows if columns is None else rows.select(list(columns))
+            yield rows if needed is columns else rows.remove_column(rows.num_columns - 1)
         if start < stop:
             raise self.damage(f"step {start} is missing")
 
@@ -127,12 +179,8 @@ class EpisodeLog:
 
     def count_events(self) -> int:
         """The next free position. Raises unless the earlier ones are each used once."""
-        tables = [table for table in _POSITIONED if self.log.files(table)]
-        pieces = [
-            rows["position"].to_numpy()
-            for table in tables
-            for rows in self.log.rows(table, self.id, columns=["position"])
-        ]
+        tables = (table for table in _POSITIONED if self.log.files(table))
+        pieces = [part for table in tables for part in self.log.numbers(table, self.id, "position")]
         positions = np.sort(np.concatenate(pieces)) if pieces else np.array([])
         wrong = np.flatnonzero(positions != np.arange(len(positions)))
         if len(wrong):
@@ -142,16 +190,27 @@ class EpisodeLog:
     def damage(self, fault: str) -> DamagedError:
         return DamagedError(f"Episode {self.id} is damaged: {fault}.")
 
+    def _later_labels(self) -> list[Label]:
+        if Label not in self.log.memo:
+            self.log.memo[Label] = [label for label in self.log.events(Label) if label.episode_id is None]
+        return [*self.log.memo[Label], *self.log.events(Label, self.id)]
+
 
 def run_start(log: Log) -> RunStarted:
-    started = next(log.events(RunStarted), None)
-    if started is None:
+    if (started := log.memo.get(RunStarted) or next(log.events(RunStarted), None)) is None:
         raise DamagedError(f"Run {log.name} is damaged: it has no start event.")
+    log.memo[RunStarted] = started
     return started
 
 
 def episodes_of(log: Log) -> list[EpisodeLog]:
     """A run's episodes, by index."""
-    pieces = log.rows("episode_starts", columns=["index", "episode_id"])
-    found = {tuple(row.values()) for rows in pieces for row in rows.to_pylist()}
-    return [EpisodeLog(log, episode_id) for _, episode_id in sorted(found)]
+    ids = {
+        episode_id for rows in log.rows("episode_starts", columns=["episode_id"]) for episode_id in rows[0].to_pylist()
+    }
+    return [EpisodeLog(log, episode_id) for episode_id in sorted(sorted(ids), key=len)]
+
+
+def episode_of(log: Log, episode_id: str) -> EpisodeLog | None:
+    """One of them, found without listing the others."""
+    return EpisodeLog(log, episode_id) if any(log.events(EpisodeStarted, episode_id)) else None

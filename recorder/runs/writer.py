@@ -1,9 +1,9 @@
 """The life cycle of a run and of its episodes. Everything that makes a run writes it through these two classes."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from types import TracebackType
-from typing import Self
+from typing import Any, Self
 
 from observerbench.recorder.runs.provenance import software
 from observerbench.recorder.runs.reader import EpisodeLog, Totals
@@ -13,13 +13,11 @@ from observerbench.schemas.events.episodes import (
     AtariStep,
     Checkpoint,
     EndReason,
-    EnvStep,
     EpisodeEnded,
     EpisodeResumed,
     EpisodeStarted,
 )
 from observerbench.schemas.events.runs import RunEnded, RunResumed, RunStarted, status_of
-from observerbench.schemas.observation import ObjectObservation
 from observerbench.storage.folder import LogFolder
 from observerbench.storage.log import Log
 from observerbench.storage.sources.source import Source
@@ -66,13 +64,17 @@ class RunWriter:
         self.append(opening)
         self._attempt = opening.run_id, opening.attempt if isinstance(opening, RunResumed) else 0
 
-    def start_episode(self, started: EpisodeStarted, raw_frames: int | None = None) -> "EpisodeWriter":
-        """Its start is written with whatever is written of it first."""
-        return EpisodeWriter(self, started.episode_id, Totals(0, raw_frames, 0.0), started)
+    def start_episode(self, started: EpisodeStarted, append: Callable[..., None] | None = None) -> "EpisodeWriter":
+        """Its start is written with whatever is written of it first.
+
+        `append` gathers events for the caller to write.
+        """
+        totals = Totals(0, None if started.atari is None else 0, 0.0)
+        return EpisodeWriter(append or self.append, totals, started)
 
     def resume_episode(self, episode: EpisodeLog) -> "EpisodeWriter":
         resumed = EpisodeResumed(episode.id, episode.count_events(), len(episode))
-        return EpisodeWriter(self, episode.id, episode.totals, resumed)
+        return EpisodeWriter(self.append, episode.totals, resumed)
 
     def end(self, error: BaseException | None = None) -> None:
         """End the attempt, once. `error` is what stopped it, if anything did."""
@@ -103,23 +105,19 @@ class EpisodeWriter:
 
     __slots__ = ("_append", "id", "position", "raw_frames", "steps", "total_reward", "unwritten")
 
-    def __init__(
-        self, run: RunWriter, episode_id: str, totals: Totals, opening: EpisodeStarted | EpisodeResumed
-    ) -> None:
-        self.id = episode_id
+    def __init__(self, append: Callable[..., None], totals: Totals, opening: EpisodeStarted | EpisodeResumed) -> None:
+        self.id = opening.episode_id
         self.steps, self.raw_frames, self.total_reward = totals
         self.position = opening.position + 1
         self.unwritten: EpisodeStarted | EpisodeResumed | None = opening
-        self._append = run.append
+        self._append = append
 
     def write(self, *events: Event) -> None:
         """Write events that have no position, or with none just the opening."""
         opening, self.unwritten = self.unwritten, None
         self._append(*((opening,) if opening else ()), *events)
 
-    def step(
-        self, step: AtariStep | EnvStep, checkpoint: Checkpoint | None = None, facts: Sequence[Event] = ()
-    ) -> None:
+    def step(self, step: AtariStep, checkpoint: Checkpoint | None = None, facts: Sequence[Event] = ()) -> None:
         """`facts` about the step are kept with it, or not at all."""
         write = self._append if self.unwritten is None else self.write
         if checkpoint is None:
@@ -129,20 +127,20 @@ class EpisodeWriter:
             write(step, *facts, checkpoint)
             self.position += 2
         self.steps += 1
-        self.total_reward += step.reward
+        self.total_reward = None if step.reward is None else self.total_reward + step.reward
         self.raw_frames = step.frames_after
 
-    def end(
-        self,
-        reason: EndReason,
-        *,
-        observation: ObjectObservation | None = None,
-        observation_json: str | None = None,
-        error: str | None = None,
-    ) -> None:
-        """A step that still follows reopens the episode."""
-        totals = self.steps, self.raw_frames, self.total_reward
-        self.write(EpisodeEnded(self.id, self.position, reason, *totals, observation, observation_json, error))
+    def count(self, steps: int, reward: float) -> None:
+        """Of steps that were written in batches."""
+        self.position += steps
+        self.steps += steps
+        self.total_reward += reward
+
+    def end(self, reason: EndReason, **details: Any) -> None:
+        """`details` are further fields of `EpisodeEnded`. A step that still follows reopens the episode."""
+        self.write(
+            EpisodeEnded(self.id, self.position, reason, self.steps, self.raw_frames, self.total_reward, **details)
+        )
         self.unwritten = EpisodeResumed(self.id, self.position + 1, self.steps)
         self.position += 2
 

@@ -1,117 +1,114 @@
-"""An environment described as data, and made again only from what Gymnasium already has."""
+"""Describing a live environment as data."""
 
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import gymnasium
-import msgspec
 from gymnasium import wrappers
 from gymnasium.envs.registration import EnvSpec, WrapperSpec
+from gymnasium.vector import AutoresetMode
+from msgspec.structs import replace
+from xxhash import xxh3_64_intdigest
 
-from observerbench.recorder.atari.emulator import ale_py
-from observerbench.recorder.wrapper.spaces import describe_space
+from observerbench.recorder.wrapper.intercept import original_type
+from observerbench.recorder.wrapper.spaces import Spaces, describe_space
 from observerbench.schemas import values
-from observerbench.schemas.errors import CannotVerifyError, DamagedError, InputError
+from observerbench.schemas.environment import Environment
+from observerbench.schemas.errors import InputError
 
-# They change no value that is recorded, and rebuilding them would open windows or write files.
-_SKIPPED = {"HumanRendering", "RecordVideo", "RenderCollection", "RecordEpisodes"}
-_USE_PYTHON = "In Python, pass a function that makes it, as in: episode.verify(make_env=...)"
+BYSTANDERS = {"HumanRendering", "RecordVideo", "RenderCollection", "RecordEpisodes", "RecordedEnv", "Monitor"}
+"""They change no observation, reward or end, and rebuilding them would open windows, write files or need SB3."""
 
-
-class Environment(msgspec.Struct, frozen=True):
-    """`wrappers` are (entry point, arguments), innermost first. `obstacle` says why it cannot be rebuilt."""
-
-    name: str
-    observation_space: dict[str, Any]
-    action_space: dict[str, Any]
-    entry_point: str | None = None
-    kwargs: dict[str, Any] = {}
-    max_episode_steps: int | None = None
-    wrappers: list[tuple[str, dict[str, Any]]] = []
-    obstacle: str | None = None
-
-    def encode(self) -> bytes:
-        return values.encode(msgspec.structs.asdict(self), "the environment")
-
-    @classmethod
-    def decode(cls, data: bytes | None) -> "Environment":
-        try:
-            return msgspec.convert(values.decode(data or b""), cls)
-        except msgspec.ValidationError as error:
-            raise DamagedError(f"The run's description of its environment is damaged: {error}.") from None
+_SB3_MONITOR = "stable_baselines3.common.monitor:Monitor"
+_MOST_ATTRIBUTE_BYTES = 2**16
 
 
-def describe_environment(env: gymnasium.Env[Any, Any]) -> Environment:
-    spec = env.spec
-    name = spec.id if spec else type(env.unwrapped).__name__
-    spaces = (
-        describe_space(env.observation_space, "the observation space"),
-        describe_space(env.action_space, "the action space"),
-    )
-    if spec is None:
-        return Environment(name, *spaces, obstacle="it was not made by gymnasium.make")
-    limit, stack = _stack(env, spec)
-    if silent := [wrapper.name for wrapper in stack if wrapper.kwargs is None]:
-        return Environment(name, *spaces, obstacle=f"the wrapper {silent[0]} does not tell its arguments")
-    recipe = [(wrapper.entry_point, wrapper.kwargs or {}) for wrapper in stack]
-    try:
-        values.encode({"kwargs": spec.kwargs, "wrappers": recipe})
-    except InputError:
-        return Environment(name, *spaces, obstacle="it or a wrapper has an argument that is not plain data")
-    return Environment(name, *spaces, _entry_point(spec), dict(spec.kwargs), limit, recipe)
+def layers_of(env: gymnasium.Env[Any, Any]) -> list[gymnasium.Wrapper[Any, Any, Any, Any]]:
+    """Its wrappers, innermost first."""
+    return [*layers_of(env.env), env] if isinstance(env, gymnasium.Wrapper) else []
 
 
-def rebuild_environment(described: Environment, render_mode: str | None = None) -> gymnasium.Env[Any, Any]:
-    """Nothing that the description names is imported: it must be registered here already."""
-    if (described.entry_point or "").startswith("ale_py."):
-        ale_py()
-    spec = gymnasium.registry.get(described.name)
-    if described.obstacle is not None:
-        raise _cannot(described, described.obstacle)
-    if spec is None or _entry_point(spec) != described.entry_point:
-        raise _cannot(described, "it is not in Gymnasium's registry here")
-    stack = [(_own_wrapper(described, entry_point), arguments) for entry_point, arguments in described.wrappers]
-    kwargs = dict(described.kwargs)
-    if render_mode is not None or kwargs.get("render_mode") == "human":
-        kwargs["render_mode"] = render_mode
-    try:
-        limit = described.max_episode_steps or -1
-        env = gymnasium.make(described.name, max_episode_steps=limit, disable_env_checker=True, **kwargs)
-        for wrapper, arguments in stack[len(spec.additional_wrappers) :]:
-            env = wrapper(env, **arguments)
-    except Exception as error:
-        raise _cannot(described, f"making it raised {type(error).__name__}: {error}") from None
-    return env
-
-
-def _stack(env: gymnasium.Env[Any, Any], spec: EnvSpec) -> tuple[int | None, list[WrapperSpec]]:
-    """The innermost time limit, and the wrappers over it. A spec alone keeps one limit, and not its place."""
-    listed = list(spec.additional_wrappers)
-    stack: list[WrapperSpec] = []
-    while isinstance(env, gymnasium.Wrapper):
-        if type(env) is wrappers.TimeLimit:
-            stack.insert(0, env.wrapper_spec(max_episode_steps=env._max_episode_steps))
-        elif listed and listed[-1].name == env.class_name():
-            stack.insert(0, listed.pop())
-        env = env.env
-    stack = [wrapper for wrapper in (*listed, *stack) if wrapper.name not in _SKIPPED]
-    innermost = stack.pop(0).kwargs if stack and stack[0].name == "TimeLimit" else None
-    return innermost["max_episode_steps"] if innermost else None, stack
-
-
-def _own_wrapper(described: Environment, entry_point: str) -> Any:
-    module, _, name = entry_point.partition(":")
-    found = vars(wrappers).get(name)
-    if name in _SKIPPED or not isinstance(found, type) or found.__module__ != module:
-        raise _cannot(described, f"the wrapper {entry_point} is not one of Gymnasium's own")
-    return found
-
-
-def _entry_point(spec: Any) -> str:
-    target = spec.entry_point
+def entry_point_of(target: Any) -> str:
     if isinstance(target, str):
         return target
     return f"{getattr(target, '__module__', '')}:{getattr(target, '__qualname__', type(target).__name__)}"
 
 
-def _cannot(described: Environment, why: str) -> CannotVerifyError:
-    return CannotVerifyError(f"Cannot rebuild {described.name}: {why}. {_USE_PYTHON}")
+def is_bystander(entry_point: str) -> bool:
+    module, _, name = entry_point.partition(":")
+    return name in BYSTANDERS and module.startswith(("gymnasium.", "observerbench.", "stable_baselines3."))
+
+
+def describe_environment(env: gymnasium.Env[Any, Any]) -> Environment:
+    """Call it before the first reset."""
+    spaces, layers = Spaces(env.observation_space, env.action_space), layers_of(env)
+    spec = env.spec
+    limit, stack = (None, []) if spec is None else _stack(layers, spec)
+    monitored = any(entry_point_of(type(layer)) == _SB3_MONITOR for layer in layers)
+    return replace(
+        describe_spec(spec, spaces, type(env.unwrapped).__name__, (limit, stack)),
+        attributes=attribute_digests(env.unwrapped),
+        libraries=library_versions(type(env.unwrapped).__module__),
+        clocked_info=("episode",) * monitored,
+    )
+
+
+def describe_spec(
+    spec: EnvSpec | None, spaces: Spaces, name: str, layers: tuple[int | None, list[WrapperSpec]] | None = None
+) -> Environment:
+    """From its spec alone, unless `layers` gives the innermost time limit and the wrappers over it."""
+    observation = describe_space(spaces.observation, "the observation space")
+    bare = Environment(spec.id if spec else name, observation, describe_space(spaces.action, "the action space"))
+    if spec is None:
+        return replace(bare, obstacle="it was not made by gymnasium.make")
+    limit, listed = layers or (spec.max_episode_steps, list(spec.additional_wrappers))
+    bare = replace(bare, clocked_info=("episode",) * any(wrapper.entry_point == _SB3_MONITOR for wrapper in listed))
+    stack = [wrapper for wrapper in listed if not is_bystander(wrapper.entry_point)]
+    if silent := [wrapper.name for wrapper in stack if wrapper.kwargs is None]:
+        return replace(bare, obstacle=f"the wrapper {silent[0]} does not tell its arguments")
+    recipe = [(wrapper.entry_point, wrapper.kwargs or {}) for wrapper in stack]
+    kwargs = {key: value.value if isinstance(value, AutoresetMode) else value for key, value in spec.kwargs.items()}
+    try:
+        values.encode({"kwargs": kwargs, "wrappers": recipe})
+    except InputError:
+        return replace(bare, obstacle="it or a wrapper has an argument that is not plain data")
+    return replace(
+        bare, entry_point=entry_point_of(spec.entry_point), kwargs=kwargs, max_episode_steps=limit, wrappers=recipe
+    )
+
+
+def attribute_digests(core: object) -> dict[str, int]:
+    """Of its public attributes that are plain data. They show when a copy made later is not the same environment."""
+    digests = {}
+    for name, value in vars(core).items():
+        small = getattr(value, "nbytes", 0) <= _MOST_ATTRIBUTE_BYTES and not (
+            isinstance(value, list | dict) and len(value) > 4096
+        )
+        if small and not name.startswith("_") and name not in ("render_mode", "metadata"):
+            with suppress(InputError):
+                digests[name] = xxh3_64_intdigest(values.encode(value)) & 0xFFFFFFFF
+    return digests
+
+
+def library_versions(module: str) -> dict[str, str]:
+    """Of the package that has this module, and of the physics engine that its name shows."""
+    names = [module.partition(".")[0], *(name for name in ("mujoco", "Box2D") if name.lower() in module)]
+    return {
+        name: found for name in names if isinstance(found := getattr(sys.modules.get(name), "__version__", None), str)
+    }
+
+
+def _stack(layers: Sequence[Any], spec: EnvSpec) -> tuple[int | None, list[WrapperSpec]]:
+    """The innermost time limit, and the wrappers over it. A spec alone keeps one limit, and not its place."""
+    listed = list(spec.additional_wrappers)
+    stack: list[WrapperSpec] = []
+    for layer in reversed(layers):
+        if original_type(layer) is wrappers.TimeLimit:
+            stack.insert(0, layer.wrapper_spec(max_episode_steps=layer._max_episode_steps))
+        elif listed and listed[-1].name == layer.class_name():
+            stack.insert(0, listed.pop())
+    stack = [wrapper for wrapper in (*listed, *stack) if not is_bystander(wrapper.entry_point)]
+    innermost = stack.pop(0).kwargs if stack and stack[0].name == "TimeLimit" else None
+    return innermost["max_episode_steps"] if innermost else None, stack

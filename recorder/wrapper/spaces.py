@@ -1,13 +1,22 @@
 """Gymnasium's standard spaces as plain data, and back."""
 
+import struct
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
+from xxhash import xxh3_64_intdigest
 
-from observerbench.schemas.errors import DamagedError, InputError
+from observerbench.schemas.environment import Environment
+from observerbench.schemas.equivalents import as_numpy
+from observerbench.schemas.errors import DamagedError
+from observerbench.schemas.values import encode, storable
 
 Space = spaces.Space[Any]
+
+
+ARRAY_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 
 
 class Spaces(NamedTuple):
@@ -15,8 +24,22 @@ class Spaces(NamedTuple):
     action: Space
 
 
+class CustomSpace(spaces.Space[Any]):
+    """Stands for a space that is not one of Gymnasium's own. Its values are stored as they come."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__()
+        self.name = name
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, CustomSpace) and other.name == self.name
+
+    def __repr__(self) -> str:
+        return self.name
+
+
 def describe_space(space: spaces.Space[Any], name: str) -> dict[str, Any]:
-    """The class's name and its constructor's arguments. `name` is for the message that refuses it."""
+    """The class's name and its constructor's arguments."""
     match space:
         case spaces.Box():
             return {"type": "Box", "low": space.low, "high": space.high, "dtype": np.dtype(space.dtype).str}
@@ -54,19 +77,23 @@ def describe_space(space: spaces.Space[Any], name: str) -> dict[str, Any]:
                 "node_space": describe_space(space.node_space, name),
                 "edge_space": edges,
             }
-    raise InputError(
-        f"Cannot store {name}: {type(space).__qualname__} is not one of Gymnasium's standard spaces. "
-        "Wrap the environment so that it has one."
-    )
+    return {
+        "type": "Custom",
+        "name": getattr(space, "name", None) if isinstance(space, CustomSpace) else type(space).__qualname__,
+    }
 
 
 def build_space(description: dict[str, Any]) -> spaces.Space[Any]:
     arguments = dict(description)
     kind = arguments.pop("type")
+    if kind == "Custom":
+        return CustomSpace(arguments["name"])
     if kind not in _STANDARD:
         raise DamagedError(f"The recording names an unknown space, {kind!r}.")
     if "dtype" in arguments:
         arguments["dtype"] = np.dtype(arguments["dtype"]).type
+    if kind == "Discrete" and arguments.get("dtype") is np.int64:
+        del arguments["dtype"]  # Gymnasium 1.2.0 has no such argument
     if kind == "Dict":
         arguments["spaces"] = [(key, build_space(item)) for key, item in arguments["spaces"]]
     elif "spaces" in arguments:
@@ -90,3 +117,58 @@ _STANDARD = {
     "Sequence",
     "Graph",
 }
+
+
+def item_of(space: Space, batch: Any, index: int) -> Any:
+    """One copy's value in a vector environment's batch."""
+    if isinstance(space, spaces.Dict) and isinstance(batch, Mapping):
+        return {key: item_of(space.spaces.get(key, space), part, index) for key, part in batch.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(item_of(item, part, index) for item, part in zip(space.spaces, batch, strict=True))
+    return batch[index]
+
+
+def numpy_batch(space: Space, batch: Any) -> Any:
+    """A batch with NumPy's arrays in place of torch's or JAX's, or of lists."""
+    if type(batch) is np.ndarray:
+        return batch
+    if isinstance(space, spaces.Dict) and isinstance(batch, Mapping):
+        return {key: numpy_batch(space.spaces.get(key, space), part) for key, part in batch.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(numpy_batch(item, part) for item, part in zip(space.spaces, batch, strict=True))
+    if isinstance(space, ARRAY_SPACES):
+        return np.asarray([as_numpy(item) for item in batch] if isinstance(batch, list | tuple) else as_numpy(batch))
+    return batch
+
+
+def space_bytes(space: Space, value: Any) -> bytes:
+    """The value as a vector environment would hold it, in its space's types."""
+    if isinstance(space, spaces.Dict):
+        return b"".join(space_bytes(item, value[key]) for key, item in space.items())
+    if isinstance(space, spaces.Tuple):
+        return b"".join(map(space_bytes, space.spaces, value))
+    if isinstance(space, ARRAY_SPACES):
+        return np.asarray(value, space.dtype).tobytes()
+    return encode(storable(value, lambda name, kind: None))
+
+
+def passage_digest(spaces_: tuple[Space, Space], own: Any, seen: Any, agent_reward: float = 0.0) -> int:
+    """Ties a copy's `own` observation to the one that the agent had `seen` past vector wrappers, and to its reward."""
+    data = space_bytes(spaces_[0], own) + space_bytes(spaces_[1], seen) + struct.pack("<d", agent_reward)
+    return xxh3_64_intdigest(data) & 0xFFFFFFFF
+
+
+def spaces_of(described: Environment) -> Spaces:
+    """Those that the agent had."""
+    if (known := _built.get(id(described))) is None:
+        if len(_built) >= 64:
+            _built.clear()
+        known = _built[id(described)] = (
+            described,
+            Spaces(build_space(described.observation_space), build_space(described.action_space)),
+        )
+    return known[1]
+
+
+# Building a space costs as much as reading a short episode. Each entry keeps its description, and so its id, alive.
+_built: dict[int, tuple[Environment, Spaces]] = {}

@@ -7,12 +7,16 @@ from observerbench.schemas.events.episodes import (
     AtariStep,
     Checkpoint,
     EnvStep,
+    EnvStepBatch,
     EpisodeEnded,
+    EpisodeReplayed,
     EpisodeResumed,
     EpisodeStarted,
+    StepReplayed,
 )
+from observerbench.schemas.events.notes import Extra, Label
 from observerbench.schemas.events.observers import EpisodeMetric, Metric, ObserverStep, ObserverTruth
-from observerbench.schemas.events.runs import RunEnded, RunResumed, RunStarted
+from observerbench.schemas.events.runs import EnvironmentAttached, EnvironmentReset, RunEnded, RunResumed, RunStarted
 
 KINDS: dict[str, type[Event]] = {
     table_of(kind): kind
@@ -34,5 +38,14 @@ KINDS: dict[str, type[Event]] = {
         Metric,
         Branch,
         Predicted,
+        EnvironmentAttached,
+        EnvironmentReset,
+        EpisodeReplayed,
+        StepReplayed,
+        Label,
+        Extra,
     )
 }
+
+JOURNAL_KINDS = {**KINDS, table_of(EnvStepBatch): EnvStepBatch}
+STEP_TABLES = (table_of(AtariStep), table_of(EnvStep))

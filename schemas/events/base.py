@@ -5,10 +5,11 @@ from datetime import UTC, datetime
 from msgspec import Struct
 
 
-class Event(Struct, frozen=True, array_like=True, gc=False):
+class Event(Struct, frozen=True, array_like=True, gc=False, omit_defaults=True):
     """An immutable fact. Its tag is its stable name: in the journal, and of its Parquet table.
 
     It belongs to the episode in its `episode_id`, or where that is absent or null, to its `run_id`.
+    A new field goes last, with the default None.
     """
 
 

@@ -12,7 +12,8 @@ class Verification(Event, frozen=True, tag="verifications"):
     """The result of re-executing an episode.
 
     A divergence names its first bad `step`, the `channel`, the `field` or byte, and both values.
-    `finished` is false when the recording stops before its episode did.
+    `finished` is false when the recording stops before its episode did. `ignored_info` are the keys of `info` that were
+    left out.
     """
 
     episode_id: str
@@ -26,6 +27,8 @@ class Verification(Event, frozen=True, tag="verifications"):
     recorded: str | None = None
     replayed: str | None = None
     detail: str | None = None
+    ignored_info: tuple[str, ...] | None = None
+    used_make_env: bool | None = None
 
     @property
     def ok(self) -> bool:

@@ -1,13 +1,14 @@
 """The events that make up an episode. Their positions count from 0 without a gap."""
 
-from typing import ClassVar, Literal
+from datetime import datetime
+from typing import Literal
 
 from msgspec import Struct
 
 from observerbench.schemas.atari import Draws, Origin, Setup
 from observerbench.schemas.events.base import Event
 from observerbench.schemas.observation import ObjectObservation
-from observerbench.schemas.types import Int8, Int32, UInt32, UInt64
+from observerbench.schemas.types import Int8, Int32, Replayed, UInt32, UInt64
 
 EndReason = Literal["terminated", "truncated", "step_limit", "abandoned", "interrupted", "error"]
 Split = Literal["train", "development", "test"]
@@ -44,7 +45,7 @@ class AtariStart(Struct, frozen=True):
 class EnvStart(Struct, frozen=True):
     """A Gymnasium reset. The byte fields are stored values, apart from ALE's own `emulator_state`.
 
-    `generator` and `emulator_state` are from before a reset that had no seed.
+    `generator` and `emulator_state` are from before a reset that had no seed. `env_digest` is as in `EnvStep`.
     """
 
     options: bytes
@@ -53,10 +54,15 @@ class EnvStart(Struct, frozen=True):
     info_json: str | None
     generator: bytes | None = None
     emulator_state: bytes | None = None
+    env_digest: UInt32 | None = None
 
 
 class EpisodeStarted(Event, frozen=True, tag="episode_starts"):
-    """Exactly one of `atari` and `env` is set."""
+    """Exactly one of `atari` and `env` is set. `labels` is a JSON object.
+
+    A wrapped environment's episode is number `ordinal` of the copy `env_index`. It is `automatic` if a step did the
+    reset. `tick` counts the vector steps before its first.
+    """
 
     episode_id: str
     position: int
@@ -69,10 +75,21 @@ class EpisodeStarted(Event, frozen=True, tag="episode_starts"):
     env: EnvStart | None = None
     parent_episode_id: str | None = None
     parent_step: int | None = None
+    labels: str | None = None
+    env_index: int | None = None
+    ordinal: int | None = None
+    automatic: bool | None = None
+    tick: int | None = None
 
 
 class AtariStep(Event, frozen=True, tag="atari_steps"):
-    """One decision. `observation` and `raw_frame` are from before it, and the rest is what followed."""
+    """One decision. `observation` and `raw_frame` are from before it, and the rest is what followed.
+
+    Under an agent's wrappers, a row is `by_agent` or one that they took by themselves. The agent's fields are what came
+    out of them: `agent_digest` covers its observation, reward and flags, and `reset_digest` marks the first row of one
+    of its own episodes and covers the observation that it began with. `frame_requests` is set if a wrapper changed the
+    request within the step, and `carried_screen` if that first observation showed the game before.
+    """
 
     episode_id: str
     position: int
@@ -81,35 +98,44 @@ class AtariStep(Event, frozen=True, tag="atari_steps"):
     observation: ObjectObservation | None
     requested_action: Int8
     hold_frames: Int32
-    executed_actions: list[Int8]
-    sticky_frames: Int32
+    executed_actions: Replayed[list[Int8]]
+    sticky_frames: Replayed[Int32]
     rewards: list[Int32] | None
-    reward: float
+    reward: Replayed[float]
     events: tuple[str, ...]
     terminated: bool
     truncated: bool
-    ram: bytes
-    ram_digest: UInt32
-    screen_digest: UInt32
+    ram: Replayed[bytes]
+    ram_digest: Replayed[UInt32]
+    screen_digest: Replayed[UInt32]
+    by_agent: bool | None = None
+    agent_reward: float | None = None
+    agent_terminated: bool | None = None
+    agent_truncated: bool | None = None
+    agent_digest: UInt32 | None = None
+    reset_digest: UInt32 | None = None
+    frame_requests: list[Int8] | None = None
+    carried_screen: bytes | None = None
 
     @property
     def frames_after(self) -> int:
-        return self.raw_frame + len(self.executed_actions)
+        return self.raw_frame + (self.hold_frames if self.executed_actions is None else len(self.executed_actions))
 
 
 class EnvStep(Event, frozen=True, tag="env_steps"):
-    """One step of any other environment.
+    """One step of any other environment. Its table also has the typed columns of `schemas/tables/steps.py`.
 
-    The byte fields are stored values. The JSON fields repeat small ones for SQL, where
-    `observation_json` is the observation from before the action.
+    The byte fields are stored values, for what those columns cannot hold, and the JSON fields repeat small ones for
+    SQL. An empty info is null. If vector wrappers changed what passed, `env_action` is the action that the copy got,
+    and `env_digest` covers the observation that the copy gave together with all that the agent got.
     """
 
     episode_id: str
     position: int
     step: int
-    action: bytes
-    next_observation: bytes
-    info: bytes
+    encoded_action: bytes | None
+    encoded_next_observation: bytes | None
+    info: bytes | None
     reward: float
     terminated: bool
     truncated: bool
@@ -117,8 +143,33 @@ class EnvStep(Event, frozen=True, tag="env_steps"):
     observation_json: str | None
     action_json: str | None
     info_json: str | None
+    encoded_observation: bytes | None = None
+    agent_reward: float | None = None
+    env_action: bytes | None = None
+    env_digest: UInt32 | None = None
 
-    frames_after: ClassVar[None] = None
+
+class StepDetails(Struct, array_like=True, gc=False, omit_defaults=True):
+    """The fields of one `EnvStep` that have no fixed size."""
+
+    info: bytes | None = None
+    info_json: str | None = None
+    encoded_observation: bytes | None = None
+    observation_json: str | None = None
+    encoded_action: bytes | None = None
+    action_json: str | None = None
+    requested_action: int | None = None
+    encoded_next_observation: bytes | None = None
+    env_action: bytes | None = None
+
+
+class EnvStepBatch(Event, frozen=True, tag="env_step_batches"):
+    """Steps as a journal holds them: `rows` are packed as `layout` says, and sealing makes them rows of `env_steps`."""
+
+    run_id: str
+    layout: str
+    rows: bytes
+    details: list[StepDetails | None] | None = None
 
 
 class Checkpoint(Event, frozen=True, tag="checkpoints"):
@@ -145,14 +196,35 @@ class EpisodeResumed(Event, frozen=True, tag="episode_resumes"):
 
 
 class EpisodeEnded(Event, frozen=True, tag="episode_ends"):
-    """The totals cover the whole episode, from before any resume too."""
+    """The totals cover the whole episode, from before any resume too. `global_step` is the run's agent steps so far."""
 
     episode_id: str
     position: int
     reason: EndReason
     steps: int
     raw_frames: int | None
-    total_reward: float
+    total_reward: Replayed[float]
     final_observation: ObjectObservation | None = None
     final_observation_json: str | None = None
     error: str | None = None
+    agent_return: float | None = None
+    global_step: int | None = None
+    ended_at: datetime | None = None
+
+
+class EpisodeReplayed(Event, frozen=True, tag="episode_replays"):
+    """What the first replay found of an episode of ALE's vector environment. `start` is a cache for reaching it."""
+
+    episode_id: str
+    total_reward: float
+    start: AtariStart
+
+
+class StepReplayed(Event, frozen=True, tag="replayed_steps"):
+    """What that replay found of one step."""
+
+    episode_id: str
+    step: int
+    reward: float
+    executed_actions: list[Int8]
+    sticky_frames: Int32

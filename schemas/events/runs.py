@@ -7,6 +7,9 @@ from msgspec import Struct
 
 from observerbench.schemas.events.base import Event
 
+TRAINING_TASK = "training"
+"""The task of a run that `start_run` began."""
+
 RunStatus = Literal["finished", "interrupted", "error"]
 
 
@@ -31,7 +34,8 @@ class Software(Struct, frozen=True):
 class RunStarted(Event, frozen=True, tag="run_starts"):
     """`settings` is a JSON object. `environment` describes a wrapped environment, as a stored value.
 
-    `snapshot` is the file that the run's episodes start from, if any.
+    `snapshot` is the file that the run's episodes start from, if any. `config` and `labels` are the user's JSON
+    objects.
     """
 
     run_id: str
@@ -43,6 +47,33 @@ class RunStarted(Event, frozen=True, tag="run_starts"):
     rom_sha256: str | None = None
     environment: bytes | None = None
     snapshot: bytes | None = None
+    config: str | None = None
+    labels: str | None = None
+    ignore_info: tuple[str, ...] | None = None
+
+
+class EnvironmentAttached(Event, frozen=True, tag="environments"):
+    """The run's `copies` from `env_index` on are of the environment that `environment` describes, as a stored value."""
+
+    run_id: str
+    env_index: int
+    copies: int
+    environment: bytes
+    rom_sha256: str | None = None
+
+
+class EnvironmentReset(Event, frozen=True, tag="environment_resets"):
+    """A reset that no episode's start tells of, which a replay in order must repeat.
+
+    It is of the copy `env_index`, before its episode of the ordinal `before`. In an environment that replays only as a
+    whole it is of all the copies, before that many vector steps. `call` is a stored value: the seed, the options and
+    the generator.
+    """
+
+    run_id: str
+    env_index: int
+    before: int
+    call: bytes
 
 
 class RunResumed(Event, frozen=True, tag="run_resumes"):

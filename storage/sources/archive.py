@@ -1,6 +1,6 @@
 """An archive: one sealed folder, whose files are shared by all of its runs."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from pathlib import Path
 
 from observerbench.storage.log import ArchivedLog, Log
@@ -23,8 +23,8 @@ class Archive(Source):
     def run(self, run_id: str) -> Log:
         return ArchivedLog(run_id, self.whole.files())
 
-    def logs(self, run_ids: Sequence[str]) -> Iterator[Callable[[], Log]]:
-        return super().logs(run_ids[:1])
+    def logs(self, run_ids: Sequence[str], tables: Container[str]) -> Iterator[Callable[[], Log]]:
+        return super().logs(run_ids[:1], tables)
 
 
 def is_archive(folder: Path) -> bool:

@@ -1,13 +1,16 @@
 """A store's folder, which any number of processes read and write."""
 
 import os
+from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import AbstractContextManager
+from functools import partial
 
 from observerbench.schemas.errors import InputError, UnreadableError
 from observerbench.schemas.events.runs import RunStarted
 from observerbench.storage import disk
 from observerbench.storage.folder import LogFolder
-from observerbench.storage.log import FolderLog, Log, pinned
+from observerbench.storage.folder_log import FolderLog, pinned
+from observerbench.storage.log import Log
 from observerbench.storage.sources.source import RUN_ID, Source
 
 
@@ -22,6 +25,9 @@ class FolderStore(Source):
     def run(self, run_id: str) -> Log:
         return FolderLog(self.run_folder(run_id))
 
+    def logs(self, run_ids: Sequence[str], tables: Container[str]) -> Iterator[Callable[[], Log]]:
+        return (partial(FolderLog, self.run_folder(run_id), only=tables) for run_id in run_ids)
+
     def checks(self) -> Log:
         folder = self.folder("checks")
         return FolderLog(folder) if folder.path.is_dir() else super().checks()
@@ -35,7 +41,7 @@ class FolderStore(Source):
     def start_time(self, run_id: str) -> float:
         folder = self.run_folder(run_id)
         try:
-            started = next(FolderLog(folder, parts=1).events(RunStarted), None)
+            started = next(FolderLog(folder, parts=1, only=["run_starts"]).events(RunStarted), None)
         except UnreadableError:  # a guess, so that an old damaged run does not block the newer ones
             paths = (folder.path, *folder.path.glob("*"))
             return min(path.stat().st_mtime for path in paths) if folder.path.is_dir() else 0

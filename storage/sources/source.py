@@ -3,7 +3,7 @@
 import os
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from pathlib import Path
@@ -33,8 +33,8 @@ class Source(ABC):
     @abstractmethod
     def run(self, run_id: str) -> Log: ...
 
-    def logs(self, run_ids: Sequence[str]) -> Iterator[Callable[[], Log]]:
-        """Calls that open the logs whose files hold these runs, with no file twice."""
+    def logs(self, run_ids: Sequence[str], tables: Container[str]) -> Iterator[Callable[[], Log]]:
+        """Calls that open the logs whose files hold these runs, with no file twice. Only `tables` will be read."""
         return (partial(self.run, run_id) for run_id in run_ids)
 
     def checks(self) -> Log:

@@ -17,6 +17,7 @@ VIEWS = {
     "episodes": "episode_id run_id task game policy seed split steps raw_frames reset_frames total_reward end_reason",
     "steps": "episode_id step observation requested_action hold_frames executed_actions sticky_frames rewards reward "
     "terminated truncated events ram observation_json action_json info_json",
+    "extras": "episode_id step name number numbers text",
     "objects": "episode_id step object present x y width height vx vy",
     "events": "episode_id step raw_frame event",
     "verifications": "episode_id checked_at outcome steps_checked step channel",

@@ -9,19 +9,18 @@ import json
 import shutil
 import tempfile
 from pathlib import Path
-from unittest import mock
 
 import gymnasium
 
 from observerbench import Decision, Prediction, RecordEpisodes, load_snapshot, open_store, record, resume
+from observerbench.query.catalog import public_views
 from observerbench.query.formats import plain
-from observerbench.query.sources import view_texts
 from observerbench.replay.doctor.trace import trace
 from observerbench.schemas.format import FORMAT_VERSION
-from observerbench.storage import writer
 from tests.support.cli import Obench
 from tests.support.environments import Nested
 from tests.support.policies import Constant, Spy
+from tests.support.stores import unsealed
 
 FOLDER = Path(__file__).parent
 ACTIONS = [2, 3, 0, 2, 2, 3]
@@ -45,7 +44,7 @@ def _fill(obench):
     obench("branch", "--warmup", 40, "--stride", 100, "--samples", 2)
     record(from_snapshot="snapshot.msgpack", policy=Constant(Decision(2, 3, [Prediction(2, 0.5)])), max_steps=3)
     record("atari", game="qbert", max_steps=70)
-    with mock.patch.object(writer, "seal"):
+    with unsealed():
         record("atari_pong", observation="vision", max_steps=25)
     for env in (gymnasium.make("ALE/Breakout-v5"), gymnasium.make("CartPole-v1"), gymnasium.make("tests/Nested-v0")):
         with RecordEpisodes(env) as wrapped:
@@ -70,6 +69,6 @@ if __name__ == "__main__":
             shutil.move(name, target)
     expected = {"snapshot": digest(trace(load_snapshot(target / "snapshot.msgpack").restore(), ACTIONS))}
     for name in ("store", "archive"):
-        columns = {view: open_store(target / name).sql(f"from {view} limit 0").column_names for view in view_texts()}
+        columns = {view: open_store(target / name).sql(f"from {view} limit 0").column_names for view in public_views()}
         expected[name] = {view: view_digest(target / name, view, names) for view, names in columns.items()}
     (target / "expected.json").write_text(json.dumps(expected, indent=1) + "\n")

@@ -7,14 +7,13 @@ import pytest
 
 from observerbench import load_snapshot, open_store
 from observerbench.replay.doctor.trace import trace
-from observerbench.schemas.format import FORMAT_VERSION
 from tests.golden.make import ACTIONS, FOLDER, digest, view_digest
 from tests.support.cli import ROOT
 
 
-@pytest.fixture(params=range(1, FORMAT_VERSION + 1))
+@pytest.fixture(params=sorted(path.name for path in FOLDER.glob("format*")))
 def expected(request):
-    shutil.copytree(FOLDER / f"format{request.param}", "golden")
+    shutil.copytree(FOLDER / request.param, "golden")
     with open("golden/expected.json") as file:
         return json.load(file)
 

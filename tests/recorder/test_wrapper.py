@@ -159,11 +159,10 @@ def test_every_standard_space_is_rebuilt_from_data():
     assert build_space(decode(encode(describe_space(space, "it")))) == space
 
 
-@pytest.mark.parametrize(("fault", "error"), [("raises", "the motor stalled"), ("object", r"info\['handle'\]")])
-def test_a_fault_at_step_7_ends_that_episode_in_error_and_the_next_is_clean(fault, error, store):
-    with RecordEpisodes(Counter(fault)) as env:
+def test_a_fault_at_step_7_ends_that_episode_in_error_and_the_next_is_clean(store):
+    with RecordEpisodes(Counter("raises")) as env:
         env.reset()
-        with pytest.raises((RuntimeError, InputError), match=error):
+        with pytest.raises(RuntimeError, match="the motor stalled"):
             for _ in range(8):
                 env.step(0)
         env.unwrapped.fault = None
@@ -178,10 +177,6 @@ def test_a_fault_at_step_7_ends_that_episode_in_error_and_the_next_is_clean(faul
 
 
 def test_what_cannot_be_stored_is_refused_before_the_first_step(store):
-    env = Counter()
-    env.observation_space = type("Mystery", (gymnasium.Space,), {})()
-    with pytest.raises(InputError, match="observation space: Mystery"):
-        RecordEpisodes(env)
     with pytest.raises(InputError, match="wrap each of its environments"):
         RecordEpisodes(gymnasium.make_vec("CartPole-v1", 2))
     with RecordEpisodes(Counter()) as env, pytest.raises(InputError, match=r"reset options\['callback'\]"):

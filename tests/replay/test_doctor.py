@@ -9,7 +9,7 @@ import tests.support.environments  # noqa: F401
 from observerbench.recorder.atari import probe, snapshots, starts, sticky
 from observerbench.recorder.games.pong import perception as pong
 from observerbench.recorder.games.pong import profile
-from observerbench.recorder.wrapper.value_capture import ValueCapture
+from observerbench.recorder.runs.value_episode import ValueWriter
 from observerbench.replay.doctor import atari
 from observerbench.replay.doctor.checks import run_checks
 from observerbench.schemas import observation
@@ -103,7 +103,9 @@ def test_an_environment_passes_and_a_nondeterministic_one_fails_every_check(oben
 
 
 def test_a_wrapper_that_changes_values_is_caught(obench, monkeypatch):
-    real = ValueCapture.after_reset
-    monkeypatch.setattr(ValueCapture, "after_reset", lambda self, seen, info: (seen.fill(0), real(self, seen, info))[1])
+    real = ValueWriter.reset
+    monkeypatch.setattr(
+        ValueWriter, "reset", lambda self, seen, *rest, **more: (seen.fill(0), real(self, seen, *rest, **more))[1]
+    )
     checks = obench("doctor", "--env", "CartPole-v1", "--json", status=1).json()
     assert [check["check_name"] for check in checks if check["outcome"] == "fail"] == ["wrapper_is_invisible"]

@@ -9,6 +9,10 @@ from observerbench.storage.segment import SegmentWriter
 from tests.support.strategies import instances, observations
 
 
+def episode_of_event(event):
+    return getattr(event, "episode_id", None) or ""
+
+
 @pytest.mark.parametrize("kind", KINDS.values(), ids=list(KINDS))
 @settings(max_examples=15)
 @given(data=st.data())
@@ -16,7 +20,9 @@ def test_events_come_back_from_arrow_and_parquet_unchanged(kind, data):
     events = data.draw(st.lists(instances(kind), min_size=1, max_size=4))
     with SegmentWriter(None) as segment:
         segment.write_events(events, 0)
-        assert list(Log("", segment.finish()).events(kind)) == events
+        # Sealing puts an episode's rows together, and keeps their order.
+        found = Log("", segment.finish()).events(kind)
+        assert sorted(found, key=episode_of_event) == sorted(events, key=episode_of_event)
 
 
 @given(st.lists(st.none() | observations(), max_size=5))

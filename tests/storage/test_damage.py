@@ -76,7 +76,7 @@ def test_a_newer_format_gets_its_own_message(pong_run, store, obench):
     (manifest,) = store.glob("runs/*/*/manifest.json")
     manifest.write_text(json.dumps({**json.loads(manifest.read_text()), "format": 2}))
     for command, status in ((["sql", "from steps"], 1), (["replay", "--verify", "--all"], 3), (["compact"], 1)):
-        assert "format version 2, and this release reads up to 1" in obench(*command, status=status).err
+        assert "format version 3, and this release reads up to 1" in obench(*command, status=status).err
 
 
 def test_a_read_only_store_verifies_and_says_that_it_saved_nothing(pong_run, store, obench, monkeypatch):

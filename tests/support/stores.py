@@ -3,12 +3,15 @@
 import hashlib
 import shutil
 from pathlib import Path
+from unittest import mock
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 from msgspec.structs import replace
 
 from observerbench import open_store
+from observerbench.schemas.tables.steps import LAYOUT_KEY
+from observerbench.storage import writer
 from observerbench.storage.manifest import MANIFEST, read_manifest, write_manifest
 
 
@@ -20,8 +23,10 @@ def copy_store(source, target):
 def rewrite(store, table, change):
     """Replace each file of a table by `change(arrow_table)`, under a fresh and valid checksum."""
     for path in Path(store).rglob(f"{table}.parquet"):
-        rows = change(pq.ParquetFile(path).read())
-        pq.write_table(rows, path)
+        file = pq.ParquetFile(path)
+        layout = {key: value for key, value in (file.metadata.metadata or {}).items() if key == LAYOUT_KEY}
+        rows = change(file.read())
+        pq.write_table(rows.replace_schema_metadata(layout), path)
         data = path.read_bytes()
         fresh = {"size": len(data), "sha256": hashlib.sha256(data).hexdigest(), "rows": len(rows)}
         entries = [replace(entry, **fresh) if entry.table == table else entry for entry in read_manifest(path.parent)]
@@ -53,3 +58,8 @@ def steps_of(store, run_id=""):
     query = f"""select seed, steps.* exclude (episode_id) from steps join episodes using (episode_id)
         where starts_with(run_id, '{run_id}') order by seed, step"""
     return open_store(store).sql(query)
+
+
+def unsealed():
+    """Within it, writers leave their journals as a killed process would."""
+    return mock.patch.object(writer, "seal")

@@ -16,6 +16,7 @@ import gymnasium
 from observerbench import ObenchError, RecordEpisodes, load_snapshot, record
 from observerbench.storage import writer
 from tests.support.cli import Obench
+from tests.support.stores import unsealed
 
 HARMS = ("flip", "cut", "zero", "delete")
 QUERY = " union all ".join(
@@ -31,7 +32,7 @@ def build(folder):
     with mock.patch.object(writer, "JOURNAL_BYTES", 12_000):
         run = record("atari_pong", episodes=2, max_steps=12, hold=30, store=store)
     obench("branch", run.episodes[0].episode_id, "--warmup", 11, "--horizon", 8, "--samples", 1, "--store", store)
-    with mock.patch.object(writer, "seal"):
+    with unsealed():
         record("atari_pong", episodes=2, max_steps=10, store=store)
     with RecordEpisodes(gymnasium.make("CartPole-v1"), store) as env:
         env.reset(seed=0)

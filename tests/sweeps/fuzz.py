@@ -11,17 +11,17 @@ import io
 import sys
 import tempfile
 from pathlib import Path
-from unittest import mock
 
 import atheris
 import msgpack
 import msgspec
 
+from tests.support.stores import unsealed
+
 with atheris.instrument_imports(include=["observerbench"]):
     from observerbench import ObenchError, record
     from observerbench.recorder.atari.snapshots import state_of
     from observerbench.schemas.snapshot import decode_snapshot, encode_snapshot
-    from observerbench.storage import writer
     from observerbench.storage.journal import JournalReader, frame
     from observerbench.storage.segment import SegmentWriter
 
@@ -42,7 +42,7 @@ def read(data):
 
 
 def seeds(store):
-    with mock.patch.object(writer, "seal"):
+    with unsealed():
         (episode,) = record("atari_pong", max_steps=4, store=store).episodes
     journal = next(Path(store).rglob("*.journal")).read_bytes()
     snapshot = encode_snapshot(state_of(episode.snapshot(4)))

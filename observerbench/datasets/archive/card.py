@@ -130,7 +130,7 @@ def _splits(episodes: Sequence[EpisodeLog]) -> str:
     groups = {split: [episode for episode in episodes if episode.start.split == split] for split in _FOLDERS}
     return _table(
         ["Split", "Episodes", "Steps", "Mean total reward", "Unfinished"],
-        ([split, *_figures(group), sum(not one.finished for one in group)] for split, group in groups.items() if group),
+        ([split, *_figures(group), sum(not one.complete for one in group)] for split, group in groups.items() if group),
     )
 
 

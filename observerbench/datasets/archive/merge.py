@@ -12,6 +12,7 @@ from observerbench.datasets.archive.rows import owned_rows, travelling_tables
 from observerbench.recorder.runs.reader import EpisodeLog, run_start
 from observerbench.schemas.errors import InputError
 from observerbench.schemas.events import KINDS
+from observerbench.schemas.tables.steps import layout_text
 from observerbench.storage.log import Log
 
 _ATTEMPTS = ("run_resumes", "run_ends")
@@ -45,12 +46,18 @@ def _continuation(theirs: Iterable[pa.Table], ours: Iterator[pa.Table], owner: s
     for rows in theirs:
         while own is not None and len(rows):
             count = min(len(own), len(rows))
-            one, other = own.slice(0, count), rows.slice(0, count)
+            one, other = _settled(own.slice(0, count)), _settled(rows.slice(0, count))
             if not one.equals(other) and _fingerprints(one) != _fingerprints(other):  # to Arrow, NaN is not NaN
                 raise _conflict(owner)
             own, rows = own.slice(count) if count < len(own) else next(ours, None), rows.slice(count)
         if len(rows):
             yield rows
+
+
+def _settled(rows: pa.Table) -> pa.Table:
+    """Without the next observation of typed steps, which a row has or leaves to the next as sealing fell."""
+    unsettled = {"next_observation", "encoded_next_observation"} if layout_text(rows.schema) else set()
+    return rows.drop_columns(list(unsettled & set(rows.column_names)))
 
 
 def _unseen(theirs: Iterable[pa.Table], ours: Iterable[pa.Table]) -> Iterator[pa.Table]:

@@ -21,7 +21,7 @@ def owned_rows(log: Log, table: str, episode_id: str | None) -> Iterator[pa.Tabl
     """The episode's rows, or with None those of no episode."""
     files = log.files(table)
     if episode_id is not None:
-        if any(file.entry.episodes and file.covers((episode_id, episode_id)) for file in files):
+        if any(file.entry.episodes for file in files):
             yield from log.rows(table, episode_id)
     elif files and "run_id" in (columns := files[0].column_names()):
         for rows in log.rows(table):

@@ -9,7 +9,6 @@ from contextlib import ExitStack
 from itertools import groupby
 from pathlib import Path
 
-import numpy as np
 import pyarrow as pa
 
 from observerbench.datasets.archive.card import CARD, RUN_FOLDER, dataset_card
@@ -19,7 +18,7 @@ from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.schemas.events.checks import Verification
 from observerbench.storage import disk
 from observerbench.storage.manifest import MANIFEST, Entry, write_manifest
-from observerbench.storage.table_writer import TableWriter
+from observerbench.storage.table_writer import TableWriter, columns_digest
 
 
 def write_archive(
@@ -42,21 +41,21 @@ def write_archive(
 
 
 class _DataFiles:
-    """One file for each folder and table. A kind unknown here gets another if its columns vary between runs."""
+    """One file for each folder and table. A table whose columns vary between runs gets more."""
 
     def __init__(self, root: Path, stack: ExitStack) -> None:
         self._root = root
         self._stack = stack
-        self._writers: defaultdict[tuple[str, str], dict[pa.Schema, TableWriter]] = defaultdict(dict)
+        self._writers: defaultdict[tuple[str, str], dict[str, TableWriter]] = defaultdict(dict)
 
     def write(self, folder: str, table: str, rows: pa.Table) -> None:
-        writers = self._writers[folder, table]
-        if rows.schema not in writers:
+        writers, columns = self._writers[folder, table], columns_digest(rows.schema)
+        if columns not in writers:
             path = f"data/{folder}/{table}{f'-{len(writers)}' if writers else ''}.parquet"
             (self._root / path).parent.mkdir(parents=True, exist_ok=True)
-            writers[rows.schema] = TableWriter(table, rows.schema, self._root, path)
-            self._stack.callback(writers[rows.schema].abandon)
-        writers[rows.schema].write(rows.take(np.arange(len(rows))))  # a slice would keep its whole row group alive
+            writers[columns] = TableWriter(table, rows.schema, self._root, path)
+            self._stack.callback(writers[columns].abandon)
+        writers[columns].write(rows)
 
     def finish(self) -> list[Entry]:
         return [writer.finish() for writers in self._writers.values() for writer in writers.values()]

@@ -1,17 +1,17 @@
 """One episode in Minari's HDF5 layout. Its own writer neither compresses nor streams."""
 
 from collections.abc import Iterable, Iterator
-from itertools import chain, islice
+from itertools import islice
 from typing import Any
 
 import numpy as np
 
 from observerbench.datasets.minari.libraries import libraries
 from observerbench.recorder.runs.reader import EpisodeLog
+from observerbench.recorder.runs.values import stored_infos
 from observerbench.recorder.wrapper.spaces import Spaces
 from observerbench.replay.simulators.console.simulator import PIXELS
 from observerbench.schemas.errors import InputError
-from observerbench.schemas.values import decode
 from observerbench.training.reading import observations_of, outcomes_of
 from observerbench.training.stacking import in_lists, stacked, stacked_outcomes
 
@@ -36,7 +36,7 @@ def write_episode(
     if start.env is None:
         infos = {"hold_frames": np.array([0, *episode.column("hold_frames")])}
     else:
-        infos = _constant_infos(map(decode, chain([start.env.info], episode.column("info"))))
+        infos = _constant_infos(stored_infos(episode))
     _append(group, {"infos": infos})
 
 

@@ -13,8 +13,9 @@ from observerbench.recorder.atari.emulator import ale_version
 from observerbench.recorder.atari.probe import checkpoint_follows
 from observerbench.recorder.atari.starts import describe_start, from_reset
 from observerbench.recorder.policy import checked_action
+from observerbench.recorder.runs.value_episode import ValueWriter
+from observerbench.recorder.runs.value_rows import Storer
 from observerbench.recorder.runs.writer import RunWriter
-from observerbench.recorder.wrapper.value_capture import ValueCapture
 from observerbench.replay.screens.gray import luminance
 from observerbench.schemas.atari import Origin, Setup
 from observerbench.schemas.errors import DivergedError, InputError
@@ -24,6 +25,7 @@ from observerbench.schemas.events.episodes import (
     episode_id_of,
     split_of,
 )
+from observerbench.schemas.values import encode
 
 
 def episode_start(run_id: str, game: str, source: SourceEpisode) -> EpisodeStarted:
@@ -41,7 +43,7 @@ def write_atari(run: RunWriter, started: EpisodeStarted, source: SourceEpisode, 
     console, played = from_reset(setup, origin), []
     stored = next(steps)
     _compare("the reset", stored, stored._replace(observation=_shown(console, shown)))
-    episode = run.start_episode(replace(started, atari=describe_start(console, origin, 0)), raw_frames=0)
+    episode = run.start_episode(replace(started, atari=describe_start(console, origin, 0)))
     position = episode.position
     reason: EndReason = "abandoned"
     for stored in steps:
@@ -59,7 +61,7 @@ def write_atari(run: RunWriter, started: EpisodeStarted, source: SourceEpisode, 
         position, reason = position + 1 + (checkpoint is not None), _ending(made)
     for events in played:
         episode.step(*events)
-    episode.end(reason, observation=console.tracker)
+    episode.end(reason, final_observation=console.tracker)
 
 
 def replayed_steps(source: SourceEpisode, env: gymnasium.Env[Any, Any]) -> Iterator[Step]:
@@ -80,15 +82,13 @@ def replayed_steps(source: SourceEpisode, env: gymnasium.Env[Any, Any]) -> Itera
 
 
 def write_values(run: RunWriter, started: EpisodeStarted, source: SourceEpisode, steps: Iterable[Step]) -> None:
-    capture = ValueCapture(gymnasium.Env())
-    step = next(steps := iter(steps))
-    capture.before_reset(0, source.stored.options or None)
-    episode = run.start_episode(replace(started, **capture.after_reset(decoded(step.observation), step.info)))
+    values, step = ValueWriter(run, Storer()), next(steps := iter(steps))
+    options = encode(source.stored.options or None, "the reset options")
+    values.begin(replace(started, env=values.reset(decoded(step.observation), step.info, options)))
     for step in steps:
-        capture.before_step(decoded(step.action))
-        result = decoded(step.observation), step.reward, step.terminated, step.truncated, step.info
-        episode.step(*capture.after_step(episode.id, episode.position, episode.steps, result))
-    episode.end(_ending(step), observation_json=capture.observation_json)
+        values.act(decoded(step.action))
+        values.step((decoded(step.observation), step.reward, step.terminated, step.truncated, step.info))
+    values.end(_ending(step))
 
 
 def _shown(console: Console, kind: str) -> Any:

@@ -21,9 +21,10 @@ from observerbench.recorder.games.registry import PROFILES
 from observerbench.recorder.runs.provenance import run_started
 from observerbench.recorder.runs.reader import episodes_of
 from observerbench.recorder.runs.writer import RunWriter
-from observerbench.recorder.wrapper.environment import Environment, rebuild_environment
 from observerbench.recorder.wrapper.spaces import Spaces, describe_space
+from observerbench.replay.simulators.environment.rebuild import rebuild_environment
 from observerbench.schemas.atari import Setup
+from observerbench.schemas.environment import Environment
 from observerbench.schemas.errors import CannotVerifyError, DivergedError, InputError
 from observerbench.schemas.events.episodes import EpisodeStarted
 from observerbench.schemas.events.runs import RunStarted

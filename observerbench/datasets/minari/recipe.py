@@ -12,12 +12,14 @@ from msgspec import structs
 from observerbench.recorder.atari.console import Console
 from observerbench.recorder.atari.emulator import ale_py, rom_sha256
 from observerbench.recorder.runs.reader import EpisodeLog
+from observerbench.recorder.runs.values import env_start
 from observerbench.recorder.wrapper.spaces import Spaces
+from observerbench.replay.options import ReplayOptions
 from observerbench.replay.screens.gray import SIDE
 from observerbench.replay.seek import atari_start
 from observerbench.replay.simulators.console.objects import SHAPE
-from observerbench.replay.simulators.environment.checks import check_environment
-from observerbench.replay.simulators.environment.rebuild import fresh_environment
+from observerbench.replay.simulators.environment.checks import required_description
+from observerbench.replay.simulators.environment.player import Player
 from observerbench.replay.simulators.environment.simulator import VALUES
 from observerbench.schemas.atari import Setup
 from observerbench.schemas.errors import CannotVerifyError
@@ -80,7 +82,7 @@ def _stock_setup(episode: EpisodeLog) -> Setup:
     ):
         if found:
             raise NoEnvironment(f"episode {episode.id} {fault}")
-    return structs.replace(start.setup, hold=holds.pop(), objects=None, wrapped=False)
+    return structs.replace(start.setup, hold=holds.pop(), objects=None, wrapped=False, count_lives=None)
 
 
 def _atari_spec(setup: Setup, kind: str) -> EnvSpec:
@@ -105,16 +107,22 @@ def _atari_spec(setup: Setup, kind: str) -> EnvSpec:
 
 def _rebuilt_spec(episodes: Sequence[EpisodeLog]) -> EnvSpec:
     """Nothing is known of another environment, so every episode is played in it again."""
-    if len({episode.run.environment for episode in episodes}) > 1:
+    described = [required_description(episode) for episode in episodes]
+    if (
+        len({id(one): one for one in described}) > 1
+        and len({structs.replace(one, attributes=None).encode() for one in described}) > 1
+    ):
         raise NoEnvironment("the episodes come from different environments")
+    if described[0].vector is not None and (described[0].vector.kind == "whole" or described[0].vector.wrappers):
+        raise NoEnvironment("the episodes come through a vector environment that one copy cannot stand for")
     try:
         for episode in episodes:
-            if (start := episode.start.env) is None or decode(start.options):
+            if decode(env_start(episode).options):
                 raise NoEnvironment(f"episode {episode.id} was reset with options")
-            if check_environment(episode, start, len(episode), None).outcome != "match":
-                raise NoEnvironment(f"episode {episode.id} does not replay in a fresh one")
-        with fresh_environment(episodes[0]) as env:
-            spec: EnvSpec = env.spec  # type: ignore[assignment]
+            with Player(described[0], ReplayOptions()) as player:
+                if player.play(episode, in_order=False).outcome != "match":
+                    raise NoEnvironment(f"episode {episode.id} does not replay in a fresh one")
+                spec: EnvSpec = player.env.spec
         spec.to_json()
     except CannotVerifyError:
         raise NoEnvironment("the environment cannot be rebuilt here") from None

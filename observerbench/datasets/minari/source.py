@@ -17,8 +17,8 @@ from observerbench.config.text import read_text
 from observerbench.datasets.minari.files import ArrowEpisode, Hdf5Episode
 from observerbench.datasets.minari.libraries import libraries
 from observerbench.datasets.minari.location import METADATA
-from observerbench.recorder.wrapper.environment import Environment
 from observerbench.recorder.wrapper.spaces import Spaces
+from observerbench.schemas.environment import Environment
 from observerbench.schemas.errors import DamagedError, ObenchError
 from observerbench.schemas.format import MIB
 

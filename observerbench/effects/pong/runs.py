@@ -17,9 +17,9 @@ from observerbench.effects.pong.log import EvaluationLog
 from observerbench.effects.pong.report import Evaluation, report_on
 from observerbench.effects.pong.task import PongEffects, TaskSettings
 from observerbench.effects.predictions_csv import Answer, read_predictions
-from observerbench.observers.describe import class_name
 from observerbench.policies.outcomes import value_of
 from observerbench.recorder.policy import Prediction
+from observerbench.recorder.runs.describe import class_name
 from observerbench.recorder.runs.provenance import run_started
 from observerbench.recorder.runs.writer import RunWriter
 from observerbench.schemas.events.runs import RunStarted

@@ -10,15 +10,12 @@ with latest as (
 ends as (
     select * from _episode_ends semi join latest using (episode_id, position)
 ),
--- An episode without an end has no stored totals, so its steps are counted.
+-- An episode without an end has no stored totals, so its tallies are added up.
 counted as (
-    select episode_id, count(*) as steps, sum(frames)::bigint as raw_frames, sum(reward) as total_reward
-    from (
-        select episode_id, len(executed_actions) as frames, reward from _open_atari_steps
-        union all
-        select episode_id, null, reward from _open_env_steps
-    )
-    group by episode_id
+    select
+        episode_id, sum(steps)::bigint as steps, sum(raw_frames)::bigint as raw_frames,
+        sum(reward) as total_reward, sum(agent_reward) as agent_return
+    from _tallies group by episode_id
 )
 select
     s.episode_id,
@@ -31,16 +28,32 @@ select
     coalesce(e.steps, c.steps, 0) as steps,
     if(s.atari is null, null, coalesce(e.raw_frames, c.raw_frames, 0)) as raw_frames,
     s.atari.reset_frames as reset_frames,
-    coalesce(e.total_reward, c.total_reward, 0) as total_reward,
+    case
+        when e.episode_id is not null then coalesce(e.total_reward, p.total_reward)
+        when c.episode_id is not null then coalesce(c.total_reward, p.total_reward)
+        else 0
+    end as total_reward,
     coalesce(e.reason, if(s.run_id in (from _recording), null, 'interrupted')) as end_reason,
     e.error,
     s.parent_episode_id,
     s.parent_step,
     e.final_observation,
     e.final_observation_json,
-    s.env.info_json as reset_info_json
+    s.env.info_json as reset_info_json,
+    json_merge_patch(
+        coalesce(r.labels, '{}'), coalesce(rl.labels, '{}'), coalesce(s.labels, '{}'), coalesce(el.labels, '{}')
+    ) as labels,
+    coalesce(e.reason in ('terminated', 'truncated'), false) as finished,
+    if(e.episode_id is null, c.agent_return, e.agent_return) as agent_return,
+    s.env_index,
+    e.global_step,
+    e.ended_at
 from _episode_starts s
 join _run_starts r on r.run_id = s.run_id
 left join ends e on e.episode_id = s.episode_id
 left join counted c on c.episode_id = s.episode_id
+left join (select episode_id, any_value(total_reward) as total_reward from _episode_replays group by all) p
+    on p.episode_id = s.episode_id
+left join _later_labels rl on rl.owner = s.run_id
+left join _later_labels el on el.owner = s.episode_id
 order by r.started_at, s.run_id, s.index

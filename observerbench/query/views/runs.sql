@@ -1,5 +1,8 @@
 with attempts as (
     select run_id, max(attempt) as attempt from _run_resumes group by run_id
+),
+attached as (
+    select run_id, sum(copies)::bigint as copies, any_value(rom_sha256) as rom_sha256 from _environments group by run_id
 )
 select
     s.run_id,
@@ -10,8 +13,13 @@ select
     coalesce(e.status, if(s.run_id in (from _recording), 'running', 'crashed')) as status,
     s.settings::json as settings,
     unnest(s.software),
-    s.rom_sha256
+    coalesce(s.rom_sha256, c.rom_sha256) as rom_sha256,
+    coalesce(s.config, '{}')::json as config,
+    json_merge_patch(coalesce(s.labels, '{}'), coalesce(l.labels, '{}')) as labels,
+    coalesce(c.copies, if(s.task = 'gymnasium', 1, null)) as copies
 from _run_starts s
 left join attempts a on a.run_id = s.run_id
 left join _run_ends e on e.run_id = s.run_id and e.attempt = coalesce(a.attempt, 0)
+left join attached c on c.run_id = s.run_id
+left join _later_labels l on l.owner = s.run_id
 order by s.started_at, s.run_id

@@ -14,8 +14,8 @@ from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recorder.workers.execution import Progress
 from observerbench.replay.seek import atari_start, splittable
 from observerbench.replay.verdict import MATCH, Difference, Verdict, check_split, diverged, first_difference
-from observerbench.schemas.events.episodes import AtariStart, AtariStep, Checkpoint, EpisodeEnded, EpisodeStarted
-from observerbench.schemas.tables import to_table
+from observerbench.schemas.events.episodes import AtariStart, AtariStep, Checkpoint, EpisodeEnded
+from observerbench.schemas.tables.arrow import to_table
 
 _PIECE_STEPS = 1024
 _STRETCH_STEPS = 512
@@ -102,14 +102,15 @@ def check_stretch(stretch: Stretch) -> Verdict:
     return MATCH
 
 
-def check_origin(started: EpisodeStarted, start: AtariStart) -> Verdict:
+def check_origin(episode: EpisodeLog) -> Verdict:
     """The seed, split and game that SQL shows must be those that the replay uses."""
+    start = atari_start(episode)
     expected: dict[str, object] = {"game": start.setup.cartridge.game}
     if start.snapshot is None:
-        return check_split(started, seed=start.origin.seed, **expected)
+        return check_split(episode, seed=start.origin.seed, **expected)
     parent = parent_state(start.snapshot)
     return check_split(
-        started, split=parent.split, parent_episode_id=parent.episode_id, parent_step=parent.step, **expected
+        episode, split=parent.split, parent_episode_id=parent.episode_id, parent_step=parent.step, **expected
     )
 
 

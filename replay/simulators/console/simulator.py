@@ -16,7 +16,7 @@ from observerbench.recorder.wrapper.spaces import Spaces
 from observerbench.replay.branch.stored import branch_checks
 from observerbench.replay.screens.regenerate import screens
 from observerbench.replay.seek import atari_start, read_script, seek, state_at
-from observerbench.replay.simulators.base import Frame, Simulator, Work
+from observerbench.replay.simulators.base import Frame, Simulator, Work, version_note
 from observerbench.replay.simulators.console.checks import check_origin, check_stretch, stretches
 from observerbench.replay.simulators.console.objects import object_columns, object_features
 from observerbench.schemas.errors import CannotVerifyError, InputError
@@ -33,7 +33,7 @@ class ConsoleSimulator(Simulator):
     picture_source = "replayed"
 
     def checks(self, steps: range, progress: Progress, *, portable: bool) -> Iterator[Work]:
-        yield check_origin(self.episode.start, atari_start(self.episode))
+        yield check_origin(self.episode)
         for stretch in stretches(self.episode, steps, progress, portable=portable):
             yield partial(check_stretch, stretch)
         yield from branch_checks(self.episode, steps)
@@ -79,6 +79,8 @@ class ConsoleSimulator(Simulator):
         except CannotVerifyError:  # without the ROM
             return []
 
-    def version_notes(self) -> Iterator[str]:
-        if (recorded := self.episode.run.software.ale_py_version) != ale_version():
-            yield f"The ale-py version differs: {recorded} recorded it, and this is {ale_version()}."
+    def version_notes(self, *, matched: bool) -> Iterator[str]:
+        return version_note("ale-py", self.episode.run.software.ale_py_version, ale_version())
+
+    def env_at(self, step: int) -> gymnasium.Env[Any, Any]:
+        raise NotImplementedError

@@ -1,76 +1,129 @@
-"""Verifying an episode of any other environment against a fresh copy of it."""
+"""Verifying episodes of one copy of an environment.
 
-import json
-from dataclasses import replace
-from typing import Any
+An episode matches if it replays alone, or in order after its copy's earlier episodes. So it has one outcome however it
+is selected. A whole copy is tried in order first, which takes one pass, and a few episodes alone first.
+"""
+
+from collections.abc import Mapping, Sequence
 
 from observerbench.recorder.runs.reader import EpisodeLog
-from observerbench.recorder.wrapper.value_capture import ValueCapture
-from observerbench.replay.simulators.base import MakeEnv
-from observerbench.replay.simulators.environment.rebuild import fresh_environment, reset_as_recorded
-from observerbench.replay.verdict import MATCH, Difference, Verdict, diverged, first_difference
-from observerbench.schemas.errors import ObenchError
-from observerbench.schemas.events.episodes import EnvStart, EnvStep
-from observerbench.schemas.tables import to_events
-from observerbench.schemas.values import decode
+from observerbench.recorder.runs.values import copy_of, description_of, earlier_episodes, episodes_of_copies, ordinal_of
+from observerbench.recorder.workers.execution import Progress, no_progress
+from observerbench.replay.options import ReplayOptions
+from observerbench.replay.simulators.environment.player import Player
+from observerbench.replay.verdict import Verdict, verdict_of
+from observerbench.schemas.environment import Environment
+from observerbench.schemas.errors import CannotVerifyError, UnreadableError
 
-_START_CHANNELS = {"observation": "observation", "info": "info", "info_json": "info"}
-_STEP_CHANNELS = {
-    "observation_json": "observation",
-    "requested_action": "requested_action",
-    "action_json": "requested_action",
-    "next_observation": "observation",
-    "reward": "rewards",
-    "terminated": "terminated",
-    "truncated": "truncated",
-    "info": "info",
-    "info_json": "info",
-}
-_CARRY_OVER = "If the environment or a wrapper keeps state between episodes, only a run's first episode replays alone."
+Chosen = Sequence[tuple[EpisodeLog, int]]
+"""Episodes of one copy in their order, each with the step to stop comparing at."""
 
 
-def check_environment(episode: EpisodeLog, start: EnvStart, stop: int, make_env: MakeEnv | None) -> Verdict:
-    with fresh_environment(episode, make_env) as env:
-        verdict = _replay(env, episode, start, stop)
-    return replace(verdict, detail=_CARRY_OVER) if verdict is not MATCH and episode.start.index else verdict
+def check_copy(chosen: Chosen, options: ReplayOptions, progress: Progress = no_progress) -> dict[str, Verdict]:
+    described = required_description(chosen[0][0])
+    verdicts, unordered = {}, {}
+    with Player(described, options) as player:
+        for place, (episode, stop) in enumerate(chosen):
+            in_order = ordinal_of(episode) == place
+            verdicts[episode.id] = verdict = _attempt(player, episode, stop, in_order)
+            if verdict.outcome != "match" and not in_order:
+                unordered[episode.id] = stop
+            progress(stop)
+    last = next((episode for episode, _ in reversed(chosen) if episode.id in unordered), None)
+    if last is not None:
+        verdicts |= _in_order(last, unordered, described, options)
+    doubts = _Doubts(described, options)
+    for episode, stop in chosen:
+        if verdicts[episode.id].outcome != "match":
+            verdicts[episode.id] = doubts.settle(episode, stop, verdicts[episode.id])
+    return verdicts
 
 
-def _replay(env: Any, episode: EpisodeLog, start: EnvStart, stop: int) -> Verdict:
-    capture, step = ValueCapture(env), 0
+def required_description(episode: EpisodeLog) -> Environment:
+    if (described := description_of(episode)) is None:
+        raise episode.damage("its run does not describe its environment")
+    return described
+
+
+def _attempt(player: Player, episode: EpisodeLog, stop: int, in_order: bool) -> Verdict:
     try:
-        capture.before_reset(0, None)
-        begun = capture.after_reset(*reset_as_recorded(env, episode, start))["env"]
-        if verdict := _compare(0, start, begun, _START_CHANNELS, "reset."):
+        verdict = player.play(episode, in_order=in_order, stop=stop)
+    except (CannotVerifyError, UnreadableError) as error:
+        return verdict_of(error)
+    if in_order and (earlier := ordinal_of(episode)):
+        return verdict.noting(f"Replayed in order, after {earlier:,} earlier episode{'s' * (earlier > 1)} of its copy.")
+    return verdict
+
+
+def _in_order(
+    last: EpisodeLog, stops: Mapping[str, int], described: Environment, options: ReplayOptions
+) -> dict[str, Verdict]:
+    """For as long as the log has every episode of the copy."""
+    verdicts = {}
+    with Player(described, options) as player:
+        for place, episode in enumerate([*earlier_episodes(last), last]):
+            if ordinal_of(episode) != place:
+                break
+            verdict = _attempt(player, episode, stops.get(episode.id, 0), True)
+            if episode.id in stops:
+                verdicts[episode.id] = verdict
+    return verdicts
+
+
+class _Doubts:
+    """Finds why an episode did not match, where the cause is not the recording."""
+
+    def __init__(self, described: Environment, options: ReplayOptions) -> None:
+        self._described, self._options = described, options
+        self._copy: list[EpisodeLog] | None = None
+        self._diverged: str | None = None
+
+    def settle(self, episode: EpisodeLog, stop: int, verdict: Verdict) -> Verdict:
+        if verdict.outcome == "damaged":
             return verdict
-        for rows in episode.steps(0, stop):
-            for stored in to_events(EnvStep, rows):
-                step, action = stored.step, decode(stored.action)
-                capture.before_step(action)
-                made, _ = capture.after_step(episode.id, stored.position, step, env.step(action))
-                if made != stored and (verdict := _compare(step, stored, made, _STEP_CHANNELS)):
-                    return verdict
-    except ObenchError:
-        raise
-    except Exception as error:
-        return diverged(step, "error", Difference("the environment", "a result", f"{type(error).__name__}: {error}"))
-    if episode.end is not None and stop == len(episode):
-        found = first_difference("final_observation_json", episode.end.final_observation_json, capture.observation_json)
-        return diverged(stop, "observation", found) if found else MATCH
-    return MATCH
+        with Player(self._described, self._options) as player:
+            alone, settings = _attempt(player, episode, stop, False), player.settings()
+            again = _attempt(player, episode, stop, False) if episode.start.ordinal is None else alone
+        if alone.outcome == "match":
+            return alone
+        if verdict.outcome == "diverged" and (verdict.channel == "info" or alone.channel == "info"):
+            return verdict if verdict.channel == "info" else alone
+        if lacking := self._lacking(episode):
+            return _cannot(f"It does not replay alone, and replaying in order needs {lacking}.")
+        if verdict.outcome != "diverged":
+            return verdict
+        with Player(self._described, self._options) as other:
+            twin = _attempt(other, episode, stop, False)
+            expected = other.settings() if self._described.attributes is None else self._described.attributes
+        if changed := [name for name, digest in settings.items() if expected.get(name, digest) != digest]:
+            return _cannot(
+                f"{self._described.name} could not be rebuilt as it was: its attribute {' and '.join(changed[:3])} "
+                "differs, "
+                "as it is random or was changed. Name a function that makes it as it was: --make-env MODULE:NAME, "
+                "or make_env= in Python."
+            )
+        if twin != alone:
+            return verdict.noting(
+                "Two replays differ from each other too: the environment draws on more than its np_random."
+            )
+        if again != alone and verdict.step == 0 and episode.run.task == "gymnasium":
+            return _cannot(
+                "The environment keeps state across resets, and format 1 did not record those that no step followed."
+            )
+        earlier, self._diverged = self._diverged, self._diverged or episode.id
+        return verdict.noting(f"If the environment keeps state, {earlier} may be the cause." if earlier else None)
+
+    def _lacking(self, episode: EpisodeLog) -> str | None:
+        if self._copy is None:
+            self._copy = episodes_of_copies(episode.log, range(copy_of(episode), copy_of(episode) + 1))
+            self._cut = next((other for other in self._copy if not other.complete), None)
+        ordinal = ordinal_of(episode)
+        if ordinal >= len(self._copy) or self._copy[ordinal].id != episode.id:
+            return "earlier episodes of its copy, which are not here. Export or import the whole run"
+        if self._cut is not None and ordinal_of(self._cut) < ordinal:
+            return f"the whole of {self._cut.id}, which stopped in mid-step"
+        return None
 
 
-def _compare(step: int, stored: object, made: object, channels: dict[str, str], prefix: str = "") -> Verdict | None:
-    for name, channel in channels.items():
-        if found := first_difference(prefix + name, _value(stored, name), _value(made, name)):
-            return diverged(step, channel, found)
-    return None
-
-
-def _value(event: object, name: str) -> object:
-    value = getattr(event, name)
-    if isinstance(value, bytes | str):
-        value = decode(value) if isinstance(value, bytes) else json.loads(value)
-    for item in value.values() if name.startswith("info") and isinstance(value, dict) else ():
-        if isinstance(item, dict) and item.keys() == {"r", "l", "t"}:
-            del item["t"]  # RecordEpisodeStatistics reads the wall clock
-    return value
+def _cannot(detail: str) -> Verdict:
+    return Verdict("cannot_verify", detail=detail)

@@ -1,56 +1,86 @@
-"""Putting a Gymnasium environment at the start of a recorded episode."""
+"""Making a recorded environment again, only from what Gymnasium already has or from the user's function."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import gymnasium
+from gymnasium import wrappers
 
-from observerbench.recorder.atari.emulator import ale_version, restore_state
-from observerbench.recorder.atari.stock import atari_core
-from observerbench.recorder.runs.reader import EpisodeLog
-from observerbench.recorder.wrapper.environment import Environment, rebuild_environment
-from observerbench.recorder.wrapper.generators import restore_generator
-from observerbench.recorder.wrapper.record_episodes import RecordEpisodes
-from observerbench.replay.simulators.base import MakeEnv
-from observerbench.schemas.errors import CannotVerifyError, InputError
-from observerbench.schemas.events.episodes import EnvStart
-from observerbench.schemas.values import decode
+from observerbench.recorder.atari.emulator import ale_py
+from observerbench.recorder.wrapper.environment import entry_point_of, is_bystander, layers_of
+from observerbench.recorder.wrapper.single import RecordingWrapper
+from observerbench.replay.options import MakeEnv
+from observerbench.schemas.environment import Environment
+from observerbench.schemas.errors import CannotVerifyError, InputError, ObenchError
+
+_USE_YOUR_OWN = "Name a function that makes it: --make-env MODULE:NAME, or in Python episode.verify(make_env=...)"
 
 
-@contextmanager
-def fresh_environment(
-    episode: EpisodeLog, make_env: MakeEnv | None = None, render_mode: str | None = None
-) -> Iterator[gymnasium.Env[Any, Any]]:
-    if make_env is not None and not callable(make_env):
-        raise InputError(f"make_env must be a function that makes the environment, found {make_env!r}.")
-    env = make_env() if make_env else rebuild_environment(Environment.decode(episode.run.environment), render_mode)
+def fresh_environment(described: Environment, make_env: MakeEnv | None = None, render_mode: str | None = None) -> Any:
+    """One copy or, if it replays only as a whole, the vector environment. The caller closes it."""
+    if make_env is None:
+        return rebuild_environment(described, render_mode)
     try:
-        yield _as_recorded(env)
-    finally:
-        env.close()
+        made = make_env()
+    except ObenchError:
+        raise
+    except Exception as error:
+        raise CannotVerifyError(
+            f"The function that makes {described.name} raised {type(error).__name__}: {error}"
+        ) from error
+    if _is_whole(described):
+        if getattr(made, "num_envs", None) != described.vector.size:  # type: ignore[union-attr]
+            raise InputError(
+                f"{described.name} replays only as a whole: make_env must make the vector environment, with as many "
+                "copies."
+            )
+        return made.unwrapped
+    made = getattr(getattr(made, "unwrapped", None), "envs", [made])[0] if hasattr(made, "num_envs") else made
+    if not isinstance(made, gymnasium.Env):
+        raise InputError(f"make_env must make one gymnasium.Env, and made {type(made).__name__}.")
+    # A user's usual factory includes the recorder. What it recorded is the environment inside it.
+    return next((layer.env for layer in layers_of(made) if isinstance(layer, RecordingWrapper)), made)
 
 
-def reset_as_recorded(env: gymnasium.Env[Any, Any], episode: EpisodeLog, start: EnvStart) -> tuple[Any, Any]:
-    """Returns the first observation and info."""
-    if episode.start.seed is None:
-        if start.generator is None:
-            raise CannotVerifyError("The episode has neither a seed nor the state of a generator to start from.")
-        restore_generator(env, start.generator)
-        if start.emulator_state is not None and (core := atari_core(env)) is not None:
-            if (recorded := episode.run.software.ale_py_version) != ale_version():
-                raise CannotVerifyError(
-                    f"The episode starts from state that ale-py {recorded} wrote, and this is ale-py {ale_version()}."
-                )
-            restore_state(core.ale, start.emulator_state)
-    return env.reset(seed=episode.start.seed, options=decode(start.options))
-
-
-def _as_recorded(env: gymnasium.Env[Any, Any]) -> gymnasium.Env[Any, Any]:
-    """A user's usual factory includes the recorder. What it recorded is the environment inside it."""
-    layer = env
-    while isinstance(layer, gymnasium.Wrapper):
-        if isinstance(layer, RecordEpisodes):
-            return _as_recorded(layer.env)
-        layer = layer.env
+def rebuild_environment(described: Environment, render_mode: str | None = None) -> Any:
+    """Nothing that the description names is imported: it must be registered here already."""
+    package = (described.entry_point or "").partition(".")[0].partition(":")[0]
+    if package == "ale_py":
+        ale_py()
+    spec = gymnasium.registry.get(described.name)
+    if described.obstacle is not None:
+        raise _cannot(described, described.obstacle)
+    if spec is None or entry_point_of(spec.entry_point) != described.entry_point:
+        named = package if package.isidentifier() and package not in ("__main__", "gymnasium") else "MODULE"
+        raise _cannot(
+            described, f"it is not in Gymnasium's registry here. If a module registers it, add --import {named}"
+        )
+    stack = [(_own_wrapper(described, entry_point), arguments) for entry_point, arguments in described.wrappers]
+    kwargs = dict(described.kwargs)
+    if render_mode is not None or kwargs.get("render_mode") == "human":
+        kwargs["render_mode"] = render_mode
+    try:
+        if _is_whole(described):
+            return gymnasium.make_vec(described.name, **kwargs)
+        limit = described.max_episode_steps or -1
+        env = gymnasium.make(described.name, max_episode_steps=limit, disable_env_checker=True, **kwargs)
+        for wrapper, arguments in stack[len(spec.additional_wrappers) :]:
+            env = wrapper(env, **arguments)
+    except Exception as error:
+        raise _cannot(described, f"making it raised {type(error).__name__}: {error}") from None
     return env
+
+
+def _is_whole(described: Environment) -> bool:
+    return described.vector is not None and described.vector.kind == "whole"
+
+
+def _own_wrapper(described: Environment, entry_point: str) -> Any:
+    module, _, name = entry_point.partition(":")
+    found = vars(wrappers).get(name)
+    if is_bystander(entry_point) or not isinstance(found, type) or found.__module__ != module:
+        raise _cannot(described, f"the wrapper {entry_point} is not one of Gymnasium's own")
+    return found
+
+
+def _cannot(described: Environment, why: str) -> CannotVerifyError:
+    return CannotVerifyError(f"Cannot rebuild {described.name}: {why}. {_USE_YOUR_OWN}")

@@ -1,24 +1,37 @@
 """An episode of any other environment, played in a fresh copy of it."""
 
+import sys
 from collections.abc import Generator, Iterator
-from itertools import chain
+from contextlib import ExitStack, suppress
+from functools import cached_property
 from typing import Any
 
 import gymnasium
 import numpy as np
 
-from observerbench.recorder.runs.reader import EpisodeLog
-from observerbench.recorder.workers.execution import Progress
-from observerbench.recorder.wrapper.environment import Environment
-from observerbench.recorder.wrapper.spaces import Spaces, build_space
-from observerbench.recorder.wrapper.value_capture import scalar_reward
-from observerbench.replay.seek import diverged_at
-from observerbench.replay.simulators.base import Frame, MakeEnv, Simulator, Work
-from observerbench.replay.simulators.environment.checks import check_environment
-from observerbench.replay.simulators.environment.rebuild import fresh_environment, reset_as_recorded
+from observerbench.recorder.runs.values import (
+    attachment_of,
+    copy_of,
+    earlier_episodes,
+    env_start,
+    ordinal_of,
+    stored_actions,
+    stored_observations,
+)
+from observerbench.recorder.workers.execution import Progress, no_progress
+from observerbench.recorder.wrapper.spaces import Spaces, spaces_of
+from observerbench.replay.options import ReplayOptions
+from observerbench.replay.seek import check_step, diverged_at
+from observerbench.replay.simulators.base import Frame, Group, Simulator, Work, version_note
+from observerbench.replay.simulators.environment.checks import check_copy, required_description
+from observerbench.replay.simulators.environment.comparing import Comparer
+from observerbench.replay.simulators.environment.consistency import check_repeats
+from observerbench.replay.simulators.environment.player import Player
+from observerbench.replay.simulators.environment.whole import CopyOfWhole, WholePlayer, check_whole_vector
 from observerbench.replay.verdict import check_split
+from observerbench.schemas.environment import Environment
 from observerbench.schemas.errors import CannotVerifyError, InputError, ObenchError
-from observerbench.schemas.values import decode, encode
+from observerbench.schemas.values import decode
 
 VALUES = "values"
 """The one kind of observation that other environments have: what they returned."""
@@ -27,15 +40,23 @@ _SMALLEST_IMAGE = 16  # smaller grids of bytes are boards and codes
 
 
 class EnvironmentSimulator(Simulator):
-    def __init__(self, episode: EpisodeLog, make_env: MakeEnv | None) -> None:
-        super().__init__(episode, make_env)
-        assert episode.start.env is not None
-        self._start = episode.start.env
-        self.picture_source = "rendered" if _image_in(decode(self._start.observation)) is None else "stored"
+    @cached_property
+    def picture_source(self) -> str:
+        return "rendered" if _image_in(decode(env_start(self.episode).observation)) is None else "stored"
 
     def checks(self, steps: range, progress: Progress, *, portable: bool) -> Iterator[Work]:
-        yield check_split(self.episode.start)
-        yield check_environment(self.episode, self._start, steps.stop, self.make_env)
+        yield check_split(self.episode)
+        yield check_repeats(self.episode)
+
+    def group(self) -> Group:
+        return Group(check_copy, self.episode.log, copy_of(self.episode), divisible=True)
+
+    def env_at(self, step: int) -> gymnasium.Env[Any, Any]:
+        step = check_step(self.episode, step)
+        with ExitStack() as stack:
+            env: gymnasium.Env[Any, Any] = next(env for env, at in self._positions(stack, step, None) if at == step)
+            stack.pop_all()
+        return env
 
     def frames(self, steps: range) -> Generator[list[Frame]]:
         yield from ([image] for image in (self._stored if self.picture_source == "stored" else self._rendered)(steps))
@@ -49,28 +70,33 @@ class EnvironmentSimulator(Simulator):
         return VALUES
 
     def observations(self, kind: str) -> Iterator[Any]:
-        return map(decode, chain([self._start.observation], self.episode.column("next_observation")))
+        return stored_observations(self.episode)
 
     def actions(self) -> Iterator[Any]:
-        return map(decode, self.episode.column("action"))
+        return stored_actions(self.episode)
 
     def spaces(self) -> Spaces:
-        described = Environment.decode(self.episode.run.environment)
-        return Spaces(build_space(described.observation_space), build_space(described.action_space))
+        return spaces_of(required_description(self.episode))
+
+    def version_notes(self, *, matched: bool) -> Iterator[str]:
+        if not matched:
+            software = self.episode.run.software
+            recorded = {"gymnasium": software.gymnasium_version, "numpy": software.numpy_version}
+            for name, version in (required_description(self.episode).libraries | recorded).items():
+                yield from version_note(name, version, getattr(sys.modules.get(name), "__version__", None))
 
     def _stored(self, steps: range) -> Iterator[Frame]:
-        later = self.episode.column("next_observation", max(0, steps.start - 1), steps.stop)
-        for observation in chain([self._start.observation] * (steps.start == 0), later):
-            if (image := _image_in(decode(observation))) is None:
+        for observation in stored_observations(self.episode, steps.start, steps.stop):
+            if (image := _image_in(observation)) is None:
                 raise InputError(
                     f"Episode {self.episode.id} starts with images, and later has an observation that is not one."
                 )
             yield image
 
     def _rendered(self, steps: range) -> Iterator[Frame]:
-        with fresh_environment(self.episode, self.make_env, "rgb_array") as env:
+        with ExitStack() as stack:
             try:
-                for step in self._positions(env, steps.stop):
+                for env, step in self._positions(stack, steps.stop, "rgb_array"):
                     if step >= steps.start:
                         yield self._render(env)
             except ObenchError:
@@ -80,17 +106,41 @@ class EnvironmentSimulator(Simulator):
                     f"Cannot render {self.episode.start.game}: {type(error).__name__}: {error}"
                 ) from error
 
-    def _positions(self, env: gymnasium.Env[Any, Any], stop: int) -> Iterator[int]:
-        """Takes `env` through the episode, yielding the step that it stands before."""
-        if encode(reset_as_recorded(env, self.episode, self._start)[0]) != self._start.observation:
-            raise diverged_at(self.episode.id, "its start")
-        yield 0
-        columns = (self.episode.column(name, 0, stop) for name in ("action", "next_observation", "reward"))
-        for step, (action, stored, stored_reward) in enumerate(zip(*columns, strict=True)):
-            observation, reward, *_ = env.step(decode(action))
-            if encode(observation) != stored or repr(scalar_reward(reward)) != repr(stored_reward):
-                raise diverged_at(self.episode.id, f"step {step}")
-            yield step + 1
+    def _positions(self, stack: ExitStack, stop: int, render_mode: str | None) -> Iterator[tuple[Any, int]]:
+        """The environment before each step up to `stop`. `stack` closes it."""
+        episode, options = self.episode, ReplayOptions(self.make_env)
+        described = required_description(episode)
+        earlier = [] if self._stands_alone(described, options) else earlier_episodes(episode)
+        player = stack.enter_context(Player(described, options, render_mode))
+        in_order = len(earlier) == ordinal_of(episode)
+        for other in earlier if in_order else ():
+            player.play(other, in_order=True)
+        comparer = player.comparer(episode)
+        for step in player.positions(episode, comparer, in_order=in_order):
+            if comparer.trajectory is not None:
+                break
+            yield player.release() if step == stop else player.env, step
+            if step == stop:
+                return
+        raise self._failure(comparer)
+
+    def _stands_alone(self, described: Environment, options: ReplayOptions) -> bool:
+        """It is played to its end to see: state that was carried over may show only after the step that is wanted."""
+        if ordinal_of(self.episode) == 0:
+            return False
+        with Player(described, options) as player, suppress(CannotVerifyError):
+            verdict = player.play(self.episode, in_order=False)
+            return verdict.outcome == "match" or verdict.channel == "info"
+        return False
+
+    def _failure(self, comparer: Comparer) -> ObenchError:
+        """A replay in another environment than the recorded one is no evidence against the recording."""
+        group, episode = self.group(), self.episode
+        verdict = group.check([(episode, len(episode))], ReplayOptions(self.make_env), no_progress)[episode.id]
+        if verdict.outcome == "cannot_verify" or comparer.trajectory is None:
+            return CannotVerifyError(verdict.detail)
+        start = comparer.trajectory.difference and "reset." in comparer.trajectory.difference.field
+        return diverged_at(episode.id, "its start" if start else f"step {comparer.trajectory.step}")
 
     def _render(self, env: gymnasium.Env[Any, Any]) -> Frame:
         image = _image_in(env.render()) if env.render_mode == "rgb_array" else None
@@ -100,6 +150,27 @@ class EnvironmentSimulator(Simulator):
                 'and renders none with render_mode="rgb_array".'
             )
         return image.copy()  # an environment may draw its next picture into the same array
+
+
+class WholeSimulator(EnvironmentSimulator):
+    """An episode of a vector environment that replays only as a whole."""
+
+    def group(self) -> Group:
+        attached = attachment_of(self.episode)
+        return Group(check_whole_vector, self.episode.log, attached.env_index if attached else 0)
+
+    def _positions(self, stack: ExitStack, stop: int, render_mode: str | None) -> Iterator[tuple[Any, int]]:
+        episode = self.episode
+        player = WholePlayer(episode, required_description(episode), ReplayOptions(self.make_env), render_mode)
+        env = stack.enter_context(CopyOfWhole(player, copy_of(episode) - player.first))
+        comparer = Comparer(required_description(episode), ())
+        for _, step, comparer in (found for found in player.positions() if found[0].id == episode.id):
+            if comparer.trajectory is not None:
+                break
+            yield env, step
+            if step == stop:
+                return
+        raise self._failure(comparer)
 
 
 def _image_in(value: object) -> Frame | None:

@@ -3,16 +3,14 @@
 import struct
 from collections.abc import Sequence
 from datetime import datetime
-from functools import cache, lru_cache
+from functools import cache
 from typing import TypeVar
 
 import msgspec
 import pyarrow as pa
 from msgspec import inspect
-from msgspec.structs import fields
 
 from observerbench.schemas.errors import DamagedError
-from observerbench.schemas.events import KINDS
 from observerbench.schemas.events.base import Event, table_of
 from observerbench.schemas.observation import ObjectObservation
 from observerbench.schemas.observation_column import OBSERVATION_TYPE, fields_of, list_of, observation_column
@@ -44,44 +42,6 @@ def to_table(kind: type[E], events: Sequence[E]) -> pa.Table:
     return pa.Table.from_arrays(columns, schema=schema)
 
 
-def upgraded(table: str, rows: pa.Table) -> pa.Table:
-    """Rows as any release stored them, with this one's columns first. A nullable column that they lack is null."""
-    if (kind := KINDS.get(table)) is None or rows.schema == schema_of(kind):
-        return rows
-    schema = _upgraded_schema(kind, rows.schema)
-    return pa.Table.from_arrays([_widened(rows, field) for field in schema], schema=schema)
-
-
-def missing_column(table: str, stored: pa.Schema) -> str | None:
-    """A column that the table needs, and that is not among those stored or has another type there."""
-    kind = KINDS.get(table)
-    for field in () if kind is None else fields(kind):
-        expected = schema_of(kind).field(field.name).type  # type: ignore[arg-type]
-        if not (
-            _fits(stored.field(field.name).type, expected) if field.name in stored.names else field.default is None
-        ):
-            return field.name
-    return None
-
-
-def _fits(found: pa.DataType, expected: pa.DataType) -> bool:
-    if pa.types.is_struct(found) and pa.types.is_struct(expected):
-        return all(
-            _fits(one.type, other.type) and one.name == other.name for one, other in zip(found, expected, strict=False)
-        )
-    return bool(found == expected)
-
-
-@lru_cache(maxsize=256)
-def _upgraded_schema(kind: type[Event], stored: pa.Schema) -> pa.Schema:
-    known = schema_of(kind)
-    return pa.schema([*known, *(field for field in stored if field.name not in known.names)])
-
-
-def _widened(rows: pa.Table, field: pa.Field) -> pa.ChunkedArray | pa.Array:
-    return rows[field.name].cast(field.type) if field.name in rows.column_names else pa.nulls(len(rows), field.type)
-
-
 def to_events(kind: type[E], table: pa.Table) -> list[E]:
     observations = [field.name for field in schema_of(kind) if field.type == OBSERVATION_TYPE]
     try:
@@ -97,6 +57,8 @@ def to_events(kind: type[E], table: pa.Table) -> list[E]:
 def _column(values: Sequence[object], kind: pa.DataType) -> pa.Array:
     if kind == OBSERVATION_TYPE:
         return observation_column(values)  # type: ignore[arg-type]
+    if values and values[0] is None and values.count(None) == len(values):
+        return pa.nulls(len(values), kind)
     if pa.types.is_struct(kind):
         values = msgspec.to_builtins(values, builtin_types=(bytes, datetime))
     return pa.array(values, kind)
@@ -106,6 +68,8 @@ def _arrow_type(info: inspect.Type) -> pa.DataType:
     match info:
         case inspect.Metadata(extra={"arrow": name}):
             return pa.type_for_alias(name)
+        case inspect.Metadata(type=inner):
+            return _arrow_type(inner)
         case inspect.UnionType(types=types):
             (kind,) = (member for member in types if not isinstance(member, inspect.NoneType))
             return _arrow_type(kind)

@@ -1,0 +1,68 @@
+"""The SQL that shows typed observations and actions as JSON and as flat vectors."""
+
+from observerbench.schemas.layout import Layout
+from observerbench.schemas.tables.steps import StepLayout
+from observerbench.schemas.values import MAX_JSON_ITEMS
+
+
+def value_columns(layout: StepLayout) -> dict[str, str]:
+    """Expressions over a row of `env_steps`. A value of no fixed shape has its JSON stored."""
+    columns = {}
+    for name, typed in (("observation", layout.observation), ("action", layout.action)):
+        stored = f"{name}_json"
+        columns[stored] = stored
+        # JSON that is one number, or lists of them, reads as a vector.
+        flat = f"try_cast('[' || translate({stored}, '[]', '') || ']' as json)"
+        columns[f"{name}_vector"] = (
+            f"if(regexp_full_match({stored}, '[-+0-9.e,\\[\\]]+'), try_cast({flat} as double[]), null)"
+        )
+        if typed is None or _size(typed) > MAX_JSON_ITEMS:
+            continue
+        columns[f"{name}_vector"] = f"if({name} is null, {columns[f'{name}_vector']}, {_vector(name, typed)})"
+    for name, typed in (("observation", layout.observation), ("action", layout.action)):
+        if typed is not None and typed.size <= MAX_JSON_ITEMS:
+            columns[f"{name}_json"] = f"if({name} is null, {name}_json, {_json(name, typed)}::varchar)"
+    if layout.action is not None and not layout.action.shape and layout.action.dtype[1:2] in ("i", "u"):
+        columns["requested_action"] = "coalesce(try_cast(action as bigint), requested_action)"
+    elif layout.action is not None and layout.action == Layout("python", "|b1"):
+        columns["requested_action"] = "coalesce(action::bigint, requested_action)"
+    return columns
+
+
+def _size(layout: Layout) -> int:
+    return sum(_size(item) for _, item in layout.items) if layout.items else layout.size
+
+
+def _vector(value: str, layout: Layout) -> str:
+    """Every number in the value, in the order of its items."""
+    if layout.items:
+        return f"flatten([{', '.join(_vector(_field(value, name), item) for name, item in layout.items)}])"
+    for _ in layout.shape[1:]:
+        value = f"flatten({value})"
+    return f"{value}::double[]" if layout.shape else f"[{value}::double]"
+
+
+def _json(value: str, layout: Layout) -> str:
+    """As `small_json` would write it: large arrays, and numbers that are not finite, are null."""
+    parts = [(name, _json(_field(value, name), item)) for name, item in layout.items]
+    if layout.kind == "dict":
+        return f"json_object({', '.join(f'{_quoted(name)}, {text}' for name, text in parts)})"
+    if layout.kind == "tuple":
+        return f"json_array({', '.join(text for _, text in parts)})"
+    if layout.size > MAX_JSON_ITEMS:
+        return "null::json"
+    return f"to_json({_finite(value, len(layout.shape)) if layout.dtype[1] == 'f' else value})"
+
+
+def _finite(value: str, rank: int) -> str:
+    if rank == 0:
+        return f"if(isfinite({value}), {value}::double, null)"
+    return f"list_transform({value}, lambda item{rank}: {_finite(f'item{rank}', rank - 1)})"
+
+
+def _field(value: str, name: str) -> str:
+    return f"struct_extract({value}, {_quoted(name)})"
+
+
+def _quoted(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"

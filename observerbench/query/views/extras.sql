@@ -1,0 +1,1 @@
+select episode_id, step, name, number, numbers, text from _extras

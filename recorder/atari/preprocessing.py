@@ -1,0 +1,90 @@
+"""Recognising the wrappers over an Atari game whose work a replay can do again. Any other is never guessed at."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import gymnasium
+from msgspec.structs import replace
+
+from observerbench.schemas.environment import AgentView
+
+_SB3 = "stable_baselines3.common.atari_wrappers:"
+_NEUTRAL = {
+    "OrderEnforcing",
+    "PassiveEnvChecker",
+    "RecordEpisodeStatistics",
+    "ClipReward",
+    "NormalizeReward",
+    "TransformReward",
+}
+_RESETTING = ("NoopResetEnv", "EpisodicLifeEnv", "FireResetEnv")
+
+Stage = tuple[str, dict[str, Any]]
+
+
+class NotRegenerable(Exception):
+    """Says which wrapper stands in the way."""
+
+
+def agent_view(layers: Sequence[Any], screen: Any, neutral: Callable[[Any], bool]) -> AgentView:
+    """`layers` are the wrappers, innermost first, over a game that gives that `screen`.
+
+    `neutral` ones change nothing.
+    """
+    view, limited, resetting = AgentView(screen), False, False
+    for layer in layers:
+        name = known_name(layer)
+        if name == "TimeLimit":
+            if "limit" in view.cut_by:
+                raise NotRegenerable("it has time limits both under and over AtariPreprocessing")
+            limited = True
+        elif name in _NEUTRAL or name in ("AtariWrapper", "ClipRewardEnv") or neutral(layer) or _only_rewards(layer):
+            continue
+        elif (name == "StickyActionEnv" or name in _RESETTING) and not view.stages and view.pooling != "gymnasium":
+            if name == "StickyActionEnv" and view.pooling != "none":
+                raise NotRegenerable("StickyActionEnv is over the frame skip")
+            view, resetting = (
+                replace(view, fire=view.fire or name == "FireResetEnv"),
+                resetting or name in _RESETTING[1:],
+            )
+        elif name == "MaxAndSkipEnv" and view == AgentView(screen) and not resetting:
+            view = replace(view, pooling="sb3", skip=layer._skip)
+        elif name == "AtariPreprocessing" and view == AgentView(screen) and not resetting:
+            view = _gymnasium_view(layer, limited)
+        else:
+            view = replace(view, stages=(*view.stages, *_stages(name, layer)))
+    return view
+
+
+def known_name(layer: Any) -> str | None:
+    """Its class's name, if that is one of Gymnasium's own wrappers or of SB3's for Atari."""
+    module, name = type(layer).__module__, type(layer).__qualname__
+    return name if module.startswith("gymnasium.wrappers.") or f"{module}:" == _SB3 else None
+
+
+def _only_rewards(layer: Any) -> bool:
+    """A wrapper of the user's own that can change nothing but the reward."""
+    kind = type(layer)
+    return kind.step in (gymnasium.Wrapper.step, gymnasium.RewardWrapper.step) and kind.reset is gymnasium.Wrapper.reset
+
+
+def _gymnasium_view(layer: Any, limited: bool) -> AgentView:
+    width, height = (layer.screen_size,) * 2 if isinstance(layer.screen_size, int) else layer.screen_size
+    stages: list[Stage] = [("resize", {"width": width, "height": height})]
+    stages += [("scale", {})] * layer.scale_obs + [("new_axis", {})] * (layer.grayscale_obs and layer.grayscale_newaxis)
+    cuts: Any = ("life",) * layer.terminal_on_life_loss + ("limit",) * limited
+    return AgentView(
+        "grayscale" if layer.grayscale_obs else "rgb", layer.frame_skip, "gymnasium", cut_by=cuts, stages=tuple(stages)
+    )
+
+
+def _stages(name: str | None, layer: Any) -> list[Stage]:
+    if name == "WarpFrame":
+        return [("opencv_gray", {}), ("resize", {"width": layer.width, "height": layer.height}), ("new_axis", {})]
+    if name == "ResizeObservation":
+        return [("resize", {"width": int(layer.shape[1]), "height": int(layer.shape[0])})]
+    if name == "GrayscaleObservation":
+        return [("gray", {}), ("new_axis", {})] if layer.keep_dim else [("gray", {})]
+    if name == "FrameStackObservation" and layer.padding_type in ("reset", "zero"):
+        return [("stack", {"size": int(layer.stack_size), "padding": layer.padding_type})]
+    raise NotRegenerable(f"a replay cannot do the work of {type(layer).__name__} again")

@@ -1,0 +1,70 @@
+"""Listening to the methods of a live object, without putting anything between it and those who hold it."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import gymnasium
+
+from observerbench.recorder.runs.value_rows import Stepped, scalar_reward
+
+Listener = Callable[..., Any]
+"""Called with the original method and then the arguments, in its place."""
+
+_ORIGINAL = "_observerbench_original"
+
+
+def intercept(target: Any, **listeners: Listener) -> Callable[[], None]:
+    """Give the object a subclass of its own, in which those methods go through the listeners. Returns the undoing.
+
+    Its attributes stay as they are, and a copy or a pickle of it has the original class.
+    """
+    kind, original = type(target), original_type(target)
+
+    def reduce(self: Any, protocol: int) -> tuple[Any, ...]:
+        return object.__new__, (original,), self.__getstate__()
+
+    methods = {name: _method(getattr(kind, name), listener) for name, listener in listeners.items()}
+    names = {"__module__": kind.__module__, "__qualname__": kind.__qualname__, "__doc__": kind.__doc__}
+    metaclass: Any = type(kind)
+    target.__class__ = own = metaclass(
+        kind.__name__, (kind,), {**methods, **names, "__reduce_ex__": reduce, _ORIGINAL: original}
+    )
+
+    def undo() -> None:
+        for name in methods:
+            delattr(own, name)
+        methods.clear()
+        if type(target) is own:
+            target.__class__ = kind
+
+    return undo
+
+
+def original_type(target: object) -> type:
+    return getattr(type(target), _ORIGINAL, type(target))
+
+
+def _method(original: Callable[..., Any], listener: Listener) -> Callable[..., Any]:
+    def method(self: Any, *arguments: Any, **keywords: Any) -> Any:
+        return listener(original.__get__(self), *arguments, **keywords)
+
+    return functools.wraps(original)(method)
+
+
+class OwnReward:
+    """Adds up the rewards of the unwrapped environment, beneath whatever changes them."""
+
+    def __init__(self, env: gymnasium.Env[Any, Any]) -> None:
+        self._total = 0.0
+        self.undo = intercept(env.unwrapped, step=self._step)
+
+    def take(self) -> float:
+        """The sum since the last call."""
+        total, self._total = self._total, 0.0
+        return total
+
+    def _step(self, step: Callable[[Any], Stepped], action: Any) -> Stepped:
+        result = step(action)
+        self._total += scalar_reward(result[1])
+        return result

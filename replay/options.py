@@ -1,0 +1,61 @@
+"""What the user says of how to replay. Code is named only here, by a flag or in Python, and never by data."""
+
+import os
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib import import_module
+from operator import attrgetter
+from typing import Any
+
+from observerbench.schemas.errors import InputError
+
+MakeEnv = Callable[[], Any]
+"""Makes the environment that was wrapped, or the vector environment that it was a copy in."""
+
+
+@dataclass(frozen=True, slots=True)
+class ReplayOptions:
+    """`imports` are modules that register environments, which each worker imports too."""
+
+    make_env: MakeEnv | None = None
+    ignore_info: tuple[str, ...] = ()
+    imports: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        if self.make_env is not None and not callable(self.make_env):
+            raise InputError(f"make_env must be a function that makes the environment, found {self.make_env!r}.")
+
+    def import_modules(self) -> None:
+        for module in self.imports:
+            import_named(module)
+
+
+@dataclass(frozen=True, slots=True)
+class NamedFunction:
+    """`MODULE:NAME`, which can be sent to a worker as that text."""
+
+    name: str
+
+    def __call__(self) -> Any:
+        return self.find()()
+
+    def find(self) -> Any:
+        module, colon, name = self.name.partition(":")
+        if not (module and colon and name):
+            raise InputError(f"Expected MODULE:NAME, as in my_envs:make_env, found {self.name!r}.")
+        try:
+            found = attrgetter(name)(import_named(module))
+        except AttributeError:
+            raise InputError(f"The module {module} has no {name}.") from None
+        return found
+
+
+def import_named(module: str) -> Any:
+    """A module that the user named. The current folder is searched last, as the installed command leaves it out."""
+    if (here := os.getcwd()) not in sys.path:
+        sys.path.append(here)
+    try:
+        return import_module(module)
+    except Exception as error:
+        raise InputError(f"Cannot import {module!r}: {type(error).__name__}: {error}") from None

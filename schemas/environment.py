@@ -1,0 +1,109 @@
+"""A wrapped environment as data: how to make it again, and what stood between it and the agent."""
+
+from functools import lru_cache
+from typing import Any, Literal, NamedTuple
+
+import msgspec
+from msgspec import Struct
+
+from observerbench.schemas import values
+from observerbench.schemas.atari import Setup
+from observerbench.schemas.errors import DamagedError
+
+
+class AgentView(Struct, frozen=True):
+    """How an agent's observation is made from the console's `screen`.
+
+    A step holds its action for `skip` steps of the console. `pooling` is whose rule takes the maximum of the last two
+    screens; Gymnasium's leaves them stale if a game ends, or with `cut_by` a life is lost or a time limit reached, in
+    mid-step. With `fire`, the first observation is that of the wrapper's own step with action 2. `stages` follow in the
+    copy, and `vector_stages` after the digest is taken.
+    """
+
+    screen: Literal["rgb", "grayscale", "ram"]
+    skip: int = 1
+    pooling: Literal["none", "gymnasium", "sb3"] = "none"
+    maximum: bool = True
+    cut_by: tuple[Literal["life", "limit"], ...] = ()
+    fire: bool = False
+    stages: tuple[tuple[str, dict[str, Any]], ...] = ()
+    vector_stages: tuple[tuple[str, dict[str, Any]], ...] = ()
+
+
+class Vector(Struct, frozen=True):
+    """A vector environment whose copies replay alone, as Gymnasium's or as `sb3`'s, or that replays only as a `whole`.
+
+    Under `wrappers`, the copies' own observations are in `copy_space`, and are kept only as digests.
+    """
+
+    kind: Literal["copies", "sb3", "whole"]
+    autoreset: str
+    size: int
+    wrappers: tuple[str, ...] = ()
+    copy_space: dict[str, Any] | None = None
+
+
+class Environment(Struct, frozen=True):
+    """`wrappers` are (entry point, arguments), innermost first. `obstacle` says why it cannot be rebuilt.
+
+    `attributes` are digests of the unwrapped environment's plain attributes before its first reset, and `libraries` the
+    versions of those that it is made of. With `own_reward`, `reward` is the unwrapped environment's. `clocked_info` are
+    keys that a wrapper which is not rebuilt adds to `info`. `atari` is set if the log is compact.
+    """
+
+    name: str
+    observation_space: dict[str, Any]
+    action_space: dict[str, Any]
+    entry_point: str | None = None
+    kwargs: dict[str, Any] = {}
+    max_episode_steps: int | None = None
+    wrappers: list[tuple[str, dict[str, Any]]] = []
+    obstacle: str | None = None
+    attributes: dict[str, int] | None = None
+    libraries: dict[str, str] = {}
+    own_reward: bool = False
+    clocked_info: tuple[str, ...] = ()
+    vector: Vector | None = None
+    atari: Setup | None = None
+    agent: AgentView | None = None
+
+    @property
+    def game(self) -> str:
+        return self.name if self.atari is None else self.atari.cartridge.game
+
+    @property
+    def rom_sha256(self) -> str | None:
+        return None if self.atari is None else self.atari.cartridge.rom_sha256
+
+    def encode(self) -> bytes:
+        return values.encode(_plain(self), "the environment")
+
+    @classmethod
+    def decode(cls, data: bytes | None) -> "Environment":
+        return _decoded(data or b"")
+
+
+class ResetCall(NamedTuple):
+    """What it takes to repeat a reset. `options` and `generator` are stored values."""
+
+    seed: Any
+    options: bytes
+    generator: bytes | None = None
+    emulator_state: bytes | None = None
+    automatic: bool = False
+
+    def encode(self) -> bytes:
+        return values.encode(list(self), "the reset")
+
+
+def _plain(record: Struct) -> dict[str, Any]:
+    fields = msgspec.structs.asdict(record)
+    return {name: _plain(value) if isinstance(value, Struct) else value for name, value in fields.items()}
+
+
+@lru_cache(maxsize=64)
+def _decoded(data: bytes) -> Environment:
+    try:
+        return msgspec.convert(values.decode(data), Environment)
+    except msgspec.ValidationError as error:
+        raise DamagedError(f"The run's description of its environment is damaged: {error}.") from None

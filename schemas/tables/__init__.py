@@ -1,0 +1,1 @@
+"""Events as Arrow tables: their columns, their typed values, and their upgrades."""
