@@ -42,6 +42,9 @@ from .recorder.wrapper.record_episodes import RecordEpisodes as RecordEpisodes
 from .recording.api import Run as Run
 from .recording.api import record as record
 from .recording.api import resume as resume
+from .recording.training import TrainingRun as TrainingRun
+from .recording.training import start_run as start_run
+from .replay.diff import EpisodeDiff as EpisodeDiff
 from .schemas.errors import CannotVerifyError as CannotVerifyError
 from .schemas.errors import DamagedError as DamagedError
 from .schemas.errors import DivergedError as DivergedError
@@ -53,6 +56,7 @@ from .schemas.events.checks import Verification as Verification
 from .storage.compact import Compaction as Compaction
 from .store.api import Store as Store
 from .store.api import open_store as open_store
+from .store.diff import diff_episodes as diff_episodes
 from .store.doctor import run_doctor as run_doctor
 from .store.episode import Episode as Episode
 from .store.housekeeping import compact_store as compact_store

@@ -1,5 +1,6 @@
 """Checking episodes that replay together, here or divided among workers."""
 
+import dataclasses
 import math
 import pickle
 from collections.abc import Sequence
@@ -24,6 +25,7 @@ def check_group(
     """A worker may lack an environment that is registered here, so what it cannot verify is tried here again."""
     chosen = sorted(chosen, key=lambda pair: episode_order(pair[0].id))
     verdicts: dict[str, Verdict] = {}
+    options = options if group.fills else dataclasses.replace(options, store=None)
     if workers.executor is not None and (log := _portable(group.log, options, workers)) is not None:
         size = math.ceil(len(chosen) / workers.count) if group.divisible else len(chosen)
         parts = [[(episode.id, stop) for episode, stop in chosen[at : at + size]] for at in range(0, len(chosen), size)]
@@ -53,11 +55,13 @@ def _check_there(
 
 
 def _portable(log: Log, options: ReplayOptions, workers: Workers) -> Log | None:
-    """None if the job must stay here: its function cannot be sent, or its run is too large to."""
+    """None if the job must stay here: its function cannot be sent, its run is too large to, or it writes to a store."""
     if workers.local:
         try:
             pickle.dumps(options)
         except (pickle.PicklingError, AttributeError, TypeError):
             return None
         return None if getattr(options.make_env, "__module__", None) == "__main__" else log.copy(in_memory=False)
+    if options.store is not None:
+        return None
     return log.copy(in_memory=True) if sum(file.entry.size for file in log.files()) <= _MOST_SENT_BYTES else None

@@ -9,6 +9,7 @@ from operator import attrgetter
 from typing import Any
 
 from observerbench.schemas.errors import InputError
+from observerbench.storage.sources.source import Source
 
 MakeEnv = Callable[[], Any]
 """Makes the environment that was wrapped, or the vector environment that it was a copy in."""
@@ -16,11 +17,15 @@ MakeEnv = Callable[[], Any]
 
 @dataclass(frozen=True, slots=True)
 class ReplayOptions:
-    """`imports` are modules that register environments, which each worker imports too."""
+    """`imports` are modules that register environments, which each worker imports too.
+
+    What only a replay can tell of an episode is added to its log in `store`, if there is one.
+    """
 
     make_env: MakeEnv | None = None
     ignore_info: tuple[str, ...] = ()
     imports: tuple[str, ...] = ()
+    store: Source | None = None
 
     def __post_init__(self) -> None:
         if self.make_env is not None and not callable(self.make_env):

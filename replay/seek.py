@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
@@ -14,8 +14,11 @@ from observerbench.recorder.atari.snapshots import console_fields
 from observerbench.recorder.atari.starts import from_checkpoint, from_start, parent_state, usable
 from observerbench.recorder.games.registry import PROFILES
 from observerbench.recorder.runs.reader import EpisodeLog
+from observerbench.replay.agent.in_order import start_of
+from observerbench.replay.verdict import diverged_at
 from observerbench.schemas.errors import DamagedError, DivergedError, InputError
 from observerbench.schemas.events.episodes import AtariStart, AtariStep, Checkpoint
+from observerbench.schemas.events.runs import TRAINING_TASK
 from observerbench.schemas.snapshot import GameState
 
 _COLUMNS = ("requested_action", "hold_frames", "ram_digest", "screen_digest")
@@ -26,13 +29,15 @@ class Script:
     """What it takes to play steps `begin` to `stop` again. It is small, and can go to another process.
 
     `inputs` has a row for each of those steps: action, hold, RAM digest and screen digest.
-    Without a `checkpoint`, `begin` is 0.
+    A digest that the log lacks is -1. `requests` has those of each frame, for the steps in which a wrapper changed
+    them. Without a `checkpoint`, `begin` is 0.
     """
 
     episode_id: str
     start: AtariStart
     checkpoint: Checkpoint | None
     inputs: NDArray[np.int64]
+    requests: dict[int, list[int]] = field(default_factory=dict)
 
     @property
     def begin(self) -> int:
@@ -63,23 +68,18 @@ class Script:
             action, hold, ram_digest, screen_digest = row.tolist()
             if not console.accepts(action, hold):
                 raise DamagedError(f"Episode {self.episode_id} is damaged: step {console.steps} has no valid action.")
-            step = console.play(action, hold, self.episode_id, on_frame=on_frame)
-            if step.ram_digest != ram_digest or step.screen_digest != screen_digest:
+            step = console.play(
+                action, hold, self.episode_id, on_frame=on_frame, requests=self.requests.get(console.steps)
+            )
+            if (step.ram_digest != ram_digest or step.screen_digest != screen_digest) and ram_digest != -1:
                 raise diverged_at(self.episode_id, f"step {step.step}")
             yield step
-
-
-def diverged_at(episode_id: str, where: str) -> DivergedError:
-    return DivergedError(
-        f"Episode {episode_id} diverged from its recording at {where}. "
-        f"For the details: obench replay {episode_id} --verify"
-    )
 
 
 def atari_start(episode: EpisodeLog) -> AtariStart:
     if episode.atari is None:
         raise not_atari(episode)
-    return episode.atari
+    return start_of(episode) if episode.atari.origin.in_order else episode.atari
 
 
 def not_atari(episode: EpisodeLog) -> InputError:
@@ -88,7 +88,7 @@ def not_atari(episode: EpisodeLog) -> InputError:
 
 def splittable(episode: EpisodeLog) -> bool:
     """Whether its stretches may play apart, from checkpoints."""
-    profile = PROFILES.get(atari_start(episode).setup.cartridge.game)
+    profile = PROFILES.get(episode.start.game)
     return profile is not None and profile.restores_exactly
 
 
@@ -100,10 +100,18 @@ def check_step(episode: EpisodeLog, step: object) -> int:
 
 
 def read_script(episode: EpisodeLog, stop: int | None = None, checkpoint: Checkpoint | None = None) -> Script:
-    pieces = list(episode.steps(0 if checkpoint is None else checkpoint.step, stop, _COLUMNS))
-    columns = pa.concat_tables(pieces).columns if pieces else []
-    inputs = np.column_stack([column.to_numpy() for column in columns]) if columns else np.zeros((0, 4))
-    return Script(episode.id, atari_start(episode), checkpoint, inputs.astype(np.int64))
+    begin, start = 0 if checkpoint is None else checkpoint.step, atari_start(episode)
+    pieces = list(episode.steps(begin, stop, _COLUMNS))
+    columns = (
+        [column.cast(pa.int64()).fill_null(-1).to_numpy() for column in pa.concat_tables(pieces).columns]
+        if pieces
+        else []
+    )
+    changed = (
+        enumerate(episode.column("frame_requests", begin, stop), begin) if episode.run.task == TRAINING_TASK else ()
+    )
+    inputs = np.column_stack(columns) if columns else np.zeros((0, 4), np.int64)
+    return Script(episode.id, start, checkpoint, inputs, {step: requests for step, requests in changed if requests})
 
 
 def seek(episode: EpisodeLog, step: int, stop: int | None = None) -> tuple[Script, Console]:
@@ -130,7 +138,12 @@ def state_at(episode: EpisodeLog, step: int, console: Console | None = None) -> 
     start = atari_start(episode)
     parent = start.snapshot and parent_state(start.snapshot)
     inputs = parent.inputs if parent else np.full(start.reset_frames, console.emulator.noop, np.int8).tobytes()
-    for rows in episode.steps(0, step, ["executed_actions"]):
+    if atari_start(episode) is not episode.atari:  # only a replay can tell what was executed
+        script = read_script(episode, step)
+        inputs += np.array(
+            [one for done in script.play(script.console_at(0)) for one in done.executed_actions], np.int8
+        ).tobytes()
+    for rows in episode.steps(0, step, ["executed_actions"]) if start is episode.atari else ():
         inputs += rows["executed_actions"].combine_chunks().flatten().to_numpy().tobytes()
     return GameState(
         **console_fields(console),

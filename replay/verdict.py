@@ -87,3 +87,10 @@ def _array_difference(field: str, recorded: Any, replayed: Any) -> Difference | 
 def _show(value: object) -> str:
     text = repr(value)
     return text if len(text) <= 200 else text[:199] + "…"
+
+
+def diverged_at(episode_id: str, where: str) -> DivergedError:
+    return DivergedError(
+        f"Episode {episode_id} diverged from its recording at {where}. "
+        f"For the details: obench replay {episode_id} --verify"
+    )

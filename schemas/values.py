@@ -86,6 +86,15 @@ def decode(data: bytes) -> Any:
         raise DamagedError(f"A stored value is damaged: {error or type(error).__name__}.") from None
 
 
+def as_lists(value: Any) -> Any:
+    """The value with lists and Python's numbers in place of NumPy's."""
+    if isinstance(value, dict):
+        return {key: as_lists(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(as_lists, value))
+    return value.tolist() if isinstance(value, np.ndarray | np.generic) else value
+
+
 def small_json(value: object) -> str | None:
     """The value as JSON for SQL, or None if it is large. Large arrays inside it become null."""
     if type(value) is np.ndarray:

@@ -13,6 +13,7 @@ from observerbench.cli.branch import branch
 from observerbench.cli.compact import compact
 from observerbench.cli.compare import compare
 from observerbench.cli.datasets import export, import_
+from observerbench.cli.diff import diff
 from observerbench.cli.doctor import doctor
 from observerbench.cli.evaluate import evaluate_command
 from observerbench.cli.ls import ls
@@ -29,6 +30,7 @@ from observerbench.schemas.errors import ObenchError, ObenchWarning
 COMMANDS = [
     record,
     replay,
+    diff,
     snapshot,
     doctor,
     ls,

@@ -5,15 +5,17 @@ from __future__ import annotations
 import re
 import shlex
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from observerbench.cli.output import progress_bar, say
+from observerbench.cli.output import counted, progress_bar, say
 from observerbench.schemas.errors import InputError
 
 if TYPE_CHECKING:
     from observerbench.recorder.workers.execution import Execution
+    from observerbench.replay.options import ReplayOptions
     from observerbench.storage.sources.source import Source
     from observerbench.store.selection import Selection
 
@@ -35,6 +37,41 @@ def worker_options(command: F) -> F:
     command = click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster.")(command)
     default = "Processes to use. Default: the cores, if the job gains."
     return click.option("--workers", type=click.IntRange(1), metavar="N", help=default)(command)
+
+
+def _remember(ctx: click.Context, parameter: click.Parameter, value: Any) -> None:
+    """The modules are imported at once, so that what they register is there for whatever the command does."""
+    ctx.meta[f"replay.{parameter.name}"] = value
+    if parameter.name == "imports" and value:
+        from observerbench.replay.options import ReplayOptions
+
+        ReplayOptions(imports=value).import_modules()
+
+
+_remembered = partial(click.option, expose_value=False, callback=_remember)
+import_option = _remembered(
+    "--import", "imports", metavar="MODULE", multiple=True, help="Import this first, to register its environments."
+)
+ignore_info_option = _remembered(
+    "--ignore-info", metavar="KEY", multiple=True, help="Leave this key of info out of the comparison."
+)
+
+
+def replay_options(command: F) -> F:
+    """--import, --make-env and --ignore-info, which `given_replay` then gives."""
+    made = _remembered("--make-env", metavar="MODULE:NAME", help="A function that makes the recorded environment.")
+    decorated: F = import_option(made(ignore_info_option(command)))
+    return decorated
+
+
+def given_replay() -> ReplayOptions:
+    from observerbench.replay.options import NamedFunction, ReplayOptions
+
+    given = click.get_current_context().meta
+    make_env = None if given["replay.make_env"] is None else NamedFunction(given["replay.make_env"])
+    if make_env is not None and not callable(make_env.find()):
+        raise InputError(f"--make-env must name a function, and {make_env.name} is not one.")
+    return ReplayOptions(make_env, given["replay.ignore_info"], given["replay.imports"])
 
 
 def _parse_steps(ctx: click.Context, parameter: click.Parameter, text: str | None) -> slice | None:
@@ -69,11 +106,19 @@ def choose(store: Source, ids: tuple[str, ...], where: str | None, everything: b
         raise InputError("Give ids or --all, not both.")
     if not (ids or where or everything):
         ids = (store.latest_run(),)
-        say(f"Taking the latest run, {ids[0]}.")
+        say(_latest_run_note(ids[0], store.runs_by_age()))
     selection = select(store, ids, where)
     if not selection.episodes and not selection.unreadable:
         raise InputError(f"No episode in {store.path} matches. List them with: obench ls")
     return selection
+
+
+def _latest_run_note(run_id: str, runs: list[str]) -> str:
+    newer = runs[runs.index(run_id) + 1 :]
+    note = f"Taking the latest run, {run_id}."
+    if newer:
+        note = f"The latest run, {newer[-1]}, has no episodes. Taking the latest that has some, {run_id}."
+    return note + f" That leaves {counted(len(runs) - 1, 'other run')} out: add --all to take them." * (len(runs) > 1)
 
 
 def execution(workers: int | None = None, scheduler: str | None = None) -> Execution:

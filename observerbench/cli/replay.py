@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 @click.option("--scale", type=int, metavar="N", help="Enlarge the video. Default: 1, or for Atari with --overlay, 3.")
 @click.option("--overlay", is_flag=True, help="Draw what the actor saw, and the requested and executed action.")
 @click.option("--lossless", is_flag=True, help="Keep the video's pixels exact. Browsers may not play it.")
+@options.replay_options
 @options.worker_options
 @options.store_option
 @options.json_option
@@ -49,21 +51,19 @@ def replay(
     Without --verify the episodes are compared just the same, but the result is not logged.
     With --video alone, only the frames are compared, as they are rendered.
     """
-    from observerbench.replay.options import ReplayOptions
     from observerbench.store.checks import verify_in_store
 
     video = _video(video_path, scale, overlay, lossless)
-    logs = options.open_logs(store)
+    logs, given = options.open_logs(store), options.given_replay()
     selection = options.choose(logs, ids, where, everything)
     filmed = None if video is None else _only_episode(selection)
     if video is None or verify or as_json:
         execution = options.execution(workers, scheduler)
-        results = verify_in_store(
-            logs, selection.episodes, execution, options=ReplayOptions(), steps=steps, save=verify
-        )
-        report_verification(results, selection, options.store_flag(store), as_json=as_json)
+        results = verify_in_store(logs, selection.episodes, execution, options=given, steps=steps, save=verify)
+        unchecked = 0 if ids or where or everything else len(logs.run_ids()) - 1
+        report_verification(results, selection, options.store_flag(store), as_json=as_json, unchecked_runs=unchecked)
     if video is not None and filmed is not None:
-        _film(filmed, video, steps)
+        _film(filmed, video, steps, given.make_env)
 
 
 def _video(path: str | None, scale: int | None, overlay: bool, lossless: bool) -> Video | None:
@@ -83,11 +83,11 @@ def _only_episode(selection: Selection) -> EpisodeLog:
     return first
 
 
-def _film(episode: EpisodeLog, video: Video, steps: slice | None) -> None:
+def _film(episode: EpisodeLog, video: Video, steps: slice | None, make_env: Callable[[], object] | None) -> None:
     from observerbench.replay.verify import step_range
     from observerbench.viewer.video import write_video
 
     total = len(step_range(episode, steps))
     with progress_bar("Rendering", total) as advance:
-        write_video(episode, video, steps, progress=advance)
+        write_video(episode, video, steps, make_env, progress=advance)
     say(f"Wrote {video.path}: {counted(total, 'step')} of {episode.id}.")

@@ -15,6 +15,7 @@ from observerbench.schemas.errors import InputError
 @click.argument("episode")
 @click.option("--step", type=int, metavar="N", help="Show this step.")
 @click.option("--png", metavar="FILE", help="Also write the picture before that step.")
+@options.replay_options
 @options.store_option
 @options.json_option
 def show(episode: str, step: int | None, png: str | None, store: str | None, as_json: bool) -> None:
@@ -30,7 +31,7 @@ def show(episode: str, step: int | None, png: str | None, store: str | None, as_
             raise InputError(f"--png needs a step. Add --step N, from 0 to {len(found)}.")
         from observerbench.viewer.png import write_png
 
-        write_png(found, step, Path(png))
+        write_png(found, step, Path(png).expanduser(), options.given_replay().make_env)
         say(f"Wrote {png}.")
     if as_json:
         print_json(described)

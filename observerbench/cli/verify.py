@@ -14,7 +14,9 @@ if TYPE_CHECKING:
     from observerbench.store.selection import Selection
 
 
-def report_verification(results: list[Verification], selection: Selection, store_flag: str, *, as_json: bool) -> None:
+def report_verification(
+    results: list[Verification], selection: Selection, store_flag: str, *, as_json: bool, unchecked_runs: int
+) -> None:
     """Ends the command, unless all matched."""
     from msgspec.structs import asdict
 
@@ -29,6 +31,11 @@ def report_verification(results: list[Verification], selection: Selection, store
         ", ".join(f"{count:,} {outcome.replace('_', ' ')}" for outcome, count in outcomes.items())
         or "Nothing was checked"
     )
+    if unchecked_runs:
+        say(
+            f"{counted(unchecked_runs, 'other run')} left unchecked. To check the whole store: obench replay "
+            f"--verify --all{store_flag}"
+        )
     found = {*outcomes, *(verdict_of(error).outcome for error in selection.unreadable)}
     status = 1 if found & {"diverged", "damaged"} else 0 if found == {"match"} else 3
     fail_if_unreadable(selection.unreadable, status)

@@ -12,6 +12,7 @@ from observerbench.cli.output import progress_bar, say
 @click.argument("episode")
 @click.option("--step", type=int, default=0, metavar="N", help="Open at this step.")
 @click.option("--out", metavar="FILE", help="Write the page here, and do not open it.")
+@options.replay_options
 @options.store_option
 def view(episode: str, step: int, out: str | None, store: str | None) -> None:
     """Step through an episode in a browser.
@@ -28,7 +29,7 @@ def view(episode: str, step: int, out: str | None, store: str | None) -> None:
     found = find_episode(logs, episode)
     path = Path(Path(f"{found.id}.html").name if out is None else out)
     with progress_bar("Rendering", len(found)) as advance:
-        fault = write_page(logs, found, path, step, progress=advance)
+        fault = write_page(logs, found, path, step, options.given_replay().make_env, progress=advance)
     if fault is not None:
         say(printable(f"The page lacks pictures. {fault}"))
     say(f"Wrote {path}.")

@@ -9,7 +9,7 @@ import numpy as np
 
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recorder.workers.pool import Workers
-from observerbench.replay.screens.gray import Picture
+from observerbench.replay.gray import Picture
 from observerbench.replay.screens.regenerate import screens, split_script
 from observerbench.replay.seek import Script, read_script
 

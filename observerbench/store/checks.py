@@ -1,5 +1,6 @@
 """Verifying a store's episodes in the light of its history of checks, and adding to that."""
 
+import dataclasses
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -27,6 +28,7 @@ def verify_in_store(
     steps: slice | None = None,
     save: bool = True,
 ) -> list[Verification]:
+    options = dataclasses.replace(options, store=store if save and store.writable else None)
     results = verify_logs(episodes, execution, steps=steps, options=options)
     results = [_in_context(store, result) if result.outcome == "diverged" else result for result in results]
     if save:

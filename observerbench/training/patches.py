@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from observerbench.replay.screens.gray import Picture
+from observerbench.replay.gray import Picture
 from observerbench.replay.screens.regenerate import consoles
 from observerbench.replay.seek import Script
 from observerbench.schemas.errors import InputError

@@ -3,13 +3,14 @@
 from pathlib import Path
 
 from observerbench.recorder.runs.reader import EpisodeLog
+from observerbench.replay.options import MakeEnv
 from observerbench.replay.simulators.choice import simulator_of
 from observerbench.storage.disk import replacing
 from observerbench.viewer.pillow import Image
 
 
-def write_png(episode: EpisodeLog, step: int, path: Path) -> None:
+def write_png(episode: EpisodeLog, step: int, path: Path, make_env: MakeEnv | None = None) -> None:
     """The exact picture before `step`."""
-    image = Image.fromarray(simulator_of(episode).frame(step))
+    image = Image.fromarray(simulator_of(episode, make_env).frame(step))
     with replacing(path) as temporary:
         image.save(temporary, "PNG")

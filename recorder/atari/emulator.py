@@ -96,7 +96,7 @@ class Emulator:
         # The extra last entry makes index -1 the NOOP that a few action sets lack.
         self.codes: list[int] = [action.value for action in actions()] + [0]
         self.ale.reset_game()
-        self._reset_draws = read_draws(self.ale, 1).seed is None
+        self.reset_draws = read_draws(self.ale, 1).seed is None
 
     def reset(self, origin: Origin, sticky: float) -> tuple[Draws, NDArray[np.uint8], bytes, bytes]:
         """Do Gymnasium's reset. Returns the draws that follow, the RGB, the palette screen and RAM."""
@@ -107,7 +107,7 @@ class Emulator:
             )
         seed = ale_seed(origin.seed or 0)
         # A few games press buttons through ALE's sticky draws as they reset. A sticky twin does that part.
-        ale = _load(self.cartridge, sticky, seed) if self._reset_draws else self.ale
+        ale = _load(self.cartridge, sticky, seed) if self.reset_draws else self.ale
         if origin.before_reset is not None:
             self._restore(ale, origin.before_reset)
         elif ale is self.ale:

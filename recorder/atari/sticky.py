@@ -6,6 +6,7 @@ puts executed actions in the log and makes a restore exact.
 
 from collections.abc import Sequence
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 from msgspec.structs import replace
@@ -76,3 +77,12 @@ def _takes_over(draws: Draws, probability: float, blocks: int) -> bytes:
     # Each frame uses two words, and the second is the other player's.
     words = (generator.randint(0, 2**32, 2 * _BLOCK_FRAMES, dtype=np.uint32)[::2] for _ in range(blocks))
     return b"".join((block.astype(np.float64) >= threshold).tobytes() for block in words)
+
+
+def advanced(draws: Draws) -> Draws:
+    """The same place in the stream, as frame 0 of a generator that stands there."""
+    generator = generator_of(draws)
+    for done in range(0, draws.frames, _BLOCK_FRAMES):
+        generator.randint(0, 2**32, 2 * min(_BLOCK_FRAMES, draws.frames - done), dtype=np.uint32)
+    state: Any = generator.get_state()
+    return Draws(state=np.array([*state[1], state[2]], "<u4").tobytes())

@@ -38,6 +38,12 @@ class Storer:
             data = encode(value := self.plain(value, name), name)
         return data, small_json(value)
 
+    def stored(self, value: Any, name: str) -> bytes:
+        try:
+            return encode(value, name)
+        except InputError:
+            return encode(self.plain(value, name), name)
+
     def apart(self, value: Any, name: str) -> "Encoded":
         """An observation or action that its row cannot hold."""
         return Encoded(*self.encoded(value, name), integer_action(value))

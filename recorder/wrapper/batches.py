@@ -23,9 +23,11 @@ class BatchStep(NamedTuple):
         return self.infos[copy] if self.infos else {}
 
 
-def gymnasium_step(envs: Any, result: Stepped, *, same_step: bool) -> BatchStep:
+def gymnasium_step(result: Stepped, *, same_step: bool) -> BatchStep:
     observations, rewards, terminated, truncated, infos = result
     terminated, truncated = as_numpy(terminated), as_numpy(truncated)
+    if not infos:
+        return BatchStep(observations, as_numpy(rewards), terminated, truncated, (), {})
     split, finals = split_infos(infos, len(terminated)), {}
     for copy in np.flatnonzero(terminated | truncated).tolist() if same_step else ():
         finals[copy] = split[copy]["final_obs"], split[copy].pop("final_info", {})
@@ -34,13 +36,15 @@ def gymnasium_step(envs: Any, result: Stepped, *, same_step: bool) -> BatchStep:
     return BatchStep(observations, as_numpy(rewards), terminated, truncated, split, finals)
 
 
-def sb3_step(envs: Any, result: tuple[Any, Any, Any, Sequence[dict[str, Any]]]) -> BatchStep:
+def sb3_step(
+    reset_infos: Sequence[dict[str, Any]], result: tuple[Any, Any, Any, Sequence[dict[str, Any]]]
+) -> BatchStep:
     observations, rewards, dones, infos = result
     own, finals = [dict(info) for info in infos], {}
     truncated = np.array([info.pop("TimeLimit.truncated", False) for info in own], bool) & dones
     for copy in np.flatnonzero(dones).tolist():
         finals[copy] = own[copy].pop("terminal_observation"), own[copy]
-        own[copy] = envs.unwrapped.reset_infos[copy]
+        own[copy] = reset_infos[copy]
     return BatchStep(observations, rewards, dones & ~truncated, truncated, own, finals)
 
 

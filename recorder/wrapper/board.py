@@ -8,6 +8,7 @@ import mmap
 import os
 import tempfile
 import threading
+import weakref
 from pathlib import Path
 from typing import NamedTuple
 
@@ -50,6 +51,8 @@ class Board:
         memory = (
             bytearray(8 * _HEAD + _SLOT.itemsize) if self._file is None else mmap.mmap(self._file.fileno(), _LABELS_AT)
         )
+        if self._file is not None:
+            weakref.finalize(self, self._file.close).atexit = False
         self._head = memoryview(memory)[: 8 * _HEAD].cast("q")
         self._slots = np.frombuffer(memory, _SLOT, offset=8 * _HEAD)
         self._steps = self._slots["steps"]
@@ -82,6 +85,8 @@ class Board:
     def close(self) -> None:
         """For every process."""
         self._head[_CLOSED] = 1
+        if self._file is not None:
+            Path(self._file.name).unlink(missing_ok=True)
 
     def new_episodes(self, count: int) -> int:
         """The first of so many numbers."""
@@ -90,15 +95,18 @@ class Board:
             self._head[_EPISODES] = first + count
         return first
 
-    def add(self, size: int, order: int | None = None) -> int:
-        """A slot for a vector of `size` or a `LONE` environment. A copy inside a vector has an `order` instead."""
+    def add(self, size: int, *, copies: int = 1, order: int | None = None) -> int:
+        """A slot for a vector that steps `size` of its `copies` at a time, or for a `LONE` environment.
+
+        A copy inside a vector has an `order` instead, and waits for its number.
+        """
         with self:
             if not len(free := np.flatnonzero(self._slots["state"] == _FREE)):
                 raise InputError(f"A run can have {MAX_COPIES:,} wrapped environments open at once. Close some.")
             slot, first = int(free[0]), self._head[_COPIES]
             self._head[_SLOTS] = max(self._head[_SLOTS], slot + 1)
             self._slots[slot] = (_PLACED, 0, first, first, size, 0) if order is None else (_WAITING, order, 0, 0, 0, 0)
-            self._head[_COPIES] += max(size, 1) * (order is None)
+            self._head[_COPIES] += copies * (order is None)
         return slot
 
     def add_at(self, place: Place) -> int:

@@ -79,6 +79,8 @@ class GameWriter:
             )
         self.episode = None  # its counters are known to agree with the journal only once the write is done
         episode.step(step, checkpoint, extra_events(episode.id, episode.steps, extras) if extras else ())
-        if step.terminated or step.truncated:  # Gymnasium allows steps past the end, which reopen the episode
+        if (
+            step.terminated or step.truncated or step.agent_truncated
+        ):  # Gymnasium allows steps past the end, which reopen the episode
             episode.end("terminated" if step.terminated else "truncated", **self._seat.stamp(self._agent_return))
         self.episode = episode

@@ -41,6 +41,10 @@ def intercept(target: Any, **listeners: Listener) -> Callable[[], None]:
     return undo
 
 
+def is_intercepted(target: object) -> bool:
+    return original_type(target) is not type(target)
+
+
 def original_type(target: object) -> type:
     return getattr(type(target), _ORIGINAL, type(target))
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from observerbench.recorder.atari.console import Console
 from observerbench.recorder.atari.starts import from_checkpoint, usable
 from observerbench.recorder.runs.reader import EpisodeLog
-from observerbench.replay.screens.gray import Picture, luminance, shrink
+from observerbench.replay.gray import Picture, luminance, shrink
 from observerbench.replay.seek import Script, read_script, splittable
 from observerbench.schemas.events.episodes import Checkpoint
 
@@ -20,7 +20,7 @@ def split_script(episode: EpisodeLog, length: int, overlap: int = 0) -> list[Scr
             cuts.append(checkpoint)
             begins.append(checkpoint.step)
     return [
-        Script(episode.id, whole.start, cut, whole.inputs[begin : end + overlap])
+        Script(episode.id, whole.start, cut, whole.inputs[begin : end + overlap], whole.requests)
         for cut, begin, end in zip(cuts, begins, [*begins[1:], whole.stop], strict=True)
     ]
 

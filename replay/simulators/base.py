@@ -31,13 +31,14 @@ FPS = 60
 class Group(NamedTuple):
     """Episodes with the same one are checked in one pass.
 
-    If it is `divisible`, a stretch of them may be tried apart.
+    If it is `divisible`, a stretch of them may be tried apart. One that `fills` adds what it finds to the log.
     """
 
     check: GroupCheck
     log: Log
     first_copy: int
     divisible: bool = False
+    fills: bool = False
 
 
 class Simulator(ABC):

@@ -3,6 +3,7 @@
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.replay.options import MakeEnv
 from observerbench.replay.simulators.base import Simulator
+from observerbench.replay.simulators.console.ale_vector import AleVectorSimulator
 from observerbench.replay.simulators.console.simulator import ConsoleSimulator
 from observerbench.replay.simulators.environment.checks import required_description
 from observerbench.replay.simulators.environment.simulator import EnvironmentSimulator, WholeSimulator
@@ -10,6 +11,6 @@ from observerbench.replay.simulators.environment.simulator import EnvironmentSim
 
 def simulator_of(episode: EpisodeLog, make_env: MakeEnv | None = None) -> Simulator:
     if episode.atari is not None:
-        return ConsoleSimulator(episode, make_env)
+        return (AleVectorSimulator if episode.atari.origin.in_order else ConsoleSimulator)(episode, make_env)
     vector = required_description(episode).vector
     return (WholeSimulator if vector and vector.kind == "whole" else EnvironmentSimulator)(episode, make_env)

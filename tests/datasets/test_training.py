@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from observerbench import InputError, open_store, record, transition_batches
-from observerbench.replay.screens.gray import luminance
+from observerbench.replay.gray import luminance
 from observerbench.schemas.errors import DivergedError
 from tests.datasets.helpers import Counting, play, recorded, stock
 from tests.support.stores import alter, rewrite

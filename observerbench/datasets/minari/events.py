@@ -16,7 +16,7 @@ from observerbench.recorder.policy import checked_action
 from observerbench.recorder.runs.value_episode import ValueWriter
 from observerbench.recorder.runs.value_rows import Storer
 from observerbench.recorder.runs.writer import RunWriter
-from observerbench.replay.screens.gray import luminance
+from observerbench.replay.gray import luminance
 from observerbench.schemas.atari import Origin, Setup
 from observerbench.schemas.errors import DivergedError, InputError
 from observerbench.schemas.events.episodes import (

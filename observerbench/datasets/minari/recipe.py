@@ -14,8 +14,8 @@ from observerbench.recorder.atari.emulator import ale_py, rom_sha256
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recorder.runs.values import env_start
 from observerbench.recorder.wrapper.spaces import Spaces
+from observerbench.replay.gray import SIDE
 from observerbench.replay.options import ReplayOptions
-from observerbench.replay.screens.gray import SIDE
 from observerbench.replay.seek import atari_start
 from observerbench.replay.simulators.console.objects import SHAPE
 from observerbench.replay.simulators.environment.checks import required_description

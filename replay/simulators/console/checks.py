@@ -12,8 +12,10 @@ from observerbench.recorder.atari.probe import rgb_digest
 from observerbench.recorder.atari.starts import from_checkpoint, from_start, parent_state, usable
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recorder.workers.execution import Progress
+from observerbench.replay.agent.screen import AgentScreen, agent_rows, agent_view_of
 from observerbench.replay.seek import atari_start, splittable
 from observerbench.replay.verdict import MATCH, Difference, Verdict, check_split, diverged, first_difference
+from observerbench.schemas.environment import AgentView
 from observerbench.schemas.events.episodes import AtariStart, AtariStep, Checkpoint, EpisodeEnded
 from observerbench.schemas.tables.arrow import to_table
 
@@ -33,6 +35,8 @@ _CHANNELS = {
     "ram": "ram",
     "ram_digest": "ram",
     "screen_digest": "rgb",
+    "reset_digest": "observation",
+    "agent_digest": "observation",
 }
 
 
@@ -63,14 +67,16 @@ class Stretch:
     begin: Checkpoint | None
     pieces: Iterable[Piece]
     end: EpisodeEnded | None
+    view: AgentView | None = None
 
 
 def stretches(episode: EpisodeLog, steps: range, progress: Progress, *, portable: bool) -> Iterator[Stretch]:
     """One lazy stretch, or `portable` ones to send elsewhere."""
-    start = atari_start(episode)
-    begin = episode.checkpoint_before(steps.start + 1) if splittable(episode) else None
+    start, view = atari_start(episode), agent_view_of(episode)
+    divisible = splittable(episode) and view is None  # an agent's observation depends on earlier steps
+    begin = episode.checkpoint_before(steps.start + 1) if divisible else None
     begin = begin if begin is not None and usable(begin) else None
-    if portable and splittable(episode):
+    if portable and divisible:
         for checkpoint in episode.checkpoints(steps.start + 1, steps.stop):
             first = begin.step if begin else 0
             if usable(checkpoint) and checkpoint.step >= first + _STRETCH_STEPS:
@@ -82,6 +88,7 @@ def stretches(episode: EpisodeLog, steps: range, progress: Progress, *, portable
         begin,
         list(pieces) if portable else pieces,
         episode.end if steps.stop == len(episode) else None,
+        view,
     )
 
 
@@ -92,8 +99,9 @@ def check_stretch(stretch: Stretch) -> Verdict:
         console = from_start(stretch.start)
         if verdict := _check_start(console, stretch.start):
             return verdict
+    screen = None if stretch.view is None else AgentScreen(stretch.view, console)
     for piece in stretch.pieces:
-        if verdict := _check_piece(console, piece):
+        if verdict := _check_piece(console, piece, screen):
             return verdict
     if stretch.end is not None:
         recorded, replayed = (seen and seen.to_dict() for seen in (stretch.end.final_observation, console.tracker))
@@ -136,10 +144,11 @@ def _check_start(console: Console, start: AtariStart) -> Verdict | None:
     return None
 
 
-def _check_piece(console: Console, piece: Piece) -> Verdict | None:
+def _check_piece(console: Console, piece: Piece, screen: AgentScreen | None) -> Verdict | None:
     rows, played, stopped = piece.rows, [], None
     episode_id = rows["episode_id"][0].as_py()
     inputs = (rows[name].to_pylist() for name in ("requested_action", "hold_frames", "position"))
+    agent = iter(()) if screen is None else agent_rows(rows)
     for action, hold, position in zip(*inputs, strict=True):
         if not console.accepts(action, hold):
             found = Difference(
@@ -147,7 +156,10 @@ def _check_piece(console: Console, piece: Piece) -> Verdict | None:
             )
             stopped = diverged(console.steps, "requested_action", found)
             break
-        step = console.play(action, hold, episode_id, position)
+        if screen is None:
+            step = console.play(action, hold, episode_id, position)
+        else:
+            step = screen.play(next(agent), episode_id, position).step
         played.append(step)
         if console.steps in piece.checkpoints and (stopped := _check_checkpoint(console, step, piece)):
             break

@@ -18,8 +18,9 @@ from observerbench.replay.screens.regenerate import screens
 from observerbench.replay.seek import atari_start, read_script, seek, state_at
 from observerbench.replay.simulators.base import Frame, Simulator, Work, version_note
 from observerbench.replay.simulators.console.checks import check_origin, check_stretch, stretches
+from observerbench.replay.simulators.console.live import console_env
 from observerbench.replay.simulators.console.objects import object_columns, object_features
-from observerbench.schemas.errors import CannotVerifyError, InputError
+from observerbench.schemas.errors import CannotVerifyError, InputError, warn
 from observerbench.schemas.snapshot import GameState
 
 PIXELS = ("rgb", "gray84")
@@ -83,4 +84,6 @@ class ConsoleSimulator(Simulator):
         return version_note("ale-py", self.episode.run.software.ale_py_version, ale_version())
 
     def env_at(self, step: int) -> gymnasium.Env[Any, Any]:
-        raise NotImplementedError
+        if self.make_env is not None:
+            warn("An Atari recording replays on the console, so make_env is not used.")
+        return console_env(self.episode, step)

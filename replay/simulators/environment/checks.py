@@ -7,10 +7,17 @@ is selected. A whole copy is tried in order first, which takes one pass, and a f
 from collections.abc import Mapping, Sequence
 
 from observerbench.recorder.runs.reader import EpisodeLog
-from observerbench.recorder.runs.values import copy_of, description_of, earlier_episodes, episodes_of_copies, ordinal_of
+from observerbench.recorder.runs.values import (
+    copy_of,
+    description_of,
+    earlier_episodes,
+    env_start,
+    episodes_of_copies,
+    ordinal_of,
+)
 from observerbench.recorder.workers.execution import Progress, no_progress
 from observerbench.replay.options import ReplayOptions
-from observerbench.replay.simulators.environment.player import Player
+from observerbench.replay.simulators.environment.player import Player, unstepped_resets
 from observerbench.replay.verdict import Verdict, verdict_of
 from observerbench.schemas.environment import Environment
 from observerbench.schemas.errors import CannotVerifyError, UnreadableError
@@ -120,6 +127,9 @@ class _Doubts:
         ordinal = ordinal_of(episode)
         if ordinal >= len(self._copy) or self._copy[ordinal].id != episode.id:
             return "earlier episodes of its copy, which are not here. Export or import the whole run"
+        first = self._copy[0]
+        if ordinal and first.start.seed is None and env_start(first).generator is None and not unstepped_resets(first):
+            return "a seed for the first reset of its copy"
         if self._cut is not None and ordinal_of(self._cut) < ordinal:
             return f"the whole of {self._cut.id}, which stopped in mid-step"
         return None

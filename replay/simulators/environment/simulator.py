@@ -21,14 +21,14 @@ from observerbench.recorder.runs.values import (
 from observerbench.recorder.workers.execution import Progress, no_progress
 from observerbench.recorder.wrapper.spaces import Spaces, spaces_of
 from observerbench.replay.options import ReplayOptions
-from observerbench.replay.seek import check_step, diverged_at
+from observerbench.replay.seek import check_step
 from observerbench.replay.simulators.base import Frame, Group, Simulator, Work, version_note
 from observerbench.replay.simulators.environment.checks import check_copy, required_description
 from observerbench.replay.simulators.environment.comparing import Comparer
 from observerbench.replay.simulators.environment.consistency import check_repeats
 from observerbench.replay.simulators.environment.player import Player
 from observerbench.replay.simulators.environment.whole import CopyOfWhole, WholePlayer, check_whole_vector
-from observerbench.replay.verdict import check_split
+from observerbench.replay.verdict import check_split, diverged_at
 from observerbench.schemas.environment import Environment
 from observerbench.schemas.errors import CannotVerifyError, InputError, ObenchError
 from observerbench.schemas.values import decode

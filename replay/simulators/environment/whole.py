@@ -33,7 +33,7 @@ from observerbench.replay.simulators.environment.player import ignored_info, log
 from observerbench.replay.simulators.environment.rebuild import fresh_environment
 from observerbench.replay.verdict import Verdict, verdict_of
 from observerbench.schemas.environment import Environment, ResetCall
-from observerbench.schemas.errors import InputError, ObenchError
+from observerbench.schemas.errors import CannotVerifyError, InputError, ObenchError
 from observerbench.schemas.values import decode
 
 
@@ -87,9 +87,7 @@ class WholePlayer:
         observations, rewards, terminated, truncated, infos = self.env.step(
             concatenate(space, self._actions, cast(Any, create_empty_array(space, self._size)))
         )
-        batch = gymnasium_step(
-            self.env, (observations, rewards, terminated, truncated, infos), same_step=self._same_step
-        )
+        batch = gymnasium_step((observations, rewards, terminated, truncated, infos), same_step=self._same_step)
         resetting, self._resetting, results = self._resetting, set(), {}
         for copy in range(self._size):
             seen = deepcopy((item_of(self.env.single_observation_space, observations, copy), batch.info(copy)))
@@ -110,6 +108,8 @@ class WholePlayer:
     def _reset(self, call: ResetCall) -> None:
         if call.generator is not None:
             restore_generator(self.env, call.generator)
+        elif call.seed is None and not self._after_reset:
+            raise CannotVerifyError("Its vector environment was first reset without a seed, and shows no generator.")
         options = decode(call.options)
         copies = reset_copies(options, self._size)
         observations, infos = self.env.reset(seed=call.seed, options=options)

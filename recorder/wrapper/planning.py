@@ -1,0 +1,156 @@
+"""Choosing how to record an environment: compactly wherever a replay can give back what the agent saw."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, cast
+
+import gymnasium
+from msgspec.structs import replace
+
+from observerbench.recorder.atari.ale_vector import ale_rules
+from observerbench.recorder.atari.preprocessing import NotRegenerable, Stage, agent_view, known_name
+from observerbench.recorder.atari.stock import atari_core, core_setup, observation_type
+from observerbench.recorder.wrapper.environment import (
+    describe_environment,
+    describe_spec,
+    entry_point_of,
+    is_bystander,
+    layers_of,
+    library_versions,
+)
+from observerbench.recorder.wrapper.spaces import describe_space
+from observerbench.recorder.wrapper.vector_api import VectorApi, is_ale_vector
+from observerbench.schemas.environment import AgentView, Environment, Vector
+from observerbench.schemas.errors import InputError
+
+SEAT, DESCRIPTION = "observerbench_seat", "observerbench_description"
+"""The attributes by which a wrapped vector environment speaks to copies that are wrapped too."""
+
+_NEUTRAL_VECTOR = {
+    *("RecordEpisodeStatistics", "DictInfoToList", "RecordVideo", "HumanRendering", "NumpyToTorch", "ArrayConversion"),
+    *("VecMonitor", "VecCheckNan", "VecVideoRecorder"),
+}
+_REWARD_VECTOR = {"NormalizeReward", "ClipReward", "TransformReward", "VectorizeTransformReward"}
+_KNOWN_WRAPPERS = "Gymnasium's AtariPreprocessing and FrameStackObservation, or SB3's AtariWrapper and VecFrameStack"
+
+
+class Plan(NamedTuple):
+    """`advice` says how an Atari environment that is stored as values could have the compact log."""
+
+    descriptions: list[Environment]
+    advice: str | None = None
+
+
+def plan_copy(env: gymnasium.Env[Any, Any]) -> Plan:
+    described, layers = describe_environment(env), layers_of(env)
+    described = replace(described, own_reward=not all(map(_keeps_rewards, layers)))
+    if atari_core(env) is None:
+        return Plan([described])
+    try:
+        if (setup := core_setup(env)) is None:
+            raise NotRegenerable("its frame skip is random, or it has continuous actions, sound or altered settings")
+        return Plan([replace(described, atari=setup, agent=agent_view(layers, observation_type(env), _is_bystander))])
+    except NotRegenerable as reason:
+        return Plan([described], _advice(described, reason, f"use the stock game under {_KNOWN_WRAPPERS}"))
+
+
+def plan_vector(api: VectorApi) -> Plan:
+    if not api.has_copies:
+        return _plan_whole(api)
+    if api.copies is not None:
+        plans = [plan_copy(env) for env in api.copies]
+    elif has_wrapped_copies(api):
+        plans = list(api.get(DESCRIPTION))
+    else:
+        spaces, way = api.spaces(api.base), "put run.wrap around each copy too, last in the function that makes it"
+        found = [describe_spec(spec, spaces, type(api.base).__name__) for spec in api.get("spec")]
+        atari = (found[0].entry_point or "").startswith("ale_py.") or api.call("has_wrapper_attr", "ale")[0]
+        plans = [
+            Plan([one], _advice(one, "its copies are in other processes", way) if atari else None) for one in found
+        ]
+    copies, advice = [plan.descriptions[0] for plan in plans], next(filter(None, (plan.advice for plan in plans)), None)
+    if all(described.agent for described in copies):
+        try:
+            stages = _vector_stages(api.wrappers, rewards=api.copies is not None)
+            return Plan(
+                [replace(one, agent=replace(cast(AgentView, one.agent), vector_stages=stages)) for one in copies]
+            )
+        except NotRegenerable as reason:
+            advice = _advice(copies[0], reason, f"use {_KNOWN_WRAPPERS}")
+    # SB3 narrows rewards to 32 bits, so a copy's own are worth listening for there too.
+    own = api.copies is not None and (api.kind == "sb3" or any(described.own_reward for described in copies))
+    return Plan([_as_values(api, replace(described, own_reward=own), api.kind) for described in copies], advice)
+
+
+def has_wrapped_copies(api: VectorApi) -> bool:
+    return api.has_copies and all(api.call("has_wrapper_attr", SEAT))
+
+
+def _plan_whole(api: VectorApi) -> Plan:
+    base, advice = api.base, None
+    described = describe_spec(getattr(base, "spec", None), api.spaces(base), type(base).__name__)
+    described = replace(described, libraries=library_versions(type(base).__module__))
+    if is_ale_vector(base):
+        try:
+            if described.obstacle is not None:
+                raise NotRegenerable("it does not tell the arguments that it was made with")
+            _vector_stages(api.wrappers, rewards=True)
+            arguments, setup, view = ale_rules(described.kwargs)
+            vector = _as_values(api, described, "whole").vector if api.wrappers else None
+            return Plan([replace(described, kwargs=arguments, atari=setup, agent=view, vector=vector)] * api.size)
+        except NotRegenerable as reason:
+            advice = _advice(
+                described,
+                reason,
+                'make it with gymnasium.make_vec("ALE/Breakout-v5", ...), under no other preprocessing',
+            )
+            if base.batch_size != api.size:
+                raise InputError(f"With a batch_size, only the compact log can be recorded. {advice}") from None
+    return Plan([_as_values(api, described, "whole")] * api.size, advice)
+
+
+def _as_values(api: VectorApi, described: Environment, kind: Any) -> Environment:
+    observation, action = (describe_space(space, "a space") for space in api.spaces(api.envs))
+    beneath = describe_space(api.spaces(api.base).observation, "a space") if api.wrappers else None
+    vector = Vector(kind, api.autoreset.value, api.size, tuple(type(one).__name__ for one in api.wrappers), beneath)
+    return replace(described, observation_space=observation, action_space=action, vector=vector, atari=None, agent=None)
+
+
+def _vector_stages(wrappers: Sequence[Any], *, rewards: bool) -> tuple[Stage, ...]:
+    """With `rewards`, the log can have what they make of the reward."""
+    stages: list[Stage] = []
+    for layer in wrappers:
+        known = type(layer).__module__.startswith(("gymnasium.wrappers.", "stable_baselines3."))
+        name = type(layer).__name__ if known else None
+        if name == "VecFrameStack":
+            stages.append(
+                (
+                    "concatenate",
+                    {"size": layer.stacked_obs.n_stack, "axis": 0 if layer.stacked_obs.channels_first else -1},
+                )
+            )
+        elif name == "VecTransposeImage":
+            stages += [] if layer.skip else [("transpose", {})]
+        elif name not in _NEUTRAL_VECTOR and not (rewards and _changes_only_rewards(name, layer)):
+            raise NotRegenerable(f"a replay cannot do the work of {type(layer).__name__} again")
+    return tuple(stages)
+
+
+def _changes_only_rewards(name: str | None, layer: Any) -> bool:
+    own = (
+        type(layer).step is gymnasium.vector.VectorRewardWrapper.step
+        and type(layer).reset is gymnasium.vector.VectorWrapper.reset
+    )
+    return own or name in _REWARD_VECTOR or (name == "VecNormalize" and not layer.norm_obs)
+
+
+def _is_bystander(layer: Any) -> bool:
+    return is_bystander(entry_point_of(type(layer)))
+
+
+def _keeps_rewards(layer: Any) -> bool:
+    plain = known_name(layer) in ("TimeLimit", "OrderEnforcing", "PassiveEnvChecker", "RecordEpisodeStatistics")
+    return plain or _is_bystander(layer)
+
+
+def _advice(described: Environment, reason: object, way: str) -> str:
+    return f"{described.name} is recorded with its pixels, because {reason}. For a log some fifty times smaller, {way}."

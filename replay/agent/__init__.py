@@ -1,0 +1,1 @@
+"""What an agent saw of an Atari game, made again from the log."""

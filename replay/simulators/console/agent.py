@@ -1,0 +1,30 @@
+"""The steps of an Atari episode as its agent had them."""
+
+from collections.abc import Iterator
+
+from observerbench.recorder.runs.reader import EpisodeLog
+from observerbench.replay.agent.screen import AgentRow, AgentScreen, AgentStep, agent_rows, agent_view_of
+from observerbench.replay.seek import read_script
+from observerbench.replay.verdict import diverged_at
+from observerbench.schemas.errors import InputError
+
+
+def agent_screen(episode: EpisodeLog) -> AgentScreen:
+    if (view := agent_view_of(episode)) is None:
+        raise InputError(
+            f"Episode {episode.id} was not recorded by start_run, so its log does not know what the agent saw."
+        )
+    return AgentScreen(view, read_script(episode, 0).console_at(0))
+
+
+def checked_agent_steps(episode: EpisodeLog, screen: AgentScreen, stop: int | None = None) -> Iterator[AgentStep]:
+    """Each row once its digests have matched, with the observations as they came out of any vector wrappers."""
+    for rows in episode.steps(0, stop, [*AgentRow._fields, "ram_digest"]):
+        for row, ram_digest in zip(agent_rows(rows), rows["ram_digest"].to_pylist(), strict=True):
+            step, first, observation = screen.play(row, episode.id)
+            if (step.agent_digest, step.reset_digest) != (row.agent_digest, row.reset_digest) or ram_digest not in (
+                None,
+                step.ram_digest,
+            ):
+                raise diverged_at(episode.id, f"step {step.step}")
+            yield AgentStep(step, screen.past_vector(first, first=True), screen.past_vector(observation, first=False))

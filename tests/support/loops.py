@@ -1,0 +1,157 @@
+"""Training loops that keep what they see, by copy and by episode, to hold a recording against."""
+
+from copy import deepcopy
+
+import numpy as np
+from gymnasium.vector import AutoresetMode
+
+from observerbench import start_run, verify_episodes
+from observerbench.recorder.runs.values import value_steps
+from observerbench.replay.simulators.console.agent import agent_screen, checked_agent_steps
+from observerbench.replay.verdict import first_difference
+from observerbench.store.episode import log_of
+
+
+class Kept:
+    """Each copy's episodes as its agent had them. An episode with no step is dropped, as in a recording."""
+
+    def __init__(self, copies):
+        self.returned = []
+        self._copies = [[] for _ in range(copies)]
+
+    def begin(self, copy, observation):
+        self._copies[copy].append(
+            {"observations": [deepcopy(observation)], "actions": [], "rewards": [], "ends": [], "value": []}
+        )
+
+    def add(self, copy, action, observation, reward, ends, value):
+        found = zip(
+            self._copies[copy][-1].values(), (deepcopy(observation), action, float(reward), ends, value), strict=True
+        )
+        for column, item in found:
+            column.append(item)
+
+    def of(self, copy):
+        return [episode for episode in self._copies[copy] if episode["actions"]]
+
+
+def gymnasium_loop(envs, steps, log=None, seed=0, partial_reset_at=None):
+    """Random play of a Gymnasium vector environment, in its own autoreset mode."""
+    count, mode = envs.num_envs, AutoresetMode(envs.metadata["autoreset_mode"])
+    kept, resetting = Kept(count), np.zeros(count, bool)
+    envs.action_space.seed(0)
+
+    def reset(mask=None, **arguments):
+        observations, _ = envs.reset(**arguments, **({} if mask is None else {"options": {"reset_mask": mask.copy()}}))
+        for copy in range(count) if mask is None else np.flatnonzero(mask):
+            kept.begin(copy, observations[copy])
+            resetting[copy] = False
+
+    reset(seed=seed)
+    for tick in range(steps):
+        actions, values = envs.action_space.sample(), np.arange(count, dtype=np.float32) + tick
+        if log:
+            log(value=values)
+        observations, rewards, terminated, truncated, infos = envs.step(actions)
+        kept.returned.append(deepcopy((observations, rewards, terminated, truncated)))
+        done = terminated | truncated
+        for copy in range(count):
+            final = done[copy] and mode == AutoresetMode.SAME_STEP
+            if not resetting[copy]:
+                last = infos["final_obs"][copy] if final else observations[copy]
+                kept.add(copy, actions[copy], last, rewards[copy], (terminated[copy], truncated[copy]), values[copy])
+            if resetting[copy] or final:
+                kept.begin(copy, observations[copy])
+        resetting[:] = done & (mode == AutoresetMode.NEXT_STEP)
+        if mode == AutoresetMode.DISABLED and done.any():
+            reset(done)
+        if tick == partial_reset_at:
+            reset(np.arange(count) == 1)
+    envs.close()
+    return kept
+
+
+def sb3_loop(envs, steps, log=None, seed=0):
+    kept = Kept(envs.num_envs)
+    envs.seed(seed)
+    envs.action_space.seed(0)
+    for copy, observation in enumerate(envs.reset()):
+        kept.begin(copy, observation)
+    for tick in range(steps):
+        actions = np.array([envs.action_space.sample() for _ in range(envs.num_envs)])
+        values = np.arange(envs.num_envs, dtype=np.float32) + tick
+        if log:
+            log(value=values)
+        observations, rewards, dones, infos = envs.step(actions)
+        kept.returned.append(deepcopy((observations, rewards, dones)))
+        for copy, info in enumerate(infos):
+            cut = info["TimeLimit.truncated"]
+            last = info["terminal_observation"] if dones[copy] else observations[copy]
+            kept.add(copy, actions[copy], last, rewards[copy], (dones[copy] and not cut, cut), values[copy])
+            if dones[copy]:
+                kept.begin(copy, observations[copy])
+    envs.close()
+    return kept
+
+
+def single_loop(env, steps, log=None, seed=0):
+    kept = Kept(1)
+    env.action_space.seed(0)
+    kept.begin(0, env.reset(seed=seed)[0])
+    for tick in range(steps):
+        action = env.action_space.sample()
+        if log:
+            log(value=np.float32(tick))
+        observation, reward, terminated, truncated, _ = env.step(action)
+        kept.returned.append(deepcopy((observation, reward, terminated, truncated)))
+        kept.add(0, action, observation, reward, (terminated, truncated), tick)
+        if terminated or truncated:
+            kept.begin(0, env.reset()[0])
+    env.close()
+    return kept
+
+
+def stored_by_agent(episode):
+    """The same of one stored episode: a list, as a game may hold several of its agent's episodes."""
+    log, values = log_of(episode), episode.extras().get("value")
+    if log.atari is None:
+        steps = list(value_steps(log))
+        return [
+            {
+                "observations": list(episode.arrays()["observations"]),
+                "actions": [step.action for step in steps],
+                "rewards": [step.agent_reward for step in steps],
+                "ends": [(step.terminated, step.truncated) for step in steps],
+                "value": list(values),
+            }
+        ]
+    kept = Kept(1)
+    for step, first, observation in checked_agent_steps(log, agent_screen(log)):
+        if first is not None:
+            kept.begin(0, first)
+        if step.by_agent:
+            ends = step.agent_terminated, step.agent_truncated
+            kept.add(0, step.requested_action, observation, step.agent_reward, ends, values[step.step])
+    return kept.of(0)
+
+
+def check_recording(make, loop, steps, inside=None, make_env=None, **options):
+    """A wrapped loop gets what a bare one does, the log has what it saw, and every episode verifies."""
+    bare = loop(make(lambda env: env), steps, **options)
+    with start_run() as run:
+        envs = make(run.wrap if inside else lambda env: env)
+        kept = loop(envs if inside == "only" else run.wrap(envs), steps, run.log, **options)
+    assert first_difference("returned", bare.returned, kept.returned) is None
+    copies = run.store.sql(f"select copies from runs where run_id = '{run.run_id}'")[0][0].as_py()
+    assert copies == len(kept._copies)
+    for copy in range(copies):
+        stored = [
+            part for one in run.store.episodes(run.run_id, where=f"env_index = {copy}") for part in stored_by_agent(one)
+        ]
+        assert len(stored) == len(kept.of(copy)) > 0
+        for ours, theirs in zip(stored, kept.of(copy), strict=True):
+            for name in theirs:
+                np.testing.assert_array_equal(np.array(ours[name]), np.array(theirs[name]), name)
+    results = verify_episodes(run.episodes, make_env=make_env)
+    assert [result for result in results if not result.ok] == []
+    return run

@@ -1,0 +1,197 @@
+"""Each kind of environment, wrapped: the loop sees no change, the log has what it saw, and the run verifies."""
+
+from functools import partial
+
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium import wrappers
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
+
+from observerbench import open_store, start_run, verify_episodes
+from observerbench.recorder.atari.emulator import ale_py
+from tests.support.loops import check_recording, gymnasium_loop, single_loop
+
+pytestmark = [
+    pytest.mark.filterwarnings("ignore:.*fork"),
+    pytest.mark.filterwarnings("error::observerbench.schemas.errors.ObenchWarning"),
+]
+ale_py()
+
+
+def normalised(env_id="Pendulum-v1"):
+    env = wrappers.ClipAction(gymnasium.make(env_id, max_episode_steps=9))
+    return wrappers.NormalizeReward(wrappers.NormalizeObservation(env))
+
+
+def breakout(env_id="BreakoutNoFrameskip-v4", **settings):
+    env = gymnasium.make(env_id, frameskip=1, max_num_frames_per_episode=settings.pop("frames", 150))
+    return wrappers.FrameStackObservation(wrappers.AtariPreprocessing(env, **settings), 4)
+
+
+def vector(kind, make, mode=AutoresetMode.NEXT_STEP, copies=2):
+    return lambda wrap: kind([lambda: wrap(make())] * copies, autoreset_mode=mode)
+
+
+@pytest.mark.parametrize("make", [partial(gymnasium.make, "CartPole-v1"), normalised, breakout])
+def test_one_environment(make):
+    check_recording(lambda wrap: make(), single_loop, 70)
+
+
+@pytest.mark.parametrize("mode", AutoresetMode)
+@pytest.mark.parametrize("kind", [SyncVectorEnv, AsyncVectorEnv])
+@pytest.mark.parametrize("make", [partial(gymnasium.make, "FrozenLake-v1"), normalised], ids=["lake", "normalised"])
+def test_vector_environments_in_each_mode_with_a_partial_reset(make, kind, mode):
+    check_recording(vector(kind, make, mode, 3), gymnasium_loop, 40, partial_reset_at=12)
+
+
+@pytest.mark.parametrize("inside", ["only", "too"])
+@pytest.mark.parametrize("kind", [SyncVectorEnv, AsyncVectorEnv])
+@pytest.mark.parametrize("make", [partial(gymnasium.make, "CartPole-v1"), breakout], ids=["pole", "breakout"])
+def test_copies_wrapped_inside(make, kind, inside, store):
+    run = check_recording(vector(kind, make), gymnasium_loop, 45, inside)
+    assert len(open_store().sql("from runs")) == 1
+    assert bool(list(store.rglob("atari_steps.parquet"))) == (make is breakout)
+    assert run.store.sql("select max(global_step) = (select count(*) from steps where by_agent) from episodes")[0][
+        0
+    ].as_py()
+
+
+def test_vector_wrappers_that_change_observations_rewards_and_actions(obench):
+    def make(wrap):
+        envs = wrappers.vector.RescaleAction(
+            gymnasium.make_vec("Pendulum-v1", 2, "sync", max_episode_steps=9), -1.0, 1.0
+        )
+        envs = wrappers.vector.NormalizeReward(wrappers.vector.NormalizeObservation(envs))
+        return wrappers.vector.DictInfoToList(wrappers.vector.RecordEpisodeStatistics(envs))
+
+    check_recording(make, gymnasium_loop, 30)
+    assert obench.rows("select bool_and(reward != agent_reward) as apart from steps") == [{"apart": True}]
+
+
+@pytest.mark.parametrize("seed", [3, None])
+def test_a_numpy_vector_environment(seed):
+    def make(wrap):
+        envs = gymnasium.make_vec("CartPole-v1", 3)
+        envs.np_random = np.random.default_rng(1)
+        return envs
+
+    run = check_recording(make, gymnasium_loop, 60, seed=seed)
+    assert "whole vector" in run.episodes[-1].verify().detail
+
+
+@pytest.mark.parametrize(
+    ("settings", "mode"),
+    [
+        ({"terminal_on_life_loss": True, "frames": 10**5}, AutoresetMode.NEXT_STEP),
+        ({"env_id": "ALE/SpaceInvaders-v5", "grayscale_obs": False, "screen_size": (40, 50)}, AutoresetMode.SAME_STEP),
+        ({"env_id": "ALE/Qbert-v5", "noop_max": 0, "scale_obs": True, "frame_skip": 3}, AutoresetMode.DISABLED),
+    ],
+)
+def test_atari_copies_in_this_process_are_compact(settings, mode, store, obench):
+    check_recording(vector(SyncVectorEnv, lambda: breakout(**settings), mode), gymnasium_loop, 70)
+    assert not list(store.rglob("env_steps.parquet"))
+    (row,) = obench.rows("select count(*) filter (not by_agent) > 0 as noops, count(ram) = count(*) as ram from steps")
+    assert row == {"noops": "noop_max" not in settings, "ram": True}
+
+
+@pytest.mark.parametrize(
+    ("game", "settings"),
+    [
+        ("Breakout", {"episodic_life": True}),
+        ("Breakout", {"episodic_life": True, "autoreset_mode": "SameStep", "repeat_action_probability": 0.0}),
+        ("Qbert", {"max_num_frames_per_episode": 130, "maxpool": False, "stack_num": 2, "frameskip": 3}),
+        ("MsPacman", {"max_num_frames_per_episode": 330, "grayscale": False, "img_width": 40}),
+    ],
+)
+def test_ales_own_vector_environment(game, settings, obench):
+    check_recording(lambda wrap: gymnasium.make_vec(f"ALE/{game}-v5", 2, **settings), gymnasium_loop, 100)
+    (row,) = obench.rows("select count(*) = count(reward) and count(*) = count(executed_actions) as filled from steps")
+    assert row["filled"]
+
+
+def test_ales_raw_score_is_null_until_the_first_replay(obench):
+    with start_run() as run:
+        gymnasium_loop(run.wrap(gymnasium.make_vec("ALE/MsPacman-v5", 1)), 110)
+    query = "select total_reward, agent_return from episodes"
+    (before,) = obench.rows(query)
+    assert before["total_reward"] is None
+    assert run.episodes[0].arrays("ram")["rewards"].sum() == 10 * before["agent_return"] > 0
+    for _ in range(2):
+        obench("replay", "--verify")
+        assert obench.rows(query)[0]["total_reward"] == run.episodes[0].total_reward == 10 * before["agent_return"]
+    assert obench.rows("select sum(reward) as total from steps") == [{"total": 10 * before["agent_return"]}]
+
+
+def test_ales_own_environment_unseeded_and_sticky_warns_and_cannot_be_verified(obench):
+    with start_run() as run, pytest.warns(UserWarning, match="without a seed"):
+        gymnasium_loop(run.wrap(gymnasium.make_vec("ALE/Breakout-v5", 1)), 5, seed=None)
+    assert "sticky" in obench("replay", "--verify", status=3).out
+    with start_run() as run:
+        gymnasium_loop(run.wrap(gymnasium.make_vec("ALE/Breakout-v5", 1, repeat_action_probability=0.0)), 5, seed=None)
+    obench("replay", "--verify")
+
+
+def test_ales_batches_go_to_the_copies_that_answered(obench):
+    with start_run() as run:
+        envs = run.wrap(gymnasium.make_vec("ALE/Breakout-v5", 3, batch_size=2, episodic_life=True))
+        _, info = envs.reset(seed=0)
+        for tick in range(60):
+            run.log(copy=info["env_id"])
+            envs.send((info["env_id"] + tick) % 4)
+            *_, info = envs.recv()
+    assert obench.rows("select bool_and(number = env_index) as own from extras join episodes using (episode_id)")[0][
+        "own"
+    ]
+    assert all(verify_episodes(run.episodes))
+
+
+def test_a_reset_that_no_step_followed_is_played_again_in_ales_environment():
+    with start_run() as run:
+        envs = run.wrap(gymnasium.make_vec("ALE/Assault-v5", 1))
+        for seed, steps in ((4, 0), (None, 8), (None, 0), (None, 8)):
+            envs.reset(seed=seed)
+            for _ in range(steps):
+                envs.step(np.array([2]))
+    assert [episode.verify().outcome for episode in reversed(run.episodes)] == ["match"] * 2
+
+
+@pytest.mark.parametrize(
+    ("make", "advice"),
+    [
+        (vector(AsyncVectorEnv, breakout), "around each copy"),
+        (vector(SyncVectorEnv, lambda: wrappers.ReshapeObservation(breakout(), (4, 42, 168))), "ReshapeObservation"),
+    ],
+)
+def test_atari_that_cannot_be_regenerated_keeps_its_values_and_says_so_once(make, advice, store):
+    with pytest.warns(UserWarning, match=advice) as said:
+        check_recording(make, gymnasium_loop, 40)
+    assert len([warning for warning in said if advice in str(warning.message)]) == 1
+    assert not list(store.rglob("atari_steps.parquet"))
+
+
+def test_ales_environment_made_directly_keeps_its_values_and_verifies_with_its_function():
+    def make(wrap=None):
+        return ale_py().AtariVectorEnv("breakout", 2, episodic_life=True)
+
+    with pytest.warns(UserWarning, match="make_vec"):
+        check_recording(make, gymnasium_loop, 40, make_env=make)
+
+
+@pytest.mark.parametrize("axis", [0, -1])
+def test_a_stack_of_stored_frames_costs_each_frame_once(axis, store):
+    class Noise(gymnasium.Env):
+        observation_space = gymnasium.spaces.Box(0, 255, (4, 84, 84) if axis == 0 else (84, 84, 4), np.uint8)
+        action_space = gymnasium.spaces.Discrete(2)
+
+        def reset(self, *, seed=None, options=None):
+            super().reset(seed=seed)
+            self.frames = [np.zeros((84, 84), np.uint8)] * 4
+            return np.stack(self.frames, axis), {}
+
+        def step(self, action):
+            self.frames = [*self.frames[1:], self.np_random.integers(256, size=(84, 84), dtype=np.uint8)]
+            return np.stack(self.frames, axis), 0.0, False, False, {}
+
+    check_recording(vector(SyncVectorEnv, Noise), gymnasium_loop, 200, make_env=Noise)
+    assert sum(path.stat().st_size for path in store.rglob("env_steps.parquet")) < 1.35 * 400 * 84 * 84
