@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: demo test lint sweep bench
+.PHONY: demo test peers lint sweep bench
 
 demo: $(VENV)/.installed
 	$(BIN)/obench record --task atari_pong
@@ -12,6 +12,9 @@ demo: $(VENV)/.installed
 
 test: $(VENV)/.installed-dev
 	$(BIN)/python -m pytest --quiet --numprocesses auto --maxprocesses 4 --dist worksteal
+
+peers: $(VENV)/.installed-peers
+	$(BIN)/python -m pytest --quiet --numprocesses auto --maxprocesses 4 --dist worksteal tests/peers
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
@@ -39,3 +42,9 @@ $(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/python
 $(VENV)/.installed-dev: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) --editable '.[dev]'
 	@touch $@ $(VENV)/.installed
+
+# torch comes first, by its pin, or whatever depends on it would take the newest build.
+$(VENV)/.installed-peers: $(VENV)/.installed-dev
+	$(INSTALL) torch
+	$(INSTALL) --editable '.[dev,peers]'
+	@touch $@

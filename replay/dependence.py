@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
+from observerbench.recorder.runs.copies import episodes_of_copies
 from observerbench.recorder.runs.reader import EpisodeLog
-from observerbench.recorder.runs.values import episodes_of_copies
 from observerbench.replay.options import ReplayOptions
 from observerbench.replay.simulators.base import Group
 from observerbench.replay.simulators.choice import simulator_of

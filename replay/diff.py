@@ -9,9 +9,10 @@ from typing import Any
 
 from msgspec.structs import asdict
 
+from observerbench.recorder.runs.copies import description_of
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recorder.runs.value_rows import integer_action
-from observerbench.recorder.runs.values import description_of, stored_observations
+from observerbench.recorder.runs.values import stored_observations
 from observerbench.replay.simulators.choice import simulator_of
 from observerbench.replay.verdict import first_difference
 from observerbench.schemas.values import decode

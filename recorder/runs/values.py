@@ -6,12 +6,9 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 from observerbench.recorder.runs.reader import EpisodeLog
-from observerbench.schemas.environment import Environment
 from observerbench.schemas.events.episodes import EnvStart
-from observerbench.schemas.events.runs import EnvironmentAttached
 from observerbench.schemas.tables.steps import ABSENT_VALUE, stored_values
 from observerbench.schemas.values import decode
-from observerbench.storage.log import Log
 
 _OUTCOMES = ("reward", "terminated", "truncated", "info", "agent_reward", "env_action", "env_digest")
 _OBSERVATIONS = ("observation", "encoded_observation", "next_observation", "encoded_next_observation")
@@ -76,45 +73,6 @@ def value_steps(episode: EpisodeLog) -> Iterator[ValueStep]:
             yield ValueStep(
                 action, *outcome, agent_reward=reward if got is None else got, env_action=given, env_digest=digest
             )
-
-
-def description_of(episode: EpisodeLog) -> Environment | None:
-    """Of the environment that was wrapped, if one was."""
-    attached = attachment_of(episode)
-    stored = episode.run.environment if attached is None else attached.environment
-    return None if stored is None else Environment.decode(stored)
-
-
-def attachment_of(episode: EpisodeLog) -> EnvironmentAttached | None:
-    log, index = episode.log, episode.start.env_index or 0
-    if EnvironmentAttached not in log.memo:
-        log.memo[EnvironmentAttached] = list(log.events(EnvironmentAttached))
-    return next((one for one in log.memo[EnvironmentAttached] if 0 <= index - one.env_index < one.copies), None)
-
-
-def copy_of(episode: EpisodeLog) -> int:
-    return episode.start.env_index or 0
-
-
-def ordinal_of(episode: EpisodeLog) -> int:
-    """Its number among the episodes of its copy. In format 1 a run is one copy."""
-    return episode.start.index if episode.start.ordinal is None else episode.start.ordinal
-
-
-def episodes_of_copies(log: Log, copies: range) -> list[EpisodeLog]:
-    """In the order of their first steps."""
-    found = []
-    for rows in log.rows("episode_starts", columns=["index", "episode_id", "env_index"]):
-        found += [
-            (index, name) for index, name, copy in zip(*rows.to_pydict().values(), strict=True) if (copy or 0) in copies
-        ]
-    return [EpisodeLog(log, name) for _, name in sorted(found)]
-
-
-def earlier_episodes(episode: EpisodeLog) -> list[EpisodeLog]:
-    """Those of its copy that the log has."""
-    ours = episodes_of_copies(episode.log, range(copy_of(episode), copy_of(episode) + 1))
-    return ours[: [other.id for other in ours].index(episode.id)]
 
 
 def _info(stored: bytes | None) -> Any:

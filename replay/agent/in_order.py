@@ -13,10 +13,9 @@ from observerbench.recorder.atari.emulator import ale_version
 from observerbench.recorder.atari.probe import rgb_digest
 from observerbench.recorder.atari.starts import from_start
 from observerbench.recorder.atari.sticky import advanced
+from observerbench.recorder.runs.copies import description_of, earlier_episodes, ordinal_of, unstepped_resets
 from observerbench.recorder.runs.reader import EpisodeLog
-from observerbench.recorder.runs.values import description_of, earlier_episodes, ordinal_of
 from observerbench.replay.agent.screen import AgentRow, AgentScreen, agent_rows
-from observerbench.replay.simulators.environment.player import unstepped_resets
 from observerbench.replay.verdict import MATCH, Verdict, diverged, diverged_at, first_difference
 from observerbench.schemas.atari import Draws, Origin, Setup
 from observerbench.schemas.environment import AgentView, Environment

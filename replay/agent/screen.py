@@ -11,8 +11,8 @@ from msgspec.structs import replace
 
 from observerbench.recorder.atari.console import Console
 from observerbench.recorder.atari.probe import agent_digest, observation_digest
+from observerbench.recorder.runs.copies import description_of
 from observerbench.recorder.runs.reader import EpisodeLog
-from observerbench.recorder.runs.values import description_of
 from observerbench.replay.agent.stages import Image, Stages
 from observerbench.replay.gray import luminance
 from observerbench.schemas.environment import AgentView

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from observerbench.recorder.runs.copies import copy_of
 from observerbench.recorder.runs.reader import EpisodeLog
-from observerbench.recorder.runs.values import copy_of
 from observerbench.recorder.workers.execution import Progress, no_progress
 from observerbench.replay.agent.in_order import replay_in_order
 from observerbench.replay.options import ReplayOptions

@@ -9,9 +9,9 @@ import numpy as np
 
 from observerbench.recorder.atari.sticky import ale_seed
 from observerbench.recorder.policy import checked_action
+from observerbench.recorder.runs.copies import description_of
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recorder.runs.value_rows import Stepped
-from observerbench.recorder.runs.values import description_of
 from observerbench.replay.agent.screen import AgentRow, AgentScreen, agent_rows, agent_view_of
 from observerbench.replay.seek import check_step, console_at
 from observerbench.replay.simulators.console.agent import agent_screen, checked_agent_steps

@@ -6,18 +6,19 @@ is selected. A whole copy is tried in order first, which takes one pass, and a f
 
 from collections.abc import Mapping, Sequence
 
-from observerbench.recorder.runs.reader import EpisodeLog
-from observerbench.recorder.runs.values import (
+from observerbench.recorder.runs.copies import (
     copy_of,
     description_of,
     earlier_episodes,
-    env_start,
     episodes_of_copies,
     ordinal_of,
+    unstepped_resets,
 )
+from observerbench.recorder.runs.reader import EpisodeLog
+from observerbench.recorder.runs.values import env_start
 from observerbench.recorder.workers.execution import Progress, no_progress
 from observerbench.replay.options import ReplayOptions
-from observerbench.replay.simulators.environment.player import Player, unstepped_resets
+from observerbench.replay.simulators.environment.player import Player
 from observerbench.replay.verdict import Verdict, verdict_of
 from observerbench.schemas.environment import Environment
 from observerbench.schemas.errors import CannotVerifyError, UnreadableError

@@ -8,8 +8,9 @@ from gymnasium.wrappers import Autoreset
 
 from observerbench.recorder.atari.emulator import ale_version, restore_state
 from observerbench.recorder.atari.stock import atari_core
+from observerbench.recorder.runs.copies import ordinal_of, unstepped_resets
 from observerbench.recorder.runs.reader import EpisodeLog
-from observerbench.recorder.runs.values import copy_of, env_start, ordinal_of, value_steps
+from observerbench.recorder.runs.values import env_start, value_steps
 from observerbench.recorder.wrapper.environment import attribute_digests, layers_of
 from observerbench.recorder.wrapper.generators import restore_generator
 from observerbench.recorder.wrapper.intercept import OwnReward
@@ -18,10 +19,8 @@ from observerbench.replay.simulators.environment.comparing import Comparer
 from observerbench.replay.simulators.environment.rebuild import fresh_environment
 from observerbench.replay.verdict import Difference, Verdict
 from observerbench.schemas.environment import Environment, ResetCall
-from observerbench.schemas.errors import CannotVerifyError, DamagedError, ObenchError
-from observerbench.schemas.events.runs import EnvironmentReset
+from observerbench.schemas.errors import CannotVerifyError, ObenchError
 from observerbench.schemas.values import decode
-from observerbench.storage.log import Log
 
 # These tell of this installation, and nothing of the recording.
 _UNAVAILABLE = (ImportError, OSError, MemoryError, gymnasium.error.DependencyNotInstalled)
@@ -126,21 +125,3 @@ class Player:
 
 def ignored_info(episode: EpisodeLog, options: ReplayOptions) -> tuple[str, ...]:
     return tuple(dict.fromkeys([*(episode.run.ignore_info or ()), *options.ignore_info]))
-
-
-def logged_resets(log: Log) -> dict[tuple[int, int], list[ResetCall]]:
-    """By the copy, and by what they came before."""
-    if EnvironmentReset not in log.memo:
-        found: dict[tuple[int, int], list[ResetCall]] = {}
-        for reset in log.events(EnvironmentReset):
-            try:
-                found.setdefault((reset.env_index, reset.before), []).append(ResetCall(*decode(reset.call)))
-            except TypeError:
-                raise DamagedError(f"Run {log.name} is damaged: one of its resets is not valid.") from None
-        log.memo[EnvironmentReset] = found
-    resets: dict[tuple[int, int], list[ResetCall]] = log.memo[EnvironmentReset]
-    return resets
-
-
-def unstepped_resets(episode: EpisodeLog) -> list[ResetCall]:
-    return logged_resets(episode.log).get((copy_of(episode), ordinal_of(episode)), [])

@@ -9,15 +9,8 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from observerbench.recorder.runs.values import (
-    attachment_of,
-    copy_of,
-    earlier_episodes,
-    env_start,
-    ordinal_of,
-    stored_actions,
-    stored_observations,
-)
+from observerbench.recorder.runs.copies import attachment_of, copy_of, earlier_episodes, ordinal_of
+from observerbench.recorder.runs.values import env_start, stored_actions, stored_observations
 from observerbench.recorder.workers.execution import Progress, no_progress
 from observerbench.recorder.wrapper.spaces import Spaces, spaces_of
 from observerbench.replay.options import ReplayOptions

@@ -12,16 +12,10 @@ import gymnasium
 from gymnasium.vector import AutoresetMode
 from gymnasium.vector.utils import concatenate, create_empty_array
 
+from observerbench.recorder.runs.copies import attachment_of, copy_of, episodes_of_copies, logged_resets
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recorder.runs.value_rows import Stepped
-from observerbench.recorder.runs.values import (
-    ValueStep,
-    attachment_of,
-    copy_of,
-    env_start,
-    episodes_of_copies,
-    value_steps,
-)
+from observerbench.recorder.runs.values import ValueStep, env_start, value_steps
 from observerbench.recorder.workers.execution import Progress, no_progress
 from observerbench.recorder.wrapper.batches import gymnasium_step, reset_copies, split_infos
 from observerbench.recorder.wrapper.generators import restore_generator
@@ -29,7 +23,7 @@ from observerbench.recorder.wrapper.spaces import item_of
 from observerbench.replay.options import ReplayOptions
 from observerbench.replay.simulators.environment.checks import Chosen, required_description
 from observerbench.replay.simulators.environment.comparing import Comparer
-from observerbench.replay.simulators.environment.player import ignored_info, logged_resets
+from observerbench.replay.simulators.environment.player import ignored_info
 from observerbench.replay.simulators.environment.rebuild import fresh_environment
 from observerbench.replay.verdict import Verdict, verdict_of
 from observerbench.schemas.environment import Environment, ResetCall

@@ -1,0 +1,65 @@
+"""Where an episode stands in its run: the environment and the copy that it is of, and what came before it there."""
+
+from observerbench.recorder.runs.reader import EpisodeLog
+from observerbench.schemas.environment import Environment, ResetCall
+from observerbench.schemas.errors import DamagedError
+from observerbench.schemas.events.runs import EnvironmentAttached, EnvironmentReset
+from observerbench.schemas.values import decode
+from observerbench.storage.log import Log
+
+
+def description_of(episode: EpisodeLog) -> Environment | None:
+    """Of the environment that was wrapped, if one was."""
+    attached = attachment_of(episode)
+    stored = episode.run.environment if attached is None else attached.environment
+    return None if stored is None else Environment.decode(stored)
+
+
+def attachment_of(episode: EpisodeLog) -> EnvironmentAttached | None:
+    log, index = episode.log, episode.start.env_index or 0
+    if EnvironmentAttached not in log.memo:
+        log.memo[EnvironmentAttached] = list(log.events(EnvironmentAttached))
+    return next((one for one in log.memo[EnvironmentAttached] if 0 <= index - one.env_index < one.copies), None)
+
+
+def copy_of(episode: EpisodeLog) -> int:
+    return episode.start.env_index or 0
+
+
+def ordinal_of(episode: EpisodeLog) -> int:
+    """Its number among the episodes of its copy. In format 1 a run is one copy."""
+    return episode.start.index if episode.start.ordinal is None else episode.start.ordinal
+
+
+def episodes_of_copies(log: Log, copies: range) -> list[EpisodeLog]:
+    """In the order of their first steps."""
+    found = []
+    for rows in log.rows("episode_starts", columns=["index", "episode_id", "env_index"]):
+        found += [
+            (index, name) for index, name, copy in zip(*rows.to_pydict().values(), strict=True) if (copy or 0) in copies
+        ]
+    return [EpisodeLog(log, name) for _, name in sorted(found)]
+
+
+def earlier_episodes(episode: EpisodeLog) -> list[EpisodeLog]:
+    """Those of its copy that the log has."""
+    ours = episodes_of_copies(episode.log, range(copy_of(episode), copy_of(episode) + 1))
+    return ours[: [other.id for other in ours].index(episode.id)]
+
+
+def logged_resets(log: Log) -> dict[tuple[int, int], list[ResetCall]]:
+    """By the copy, and by what they came before."""
+    if EnvironmentReset not in log.memo:
+        found: dict[tuple[int, int], list[ResetCall]] = {}
+        for reset in log.events(EnvironmentReset):
+            try:
+                found.setdefault((reset.env_index, reset.before), []).append(ResetCall(*decode(reset.call)))
+            except TypeError:
+                raise DamagedError(f"Run {log.name} is damaged: one of its resets is not valid.") from None
+        log.memo[EnvironmentReset] = found
+    resets: dict[tuple[int, int], list[ResetCall]] = log.memo[EnvironmentReset]
+    return resets
+
+
+def unstepped_resets(episode: EpisodeLog) -> list[ResetCall]:
+    return logged_resets(episode.log).get((copy_of(episode), ordinal_of(episode)), [])
