@@ -3,6 +3,9 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
+# These ask for older versions of our own dependencies, or for much that the tests never import.
+BARE_PEERS := absl-py flax treescope
+
 .PHONY: demo test peers lint sweep bench
 
 demo: $(VENV)/.installed
@@ -47,4 +50,5 @@ $(VENV)/.installed-dev: pyproject.toml constraints.txt | $(BIN)/python
 $(VENV)/.installed-peers: $(VENV)/.installed-dev
 	$(INSTALL) torch
 	$(INSTALL) --editable '.[dev,peers]'
+	$(INSTALL) --no-deps $(BARE_PEERS)
 	@touch $@

@@ -3,10 +3,12 @@
 from copy import deepcopy
 
 import gymnasium
+import jax
 import minigrid  # noqa: F401
 import numpy as np
 import pytest
 from gymnasium import wrappers
+from gymnasium.utils.env_checker import data_equivalence
 
 from observerbench import RecordEpisodes, open_store, start_run, verify_episodes
 from observerbench.schemas.values import decode, encode
@@ -56,7 +58,7 @@ def test_it_verifies_and_goes_on_from_any_step(env_id):
         step = int(chance.integers(len(episode)))
         with episode.env_at(step) as env:
             for action, returned in steps[step:]:
-                np.testing.assert_equal(env.step(action)[:4], returned)
+                assert data_equivalence(*jax.tree.map(np.asarray, (env.step(action)[:4], returned)), exact=True)
 
 
 def test_twenty_seeds_of_the_walker_match_together_and_alone():

@@ -16,7 +16,7 @@ from stable_baselines3.common.vec_env import (
     sync_envs_normalization,
 )
 
-from observerbench import RecordEpisodes, start_run, verify_episodes
+from observerbench import RecordEpisodes, open_store, start_run, verify_episodes
 from observerbench.recorder.atari.emulator import ale_py
 from observerbench.store.episode import log_of
 from tests.support.loops import check_recording, sb3_loop
@@ -58,15 +58,11 @@ def test_atari_under_its_wrappers_is_compact(env_id, settings, store):
 
 
 def test_a_game_that_ends_in_the_wrappers_own_steps_leaves_its_screen_to_the_next(store):
-    for limit in range(100, 150):
-        kwargs = {"env_kwargs": {"max_num_frames_per_episode": limit}, "wrapper_kwargs": {"noop_max": 1}}
-        with start_run(store="search") as run:
-            sb3_loop(run.wrap(make_atari_env("BreakoutNoFrameskip-v4", 1, **kwargs)), 40)
-        if any(screen for episode in run.episodes for screen in log_of(episode).column("carried_screen")):
-            break
-    else:
-        pytest.fail("no frame limit fell in the wrappers' own steps")
-    check_recording(lambda wrap: make_atari_env("BreakoutNoFrameskip-v4", 1, **kwargs), sb3_loop, 40)
+    # Frame 8 falls in FireResetEnv's second step, after which it resets and returns the old game's screen.
+    kwargs = {"env_kwargs": {"max_num_frames_per_episode": 8}, "wrapper_kwargs": {"noop_max": 1}}
+    check_recording(lambda wrap: make_atari_env("BreakoutNoFrameskip-v4", 1, **kwargs), sb3_loop, 8)
+    episodes = open_store().episodes()
+    assert any(screen for episode in episodes for screen in log_of(episode).column("carried_screen"))
 
 
 @pytest.mark.parametrize("inside", ["only", "too"])
