@@ -60,6 +60,8 @@ from .store.diff import diff_episodes as diff_episodes
 from .store.doctor import run_doctor as run_doctor
 from .store.episode import Episode as Episode
 from .store.housekeeping import compact_store as compact_store
+from .store.housekeeping import label_episodes as label_episodes
+from .store.housekeeping import remove_runs as remove_runs
 from .store.verification import verify_episodes as verify_episodes
 from .viewer.page import save_page as save_page
 from .viewer.video import save_video as save_video

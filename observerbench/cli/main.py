@@ -16,6 +16,7 @@ from observerbench.cli.datasets import export, import_
 from observerbench.cli.diff import diff
 from observerbench.cli.doctor import doctor
 from observerbench.cli.evaluate import evaluate_command
+from observerbench.cli.housekeeping import label, rm
 from observerbench.cli.ls import ls
 from observerbench.cli.output import say
 from observerbench.cli.record import record
@@ -44,6 +45,8 @@ COMMANDS = [
     evaluate_command,
     export,
     import_,
+    label,
+    rm,
     view,
 ]
 
