@@ -1,15 +1,15 @@
 """Sealing what dead writers left, and merging small segments. It is safe to kill at any moment."""
 
-import fcntl
 import os
 import shutil
-import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
+import pyarrow as pa
+
 from observerbench.schemas.errors import StorageError, UnreadableError
-from observerbench.storage import disk
-from observerbench.storage.folder import LogFolder, Part
+from observerbench.storage import disk, locks
+from observerbench.storage.folder import READERS_LOCK, LogFolder, Part
 from observerbench.storage.folder_log import pinned
 from observerbench.storage.sealing import seal
 from observerbench.storage.segment import SegmentWriter
@@ -35,7 +35,7 @@ class Compaction:
 def compact_source(store: Source) -> Compaction:
     """A damaged log is named and left as it is."""
     done = Compaction()
-    for folder in [store.folder("checks"), *map(store.run_folder, store.run_ids())]:
+    for folder in [*store.check_folders(), *map(store.run_folder, store.run_ids())]:
         try:
             if folder.path.is_dir():
                 compact_log(folder, done)
@@ -51,15 +51,15 @@ def compact_log(folder: LogFolder, done: Compaction) -> None:
             with folder.lock():
                 parts = folder.listing().parts
             for group in _mergeable(parts):
-                done.segments_merged += len(group) * _merge(folder, group)
-        _delete_leftovers(folder)
+                done.segments_merged += len(group) * merge(folder, group)
+        delete_leftovers(folder)
 
 
 def seal_dead(folder: LogFolder, done: Compaction) -> None:
     """Call this before adding to a stopped episode: a journal can lose its end in silence, and a segment cannot."""
     with folder.lock():
         listing = folder.listing()
-        dead = [part for part in listing.parts if not part.sealed and not disk.is_held(part.path)]
+        dead = [part for part in listing.parts if not part.sealed and not locks.is_held(part.path)]
     folder.check_sequence(listing)
     for part in dead:
         try:
@@ -85,43 +85,25 @@ def _mergeable(parts: list[Part]) -> Iterator[list[Part]]:
     return (group for group in groups if len(group) > 1)
 
 
-def _merge(folder: LogFolder, parts: list[Part]) -> bool:
+def merge(folder: LogFolder, parts: list[Part], keep: Callable[[pa.Table], pa.Table] = lambda rows: rows) -> bool:
     with folder.staging() as staged, SegmentWriter(staged) as segment:
         for part in parts:
             for file in sealed_files(part.path):
                 for rows in file.read():  # checked first, so damage never gets a fresh checksum
-                    segment.write_rows(file.entry.table or "", rows)
+                    if len(kept := keep(rows)):
+                        segment.write_rows(file.entry.table or "", kept)
         segment.finish()
         return folder.publish(staged, parts)
 
 
-def _delete_leftovers(folder: LogFolder) -> None:
+def delete_leftovers(folder: LogFolder) -> None:
     with folder.lock():
         listing = folder.listing()
-        for staged in folder.path.glob(".staging-*"):
-            if not disk.is_held(staged):
-                shutil.rmtree(staged, ignore_errors=True)
-    if not listing.superseded:
-        return
-    descriptor = os.open(folder.root, os.O_RDONLY)
-    try:
-        if _await_readers(descriptor):  # otherwise they stay, unread, until the next compaction
-            _delete_superseded(folder)
-    finally:
-        fcntl.flock(descriptor, fcntl.LOCK_UN)
-        os.close(descriptor)
-
-
-def _await_readers(descriptor: int) -> bool:
-    deadline = time.monotonic() + _WAIT_FOR_READERS_SECONDS
-    while time.monotonic() < deadline:
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            time.sleep(0.01)
-        else:
-            return True
-    return False
+        folder.discard_dead_staging()
+    if listing.superseded:
+        with locks.exclusive(folder.root / READERS_LOCK, _WAIT_FOR_READERS_SECONDS) as unread:
+            if unread:  # otherwise they stay, unread, until the next compaction
+                _delete_superseded(folder)
 
 
 def _delete_superseded(folder: LogFolder) -> None:

@@ -1,14 +1,14 @@
-"""Durable file operations, locks, and plain words for what the disk refuses."""
+"""Durable file operations, and plain words for what the disk refuses."""
 
 import errno
-import fcntl
 import os
 import secrets
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
 from observerbench.schemas.errors import InputError, StorageError
+from observerbench.storage import locks
 
 _CAUSES = {
     errno.ENOSPC: "the disk is full. Free some space",
@@ -19,8 +19,18 @@ _CAUSES = {
 
 
 def storage_error(error: OSError, doing: str, path: Path) -> StorageError:
+    if error.errno == errno.ENOENT and not os.path.exists(path):
+        return StorageError(f"Cannot {doing} {path}: it is not there. If it was deleted, what it held is lost.")
     cause = _CAUSES.get(error.errno or 0, error.strerror or str(error))
     return StorageError(f"Cannot {doing} {path}: {cause}. What was already stored is kept.")
+
+
+def user_path(path: str | os.PathLike[str]) -> Path:
+    """With a leading `~` expanded."""
+    try:
+        return Path(path).expanduser()
+    except RuntimeError:
+        raise InputError(f"Cannot find the home folder that {path} begins with. Give the whole path.") from None
 
 
 @contextmanager
@@ -69,6 +79,7 @@ def make_folder(path: Path) -> None:
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A temporary name to write to. The file takes the place of `path` whole, or not at all."""
+    path = user_path(path)
     if os.path.exists(path) and not os.path.isfile(path):
         raise InputError(f"Cannot write {path}: it exists, and is not a plain file. Name a file.")
     temporary = path.parent / f".{secrets.token_hex(4)}.{path.name[-100:]}"
@@ -86,60 +97,6 @@ def write_whole(path: Path, data: bytes) -> None:
         write_new(temporary, data)
 
 
-def _open_to_lock(path: Path) -> int:
-    """NFS grants an exclusive lock on a file only if it is open for writing."""
-    writable = os.path.isfile(path) and os.access(path, os.W_OK)
-    return os.open(path, os.O_RDWR if writable else os.O_RDONLY)
-
-
-@contextmanager
-def locked(path: Path, *, shared: bool = False) -> Iterator[None]:
-    """Hold a lock on a file or folder. It needs no write access, and dies with its process."""
-    descriptor = _open_to_lock(path)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_SH if shared else fcntl.LOCK_EX)
-        yield
-    finally:
-        fcntl.flock(descriptor, fcntl.LOCK_UN)
-        os.close(descriptor)
-
-
-def is_held(path: Path) -> bool:
-    """Whether a live process holds a lock on the path."""
-    try:
-        descriptor = _open_to_lock(path)
-    except FileNotFoundError:
-        return False
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        fcntl.flock(descriptor, fcntl.LOCK_UN)
-    except BlockingIOError:
-        return True
-    finally:
-        os.close(descriptor)
-    return False
-
-
-class HeldLock:
-    """A long-lived lock that says "this process is alive and using the path"."""
-
-    def __init__(self, descriptor: int) -> None:
-        self.descriptor = descriptor
-        _held.add(self)
-        fcntl.flock(descriptor, fcntl.LOCK_SH)
-
-    def release(self) -> None:
-        if self in _held:
-            _held.discard(self)
-            descriptor, self.descriptor = self.descriptor, -1
-            os.close(descriptor)
-
-
-def _release_inherited() -> None:
-    for hold in list(_held):
-        hold.release()
-
-
-# A forked child would otherwise keep a dead writer's locks, and so keep it looking alive.
-_held: set[HeldLock] = set()
-os.register_at_fork(after_in_child=_release_inherited)
+def locked(path: Path) -> AbstractContextManager[object]:
+    """Wait for this lock file, which is made if need be, and hold it alone."""
+    return locks.exclusive(path)

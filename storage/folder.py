@@ -1,11 +1,10 @@
 """One log's folder: its numbered parts, and the locks that let many processes share it.
 
-    000001-000004.segment/   sealed parts 1 to 4
-    000005.journal           part 5, still open or left by a dead writer
-    000005.last              the highest number given out, so that a lost last part is noticed
-    recording.lock           held by each process that is recording the run
-
-Every change of names happens under a lock on the folder, so a listing is always consistent.
+000001-000004.segment/   sealed parts 1 to 4
+000005.journal           part 5, still open or left by a dead writer
+000005.last              the highest number given out, so that a lost last part is noticed
+names.lock               held for every change of names, so that a listing is always consistent
+recording.lock           held by a recorder until its journal's lock can speak for it
 """
 
 import os
@@ -13,16 +12,19 @@ import re
 import secrets
 import shutil
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from observerbench.schemas.errors import DamagedError, InputError
-from observerbench.storage import disk
+from observerbench.storage import disk, locks
 from observerbench.storage.journal import JournalWriter
 
 _NAME = re.compile(r"(\d{6,9})(?:-(\d{6,9})\.(segment)|\.(journal|last))")
 _RECORDING = "recording.lock"
+_NAMES = "names.lock"
+READERS_LOCK = ".readers.lock"
+"""In a store's folder. While anyone shares it, no segment of the store is deleted."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,8 +52,11 @@ class LogFolder:
         self.path = path
         self.root = root
 
-    def lock(self) -> AbstractContextManager[None]:
-        return disk.locked(self.path)
+    def lock(self) -> AbstractContextManager[object]:
+        return locks.exclusive(self.path / _NAMES)
+
+    def lock_to_read(self) -> AbstractContextManager[None]:
+        return locks.shared(self.path / _NAMES)
 
     def listing(self) -> Listing:
         """The caller holds the lock."""
@@ -71,30 +76,38 @@ class LogFolder:
         return Listing(parts, superseded, markers, last)
 
     def check_sequence(self, listing: Listing) -> None:
+        for fault in self.sequence_faults(listing):
+            raise fault
+
+    def sequence_faults(self, listing: Listing) -> Iterator[DamagedError]:
         ends = [0, *(part.last for part in listing.parts)]
         starts = [*(part.first for part in listing.parts), listing.last + 1]
         for end, start in zip(ends, starts, strict=True):
             if start != end + 1:
                 fault = "is missing" if start > end else "overlaps another"
-                raise DamagedError(f"{self.path} is damaged: journal or segment {min(start, end + 1):06d} {fault}.")
+                yield DamagedError(f"{self.path} is damaged: journal or segment {min(start, end + 1):06d} {fault}.")
 
-    def is_recording(self) -> bool:
-        """The caller holds the lock."""
-        return disk.is_held(self.path / _RECORDING)
+    def is_recording(self, listing: Listing) -> bool:
+        """The caller holds the lock, if only to read."""
+        return any(locks.is_held_exclusively(part.path) for part in listing.parts if not part.sealed)
 
-    def claim_recording(self, *, alone: bool) -> disk.HeldLock:
+    def has_writer(self) -> bool:
+        """Of any kind. The caller holds the lock."""
+        paths = (*self.path.glob("*.journal"), *self.path.glob("*.lock"))
+        return any(locks.is_held(path) for path in paths if path.name != _NAMES)
+
+    def claim_recording(self, *, alone: bool) -> locks.HeldLock:
         with disk.translated("write to", self.path):
             disk.make_folder(self.path)
             with self.lock():
-                if alone and self.is_recording():
+                if alone and (locks.is_held(self.path / _RECORDING) or self.is_recording(self.listing())):
                     raise InputError(f"Run {self.path.name} is still being recorded by another process.")
-                return disk.HeldLock(os.open(self.path / _RECORDING, os.O_RDWR | os.O_CREAT, 0o666))
+                return locks.HeldLock(os.open(self.path / _RECORDING, os.O_RDWR | os.O_CREAT, 0o666))
 
-    def new_journal(self) -> JournalWriter:
-        disk.make_folder(self.path)
+    def new_journal(self, *, recording: bool = False) -> JournalWriter:
         with self.lock():
             listing = self.listing()
-            journal = JournalWriter(self.path / f"{listing.last + 1:06d}.journal")
+            journal = JournalWriter(self.path / f"{listing.last + 1:06d}.journal", recording=recording)
             try:
                 self._mark(listing)
             except BaseException:
@@ -108,13 +121,25 @@ class LogFolder:
         path = self.path / f".staging-{secrets.token_hex(6)}"
         disk.make_folder(self.path)
         with self.lock():
-            path.mkdir()
-            hold = disk.HeldLock(os.open(path, os.O_RDONLY))
+            hold = locks.HeldLock(disk.create(path.with_suffix(".lock")))
         try:
+            path.mkdir()
             yield path
         finally:
-            shutil.rmtree(path, ignore_errors=True)
+            _discard(path)
             hold.release()
+
+    def discard_dead_staging(self) -> None:
+        """The caller holds the lock."""
+        for path in {found.with_suffix("") for found in self.path.glob(".staging-*")}:
+            if not locks.is_held(path.with_suffix(".lock")):
+                _discard(path)
+
+    def remove_if_empty(self) -> None:
+        with suppress(OSError):
+            if os.listdir(self.path) == [_NAMES]:
+                os.unlink(self.path / _NAMES)
+            self.path.rmdir()
 
     def publish(self, staged: Path, replaces: list[Part]) -> bool:
         """Put a segment in the place of consecutive parts, unless another process got there first."""
@@ -142,3 +167,9 @@ class LogFolder:
             os.rename(before.markers[0], marker)
         else:
             os.close(disk.create(marker))
+
+
+def _discard(staged: Path) -> None:
+    shutil.rmtree(staged, ignore_errors=True)
+    with suppress(OSError):
+        os.unlink(staged.with_suffix(".lock"))

@@ -3,19 +3,21 @@
 from collections.abc import Container
 from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
+from typing import BinaryIO
 
 from observerbench.schemas.errors import UnreadableError
-from observerbench.storage import disk
-from observerbench.storage.folder import LogFolder
+from observerbench.schemas.events.episodes import run_id_of
+from observerbench.storage import disk, locks
+from observerbench.storage.folder import READERS_LOCK, Listing, LogFolder, Part
 from observerbench.storage.journal import JournalReader
 from observerbench.storage.log import Log
 from observerbench.storage.segment import SegmentWriter
-from observerbench.storage.table_file import sealed_files
+from observerbench.storage.table_file import TableFile, sealed_files
 
 
 def pinned(root: Path) -> AbstractContextManager[None]:
     """While anyone holds this, compaction deletes no segment of the store."""
-    return disk.locked(root, shared=True)
+    return locks.shared(root / READERS_LOCK)
 
 
 class FolderLog(Log):
@@ -27,6 +29,10 @@ class FolderLog(Log):
         self._parts = parts
         self._only = only
         self._segments: list[Path] = []
+        self._scan()
+
+    def reload(self) -> None:
+        self.memo.clear()
         self._scan()
 
     def _refresh(self) -> bool:
@@ -44,20 +50,31 @@ class FolderLog(Log):
             raise UnreadableError(f"Cannot read {error.filename or self._folder.path}: {error.strerror}.") from None
 
     def _read_parts(self, stack: ExitStack) -> None:
-        with self._folder.lock():
+        with self._folder.lock_to_read():
             listing = self._folder.listing()
             parts = listing.parts[: self._parts]
-            self.recording = self._folder.is_recording()
+            self.recording = self._folder.is_recording(listing)
             # Once open, a journal stays readable even if its writer seals and deletes it.
             journals = {part: stack.enter_context(part.path.open("rb")) for part in parts if not part.sealed}
-        self._folder.check_sequence(listing)
-        files = []
-        for part in parts:
-            if part.sealed:
-                files += sealed_files(part.path)
-            else:
-                with SegmentWriter(None, self._only) as segment:
-                    segment.write_journal(JournalReader(journals[part], part.path))
-                    files += segment.finish(part.path)
-        self._set_files(files)
+        self._check_sequence(listing)
+        self._set_files([file for part in parts for file in self._files_of(part, journals.get(part))])
         self._segments = [part.path for part in parts if part.sealed]
+        self._check_name()
+
+    def _check_sequence(self, listing: Listing) -> None:
+        self._folder.check_sequence(listing)
+
+    def _files_of(self, part: Part, journal: BinaryIO | None) -> list[TableFile]:
+        if journal is None:
+            return sealed_files(part.path)
+        with SegmentWriter(None, self._only) as segment:
+            self._convert(JournalReader(journal, part.path), segment)
+            return segment.finish(part.path)
+
+    def _convert(self, journal: JournalReader, segment: SegmentWriter) -> None:
+        segment.write_journal(journal)
+
+    def _check_name(self) -> None:
+        for file in self.files("episode_starts")[:1]:
+            if file.entry.episodes and (run_id := run_id_of(file.entry.episodes[0])) != self.name:
+                raise UnreadableError(f"{self._folder.path} holds the run {run_id}. Give the folder that name again.")

@@ -22,6 +22,7 @@ from observerbench.schemas.events import JOURNAL_KINDS
 from observerbench.schemas.events.base import Event
 from observerbench.schemas.format import FORMAT_VERSION, MAX_RECORD_BYTES, check_version
 from observerbench.storage import disk
+from observerbench.storage.locks import HeldLock
 
 SYNC_SECONDS = 1.0
 _HEADER = struct.Struct("<IIQ")
@@ -56,15 +57,15 @@ def frame(payload: bytes, index: int) -> bytes:
 
 
 class JournalWriter:
-    """Creates a journal and holds it, so that others can see that its writer lives."""
+    """Creates a journal and locks it, so that others can see that its writer lives: exclusively, if `recording`."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, *, recording: bool = False) -> None:
         self.path = path
         self.size = 0
         self.records = 0
         self.intact = True  # after a failed write, one more record would turn a torn end into damage
         self._sync_at = monotonic() + SYNC_SECONDS
-        self._lock = disk.HeldLock(disk.create(path))
+        self._lock = HeldLock(disk.create(path), exclusive=recording)
         try:
             self.append(_Preamble(FORMAT_VERSION))
         except BaseException:
@@ -87,6 +88,7 @@ class JournalWriter:
             if monotonic() >= self._sync_at:
                 self._sync_at = monotonic() + SYNC_SECONDS
                 os.fsync(self._lock.descriptor)
+                os.stat(self.path)  # writing to a deleted file succeeds
         except OSError as error:
             raise disk.storage_error(error, "write", self.path) from error
         self.intact = True

@@ -32,6 +32,9 @@ class Log:
         files = [file.loaded() if in_memory else file for file in self._files]
         return (ArchivedLog if isinstance(self, ArchivedLog) else Log)(self.name, files, recording=self.recording)
 
+    def reload(self) -> None:
+        """Take in what has been added since it was opened."""
+
     def tables(self) -> list[str]:
         """The tables that have rows, kinds that this release does not know included."""
         return sorted(table for table in self._by_table if table)
@@ -122,6 +125,26 @@ class Log:
         if table not in near:
             near[table] = [file for file in self.files(table) if file.spans(hundred + "00", hundred + "99")]
         return [file for file in near[table] if file.holds(episode_id)]
+
+
+class JoinedLog(Log):
+    """Several logs, one after another."""
+
+    def __init__(self, name: str, logs: Sequence[Log]) -> None:
+        super().__init__(name, [file for log in logs for file in log.files()])
+        self._logs = logs
+
+    def rows(
+        self,
+        table: str,
+        episode_id: str | None = None,
+        steps: range | None = None,
+        columns: Sequence[str] | None = None,
+    ) -> Iterator[pa.Table]:
+        return (rows for log in self._logs for rows in log.rows(table, episode_id, steps, columns))
+
+    def events(self, kind: type[E], episode_id: str | None = None, steps: range | None = None) -> Iterator[E]:
+        return (event for log in self._logs for event in log.events(kind, episode_id, steps))
 
 
 class ArchivedLog(Log):

@@ -11,7 +11,7 @@ SegmentFiles = dict[str, bytes]
 
 
 def pack_segments(folder: LogFolder) -> list[SegmentFiles]:
-    with folder.lock():
+    with folder.lock_to_read():
         return [{file.name: file.read_bytes() for file in part.path.iterdir()} for part in folder.listing().parts]
 
 

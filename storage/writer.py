@@ -1,5 +1,6 @@
 """Appending events to a log: journal first, then Parquet."""
 
+import threading
 from functools import partial
 from types import TracebackType
 
@@ -10,6 +11,7 @@ from observerbench.schemas.events.base import Event
 from observerbench.storage import disk
 from observerbench.storage.folder import LogFolder
 from observerbench.storage.journal import JournalWriter
+from observerbench.storage.locks import HeldLock
 from observerbench.storage.sealing import BackgroundJob, seal
 from observerbench.storage.segment import SegmentWriter
 
@@ -20,10 +22,17 @@ _PATIENCE_SECONDS = 0.01
 
 
 class LogWriter:
-    """Any number of these may write to one folder at once. Closing seals, and forgetting to loses nothing."""
+    """Any number of these may write to one folder at once, and any number of threads to one of these.
 
-    def __init__(self, folder: LogFolder) -> None:
+    Closing seals, and forgetting to loses nothing. A recorder's `claim` passes to its journal, so that it keeps just
+    one file open.
+    """
+
+    def __init__(self, folder: LogFolder, claim: HeldLock | None = None) -> None:
         self._folder = folder
+        self._claim = claim
+        self._begun = False
+        self._turn = threading.RLock()  # a signal's handler may close it
         self._journal: JournalWriter | None = None
         self._events = 0
         self._sealing: BackgroundJob | None = None
@@ -41,22 +50,24 @@ class LogWriter:
 
     def append(self, *events: Event) -> None:
         """When this returns, the events outlast the process. They are kept together or not at all."""
-        journal = self._journal
-        if journal is None or self._events >= JOURNAL_EVENTS or journal.size >= JOURNAL_BYTES or not journal.intact:
-            journal = self._next_journal()
-        journal.append(events)
-        self._events += len(events)
+        with self._turn:
+            journal = self._journal
+            if journal is None or self._events >= JOURNAL_EVENTS or journal.size >= JOURNAL_BYTES or not journal.intact:
+                journal = self._next_journal()
+            journal.append(events)
+            self._events += len(events)
 
     def close(self) -> None:
         """Seal what has been written. A later `append` opens a new journal."""
-        journal, self._journal = self._journal, None
-        try:
-            self._sealed(None)
-            if journal is not None:
-                seal(self._folder, journal.path, journal.records)
-        finally:
-            if journal is not None:
-                journal.close()
+        with self._turn:
+            journal, self._journal = self._journal, None
+            try:
+                self._sealed(None)
+                if journal is not None:
+                    seal(self._folder, journal.path, journal.records)
+            finally:
+                if journal is not None:
+                    journal.close()
 
     def _next_journal(self) -> JournalWriter:
         """A full journal is sealed in the background. Until the last one is done it grows, and slows its writer."""
@@ -66,7 +77,12 @@ class LogWriter:
         elif not self._sealed(None if full.size >= 4 * JOURNAL_BYTES else _PATIENCE_SECONDS):
             return full
         with disk.translated("write to", self._folder.path):
-            journal = self._folder.new_journal()
+            if not self._begun:  # a folder that was deleted since must not come back with half a run
+                disk.make_folder(self._folder.path)
+            journal = self._folder.new_journal(recording=self._claim is not None)
+        self._begun = True
+        if self._claim is not None:
+            self._claim.release()
         full, self._journal, self._events = self._journal, journal, 0
         if full is not None:
             full.close()
@@ -87,6 +103,8 @@ class LogWriter:
 
     def abandon(self) -> None:
         """Let go of the journal unsealed, as a dead writer would."""
+        if self._claim is not None:
+            self._claim.release()
         journal, self._journal = self._journal, None
         if journal is not None:
             journal.close()

@@ -26,6 +26,7 @@ from observerbench.cli.output import counted, print_json, progress_bar, say
 )
 @click.option("--dataset-id", metavar="ID", help="The Minari dataset's id, as in breakout/random-v0.")
 @click.option("--overwrite", is_flag=True, help="Replace an earlier export.")
+@click.option("--salvage", is_flag=True, help="Take the whole episodes of damaged runs, and name what is lost.")
 @options.worker_options
 @options.store_option
 @options.json_option
@@ -38,6 +39,7 @@ def export(
     observations: str | None,
     dataset_id: str | None,
     overwrite: bool,
+    salvage: bool,
     workers: int | None,
     scheduler: str | None,
     store: str | None,
@@ -47,11 +49,18 @@ def export(
     from dataclasses import asdict
 
     from observerbench.datasets.exporting import Request, export_logs
+    from observerbench.datasets.salvage import open_to_salvage, whole_episodes
+    from observerbench.storage.disk import user_path
 
-    request = Request(form, out and out.expanduser(), observations, dataset_id, overwrite)
+    request = Request(form, out and user_path(out), observations, dataset_id, overwrite)
     logs = options.open_logs(store)
-    episodes = options.choose(logs, ids, where, everything).whole()
+    if salvage:
+        logs = open_to_salvage(logs)
+        episodes, losses = whole_episodes(logs, options.choose(logs, ids, where, everything))
+    else:
+        episodes, losses = options.choose(logs, ids, where, everything).whole(), []
     done = export_logs([logs], episodes, request, options.execution(workers, scheduler))
+    done.notes[:0] = losses
     for note in done.notes:
         say(note)
     if as_json:

@@ -4,13 +4,13 @@ import os
 import warnings
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Executor
-from pathlib import Path
 from typing import Any
 
 from observerbench.datasets.exporting import Request, export_logs
 from observerbench.datasets.importing import import_path
 from observerbench.datasets.results import Exported, Imported
 from observerbench.recorder.workers.execution import Execution
+from observerbench.storage.disk import user_path
 from observerbench.storage.sources.source import StorePath
 from observerbench.store.episode import Episode, given_episodes, log_of, store_of
 from observerbench.training.batches import Batching, shuffled_batches
@@ -49,7 +49,7 @@ def export_episodes(
         >>> export_episodes(episodes, "pong.zip").steps
         10
     """
-    request = Request(format, None if out is None else Path(out).expanduser(), observations, dataset_id, overwrite)
+    request = Request(format, None if out is None else user_path(out), observations, dataset_id, overwrite)
     chosen = given_episodes(episodes)
     stores = {store_of(episode).location: store_of(episode) for episode in chosen}
     return export_logs(list(stores.values()), list(map(log_of, chosen)), request, Execution(workers, executor))

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from observerbench.schemas.errors import InputError
-from observerbench.storage import disk
+from observerbench.storage import disk, locks
 
 Recognise = Callable[[Path], bool]
 """Whether a folder holds an earlier export and nothing else."""
@@ -26,9 +26,12 @@ def published(path: Path, overwrite: bool, earlier: Recognise | None = None) -> 
             yield staged
             for written in (*staged.rglob("*"), staged):
                 disk.sync_folder(written)  # which syncs a file just as well
-            with disk.locked(target.parent):
-                _check_free(path, overwrite, earlier)  # an export takes long enough for another to finish
-                _swap(staged, target, Path(scratch, "old"))
+            with locks.exclusive(lock := target.with_name(f".{target.name[-100:]}.lock")):
+                try:
+                    _check_free(path, overwrite, earlier)  # an export takes long enough for another to finish
+                    _swap(staged, target, Path(scratch, "old"))
+                finally:
+                    lock.unlink(missing_ok=True)
             disk.sync_folder(target.parent)
 
 

@@ -2,13 +2,13 @@
 
 import os
 from collections.abc import Callable
-from pathlib import Path
 
 from observerbench.datasets.archive.reader import import_archive
 from observerbench.datasets.minari.importing import import_minari
 from observerbench.datasets.minari.location import find_data
 from observerbench.datasets.results import Imported
 from observerbench.schemas.errors import InputError
+from observerbench.storage.disk import user_path
 from observerbench.storage.sources.archive import Archive
 from observerbench.storage.sources.opening import open_source
 from observerbench.storage.sources.source import StorePath
@@ -17,7 +17,7 @@ from observerbench.storage.sources.source import StorePath
 def import_path(
     source: str | os.PathLike[str], store: StorePath | None, progress: Callable[[int], None] = lambda steps: None
 ) -> Imported:
-    path = Path(source).expanduser()
+    path = user_path(source)
     if (data := find_data(path)) is not None:
         return import_minari(data, store, progress)
     if not path.exists():

@@ -1,7 +1,7 @@
 """Adding imported rows to a run of a store, all at once."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager
 
 from observerbench.storage import disk
 from observerbench.storage.compact import Compaction, seal_dead
@@ -10,9 +10,9 @@ from observerbench.storage.segment import SegmentWriter
 from observerbench.storage.sources.source import Source
 
 
-def one_import_at_a_time(store: Source) -> AbstractContextManager[None]:
+def one_import_at_a_time(store: Source) -> AbstractContextManager[object]:
     """What a store lacks is only known for as long as no other import adds to it."""
-    return disk.locked(store.folder("runs").path)
+    return disk.locked(store.folder("runs").path / ".import.lock")
 
 
 def stored_run(store: Source, run_id: str) -> Log:
@@ -31,5 +31,4 @@ def new_segment(store: Source, run_id: str) -> Iterator[SegmentWriter]:
                 seal_dead(folder, Compaction())
                 folder.add_segment(staged)
     finally:
-        with suppress(OSError):
-            folder.path.rmdir()  # only if it was made for nothing
+        folder.remove_if_empty()

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from decimal import Decimal
 from itertools import chain, islice
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, TextIO
 
 import pyarrow as pa
@@ -20,12 +21,17 @@ Rows = Iterable[Sequence[Any]]
 
 _CELL_WIDTH = 60
 _ROWS_MEASURED = 1000
+_NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 
 def rows_of(batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[Any, ...]]:
     for batch in batches:
-        yield from zip(*(column.to_pylist() for column in batch.columns), strict=True)
+        try:
+            columns = [column.to_pylist() for column in batch.columns]
+        except (OverflowError, ValueError, pa.ArrowException) as error:
+            raise InputError(f"The result has a value that cannot be shown ({error}). Cast it: ::varchar") from None
+        yield from zip(*columns, strict=True)
 
 
 def plain(value: Any) -> Any:
@@ -49,8 +55,8 @@ def printable(text: str) -> str:
 
 
 def spreadsheet_safe(text: str) -> str:
-    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
-    return f"'{text}" if text.startswith(("=", "+", "-", "@", "\t", "\r")) else text
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe. A number is no formula."""
+    return f"'{text}" if text.startswith(("=", "+", "-", "@", "\t", "\r")) and not _NUMBER.fullmatch(text) else text
 
 
 def write_table(out: TextIO, names: Sequence[str], rows: Rows) -> None:
@@ -67,7 +73,8 @@ def write_table(out: TextIO, names: Sequence[str], rows: Rows) -> None:
 
 
 def write_csv(out: TextIO, names: Sequence[str], rows: Rows) -> None:
-    writer = csv.writer(out, lineterminator="\n")
+    # The writer quotes only the line breaks that end its own rows, so it ends them with both.
+    writer = csv.writer(SimpleNamespace(write=lambda row: out.write(row[:-2] + "\n")), lineterminator="\r\n")
     for row in chain([names], rows):
         writer.writerow([spreadsheet_safe(value) if isinstance(value, str) else _text(value) for value in row])
 

@@ -33,8 +33,7 @@ class RunWriter:
 
     def __init__(self, folder: LogFolder, *, alone: bool = True, log: StagedWriter | None = None) -> None:
         self.folder = folder
-        self._claim = None if log else folder.claim_recording(alone=alone)
-        self._log = log or LogWriter(folder)
+        self._log = log or LogWriter(folder, folder.claim_recording(alone=alone))
         self._attempt: tuple[str, int] | None = None
         self.append = self._log.append
 
@@ -93,8 +92,6 @@ class RunWriter:
     def abandon(self) -> None:
         """Let go unsealed, as a dead writer would."""
         self._log.abandon()
-        if self._claim is not None:
-            self._claim.release()
 
 
 class EpisodeWriter:

@@ -5,22 +5,36 @@ from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
 
-from observerbench.schemas.errors import InputError, UnreadableError
+from observerbench.schemas.errors import InputError, UnreadableError, warn
 from observerbench.schemas.events.runs import RunStarted
 from observerbench.storage import disk
 from observerbench.storage.folder import LogFolder
 from observerbench.storage.folder_log import FolderLog, pinned
-from observerbench.storage.log import Log
+from observerbench.storage.log import JoinedLog, Log
 from observerbench.storage.sources.source import RUN_ID, Source
 
 
 class FolderStore(Source):
     writable = True
+    _strays: frozenset[str] = frozenset()
 
     def run_ids(self) -> list[str]:
         with disk.translated("read", self.path):
             names = os.listdir(self.location / "runs") if (self.location / "runs").is_dir() else []
-        return sorted(name for name in names if RUN_ID.fullmatch(name))
+        run_ids = sorted(filter(RUN_ID.fullmatch, names))
+        strays = frozenset(name for name in set(names).difference(run_ids) if not name.startswith("."))
+        for name in sorted(strays - self._strays):
+            self._name_stray(name)
+        self._strays = strays
+        return run_ids
+
+    def _name_stray(self, name: str) -> None:
+        folder = self.folder("runs", name)
+        if any(folder.path.glob("0*")):
+            warn(
+                f"{folder.path} is left out, as a run's folder must have the run's id as its name. "
+                "To call a run something else, label it: obench label RUN name=VALUE"
+            )
 
     def run(self, run_id: str) -> Log:
         return FolderLog(self.run_folder(run_id))
@@ -29,8 +43,7 @@ class FolderStore(Source):
         return (partial(FolderLog, self.run_folder(run_id), only=tables) for run_id in run_ids)
 
     def checks(self) -> Log:
-        folder = self.folder("checks")
-        return FolderLog(folder) if folder.path.is_dir() else super().checks()
+        return JoinedLog("checks", [FolderLog(folder) for folder in self.check_folders()])
 
     def pinned(self) -> AbstractContextManager[None]:
         return pinned(self.location)

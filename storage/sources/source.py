@@ -15,6 +15,7 @@ from observerbench.storage.log import Log
 
 StorePath = str | os.PathLike[str]
 RUN_ID = re.compile(r"[a-z][a-z0-9]{9}")
+_CHECK_LOG = re.compile(r"[0-9a-f]{8}-[0-9a-f]{8}")
 
 
 class Source(ABC):
@@ -39,6 +40,12 @@ class Source(ABC):
 
     def checks(self) -> Log:
         return Log("checks", [])
+
+    def check_folders(self) -> list[LogFolder]:
+        """The logs that make up `checks`, to write to."""
+        top = self.folder("checks")  # format 1 has its one log here
+        names = sorted(os.listdir(top.path)) if top.path.is_dir() else []
+        return [top] * bool(names) + [self.folder("checks", name) for name in names if _CHECK_LOG.fullmatch(name)]
 
     def pinned(self) -> AbstractContextManager[None]:
         """Within it, no file that a log lists goes away."""
