@@ -17,6 +17,10 @@ E = TypeVar("E", bound=Event)
 T = TypeVar("T")
 
 
+class StepOrderError(Exception):
+    """Its argument is the step that is missing or out of order."""
+
+
 class Log:
     """The events of one run, or the store's checks, as they stood when it was opened."""
 
@@ -72,23 +76,52 @@ class Log:
                     raise
 
     def events(self, kind: type[E], episode_id: str | None = None, steps: range | None = None) -> Iterator[E]:
+        if (table := table_of(kind)) not in self._by_table:
+            return iter(())
+
         def found() -> Iterator[E]:
-            for file in self._holding(table_of(kind), episode_id):
+            for file in self._holding(table, episode_id):
                 for group, places in file.find(episode_id, steps):
                     for place in places:
                         yield from group.events(kind, place)
 
         return self._reading(found)
 
-    def numbers(self, table: str, episode_id: str, column: str) -> Iterator[NDArray[Any]]:
+    def numbers(self, table: str, episode_id: str, column: str) -> list[NDArray[Any]]:
         """An episode's values in one column of numbers, in pieces. They are shared, and read-only."""
+        while True:
+            try:
+                return [
+                    group.numbers(column)[place.start : place.stop]
+                    for file in self._holding(table, episode_id)
+                    for group, places in file.find(episode_id, None, [column])
+                    for place in places
+                ]
+            except DamagedError:
+                if not self._refresh():
+                    raise
 
-        def found() -> Iterator[NDArray[Any]]:
-            for file in self._holding(table, episode_id):
-                for group, places in file.find(episode_id, None, [column]):
-                    yield from (group.numbers(column)[place.start : place.stop] for place in places)
-
-        return self._reading(found)
+    def consecutive_rows(
+        self, table: str, episode_id: str, steps: range, columns: Sequence[str] | None
+    ) -> Iterator[pa.Table]:
+        """As `rows`, of a table with one for each step. Raises `StepOrderError` where they do not count up."""
+        step = steps.start
+        while True:
+            try:
+                for file in self._holding(table, episode_id):
+                    for group, places in file.find(episode_id, steps, columns):
+                        for place in places:
+                            if group.first_step(place) != step:
+                                raise StepOrderError(
+                                    _first_wrong(group.numbers("step")[place.start : place.stop], step)
+                                )
+                            step += len(place)
+                        yield group.take(places, columns)
+                return
+            except DamagedError:
+                if not self._refresh():
+                    raise
+                steps = range(step, steps.stop)
 
     def _reading(self, read: Callable[[], Iterator[T]]) -> Iterator[T]:
         """The items, each once, even if the files are merged on the way."""
@@ -178,6 +211,10 @@ class ArchivedLog(Log):
             for at in range(0, len(rows), 256)
             for event in to_events(kind, rows.slice(at, 256))
         )
+
+
+def _first_wrong(found: NDArray[Any], start: int) -> int:
+    return next(step for step, stored in enumerate(found.tolist(), start) if step != stored)
 
 
 def _owned_by(rows: pa.Table, run_id: str) -> pa.ChunkedArray:

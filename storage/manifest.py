@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -34,6 +35,7 @@ class Entry(Struct, frozen=True, omit_defaults=True):
     tallies: str | None = None  # as JSON text, which has a NaN
 
 
+@lru_cache(maxsize=16)  # an episode is looked for in several files
 def episode_order(episode_id: str) -> tuple[str, int, str]:
     """Sorts ids by run and then by number."""
     return episode_id.partition("-")[0], len(episode_id), episode_id

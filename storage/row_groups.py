@@ -3,7 +3,7 @@
 import os
 import threading
 from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import pairwise
 from typing import Any
@@ -28,6 +28,7 @@ class RowGroup:
         self.rows = rows
         self.weight = rows.get_total_buffer_size() + 200 * len(rows)  # the stretches weigh too
         self._numbers: dict[str, NDArray[Any]] = {}
+        self._selections: dict[tuple[str, ...], pa.Table] = {}
         self._events: tuple[int, list[Any]] = -1, []
 
     @cached_property
@@ -38,6 +39,28 @@ class RowGroup:
             found.setdefault(episode_id, []).append(range(first, end))
         return found
 
+    @cached_property
+    def _steps_count_up(self) -> bool:
+        """Whether each stretch has consecutive steps, as in any sound table with a row for each."""
+        firsts = [stretch.start - 1 for found in self._stretches.values() for stretch in found if stretch.start]
+        return bool((np.delete(np.diff(self.numbers("step")), firsts) == 1).all())
+
+    def take(self, places: list[range], columns: Sequence[str] | None) -> pa.Table:
+        """Those rows, in such of the columns as it has."""
+        rows = self.rows
+        if columns is not None and (rows := self._selections.get(key := tuple(columns))) is None:
+            names = self.rows.column_names
+            rows = self._selections[key] = self.rows.select([name for name in key if name in names])
+        pieces = [rows.slice(place.start, len(place)) for place in places]
+        return pieces[0] if len(pieces) == 1 else pa.concat_tables(pieces).combine_chunks()
+
+    def first_step(self, place: range) -> int | None:
+        """Of a stretch of one episode. None if the steps are not consecutive."""
+        found = self.numbers("step")
+        if self._steps_count_up or (np.diff(found[place.start : place.stop]) == 1).all():
+            return int(found[place.start])
+        return None
+
     def numbers(self, column: str) -> NDArray[Any]:
         if column not in self._numbers:
             self._numbers[column] = self.rows[column].to_numpy()
@@ -46,7 +69,13 @@ class RowGroup:
     def places(self, episode_id: str | None, steps: range | None) -> list[range]:
         """The stretches of rows that are of that episode and those steps. None stands for any."""
         found = [range(len(self.rows))] if episode_id is None else self._stretches.get(episode_id, [])
-        return found if steps is None else [part for stretch in found for part in self._within(stretch, steps)]
+        if steps is None:
+            return found
+        if episode_id is None or not self._steps_count_up:
+            return [part for stretch in found for part in self._within(stretch, steps)]
+        firsts = ((stretch, int(self.numbers("step")[stretch.start])) for stretch in found)
+        parts = (stretch[max(0, steps.start - first) : max(0, steps.stop - first)] for stretch, first in firsts)
+        return [part for part in parts if part]
 
     def events(self, kind: type[Event], places: range) -> Iterator[Any]:
         for place in places:
@@ -68,6 +97,10 @@ class RecentGroups:
     """Keys name a file by its hash, so nothing here is ever stale."""
 
     def __init__(self) -> None:
+        self.clear()
+
+    def clear(self) -> None:
+        """For a process with no other thread, as it renews the lock too."""
         self._groups: OrderedDict[object, RowGroup] = OrderedDict()
         self._weight = 0
         self._lock = threading.Lock()
@@ -88,4 +121,4 @@ class RecentGroups:
 
 
 RECENT_GROUPS = RecentGroups()
-os.register_at_fork(after_in_child=RECENT_GROUPS.__init__)  # type: ignore[misc]
+os.register_at_fork(after_in_child=RECENT_GROUPS.clear)

@@ -3,6 +3,8 @@
 import json
 from collections import Counter, defaultdict
 from collections.abc import Container, Mapping, Sequence
+from functools import partial
+from itertools import product
 from pathlib import Path
 from types import TracebackType
 from typing import Any, Self
@@ -19,7 +21,7 @@ from observerbench.storage import disk
 from observerbench.storage.journal import JournalReader
 from observerbench.storage.manifest import Entry, write_manifest
 from observerbench.storage.table_file import TableFile
-from observerbench.storage.table_writer import TableWriter, columns_digest
+from observerbench.storage.table_writer import TableWriter, writer_for
 
 _BATCH_EVENTS = 4096
 _BATCH_BYTES = 4 * 2**20
@@ -34,7 +36,7 @@ class SegmentWriter:
     def __init__(self, folder: Path | None, only: Container[str] | None = None) -> None:
         self._folder = folder
         self._only = only
-        self._files: defaultdict[str, dict[str, TableWriter]] = defaultdict(dict)
+        self._files: defaultdict[str, list[TableWriter]] = defaultdict(list)
         self._tallies: defaultdict[str, defaultdict[str, list[Tally]]] = defaultdict(lambda: defaultdict(list))
         self._ended: set[str] = set()
         self._waiting: list[Event] = []
@@ -46,16 +48,15 @@ class SegmentWriter:
 
     def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
         for writers in self._files.values():
-            for writer in writers.values():
+            for writer in writers:
                 writer.abandon()
 
     def write_rows(self, table: str, rows: pa.Table) -> None:
-        writers, columns = self._files[table], columns_digest(rows.schema)
-        if columns not in writers:
+        writers = self._files[table]
+        if (writer := writer_for(rows.schema, writers)) is None:
             path = f"{table}{f'-{len(writers)}' if writers else ''}.parquet"
-            writers[columns] = TableWriter(table, rows.schema, self._folder, path)
-        writers[columns].write(rows)
-        self._tally(table, rows)
+            writers.append(writer := TableWriter(table, rows.schema, self._folder, path, partial(self._tally, table)))
+        writer.write(rows)
 
     def write_events(self, events: Sequence[Event], size: int) -> None:
         """They are converted in bulk, which is far cheaper than a row at a time."""
@@ -72,9 +73,8 @@ class SegmentWriter:
     def finish(self, source: Path | None = None) -> list[TableFile]:
         """Complete the files, and on disk sync them. `source` names in-memory files in messages."""
         self._convert()
-        done = [
-            (self._tallied(writer.finish()), writer) for writers in self._files.values() for writer in writers.values()
-        ]
+        finished = [(writer.finish(), writer) for writers in self._files.values() for writer in writers]
+        done = [(self._tallied(entry), writer) for entry, writer in finished]
         if self._folder is None:
             listed = [
                 self._tallied(Entry(f"{table}.parquet", 0, "", table, rows)) for table, rows in self._skipped.items()
@@ -103,14 +103,17 @@ class SegmentWriter:
     def _tally(self, table: str, rows: pa.Table) -> None:
         if table in STEP_TABLES:
             for tally in tallies_of(rows):
-                self._tallies[table][tally.episode_id].append(tally)
+                if tally.episode_id not in self._ended:
+                    self._tallies[table][tally.episode_id].append(tally)
         elif table == table_of(EpisodeEnded) and self._folder is not None:
-            self._ended.update(rows["episode_id"].to_pylist())
+            self._ended.update(ids := rows["episode_id"].to_pylist())
+            for tallies, episode_id in product(self._tallies.values(), ids):
+                tallies.pop(episode_id, None)
 
     def _tallied(self, entry: Entry) -> Entry:
         """A table's first file gets all of its tallies."""
         if entry.table not in STEP_TABLES:
             return entry
         found: Mapping[str, list[Tally]] = self._tallies.pop(entry.table, {})
-        kept = [tally for episode_id, parts in found.items() if episode_id not in self._ended for tally in parts]
+        kept = [tally for parts in found.values() for tally in parts]
         return replace(entry, tallies=json.dumps(kept))

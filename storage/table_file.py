@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -34,6 +35,7 @@ class TableFile:
         self.entry = entry
         self.path = path
         self.memory = memory
+        self._name = os.fspath(path)  # every read begins with a stat
         self._checked: object = None
         self._groups: list[_Group] = []
         self._stored: pa.Schema = None
@@ -88,7 +90,7 @@ class TableFile:
         if self.memory is not None:
             return self.entry.sha256
         try:
-            found = self.path.stat()
+            found = os.stat(self._name)
         except OSError as error:
             raise DamagedError(f"{self.path} is missing or unreadable: {error.strerror}.") from None
         if found.st_size != self.entry.size:
@@ -117,10 +119,7 @@ class TableFile:
 
         Columns that it lacks are left out.
         """
-        for group, places in self.find(episode_id, steps, columns):
-            pieces = [group.rows.slice(place.start, len(place)) for place in places]
-            rows = pieces[0] if len(pieces) == 1 else pa.concat_tables(pieces).combine_chunks()
-            yield rows if columns is None else rows.select([name for name in columns if name in rows.column_names])
+        return (group.take(places, columns) for group, places in self.find(episode_id, steps, columns))
 
     def find(
         self, episode_id: str | None, steps: range | None, columns: Sequence[str] | None = None

@@ -3,7 +3,7 @@
 import hashlib
 import io
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -28,10 +28,20 @@ _LOOSE_PIECES, _LOOSE_ROWS = 32, 256
 class TableWriter:
     """Writes to `folder / path`, or with no folder to memory.
 
-    Row groups are cut by content alone, so the same rows give the same bytes however they arrive.
+    Row groups are cut by content alone, so the same rows give the same bytes however they arrive. `observe` is shown
+    every row, in large pieces.
     """
 
-    def __init__(self, table: str, schema: pa.Schema, folder: Path | None, path: str | None = None) -> None:
+    def __init__(
+        self,
+        table: str,
+        schema: pa.Schema,
+        folder: Path | None,
+        path: str | None = None,
+        observe: Callable[[pa.Table], None] = lambda rows: None,
+    ) -> None:
+        self.schema = schema
+        self._observe = observe
         self._table = table
         self._path = path or f"{table}.parquet"
         self._sink = _Sink(folder and folder / self._path)
@@ -66,6 +76,7 @@ class TableWriter:
         rows, self._loose = pa.concat_tables(self._loose), []
         rows = rows.take(np.arange(len(rows)))  # a slice would keep its whole row group alive
         self._rows += len(rows)
+        self._observe(rows)
         if "episode_id" in rows.column_names:
             ids = self._episodes + rows["episode_id"].unique().drop_null().to_pylist()
             self._episodes = ids and [min(ids), max(ids), min(ids, key=episode_order), max(ids, key=episode_order)]
@@ -99,6 +110,10 @@ class TableWriter:
             self._waiting, self._weight = [], 0
             self._writer.write_table(group.combine_chunks(_POOL), row_group_size=len(group))
             self._sink.check()
+
+
+def writer_for(schema: pa.Schema, writers: Iterable[TableWriter]) -> TableWriter | None:
+    return next((writer for writer in writers if writer.schema.equals(schema, check_metadata=True)), None)
 
 
 def columns_digest(schema: pa.Schema) -> str:

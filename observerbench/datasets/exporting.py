@@ -18,6 +18,7 @@ from observerbench.recorder.workers.pool import Workers
 from observerbench.replay.simulators.console.simulator import PIXELS
 from observerbench.schemas.errors import CannotVerifyError, InputError, UnreadableError, suggestion
 from observerbench.schemas.events.checks import Verification
+from observerbench.storage.manifest import episode_order
 from observerbench.storage.sources.source import Source
 from observerbench.store.checks import stronger_check
 from observerbench.training.reading import observation_kind
@@ -57,11 +58,11 @@ def export_logs(
 ) -> Exported:
     frames = sum(episode.totals.raw_frames or 0 for episode in chosen) if request.replays else 0
     with ExitStack() as stack:
-        workers = stack.enter_context(execution.pool(frames))
-        progress = stack.enter_context(execution.progress("Exporting", sum(map(len, chosen))))
         for store in stores:  # with no segment deleted, a live run reads the same from first to last
             stack.enter_context(store.pinned())
         episodes = _checked(chosen)
+        workers = stack.enter_context(execution.pool(frames))
+        progress = stack.enter_context(execution.progress("Exporting", sum(map(len, episodes))))
         if request.format == "archive" and request.out is not None:
             write_archive(episodes, _latest_checks(stores), request.out, request.overwrite, progress)
             return Exported(request.out, len(episodes), sum(map(len, episodes)))
@@ -75,11 +76,12 @@ def export_logs(
 
 def _checked(chosen: Iterable[EpisodeLog]) -> list[EpisodeLog]:
     """Each episode once, whole, and in an order that the selection's does not affect."""
-    episodes = {episode.id: EpisodeLog(episode.log, episode.id) for episode in chosen}.values()
+    unique = {episode.id: EpisodeLog(episode.log, episode.id) for episode in chosen}.values()
+    episodes = sorted(unique, key=lambda episode: episode_order(episode.id))
     for episode in episodes:
         episode.log.check(episode.id)
         check_whole(episode)
-    return sorted(episodes, key=lambda episode: (episode.log.name, episode.start.index))
+    return episodes
 
 
 def _export_transitions(

@@ -8,10 +8,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from observerbench.datasets.columns import arrow_column, check_regular
+from observerbench.datasets.flat_typed import typed_transitions
 from observerbench.datasets.frames import encoded_screens, png
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recorder.workers.pool import SERIAL, Workers
-from observerbench.recorder.wrapper.spaces import Spaces
+from observerbench.recorder.wrapper.spaces import ARRAY_SPACES, Spaces
 from observerbench.replay.simulators.console.objects import object_columns
 from observerbench.replay.simulators.console.simulator import PIXELS
 from observerbench.replay.simulators.environment.simulator import VALUES
@@ -65,7 +66,11 @@ def _groups(pieces: Iterable[pa.Table], schema: pa.Schema) -> Iterator[pa.Table]
 
 def _pieces(episodes: Sequence[EpisodeLog], kind: str, spaces: Spaces, workers: Workers) -> Iterator[pa.Table]:
     pictures = encoded_screens(episodes, kind, png, workers)
-    for episode in episodes:
+    arrays = kind == VALUES and all(isinstance(space, ARRAY_SPACES) for space in spaces)
+    for episode in typed_transitions(episodes) if arrays else episodes:
+        if not isinstance(episode, EpisodeLog):
+            yield episode
+            continue
         columns: Iterable[pa.Array]
         if kind in PIXELS:
             screens = islice(pictures, len(episode) + 1)

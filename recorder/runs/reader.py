@@ -24,7 +24,7 @@ from observerbench.schemas.events.episodes import (
 from observerbench.schemas.events.notes import Label
 from observerbench.schemas.events.runs import RunStarted
 from observerbench.schemas.tables.arrow import to_events
-from observerbench.storage.log import Log
+from observerbench.storage.log import Log, StepOrderError
 
 _POSITIONED = ("episode_starts", *STEP_TABLES, "checkpoints", "episode_resumes", "episode_ends")
 
@@ -152,13 +152,12 @@ class EpisodeLog:
     ) -> Iterator[pa.Table]:
         """The rows of steps `start` to `stop`, in pieces. A gap among them is damage."""
         stop = len(self) if stop is None else stop
-        needed = columns if columns is None or "step" in columns else [*columns, "step"]
-        for rows in self.log.rows(self.step_table, self.id, range(start, stop), needed):
-            if (found := rows["step"].to_numpy().tolist()) != list(range(start, start + len(rows))):
-                wrong = next(step for step, stored in enumerate(found, start) if step != stored)
-                raise self.damage(f"step {wrong} is missing or out of order")
-            start += len(rows)
-            yield rows if needed is columns else rows.remove_column(rows.num_columns - 1)
+        try:
+            for rows in self.log.consecutive_rows(self.step_table, self.id, range(start, stop), columns):
+                start += len(rows)
+                yield rows
+        except StepOrderError as error:
+            raise self.damage(f"step {error} is missing or out of order") from None
         if start < stop:
             raise self.damage(f"step {start} is missing")
 
@@ -181,11 +180,15 @@ class EpisodeLog:
         """The next free position. Raises unless the earlier ones are each used once."""
         tables = (table for table in _POSITIONED if self.log.files(table))
         pieces = [part for table in tables for part in self.log.numbers(table, self.id, "position")]
-        positions = np.sort(np.concatenate(pieces)) if pieces else np.array([])
-        wrong = np.flatnonzero(positions != np.arange(len(positions)))
-        if len(wrong):
-            raise self.damage(f"event {wrong[0]} of its sequence is missing or repeated")
+        positions = np.concatenate(pieces) if pieces else np.array([])
+        positions.sort()
+        if (wrong := positions != np.arange(len(positions))).any():
+            raise self.damage(f"event {wrong.argmax()} of its sequence is missing or repeated")
         return len(positions)
+
+    def count_steps(self) -> int:
+        """Those that are really there."""
+        return sum(map(len, self.log.numbers(self.step_table, self.id, "position")))
 
     def damage(self, fault: str) -> DamagedError:
         return DamagedError(f"Episode {self.id} is damaged: {fault}.")

@@ -1,7 +1,7 @@
 """The dataset card, in the Hugging Face layout. Every figure and example in it comes from the archive."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import groupby
 from pathlib import Path
@@ -78,14 +78,20 @@ def dataset_card(episodes: Sequence[EpisodeLog], files: Sequence[Entry], checks:
     example = next((episode for episode in episodes if len(episode)), episodes[0])
     table = example.step_table if len(example) else "episode_starts"
     states = {episode.id: _state(episode, checks.get(episode.id)) for episode in episodes}
-    games = sorted({episode.start.game for episode in episodes})
+    games: set[str] = set()
+    splits: defaultdict[str, list[EpisodeLog]] = defaultdict(list)
+    unfinished: Counter[str] = Counter()
+    for episode in episodes:  # in one pass, as each reads the episodes' starts and ends again
+        games.add(episode.start.game)
+        splits[episode.start.split].append(episode)
+        unfinished[episode.start.split] += not episode.complete
     front = {"tags": ["reinforcement-learning", "observerbench"], "configs": _configs(files, table)}
     return _TEXT.format(
         front=yaml.safe_dump(front, sort_keys=False),
-        title=_text(f"Episodes of {', '.join(games) if len(games) <= 4 else f'{len(games)} games'}"),
+        title=_text(f"Episodes of {', '.join(sorted(games)) if len(games) <= 4 else f'{len(games)} games'}"),
         episodes=len(episodes),
         steps=sum(map(len, episodes)),
-        splits=_splits(episodes),
+        splits=_splits(splits, unfinished),
         runs=_runs(episodes),
         verified=list(states.values()).count("verified"),
         checks=_checks(episodes, states),
@@ -126,11 +132,10 @@ def _configs(files: Sequence[Entry], default: str) -> list[dict[str, Any]]:
     ]
 
 
-def _splits(episodes: Sequence[EpisodeLog]) -> str:
-    groups = {split: [episode for episode in episodes if episode.start.split == split] for split in _FOLDERS}
+def _splits(groups: Mapping[str, Sequence[EpisodeLog]], unfinished: Mapping[str, int]) -> str:
     return _table(
         ["Split", "Episodes", "Steps", "Mean total reward", "Unfinished"],
-        ([split, *_figures(group), sum(not one.complete for one in group)] for split, group in groups.items() if group),
+        ([split, *_figures(groups[split]), unfinished[split]] for split in _FOLDERS if split in groups),
     )
 
 
@@ -153,7 +158,7 @@ def _figures(episodes: Sequence[EpisodeLog]) -> tuple[int, int, str]:
 def _checks(episodes: Sequence[EpisodeLog], states: Mapping[str, str]) -> str:
     numbers: defaultdict[tuple[str, str], list[int]] = defaultdict(list)
     for episode in episodes:
-        numbers[episode.log.name, states[episode.id]].append(episode.start.index)
+        numbers[episode.log.name, states[episode.id]].append(int(episode.id.partition("-")[2]))
     return _table(["Run", "State", "Episodes"], ([*key, _spans(found)] for key, found in numbers.items()))
 
 

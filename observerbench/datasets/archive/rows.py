@@ -33,5 +33,5 @@ def owned_rows(log: Log, table: str, episode_id: str | None) -> Iterator[pa.Tabl
 def check_whole(episode: EpisodeLog) -> None:
     """Rows are about to get a fresh checksum, which must not vouch for an episode with a hole in it."""
     episode.count_events()
-    if len(episode) != episode.count_totals().steps:
+    if len(episode) != episode.count_steps():
         raise episode.damage("its end does not agree with its steps")

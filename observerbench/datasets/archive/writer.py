@@ -18,7 +18,7 @@ from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.schemas.events.checks import Verification
 from observerbench.storage import disk
 from observerbench.storage.manifest import MANIFEST, Entry, write_manifest
-from observerbench.storage.table_writer import TableWriter, columns_digest
+from observerbench.storage.table_writer import TableWriter, writer_for
 
 
 def write_archive(
@@ -46,19 +46,19 @@ class _DataFiles:
     def __init__(self, root: Path, stack: ExitStack) -> None:
         self._root = root
         self._stack = stack
-        self._writers: defaultdict[tuple[str, str], dict[str, TableWriter]] = defaultdict(dict)
+        self._writers: defaultdict[tuple[str, str], list[TableWriter]] = defaultdict(list)
 
     def write(self, folder: str, table: str, rows: pa.Table) -> None:
-        writers, columns = self._writers[folder, table], columns_digest(rows.schema)
-        if columns not in writers:
+        writers = self._writers[folder, table]
+        if (writer := writer_for(rows.schema, writers)) is None:
             path = f"data/{folder}/{table}{f'-{len(writers)}' if writers else ''}.parquet"
             (self._root / path).parent.mkdir(parents=True, exist_ok=True)
-            writers[columns] = TableWriter(table, rows.schema, self._root, path)
-            self._stack.callback(writers[columns].abandon)
-        writers[columns].write(rows)
+            writers.append(writer := TableWriter(table, rows.schema, self._root, path))
+            self._stack.callback(writer.abandon)
+        writer.write(rows)
 
     def finish(self) -> list[Entry]:
-        return [writer.finish() for writers in self._writers.values() for writer in writers.values()]
+        return [writer.finish() for writers in self._writers.values() for writer in writers]
 
 
 def _write_data(episodes: Sequence[EpisodeLog], root: Path, progress: Callable[[int], None]) -> list[Entry]:
