@@ -144,12 +144,14 @@ def _check_end(episode: EpisodeLog) -> Verdict:
 
 
 def _conclude(episode: EpisodeLog, verdict: Verdict, steps: slice | None, options: ReplayOptions) -> Verification:
-    checked, finished, wrapped = 0, False, False
+    checked, finished, wrapped, branches = 0, False, False, 0
     ignored: tuple[str, ...] = ()
     try:
         chosen, finished = range(len(episode))[steps or slice(None)], episode.complete
         checked = len(chosen) if verdict.outcome == "match" else max(0, (verdict.step or 0) - chosen.start)
         wrapped = episode.start.env is not None
+        if verdict.outcome == "match" and checked == len(episode):
+            branches = sum(map(len, episode.log.rows("branches", episode.id, columns=["step"])))
         ignored = ignored_info(episode, options) if wrapped else ()
         for sentence in _notes(episode, verdict, chosen, ignored):
             verdict = verdict.noting(sentence)
@@ -170,6 +172,7 @@ def _conclude(episode: EpisodeLog, verdict: Verdict, steps: slice | None, option
         detail=verdict.detail,
         ignored_info=ignored or None,
         used_make_env=(wrapped and options.make_env is not None) or None,
+        branches_checked=branches or None,
     )
 
 

@@ -13,7 +13,7 @@ class Verification(Event, frozen=True, tag="verifications"):
 
     A divergence names its first bad `step`, the `channel`, the `field` or byte, and both values.
     `finished` is false when the recording stops before its episode did. `ignored_info` are the keys of `info` that were
-    left out.
+    left out. `branches_checked` counts the branches that a match of the whole episode covered.
     """
 
     episode_id: str
@@ -29,6 +29,7 @@ class Verification(Event, frozen=True, tag="verifications"):
     detail: str | None = None
     ignored_info: tuple[str, ...] | None = None
     used_make_env: bool | None = None
+    branches_checked: int | None = None
 
     @property
     def ok(self) -> bool:
