@@ -12,7 +12,7 @@ from observerbench.replay.options import MakeEnv
 from observerbench.schemas.environment import Environment
 from observerbench.schemas.errors import CannotVerifyError, InputError, ObenchError
 
-_USE_YOUR_OWN = "Name a function that makes it: --make-env MODULE:NAME, or in Python episode.verify(make_env=...)"
+_USE_YOUR_OWN = "Name a function that makes it: --make-env MODULE:NAME, or make_env= in Python."
 
 
 def fresh_environment(described: Environment, make_env: MakeEnv | None = None, render_mode: str | None = None) -> Any:
