@@ -15,6 +15,7 @@ from observerbench.datasets.results import Exported
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recorder.workers.execution import Execution
 from observerbench.recorder.workers.pool import Workers
+from observerbench.replay.dependence import dependence_notes
 from observerbench.replay.simulators.console.simulator import PIXELS
 from observerbench.schemas.errors import CannotVerifyError, InputError, UnreadableError, suggestion
 from observerbench.schemas.events.checks import Verification
@@ -65,7 +66,7 @@ def export_logs(
         progress = stack.enter_context(execution.progress("Exporting", sum(map(len, episodes))))
         if request.format == "archive" and request.out is not None:
             write_archive(episodes, _latest_checks(stores), request.out, request.overwrite, progress)
-            return Exported(request.out, len(episodes), sum(map(len, episodes)))
+            return Exported(request.out, len(episodes), sum(map(len, episodes)), list(dependence_notes(episodes)))
         try:
             return _export_transitions(episodes, request, workers, progress)
         except CannotVerifyError as error:

@@ -76,14 +76,14 @@ def stock(name="ALE/Pong-v5", **arguments):
     return gymnasium.make(name, **arguments)
 
 
-def all_rows(store, episode_ids=None):
+def all_rows(store, episode_ids=None, without=()):
     """Each table's rows as text, in no order: those of these episodes, and those of no episode."""
     logs, found = open_source(store), {}
     for log in map(logs.run, logs.run_ids()):
         for table in log.tables():
             for row in (row for rows in log.rows(table) for row in rows.to_pylist()):
                 if episode_ids is None or row.get("episode_id") in (None, *episode_ids):
-                    found.setdefault(table, []).append(repr(row))
+                    found.setdefault(table, []).append(repr({key: row[key] for key in row if key not in without}))
     return {table: sorted(rows) for table, rows in found.items()}
 
 

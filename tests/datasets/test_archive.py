@@ -102,7 +102,9 @@ def test_an_open_writer_exports_what_it_has_and_the_rest_follows_later(store):
     export_episodes(open_store(store).episodes(), "late")
     assert import_dataset("late", store="new").extended == [early[1].episode_id]
     assert import_dataset("early", store="new").extended == []
-    assert all_rows("new") == all_rows(store)
+    loose = ("next_observation",)  # a step keeps its own only if it was the last of its file
+    assert all_rows("new", without=loose) == all_rows(store, without=loose)
+    assert open_store("new").episodes()[1].arrays()["observations"].tolist() == [[2, step] for step in range(301)]
 
 
 def test_an_episode_that_went_on_differently_in_two_stores_is_refused(store):
@@ -165,7 +167,7 @@ def test_the_manifest_has_the_sha256_of_every_other_file(archive):
 
 def test_the_card_calls_verified_only_what_last_matched_at_every_step(pong, obench):
     episodes = pong.episodes()
-    for episode in episodes[:3]:
+    for episode in episodes[0], episodes[2]:
         episode.verify()
     obench("replay", episodes[1].episode_id, "--verify", "--steps", "0:10")
     alter(pong, "atari_steps", lambda row: row.update(reward=5.0), episode_id=episodes[2].episode_id, step=3)
