@@ -11,6 +11,7 @@ from observerbench.recorder.atari.snapshots import Snapshot
 from observerbench.recorder.runs.extras import stored_extras
 from observerbench.recorder.runs.labels import checked_keys
 from observerbench.recorder.runs.reader import EpisodeLog
+from observerbench.replay.arrays.whole import episode_arrays
 from observerbench.replay.options import MakeEnv, ReplayOptions
 from observerbench.replay.simulators.choice import simulator_of
 from observerbench.schemas.errors import InputError
@@ -19,7 +20,6 @@ from observerbench.schemas.events.episodes import run_id_of
 from observerbench.storage.sources.source import Source
 from observerbench.store.checks import verify_in_store
 from observerbench.store.reports import describe_step
-from observerbench.training.arrays import episode_arrays
 
 
 class Episode:
@@ -127,6 +127,10 @@ class Episode:
         """`observations` (T+1), and `actions`, `rewards`, `terminations` and `truncations` (T).
 
         For Atari, `observations` is `rgb` (the default), `gray84`, `ram` or, where the actor saw them, `objects`.
+
+        In any environment, `agent` gives just what the agent got, and adds each item's row number in `steps`. A game
+        may hold several of the agent's episodes, with `episode_lengths` steps each. Action t was still chosen on
+        observation t, so the last observation of each is in `final_observations`.
         """
         return episode_arrays(self._log, observations)
 

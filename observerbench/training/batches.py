@@ -10,10 +10,10 @@ import numpy as np
 
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recorder.wrapper.spaces import Spaces
+from observerbench.replay.arrays.reading import observation_kind
+from observerbench.replay.arrays.stacking import in_lists, shared_spaces, stacked, stacked_outcomes
 from observerbench.schemas.errors import InputError
 from observerbench.training.patches import painted
-from observerbench.training.reading import observation_kind
-from observerbench.training.stacking import in_lists, shared_spaces, stacked, stacked_outcomes
 from observerbench.training.transitions import Transition, divisible, stretches_of
 
 _OPEN_EPISODES = 16

@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from observerbench.recorder.runs.reader import EpisodeLog
+from observerbench.replay.arrays.reading import Outcome, observations_of, outcomes_of
+from observerbench.replay.arrays.stacking import in_lists
 from observerbench.replay.screens.regenerate import screens, split_script
 from observerbench.replay.seek import Script, read_script, splittable
 from observerbench.replay.simulators.console.simulator import PIXELS
 from observerbench.replay.simulators.environment.simulator import VALUES
 from observerbench.training.patches import patched_screens
-from observerbench.training.reading import Outcome, observations_of, outcomes_of
-from observerbench.training.stacking import in_lists
 
 _STRETCH_STEPS = 64
 

@@ -44,4 +44,5 @@ def _screen(console: Console, kind: str) -> Picture:
     if kind == "rgb":
         return console.rgb
     fresh = console.kept_rgb is None
-    return shrink(console.emulator.ale.getScreenGrayscale() if fresh else luminance(console.rgb))
+    gray: Picture = console.emulator.ale.getScreenGrayscale() if fresh else luminance(console.rgb)
+    return gray if kind == "grayscale" else shrink(gray)

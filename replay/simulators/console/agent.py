@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.replay.agent.screen import AgentRow, AgentScreen, AgentStep, agent_rows, agent_view_of
+from observerbench.replay.agent.stages import Image
 from observerbench.replay.seek import read_script
 from observerbench.replay.verdict import diverged_at
 from observerbench.schemas.errors import InputError
@@ -28,3 +29,26 @@ def checked_agent_steps(episode: EpisodeLog, screen: AgentScreen, stop: int | No
             ):
                 raise diverged_at(episode.id, f"step {step.step}")
             yield AgentStep(step, screen.past_vector(first, first=True), screen.past_vector(observation, first=False))
+
+
+class AgentReplay:
+    """One replay of a game, which each reader takes on from where the last one stopped, if that is early enough."""
+
+    def __init__(self, episode: EpisodeLog) -> None:
+        self.episode = episode
+        self._idle: tuple[int, Iterator[AgentStep]] | None = None
+
+    def observations(self, first: int, last: int) -> Iterator[Image]:
+        """Those of the agent's episode that has the steps from `first` to `last`."""
+        idle, self._idle = self._idle, None
+        if idle is not None and idle[0] < first:
+            steps = idle[1]
+        else:
+            steps = checked_agent_steps(self.episode, agent_screen(self.episode))
+        for step, began, observation in steps:
+            if step.step == last and last + 1 < len(self.episode):  # now, as a reader need not exhaust this iterator
+                self._idle = last, steps
+            if step.step >= first:
+                yield from (image for image in (began, observation) if image is not None)
+            if step.step == last:
+                return

@@ -1,0 +1,1 @@
+"""Episodes as streams and arrays of observations and outcomes."""
