@@ -51,6 +51,11 @@ class Log:
         for _ in self._reading(lambda: (file.check() for file in self._holding(None, episode_id))):  # type: ignore[func-returns-value]
             pass
 
+    def check_episodes(self, episode_ids: Sequence[str]) -> None:
+        """Check the hash of the files that could hold these, whose ids are sorted and of one length."""
+        for _ in self._reading(lambda: (file.check() for file in self._files if file.holds_any(episode_ids))):  # type: ignore[func-returns-value]
+            pass
+
     def rows(
         self,
         table: str,
