@@ -35,6 +35,7 @@ from .observers.log import ObserverLog as ObserverLog
 from .recorder.atari.snapshots import Game as Game
 from .recorder.atari.snapshots import Snapshot as Snapshot
 from .recorder.atari.snapshots import load_snapshot as load_snapshot
+from .recorder.games.extractor import Extractor as Extractor
 from .recorder.policy import Decision as Decision
 from .recorder.policy import Policy as Policy
 from .recorder.policy import Prediction as Prediction
@@ -42,6 +43,8 @@ from .recorder.wrapper.record_episodes import RecordEpisodes as RecordEpisodes
 from .recording.api import Run as Run
 from .recording.api import record as record
 from .recording.api import resume as resume
+from .recording.extraction import extract_objects as extract_objects
+from .recording.offline import score_policy as score_policy
 from .recording.training import TrainingRun as TrainingRun
 from .recording.training import start_run as start_run
 from .replay.diff import EpisodeDiff as EpisodeDiff
@@ -63,6 +66,7 @@ from .store.housekeeping import compact_store as compact_store
 from .store.housekeeping import label_episodes as label_episodes
 from .store.housekeeping import remove_runs as remove_runs
 from .store.verification import verify_episodes as verify_episodes
+from .tasks.pong.offline import score_observer as score_observer
 from .viewer.page import save_page as save_page
 from .viewer.video import save_video as save_video
 
