@@ -15,8 +15,10 @@ from observerbench.schemas.events.episodes import (
     StepReplayed,
 )
 from observerbench.schemas.events.notes import Extra, Label
+from observerbench.schemas.events.objects import ObjectsFound
 from observerbench.schemas.events.observers import EpisodeMetric, Metric, ObserverStep, ObserverTruth
 from observerbench.schemas.events.runs import EnvironmentAttached, EnvironmentReset, RunEnded, RunResumed, RunStarted
+from observerbench.schemas.events.scores import ScoredAction, ScoredEpisode, ScoredEstimate
 
 KINDS: dict[str, type[Event]] = {
     table_of(kind): kind
@@ -44,6 +46,10 @@ KINDS: dict[str, type[Event]] = {
         StepReplayed,
         Label,
         Extra,
+        ObjectsFound,
+        ScoredEpisode,
+        ScoredEstimate,
+        ScoredAction,
     )
 }
 

@@ -8,5 +8,9 @@ select
     item.bbox[3] as width,
     item.bbox[4] as height,
     item.velocity[1] as vx,
-    item.velocity[2] as vy
-from (select episode_id, step, unnest(observation.objects) as item from _atari_steps)
+    item.velocity[2] as vy,
+    extractor
+from (
+    select episode_id, step, observation.extractor_version as extractor, unnest(observation.objects) as item
+    from _atari_steps
+)

@@ -1,0 +1,1 @@
+select * rename (subject as episode_id) from _scored_estimates
