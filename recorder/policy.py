@@ -1,12 +1,14 @@
 """What a policy is, and what it may answer."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
 from operator import index
-from typing import Any, Protocol, get_args
+from typing import Any, NamedTuple, Protocol, get_args
 
+from observerbench.recorder.runs.extras import ExtraValue, extra_value
+from observerbench.recorder.runs.labels import config_text
 from observerbench.schemas.atari import MAX_HOLD
 from observerbench.schemas.errors import InputError
 from observerbench.schemas.events.counterfactuals import Predicted, PredictionKind
@@ -42,26 +44,60 @@ class Prediction:
 
 @dataclass(frozen=True, slots=True)
 class Decision:
-    """An action id, held for `hold` raw frames (1 to 60) or else for the run's default."""
+    """An action id, held for `hold` raw frames (1 to 60) or else for the run's default.
+
+    `extras` are values to log with the step, by name, such as the reasoning behind it and its cost.
+    """
 
     action: int
     hold: int | None = None
     predictions: Sequence[Prediction] = ()
+    extras: Mapping[str, Any] | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.predictions, list | tuple | Sequence):
             raise InputError(f"A decision's predictions must be a list, found {self.predictions!r}.")
+        if self.extras is not None and not isinstance(self.extras, Mapping):
+            raise InputError(f"A decision's extras must be a mapping of names to values, found {self.extras!r}.")
 
 
 class Policy(Protocol):
-    """Chooses actions. It may also have `reset(seed)` and `resume(history)`."""
+    """Chooses actions. It may also have `reset(seed)`, `resume(history)`, and a `config` that identifies it."""
 
     @property
     def name(self) -> str:
         """What the `policy` column calls it."""
 
     def act(self, observation: Any, /) -> int | Decision:
-        """An action id, or a `Decision` that also has a hold or predictions. The game waits for it."""
+        """An action id, or a `Decision` that also has a hold, predictions or extras. The game waits for it."""
+
+
+class CheckedDecision(NamedTuple):
+    action: int
+    hold: int | None
+    extras: dict[str, ExtraValue]
+    predictions: Sequence[Prediction]
+
+
+def checked_decision(answer: Any, action_count: int, policy: Policy, episode_id: str, step: int) -> CheckedDecision:
+    decision = answer if isinstance(answer, Decision) else Decision(answer)
+    try:
+        return CheckedDecision(
+            checked_action(decision.action, action_count),
+            None if decision.hold is None else checked_hold(decision.hold),
+            {name: extra_value(name, value) for name, value in decision.extras.items()} if decision.extras else {},
+            decision.predictions,
+        )
+    except InputError as error:
+        raise InputError(f"Policy {policy.name!r} gave a bad answer at step {step} of {episode_id}. {error}") from None
+
+
+def config_of(component: object) -> str | None:
+    """A policy's or an observer component's `config`, as a JSON object."""
+    config = getattr(component, "config", None)
+    if isinstance(config, Mapping) or (hasattr(config, "__dict__") and not callable(config)):
+        return config_text(config)
+    return None if config is None or callable(config) else config_text({"config": config})
 
 
 def policy_seed(episode_seed: int) -> int:

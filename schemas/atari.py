@@ -29,7 +29,7 @@ class Setup(Struct, frozen=True):
     `objects` is the source of the game's object observation; without it the actor sees RAM.
     `wrapped` episodes came through a user's own environment: they have one digest a step and no
     per-frame rewards, and a TimeLimit wrapper truncates them after `time_limit` steps. With `count_lives`, a step in
-    which a life is lost has the event `life_lost`.
+    which a life is lost has the event `life_lost`. With `count_points`, each reward is an event, as with `objects`.
     """
 
     cartridge: Cartridge
@@ -39,6 +39,7 @@ class Setup(Struct, frozen=True):
     wrapped: bool = False
     time_limit: int | None = None
     count_lives: bool | None = None
+    count_points: bool | None = None
 
 
 class Origin(Struct, frozen=True):

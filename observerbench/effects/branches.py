@@ -1,9 +1,8 @@
 """`branch_episodes`: run the branches that a store lacks, and append them to their episodes' logs."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Executor
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Annotated
 
@@ -15,6 +14,7 @@ from observerbench.recorder.games.registry import PROFILE_TASKS
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recorder.workers.execution import Execution, Progress
 from observerbench.recorder.workers.pool import Workers
+from observerbench.recording.turns import taking_turn
 from observerbench.replay.branch.fork import HORIZON, MAX_HORIZON
 from observerbench.replay.branch.jobs import Trial, branch_jobs, can_branch, run_job
 from observerbench.replay.branch.stored import stored_trials
@@ -22,8 +22,6 @@ from observerbench.schemas.errors import InputError
 from observerbench.schemas.events.counterfactuals import root_id_of
 from observerbench.schemas.events.episodes import run_id_of
 from observerbench.schemas.observation import ACTIONS
-from observerbench.storage import disk
-from observerbench.storage.folder import LogFolder
 from observerbench.storage.sources.source import Source
 from observerbench.storage.writer import LogWriter
 from observerbench.store.episode import Episode, given_episodes, log_of, store_of
@@ -121,7 +119,7 @@ def _add_missing(
 ) -> None:
     roots: set[str] = set()
     for (store, run_id), ids in runs.items():
-        with _branching(store.run_folder(run_id)) as writer:
+        with taking_turn(folder := store.run_folder(run_id), "branching"), LogWriter(folder) as writer:
             log = store.run(run_id)  # read under the lock, so that it holds what another command has just added
             episodes = [EpisodeLog(log, episode_id) for episode_id in sorted(ids)]
             roots |= {root_id_of(e.id, step, settings.horizon) for e in episodes for step in settings.steps(e)}
@@ -143,13 +141,3 @@ def _check_has_roots(episodes: list[EpisodeLog], settings: BranchSettings) -> No
             f"There is no root: the first is step {settings.warmup}, and the longest episode has {longest} steps. "
             "Lower the warmup."
         )
-
-
-@contextmanager
-def _branching(folder: LogFolder) -> Iterator[LogWriter]:
-    """A writer for the one process that may add branches to this run. Any other waits its turn."""
-    lock = folder.path / "branching.lock"
-    with disk.translated("write to", folder.path):
-        lock.touch()
-    with disk.locked(lock), LogWriter(folder) as writer:
-        yield writer

@@ -1,7 +1,8 @@
 """The v0 contract for observers: plain composition and structural typing. It imports nothing heavy."""
 
+import inspect
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Generic, Protocol, TypeVar, runtime_checkable
@@ -75,6 +76,10 @@ class Observer(Generic[State, Estimate, Direction]):
         """The direction comes first, so that nothing the estimator does can reach it."""
         direction = self.direction_provider.direction(state)
         return Observation(self.estimator.estimate(state), direction)
+
+    def reset(self, seed: int = 0) -> None:
+        """Call the `reset` of each component that has one. A task does it before each episode."""
+        reset_components((self.estimator, self.direction_provider), seed)
 
 
 @dataclass(frozen=True)
@@ -167,6 +172,24 @@ def make_outdir(outdir: str | os.PathLike[str]) -> Path:
     except OSError as error:
         raise InputError(f"Cannot make the output folder {folder}: {error.strerror}.") from None
     return folder
+
+
+def reset_components(components: Iterable[object], seed: int) -> None:
+    """A `reset` gets the seed if it takes one. An object that plays two parts is reset once."""
+    for component in {id(each): each for each in components}.values():
+        if callable(reset := getattr(component, "reset", None)):
+            if _takes_argument(reset):
+                reset(seed)
+            else:
+                reset()
+
+
+def _takes_argument(function: Any) -> bool:
+    try:
+        inspect.signature(function).bind(0)
+    except (TypeError, ValueError):
+        return False
+    return True
 
 
 def check_component(component: object, role: str, call: str) -> None:

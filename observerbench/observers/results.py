@@ -1,17 +1,19 @@
 """An observer run's provenance, its metric events, and its two JSON files."""
 
 import json
+import reprlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from msgspec.structs import asdict
 
-from observerbench.observers.contract import API_CONTRACT_VERSION, Observer, ObserverResult, check_component
+from observerbench.observers.contract import API_CONTRACT_VERSION, Observer, ObserverResult, reset_components
 from observerbench.observers.numbers import as_scalar, finite_or_none
+from observerbench.recorder.policy import config_of
 from observerbench.recorder.runs.describe import describe, describe_component
 from observerbench.schemas.errors import InputError
-from observerbench.schemas.events.observers import OBSERVER_METADATA, Metric
+from observerbench.schemas.events.observers import OBSERVER_METADATA, Metric, component_traits
 from observerbench.schemas.events.runs import RunStarted
 from observerbench.storage.disk import write_whole
 from observerbench.storage.sources.source import Source, StorePath
@@ -25,8 +27,7 @@ def store_for(named: StorePath | None, outdir: Path | None) -> StorePath | None:
 
 
 def observer_notes(observer: Observer[Any, Any, Any], controller: Any, *, custom_controller: bool) -> dict[str, Any]:
-    """What an observer run keeps in its stored settings, beside the task's own."""
-    check_component(controller, "A controller", "action(request)")
+    """What an observer run keeps in its stored settings, beside the task's own. An offline score has no controller."""
     if not all(hasattr(observer, part) for part in ("name", "estimator", "direction_provider", "provenance")):
         raise InputError(f"Expected an Observer(name, estimator, direction_provider), found {observer!r}.")
     metadata = {
@@ -35,11 +36,34 @@ def observer_notes(observer: Observer[Any, Any, Any], controller: Any, *, custom
         "comparison_mode": "custom_controller" if custom_controller else "benchmark_fixed_controller",
         "benchmark_comparable_controller": not custom_controller,
         "observer_provenance": describe(observer.provenance),
-        "estimator": describe_component(observer.estimator),
-        "direction_provider": describe_component(observer.direction_provider),
-        "controller": describe_component(controller),
+        "estimator": _described(observer.estimator),
+        "direction_provider": _described(observer.direction_provider),
+        "controller": None if controller is None else _described(controller),
     }
     return {OBSERVER_METADATA: metadata}
+
+
+def check_same_observer(
+    run_id: str, settings: Mapping[str, Any], observer: Observer[Any, Any, Any], controller: Any
+) -> None:
+    """`settings` are those that the run stored. A component's attributes may be its state, so it is reset first."""
+    parts = {"estimator": observer.estimator, "direction_provider": observer.direction_provider}
+    for role, component in (parts | {"controller": controller}).items():
+        recorded = component_traits(settings[OBSERVER_METADATA][role])
+        if recorded != component_traits(_described(component)):
+            reset_components([component], 0)
+        given = component_traits(_described(component))
+        if changed := [key for key in recorded | given if recorded.get(key, ...) != given.get(key, ...)]:
+            was, now = (reprlib.repr(traits.get(changed[0])) for traits in (recorded, given))
+            raise InputError(
+                f"Run {run_id} has another {role}: its {changed[0]} was {was}, and is {now}. Give the same one. "
+                "A component whose public attributes change as it runs needs a config that identifies it."
+            )
+
+
+def _described(component: Any) -> dict[str, Any]:
+    config = config_of(component)
+    return describe_component(component) | ({} if config is None else {"config": json.loads(config)})
 
 
 def result_of(started: RunStarted, store: Source, metrics: Mapping[str, Any]) -> ObserverResult:
@@ -52,7 +76,7 @@ def result_of(started: RunStarted, store: Source, metrics: Mapping[str, Any]) ->
         "started_at": started.started_at.isoformat(),
         **asdict(started.software),
     }
-    return ObserverResult(started.task, started.policy, _checked(metrics), metadata)
+    return ObserverResult(started.task, started.policy, checked_metrics(metrics), metadata)
 
 
 def metric_events(result: ObserverResult) -> list[Metric]:
@@ -73,7 +97,7 @@ def _strict(result: ObserverResult) -> dict[str, float | None]:
     return {name: finite_or_none(value) for name, value in result.metrics.items()}
 
 
-def _checked(metrics: Mapping[str, Any]) -> dict[str, float]:
+def checked_metrics(metrics: Mapping[str, Any] | None) -> dict[str, float]:
     if not isinstance(metrics, Mapping):
         raise InputError(f"The metrics must be a mapping of names to numbers, found {metrics!r}.")
     checked = {}

@@ -1,18 +1,18 @@
 """`record` and `resume`."""
 
 import os
+from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass
+from typing import Any
 
-from observerbench.config.settings import load_settings
+from observerbench.recorder.games.extractor import Extractor
 from observerbench.recorder.policy import Policy
 from observerbench.recorder.runs.writer import RunWriter, resumable
 from observerbench.recorder.workers.execution import Execution
 from observerbench.recording.execute import Pool, execute, pool_for
-from observerbench.recording.runs import Attempt, first_attempt, next_attempt
-from observerbench.recording.settings import RecordSettings
-from observerbench.schemas.events.runs import RunEnded
-from observerbench.storage.compact import Compaction, seal_dead
+from observerbench.recording.runs import Attempt, first_attempt, has_work, next_attempt, reopened
+from observerbench.recording.settings import RecordSettings, record_settings
 from observerbench.storage.sources.opening import open_source
 from observerbench.storage.sources.source import Source, StorePath
 from observerbench.store.api import Store
@@ -39,11 +39,13 @@ def record(
     policy: Policy | str | None = None,
     episodes: int | None = None,
     seed: int | None = None,
+    seeds: Sequence[int] | None = None,
     max_steps: int | None = None,
     hold: int | None = None,
     sticky: float | None = None,
     noop_max: int | None = None,
-    observation: str | None = None,
+    observation: Extractor | str | None = None,
+    frame_stack: int | None = None,
     deadband: float | None = None,
     game: str | None = None,
     mode: int | None = None,
@@ -51,6 +53,9 @@ def record(
     from_snapshot: str | os.PathLike[str] | None = None,
     model: str | None = None,
     max_requests: int | None = None,
+    input_price: float | None = None,
+    output_price: float | None = None,
+    labels: Mapping[str, Any] | None = None,
     config: str | os.PathLike[str] | None = None,
     store: StorePath | None = None,
     workers: int | None = None,
@@ -59,9 +64,13 @@ def record(
     """Record episodes of an Atari game, as `obench record` does.
 
     Args:
-        task: `atari_pong`, or `atari` with a `game`.
+        task: `atari_pong`, `atari_freeway`, or `atari` with a `game`.
         policy: A bundled policy's name, or your own `Policy`.
         episodes: How many. Episode i has the seed `seed + i`.
+        seeds: One episode for each, in place of `seed` and `episodes`.
+        observation: What the policy sees: `ram`, `rgb`, `gray84`, `objects`, `vision`, or an `Extractor`'s objects.
+        frame_stack: Show it this many observations at once, oldest first.
+        labels: Names with text, numbers or truth values, for the run's `labels`.
         config: A YAML file of settings. The other arguments override it, and are the flags of `obench record`.
         store: By default `OBENCH_STORE`, else `data/store`.
         workers: Processes to record in, or the width of `executor`.
@@ -78,8 +87,8 @@ def record(
         2
     """
     named, own = (policy, None) if isinstance(policy, str) else (None, policy)
-    settings = load_settings(
-        RecordSettings,
+    shown, extractor = (observation, None) if isinstance(observation, str) else (None, observation)
+    settings = record_settings(
         config,
         task=task,
         policy=named,
@@ -89,7 +98,11 @@ def record(
         hold=hold,
         sticky=sticky,
         noop_max=noop_max,
-        observation=observation,
+        seeds=seeds,
+        observation=shown,
+        frame_stack=frame_stack,
+        input_price=input_price,
+        output_price=output_price,
         deadband=deadband,
         game=game,
         mode=mode,
@@ -100,13 +113,14 @@ def record(
         store=store,
         workers=workers,
     )
-    return record_run(settings, own, Execution(settings.workers, executor))
+    return record_run(settings, own, Execution(settings.workers, executor), extractor=extractor, labels=labels)
 
 
 def resume(
     run_id: str,
     *,
     policy: Policy | None = None,
+    observation: Extractor | None = None,
     max_requests: int | None = None,
     store: StorePath | None = None,
     workers: int | None = None,
@@ -116,7 +130,8 @@ def resume(
 
     Args:
         run_id: The run's id, or the start of it.
-        policy: The same policy again, if the run was recorded with your own.
+        policy: The same policy again, with the same `config`, if the run was recorded with your own.
+        observation: The same extractor again, if the run was recorded with one.
         max_requests: A new cap on the requests of a Jev policy.
 
     Returns:
@@ -131,25 +146,38 @@ def resume(
         >>> len(resume(run.run_id).episodes[0])
         10
     """
-    return resume_run(open_source(store), run_id, policy, max_requests, Execution(workers, executor))
+    return resume_run(
+        open_source(store), run_id, policy, max_requests, Execution(workers, executor), extractor=observation
+    )
 
 
-def record_run(settings: RecordSettings, policy: Policy | None, execution: Execution) -> Run:
-    attempt = first_attempt(settings, policy)
+def record_run(
+    settings: RecordSettings,
+    policy: Policy | None,
+    execution: Execution,
+    *,
+    extractor: Extractor | None = None,
+    labels: Mapping[str, Any] | None = None,
+) -> Run:
+    attempt = first_attempt(settings, policy, extractor=extractor, labels=labels)
     pool = pool_for(attempt, execution)
     store = open_source(settings.store, create=True)
     return _finish(store, RunWriter(store.run_folder(attempt.plan.run_id)), attempt, pool, execution)
 
 
 def resume_run(
-    store: Source, prefix: str, policy: Policy | None, max_requests: int | None, execution: Execution
+    store: Source,
+    prefix: str,
+    policy: Policy | None,
+    max_requests: int | None,
+    execution: Execution,
+    *,
+    extractor: Extractor | None = None,
 ) -> Run:
     run_id = find_run(store, prefix)
-    with RunWriter(store.run_folder(run_id)) as run:
-        seal_dead(run.folder, Compaction())
-        attempt = next_attempt(log := store.run(run_id), policy, max_requests)
-        finished = any(end.status == "finished" and end.attempt == attempt.number - 1 for end in log.events(RunEnded))
-        if attempt.unfinished or attempt.indices or not finished:
+    with reopened(store, run_id) as (run, log):
+        attempt = next_attempt(log, policy, max_requests, extractor=extractor)
+        if has_work(attempt, log):
             _finish(store, run, attempt, pool_for(attempt, execution), execution)
     return Run(run_id, Store(store))
 

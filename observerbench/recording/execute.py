@@ -2,19 +2,22 @@
 
 import pickle
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from copy import deepcopy
 from functools import partial
 from pathlib import Path
+from typing import Any, NamedTuple
 
-from observerbench.recorder.atari.loop import Annotate, Plan, Recorder
+from observerbench.recorder.atari.loop import Plan, Recorder, Scorer
 from observerbench.recorder.policy import Policy
 from observerbench.recorder.runs.interrupts import Interrupts
+from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recorder.runs.writer import RunWriter
 from observerbench.recorder.workers.execution import Execution, Progress
 from observerbench.recorder.workers.pool import Workers
 from observerbench.recording.runs import Attempt
+from observerbench.recording.sights import LiveSight, Sight, recorded_sight
 from observerbench.replay.history import StoredHistory
 from observerbench.replay.seek import console_at
 from observerbench.schemas.errors import InputError
@@ -27,17 +30,30 @@ Pool = AbstractContextManager[Workers]
 _JOBS_PER_WORKER = 8
 
 
-def execute(run: RunWriter, attempt: Attempt, pool: Pool, progress: Progress, annotate: Annotate | None = None) -> None:
+class _Player(NamedTuple):
+    """What goes to a worker. It is copied as one, as a scorer may watch its policy."""
+
+    policy: Policy
+    sight: Sight | None
+    scorer: Scorer | None
+
+    def recorder(self, plan: Plan, run: RunWriter, interrupts: Interrupts, progress: Progress) -> Recorder:
+        sight = None if self.sight is None else LiveSight(self.sight)
+        return Recorder(
+            plan, self.policy, run, interrupts=interrupts, progress=progress, sight=sight, scorer=self.scorer
+        )
+
+
+def execute(run: RunWriter, attempt: Attempt, pool: Pool, progress: Progress) -> None:
     """Begin the attempt, and close `run` after it. `pool` is left, and its workers stopped, before the run ends."""
     with Interrupts() as interrupts, run:
         run.begin(attempt.opening)
         try:
-            loop = Recorder(
-                attempt.plan, attempt.policy, run, interrupts=interrupts, progress=progress, annotate=annotate
-            )
+            loop = _player(attempt).recorder(attempt.plan, run, interrupts, progress)
             for episode in attempt.unfinished:
                 episode.log.check(episode.id)
-                loop.resume(episode, console_at(episode, len(episode)), StoredHistory(episode))
+                seen = partial(_seen_before, episode) if attempt.sight else None
+                loop.resume(episode, console_at(episode, len(episode)), StoredHistory(episode, seen))
             with pool as workers:
                 if workers.executor is None:
                     for index in attempt.indices:
@@ -63,10 +79,18 @@ def pool_for(attempt: Attempt, execution: Execution) -> Pool:
             )
         try:
             if execution.executor is None and execution.scheduler is None:  # those have their own ways to send it
-                pickle.dumps(attempt.policy)
+                pickle.dumps(_player(attempt))
         except (pickle.PicklingError, AttributeError, TypeError) as error:
             raise InputError(f"The policy cannot be sent to a worker: {error}. Define its class in a module.") from None
-    return execution.pool(attempt.frames * (len(attempt.indices) > 1 and not local_only))
+    return execution.pool(attempt.frames * (len(attempt.indices) > 1 and not local_only and not attempt.own_code))
+
+
+def _player(attempt: Attempt) -> _Player:
+    return _Player(attempt.policy, attempt.sight, attempt.scorer)
+
+
+def _seen_before(episode: EpisodeLog) -> Iterator[Any]:
+    return recorded_sight(episode).recorded(episode)
 
 
 def _distribute(
@@ -78,7 +102,7 @@ def _distribute(
     task = partial(_record_in_store, folder) if workers.local else _record_elsewhere
     interrupts.allowed = True
     interrupts.deliver()
-    for steps, segments in workers.map(partial(task, attempt.plan, attempt.policy), jobs, ordered=False):
+    for steps, segments in workers.map(partial(task, attempt.plan, _player(attempt)), jobs, ordered=False):
         for files in segments:
             receive_segment(folder, files)
         progress(steps)
@@ -86,19 +110,19 @@ def _distribute(
 
 
 def _record_in_store(
-    folder: LogFolder, plan: Plan, policy: Policy, indices: Sequence[int]
+    folder: LogFolder, plan: Plan, player: _Player, indices: Sequence[int]
 ) -> tuple[int, list[SegmentFiles]]:
-    return _record(folder, plan, policy, indices), []
+    return _record(folder, plan, player, indices), []
 
 
-def _record_elsewhere(plan: Plan, policy: Policy, indices: Sequence[int]) -> tuple[int, list[SegmentFiles]]:
+def _record_elsewhere(plan: Plan, player: _Player, indices: Sequence[int]) -> tuple[int, list[SegmentFiles]]:
     # A thread pool would otherwise share one policy, and its state, between episodes.
     with tempfile.TemporaryDirectory(prefix="obench-") as scratch:
         folder = LogFolder(Path(scratch), Path(scratch))
-        return _record(folder, plan, deepcopy(policy), indices), pack_segments(folder)
+        return _record(folder, plan, deepcopy(player), indices), pack_segments(folder)
 
 
-def _record(folder: LogFolder, plan: Plan, policy: Policy, indices: Sequence[int]) -> int:
+def _record(folder: LogFolder, plan: Plan, player: _Player, indices: Sequence[int]) -> int:
     steps = 0
 
     def count(more: int) -> None:
@@ -106,7 +130,7 @@ def _record(folder: LogFolder, plan: Plan, policy: Policy, indices: Sequence[int
         steps += more
 
     with Interrupts() as interrupts, RunWriter(folder, alone=False) as run:
-        recorder = Recorder(plan, policy, run, interrupts=interrupts, progress=count)
+        recorder = player.recorder(plan, run, interrupts, count)
         for index in indices:
             recorder.record(index)
     return steps

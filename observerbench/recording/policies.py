@@ -1,39 +1,78 @@
 """The bundled policies by name, and the check of a user's own."""
 
+from msgspec.structs import replace
+
 from observerbench.policies.pong.intercept import Intercept
-from observerbench.policies.pong.jev.actors import Critic, DirectActor
+from observerbench.policies.pong.jev.actors import Critic, DirectActor, Prices
 from observerbench.policies.pong.track import Track
 from observerbench.policies.random import Random
 from observerbench.recorder.atari.console import Console
+from observerbench.recorder.games.extractor import Extractor
 from observerbench.recorder.games.pong.profile import Pong
-from observerbench.recorder.games.registry import profile_of
+from observerbench.recorder.games.registry import PROFILES
 from observerbench.recorder.policy import Policy
 from observerbench.recording.settings import RecordSettings
+from observerbench.recording.sights import Sight
 from observerbench.schemas.atari import Setup
-from observerbench.schemas.errors import InputError, suggestion
+from observerbench.schemas.errors import InputError, suggestion, warn
 from observerbench.schemas.events.counterfactuals import Predicted
 from observerbench.storage.log import Log
 
 _STEERING: dict[str, type[Track] | type[Intercept]] = {"track": Track, "intercept": Intercept}
 _JEV: dict[str, type[Critic] | type[DirectActor]] = {"jev": Critic, "jev-action": DirectActor}
 NAMES = ("random", *_STEERING, *_JEV)
+_JEV_SETTINGS = ("model", "max_requests", "input_price", "output_price")
 
 
-def bundled_policy(settings: RecordSettings, setup: Setup, log: Log | None = None) -> Policy:
+def bundled_policy(settings: RecordSettings, setup: Setup, sight: Sight, log: Log | None = None) -> Policy:
     """`log` is that of the run being resumed."""
-    profile = profile_of(setup)
+    profile = PROFILES.get(setup.cartridge.game) if sight == Sight("objects") else None
     name = (settings.policy or (profile.default_policy if profile else "random")).strip().lower()
     if name not in NAMES:
-        raise InputError(f"Unknown policy {settings.policy!r}. {suggestion(name, NAMES)} Bring your own in Python.")
+        raise InputError(
+            f"Unknown policy {settings.policy!r}. {suggestion(name, NAMES)} "
+            "Bring your own in Python, or with the flag --policy MODULE:NAME, which a config cannot hold."
+        )
     if name == "random":
         return Random(Console(setup).action_count)
     if not isinstance(profile, Pong):
-        raise InputError(f"The policy {name} needs Pong's objects: use the task atari_pong, or the policy random.")
+        raise InputError(
+            f"The policy {name} needs Pong's objects: use the task atari_pong with its own observation and no "
+            "frame_stack, or the policy random."
+        )
     if name in _JEV:
         from observerbench.policies.pong.jev.client import JevClient  # needs the jev extra
 
-        return _JEV[name](JevClient(settings.model, settings.max_requests, _answering_model(log)))
+        prices = _prices(settings)
+        return _JEV[name](JevClient(settings.model, settings.max_requests, _answering_model(log)), prices)
     return _STEERING[name]() if settings.deadband is None else _STEERING[name](settings.deadband)
+
+
+def without_unused(settings: RecordSettings, policy: Policy, *, own: bool) -> RecordSettings:
+    """Warns of the bundled policies' settings that this policy does not take."""
+    taken = () if own else _JEV_SETTINGS if policy.name in _JEV else ("deadband",) * (policy.name in _STEERING)
+    unused = [key for key in ("deadband", *_JEV_SETTINGS) if key not in taken and getattr(settings, key) is not None]
+    if unused:
+        warn(f"The policy {policy.name} does not use {' or '.join(unused)}, which will do nothing.")
+    return replace(settings, **dict.fromkeys(unused))
+
+
+def policy_notes(policy: Policy, extractor: Extractor | None, *, own: bool) -> dict[str, object]:
+    """What a run's stored settings say of who played."""
+    return {
+        "policy": policy.name,
+        "own_policy": own,
+        "policy_class": type(policy).__qualname__ if own else None,
+        "extractor": None if extractor is None else extractor.name,
+    }
+
+
+def _prices(settings: RecordSettings) -> Prices | None:
+    if settings.input_price is None or settings.output_price is None:
+        if settings.input_price != settings.output_price:
+            raise InputError("A cost needs both input_price and output_price. Give 0 for tokens that are free.")
+        return None
+    return Prices(settings.input_price, settings.output_price)
 
 
 def check_policy(policy: object) -> None:

@@ -1,4 +1,4 @@
-"""What the actor saw, drawn over each frame, and what it did, in a strip below."""
+"""The objects that the actor saw or extractors found, drawn over each frame, and what it did, in a strip below."""
 
 from collections.abc import Iterable, Iterator
 from functools import cache
@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 
 from observerbench.recorder.games.registry import PROFILES
+from observerbench.recorder.games.stored import boxes_of
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.replay.simulators.base import Frame
 from observerbench.replay.simulators.choice import simulator_of
+from observerbench.schemas.events.objects import ObjectsFound
 from observerbench.viewer.pillow import Image, ImageDraw, ImageFont
 
 ARROW_FRAMES = 8
@@ -17,13 +19,14 @@ ARROW_FRAMES = 8
 
 COLOURS = {name: colour for profile in PROFILES.values() for name, colour in profile.colours.items()}
 _GROUND, _TEXT, _FAINT, _STICKY = "#14171c", "#f2f4f7", "#9aa4b2", "#ffb020"
+_OTHER = "#8dff7d"
 
 
 def overlaid(episode: EpisodeLog, steps: range, by_step: Iterable[list[Frame]], scale: int) -> Iterator[list[Frame]]:
     """`by_step` has each step's frames, already enlarged by `scale`."""
     names = simulator_of(episode).action_meanings()
     for row, frames in zip(_rows(episode, steps), by_step, strict=True):
-        objects = row["observation"]["objects"] if row.get("observation") else []
+        objects = (row["observation"]["objects"] if row.get("observation") else []) + row["found"]
         captions = _captions(row, names)
         yield [_drawn(frame, objects, scale, caption) for frame, caption in zip(frames, captions, strict=False)]
 
@@ -36,7 +39,19 @@ def _rows(episode: EpisodeLog, steps: range) -> Iterator[dict[str, Any]]:
     columns = ["action_json"] if episode.atari is None else ["observation", "requested_action", "executed_actions"]
     for rows in episode.steps(steps.start, steps.stop, ["step", *columns]):
         for batch in rows.to_batches(256):
-            yield from batch.to_pylist()
+            first, last = batch["step"][0].as_py(), batch["step"][-1].as_py()
+            found = _found(episode, range(first, last + 1))
+            yield from ({**row, "found": found[row["step"]]} for row in batch.to_pylist())
+
+
+def _found(episode: EpisodeLog, steps: range) -> dict[int, list[dict[str, Any]]]:
+    """By step, extractors' objects in the form of an observation's."""
+    by_step: dict[int, list[dict[str, Any]]] = {step: [] for step in steps}
+    for found in episode.log.events(ObjectsFound, episode.id, steps):
+        for index, (name, *box) in enumerate(boxes_of(episode, found)):
+            velocity = (found.velocities or [])[2 * index : 2 * index + 2]
+            by_step[found.step].append({"id": name, "bbox": box, "velocity": velocity})
+    return by_step
 
 
 def _captions(row: dict[str, Any], names: list[str]) -> list[Caption]:
@@ -65,7 +80,7 @@ def _drawn(frame: Frame, objects: list[dict[str, Any]], scale: int, caption: Cap
 def _mark(draw: ImageDraw.ImageDraw, item: dict[str, Any], scale: int) -> None:
     """The outline lies just outside the box, so that it hides none of the object."""
     x, y, width, height = (scale * value for value in item["bbox"])
-    colour, line = COLOURS[item["id"]], (scale + 1) // 2
+    colour, line = COLOURS.get(item["id"], _OTHER), (scale + 1) // 2
     draw.rectangle((x - line, y - line, x + width + line - 1, y + height + line - 1), outline=colour, width=line)
     if item["velocity"] and any(item["velocity"]):
         start, shaft = complex(x + width / 2, y + height / 2), complex(*item["velocity"]) * ARROW_FRAMES * scale

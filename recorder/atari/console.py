@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from observerbench.recorder.atari.emulator import borrow_emulator
 from observerbench.recorder.atari.probe import Probe
 from observerbench.recorder.atari.sticky import Sticky
-from observerbench.recorder.games.registry import profile_of
+from observerbench.recorder.games.profile import point_events
+from observerbench.recorder.games.registry import tracked_profile_of
 from observerbench.schemas.atari import LIFE_LOST, MAX_FRAMESKIP, MAX_HOLD, Draws, Setup
 from observerbench.schemas.events.episodes import AtariStep
 from observerbench.schemas.observation import ObjectObservation
@@ -26,7 +27,7 @@ class Console:
         ale = self.emulator.ale
         self._each_frame = self.emulator.codes, ale.act, ale.getScreen, ale.getRAM, ale.game_over
         self.probe = Probe(ale, setup.cartridge.game)
-        self.profile = profile_of(setup)
+        self.profile = tracked_profile_of(setup)
         self.action_count = len(self.emulator.meanings)
         self.sticky: Sticky
         self.tracker: ObjectObservation | None = None
@@ -115,6 +116,8 @@ class Console:
             if seen is not None and self.profile is not None:
                 self.tracker = self.profile.next_observation(seen, action, rewards, self.ram, screen)
                 events = self.tracker.events
+            elif setup.count_points:
+                events = point_events(rewards)
         if lives and self.emulator.ale.lives() < lives:
             events += (LIFE_LOST,)
         step = AtariStep(

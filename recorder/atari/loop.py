@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple, Protocol
 
 from msgspec.structs import replace
 
@@ -17,29 +17,47 @@ from observerbench.recorder.atari.starts import (
     parent_state,
     reset_frames_for,
 )
-from observerbench.recorder.policy import (
-    Decision,
-    Policy,
-    checked_action,
-    checked_hold,
-    policy_seed,
-    predicted,
-)
+from observerbench.recorder.policy import Decision, Policy, checked_decision, policy_seed, predicted
+from observerbench.recorder.runs.extras import extra_events
 from observerbench.recorder.runs.interrupts import Interrupts
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recorder.runs.writer import EpisodeWriter, RunWriter, ending_of
 from observerbench.schemas.atari import Origin, Setup
-from observerbench.schemas.errors import InputError, StorageError
+from observerbench.schemas.errors import StorageError
 from observerbench.schemas.events.base import Event
 from observerbench.schemas.events.episodes import (
+    AtariStep,
     EpisodeStarted,
     episode_id_of,
     split_of,
 )
 
 History = Sequence[tuple[Any, Decision]]
-Annotate = Callable[[str, int], Sequence[Event]]
-"""Given an episode id and a step, further events that are written together with that step."""
+
+
+class Sight(Protocol):
+    """Shows the policy something other than the console's own observation."""
+
+    def begin(self, episode_id: str, console: Console, earlier: EpisodeLog | None) -> None:
+        """`earlier` has the steps so far of an episode that is being resumed."""
+
+    def look(self, last: AtariStep | None) -> Any:
+        """The observation after `last`, which is None at first."""
+
+    def facts(self) -> Sequence[Event]:
+        """About the latest observation, to be written with its step."""
+
+
+class Scorer(Protocol):
+    """Adds a task's own events to a recording."""
+
+    def begin(self, start: EpisodeStarted, earlier: EpisodeLog | None) -> None: ...
+
+    def step_facts(self, step: AtariStep) -> Sequence[Event]:
+        """They are written together with the step."""
+
+    def end_facts(self) -> Sequence[Event]:
+        """Of an episode that has been played to its end. They are written before that end."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,6 +70,14 @@ class Plan:
     noop_max: int
     max_steps: int | None
     snapshot: bytes | None = None
+    seeds: tuple[int, ...] | None = None
+    """Each episode's, in place of those that count up from `seed`."""
+
+
+class _Opening(NamedTuple):
+    start: EpisodeStarted
+    earlier: EpisodeLog | None = None
+    history: History | None = None
 
 
 class Recorder:
@@ -65,29 +91,33 @@ class Recorder:
         *,
         interrupts: Interrupts,
         progress: Callable[[int], None] = lambda steps: None,
-        annotate: Annotate | None = None,
+        sight: Sight | None = None,
+        scorer: Scorer | None = None,
     ) -> None:
         self._plan = plan
         self._policy = policy
         self._run = run
         self._interrupts = interrupts
         self._progress = progress
-        self._annotate = annotate
+        self._sight = sight
+        self._scorer = scorer
 
     def record(self, index: int) -> None:
         self._interrupts.deliver()
         console, started = _begin(self._plan, index)
-        self._finish(self._run.start_episode(started), console, self._plan.seed + index, None)
+        self._finish(self._run.start_episode(started), console, _Opening(started))
 
     def resume(self, episode: EpisodeLog, console: Console, history: History) -> None:
         """`console` stands after the episode's last step."""
-        self._finish(self._run.resume_episode(episode), console, episode.start.seed or 0, history)
+        self._finish(self._run.resume_episode(episode), console, _Opening(episode.start, episode, history))
 
-    def _finish(self, episode: EpisodeWriter, console: Console, seed: int, history: History | None) -> None:
+    def _finish(self, episode: EpisodeWriter, console: Console, opening: _Opening) -> None:
         episode.write()
         try:
-            self._prepare_policy(seed, history)
+            self._prepare(opening, console)
             self._play(episode, console)
+            if self._scorer is not None and (facts := self._scorer.end_facts()):
+                episode.write(*facts)
         except StorageError:
             raise  # the console may be a step ahead of the log, so no end can be written
         except BaseException as error:
@@ -99,53 +129,51 @@ class Recorder:
         reason = "terminated" if console.terminated else "truncated" if console.over else "step_limit"
         episode.end(reason, final_observation=console.tracker)
 
-    def _prepare_policy(self, seed: int, history: History | None) -> None:
+    def _prepare(self, opening: _Opening, console: Console) -> None:
         self._interrupts.allowed = True
         if reset := getattr(self._policy, "reset", None):
-            reset(policy_seed(seed))
-        if history is not None and (resume := getattr(self._policy, "resume", None)):
-            resume(history)
+            reset(policy_seed(opening.start.seed or 0))
+        if opening.history is not None and (resume := getattr(self._policy, "resume", None)):
+            resume(opening.history)
+        if self._sight is not None:
+            self._sight.begin(opening.start.episode_id, console, opening.earlier)
+        if self._scorer is not None:
+            self._scorer.begin(opening.start, opening.earlier)
         self._interrupts.allowed = False
 
     def _play(self, episode: EpisodeWriter, console: Console) -> None:
-        interrupts, act = self._interrupts, self._policy.act
-        limit = self._plan.max_steps
+        interrupts, act, sight, scorer = self._interrupts, self._policy.act, self._sight, self._scorer
+        limit, step = self._plan.max_steps, None
         facts: list[Event]
         while not (console.terminated or console.truncated or console.steps == limit):
-            observation = console.observation
             interrupts.allowed = True
             if interrupts.pending:
                 interrupts.deliver()
-            answer = act(observation)
+            answer = act(console.observation if sight is None else sight.look(step))
             interrupts.allowed = False
             if type(answer) is int and 0 <= answer < console.action_count:
                 action, hold, facts = answer, console.setup.hold, []
             else:
                 action, hold, facts = self._read(answer, episode, console)
-            if self._annotate is not None:
-                facts += self._annotate(episode.id, console.steps)
             step = console.play(action, hold, episode.id, episode.position)
+            if sight is not None:
+                facts += sight.facts()
+            if scorer is not None:
+                facts += scorer.step_facts(step)
             checkpoint = console.probe.checkpoint_after(step, console.tracker) if checkpoint_follows(step) else None
             episode.step(step, checkpoint, facts)
             self._progress(1)
 
     def _read(self, answer: Any, episode: EpisodeWriter, console: Console) -> tuple[int, int, list[Event]]:
-        decision = answer if isinstance(answer, Decision) else Decision(answer)
-        try:
-            action = checked_action(decision.action, console.action_count)
-            hold = console.setup.hold if decision.hold is None else checked_hold(decision.hold)
-        except InputError as error:
-            where = f"Policy {self._policy.name!r} gave a bad answer at step {console.steps} of {episode.id}."
-            raise InputError(f"{where} {error}") from None
-        predictions: list[Event] = [
-            predicted(prediction, self._plan.run_id, episode.id, console.steps, self._policy.name)
-            for prediction in decision.predictions
-        ]
-        return action, hold, predictions
+        policy, step = self._policy, console.steps
+        action, hold, extras, predictions = checked_decision(answer, console.action_count, policy, episode.id, step)
+        facts = extra_events(episode.id, step, extras)
+        facts += [predicted(each, self._plan.run_id, episode.id, step, policy.name) for each in predictions]
+        return action, hold or console.setup.hold, facts
 
 
 def _begin(plan: Plan, index: int) -> tuple[Console, EpisodeStarted]:
-    seed = plan.seed + index
+    seed = plan.seeds[index] if plan.seeds else plan.seed + index
     identity = episode_id_of(plan.run_id, index), 0, plan.run_id, index, plan.setup.cartridge.game, seed
     if plan.snapshot is None:
         origin, frames = Origin(ale_version(), seed), reset_frames_for(seed, plan.noop_max)

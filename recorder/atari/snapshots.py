@@ -1,6 +1,7 @@
 """Snapshots and restored games, as users hold them."""
 
 import os
+from copy import deepcopy
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,6 +12,9 @@ from numpy.typing import NDArray
 from observerbench.recorder.atari.console import Console
 from observerbench.recorder.atari.emulator import ale_version
 from observerbench.recorder.atari.starts import from_state
+from observerbench.recorder.games.extracted import LastStep, ObjectTracker
+from observerbench.recorder.games.extractor import Frame
+from observerbench.recorder.games.registry import profile_of
 from observerbench.recorder.policy import checked_action, checked_hold
 from observerbench.schemas.errors import InputError
 from observerbench.schemas.format import MAX_SNAPSHOT_BYTES
@@ -62,11 +66,16 @@ class Game:
         self._root = state
         self._console = from_state(replace(state, setup=replace(state.setup, time_limit=None)))
         self._inputs: list[int] = []
+        self._tracker: ObjectTracker | None = None
+        if self._console.tracker is None and (profile := profile_of(state.setup)):
+            meanings = self._console.emulator.meanings
+            self._tracker = ObjectTracker(profile.extractor, profile, state.setup, meanings, state.episode_id or "")
+        self._track(None)
 
     @property
     def observation(self) -> Any:
         """The object dictionary in a task that has objects, and otherwise the RAM."""
-        return self._console.observation
+        return self._console.observation if self._tracker is None else deepcopy(self._seen)
 
     @property
     def rgb(self) -> NDArray[np.uint8]:
@@ -96,6 +105,7 @@ class Game:
         hold = console.setup.hold if hold is None else checked_hold(hold)
         step = console.play(checked_action(action, console.action_count), hold)
         self._inputs += step.executed_actions
+        self._track(LastStep.of(step))
         return Transition(self.observation, step.reward, step.terminated, step.truncated)
 
     def snapshot(self) -> Snapshot:
@@ -112,6 +122,12 @@ class Game:
             step=root.step + console.steps,
         )
         return Snapshot(moved)
+
+    def _track(self, last: LastStep | None) -> None:
+        if self._tracker is not None:
+            console = self._console
+            frame = Frame(console.ram, lambda kind, step: console.rgb, console.steps)
+            self._seen = self._tracker.observe(frame, console.steps, last)
 
 
 def console_fields(console: Console) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from observerbench.recorder.atari.console import Console
 from observerbench.recorder.atari.emulator import HIDDEN_STATE, ale_version
 from observerbench.recorder.atari.probe import rgb_digest
-from observerbench.recorder.games.registry import profile_of
+from observerbench.recorder.games.registry import tracked_profile_of
 from observerbench.schemas.atari import Origin, Setup
 from observerbench.schemas.errors import DamagedError, DivergedError
 from observerbench.schemas.events.episodes import AtariStart, Checkpoint
@@ -88,7 +88,7 @@ def parent_state(snapshot: bytes) -> GameState:
 
 def _from_inputs(state: GameState) -> Console:
     console = from_reset(replace(state.setup, objects=None), state.origin)
-    console.setup, console.profile = state.setup, profile_of(state.setup)
+    console.setup, console.profile = state.setup, tracked_profile_of(state.setup)
     ale, codes = console.emulator.ale, console.emulator.codes
     inputs = np.frombuffer(state.inputs, np.int8).tolist()
     for action in set(inputs):

@@ -1,25 +1,49 @@
 """What is known of one game beyond its RAM and pixels."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Container, Sequence
 from typing import ClassVar
 
+from observerbench.recorder.games.extractor import Extractor
 from observerbench.schemas.atari import Setup
 from observerbench.schemas.observation import ObjectObservation
 
 
-class GameProfile(ABC):
-    """A game with a task of its own, in which the actor sees objects."""
+class ObjectRules:
+    """How to follow objects from one decision to the next. As it stands, it serves any user's extractor."""
 
+    source: ClassVar[str] = "extractor"
+    action_effects: ClassVar[dict[str, str]] = {}
+    """What each action does on the screen, by ALE's name for it."""
+
+    def kind_of(self, name: str) -> str:
+        return name
+
+    def displacement(self, before: Sequence[int], now: Sequence[int]) -> tuple[int, int]:
+        return now[0] - before[0], now[1] - before[1]
+
+    def tracks_ended_by(self, events: Sequence[str]) -> Container[str]:
+        """The objects that start afresh after these events."""
+        return ()
+
+
+class GameProfile(ObjectRules):
+    """A game with a task of its own, in which the actor sees what `extractor` finds in RAM."""
+
+    source = "ram"
     game: ClassVar[str]
     task: ClassVar[str]
     noop_max: ClassVar[int]
     default_policy: ClassVar[str]
-    action_effects: ClassVar[dict[str, str]]
-    """What each action does on the screen, by ALE's name for it."""
+    extractor: ClassVar[Extractor]
     colours: ClassVar[dict[str, str]]
     """Of each object's outline in an overlay."""
     restores_exactly: ClassVar[bool] = False
     """Whether a restore is proved at every step, so that stretches of an episode may play apart."""
+
+
+class TrackedProfile(GameProfile, ABC):
+    """A game whose observation the console itself keeps, so that steps, snapshots and branches all have it."""
 
     @abstractmethod
     def first_observation(self, setup: Setup, ram: bytes, screen: bytes) -> ObjectObservation:
@@ -34,3 +58,7 @@ class GameProfile(ABC):
     @abstractmethod
     def continuation(self, observation: ObjectObservation) -> int:
         """The action of the rule that continues every branch."""
+
+
+def point_events(rewards: list[int]) -> tuple[str, ...]:
+    return tuple("point_scored" if reward > 0 else "point_lost" for reward in rewards if reward)

@@ -1,15 +1,22 @@
 """The games that have a profile."""
 
+from observerbench.recorder.games.freeway import Freeway
 from observerbench.recorder.games.pong.profile import Pong
-from observerbench.recorder.games.profile import GameProfile
+from observerbench.recorder.games.profile import GameProfile, TrackedProfile
 from observerbench.schemas.atari import Setup
 
-PROFILES: dict[str, GameProfile] = {profile.game: profile for profile in (Pong(),)}
+PROFILES: dict[str, GameProfile] = {profile.game: profile for profile in (Pong(), Freeway())}
 TASK_PROFILES = {profile.task: profile for profile in PROFILES.values()}
-PROFILE_TASKS = " or ".join(TASK_PROFILES)
-"""For messages."""
+TRACKED = {game: profile for game, profile in PROFILES.items() if isinstance(profile, TrackedProfile)}
+PROFILE_TASKS = " or ".join(profile.task for profile in TRACKED.values())
+"""For messages: the tasks whose steps hold the observation."""
 
 
 def profile_of(setup: Setup) -> GameProfile | None:
-    """None unless the actor sees objects."""
-    return PROFILES.get(setup.cartridge.game) if setup.objects else None
+    """None unless the episode is of the profile's task."""
+    return PROFILES.get(setup.cartridge.game) if setup.objects or setup.count_points else None
+
+
+def tracked_profile_of(setup: Setup) -> TrackedProfile | None:
+    """None unless the console keeps the observation."""
+    return TRACKED.get(setup.cartridge.game) if setup.objects else None

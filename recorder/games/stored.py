@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from observerbench.recorder.games.extractor import Found
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.schemas.events.objects import ObjectsFound
 
@@ -32,7 +33,19 @@ def _observed(episode: EpisodeLog, steps: range) -> Iterator[StoredObject]:
 
 def _extracted(episode: EpisodeLog, steps: range) -> Iterator[StoredObject]:
     for found in episode.log.events(ObjectsFound, episode.id, steps):
-        if len(found.boxes) != 4 * len(found.objects):
-            raise episode.damage(f"the objects and boxes of {found.extractor} at step {found.step} differ in number")
-        for index, name in enumerate(found.objects):
-            yield StoredObject(found.step, found.extractor, name, *found.boxes[4 * index : 4 * index + 4])
+        yield from (StoredObject(found.step, found.extractor, *box) for box in boxes_of(episode, found))
+
+
+def found_by(episode: EpisodeLog, extractor: str) -> Iterator[list[Found]]:
+    """Each step's boxes, from an extractor that has seen them all."""
+    events = (found for found in episode.log.events(ObjectsFound, episode.id) if found.extractor == extractor)
+    for step in range(len(episode)):
+        if (found := next(events, None)) is None or found.step != step:
+            raise episode.damage(f"the objects of {extractor} at step {step} are missing")
+        yield boxes_of(episode, found)
+
+
+def boxes_of(episode: EpisodeLog, found: ObjectsFound) -> list[Found]:
+    if len(found.boxes) != 4 * len(found.objects):
+        raise episode.damage(f"the objects and boxes of {found.extractor} at step {found.step} differ in number")
+    return list(zip(found.objects, *(found.boxes[part::4] for part in range(4)), strict=True))

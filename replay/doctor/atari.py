@@ -17,14 +17,16 @@ from observerbench.recorder.atari.emulator import ale_version
 from observerbench.recorder.atari.loop import Plan, Recorder
 from observerbench.recorder.atari.snapshots import Snapshot
 from observerbench.recorder.atari.starts import from_reset
+from observerbench.recorder.games.freeway import Freeway
 from observerbench.recorder.games.pong.profile import Pong
-from observerbench.recorder.games.registry import PROFILES
+from observerbench.recorder.games.registry import TRACKED
 from observerbench.recorder.runs.interrupts import Interrupts
 from observerbench.recorder.runs.provenance import run_started
 from observerbench.recorder.runs.reader import EpisodeLog, episodes_of
 from observerbench.recorder.runs.writer import RunWriter
 from observerbench.replay.doctor import trace
 from observerbench.replay.doctor.checks import CheckFailedError, expect_same, run_checks
+from observerbench.replay.doctor.freeway import FREEWAY_CHECKS
 from observerbench.replay.doctor.pong import PONG_CHECKS
 from observerbench.replay.seek import state_at
 from observerbench.replay.verify import verify_logs
@@ -32,7 +34,7 @@ from observerbench.schemas.atari import Origin, Setup
 from observerbench.schemas.events.checks import DoctorCheck
 from observerbench.storage.sources.opening import open_source
 
-_GAME_CHECKS = {Pong.game: PONG_CHECKS}
+_GAME_CHECKS = {Pong.game: PONG_CHECKS, Freeway.game: FREEWAY_CHECKS}
 _SEED = 7
 _STEPS = 160
 _AFTER_RESTORE = 12
@@ -41,7 +43,7 @@ _AFTER_RESTORE = 12
 def check_game(name: str) -> list[DoctorCheck]:
     cartridge = find_cartridge(name)
     with tempfile.TemporaryDirectory(prefix="obench-doctor-") as scratch:
-        exam = _Examination(Setup(cartridge, 4, 0.25, "ram" if cartridge.game in PROFILES else None), Path(scratch))
+        exam = _Examination(Setup(cartridge, 4, 0.25, "ram" if cartridge.game in TRACKED else None), Path(scratch))
         checks = {
             "same_seed": exam.same_seed,
             "stock_gymnasium": exam.stock_gymnasium,

@@ -1,9 +1,21 @@
 """What observers measured, and how runs scored."""
 
+from collections.abc import Mapping
+from typing import Any
+
 from observerbench.schemas.events.base import Event
 
 OBSERVER_METADATA = "observer_metadata"
 """The key in a run's stored settings that makes it an observer run, and describes its components."""
+
+
+def component_traits(described: Mapping[str, Any]) -> dict[str, Any]:
+    """What identifies a component there: its class, and its `config` or else its public attributes.
+
+    A script's classes are in `__main__` only while it is the one that is run, so the module does not count.
+    """
+    own = described["config"] if "config" in described else described["parameters"]
+    return {"class": described["class"].rpartition(".")[2], **own}
 
 
 class ObserverStep(Event, frozen=True, tag="observer_steps"):

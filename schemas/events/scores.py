@@ -3,23 +3,25 @@
 The episode's id is in `subject`, as an `episode_id` would make the event that episode's own, and part of its recording.
 """
 
-from typing import Literal
+import math
+from collections.abc import Collection, Mapping
+from statistics import fmean
 
 from observerbench.schemas.events.base import Event
 from observerbench.schemas.types import UInt64
 
-Ending = Literal["finished", "cut", "stopped"]
-"""`cut` is by a step or frame limit. `stopped` is interrupted, abandoned, failed or still being recorded."""
-
 
 class ScoredEpisode(Event, frozen=True, tag="scored_episodes"):
-    """`values` go with `metrics`, and one that is not finite is null. `recorded` says that `subject` is a recording."""
+    """`values` go with `metrics`, and one that is not finite is null.
+
+    `recorded` says that `subject` is a recording, and `finished` that its scoring was not stopped.
+    """
 
     run_id: str
     subject: str
     recorded: bool
     seed: UInt64 | None
-    ending: Ending
+    finished: bool
     metrics: list[str]
     values: list[float | None]
 
@@ -49,3 +51,18 @@ class ScoredAction(Event, frozen=True, tag="scored_actions"):
     action: int
     recorded_action: int
     extras: str | None = None
+
+
+def scored_episode(
+    run_id: str, subject: str, seed: int | None, metrics: Mapping[str, float] | None, *, recorded: bool
+) -> ScoredEpisode:
+    """One that was stopped has no `metrics`."""
+    values = [value if math.isfinite(value) else None for value in (metrics or {}).values()]
+    return ScoredEpisode(run_id, subject, recorded, seed, metrics is not None, list(metrics or ()), values)
+
+
+def mean_metrics(episodes: Collection[Mapping[str, float]]) -> dict[str, float]:
+    """Each metric's mean over the episodes in which it is finite."""
+    names = dict.fromkeys(name for each in episodes for name in each)
+    found = {name: [each[name] for each in episodes if math.isfinite(each.get(name, math.nan))] for name in names}
+    return {name: fmean(values) if values else math.nan for name, values in found.items()}

@@ -24,6 +24,7 @@ class Intercept:
 
     def __init__(self, deadband: float = 5.0) -> None:
         self.deadband = deadband
+        self.config = {"deadband": deadband}
 
     def act(self, observation: dict[str, Any]) -> int:
         return move_for(-intercept_gap(observation), self.deadband)

@@ -12,6 +12,7 @@ class Track:
 
     def __init__(self, deadband: float = DEADBAND) -> None:
         self.deadband = deadband
+        self.config = {"deadband": deadband}
 
     def act(self, observation: dict[str, Any]) -> int:
         player, _, ball = observation["objects"]

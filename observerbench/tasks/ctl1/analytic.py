@@ -15,10 +15,12 @@ from observerbench.observers.contract import (
     Observer,
     ObserverResult,
     ObserverTask,
+    reset_components,
     run_observer_task,
 )
 from observerbench.observers.log import ObserverLog
 from observerbench.observers.numbers import as_array, bad_answer, finite_scalar
+from observerbench.recorder.policy import policy_seed
 from observerbench.tasks.components import ProportionalController, is_custom
 from observerbench.tasks.ctl1.observers import bundled_observers
 from observerbench.tasks.ctl1.plant import Floats, draw_splits, score
@@ -90,6 +92,7 @@ def evaluate(
     estimates, actions = np.empty((2, settings.n_test))
     direction: list[float] | None = None
     with ObserverLog(task, observer, controller, config=config, outdir=outdir, custom_controller=custom) as log:
+        reset_components((observer.estimator, observer.direction_provider, controller), policy_seed(settings.seed))
         for step, (state, truth) in enumerate(zip(test.states, test.targets.tolist(), strict=True)):
             observation = observer.observe(state)
             direction = _fixed_direction(observation.direction, direction, observer.direction_provider, step)

@@ -5,17 +5,16 @@ whatever the observer saw.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from statistics import fmean
 
 from observerbench.policies.pong.intercept import CONTACT_X
-from observerbench.recorder.games.pong.perception import ram_boxes
+from observerbench.recorder.atari.console import Console
+from observerbench.recorder.games.pong.perception import player_centre, ram_boxes
 from observerbench.recorder.games.pong.tracking import NOOP, centre
-from observerbench.recorder.runs.reader import EpisodeLog
-from observerbench.replay.seek import seek
-from observerbench.schemas.events.observers import ObserverStep
-from observerbench.schemas.observation import Box, Boxes
+from observerbench.replay.seek import Script
+from observerbench.schemas.observation import Box
 
 
 @dataclass(frozen=True)
@@ -25,51 +24,34 @@ class Hindsight:
     metrics: dict[str, float]
     truths: dict[int, float]
 
-
-@dataclass(frozen=True)
-class _Play:
-    """`frames` has the boxes before each raw frame and after the last. `decided_at` is each step's frame."""
-
-    frames: list[Boxes]
-    decided_at: list[int]
-    moves: int
-    lost: int
+    def error_of(self, estimates: Sequence[float]) -> float:
+        errors = [abs(estimates[step] - truth) for step, truth in self.truths.items()]
+        return sum(errors) / len(errors) if errors else math.nan
 
 
-def score_episode(episode: EpisodeLog) -> Hindsight:
-    play = _replay(episode)
-    balls = [ball for _, _, ball in play.frames]
-    arrivals, returned = _arrivals(balls), _count_returns(balls)
-    truths = {
-        step: centre([*paddle]) - arrivals[frame]
-        for step, frame in enumerate(play.decided_at)
-        if frame in arrivals and (paddle := play.frames[frame][0])
-    }
-    measured = episode.log.events(ObserverStep, episode.id)
-    errors = [abs((each.estimate or 0) - truths[each.step]) for each in measured if each.step in truths]
-    metrics = {
-        "return": episode.totals.total_reward,
-        "returned_share": returned / (returned + play.lost) if returned + play.lost else math.nan,
-        "movement_effort": play.moves / len(play.decided_at),
-        "estimate_error": sum(errors) / len(errors) if errors else math.nan,
-    }
-    return Hindsight(metrics, truths)
-
-
-def mean_metrics(episodes: list[dict[str, float]]) -> dict[str, float]:
-    """Each metric's mean over the episodes that have it."""
-    found = {name: [each[name] for each in episodes if math.isfinite(each[name])] for name in episodes[0]}
-    return {name: fmean(values) if values else math.nan for name, values in found.items()}
-
-
-def _replay(episode: EpisodeLog) -> _Play:
-    script, console = seek(episode, 0, len(episode))
-    frames, decided_at, moves, lost = [ram_boxes(console.ram)], [], 0, 0
-    for step in script.play(console, on_frame=lambda _: frames.append(ram_boxes(console.ram))):
+def hindsight(script: Script, console: Console) -> Hindsight:
+    """`console` stands at the episode's start."""
+    rams = [console.ram]  # before each raw frame, and after the last
+    decided_at, reward, moves, lost = [], 0.0, 0, 0
+    for step in script.play(console, on_frame=lambda _: rams.append(console.ram)):
         decided_at.append(step.raw_frame)
+        reward += step.reward
         moves += step.requested_action != NOOP
         lost += step.events.count("point_lost")
-    return _Play(frames, decided_at, moves, lost)
+    boxes = [ram_boxes(ram) for ram in rams]
+    balls = [ball for _, _, ball in boxes]
+    arrivals, returned = _arrivals(balls), _count_returns(balls)
+    truths = {
+        step: player_centre(rams[frame]) - arrivals[frame]
+        for step, frame in enumerate(decided_at)
+        if frame in arrivals and boxes[frame][0]
+    }
+    metrics = {
+        "return": reward,
+        "returned_share": returned / (returned + lost) if returned + lost else math.nan,
+        "movement_effort": moves / len(decided_at) if decided_at else math.nan,
+    }
+    return Hindsight(metrics, truths)
 
 
 def _arrivals(balls: list[Box | None]) -> dict[int, float]:

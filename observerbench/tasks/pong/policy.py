@@ -2,37 +2,49 @@
 
 from typing import Any
 
-from observerbench.observers.contract import Controller, ControlRequest, Observer
+from observerbench.observers.contract import Controller, ControlRequest, Observer, reset_components
 from observerbench.observers.numbers import finite_scalar
+from observerbench.recorder.atari.loop import History
 from observerbench.recorder.games.pong.tracking import move_for
-from observerbench.schemas.events.episodes import run_id_of
-from observerbench.schemas.events.observers import ObserverStep
 
-_TARGET = 0.0
+TARGET = 0.0
 
 
 class ObserverPolicy:
+    """`measured` is the estimate, the direction and the action behind its last answer."""
+
     def __init__(self, observer: Observer[Any, Any, Any], controller: Controller[Any, float], deadband: float) -> None:
         self.name = observer.name
+        self.measured = 0.0, 0.0, 0.0
         self._observer = observer
         self._controller = controller
+        self._components = observer.estimator, observer.direction_provider, controller
         self._deadband = deadband
         self._step = 0
 
     def reset(self, seed: int) -> None:
         self._step = 0
+        reset_components(self._components, seed)
+
+    def resume(self, history: History) -> None:
+        """A component with a `reset` has state, which comes back by seeing the episode again."""
+        if any(hasattr(component, "reset") for component in self._components):
+            for state, _ in history:
+                self.act(state)
+        self._step = len(history)
 
     def act(self, state: dict[str, Any]) -> int:
-        observer, controller, step = self._observer, self._controller, self._step
-        observation = observer.observe(state)
-        direction = finite_scalar(observation.direction, "direction", observer.direction_provider, step)
-        estimate = finite_scalar(observation.estimate, "estimate", observer.estimator, step)
-        request = ControlRequest(state, _TARGET, estimate, step)
+        controller, step = self._controller, self._step
+        estimate, direction = measure(self._observer, state, step)
+        request = ControlRequest(state, TARGET, estimate, step)
         action = finite_scalar(controller.action(request), "action", controller, step)
-        self._measured = estimate, [direction], action
+        self.measured = estimate, direction, action
         self._step += 1
         return move_for(action * direction, self._deadband)
 
-    def measurement(self, episode_id: str, step: int) -> list[ObserverStep]:
-        """The event for the last call of `act`."""
-        return [ObserverStep(run_id_of(episode_id), episode_id, step, _TARGET, *self._measured)]
+
+def measure(observer: Observer[Any, Any, Any], state: dict[str, Any], step: int) -> tuple[float, float]:
+    """The estimate and the direction, checked."""
+    observation = observer.observe(state)
+    direction = finite_scalar(observation.direction, "direction", observer.direction_provider, step)
+    return finite_scalar(observation.estimate, "estimate", observer.estimator, step), direction

@@ -7,12 +7,15 @@ from functools import lru_cache
 
 import numpy as np
 
+from observerbench.recorder.games.extractor import Found, Frame
 from observerbench.schemas.atari import Setup
 from observerbench.schemas.observation import (
     ABSENT,
     BOX,
     ENTRY,
+    EXTRACTOR_VERSION,
     HISTORY,
+    OBJECTS,
     Ages,
     Box,
     Boxes,
@@ -61,6 +64,11 @@ def ram_boxes(ram: bytes) -> Boxes:
     return unpack_boxes(b"".join(see_ram(ram)))
 
 
+def player_centre(ram: bytes) -> float:
+    """Of the whole paddle. A wall clips its box, and so moves the box's centre."""
+    return ram[51] - 13 + 15 / 2
+
+
 def _tight_box(screen: bytes, colour: int) -> bytes:
     # Byte searches find the rows in a microsecond, where comparing the whole array takes hundreds.
     first = screen.find(colour, _TOP * _WIDTH, _BOTTOM * _WIDTH)
@@ -77,8 +85,14 @@ def _tight_box(screen: bytes, colour: int) -> bytes:
     return BOX.pack(left, top, columns.rfind(colour) - left + 1, height)
 
 
-def point_events(rewards: list[int]) -> tuple[str, ...]:
-    return tuple("point_scored" if reward > 0 else "point_lost" for reward in rewards if reward)
+class PongObjects:
+    """The boxes from RAM, for a recording that lacks them."""
+
+    name = EXTRACTOR_VERSION
+
+    def extract(self, frame: Frame) -> list[Found]:
+        boxes = ram_boxes(frame.ram.astype(np.uint8).tobytes())
+        return [(name, *box) for (name, _), box in zip(OBJECTS, boxes, strict=True) if box]
 
 
 def first_sight(setup: Setup, seen: Seen) -> ObjectObservation:

@@ -2,18 +2,19 @@
 
 from typing import ClassVar
 
-from observerbench.recorder.games.pong.perception import first_sight, next_sight, point_events, see_ram, see_screen
+from observerbench.recorder.games.pong.perception import PongObjects, first_sight, next_sight, see_ram, see_screen
 from observerbench.recorder.games.pong.tracking import tracking_action
-from observerbench.recorder.games.profile import GameProfile
+from observerbench.recorder.games.profile import TrackedProfile, point_events
 from observerbench.schemas.atari import Setup
 from observerbench.schemas.observation import ACTIONS, ObjectObservation
 
 
-class Pong(GameProfile):
+class Pong(TrackedProfile):
     game = "pong"
     task = "atari_pong"
     noop_max = 30
     default_policy = "track"
+    extractor = PongObjects()
     action_effects: ClassVar = dict(ACTIONS)
     colours: ClassVar = {"player": "#7df9ff", "opponent": "#ffb3f0", "ball": "#ffe94d"}
     restores_exactly = True

@@ -12,7 +12,6 @@ from observerbench.policies.pong.jev.transport import GuardedTransport
 from observerbench.schemas.errors import InputError, ObenchError
 
 _KEY, _BASE_URL = "TYPESAFE_API_KEY", "TYPESAFE_BASE_URL"
-_DEFAULT_MODEL = "jev-latest"
 _TIMEOUT_SECONDS = 10.0
 
 
@@ -25,13 +24,15 @@ class JevClient:
         if not (key := os.environ.get(_KEY, "").strip()):
             raise InputError(f"Jev needs an API key in the environment variable {_KEY}.")
         url = _base_url()
+        defaults = typesafe_sdk.constants
+        self.model = model or os.environ.get(defaults.DEFAULT_MODEL_ENV, "").strip() or defaults.DEFAULT_MODEL
         self._answered_by = answered_by
         self._transport = GuardedTransport(url, key, max_requests)
         weakref.finalize(self, self._transport.close)
         try:
             self._sdk = typesafe_sdk.TypeSafeClient(
                 api_key=key,
-                model=model or _DEFAULT_MODEL,
+                model=self.model,
                 base_url=str(url),
                 timeout=_TIMEOUT_SECONDS,
                 transport=self._transport,

@@ -7,7 +7,7 @@ import urllib.request
 from contextlib import closing, suppress
 
 from observerbench.policies.pong.jev.sdk import httpx2
-from observerbench.schemas.errors import ObenchError
+from observerbench.schemas.errors import InputError, ObenchError
 
 _DEADLINE_SECONDS = 30.0
 _MAX_BODY_BYTES = 2**20
@@ -20,7 +20,12 @@ class GuardedTransport(httpx2.BaseTransport):
     """Hiding the key here, before the SDK sees a response, covers the SDK's own logs and errors too."""
 
     def __init__(self, url: httpx2.URL, key: str, max_requests: int) -> None:
-        self._inner = httpx2.HTTPTransport(proxy=proxy_for(url))
+        try:
+            self._inner = httpx2.HTTPTransport(proxy=proxy_for(url))
+        except (ValueError, httpx2.InvalidURL):  # its text could hold the proxy's password
+            raise InputError(f"{url.scheme.upper()}_PROXY or ALL_PROXY is not the address of a proxy.") from None
+        except ImportError as error:
+            raise InputError(f"The environment's proxy cannot be used. {error}") from None
         self._key = key
         self._max_requests = max_requests
         self._requests = 0
@@ -54,7 +59,10 @@ def proxy_for(url: httpx2.URL) -> str | None:
     with suppress(ValueError):
         if url.host == "localhost" or ipaddress.ip_address(url.host).is_loopback:
             return None
-    return None if urllib.request.proxy_bypass(url.host) else urllib.request.getproxies().get(url.scheme)
+    proxies = urllib.request.getproxies()
+    if urllib.request.proxy_bypass(url.host) or not (proxy := proxies.get(url.scheme) or proxies.get("all")):
+        return None
+    return proxy if "://" in proxy else f"http://{proxy}"
 
 
 def _read(response: httpx2.Response, deadline: float) -> bytes:

@@ -1,0 +1,111 @@
+"""`score_policy`."""
+
+import json
+import math
+from collections.abc import Iterable
+from functools import partial
+from typing import Any
+
+from observerbench.config.settings import load_settings
+from observerbench.recorder.atari.console import Console
+from observerbench.recorder.games.extractor import Extractor, check_extractor
+from observerbench.recorder.policy import Policy, checked_decision, config_of, policy_seed
+from observerbench.recorder.runs.describe import describe
+from observerbench.recorder.runs.extras import MAX_EXTRA_ITEMS, ExtraValue
+from observerbench.recorder.runs.provenance import run_started
+from observerbench.recorder.runs.reader import EpisodeLog
+from observerbench.recorder.runs.writer import RunWriter
+from observerbench.recording.policies import bundled_policy, check_policy, policy_notes, without_unused
+from observerbench.recording.scores import OfflineScores, episodes_to_score, log_scores
+from observerbench.recording.settings import RecordSettings
+from observerbench.recording.sights import Sight, kind_of, recorded_sight
+from observerbench.replay.seek import atari_start
+from observerbench.schemas.errors import InputError
+from observerbench.schemas.events.scores import ScoredAction
+from observerbench.storage.sources.source import StorePath
+from observerbench.store.episode import Episode, log_of
+
+
+def score_policy(
+    policy: Policy | str,
+    episodes: Iterable[Episode],
+    *,
+    observation: Extractor | str | None = None,
+    frame_stack: int | None = None,
+    deadband: float | None = None,
+    model: str | None = None,
+    max_requests: int | None = None,
+    store: StorePath | None = None,
+) -> OfflineScores:
+    """Ask a policy at each recorded observation, and log how often it agrees with the recorded action.
+
+    Args:
+        policy: A bundled policy's name, or your own `Policy`. It and its settings are as for `record`.
+        episodes: Recordings of one Atari game. They are not changed.
+        observation: By default what each episode's own actor saw, or for a bundled policy what it needs.
+        store: Where the scores go. By default, the first episode's store.
+
+    Returns:
+        The scores, whose metric is `agreement`. Each answer is in the view `policy_steps`.
+
+    Raises:
+        InputError: A setting, an episode, or an answer of the policy, is not valid.
+
+    Example:
+        >>> score_policy("random", record("atari", game="breakout", max_steps=10).episodes).metrics
+        {'agreement': 1.0}
+    """
+    chosen = episodes_to_score(episodes)
+    named = policy if isinstance(policy, str) else None
+    shown, extractor = (observation, None) if isinstance(observation, str) else (None, observation)
+    given = {"deadband": deadband, "model": model, "max_requests": max_requests, "frame_stack": frame_stack}
+    settings = load_settings(RecordSettings, policy=named, observation=shown, **given)
+    if extractor is not None:
+        check_extractor(extractor)
+    sights = {episode.episode_id: _sight(log_of(episode), settings, extractor) for episode in chosen}
+    setup = atari_start(log_of(chosen[0])).setup
+    actor = bundled_policy(settings, setup, sights[chosen[0].episode_id]) if isinstance(policy, str) else policy
+    check_policy(actor)
+    settings = without_unused(settings, actor, own=named is None)
+    stored = policy_notes(actor, extractor, own=named is None)
+    stored |= {"observation": settings.observation, "frame_stack": settings.frame_stack, "episodes": len(chosen)}
+    started = run_started("score_policy", actor.name, stored, config=config_of(actor))
+    return log_scores(started, chosen, partial(_agreement, actor, sights), store)
+
+
+def _sight(episode: EpisodeLog, settings: RecordSettings, extractor: Extractor | None) -> Sight:
+    setup, shown = atari_start(episode).setup, settings.observation
+    if extractor is not None:
+        return Sight("objects", extractor, settings.frame_stack)
+    if shown in ("ram", "vision") and shown != (setup.objects or "ram"):
+        raise InputError(f"Episode {episode.id} holds no objects from {shown}. Leave out the observation.")
+    if shown is not None:
+        return Sight(kind_of(shown, setup), None, settings.frame_stack)
+    if settings.policy is not None:
+        return Sight("ram" if settings.policy.strip().lower() == "random" else "objects", None, settings.frame_stack)
+    own = recorded_sight(episode)
+    return Sight(own.kind, own.extractor, settings.frame_stack or own.frame_stack)
+
+
+def _agreement(policy: Policy, sights: dict[str, Sight], episode: EpisodeLog, run: RunWriter) -> dict[str, float]:
+    """The steps that an agent's wrappers took by themselves were no decisions, and are passed over."""
+    run_id, count = run.folder.path.name, Console(atari_start(episode).setup).action_count
+    if reset := getattr(policy, "reset", None):
+        reset(policy_seed(episode.start.seed or 0))
+    rows = sights[episode.id].recorded(episode), episode.column("requested_action"), episode.column("by_agent")
+    asked = agreed = 0
+    for step, (observation, recorded, by_agent) in enumerate(zip(*rows, strict=True)):
+        if by_agent is not False:
+            decision = checked_decision(policy.act(observation), count, policy, episode.id, step)
+            run.append(ScoredAction(run_id, episode.id, step, decision.action, recorded, _json(decision.extras)))
+            asked, agreed = asked + 1, agreed + (decision.action == recorded)
+    return {"agreement": agreed / asked if asked else math.nan}
+
+
+def _json(extras: dict[str, ExtraValue]) -> str | None:
+    def plain(extra: ExtraValue) -> Any:
+        if extra.text is not None:
+            return json.loads(extra.text) if extra.dtype == "json" else extra.text
+        return describe(extra.numbers if extra.number is None else extra.number, MAX_EXTRA_ITEMS)
+
+    return json.dumps({name: plain(extra) for name, extra in extras.items()}) if extras else None

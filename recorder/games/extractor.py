@@ -1,0 +1,108 @@
+"""What an extractor is, what it is given, and what it may answer."""
+
+import reprlib
+from array import array
+from collections.abc import Callable, Iterable
+from functools import lru_cache
+from itertools import islice
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from observerbench.recorder.runs.provenance import checked_name
+from observerbench.schemas.errors import InputError, ObenchError
+
+MAX_OBJECTS = 4096
+
+Found = tuple[str, int, int, int, int]
+Screens = Callable[[str, int], NDArray[np.uint8]]
+"""Given `rgb` or `gray84` and a step, the picture before that step. It cannot go back to an earlier one."""
+
+
+class Frame:
+    """The console before one step. `ram` is of `int64`, so that arithmetic on a byte does not wrap round."""
+
+    __slots__ = ("_rgb", "_screens", "_step", "ram")
+
+    def __init__(self, ram: bytes, screens: Screens, step: int) -> None:
+        self.ram = np.frombuffer(ram, np.uint8).astype(np.int64)
+        self._screens, self._step = screens, step
+        self._rgb: NDArray[np.uint8] | None = None
+
+    @property
+    def rgb(self) -> NDArray[np.uint8]:
+        """Made only when it is asked for, which in a recording takes a replay."""
+        if self._rgb is None:
+            self._rgb = self._screens("rgb", self._step)
+        return self._rgb
+
+
+class Extractor(Protocol):
+    """Finds a game's objects. It may also have `reset()`, which is called before each episode."""
+
+    @property
+    def name(self) -> str:
+        """What the `extractor` column calls it. An extractor that has changed needs a new name."""
+
+    def extract(self, frame: Frame, /) -> Iterable[Found]:
+        """An `(object, x, y, width, height)` for each object, from `frame.ram` or `frame.rgb`."""
+
+
+def check_extractor(extractor: Any) -> None:
+    if isinstance(extractor, type) or not callable(getattr(extractor, "extract", None)):
+        raise InputError(f"An extractor is an object with a name and an extract(frame) method, found {extractor!r}.")
+    checked_name("extractor", getattr(extractor, "name", None))
+
+
+def reset_extractor(extractor: Extractor, episode_id: str) -> None:
+    try:
+        if reset := getattr(extractor, "reset", None):
+            reset()
+    except Exception as error:
+        raise _failed(extractor, f"in its reset before step 0 of {episode_id}", error) from error
+
+
+def find_objects(extractor: Extractor, frame: Frame, episode_id: str, step: int) -> tuple[list[str], list[int]]:
+    """The objects' names, and their boxes end to end."""
+    try:
+        found = list(islice(extractor.extract(frame), MAX_OBJECTS + 1))
+    except ObenchError as error:  # the replay behind `frame.rgb` failed
+        error.add_note(f"The extractor {extractor.name!r} was at step {step} of {episode_id}.")
+        raise
+    except Exception as error:
+        raise _failed(extractor, f"at step {step} of {episode_id}", error) from error
+    if len(found) > MAX_OBJECTS:
+        fault = f"more than {MAX_OBJECTS:,} objects"
+    elif (columns := _columns(found)) is None:
+        fault = f"the bad box {reprlib.repr(next(item for item in found if _columns([item]) is None))}"
+    else:
+        return columns
+    raise InputError(
+        f"The extractor {extractor.name!r} gave {fault} at step {step} of {episode_id}. A box is "
+        "(object, x, y, width, height): a name and four 16-bit integers, with no negative size."
+    )
+
+
+def _columns(found: list[Any]) -> tuple[list[str], list[int]] | None:
+    """None if any is not a box. The array checks all of the numbers in one call."""
+    names: list[str] = []
+    numbers: list[int] = []
+    try:
+        for name, x, y, width, height in found:
+            if width < 0 or height < 0:
+                return None
+            names.append(_object_name(name))
+            numbers += x, y, width, height
+        return names, array("h", numbers).tolist()
+    except (TypeError, ValueError, OverflowError):
+        return None
+
+
+@lru_cache(maxsize=MAX_OBJECTS)
+def _object_name(name: object) -> str:
+    return checked_name("object", name)
+
+
+def _failed(extractor: Extractor, where: str, error: Exception) -> InputError:
+    return InputError(f"The extractor {extractor.name!r} failed {where}: {type(error).__name__}: {error}")
