@@ -18,7 +18,9 @@ if TYPE_CHECKING:
 
 @click.command()
 @options.selection_options
-@click.option("--metric", "metrics", metavar="NAME", multiple=True, help="Only this metric. Repeat it for several.")
+@click.option(
+    "--metric", "metrics", metavar="NAME", multiple=True, help="Only this metric, or sum of an extra. Repeatable."
+)
 @click.option("--html", metavar="FILE", help="Also write a page with plots.")
 @click.option(
     "--store", "stores", metavar="PATH", multiple=True, help=f"{options.STORE_HELP} Repeat it to read several."
@@ -36,7 +38,7 @@ def compare(
     """Set policies or observers side by side. The first run is the baseline."""
     from observerbench.compare import runs
     from observerbench.compare.page import save_comparison
-    from observerbench.compare.samples import read_runs
+    from observerbench.compare.reading import read_runs
 
     if everything and ids:
         raise InputError("Give ids or --all, not both.")
@@ -45,10 +47,10 @@ def compare(
         ids = tuple(run_id for store in logs for run_id in store.runs_by_age()[-1:])
         if ids:
             say(f"Taking the latest run{' of each store' * (len(logs) > 1)}, {', '.join(ids)}.")
-    chosen, unreadable = read_runs(logs, ids, where)
-    if not chosen:
-        fail_if_unreadable(unreadable)
-    comparison = runs.compare(chosen, metrics)
+    reading = read_runs(logs, ids, where, metrics)
+    if not reading.runs:
+        fail_if_unreadable(reading.unreadable)
+    comparison = runs.compare(reading, metrics)
     if html is not None:
         save_comparison(comparison, Path(html).expanduser())
         say(f"Wrote {html}.")
@@ -56,7 +58,7 @@ def compare(
         print_json(asdict(comparison))
     else:
         _print(comparison)
-    fail_if_unreadable(unreadable)
+    fail_if_unreadable(reading.unreadable)
 
 
 def _print(comparison: Comparison) -> None:

@@ -1,13 +1,15 @@
 """Grouping runs into the sides of a comparison, and saying when the sides are not comparable."""
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from observerbench.compare.conditions import differences, is_custom, observer_metadata, same_experiment
-from observerbench.compare.samples import RunSamples, Sample
+from observerbench.compare.conditions import conditions, differences, subject
+from observerbench.compare.identity import is_custom, observer_metadata, traits
+from observerbench.compare.labels import labels_of
+from observerbench.compare.samples import Key, RunSamples, Sample
+from observerbench.schemas.events.runs import TRAINING_TASK
 
-_SEEDS_SHOWN = 6
+_KEYS_SHOWN = 6
 
 
 @dataclass(frozen=True)
@@ -22,25 +24,47 @@ class Side:
         return [sample for run in self.runs for sample in run.samples]
 
     @property
-    def seeds(self) -> set[int]:
-        return _seeds(self.runs)
+    def counted(self) -> list[Sample]:
+        """A repeat is no new evidence."""
+        return [sample for sample in self.samples if not sample.repeat]
+
+    @property
+    def keys(self) -> set[Key]:
+        return _keys(self.runs)
+
+    @property
+    def unit(self) -> str:
+        """What its samples are paired by."""
+        return "episode" if self.runs[0].offline else "seed"
+
+    @property
+    def is_training(self) -> bool:
+        return self.runs[0].started.task == TRAINING_TASK
+
+    @property
+    def pairable(self) -> bool:
+        """In training it is mostly the first episodes alone that have seeds, and they say nothing of the rest."""
+        return not (self.is_training and any(sample.key is None for sample in self.samples))
 
 
 def group_runs(runs: Sequence[RunSamples]) -> list[Side]:
     groups: list[list[RunSamples]] = []
+    experiments: list[object] = []
     for run in runs:
-        if (group := next((group for group in groups if _extends(group, run)), None)) is None:
+        own = _experiment(run)
+        alike = (group for group, other in zip(groups, experiments, strict=True) if other == own)
+        if (group := next((group for group in alike if _extends(group, run)), None)) is None:
             groups.append([run])
+            experiments.append(own)
         else:
             group.append(run)
     if len(groups) == 1:  # pooling them would leave nothing to compare
         groups = [[run] for run in runs]
-    names = Counter(group[0].started.policy for group in groups)
-    sides = []
-    for group in groups:
-        name, run_id = group[0].started.policy, group[0].started.run_id
-        sides.append(Side(name if names[name] == 1 else f"{name} ({run_id})", group))
-    return sides
+    return list(map(Side, labels_of([group[0] for group in groups]), groups))
+
+
+def can_pair(side: Side, baseline: Side) -> bool:
+    return side.pairable and baseline.pairable and subject(side.runs[0]) == subject(baseline.runs[0])
 
 
 def reasons_against(sides: Sequence[Side]) -> Iterator[str]:
@@ -53,30 +77,42 @@ def reasons_against(sides: Sequence[Side]) -> Iterator[str]:
     for side in sides[1:]:
         if found := list(differences(side.runs[0], baseline.runs[0])):
             yield f"{side.label} has other settings than {baseline.label}: {', '.join(found)}."
-        if side.seeds != baseline.seeds:
-            yield _other_seeds(side, baseline)
+        if can_pair(side, baseline) and side.keys != baseline.keys:
+            yield _other_keys(side, baseline)
+
+
+def in_order(keys: Iterable[Key]) -> list[Key]:
+    return sorted(keys, key=lambda key: (isinstance(key, str), key))
+
+
+def listed(items: Sequence[object]) -> str:
+    more = len(items) - _KEYS_SHOWN
+    return ", ".join(map(str, items[:_KEYS_SHOWN])) + (f" and {more:,} more" if more > 0 else "")
+
+
+def _experiment(run: RunSamples) -> object:
+    """Equal for one policy or observer under the same conditions. Each training run makes a policy of its own."""
+    if run.started.task == TRAINING_TASK:
+        return run.started.run_id
+    fixed = conditions(run, of_observer=bool(observer_metadata(run)))
+    return run.started.policy, subject(run), bool(run.episodes), traits(run), is_custom(run), fixed
 
 
 def _extends(group: list[RunSamples], run: RunSamples) -> bool:
-    seeds, held = _seeds([run]), _seeds(group)
-    return bool(seeds and held) and not seeds & held and same_experiment(group[0], run)
+    keys, held = _keys([run]), _keys(group)
+    return bool(keys and held) and not keys & held
 
 
-def _seeds(runs: Sequence[RunSamples]) -> set[int]:
-    return {sample.seed for run in runs for sample in run.samples if sample.seed is not None}
+def _keys(runs: Sequence[RunSamples]) -> set[Key]:
+    return {sample.key for run in runs for sample in run.samples if sample.key is not None}
 
 
-def _other_seeds(side: Side, baseline: Side) -> str:
+def _other_keys(side: Side, baseline: Side) -> str:
     only = [
-        f"only {one.label} has {_listed(extra)}"
+        f"only {one.label} has {listed(in_order(extra))}"
         for one, other in ((side, baseline), (baseline, side))
-        if (extra := one.seeds - other.seeds)
+        if (extra := one.keys - other.keys)
     ]
-    shared = len(side.seeds & baseline.seeds)
+    shared = len(side.keys & baseline.keys)
     pairing = f"Differences use the {shared:,} that they share." if shared else "They share none to pair."
-    return f"{side.label} has other seeds than {baseline.label}: {', and '.join(only)}. {pairing}"
-
-
-def _listed(seeds: set[int]) -> str:
-    more = len(seeds) - _SEEDS_SHOWN
-    return ", ".join(map(str, sorted(seeds)[:_SEEDS_SHOWN])) + (f" and {more:,} more" if more > 0 else "")
+    return f"{side.label} has other {side.unit}s than {baseline.label}: {', and '.join(only)}. {pairing}"

@@ -5,57 +5,92 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
+from observerbench.compare.identity import is_custom, observer_metadata
 from observerbench.compare.samples import RunSamples
+from observerbench.recorder.runs.describe import describe
+from observerbench.schemas.atari import Setup
+from observerbench.schemas.environment import Environment
 from observerbench.schemas.events.observers import OBSERVER_METADATA
 
 # How many samples there are, and which, is judged by their seeds.
-_SAMPLING = {"seed", "episodes", "max_requests", "from_snapshot", "include_interaction_only"}
-_PLAYER = {"policy", "own_policy", "model", OBSERVER_METADATA}
+_SAMPLING = {"task", "seed", "seeds", "episodes", "max_requests", "from_snapshot", "include_interaction_only"}
+_PLAYER = {"policy", "own_policy", "policy_class", "model", "extractor", "frame_stack", OBSERVER_METADATA}
 # These belong to the task in an observer run, and to the policy in a plain recording.
 _STEERING = {"deadband", "controller_gain"}
+# A recording's other settings repeat what its episodes say, in words that depend on how it was made.
+_OF_RECORDING = {"noop_max", "max_steps", "observation", "input_price", "output_price", *_STEERING}
+# Only some ways of recording tell these, and a run that is silent does not differ in them.
+_IF_TOLD = {"observation", "wrappers", "vector_wrappers", "attributes", "input_price", "output_price"}
+_SAME_TASK = {"ctl1_sweep": "ctl1_analytic"}
 
 
-def observer_metadata(run: RunSamples) -> dict[str, Any]:
-    """Empty for a run that is not an observer's."""
-    metadata: dict[str, Any] = run.settings.get(OBSERVER_METADATA) or {}
-    return metadata
+def subject(run: RunSamples) -> str:
+    """What was played, whichever command recorded it. Only samples of one subject are paired."""
+    return ", ".join(sorted(run.games)) or _SAME_TASK.get(run.started.task, run.started.task)
 
 
 def conditions(run: RunSamples, *, of_observer: bool) -> dict[str, Any]:
     """All that the run's task fixed."""
-    started, left_out = run.started, _SAMPLING | _PLAYER | (set() if of_observer else _STEERING)
-    found = {key: value for key, value in run.settings.items() if key not in left_out}
-    found |= {"task": started.task, "ROM": started.rom_sha256 and started.rom_sha256[:12]}
-    found |= {"snapshot": _digest(started.snapshot), "environment": _digest(started.environment)}
-    return found | ({"controller": observer_metadata(run)["controller"]} if of_observer else {})
-
-
-def same_experiment(run: RunSamples, other: RunSamples) -> bool:
-    """Whether they are one policy or observer under the same conditions, so that only their seeds differ."""
-    return run.has_episodes == other.has_episodes and _identity(run) == _identity(other)
+    left_out = _SAMPLING | _PLAYER | (set() if of_observer else _STEERING)
+    found = {
+        key: value
+        for key, value in run.settings.items()
+        if key not in left_out and (key in _OF_RECORDING or not run.games)
+    }
+    if run.environment is not None:
+        found |= _of_environment(run.environment, compact=run.atari is not None)
+    if run.atari is not None:
+        found |= _of_console(run.atari.setup) | {"snapshot": _digest(run.atari.snapshot)}
+        found["max_steps"] = found.get("max_steps") or run.atari.setup.time_limit
+        found.setdefault("noop_max", "some" if run.atari.reset_frames else 0)
+    if of_observer:
+        found["controller"] = observer_metadata(run)["controller"]
+    return {key: value for key, value in found.items() if value is not None}
 
 
 def differences(run: RunSamples, baseline: RunSamples) -> Iterator[str]:
     """Each is a phrase such as `sticky (0.0 against 0.25)`."""
+    if subject(run) != subject(baseline):
+        yield f"{'game' if run.games and baseline.games else 'task'} ({subject(run)} against {subject(baseline)})"
+        return
     both = bool(observer_metadata(run) and observer_metadata(baseline))
     own, base = (conditions(each, of_observer=both) for each in (run, baseline))
     if is_custom(run) or is_custom(baseline):  # that is a reason of its own
         own["controller"] = base["controller"] = None
-    for key in ["task"] if own["task"] != base["task"] else dict.fromkeys([*base, *own]):
-        if own.get(key) != base.get(key):
+    for key in dict.fromkeys([*base, *own]):
+        untold = key in _IF_TOLD and bool(run.games) and not (key in own and key in base)
+        if own.get(key) != base.get(key) and not untold:
             yield f"{key} ({_shown(own.get(key))} against {_shown(base.get(key))})"
 
 
-def is_custom(run: RunSamples) -> bool:
-    return observer_metadata(run).get("comparison_mode") == "custom_controller"
+def _of_console(setup: Setup) -> dict[str, Any]:
+    cartridge = setup.cartridge
+    return {
+        "ROM": cartridge.rom_sha256[:12],
+        "mode": cartridge.mode or 0,
+        "difficulty": cartridge.difficulty or 0,
+        "full_action_space": cartridge.full_action_space,
+        "frame_limit": cartridge.frame_limit,
+        "hold": setup.hold,
+        "sticky": setup.sticky,
+    }
 
 
-def _identity(run: RunSamples) -> object:
-    # An observer that is fitted afresh for each seed has other parameters each time, so only classes count.
-    metadata = observer_metadata(run)
-    parts = [metadata[part]["class"] for part in ("estimator", "direction_provider") if metadata]
-    player = [run.settings.get(key) for key in ("own_policy", "model", "deadband")]
-    return run.started.policy, player, parts, is_custom(run), conditions(run, of_observer=bool(metadata))
+def _of_environment(environment: Environment, *, compact: bool) -> dict[str, Any]:
+    """In a `compact` log the console's setup stands for the unwrapped environment."""
+    found = {
+        "wrappers": [[name.rpartition(":")[2], describe(arguments)] for name, arguments in environment.wrappers],
+        "vector_wrappers": list(environment.vector.wrappers) if environment.vector else [],
+    }
+    if compact:
+        return found
+    arguments = {key: value for key, value in environment.kwargs.items() if key != "render_mode"}
+    attributes = {key: value for key, value in (environment.attributes or {}).items() if key != "render_mode"}
+    return found | {
+        "arguments": describe(arguments),
+        "max_episode_steps": environment.max_episode_steps,
+        "attributes": _digest(json.dumps(attributes, sort_keys=True).encode()) if attributes else None,
+    }
 
 
 def _digest(data: bytes | None) -> str | None:

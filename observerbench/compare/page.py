@@ -16,6 +16,7 @@ from observerbench.plots import colour
 from observerbench.storage.disk import write_whole
 
 _RUNS_SHOWN = 4
+_CHECKED = "Of the task's settings and the seeds that the runs record, none differs between the arms."
 
 
 def save_comparison(comparison: Comparison, path: Path) -> None:
@@ -41,7 +42,7 @@ def _verdict(comparison: Comparison) -> str:
         return f'<div class="verdict no"><strong>Not comparable.</strong><ul>{reasons}</ul></div>{notes}'
     if len(comparison.arms) == 1:
         return notes
-    return f'<p class="verdict yes"><strong>Comparable.</strong> The settings and the seeds are the same.</p>{notes}'
+    return f'<p class="verdict yes"><strong>Comparable.</strong> {_CHECKED}</p>{notes}'
 
 
 def _arms(comparison: Comparison) -> str:
@@ -61,7 +62,7 @@ def _section(heading: str, scores: list[Score]) -> str:
 def _card(metric: str, scores: list[Score]) -> str:
     figures = _figure(values_plot(scores), "Each value, with the mean and its interval")
     if any(score.pairs for score in scores):
-        figures += _figure(differences_plot(scores), f"Each seed minus the same seed of {scores[0].arm}")
+        figures += _figure(differences_plot(scores), f"Each seed or scored episode, minus the same of {scores[0].arm}")
     rows = [_row(index, score.arm, score_cells(score).values()) for index, score in enumerate(scores)]
     findings = "".join(f'<p class="finding">{escape(text)}</p>' for text in _findings(scores))
     table = _table(list(score_cells(scores[0])), rows)

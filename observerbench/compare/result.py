@@ -23,8 +23,9 @@ class Arm:
 class Score:
     """One metric of one arm, over its samples that had the same `ending`.
 
-    `difference` is this arm minus the first, over the `pairs` seeds that both have. Bounds are of 95% bootstrap
-    intervals, and None with fewer than two values. `values` and `differences` are what was averaged.
+    `difference` is this arm minus the first, over the `pairs` seeds or scored episodes that both have. Bounds are of
+    95% bootstrap intervals, and None with fewer than two values.
+    `values` and `differences` are what was averaged.
     """
 
     metric: str

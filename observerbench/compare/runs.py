@@ -6,10 +6,12 @@ from collections.abc import Iterator, Sequence
 from statistics import fmean
 from typing import Literal
 
-from observerbench.compare.arms import Side, group_runs, reasons_against
-from observerbench.compare.bootstrap import ENOUGH_VALUES, mean_interval
+from observerbench.compare.arms import Side, can_pair, group_runs, in_order, reasons_against
+from observerbench.compare.bootstrap import mean_interval
+from observerbench.compare.notes import notes_on, notes_on_choice
+from observerbench.compare.reading import Reading, read_runs
 from observerbench.compare.result import Arm, Comparison, Score
-from observerbench.compare.samples import RunSamples, read_runs
+from observerbench.compare.samples import Key
 from observerbench.schemas.errors import InputError, suggestion
 from observerbench.storage.sources.opening import open_source
 from observerbench.storage.sources.source import StorePath
@@ -30,7 +32,7 @@ def compare_runs(
     Args:
         ids: Ids of runs or of episodes.
         where: A filter on the `episodes` view.
-        metrics: By default every metric that all the arms have.
+        metrics: By default every metric that all the arms have. A numeric extra's name gives its sum in each episode.
         store: One store, or several.
 
     Returns:
@@ -48,43 +50,48 @@ def compare_runs(
     if not all(isinstance(name, str) for name in ids):
         raise InputError(f"Give each run by its id, as in compare_runs(a.run_id, b.run_id), found {ids!r}.")
     paths = [store] if store is None or isinstance(store, str | os.PathLike) else store
-    runs, unreadable = read_runs([open_source(path) for path in paths], ids, where)
-    if unreadable:
-        raise unreadable[0]
-    return compare(runs, [metrics] if isinstance(metrics, str) else metrics)
+    metrics = [metrics] if isinstance(metrics, str) else metrics
+    reading = read_runs([open_source(path) for path in paths], ids, where, metrics)
+    if reading.unreadable:
+        raise reading.unreadable[0]
+    return compare(reading, metrics)
 
 
-def compare(runs: Sequence[RunSamples], metrics: Sequence[str]) -> Comparison:
-    if not runs:
+def compare(reading: Reading, metrics: Sequence[str]) -> Comparison:
+    if not reading.runs:
         raise InputError("No run or episode matches, so there is nothing to compare. List them with: obench ls")
-    sides = group_runs(runs)
-    names = _metric_names(sides, metrics)
+    sides = group_runs(reading.runs)
+    names, unshared = _metric_names(sides, metrics, reading.extras)
     scores = [score for ending in _SCORED for name in names for score in _scores(sides, name, ending)]
     arms, reasons = [_arm(side) for side in sides], list(reasons_against(sides))
-    return Comparison(arms, scores, not reasons, reasons, list(_notes(arms, scores)))
+    notes = [*notes_on(sides, names, scores), *notes_on_choice(reading.empty, unshared)]
+    return Comparison(arms, scores, not reasons, reasons, notes)
 
 
-def _metric_names(sides: list[Side], asked: Sequence[str]) -> list[str]:
+def _metric_names(sides: list[Side], asked: Sequence[str], extras: list[str]) -> tuple[list[str], list[str]]:
+    """Those to show, and those that are left out because an arm lacks them."""
     held = [dict.fromkeys(name for sample in side.samples for name in sample.scores) for side in sides]
     known = list(dict.fromkeys(name for names in held for name in names))
+    if not known and any(run.games for side in sides for run in side.runs):
+        known = ["return"]  # so that its absence is explained
     for name in asked:
-        if name not in known:
-            raise InputError(f"These runs have no metric {name!r}. {suggestion(name, known) if known else ''}")
-    shared = [name for name in known if all(name in names for names in held if names)]
-    return list(dict.fromkeys(asked)) or shared or known
+        if name not in (choices := known + extras):
+            raise InputError(f"These runs have no metric {name!r}. {suggestion(name, choices) if choices else ''}")
+    shown = list(dict.fromkeys(asked)) or [name for name in known if all(name in names for names in held if names)]
+    return shown or known, [name for name in known if shown and not asked and name not in shown]
 
 
 def _scores(sides: list[Side], metric: str, ending: Scored) -> Iterator[Score]:
     found = [
-        [(each.seed, each.scores[metric]) for each in side.samples if each.ending == ending and metric in each.scores]
+        [(each.key, each.scores[metric]) for each in side.counted if each.ending == ending and metric in each.scores]
         for side in sides
     ]
     if not any(found):
         return
-    baseline = _by_seed(found[0])
+    baseline = _by_key(found[0])
     for side, samples in zip(sides, found, strict=True):
-        paired = side is not sides[0] and side.runs[0].started.task == sides[0].runs[0].started.task
-        gaps = [value - baseline[seed] for seed, value in _by_seed(samples).items() if paired and seed in baseline]
+        paired = side is not sides[0] and can_pair(side, sides[0])
+        gaps = [value - baseline[key] for key, value in _by_key(samples).items() if paired and key in baseline]
         values = [value for _, value in samples]
         mean, low, high = mean_interval(values)
         gap, gap_low, gap_high = mean_interval(gaps)
@@ -105,13 +112,13 @@ def _scores(sides: list[Side], metric: str, ending: Scored) -> Iterator[Score]:
         )
 
 
-def _by_seed(samples: list[tuple[int | None, float]]) -> dict[int, float]:
+def _by_key(samples: list[tuple[Key | None, float]]) -> dict[Key, float]:
     """A wrapped environment may have been reset with one seed several times. That makes one pair."""
     values = defaultdict(list)
-    for seed, value in samples:
-        if seed is not None:
-            values[seed].append(value)
-    return {seed: fmean(each) for seed, each in sorted(values.items())}
+    for key, value in samples:
+        if key is not None:
+            values[key].append(value)
+    return {key: fmean(values[key]) for key in in_order(values)}
 
 
 def _arm(side: Side) -> Arm:
@@ -119,18 +126,3 @@ def _arm(side: Side) -> Arm:
     run_ids = [run.started.run_id for run in side.runs]
     finished = endings.pop("finished", 0)
     return Arm(side.label, side.runs[0].started.task, run_ids, finished, endings.total(), endings["cut"])
-
-
-def _notes(arms: list[Arm], scores: list[Score]) -> Iterator[str]:
-    if len(arms) == 1:
-        yield "There is only one arm. Name two or more runs to get differences."
-    for arm in arms:
-        if stopped := arm.unfinished - arm.cut:
-            yield f"{arm.label}: {stopped:,} interrupted, abandoned, failed or still running, and in no mean."
-    if any(arm.cut for arm in arms) and any(arm.finished for arm in arms):
-        yield "A limit cut only some games. Those that finished are the shorter ones, and not a fair sample."
-    pairs = max((score.pairs for score in scores), default=0)
-    if len(arms) > 1 and not pairs:
-        yield "There are no differences: they need the same task, and a seed that ended the same way in both arms."
-    elif 1 < pairs < ENOUGH_VALUES:
-        yield f"With only {pairs} pairs, a bootstrap interval is too narrow. Use {ENOUGH_VALUES} seeds or more."

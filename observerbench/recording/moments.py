@@ -9,7 +9,7 @@ from observerbench.recorder.atari.console import Console
 from observerbench.recorder.games.extracted import LastStep
 from observerbench.recorder.games.extractor import Frame, Screens
 from observerbench.recorder.runs.reader import EpisodeLog
-from observerbench.replay.screens.gray import Picture, luminance, shrink
+from observerbench.replay.gray import Picture, luminance, shrink
 from observerbench.replay.seek import atari_start
 from observerbench.replay.simulators.choice import simulator_of
 from observerbench.schemas.errors import InputError

@@ -78,7 +78,12 @@ def test_the_metrics_agree_with_stock_gymnasium_frame_by_frame():
     assert returned > 0 and lost > 0
     assert result.metrics["returned_share"] == returned / (returned + lost)
     assert result.metrics["movement_effort"] == np.count_nonzero(moves) / 500
-    paddle = column(result, "y + height / 2", "(from objects where object = 'player')")
+    paddle = np.array(rams, int)[::4, 51] - 5.5
+    boxes = open_store().sql("select step, y + height / 2, height from objects where object = 'player'").to_pydict()
+    assert {centre == paddle[step] for step, centre, height in zip(*boxes.values(), strict=True) if height == 15} == {
+        True
+    }
+    assert min(boxes["height"]) < 15  # a wall clipped it
     truths = {step: truth for step, truth in enumerate(column(result, "truth")) if truth is not None}
     assert len(truths) > 100
     assert truths == {step: paddle[step] - y[arrivals[arrivals > 4 * step][0]] for step in truths}

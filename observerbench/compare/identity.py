@@ -1,0 +1,58 @@
+"""Who played in a run: what tells two policies or observers of one name apart."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from observerbench.compare.samples import RunSamples
+from observerbench.schemas.events.observers import OBSERVER_METADATA, component_traits
+
+Traits = dict[tuple[str, str], Any]
+"""By whose it is, and its name."""
+
+_PARTS = ("estimator", "direction_provider")
+_POLICY_SETTINGS = {"deadband": "deadband", "model": "model", "policy_class": "class"}
+
+
+def observer_metadata(run: RunSamples) -> dict[str, Any]:
+    """Empty for a run that is not an observer's."""
+    metadata: dict[str, Any] = run.settings.get(OBSERVER_METADATA) or {}
+    return metadata
+
+
+def is_custom(run: RunSamples) -> bool:
+    return observer_metadata(run).get("comparison_mode") == "custom_controller"
+
+
+def traits(run: RunSamples) -> Traits:
+    if metadata := observer_metadata(run):
+        found = {(part, key): value for part in _PARTS for key, value in _component(metadata, part).items()}
+        return found | {("provenance", key): value for key, value in _provenance(metadata).items()}
+    own = {name: run.settings.get(key) for key, name in _POLICY_SETTINGS.items()}
+    own |= {key: run.settings.get(key) for key in ("frame_stack", "extractor")}
+    own |= {"own_policy": run.settings.get("own_policy") or None, "answered_by": ", ".join(run.models) or None}
+    config = json.loads(run.started.config or "{}")
+    return {("policy", key): value for key, value in (own | config).items() if value is not None}
+
+
+def is_vague(run: RunSamples) -> bool:
+    """Whether another agent could have the same traits: it has no config, and its attributes do not stand in."""
+    if metadata := observer_metadata(run):
+        return any(_opaque(value) for part in _PARTS for value in _component(metadata, part).values())
+    return run.started.config is None and run.settings.get("own_policy") is not False
+
+
+def _component(metadata: Mapping[str, Any], part: str) -> dict[str, Any]:
+    """A bundled observer is fitted afresh for each seed, so its parameters do not count."""
+    found = component_traits(metadata[part])
+    return {"class": found["class"]} if _provenance(metadata).get("implementation") == "bundled" else found
+
+
+def _provenance(metadata: Mapping[str, Any]) -> dict[str, Any]:
+    provenance: dict[str, Any] = metadata["observer_provenance"]
+    return provenance
+
+
+def _opaque(value: Any) -> bool:
+    """Whether only its type was stored."""
+    return isinstance(value, dict) and "type" in value and value.keys() <= {"type", "length"}

@@ -1,0 +1,86 @@
+"""The cautions of a comparison. Every sample that is in no mean, or in no difference, is in one of them."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from observerbench.compare.arms import Side, can_pair, in_order, listed
+from observerbench.compare.bootstrap import ENOUGH_VALUES
+from observerbench.compare.identity import is_vague
+from observerbench.compare.result import Score
+
+
+def notes_on(sides: Sequence[Side], metrics: Sequence[str], scores: Sequence[Score]) -> Iterator[str]:
+    if len(sides) == 1:
+        yield "There is only one arm. Name two or more runs to get differences."
+    for side in sides:
+        about = [*_left_out(side, metrics), *_pooled(side), *_unpaired(side, sides), *_flat(side, scores)]
+        yield from (f"{side.label}: {note}" for note in about)
+    if {"cut", "finished"} <= {sample.ending for side in sides for sample in side.samples}:
+        yield "A limit cut only some games. Those that finished may be the shorter ones, and not a fair sample."
+    pairs = [score.pairs for score in scores if score.pairs]
+    if len(sides) > 1 and not pairs:
+        yield "There are no differences: they need the same task, and a seed that ended the same way in both arms."
+    elif few := [count for count in pairs if 1 < count < ENOUGH_VALUES]:
+        yield f"With only {min(few)} pairs, a bootstrap interval is too narrow. Use {ENOUGH_VALUES} seeds or more."
+    elif few := [score.n for score in scores if 1 < score.n < ENOUGH_VALUES]:
+        yield f"With only {min(few)} values, a bootstrap interval is too narrow. Use {ENOUGH_VALUES} or more."
+
+
+def notes_on_choice(empty_runs: Sequence[str], unshared_metrics: Sequence[str]) -> Iterator[str]:
+    if empty_runs:
+        yield f"The filter leaves nothing of these runs: {listed(empty_runs)}."
+    if unshared_metrics:
+        yield f"Not every arm has {listed(unshared_metrics)}. To see one all the same, name it with --metric."
+
+
+def _left_out(side: Side, metrics: Sequence[str]) -> Iterator[str]:
+    if stopped := sum(sample.ending == "stopped" for sample in side.samples):
+        yield f"{stopped:,} interrupted, abandoned, failed or still running, and in no mean."
+    ended = [sample for sample in side.samples if sample.ending != "stopped"]
+    if repeats := sum(sample.repeat for sample in ended):
+        yield f"{repeats:,} repeat the seed, actions and scores of an earlier episode, and are in no mean."
+    lacking = Counter(name for sample in ended if not sample.repeat for name in metrics if name not in sample.scores)
+    for count in dict.fromkeys(lacking.values()):
+        names = listed([name for name in lacking if lacking[name] == count])
+        yield f"{count:,} without a finite {names}, and in no mean of that."
+    if "return" in lacking and (start := side.runs[0].atari) is not None and start.origin.in_order:
+        yield f"its returns are known after: obench replay {side.runs[0].started.run_id} --verify"
+    for run in side.runs:
+        planned = run.settings.get("episodes")
+        if run.status != "finished" and run.episodes:
+            part = f", with {run.episodes:,} of its {planned:,} episodes begun" if type(planned) is int else ""
+            yield f"run {run.started.run_id} has the status {run.status}{part}."
+    by_episode = {name for sample in side.samples for name in sample.scores}
+    if whole := sorted({name for run in side.runs if run.episodes for name in run.metrics} - by_episode):
+        yield f"no episode has a value of {listed(whole)}. The whole run's is in the view metrics."
+
+
+def _pooled(side: Side) -> Iterator[str]:
+    if len(side.runs) > 1 and is_vague(side.runs[0]):
+        yield f"{len(side.runs)} runs are pooled that may be of different agents. A config would tell them apart."
+    if len(games := side.runs[0].games) > 1:
+        yield f"its means mix the games {listed(sorted(games))}. Choose one with --where."
+    if side.is_training:
+        yield "a training run. Its intervals are over the episodes of one changing policy, not over training runs."
+    keys = Counter(sample.key for sample in side.counted if sample.key is not None and sample.ending != "stopped")
+    if shared := [key for key in in_order(keys) if keys[key] > 1]:
+        yield f"several episodes share the seed {listed(shared)}. Each is in the mean, and together they make one pair."
+
+
+def _unpaired(side: Side, sides: Sequence[Side]) -> Iterator[str]:
+    ended, baseline = [sample for sample in side.counted if sample.ending != "stopped"], sides[0]
+    if len(sides) > 1 and not side.pairable:
+        yield "not paired, as only some episodes of a training run have a seed."
+    elif len(sides) > 1 and (unseeded := sum(sample.key is None for sample in ended)):
+        yield f"{unseeded:,} without a seed, and in no difference."
+    if side is not baseline and can_pair(side, baseline):
+        alike = {(each.key, each.ending) for each in ended} & {(each.key, each.ending) for each in baseline.samples}
+        if apart := (side.keys & baseline.keys) - {key for key, _ in alike}:
+            where = f"{side.unit} {listed(in_order(apart))}"
+            yield f"no difference for {where}, which stopped or did not end as in {baseline.label}."
+
+
+def _flat(side: Side, scores: Sequence[Score]) -> Iterator[str]:
+    flat = [score.metric for score in scores if score.arm == side.label and score.n > 1 and len(set(score.values)) == 1]
+    if flat:
+        yield f"every value of {listed(list(dict.fromkeys(flat)))} is the same, so its interval has no width."

@@ -1,0 +1,153 @@
+"""Reading the chosen runs from their stores, as samples."""
+
+import hashlib
+import json
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from observerbench.compare.choice import Choice, choose
+from observerbench.compare.samples import Ending, RunSamples, Sample
+from observerbench.query.database import Database, open_database
+from observerbench.recorder.runs.copies import description_of
+from observerbench.recorder.runs.reader import EpisodeLog, run_start
+from observerbench.replay.simulators.choice import simulator_of
+from observerbench.schemas.errors import UnreadableError
+from observerbench.schemas.events.counterfactuals import Predicted
+from observerbench.schemas.events.episodes import run_id_of
+from observerbench.schemas.events.scores import ScoredEpisode
+from observerbench.schemas.values import encode
+from observerbench.storage.log import Log
+from observerbench.storage.sources.source import Source
+
+Scores = defaultdict[Any, dict[str, float]]
+
+
+@dataclass
+class Reading:
+    """`empty` are the runs that the filter left no sample of. `extras` are the names of numeric extras, if read."""
+
+    runs: list[RunSamples] = field(default_factory=list)
+    unreadable: list[UnreadableError] = field(default_factory=list)
+    empty: list[str] = field(default_factory=list)
+    extras: list[str] = field(default_factory=list)
+
+
+def read_runs(stores: Sequence[Source], ids: Sequence[str], where: str | None, metrics: Sequence[str]) -> Reading:
+    """The runs that `ids` name, or else all, oldest first. Of the extras, only those among `metrics` become scores."""
+    choice, reading = choose(stores, ids), Reading()
+    views = "from runs, episodes, metrics, episode_metrics" + ", extras" * bool(metrics)
+    with open_database(stores, views, list(choice.stores)) as database:
+        reading.unreadable = database.unreadable
+        own = _scores(database, "select run_id, metric, value from metrics")
+        statuses = dict(_rows(database, "select run_id, status from runs order by started_at, run_id"))
+        counts = Counter(dict(_rows(database, "select run_id, count(*) from episodes group by 1")))
+        episodes = _episodes(database, where, choice)
+        scores = _episode_scores(database, metrics, reading)
+    for run_id in choice.stores if ids else statuses:
+        if run_id in statuses:
+            started = run_start(log := choice.stores[run_id].run(run_id))
+            run = RunSamples(started, json.loads(started.settings), statuses[run_id], own[run_id], [], counts[run_id])
+            if episodes[run_id]:
+                _add_recorded(run, log, episodes[run_id], scores)
+            elif not run.episodes:
+                _add_unrecorded(run, log, stores, where, reading)
+            if run.samples:
+                reading.runs.append(run)
+            else:
+                reading.empty.append(run_id)
+    return reading
+
+
+def _episodes(database: Database, where: str | None, choice: Choice) -> dict[str, list[dict[str, Any]]]:
+    query = f"""select run_id, episode_id, game, seed, end_reason, raw_frames is not null as atari, total_reward,
+        agent_return from episodes where (\n{"true" if where is None else where}\n) order by seed, episode_id"""
+    found = defaultdict(list)
+    for row in database.table(query).to_pylist():
+        if (wanted := choice.episodes.get(row["run_id"])) is None or row["episode_id"] in wanted:
+            found[row["run_id"]].append(row)
+    return found
+
+
+def _episode_scores(database: Database, metrics: Sequence[str], reading: Reading) -> Scores:
+    """An offline score of an episode belongs to the run that scored it, and is left out here."""
+    query = "select episode_id, metric, value from episode_metrics where starts_with(episode_id, run_id)"
+    scores = _scores(database, query)
+    if metrics:
+        numeric = "from extras where number is not null"
+        reading.extras = [name for (name,) in _rows(database, f"select distinct name {numeric} order by 1")]
+        sums = f"select episode_id, name, fsum(number order by step) {numeric} and name in ? group by all"
+        for episode_id, found in _scores(database, sums, [list(metrics)]).items():
+            scores[episode_id] = found | scores[episode_id]
+    return scores
+
+
+def _add_recorded(run: RunSamples, log: Log, rows: list[dict[str, Any]], scores: Scores) -> None:
+    first = EpisodeLog(log, rows[0]["episode_id"])
+    run.games, run.atari, run.environment = {row["game"] for row in rows}, first.atari, description_of(first)
+    if run.settings.get("own_policy") is False:  # evaluations log their predictions here too
+        run.models = sorted({row.model for row in log.events(Predicted) if row.run_id == log.name and row.model})
+    seeds, seen = Counter(row["seed"] for row in rows), set()
+    for row in rows:
+        returns = _finite({"return": row["total_reward"], "agent_return": row["agent_return"]})
+        found, seed, repeat = scores[row["episode_id"]] | returns, row["seed"], False
+        if seed is not None and seeds[seed] > 1:
+            play = seed, row["end_reason"], tuple(found.items()), _inputs(EpisodeLog(log, row["episode_id"]))
+            repeat = play in seen
+            seen.add(play)
+        run.samples.append(Sample(seed, _ending(row["end_reason"], row["atari"]), found, repeat))
+
+
+def _inputs(episode: EpisodeLog) -> bytes:
+    """A digest of its actions, and of the options that it was reset with."""
+    digest = hashlib.sha256(b"" if episode.start.env is None else episode.start.env.options)
+    for action in simulator_of(episode).actions():
+        digest.update(encode(action))
+    return digest.digest()
+
+
+def _add_unrecorded(run: RunSamples, log: Log, stores: Sequence[Source], where: str | None, reading: Reading) -> None:
+    """Its episodes are another run's or those of a user's own task, or else the whole run is one sample."""
+    scored = list(log.events(ScoredEpisode))
+    run.episodes, run.offline = len(scored), any(each.recorded for each in scored)
+    if where is not None:
+        passing = set(_passing(stores, {run_id_of(each.subject) for each in scored if each.recorded}, where, reading))
+        scored = [each for each in scored if each.subject in passing]
+    elif not scored:
+        seed = run.settings["seed"] if type(run.settings.get("seed")) is int else None
+        run.samples.append(Sample(seed, "finished" if run.status == "finished" else "stopped", run.metrics))
+    for each in scored:
+        key, scores = each.subject if each.recorded else each.seed, dict(zip(each.metrics, each.values, strict=False))
+        run.samples.append(Sample(key, "finished" if each.finished else "stopped", _finite(scores)))
+
+
+def _passing(stores: Sequence[Source], run_ids: set[str], where: str, reading: Reading) -> Iterator[str]:
+    if run_ids:
+        with open_database(
+            stores, query := f"select episode_id from episodes where (\n{where}\n)", [*run_ids]
+        ) as found:
+            reading.unreadable += found.unreadable
+            yield from (episode_id for (episode_id,) in _rows(found, query))
+
+
+def _ending(end_reason: str | None, atari: bool) -> Ending:
+    if end_reason == "truncated":  # elsewhere a time limit is part of the task, as in CartPole
+        return "cut" if atari else "finished"
+    return "finished" if end_reason == "terminated" else "cut" if end_reason == "step_limit" else "stopped"
+
+
+def _finite(scores: dict[str, float | None]) -> dict[str, float]:
+    return {name: value for name, value in scores.items() if value is not None and math.isfinite(value)}
+
+
+def _scores(database: Database, query: str, parameters: Sequence[object] = ()) -> Scores:
+    scores: Scores = defaultdict(dict)
+    for owner, metric, value in _rows(database, query, parameters):
+        scores[owner] |= _finite({metric: value})
+    return scores
+
+
+def _rows(database: Database, query: str, parameters: Sequence[object] = ()) -> list[Any]:
+    return list(zip(*(column.to_pylist() for column in database.table(query, parameters).columns), strict=True))
