@@ -3,6 +3,7 @@ from .compare.runs import compare_runs as compare_runs
 from .datasets.api import export_episodes as export_episodes
 from .datasets.api import import_dataset as import_dataset
 from .datasets.api import transition_batches as transition_batches
+from .datasets.foreign.arrays import import_arrays as import_arrays
 from .datasets.results import Exported as Exported
 from .datasets.results import Imported as Imported
 from .effects.branches import BranchReport as BranchReport

@@ -48,7 +48,8 @@ class Environment(Struct, frozen=True):
 
     `attributes` are digests of the unwrapped environment's plain attributes before its first reset, and `libraries` the
     versions of those that it is made of. With `own_reward`, `reward` is the unwrapped environment's. `clocked_info` are
-    keys that a wrapper which is not rebuilt adds to `info`. `atari` is set if the log is compact.
+    keys that a wrapper which is not rebuilt adds to `info`. `atari` is set if the log is compact. Episodes that were
+    `copied` from another format have its types, and only the keys of `info` that it kept.
     """
 
     name: str
@@ -66,6 +67,7 @@ class Environment(Struct, frozen=True):
     vector: Vector | None = None
     atari: Setup | None = None
     agent: AgentView | None = None
+    copied: bool = False
 
     @property
     def game(self) -> str:

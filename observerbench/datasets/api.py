@@ -10,6 +10,7 @@ from observerbench.datasets.exporting import Request, export_logs
 from observerbench.datasets.importing import import_path
 from observerbench.datasets.results import Exported, Imported
 from observerbench.recorder.workers.execution import Execution
+from observerbench.replay.options import MakeEnv, ReplayOptions
 from observerbench.storage.disk import user_path
 from observerbench.storage.sources.source import StorePath
 from observerbench.store.episode import Episode, given_episodes, log_of, store_of
@@ -26,6 +27,7 @@ def export_episodes(
     overwrite: bool = False,
     workers: int | None = None,
     executor: Executor | None = None,
+    make_env: MakeEnv | None = None,
 ) -> Exported:
     """Write episodes as an `archive` (zipped if `out` ends in .zip), as flat `parquet`, or as a `minari` dataset.
 
@@ -37,6 +39,7 @@ def export_episodes(
         dataset_id: The name of a Minari dataset, such as `pong/track-v0`.
         overwrite: Replace an earlier export.
         workers: Processes that regenerate pixels, or the width of `executor`.
+        make_env: Makes the environment of a Minari dataset's `env_spec`, where Gymnasium's registry cannot.
 
     Returns:
         The path, the counts, and notes on what the format could not hold.
@@ -49,13 +52,16 @@ def export_episodes(
         >>> export_episodes(episodes, "pong.zip").steps
         10
     """
-    request = Request(format, None if out is None else user_path(out), observations, dataset_id, overwrite)
+    path = None if out is None else user_path(out)
+    request = Request(format, path, observations, dataset_id, overwrite, ReplayOptions(make_env).make_env)
     chosen = given_episodes(episodes)
     stores = {store_of(episode).location: store_of(episode) for episode in chosen}
     return export_logs(list(stores.values()), list(map(log_of, chosen)), request, Execution(workers, executor))
 
 
-def import_dataset(path: str | os.PathLike[str], *, store: StorePath | None = None) -> Imported:
+def import_dataset(
+    path: str | os.PathLike[str], *, store: StorePath | None = None, make_env: MakeEnv | None = None
+) -> Imported:
     """Add to a store what it lacks of an archive, or of a local Minari dataset given by its folder or id.
 
     It warns of each Minari episode that does not reproduce.
@@ -63,6 +69,7 @@ def import_dataset(path: str | os.PathLike[str], *, store: StorePath | None = No
     Args:
         path: The archive's folder or zip file, or the Minari dataset.
         store: By default `OBENCH_STORE`, else `data/store`.
+        make_env: Makes the environment that a Minari dataset is replayed in, where Gymnasium's registry cannot.
 
     Returns:
         The ids of the episodes that were added, extended or there already.
@@ -77,7 +84,7 @@ def import_dataset(path: str | os.PathLike[str], *, store: StorePath | None = No
         >>> len(import_dataset(archive, store="colleague").added)
         1
     """
-    done = import_path(path, store)
+    done = import_path(path, store, make_env=ReplayOptions(make_env).make_env)
     for fault in done.not_reproduced.values():
         warnings.warn(fault, stacklevel=2)
     return done

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from observerbench.datasets.archive.rows import check_whole
@@ -16,6 +16,7 @@ from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recorder.workers.execution import Execution
 from observerbench.recorder.workers.pool import Workers
 from observerbench.replay.dependence import dependence_notes
+from observerbench.replay.options import MakeEnv
 from observerbench.replay.simulators.console.simulator import PIXELS
 from observerbench.schemas.errors import CannotVerifyError, InputError, UnreadableError, suggestion
 from observerbench.schemas.events.checks import Verification
@@ -35,6 +36,7 @@ class Request:
     observations: str | None
     dataset_id: str | None
     overwrite: bool
+    make_env: MakeEnv | None = None
 
     def __post_init__(self) -> None:
         if self.format not in FORMATS:
@@ -43,6 +45,8 @@ class Request:
             raise InputError("A Minari dataset needs an id, as in: --dataset-id breakout/random-v0")
         if self.format != "minari" and self.dataset_id is not None:
             raise InputError("Only a Minari dataset has a dataset id. Add --format minari, or leave the id out.")
+        if self.format != "minari" and self.make_env is not None:
+            raise InputError("Only a Minari dataset names its environment. Add --format minari, or leave make_env out.")
         if self.format != "minari" and self.out is None:
             raise InputError("Say where the export goes: --out PATH")
         if self.format == "archive" and self.observations is not None:
@@ -97,11 +101,19 @@ def _export_transitions(
     default = "rgb" if request.replays else "objects" if objects else "ram"
     (kind,) = {observation_kind(episode, request.observations, default) for episode in episodes}
     if request.dataset_id is not None:
-        path, more = write_minari(episodes, kind, request.dataset_id, request.out, request.overwrite, workers, progress)
-        notes += more
-    else:
-        with published(path := Path(request.out or ""), request.overwrite) as staged:
-            write_transitions(episodes, kind, staged, workers, progress)
+        done = write_minari(
+            episodes,
+            kind,
+            request.dataset_id,
+            request.out,
+            overwrite=request.overwrite,
+            workers=workers,
+            progress=progress,
+            make_env=request.make_env,
+        )
+        return replace(done, notes=notes + done.notes)
+    with published(path := Path(request.out or ""), request.overwrite) as staged:
+        write_transitions(episodes, kind, staged, workers, progress)
     return Exported(path, len(episodes), sum(map(len, episodes)), notes)
 
 

@@ -7,6 +7,7 @@ from observerbench.datasets.archive.reader import import_archive
 from observerbench.datasets.minari.importing import import_minari
 from observerbench.datasets.minari.location import find_data
 from observerbench.datasets.results import Imported
+from observerbench.replay.options import MakeEnv
 from observerbench.schemas.errors import InputError
 from observerbench.storage.disk import user_path
 from observerbench.storage.sources.archive import Archive
@@ -15,11 +16,14 @@ from observerbench.storage.sources.source import StorePath
 
 
 def import_path(
-    source: str | os.PathLike[str], store: StorePath | None, progress: Callable[[int], None] = lambda steps: None
+    source: str | os.PathLike[str],
+    store: StorePath | None,
+    progress: Callable[[int], None] = lambda steps: None,
+    make_env: MakeEnv | None = None,
 ) -> Imported:
     path = user_path(source)
     if (data := find_data(path)) is not None:
-        return import_minari(data, store, progress)
+        return import_minari(data, store, progress, make_env)
     if not path.exists():
         raise InputError(f"There is no archive or Minari dataset at {path}, and no local Minari dataset has that id.")
     if (path / "runs").is_dir():

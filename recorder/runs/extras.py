@@ -73,10 +73,15 @@ def numeric_array(value: Any) -> NDArray[Any] | None:
 
 def stored_extras(episode: EpisodeLog) -> dict[str, NDArray[Any]]:
     """An array for each name, with an item for each step."""
+    return {name: _column(values, len(episode)) for name, values in logged_extras(episode).items()}
+
+
+def logged_extras(episode: EpisodeLog) -> dict[str, dict[int, Any]]:
+    """For each name, its values by their step."""
     found: dict[str, dict[int, Any]] = {}
     for extra in episode.log.events(Extra, episode.id, range(len(episode))):
         found.setdefault(extra.name, {})[extra.step] = _value(episode, extra)
-    return {name: _column(values, len(episode)) for name, values in found.items()}
+    return found
 
 
 def _json(name: str, value: Any) -> str:

@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 
 from observerbench import export_episodes, import_dataset, open_store, record
-from observerbench.datasets.minari.equality import Jpeg, alike
+from observerbench.datasets.foreign.equality import alike
+from observerbench.datasets.minari.jpeg import Jpeg
 from tests.datasets.helpers import all_rows, contents, play, recorded, stock
 from tests.support.policies import Spy
 
@@ -90,7 +91,7 @@ def test_another_environment_gets_an_env_spec_only_if_its_episodes_replay(store)
     counted = recorded(gymnasium.make("tests/Counting-v0"), store, [0, 1])
     export_episodes(counted, format="minari", dataset_id="count-v0")
     assert_recovered_environment_gives(dataset := minari.load_dataset("count-v0"))
-    assert {key: value.tolist() for key, value in dataset[1].infos.items()} == {"count": [0, 1]}
+    assert dataset[1].infos["count"].tolist() == [0, 1]
     changed = gymnasium.make("CartPole-v1")
     changed.unwrapped.gravity = 1.0
     episodes = recorded(changed, store, [0], choose=lambda step: 0)
@@ -242,4 +243,4 @@ def test_a_malformed_dataset_is_refused_whole(obench, minari_root, store, harm, 
     collect(gymnasium.make("tests/Counting-v0", lengths=[5, 5]), [0, 1], 5)
     harm(minari_root)
     assert message in obench("import", "tests/made-v0", status=1).err
-    assert not list(store.glob("runs/*"))
+    assert not list(store.glob("runs/[!.]*"))

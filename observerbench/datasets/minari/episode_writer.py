@@ -1,43 +1,107 @@
-"""One episode in Minari's HDF5 layout. Its own writer neither compresses nor streams."""
+"""Episodes in Minari's HDF5 layout. Its own writer neither compresses nor streams."""
 
-from collections.abc import Iterable, Iterator
-from itertools import islice
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
+from gymnasium import spaces
 
-from observerbench.datasets.minari.libraries import libraries
+from observerbench.datasets.foreign.episode import leaves, place_of
+from observerbench.datasets.foreign.notes import Notes
+from observerbench.datasets.minari.attributes import label_attributes, reset_attributes
+from observerbench.datasets.minari.columns import put, rows_in_a_piece
+from observerbench.datasets.minari.infos import Row, write_infos
+from observerbench.datasets.minari.names import EXTRAS, PRESENT, escaped
+from observerbench.recorder.runs.extras import logged_extras
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recorder.runs.values import stored_infos
-from observerbench.recorder.wrapper.spaces import Spaces
+from observerbench.recorder.wrapper.spaces import Space, Spaces
+from observerbench.replay.arrays.parts import Part, parts_of
+from observerbench.replay.arrays.reading import AGENT
+from observerbench.replay.arrays.stacking import in_lists, stacked, stacked_outcomes
 from observerbench.replay.simulators.console.simulator import PIXELS
-from observerbench.schemas.errors import InputError
-from observerbench.training.reading import observations_of, outcomes_of
-from observerbench.training.stacking import in_lists, stacked, stacked_outcomes
-
-_PIECE_STEPS = 256
-_CHUNK_BYTES = 2**16
 
 
-def write_episode(
-    group: Any, number: int, episode: EpisodeLog, kind: str, spaces: Spaces, screens: Iterator[bytes]
-) -> None:
-    start = episode.start
-    group.attrs.update(id=number, total_steps=len(episode), episode_id=episode.id, split=start.split)
-    if start.seed is not None:
-        group.attrs["seed"] = start.seed
-    if kind in PIXELS:
-        _write_screens(group, spaces.observation.shape or (), len(episode) + 1, screens)
-    else:
-        for some in in_lists(observations_of(episode, kind), _PIECE_STEPS):
-            _append(group, {"observations": stacked(spaces.observation, some)})
-    for outcomes in in_lists(outcomes_of(episode), _PIECE_STEPS):
-        _append(group, stacked_outcomes(spaces.action, outcomes))
-    if start.env is None:
-        infos = {"hold_frames": np.array([0, *episode.column("hold_frames")])}
-    else:
-        infos = _constant_infos(stored_infos(episode))
-    _append(group, {"infos": infos})
+class EpisodeWriter:
+    """Each part of an episode becomes one of Minari's. `screens` are those of all the episodes, if of pixels."""
+
+    def __init__(self, file: Any, kind: str, shared: Spaces, screens: Iterator[bytes]) -> None:
+        self.episodes = self.steps = 0
+        self.notes = Notes()
+        self._file, self._kind, self._spaces, self._screens = file, kind, shared, screens
+
+    def write(self, episode: EpisodeLog) -> None:
+        note = partial(self.notes.add, episode=episode.id)
+        if not (parts := parts_of(episode, self._kind)):
+            note("the agent took no step, so nothing is exported")
+        if self._kind != AGENT and _agent_got_other_rewards(episode):
+            note("the rewards are the environment's own. For those that the agent got: --observations agent")
+        infos = _Infos(episode, note)
+        for part in parts:
+            # An order of creation also lifts HDF5's limit of 64 KiB on an attribute.
+            group = self._file.create_group(f"episode_{self.episodes}", track_order=True)
+            group.attrs.update(
+                id=self.episodes, total_steps=len(part), episode_id=episode.id, split=episode.start.split
+            )
+            group.attrs.update(label_attributes(episode, note) | ({"part": part.number} if len(parts) > 1 else {}))
+            if part.number == 0:
+                group.attrs.update(reset_attributes(episode, note))
+            self._write_observations(group, part, note)
+            self._write_outcomes(group, part, note)
+            write_infos(group, partial(infos.rows, part), len(part) + 1, note)
+            self.episodes, self.steps = self.episodes + 1, self.steps + len(part)
+
+    def _write_observations(self, group: Any, part: Part, note: Callable[[str], None]) -> None:
+        space, length = self._spaces.observation, len(part) + 1
+        if self._kind in PIXELS:
+            _write_screens(group, space.shape or (), length, self._screens)
+            return
+        for start, some in _pieces(part.observations()):
+            put(group, {"observations": _within(space, stacked(space, some), "observations", note)}, start, length)
+
+    def _write_outcomes(self, group: Any, part: Part, note: Callable[[str], None]) -> None:
+        for start, some in _pieces(part.outcomes(closed=True)):
+            arrays = stacked_outcomes(self._spaces.action, some)
+            arrays["actions"] = _within(self._spaces.action, arrays["actions"], "actions", note)
+            put(group, arrays, start, len(part))
+
+
+class _Infos:
+    """An episode's infos and extras, as a row for each observation of a part."""
+
+    def __init__(self, episode: EpisodeLog, note: Callable[[str], None]) -> None:
+        self._episode, self._note = episode, note
+        self._extras = {escaped(name): values for name, values in logged_extras(episode).items()}
+        self._holds = None if episode.atari is None else list(episode.column("hold_frames"))
+
+    def rows(self, part: Part) -> Iterator[Row]:
+        steps = part.steps.tolist()
+        if (holds := self._holds) is None:
+            infos = (self._checked(info) for info in stored_infos(self._episode))
+        else:
+            infos = ({"hold_frames": 0 if step is None else holds[step]} for step in (None, *steps))
+        for step, info in zip([None, *steps], infos, strict=True):
+            extras = {name: values[step] for name, values in self._extras.items() if step in values}
+            yield dict(chain(leaves(info), leaves(extras, (EXTRAS,))))
+
+    def _checked(self, info: Any) -> dict[Any, Any]:
+        if not isinstance(info, Mapping):
+            self._note("an info is left out, as it is not a dictionary")
+            return {}
+        for key in info.keys() & {EXTRAS, PRESENT}:
+            self._note(f"{place_of('info', (key,))} is left out, as an export has its own use for that key")
+        return {key: value for key, value in info.items() if key not in (EXTRAS, PRESENT)}
+
+
+def _agent_got_other_rewards(episode: EpisodeLog) -> bool:
+    pairs = (
+        pair
+        for rows in episode.steps(columns=["reward", "agent_reward"])
+        for pair in zip(*rows.to_pydict().values(), strict=True)
+    )
+    return any(got is not None and got != own and got == got for own, got in pairs)
 
 
 def _write_screens(group: Any, shape: tuple[int, ...], count: int, screens: Iterator[bytes]) -> None:
@@ -47,43 +111,24 @@ def _write_screens(group: Any, shape: tuple[int, ...], count: int, screens: Iter
         dataset.id.write_direct_chunk((index, *(0 for _ in shape)), screen)
 
 
-def _constant_infos(infos: Iterable[Any]) -> dict[str, Any]:
-    """Minari's infos cannot be ragged, so these are the numbers that the reset and every step gave."""
-    columns: dict[str, list[Any]] | None = None
-    for info in infos:
-        found = info.items() if isinstance(info, dict) else ()
-        numbers = {key: value for key, value in found if isinstance(value, int | float | np.number | np.bool_)}
-        columns = {key: [] for key in numbers if _is_name(key)} if columns is None else columns
-        columns = {key: column for key, column in columns.items() if key in numbers}
-        for key, column in columns.items():
-            column.append(numbers[key])
-    arrays = {key: np.array(column) for key, column in (columns or {}).items()}
-    return {key: array for key, array in arrays.items() if array.dtype != object}
+def _pieces(values: Iterator[Any]) -> Iterator[tuple[int, list[Any]]]:
+    """Each with the number of its first value, whose size stands for all."""
+    size = rows_in_a_piece(_size(first := next(values)))
+    return ((number * size, some) for number, some in enumerate(in_lists(chain([first], values), size)))
 
 
-def _append(group: Any, named: dict[str, Any]) -> None:
-    for name, values in named.items():
-        if not _is_name(name):
-            raise InputError(f"The minari format cannot hold the key {name!r}. An archive can: --format archive")
-        if isinstance(values, tuple):
-            values = {f"_index_{index}": item for index, item in enumerate(values)}
-        if isinstance(values, dict):
-            _append(group.require_group(name), values)
-        else:
-            _extend(group, name, values)
+def _size(value: Any) -> int:
+    if isinstance(value, dict | tuple | list):
+        return sum(map(_size, value.values() if isinstance(value, dict) else value))
+    return len(value) if isinstance(value, str) else getattr(value, "nbytes", 8)
 
 
-def _extend(group: Any, name: str, values: Any) -> None:
-    if name in group and not np.can_cast(values.dtype, group[name].dtype):  # the environment changed its dtype
-        values = np.concatenate([group.pop(name)[()], values])
-    if name not in group:
-        item, rows = values.shape[1:], min(len(values), _CHUNK_BYTES // max(1, values[:1].nbytes) + 1)
-        dtype = libraries().h5py.string_dtype() if values.dtype == object else values.dtype
-        group.create_dataset(name, (0, *item), dtype, maxshape=(None, *item), chunks=(rows, *item), compression="gzip")
-    dataset = group[name]
-    dataset.resize(len(dataset) + len(values), axis=0)
-    dataset[-len(values) :] = values
-
-
-def _is_name(key: object) -> bool:
-    return isinstance(key, str) and key not in ("", ".") and "/" not in key
+def _within(space: Space, values: Any, place: str, note: Callable[[str], None]) -> Any:
+    """Minari cannot read a key that the space lacks."""
+    if isinstance(space, spaces.Tuple):
+        return tuple(_within(item, values[index], f"{place}[{index}]", note) for index, item in enumerate(space.spaces))
+    if not isinstance(space, spaces.Dict):
+        return values
+    for key in (key for key in values if key not in space.spaces):
+        note(f"{place}[{key!r}] is left out, as its space has no such key")
+    return {key: _within(item, values[key], f"{place}[{key!r}]", note) for key, item in space.items()}

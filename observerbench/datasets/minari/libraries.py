@@ -7,9 +7,9 @@ from observerbench.schemas.errors import needs_extra
 
 
 class Libraries(NamedTuple):
-    minari: Any
     serialization: Any
     storage: Any
+    hdf5: Any
     h5py: Any
     image: Any
 
@@ -18,8 +18,8 @@ class Libraries(NamedTuple):
 def libraries() -> Libraries:
     with needs_extra("minari", "A Minari dataset"):
         import h5py
-        import minari
         from minari import serialization
         from minari.dataset import minari_storage
+        from minari.dataset._storages import hdf5_storage
         from PIL import Image
-    return Libraries(minari, serialization, minari_storage, h5py, Image)
+    return Libraries(serialization, minari_storage, hdf5_storage, h5py, Image)

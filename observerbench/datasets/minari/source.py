@@ -1,31 +1,28 @@
-"""A local Minari dataset, read as data: nothing that it names is imported."""
+"""A local Minari dataset as a whole: its metadata, its spaces and its episodes' files."""
 
 import hashlib
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from itertools import chain, islice, repeat, zip_longest
 from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal
 
 import msgspec
 import pyarrow as pa
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 
 from observerbench.config.text import read_text
-from observerbench.datasets.minari.files import ArrowEpisode, Hdf5Episode
+from observerbench.datasets.minari.arrow import ArrowEpisode
+from observerbench.datasets.minari.hdf5 import Hdf5Episode
 from observerbench.datasets.minari.libraries import libraries
-from observerbench.datasets.minari.location import METADATA
+from observerbench.datasets.minari.location import MAIN_FILE, MAX_METADATA_BYTES, METADATA
+from observerbench.datasets.minari.names import ENV_SPEC
 from observerbench.recorder.wrapper.spaces import Spaces
-from observerbench.schemas.environment import Environment
 from observerbench.schemas.errors import DamagedError, ObenchError
-from observerbench.schemas.format import MIB
 
-MAX_METADATA_BYTES = 64 * MIB
-MAX_EPISODE_STEPS = 10**8
-# They change no observation, reward or end.
-_BYSTANDERS = {"HumanRendering", "RecordEpisodes", "RecordEpisodeStatistics", "RecordVideo", "RenderCollection"}
+StoredEpisode = Hdf5Episode | ArrowEpisode
+
+_READ_ERRORS = (OSError, ValueError, LookupError, TypeError, AttributeError, RuntimeError, OverflowError)
 
 
 class Metadata(Struct, frozen=True):
@@ -34,66 +31,11 @@ class Metadata(Struct, frozen=True):
     dataset_id: str | None = None
     algorithm_name: str | None = None
     minari_version: str | None = None
-    jpeg_encoding: bool = True
+    jpeg_encoding: Any = True
     env_spec: str | None = None
+    tuple_spec: str | None = field(default=None, name=ENV_SPEC)
     observation_space: str | None = None
     action_space: str | None = None
-
-
-class _Wrapper(Struct):
-    name: str
-    entry_point: str
-    kwargs: dict[str, Any] | None = None
-
-
-class _Spec(Struct):
-    id: str
-    entry_point: str | None = None
-    kwargs: dict[str, Any] = {}
-    max_episode_steps: int | None = None
-    additional_wrappers: list[_Wrapper] = []
-
-
-class Step(NamedTuple):
-    """An action, and what followed it."""
-
-    action: Any
-    observation: Any
-    reward: float
-    terminated: bool
-    truncated: bool
-    info: Any
-    last: bool
-
-
-@dataclass(frozen=True, slots=True)
-class SourceEpisode:
-    number: int
-    stored: Hdf5Episode | ArrowEpisode
-    spaces: Spaces
-
-    @property
-    def seed(self) -> int | None:
-        seed = self.stored.seed
-        return int(seed) if seed is not None and 0 <= int(seed) < 2**64 else None
-
-    def steps(self) -> Iterator[Step]:
-        """The first stands for the reset, and has only an observation and an info."""
-        values, total = self.stored.values, self.stored.steps
-        if not 0 <= total <= MAX_EPISODE_STEPS:
-            raise ValueError(f"episode {self.number} has {total:,} steps, and the limit is {MAX_EPISODE_STEPS:,}")
-        observations = values("observations", self.spaces.observation)
-        infos: Iterator[Any] = chain(values("infos", None), repeat({}))
-        (first,) = islice(observations, 1)
-        yield Step(None, first, 0.0, False, False, next(infos), total == 0)
-        actions = values("actions", self.spaces.action)
-        rest = (values(name, None) for name in ("rewards", "terminations", "truncations"))
-        for done, row in enumerate(zip_longest(actions, observations, *rest), 1):
-            if any(value is None for value in row):
-                raise ValueError(f"episode {self.number} has columns of unequal lengths")
-            action, observation, reward, terminated, truncated = row
-            ends = bool(terminated), bool(truncated)
-            yield Step(action, observation, float(reward), *ends, next(infos), done == total)
 
 
 @contextmanager
@@ -103,12 +45,18 @@ def reading(data: Path) -> Iterator[None]:
         yield
     except ObenchError:
         raise
-    except (OSError, ValueError, LookupError, TypeError, AttributeError, RuntimeError, pa.ArrowException) as error:
+    except (*_READ_ERRORS, AssertionError, pa.ArrowException) as error:
         raise DamagedError(f"The Minari dataset at {data} cannot be read: {error}. Nothing was imported.") from None
 
 
-def read_metadata(data: Path) -> Metadata:
-    return msgspec.convert(json.loads(read_text(data / METADATA, MAX_METADATA_BYTES)), Metadata)
+def read_metadata(data: Path) -> tuple[Metadata, dict[str, Any]]:
+    """What decides how it is read, and the rest, such as its author and its reference scores."""
+    found = json.loads(read_text(data / METADATA, MAX_METADATA_BYTES))
+    metadata, known = (
+        msgspec.convert(found, Metadata),
+        {*Metadata.__struct_encode_fields__, "total_steps", "dataset_size"},
+    )
+    return metadata, {key: value for key, value in found.items() if key not in known}
 
 
 def declared_spaces(metadata: Metadata) -> Spaces | None:
@@ -119,22 +67,13 @@ def declared_spaces(metadata: Metadata) -> Spaces | None:
     )
 
 
-def declared_environment(metadata: Metadata) -> Environment:
-    """Its spaces are left for the caller to fill in."""
-    if metadata.env_spec is None:
-        return Environment(metadata.dataset_id or "minari", {}, {}, obstacle="its Minari dataset has no env_spec")
-    spec = msgspec.convert(json.loads(metadata.env_spec), _Spec)
-    wrappers = [(one.entry_point, one.kwargs or {}) for one in spec.additional_wrappers if one.name not in _BYSTANDERS]
-    return Environment(spec.id, {}, {}, spec.entry_point, spec.kwargs, spec.max_episode_steps, wrappers)
-
-
-def source_episodes(data: Path, metadata: Metadata, spaces: Spaces) -> Iterator[SourceEpisode]:
+def stored_episodes(data: Path, metadata: Metadata) -> Iterator[StoredEpisode]:
     numbers = range(metadata.total_episodes)
     if metadata.data_format != "hdf5":
-        yield from (SourceEpisode(i, ArrowEpisode(data, i, metadata.data_format), spaces) for i in numbers)
+        yield from (ArrowEpisode(data, number, metadata.data_format) for number in numbers)
         return
-    with libraries().h5py.File(data / "main_data.hdf5", "r") as file:
-        yield from (SourceEpisode(i, Hdf5Episode(file, i), spaces) for i in numbers)
+    with libraries().h5py.File(data / MAIN_FILE, "r") as file:
+        yield from (Hdf5Episode(file, number) for number in numbers)
 
 
 def content_hash(data: Path) -> str:

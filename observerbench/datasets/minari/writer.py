@@ -1,18 +1,26 @@
 """Exporting a Minari dataset."""
 
+import json
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
-from observerbench.datasets.columns import check_regular
 from observerbench.datasets.destination import published
 from observerbench.datasets.frames import deflated, encoded_screens
-from observerbench.datasets.minari.episode_writer import write_episode
+from observerbench.datasets.minari.env_spec import declare_environment
+from observerbench.datasets.minari.episode_writer import EpisodeWriter
 from observerbench.datasets.minari.libraries import libraries
-from observerbench.datasets.minari.location import METADATA, dataset_folder, datasets_root
-from observerbench.datasets.minari.recipe import NoEnvironment, dataset_spaces, reproducing_spec
+from observerbench.datasets.minari.location import MAIN_FILE, METADATA, dataset_folder, datasets_root
+from observerbench.datasets.minari.spaces import dataset_spaces, oldest_version, space_notes
+from observerbench.datasets.results import Exported
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recorder.workers.pool import Workers
+from observerbench.replay.options import MakeEnv
+from observerbench.schemas.events.runs import RunStarted
 from observerbench.storage import disk
+
+# What an imported dataset said of itself, and is as true of a part of it.
+_CREDITS = ("author", "author_email", "code_permalink", "ref_min_score", "ref_max_score", "num_episodes_average_score")
 
 
 def write_minari(
@@ -20,43 +28,57 @@ def write_minari(
     kind: str,
     dataset_id: str,
     root: Path | None,
+    *,
     overwrite: bool,
     workers: Workers,
     progress: Callable[[int], None],
-) -> tuple[Path, list[str]]:
-    """Returns the dataset's folder, and notes on what it lacks."""
+    make_env: MakeEnv | None = None,
+) -> Exported:
+    """`make_env` makes the environment of its `env_spec`, where Gymnasium's registry cannot."""
     root = root or datasets_root()
-    folder, spaces = dataset_folder(root, dataset_id), dataset_spaces(episodes, kind)
-    for space in spaces:
-        check_regular(space, "minari")
+    folder, shared = dataset_folder(root, dataset_id), dataset_spaces(episodes, kind)
     with published(folder, overwrite, _is_only_a_dataset) as staged:
-        try:
-            spec, notes = reproducing_spec(episodes, kind), []
-        except NoEnvironment as reason:
-            spec, notes = None, [f"The dataset has no env_spec, because {reason}."]
+        declared = declare_environment(episodes, kind, shared, make_env)
         staged.mkdir()
-        storage = libraries().storage.MinariStorage.new(staged / "data", *spaces, spec, "hdf5", jpeg_encoding=False)
-        with libraries().h5py.File(staged / "data" / "main_data.hdf5", "w", track_order=True) as file:
-            screens = encoded_screens(episodes, kind, deflated, workers)
-            for number, episode in enumerate(episodes):
-                write_episode(file.create_group(f"episode_{number}"), number, episode, kind, spaces, screens)
+        storage = libraries().storage.MinariStorage.new(staged / "data", *shared, None, "hdf5", jpeg_encoding=False)
+        with libraries().h5py.File(staged / "data" / MAIN_FILE, "w", track_order=True) as file:
+            writer = EpisodeWriter(file, kind, shared, encoded_screens(episodes, kind, deflated, workers))
+            for episode in episodes:
+                writer.write(episode)
                 progress(len(episode))
-        storage.update_metadata(_metadata(episodes, dataset_id, notes) | {"dataset_size": float(storage.get_size())})
+        notes = [*declared.notes, *space_notes(shared), *writer.notes.sentences()]
+        metadata = {
+            "dataset_id": dataset_id,
+            "minari_version": oldest_version(shared),
+            "total_episodes": writer.episodes,
+            "total_steps": writer.steps,
+            "dataset_size": float(storage.get_size()),
+            "description": " ".join(["Exported from ObserverBench.", *notes]),
+        }
+        storage.update_metadata(_of_runs([episode.run for episode in episodes]) | declared.metadata | metadata)
     for namespace in Path(dataset_id).parents[:-1]:
         if not (marker := root / namespace / "namespace_metadata.json").exists():
             disk.write_whole(marker, b"{}")
-    return folder, notes
+    return Exported(folder, writer.episodes, writer.steps, notes)
 
 
-def _metadata(episodes: Sequence[EpisodeLog], dataset_id: str, notes: list[str]) -> dict[str, object]:
-    return {
-        "dataset_id": dataset_id,
-        "minari_version": libraries().minari.__version__,
-        "total_episodes": len(episodes),
-        "total_steps": sum(map(len, episodes)),
-        "algorithm_name": ", ".join(sorted({episode.run.policy for episode in episodes})),
-        "description": " ".join(["Exported losslessly from ObserverBench.", *notes]),
-    }
+def _of_runs(runs: Sequence[RunStarted]) -> dict[str, Any]:
+    first, *others = unique = {run.run_id: run for run in runs}.values()
+    found: dict[str, Any] = {"algorithm_name": ", ".join(sorted({run.policy for run in unique}))}
+    if any(run.config != first.config for run in others):
+        found["configs"] = {run.run_id: json.loads(run.config) for run in unique if run.config is not None}
+    elif first.config is not None:
+        found["config"] = json.loads(first.config)
+    if first.task == "minari" and not others:
+        source = json.loads(first.settings).get("metadata", {})
+        found |= {key: _as_minari_takes(key, source[key]) for key in _CREDITS if source.get(key) is not None}
+    return found
+
+
+def _as_minari_takes(key: str, value: Any) -> Any:
+    if key.startswith("author"):
+        return set(map(str, value if isinstance(value, list) else [value]))
+    return str(value) if key == "code_permalink" else value
 
 
 def _is_only_a_dataset(folder: Path) -> bool:

@@ -14,7 +14,7 @@ from observerbench.recorder.wrapper.spaces import Space, build_space, passage_di
 from observerbench.replay.verdict import MATCH, Difference, Verdict, diverged, first_difference
 from observerbench.schemas.environment import Environment
 from observerbench.schemas.events.episodes import EnvStart
-from observerbench.schemas.values import decode, encode, storable
+from observerbench.schemas.values import as_lists, decode, encode, storable
 
 _FLAGS = ("terminated", "truncated")
 
@@ -29,6 +29,7 @@ class Comparer:
         self._ignored = {*ignored, *described.clocked_info}
         self._vector = described.vector
         self._own_reward = described.own_reward
+        self._copied = described.copied
         self._spaces = passage_spaces(described)
 
     @property
@@ -86,7 +87,7 @@ class Comparer:
             self.note(step, "info", self._difference(name, stored, made))
             return
         made = _plain(made)
-        for key in (key for key in {**stored, **made} if str(key) not in self._ignored):
+        for key in (key for key in (stored if self._copied else stored | made) if str(key) not in self._ignored):
             pair = (_without_clock(side.get(key, _MISSING)) for side in (stored, made))
             if found := self._difference(f"{name}.{key}", *pair):
                 self._info = self._info or diverged(step, "info", found)
@@ -94,6 +95,8 @@ class Comparer:
 
     def _difference(self, name: str, stored: Any, made: Any) -> Difference | None:
         made = decode(encode(_plain(made))) if made is not _MISSING else made
+        if self._copied and (stored := as_lists(stored)) == (made := as_lists(made)):
+            return None
         return first_difference(name, stored, made if self._vector is None else _as_batched(stored, made))
 
 

@@ -1,4 +1,4 @@
-"""The spaces of an exported dataset, and the environment that gives its episodes again, if one does."""
+"""The stock ALE environment that Atari episodes could have come from, and its spaces."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -12,19 +12,11 @@ from msgspec import structs
 from observerbench.recorder.atari.console import Console
 from observerbench.recorder.atari.emulator import ale_py, rom_sha256
 from observerbench.recorder.runs.reader import EpisodeLog
-from observerbench.recorder.runs.values import env_start
 from observerbench.recorder.wrapper.spaces import Spaces
 from observerbench.replay.gray import SIDE
-from observerbench.replay.options import ReplayOptions
 from observerbench.replay.seek import atari_start
 from observerbench.replay.simulators.console.objects import SHAPE
-from observerbench.replay.simulators.environment.checks import required_description
-from observerbench.replay.simulators.environment.player import Player
-from observerbench.replay.simulators.environment.simulator import VALUES
 from observerbench.schemas.atari import Setup
-from observerbench.schemas.errors import CannotVerifyError
-from observerbench.schemas.values import decode
-from observerbench.training.stacking import mixed, shared_spaces
 
 _ALL_ACTIONS = 18
 
@@ -33,24 +25,7 @@ class NoEnvironment(Exception):
     """Says why no environment gives the episodes."""
 
 
-def dataset_spaces(episodes: Sequence[EpisodeLog], kind: str) -> Spaces:
-    if kind == VALUES:
-        return shared_spaces(episodes)
-    first, *others = {atari_start(episode).setup: episode for episode in episodes}.values()
-    shared = _atari_spaces(atari_start(first).setup, kind)
-    for other in others:
-        if _atari_spaces(atari_start(other).setup, kind) != shared:
-            raise mixed(first, other)
-    return shared
-
-
-def reproducing_spec(episodes: Sequence[EpisodeLog], kind: str) -> EnvSpec:
-    """The environment in which each episode's seed and actions give its observations."""
-    for episode in episodes:
-        if episode.start.seed is None:
-            raise NoEnvironment(f"episode {episode.id} has no seed")
-    if kind == VALUES:
-        return _rebuilt_spec(episodes)
+def stock_spec(episodes: Sequence[EpisodeLog], kind: str) -> EnvSpec:
     if kind not in ("rgb", "ram"):
         raise NoEnvironment(f"no stock environment returns {kind} observations")
     setups = set(map(_stock_setup, episodes))
@@ -59,7 +34,7 @@ def reproducing_spec(episodes: Sequence[EpisodeLog], kind: str) -> EnvSpec:
     return _atari_spec(setups.pop(), kind)
 
 
-def _atari_spaces(setup: Setup, kind: str) -> Spaces:
+def atari_spaces(setup: Setup, kind: str) -> Spaces:
     # The installed ROM will do for the number of actions, so that stored data exports whatever recorded it.
     installed = rom_sha256(setup.cartridge.game)
     actions, screen = _ALL_ACTIONS, (0, 0)
@@ -76,6 +51,7 @@ def _stock_setup(episode: EpisodeLog) -> Setup:
     start, holds = atari_start(episode), set(episode.column("hold_frames"))
     for fault, found in (
         ("starts from a snapshot", start.snapshot is not None),
+        ("comes from ALE's vector environment", start.origin.in_order),
         ("begins with reset no-ops", start.reset_frames),
         ("has holds of varying length", len(holds) > 1),
         ("was recorded with another ROM", start.setup.cartridge.rom_sha256 != rom_sha256(start.setup.cartridge.game)),
@@ -103,29 +79,3 @@ def _atari_spec(setup: Setup, kind: str) -> EnvSpec:
         "difficulty": cartridge.difficulty,
     }
     return replace(spec, kwargs=arguments, max_episode_steps=setup.time_limit)
-
-
-def _rebuilt_spec(episodes: Sequence[EpisodeLog]) -> EnvSpec:
-    """Nothing is known of another environment, so every episode is played in it again."""
-    described = [required_description(episode) for episode in episodes]
-    if (
-        len({id(one): one for one in described}) > 1
-        and len({structs.replace(one, attributes=None).encode() for one in described}) > 1
-    ):
-        raise NoEnvironment("the episodes come from different environments")
-    if described[0].vector is not None and (described[0].vector.kind == "whole" or described[0].vector.wrappers):
-        raise NoEnvironment("the episodes come through a vector environment that one copy cannot stand for")
-    try:
-        for episode in episodes:
-            if decode(env_start(episode).options):
-                raise NoEnvironment(f"episode {episode.id} was reset with options")
-            with Player(described[0], ReplayOptions()) as player:
-                if player.play(episode, in_order=False).outcome != "match":
-                    raise NoEnvironment(f"episode {episode.id} does not replay in a fresh one")
-                spec: EnvSpec = player.env.spec
-        spec.to_json()
-    except CannotVerifyError:
-        raise NoEnvironment("the environment cannot be rebuilt here") from None
-    except (TypeError, ValueError):
-        raise NoEnvironment("the environment cannot be described in JSON") from None
-    return spec

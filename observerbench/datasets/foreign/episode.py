@@ -1,0 +1,100 @@
+"""An episode from another format, as a stream of steps."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from itertools import chain, repeat
+from typing import Any, NamedTuple
+
+from observerbench.recorder.runs.extras import extra_events, extra_value
+from observerbench.recorder.runs.labels import labels_text
+from observerbench.schemas.events.base import Event
+from observerbench.schemas.events.episodes import EndReason, EpisodeStarted, Split, episode_id_of, split_of
+
+ABSENT = object()
+"""Stands in a column of infos where the reset or a step did not give its key."""
+
+Keys = tuple[Any, ...]
+"""The way to a value in nested dictionaries."""
+
+
+class Step(NamedTuple):
+    """An action, and what followed it. An episode's first stands for the reset, with an observation and an info."""
+
+    observation: Any
+    info: Any
+    action: Any = None
+    reward: float = 0.0
+    terminated: bool = False
+    truncated: bool = False
+    extras: Mapping[str, Any] = {}
+
+    @property
+    def ending(self) -> EndReason:
+        """Of an episode that stops here."""
+        return "terminated" if self.terminated else "truncated" if self.truncated else "abandoned"
+
+    def extra_events(self, episode_id: str, step: int) -> list[Event]:
+        values = {name: extra_value(name, value) for name, value in self.extras.items() if value is not None}
+        return extra_events(episode_id, step, values)
+
+
+@dataclass(frozen=True, slots=True)
+class ForeignEpisode:
+    """`steps` gives its `length` + 1 steps anew at each call. `split` counts only without a seed."""
+
+    number: int
+    length: int
+    steps: Callable[[], Iterator[Step]]
+    seed: int | None = None
+    options: Any = None
+    labels: Mapping[str, Any] = field(default_factory=dict)
+    split: Split = "train"
+
+    def start(self, run_id: str, game: str) -> EpisodeStarted:
+        """Without its `atari` or `env`."""
+        return EpisodeStarted(
+            episode_id_of(run_id, self.number),
+            position=0,
+            run_id=run_id,
+            index=self.number,
+            game=game,
+            seed=self.seed,
+            split=self.split if self.seed is None else split_of(self.seed),
+            labels=labels_text(self.labels),
+        )
+
+
+def from_the_reset(column: Iterable[Any], length: int, steps: int) -> Iterator[Any]:
+    """A column of infos with an item for the reset, which one that has only an item a step lacks."""
+    return chain([ABSENT] * (length == steps), column)
+
+
+def info_rows(columns: Mapping[Keys, Iterator[Any]]) -> Iterator[dict[Any, Any]]:
+    """One nested dictionary after another, without end."""
+    endless = {keys: chain(column, repeat(ABSENT)) for keys, column in columns.items()}
+    while True:
+        yield nested({keys: value for keys, column in endless.items() if (value := next(column)) is not ABSENT})
+
+
+def leaves(tree: Mapping[Any, Any], above: Keys = ()) -> Iterator[tuple[Keys, Any]]:
+    for key, value in tree.items():
+        if isinstance(value, Mapping) and value:
+            yield from leaves(value, (*above, key))
+        else:
+            yield (*above, key), value
+
+
+def nested(found: Mapping[Keys, Any]) -> dict[Any, Any]:
+    """The inverse of `leaves`."""
+    tree: dict[Any, Any] = {}
+    for (*above, last), value in found.items():
+        branch = tree
+        for key in above:
+            branch = branch.setdefault(key, {})
+        branch[last] = value
+    return tree
+
+
+def place_of(name: str, keys: Keys) -> str:
+    """As Python would index it, such as `info['a']['b']`."""
+    return name + "".join(f"[{key!r}]" for key in keys)

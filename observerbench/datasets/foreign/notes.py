@@ -1,0 +1,22 @@
+"""What did not cross a border unchanged."""
+
+_MOST_NAMED = 3
+
+
+class Notes:
+    """Each fact is told once, with the episodes that it holds for."""
+
+    def __init__(self) -> None:
+        self._episodes: dict[str, dict[object, None]] = {}
+
+    def add(self, fact: str, episode: object) -> None:
+        self._episodes.setdefault(fact, {})[episode] = None
+
+    def sentences(self) -> list[str]:
+        return [f"In {_named(list(episodes))}, {fact}." for fact, episodes in self._episodes.items()]
+
+
+def _named(episodes: list[object]) -> str:
+    rest = len(episodes) - _MOST_NAMED
+    names = ", ".join(map(str, episodes[:_MOST_NAMED]))
+    return f"episode{'s' * (len(episodes) > 1)} {names}" + f" and {rest:,} more" * (rest > 0)

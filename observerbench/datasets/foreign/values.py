@@ -1,0 +1,106 @@
+"""Writing foreign episodes as values: those that their environment gives again, or else those that they came with."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import count
+from typing import Any
+
+import gymnasium
+from msgspec.structs import replace
+
+from observerbench.datasets.foreign.episode import ForeignEpisode, Step
+from observerbench.datasets.foreign.equality import decoded
+from observerbench.datasets.foreign.replaying import Replayer
+from observerbench.recorder.runs.value_episode import ValueWriter
+from observerbench.recorder.runs.value_rows import Storer
+from observerbench.recorder.runs.writer import RunWriter
+from observerbench.schemas.environment import Environment
+from observerbench.schemas.events.episodes import EpisodeStarted
+from observerbench.schemas.events.runs import EnvironmentAttached, RunStarted
+
+
+@dataclass(slots=True)
+class _Copy:
+    """Episodes that a verification plays one after another."""
+
+    index: int | None
+    episodes: int = 0
+
+    def joined_by(self, started: EpisodeStarted) -> EpisodeStarted:
+        ordinal, self.episodes = self.episodes, self.episodes + 1
+        return replace(started, env_index=self.index, ordinal=None if ordinal == started.index else ordinal)
+
+
+class ValueImporter:
+    """An episode reproduces if it does so after the ones before it, or alone, which is the rule of verification.
+
+    So that a verification repeats what was done here, episodes that were played in one environment are one copy's.
+    Those that are only copied from their source make up a copy of their own.
+    """
+
+    def __init__(self, run: RunWriter, make_env: Callable[[], gymnasium.Env[Any, Any]] | None) -> None:
+        self._run, self._make_env, self._storer = run, make_env, Storer()
+        self._replayer: Replayer | None = None
+        self._indices = count(2)
+        self._played, self._copied = _Copy(None), _Copy(None if make_env is None else 1)
+        self._kept_keys: set[str] = set()
+
+    def close(self) -> None:
+        """The next episode is played in a new environment."""
+        replayer, self._replayer = self._replayer, None
+        if replayer is not None:
+            replayer.close()
+        if self._played.episodes:
+            self._played = _Copy(next(self._indices))
+
+    def replay(self, started: EpisodeStarted, episode: ForeignEpisode) -> bool:
+        """Writes it if it reproduces. False if there is no environment, or no seed to start from.
+
+        Raises:
+            DivergedError: It has a seed, and the environment gives something else.
+        """
+        alone = self._replayer is None
+        if self._make_env is None or (alone and episode.seed is None):
+            return False
+        replayer = self._replayer = self._replayer or Replayer(self._make_env(), self._storer)
+        if (difference := replayer.play(episode)) is None:
+            self._kept_keys |= replayer.kept_keys
+            self._write(self._played.joined_by(started), episode, replayer.steps(), replayer.before)
+            return True
+        self.close()
+        if alone:
+            raise difference
+        return self.replay(started, episode)
+
+    def copy(self, started: EpisodeStarted, episode: ForeignEpisode) -> None:
+        self._write(self._copied.joined_by(started), episode, episode.steps(), {})
+
+    def begin(self, run: RunStarted, obstacle: str | None = None) -> None:
+        """Writes the run's start, which comes last, as only then is it known which infos cannot be verified.
+
+        `obstacle` says why the copied episodes are not to be played in the environment of the others.
+        """
+        run = replace(run, ignore_info=tuple(sorted(self._kept_keys)) or None)
+        described = Environment.decode(run.environment)
+        copied = replace(described, copied=True, obstacle=described.obstacle or obstacle).encode()
+        if self._copied.episodes and self._copied.index is None:
+            run = replace(run, environment=copied)
+        self._run.begin(run)
+        if self._copied.episodes and self._copied.index is not None:
+            self._run.append(EnvironmentAttached(run.run_id, self._copied.index, 1, copied))
+
+    def notes(self) -> list[str]:
+        keys = ", ".join(f"info[{key!r}]" for key in sorted(self._kept_keys))
+        return [f"Re-execution does not give {keys}. The source's values are kept, and are not verified."] * bool(keys)
+
+    def _write(
+        self, started: EpisodeStarted, episode: ForeignEpisode, steps: Iterator[Step], before: dict[str, bytes | None]
+    ) -> None:
+        values, step = ValueWriter(self._run, self._storer), next(steps)
+        options = self._storer.stored(episode.options, "the reset options")
+        values.begin(replace(started, env=values.reset(decoded(step.observation), step.info, options, **before)))
+        for number, step in enumerate(steps):
+            values.act(decoded(step.action))
+            result = decoded(step.observation), step.reward, step.terminated, step.truncated, step.info
+            values.step(result, facts=step.extra_events(started.episode_id, number))
+        values.end(step.ending)

@@ -1,0 +1,128 @@
+"""The `env_spec` of an exported dataset. It is tried as Minari will use it, by way of JSON, before it is written."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import gymnasium
+from gymnasium.envs.registration import EnvSpec
+
+from observerbench.datasets.minari.names import ENV_SPEC
+from observerbench.datasets.minari.stock import NoEnvironment, stock_spec
+from observerbench.recorder.runs.copies import copy_of, description_of
+from observerbench.recorder.runs.reader import EpisodeLog
+from observerbench.recorder.wrapper.environment import attribute_digests, is_bystander
+from observerbench.recorder.wrapper.spaces import Spaces
+from observerbench.replay.arrays.inputs import shown_to_actor
+from observerbench.replay.arrays.reading import AGENT
+from observerbench.replay.options import MakeEnv, ReplayOptions
+from observerbench.replay.simulators.environment.checks import check_copy, required_description
+from observerbench.replay.simulators.environment.rebuild import fresh_environment
+from observerbench.replay.simulators.environment.simulator import VALUES
+from observerbench.schemas.environment import Environment
+from observerbench.schemas.errors import CannotVerifyError
+
+_REWARD_WRAPPERS = ("ClipReward", "NormalizeReward", "TransformReward")
+_VECTOR_BYSTANDERS = {"RecordEpisodeStatistics", "RecordVideo", "VecMonitor", "VecVideoRecorder", "VecCheckNan"}
+
+
+class Declaration(NamedTuple):
+    """What goes into the dataset's metadata, and what the user should know of it."""
+
+    metadata: dict[str, str]
+    notes: list[str]
+
+
+def declare_environment(
+    episodes: Sequence[EpisodeLog], kind: str, shared: Spaces, make_env: MakeEnv | None
+) -> Declaration:
+    try:
+        if kind == VALUES or (kind == AGENT and all(map(description_of, episodes))):
+            return _rebuilt(episodes, kind, shared, make_env)
+        text = stock_spec(episodes, _shown(episodes) if kind == AGENT else kind).to_json()
+        return Declaration({"env_spec": text}, []) if (fault := _fault(text, shared)) is None else _without(fault)
+    except NoEnvironment as reason:
+        return _without(str(reason))
+
+
+def _without(reason: str, metadata: dict[str, str] | None = None) -> Declaration:
+    return Declaration(metadata or {}, [f"The dataset has no env_spec, because {reason}."])
+
+
+def _shown(episodes: Sequence[EpisodeLog]) -> str:
+    kind, stack = shown_to_actor(episodes[0])
+    return kind if stack is None else f"stacked {kind}"
+
+
+def _rebuilt(episodes: Sequence[EpisodeLog], kind: str, shared: Spaces, make_env: MakeEnv | None) -> Declaration:
+    descriptions = _descriptions(episodes)
+    try:
+        with closing(fresh_environment(descriptions[0], make_env)) as env:
+            spec, attributes = env.spec, attribute_digests(env.unwrapped)
+    except CannotVerifyError as error:
+        raise NoEnvironment(f"the environment cannot be rebuilt here. {str(error).rstrip('.')}") from None
+    text = _json(spec, ())
+    # A dataset's rewards are the unwrapped environment's, unless they are the agent's.
+    written = _json(spec, _REWARD_WRAPPERS if descriptions[0].own_reward and kind != AGENT else ())
+    if fault := _fault(text, shared):
+        return _without(fault, {ENV_SPEC: written})
+    if (failed := _first_failure(episodes, partial(_recovered, text))) is None:
+        return Declaration({"env_spec": written}, [])
+    if _first_failure([failed], make_env) is None:
+        return _without(f"episode {failed.id} does not replay once JSON has changed the spec's arguments")
+    if required_description(failed).attributes not in (None, attributes):
+        return _without(f"episode {failed.id} does not replay in a fresh environment, whose attributes differ")
+    return Declaration({"env_spec": written}, [f"Episode {failed.id} does not replay in the environment of env_spec."])
+
+
+def _descriptions(episodes: Sequence[EpisodeLog]) -> list[Environment]:
+    found = list({id(one): one for one in map(required_description, episodes)}.values())
+    vectors = [one.vector for one in found if one.vector is not None]
+    if any(vector.kind == "whole" or set(vector.wrappers) - _VECTOR_BYSTANDERS for vector in vectors):
+        raise NoEnvironment("the episodes come through a vector environment that one copy cannot stand for")
+    recipes = (
+        Environment(one.name, {}, {}, one.entry_point, one.kwargs, one.max_episode_steps, one.wrappers) for one in found
+    )
+    if len({recipe.encode() for recipe in recipes}) > 1:
+        raise NoEnvironment("the episodes come from different environments")
+    return found
+
+
+def _json(spec: EnvSpec | None, dropped: Sequence[str]) -> str:
+    if spec is None:
+        raise NoEnvironment("the environment was not made by gymnasium.make")
+    kept = (one for one in spec.additional_wrappers if one.name not in dropped and not is_bystander(one.entry_point))
+    try:
+        return replace(spec, additional_wrappers=tuple(kept)).to_json()
+    except (TypeError, ValueError):
+        raise NoEnvironment("the environment cannot be described in JSON") from None
+
+
+def _recovered(text: str) -> gymnasium.Env[Any, Any]:
+    """The spec is that of a live environment, so no recording has named its code."""
+    return gymnasium.make(EnvSpec.from_json(text))
+
+
+def _fault(text: str, shared: Spaces) -> str | None:
+    try:
+        with closing(_recovered(text)) as env:
+            same = Spaces(env.observation_space, env.action_space) == shared
+    except Exception as error:
+        return f"Gymnasium cannot make it from JSON, which has no tuples or types ({type(error).__name__}: {error})"
+    return None if same else "its environment has other spaces than the dataset"
+
+
+def _first_failure(episodes: Sequence[EpisodeLog], make_env: MakeEnv | None) -> EpisodeLog | None:
+    """Atari episodes are regenerated by the export itself, and checked on the way."""
+    copies: dict[tuple[str, int], list[tuple[EpisodeLog, int]]] = defaultdict(list)
+    for episode in (episode for episode in episodes if episode.atari is None):
+        copies[episode.log.name, copy_of(episode)].append((episode, len(episode)))
+    for chosen in copies.values():
+        verdicts = check_copy(chosen, ReplayOptions(make_env))
+        for episode, _ in chosen:
+            if verdicts[episode.id].outcome != "match" and verdicts[episode.id].channel != "info":
+                return episode
+    return None

@@ -1,0 +1,64 @@
+"""The spaces of an exported dataset, and the Minari that can read them."""
+
+from collections.abc import Iterator, Sequence
+
+from gymnasium import spaces
+
+from observerbench.datasets.columns import check_regular
+from observerbench.datasets.minari.libraries import libraries
+from observerbench.datasets.minari.stock import atari_spaces
+from observerbench.recorder.runs.reader import EpisodeLog
+from observerbench.recorder.wrapper.spaces import Space, Spaces
+from observerbench.replay.arrays.parts import parts_of
+from observerbench.replay.arrays.reading import AGENT
+from observerbench.replay.arrays.stacking import mixed, shared_spaces
+from observerbench.replay.seek import atari_start
+from observerbench.replay.simulators.environment.simulator import VALUES
+from observerbench.schemas.errors import InputError
+
+
+def dataset_spaces(episodes: Sequence[EpisodeLog], kind: str) -> Spaces:
+    found = _spaces(episodes, kind)
+    if (first := next(found, None)) is None:
+        raise InputError("The agent took no step in the chosen episodes, so there are no transitions to export.")
+    for episode, other in found:
+        if other != first[1]:
+            raise mixed(first[0], episode)
+    for space in first[1]:
+        check_regular(space, "minari")
+    return first[1]
+
+
+def oldest_version(shared: Spaces) -> str:
+    """From which on every Minari reads them. 0.5.3 takes all images for JPEGs, and 0.5.2 added two spaces."""
+    found = [leaf for space in shared for leaf in _leaves(space)]
+    if any(map(libraries().storage.is_image_space, found)):
+        return "0.5.4"
+    return "0.5.2" if any(isinstance(leaf, spaces.MultiDiscrete | spaces.MultiBinary) for leaf in found) else "0.5.0"
+
+
+def space_notes(shared: Spaces) -> Iterator[str]:
+    for leaf in (leaf for space in shared for leaf in _leaves(space)):
+        if isinstance(leaf, spaces.Discrete) and leaf.dtype != "int64":
+            yield f"The space {leaf} is declared with the dtype int64, as Minari has no other. Its values keep theirs."
+
+
+def _spaces(episodes: Sequence[EpisodeLog], kind: str) -> Iterator[tuple[EpisodeLog, Spaces]]:
+    """Of enough episodes to stand for all."""
+    if kind == VALUES:
+        yield episodes[0], shared_spaces(episodes)
+    elif kind == AGENT:
+        seen = set()
+        for episode in episodes:
+            if (copy := (episode.log.name, episode.start.env_index)) not in seen and (parts := parts_of(episode, kind)):
+                seen.add(copy)
+                yield episode, parts[0].spaces
+    else:
+        for setup, episode in {atari_start(episode).setup: episode for episode in episodes}.items():
+            yield episode, atari_spaces(setup, kind)
+
+
+def _leaves(space: Space) -> list[Space]:
+    if not isinstance(space, spaces.Dict | spaces.Tuple):
+        return [space]
+    return [leaf for item in (space.values() if isinstance(space, spaces.Dict) else space) for leaf in _leaves(item)]
