@@ -118,18 +118,21 @@ class Layout(Struct, frozen=True, omit_defaults=True):
         return column
 
     def stacked(self, column: pa.Array) -> Any:
-        """A column without nulls as arrays, in a dictionary or tuple if the value is one."""
+        """A column's values that are not null as arrays, in a dictionary or tuple if the value is one."""
         if self.items:
             parts = {name: item.stacked(part) for (name, item), part in zip(self.items, column.flatten(), strict=True)}
             return parts if self.kind == "dict" else tuple(parts.values())
-        count = len(column)
+        count = len(column) - column.null_count
+        if count < len(column) and (self.is_picture or not self.shape):
+            column = column.drop_null()
         if self.is_picture:
             pixels = np.frombuffer(b"".join(value.as_buffer() for value in column), np.uint8)
             if self.is_planar:
                 return np.moveaxis(pixels.reshape(count, self.shape[2], *self.shape[:2]), 1, 3).copy()
             return pixels.reshape(count, *self.shape).copy()
         for _ in self.shape:
-            column = column.flatten()
+            offsets = column.offsets.to_numpy()  # Arrow's own flatten costs twice as much on a short episode
+            column = column.values.slice(offsets[0], offsets[-1] - offsets[0])
         return np.array(column.to_numpy(zero_copy_only=False), self.dtype).reshape(count, *self.shape)
 
     def values(self, stacked: Any) -> list[Any]:

@@ -37,6 +37,7 @@ class TableFile:
         self.path = path
         self.memory = memory
         self._name = os.fspath(path)  # every read begins with a stat
+        self._hashed: object = None
         self._checked: object = None
         self._groups: list[_Group] = []
         self._stored: pa.Schema = None
@@ -102,16 +103,23 @@ class TableFile:
             raise self._damage(f"it has {found.st_size:,} bytes, and its manifest says {self.entry.size:,}")
         return self.entry.sha256, found.st_ino, found.st_mtime_ns, found.st_ctime_ns
 
-    def check(self) -> None:
-        """Prove that the file is the one that was sealed, and has its table's columns."""
+    def check_hash(self) -> object:
+        """Prove that the file is the one that was sealed. Returns its stamp."""
         stamp = self.check_size()
-        if stamp == self._checked:
-            return
-        if self.memory is None:
-            with self._reading(), self.path.open("rb") as file:
-                if hashlib.file_digest(file, "sha256").hexdigest() != self.entry.sha256:
-                    raise self._damage("its SHA-256 is not the one in its manifest")
-        if self.entry.table is not None:
+        if stamp != self._hashed and self.memory is None:
+            with self._reading(), open(self._name, "rb", buffering=0) as file:
+                digest = hashlib.sha256()
+                while data := file.read(2**16):
+                    digest.update(data)
+            if digest.hexdigest() != self.entry.sha256:
+                raise self._damage("its SHA-256 is not the one in its manifest")
+        self._hashed = stamp
+        return stamp
+
+    def check(self) -> None:
+        """As `check_hash`, and that it has its table's columns."""
+        stamp = self.check_hash()
+        if stamp != self._checked and self.entry.table is not None:
             with self._parquet() as parquet:
                 self._check_shape(parquet)
                 self._groups = _groups(parquet.metadata)

@@ -23,6 +23,14 @@ class Sources:
     recording: list[str] = field(default_factory=list)
     unreadable: list[UnreadableError] = field(default_factory=list)
     overlapping: bool = False
+    shapes: set[tuple[str | None, str]] = field(default_factory=set)
+
+    def check(self, file: TableFile) -> None:
+        """Parsing a footer costs more than all else for a small file, so it is done once for each set of columns."""
+        table, columns = file.entry.table, file.entry.columns
+        file.check_hash() if (table, columns) in self.shapes else file.check()
+        if columns is not None:
+            self.shapes.add((table, columns))
 
 
 def gather(stores: Sequence[Source], tables: set[str], runs: Sequence[str] | None, *, tallies: bool) -> Sources:
@@ -56,7 +64,7 @@ def _add(sources: Sources, log: Log, tallies: bool) -> None:
         file.check_size()
     wanted = {table: log.files(table) for table in sources.tables}
     for file in chain.from_iterable(wanted.values()):
-        file.check()
+        sources.check(file)
     found = _open_tallies(log) if tallies else {}
     for table, group in wanted.items():
         sources.tables[table] += group

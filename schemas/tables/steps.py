@@ -129,19 +129,33 @@ def _details(batches: list[EnvStepBatch], row_bytes: int, order: NDArray[np.intp
 
 def stored_values(rows: pa.Table, name: str) -> list[Any]:
     """Each row's value in a typed column or in its `encoded_` twin, and `ABSENT_VALUE` where it has neither."""
-    encoded, layout = rows[f"encoded_{name}"], decode_layout(layout_text(rows.schema)).typed().get(name)
-    if layout is None:
-        return [ABSENT_VALUE if data is None else decode(data) for data in encoded.to_pylist()]
-    column = rows[name].chunk(0) if rows[name].num_chunks == 1 else rows[name].combine_chunks()
+    layouts = decode_layout(layout_text(rows.schema))
+    if (layout := layouts.action if name == "action" else layouts.observation) is None:
+        return _decoded(rows, name)
+    pieces = rows.column(name)
+    column = pieces.chunk(0) if pieces.num_chunks == 1 else pieces.combine_chunks()
     try:
-        typed = layout.values(layout.stacked(column.drop_null() if column.null_count else column))
+        typed = layout.values(layout.stacked(column))
     except (ValueError, TypeError, AttributeError) as error:
         raise DamagedError(f"A stored {name} is damaged: {error}.") from None
     if not column.null_count:
         return typed
     left = iter(typed)
-    pairs = zip(column.is_valid().to_pylist(), encoded.to_pylist(), strict=True)
-    return [next(left) if valid else ABSENT_VALUE if data is None else decode(data) for valid, data in pairs]
+    return [
+        next(left) if valid else other for valid, other in zip(_validity(column), _decoded(rows, name), strict=True)
+    ]
+
+
+def _decoded(rows: pa.Table, name: str) -> list[Any]:
+    return [ABSENT_VALUE if data is None else decode(data) for data in rows.column(f"encoded_{name}").to_pylist()]
+
+
+def _validity(column: pa.Array) -> list[int]:
+    """Of a column with nulls."""
+    first, skipped = divmod(column.offset, 8)
+    bits = np.frombuffer(column.buffers()[0], np.uint8, offset=first)
+    valid: list[int] = np.unpackbits(bits, count=skipped + len(column), bitorder="little")[skipped:].tolist()
+    return valid
 
 
 ABSENT_VALUE = object()
