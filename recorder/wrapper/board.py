@@ -9,6 +9,7 @@ import os
 import tempfile
 import threading
 import weakref
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -86,7 +87,8 @@ class Board:
         """For every process."""
         self._head[_CLOSED] = 1
         if self._file is not None:
-            Path(self._file.name).unlink(missing_ok=True)
+            with suppress(OSError):  # a scratch file that stays must not keep the run's episodes from ending
+                os.unlink(self._file.name)
 
     def new_episodes(self, count: int) -> int:
         """The first of so many numbers."""

@@ -9,6 +9,7 @@ import pytest
 
 from observerbench import InputError, ObenchError, open_store, record, resume
 from observerbench.storage import writer
+from observerbench.storage.segment import SegmentWriter
 from tests.support.cli import COMMAND
 from tests.support.policies import Spy
 from tests.support.stores import copy_store, steps_of
@@ -26,14 +27,18 @@ def started(store, *arguments):
     return process
 
 
-@pytest.mark.parametrize("seed", range(6))
-def test_a_kill_at_a_random_moment_loses_no_finished_step(seed):
-    crashes.kill_trial(seed)
+@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("workload", crashes.WORKLOADS)
+def test_a_kill_at_a_random_moment_loses_nothing_that_was_finished(workload, seed):
+    crashes.kill_trial(workload, seed)
 
 
-@pytest.mark.parametrize("seed", range(12))
-def test_a_failed_disk_operation_loses_no_finished_step(seed):
-    crashes.fault_trial(random.Random(seed).randrange(crashes.reference()[1]), crashes.MANNERS[seed % 3])
+@pytest.mark.parametrize("third", range(3))
+@pytest.mark.parametrize("workload", crashes.WORKLOADS)
+@pytest.mark.parametrize("manner", ["fails from then on", "is killed"])
+def test_a_failed_disk_operation_loses_nothing_that_was_finished(workload, third, manner):
+    share = (third + random.Random(f"{third} {manner}").random()) / 3
+    crashes.fault_trial(workload, int(share * crashes.rehearsed(workload)[1]), manner)
 
 
 def test_a_step_is_in_the_journal_before_the_next_question(store):
@@ -113,7 +118,7 @@ def test_when_sealing_fails_on_a_full_disk_the_data_stays_and_the_status_is_not_
         raise OSError(errno.ENOSPC, "No space left on device")
 
     with monkeypatch.context() as patch:
-        patch.setattr(writer.SegmentWriter, "finish", full)
+        patch.setattr(SegmentWriter, "finish", full)
         assert "the disk is full" in obench("record", "--task", "atari_pong", "--max-steps", 9, status=1).err
     assert obench.rows("select steps, end_reason from episodes") == [{"steps": 9, "end_reason": "step_limit"}]
     assert obench("compact", "--json").json()["journals_sealed"] == 1

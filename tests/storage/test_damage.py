@@ -1,6 +1,7 @@
 import errno
 import json
 import os
+import random
 import shutil
 
 import pytest
@@ -9,12 +10,6 @@ from observerbench import DamagedError, open_store, record
 from observerbench.storage import writer
 from tests.support.stores import copy_store, flip_bit
 from tests.sweeps import damage
-
-
-@pytest.fixture(scope="module")
-def pristine(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("pristine")
-    return folder, damage.build(folder)
 
 
 @pytest.fixture
@@ -27,9 +22,11 @@ def segmented(store, monkeypatch):
     return run, segments
 
 
-@pytest.mark.parametrize("seed", range(24))
-def test_damage_is_never_passed_as_good(pristine, seed):
-    assert damage.trial(*pristine, seed) in ("refused", "torn", "harmless")
+@pytest.mark.parametrize("how", damage.HARMS)
+@pytest.mark.parametrize("name", ["*.journal", "manifest.json", "*_steps.parquet", "[!a]*s.parquet"])
+def test_damage_is_never_passed_as_good(name, how):
+    trials = [trial for trial in damage.trials() if trial.args[0].match(name) and trial.args[1] == how]
+    assert random.Random(name + how).choice(trials)() in ("refused", "torn", "harmless")
 
 
 @pytest.mark.parametrize("which", [0, 1, -1])
@@ -74,9 +71,9 @@ def test_damage_after_an_episode_was_opened_is_found(pong_run, store):
 def test_a_newer_format_gets_its_own_message(pong_run, store, obench):
     copy_store(pong_run.store, store)
     (manifest,) = store.glob("runs/*/*/manifest.json")
-    manifest.write_text(json.dumps({**json.loads(manifest.read_text()), "format": 2}))
+    manifest.write_text(json.dumps({**json.loads(manifest.read_text()), "format": 3}))
     for command, status in ((["sql", "from steps"], 1), (["replay", "--verify", "--all"], 3), (["compact"], 1)):
-        assert "format version 3, and this release reads up to 1" in obench(*command, status=status).err
+        assert "format version 3, and this release reads up to 2" in obench(*command, status=status).err
 
 
 def test_a_read_only_store_verifies_and_says_that_it_saved_nothing(pong_run, store, obench, monkeypatch):

@@ -2,22 +2,34 @@
 
 import hashlib
 import shutil
+from contextlib import contextmanager
 from pathlib import Path
 from unittest import mock
 
+import gymnasium
 import pyarrow as pa
 import pyarrow.parquet as pq
 from msgspec.structs import replace
 
-from observerbench import open_store
+from observerbench import RecordEpisodes, open_store
 from observerbench.schemas.tables.steps import LAYOUT_KEY
-from observerbench.storage import writer
+from observerbench.storage import compact, writer
 from observerbench.storage.manifest import MANIFEST, read_manifest, write_manifest
 
 
 def copy_store(source, target):
     shutil.copytree(source, target)
     return open_store(target)
+
+
+def cartpole_run(store=None, episodes=2, limit=None, **options):
+    """Records whole episodes of pushing left, and returns the run's id."""
+    with RecordEpisodes(gymnasium.make("CartPole-v1", max_episode_steps=limit), store, **options) as env:
+        for seed in range(episodes):
+            env.reset(seed=seed)
+            while not any(env.step(0)[2:4]):
+                pass
+        return env.run_id
 
 
 def rewrite(store, table, change):
@@ -60,6 +72,18 @@ def steps_of(store, run_id=""):
     return open_store(store).sql(query)
 
 
+@contextmanager
 def unsealed():
     """Within it, writers leave their journals as a killed process would."""
-    return mock.patch.object(writer, "seal")
+    with mock.patch.object(writer, "seal"), mock.patch.object(compact, "seal", return_value=0):
+        yield
+
+
+@contextmanager
+def small_segments(events):
+    """Within it, a journal is sealed at so many events, and no segments are merged."""
+    with (
+        mock.patch.multiple(writer, JOURNAL_EVENTS=events, _PATIENCE_SECONDS=None),
+        mock.patch.object(compact, "_SMALL_BYTES", 0),
+    ):
+        yield

@@ -1,47 +1,54 @@
-"""Flip, cut, zero-fill and delete every kind of stored file, and watch what the commands then say.
-
-python -m tests.sweeps.damage
-"""
+"""Flip, cut, zero-fill and delete every kind of stored file, and watch what the commands then say."""
 
 import os
 import random
 import shutil
 import tempfile
-from collections import Counter
+from functools import cache, partial
 from pathlib import Path
-from unittest import mock
 
 import gymnasium
 
-from observerbench import ObenchError, RecordEpisodes, load_snapshot, record
-from observerbench.storage import writer
+from observerbench import ObenchError, label_episodes, load_snapshot, record, start_run
+from tests.golden.make import FOLDER
 from tests.support.cli import Obench
-from tests.support.stores import unsealed
+from tests.support.loops import gymnasium_loop
+from tests.support.stores import cartpole_run, small_segments, unsealed
 
 HARMS = ("flip", "cut", "zero", "delete")
 QUERY = " union all ".join(
-    f"select '{view}' as view, to_json({view}) as row from {view}"
-    for view in ("runs", "episodes", "steps", "verifications", "branches")
+    f"select '{view}' as view, to_json(found) as row from {view} found"
+    for view in ("runs", "episodes", "steps", "extras", "verifications", "branches")
 )
+FORMAT_1_RUN = FOLDER / "format1" / "store" / "runs" / "akr5zjudkg"
 obench = Obench()
 
 
-def build(folder):
-    """A run in several segments, a crashed one, a wrapped one, a history, a snapshot and an archive."""
-    store = folder / "store"
-    with mock.patch.object(writer, "JOURNAL_BYTES", 12_000):
-        run = record("atari_pong", episodes=2, max_steps=12, hold=30, store=store)
-    obench("branch", run.episodes[0].episode_id, "--warmup", 11, "--horizon", 8, "--samples", 1, "--store", store)
+@cache
+def pristine():
+    """A temporary folder to harm copies of, and the rows of its store and its archive."""
+    scratch = tempfile.TemporaryDirectory()
+    _build(folder := Path(scratch.name))
+    return scratch, {name: rows(folder / name)[1] for name in ("store", "archive")}
+
+
+def _build(folder):
+    """Runs in several segments, crashed, of training and of format 1, with a history, a snapshot and an archive."""
+    shutil.copytree(FORMAT_1_RUN, (store := folder / "store") / "runs" / FORMAT_1_RUN.name)
+    with small_segments(8):
+        run = record("atari_pong", max_steps=10, hold=30, noop_max=0, store=store)
+    obench("branch", run.run_id, "--warmup", 9, "--horizon", 8, "--samples", 1, "--store", store)
     with unsealed():
-        record("atari_pong", episodes=2, max_steps=10, store=store)
-    with RecordEpisodes(gymnasium.make("CartPole-v1"), store) as env:
-        env.reset(seed=0)
-        while not env.step(0)[2]:
-            pass
+        record("atari_pong", episodes=2, max_steps=4, noop_max=0, store=store)
+        cartpole_run(store, limit=4)
+    with start_run(store=store, labels={"sweep": "lr"}) as training:
+        gymnasium_loop(
+            training.wrap(gymnasium.make_vec("CartPole-v1", 2, "sync", max_episode_steps=4)), 7, training.log
+        )
+    label_episodes(training.episodes[:1], best=True)
     obench("replay", "--verify", "--all", "--store", store)
-    obench("export", run.run_id, "--out", folder / "archive", "--store", store)
+    obench("export", run.run_id, training.run_id, "--out", folder / "archive", "--store", store)
     run.episodes[0].snapshot(5).save(folder / "root.msgpack")
-    return {name: rows(folder / name)[1] for name in ("store", "archive")}
 
 
 def rows(store):
@@ -64,15 +71,22 @@ def harm(path, how, chance):
     return data != before
 
 
-def trial(original, expected, seed):
+def trials():
+    """Each harm to each file. A journal's faults depend on where they fall, so it gets many."""
+    folder = Path(pristine()[0].name)
+    for path in sorted(folder.rglob("*")):
+        filled = path.is_file() and path.stat().st_size
+        harms = HARMS if filled else ["delete"] * (path.suffix in (".segment", ".last"))
+        for how in harms:
+            seeds = range(12 if path.suffix in (".journal", ".msgpack") and how != "delete" else 1 + (how == "flip"))
+            yield from (partial(trial, path.relative_to(folder), how, seed) for seed in seeds)
+
+
+def trial(place, how, seed):
     """Returns what came of it: refused, a crash's torn end, or harmless."""
-    chance, how = random.Random(seed), HARMS[seed % len(HARMS)]
+    (original, expected), chance, suffix = pristine(), random.Random(f"{place.name} {seed}"), place.suffix
     with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(shutil.copytree(original, Path(scratch, "copy")))
-        files = [path for path in sorted(folder.rglob("*")) if path.is_file() and path.stat().st_size]
-        files += sorted([*folder.rglob("*.segment"), *folder.rglob("*.last")]) if how == "delete" else []
-        suffix = chance.choice(sorted({path.suffix for path in files}) + [".parquet"] * 4)
-        path = chance.choice([path for path in files if path.suffix == suffix])
+        path = (folder := Path(shutil.copytree(original.name, Path(scratch, "copy")))) / place
         if not harm(path, how, chance):
             return "harmless"
         if path == folder / "root.msgpack":
@@ -125,10 +139,3 @@ def _check_rows(store, expected, path, torn):
     assert os.fspath(path) in result.err or os.fspath(path.parent) in result.err, result.err
     assert found or store.name == "archive", "undamaged runs must stay usable"
     return "refused"
-
-
-if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as pristine:
-        answers = build(Path(pristine))
-        outcomes = Counter(trial(pristine, answers, number) for number in range(2000))
-    print(f"{outcomes.total()} damaged copies, and no wrong value: {dict(outcomes)}")

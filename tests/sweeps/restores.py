@@ -1,10 +1,7 @@
-"""Restore at every step of the games with a known quirk, and compare with the straight play.
+"""Restore at every step of the games with a known quirk, and compare with the straight play."""
 
-python -m tests.sweeps.restores [GAME ...]
-"""
-
-import sys
 import tempfile
+from functools import partial
 
 from observerbench import record
 from observerbench.recorder.atari.emulator import HIDDEN_STATE
@@ -40,10 +37,16 @@ def mismatches(game, steps, stride=1):
     return restores, wrong
 
 
-if __name__ == "__main__":
-    failed = False
-    for name in sys.argv[1:] or GAMES:
-        count, found = mismatches(name, 1000)
-        print(f"{name}: {count} restores, {len(found)} mismatches {found[:5] or ''}", flush=True)
-        failed |= bool(found)
-    sys.exit(failed)
+def trial(game, steps, stride=1):
+    restores, wrong = mismatches(game, steps, stride)
+    assert restores and not wrong, wrong
+    return f"games restored exactly at every {f'{stride}th ' * (stride > 1)}step of {steps:,}"
+
+
+def trials():
+    """A game with hidden state is restored by replay from its reset, at a cost that grows with the step."""
+    for game in GAMES:
+        if game in HIDDEN_STATE:
+            yield from (partial(trial, game, 60), partial(trial, game, 1000, 75))
+        else:
+            yield partial(trial, game, 1000)
