@@ -1,5 +1,6 @@
 """A log in a store: its sealed segments plus the intact part of each journal."""
 
+import errno
 from collections.abc import Container
 from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
@@ -42,12 +43,14 @@ class FolderLog(Log):
             self._scan()
         return merged
 
-    def _scan(self) -> None:
+    def _scan(self, retries: int = 3) -> None:
         try:
             with pinned(self._folder.root), ExitStack() as stack:
                 self._read_parts(stack)
         except OSError as error:  # such as a colleague's private run, which must not block the others
-            raise UnreadableError(f"Cannot read {error.filename or self._folder.path}: {error.strerror}.") from None
+            if error.errno != errno.ESTALE or not retries:
+                raise UnreadableError(f"Cannot read {error.filename or self._folder.path}: {error.strerror}.") from None
+            self._scan(retries - 1)  # on NFS an open journal is gone once another machine has sealed it
 
     def _read_parts(self, stack: ExitStack) -> None:
         with self._folder.lock_to_read():

@@ -52,7 +52,7 @@ def compare(
         fail_if_unreadable(reading.unreadable)
     comparison = runs.compare(reading, metrics)
     if html is not None:
-        save_comparison(comparison, Path(html).expanduser())
+        save_comparison(comparison, Path(html))
         say(f"Wrote {html}.")
     if as_json:
         print_json(asdict(comparison))

@@ -1,8 +1,5 @@
 """`obench label` and `obench rm`."""
 
-import json
-import math
-import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -12,22 +9,27 @@ from observerbench.cli import options
 from observerbench.cli.output import counted, print_json
 from observerbench.schemas.errors import InputError
 
-_SCALAR = re.compile(r"true|false|-?(0|[1-9][0-9]{0,99})(\.[0-9]+)?([eE][-+]?[0-9]+)?")
-
 
 def parse_labels(pairs: Iterable[str]) -> dict[str, Any]:
-    """Of KEY=VALUE. JSON's numbers, true and false are those, no value is None, and anything else is text."""
+    """Of KEY=VALUE. JSON's numbers, truth values and strings are those, no value is None, and anything else is text."""
     labels = {}
     for pair in pairs:
         name, equals, text = pair.partition("=")
         if not (name and equals):
             raise InputError(f"A label is KEY=VALUE, as in sweep=lr, found {pair!r}.")
-        labels[name] = json.loads(text) if _SCALAR.fullmatch(text) and _is_finite(text) else text or None
+        if name in labels:
+            raise InputError(f"The label {name} is given twice.")
+        labels[name] = _value(text)
     return labels
 
 
-def _is_finite(scalar: str) -> bool:
-    return math.isfinite(json.loads(scalar))
+def _value(text: str) -> Any:
+    import msgspec
+
+    try:
+        return msgspec.json.decode(text, type=bool | int | float | str)
+    except (msgspec.DecodeError, UnicodeError):
+        return text or None
 
 
 @click.command()

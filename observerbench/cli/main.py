@@ -92,5 +92,8 @@ def program() -> None:
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")  # an ASCII terminal lacks the tables' rules
+        # Results get a descriptor of their own, and what workers and C libraries print goes to stderr.
+        # Characters are replaced because an ASCII terminal lacks the tables' rules.
+        sys.stdout = os.fdopen(os.dup(1), "w", encoding=sys.stdout.encoding, errors="replace")
+        os.dup2(2, 1)
     program(prog_name="obench")

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from observerbench.cli.output import counted, progress_bar, say
+from observerbench.cli.output import counted, keep_stdout_for_json, progress_bar, say
 from observerbench.schemas.errors import InputError
 
 if TYPE_CHECKING:
@@ -23,7 +23,9 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 STORE_HELP = "The store. Default: $OBENCH_STORE, else data/store."
 store_option = click.option("--store", metavar="PATH", help=STORE_HELP)
-json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+json_option = click.option(
+    "--json", "as_json", is_flag=True, is_eager=True, callback=keep_stdout_for_json, help="Print JSON."
+)
 
 
 def selection_options(command: F) -> F:

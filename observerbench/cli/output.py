@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from typing import Any
 
 import click
@@ -27,10 +27,18 @@ def labels_line(labels: Mapping[str, Any]) -> str:
     )
 
 
+def keep_stdout_for_json(ctx: click.Context, parameter: click.Parameter, as_json: bool) -> bool:
+    """Whatever a library, an environment or a policy prints then goes to stderr."""
+    if as_json:
+        ctx.meta["stdout"] = sys.stdout
+        ctx.with_resource(redirect_stdout(sys.stderr))
+    return as_json
+
+
 def print_json(value: object) -> None:
     from observerbench.query.formats import plain
 
-    click.echo(json.dumps(plain(value), indent=2))
+    click.echo(json.dumps(plain(value), indent=2), click.get_current_context().meta.get("stdout"))
 
 
 def print_rows(rows: Sequence[Mapping[str, Any]], as_json: bool = False) -> None:

@@ -31,7 +31,7 @@ def show(episode: str, step: int | None, png: str | None, store: str | None, as_
             raise InputError(f"--png needs a step. Add --step N, from 0 to {len(found)}.")
         from observerbench.viewer.png import write_png
 
-        write_png(found, step, Path(png).expanduser(), options.given_replay().make_env)
+        write_png(found, step, Path(png), options.given_replay().make_env)
         say(f"Wrote {png}.")
     if as_json:
         print_json(described)

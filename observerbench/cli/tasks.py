@@ -1,7 +1,6 @@
 """`obench list-tasks` and `obench run`."""
 
 from dataclasses import asdict
-from pathlib import Path
 
 import click
 
@@ -13,13 +12,11 @@ from observerbench.cli.output import print_json, print_rows, progress_bar, say
 @options.json_option
 def list_tasks(as_json: bool) -> None:
     """List the tasks that `run` takes."""
-    import json
-
     from observerbench.tasks import task_specs
 
     specs = task_specs()
     if as_json:
-        click.echo(json.dumps([asdict(spec) for spec in specs], indent=2))
+        print_json([asdict(spec) for spec in specs])
         return
     width = max(len(spec.name) for spec in specs)
     for spec in specs:
@@ -35,10 +32,11 @@ def list_tasks(as_json: bool) -> None:
 @options.json_option
 def run(task: str, config: str | None, outdir: str | None, store: str | None, as_json: bool) -> None:
     """Run a task with its bundled observers."""
+    from observerbench.storage.disk import user_path
     from observerbench.tasks.report import Request
     from observerbench.tasks.run import run_task
 
-    folder = Path(outdir or f"runs/{task}").expanduser()
+    folder = user_path(outdir or f"runs/{task}")
     with progress_bar("Running", None) as advance:
         report = run_task(Request(task, config, folder, store, advance))
     if as_json:

@@ -6,12 +6,13 @@ from json import detect_encoding
 from charset_normalizer import from_bytes
 
 from observerbench.schemas.errors import InputError
+from observerbench.storage.disk import user_path
 
 
 def read_text(path: str | os.PathLike[str], limit: int) -> str:
     """The text, with `\\n` line ends. A file over `limit` bytes is refused unread."""
     try:
-        with open(path, "rb") as file:
+        with open(user_path(path), "rb") as file:
             if os.fstat(file.fileno()).st_size > limit or len(data := file.read(limit + 1)) > limit:
                 raise InputError(f"{path} is over the limit of {limit:,} bytes.")
     except OSError as error:

@@ -5,7 +5,6 @@ import os
 from collections.abc import Mapping
 from contextlib import suppress
 from numbers import Integral
-from pathlib import Path
 from types import TracebackType
 from typing import Any, Self
 
@@ -33,6 +32,7 @@ from observerbench.schemas.errors import InputError, StorageError
 from observerbench.schemas.events.episodes import episode_id_of
 from observerbench.schemas.events.observers import ObserverStep
 from observerbench.schemas.events.scores import ScoredEstimate, mean_metrics, scored_episode
+from observerbench.storage.disk import user_path
 from observerbench.storage.sources.opening import open_source
 from observerbench.storage.sources.source import StorePath
 
@@ -61,7 +61,7 @@ class ObserverLog:
         check_component(controller, "A controller", "action(request)")
         notes = observer_notes(observer, controller, custom_controller=custom_controller)
         self._started = run_started(task, observer.name, settings | notes)
-        self._outdir = None if outdir is None else Path(outdir).expanduser()
+        self._outdir = None if outdir is None else user_path(outdir)
         self._store = open_source(store_for(store or (config or {}).get("store"), self._outdir), create=True)
         self._writer: RunWriter | None = None
         self._used = False

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     import duckdb
 
 _CATALOGUES = {"information_schema", "pg_catalog"}
-_BEFORE_TABLE = {"from", "join", "pivot", "unpivot", "table", "using", ",", ".", "("}
+_BEFORE_TABLE = {"from", "join", "pivot", "unpivot", "table", "using", ",", "."}
 
 
 @cache
@@ -71,7 +71,8 @@ def _tables_in(connection: "duckdb.DuckDBPyConnection", statement: str) -> set[s
     data = statement.encode()
     bounds = pairwise([*(start for start, _ in duckdb.tokenize(statement)), len(data)])
     tokens = [data[start:end].decode().split()[0].strip("\"'").lower() for start, end in bounds]
-    return {token for before, token in pairwise(tokens) if before in _BEFORE_TABLE or token in _CATALOGUES}
+    pairs = pairwise(token for token in tokens if token != "(")
+    return {token for before, token in pairs if before in _BEFORE_TABLE or token in _CATALOGUES}
 
 
 def _named(node: Any) -> Iterator[str]:

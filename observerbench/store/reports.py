@@ -1,37 +1,21 @@
-"""Lists and descriptions of runs, episodes and steps, as plain rows."""
+"""Descriptions of an episode and of its steps, as plain rows."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import pyarrow as pa
 from msgspec.structs import asdict
 
-from observerbench.query.database import open_database
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recorder.runs.value_rows import integer_action
 from observerbench.replay.seek import check_step
-from observerbench.schemas.errors import UnreadableError
 from observerbench.schemas.events.notes import Extra
 from observerbench.schemas.tables.steps import TYPED_COLUMNS, layout_text, stored_values
 from observerbench.schemas.values import small_json
 from observerbench.storage.sources.source import Source
 from observerbench.store.checks import standing_check
-from observerbench.store.selection import select
 
-Listed = tuple[list[dict[str, Any]], list[UnreadableError]]
-
-_RUNS = """
-    select run_id, r.task, any_value(game) as game, r.policy, strftime(started_at, '%Y-%m-%d %H:%M:%SZ') as started_at,
-        status, count(episode_id) as episodes, coalesce(sum(steps), 0)::bigint as steps,
-        avg(total_reward) as mean_reward
-    from runs r left join episodes e using (run_id)
-    group by run_id, r.task, r.policy, r.started_at, status order by r.started_at
-"""
-_EPISODES = """
-    select episode_id, game, policy, seed, split, steps, total_reward, end_reason
-    from episodes where episode_id in (select unnest(?))
-"""
 _NOT_SHOWN = (
     *("position", "info", "env_action", "env_digest", "carried_screen"),
     *(f"encoded_{name}" for name in TYPED_COLUMNS),
@@ -45,19 +29,6 @@ _ONLY_IF_SET = {
     "reset_digest",
     "frame_requests",
 }
-
-
-def list_runs(store: Source) -> Listed:
-    with open_database([store], _RUNS) as database:
-        return database.table(_RUNS).to_pylist(), database.unreadable
-
-
-def list_episodes(store: Source, ids: Sequence[str], where: str | None) -> Listed:
-    selection = select(store, ids, where)
-    runs = list({episode.log.name for episode in selection.episodes})
-    with open_database([store], _EPISODES, runs) as database:
-        rows = database.table(_EPISODES, [[episode.id for episode in selection.episodes] or [""]]).to_pylist()
-        return rows, selection.unreadable + database.unreadable
 
 
 def describe_episode(store: Source, episode: EpisodeLog) -> dict[str, Any]:

@@ -15,7 +15,8 @@ from observerbench.schemas.environment import AgentView
 def ale_rules(kwargs: Mapping[str, Any]) -> tuple[dict[str, Any], Setup, AgentView]:
     """All of its arguments, its game, and how it makes the agent's observation."""
     parameters = inspect.signature(ale_py().AtariVectorEnv).parameters
-    given = {name: parameter.default for name, parameter in parameters.items()} | {"num_envs": 1} | dict(kwargs)
+    given: dict[str, Any] = {name: parameter.default for name, parameter in parameters.items()}
+    given |= {"num_envs": 1, **kwargs}
     given["autoreset_mode"] = getattr(given["autoreset_mode"], "value", given["autoreset_mode"])
     if odd := [name for name in ("continuous", "life_loss_info") if given[name]]:
         raise NotRegenerable(f"a replay cannot follow its argument {odd[0]}")

@@ -25,6 +25,7 @@ VIEWS = {
     "observer_steps": "run_id episode_id step target estimate direction action",
     "episode_metrics": "run_id episode_id metric value",
     "metrics": "run_id task observer metric value",
+    "policy_steps": "run_id episode_id step action recorded_action agrees extras",
     "branches": "root_id episode_id step split action sample outcome raw_frames censored",
     "predictions": "episode_id step root_id predictor model action probabilities value",
 }

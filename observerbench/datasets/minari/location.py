@@ -6,6 +6,7 @@ from pathlib import Path
 
 from observerbench.schemas.errors import InputError
 from observerbench.schemas.format import MIB
+from observerbench.storage.disk import user_path
 
 METADATA = "metadata.json"
 MAIN_FILE = "main_data.hdf5"
@@ -17,7 +18,7 @@ _DATASET_ID = re.compile(r"(?:[-\w]{2,}/)*[-\w]+-v(?:0|[1-9]\d*)", re.ASCII)
 
 
 def datasets_root() -> Path:
-    return Path(os.environ.get("MINARI_DATASETS_PATH") or "~/.minari/datasets").expanduser()
+    return user_path(os.environ.get("MINARI_DATASETS_PATH") or "~/.minari/datasets")
 
 
 def dataset_folder(root: Path, dataset_id: str) -> Path:

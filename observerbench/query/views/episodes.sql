@@ -41,7 +41,7 @@ select
     e.final_observation_json,
     s.env.info_json as reset_info_json,
     json_merge_patch(
-        coalesce(r.labels, '{}'), coalesce(rl.labels, '{}'), coalesce(s.labels, '{}'), coalesce(el.labels, '{}')
+        '{}', coalesce(r.labels, '{}'), coalesce(rl.labels, '{}'), coalesce(s.labels, '{}'), coalesce(el.labels, '{}')
     ) as labels,
     coalesce(e.reason in ('terminated', 'truncated'), false) as finished,
     if(e.episode_id is null, c.agent_return, e.agent_return) as agent_return,

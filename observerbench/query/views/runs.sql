@@ -15,7 +15,7 @@ select
     unnest(s.software),
     coalesce(s.rom_sha256, c.rom_sha256) as rom_sha256,
     coalesce(s.config, '{}')::json as config,
-    json_merge_patch(coalesce(s.labels, '{}'), coalesce(l.labels, '{}')) as labels,
+    json_merge_patch('{}', coalesce(s.labels, '{}'), coalesce(l.labels, '{}')) as labels,
     coalesce(c.copies, if(s.task = 'gymnasium', 1, null)) as copies
 from _run_starts s
 left join attempts a on a.run_id = s.run_id
