@@ -123,6 +123,11 @@ def _flatten(value: Any, depth: int) -> Any:
         return value if -(2**63) <= value < 2**64 else msgspec.msgpack.Ext(_BIG_INT, hex(value).encode())
     if kind in _PLAIN:
         return value
+    if kind is dict and depth < MAX_NESTING:  # every step's info, so its usual parts are spared a call
+        flat = {}
+        for key, item in value.items():
+            flat[key if type(key) is str else _key(key)] = item if type(item) in _PLAIN else _item(key, item, depth)
+        return flat
     if isinstance(value, np.generic):
         return msgspec.msgpack.Ext(_SCALAR, _header(value.dtype, ()) + value.tobytes())
     for base, plain in _BASES:
@@ -130,8 +135,8 @@ def _flatten(value: Any, depth: int) -> Any:
             return _flatten(plain(value), depth)
     if depth >= MAX_NESTING:
         raise _Refusal(f"nested more than {MAX_NESTING} deep")
-    if kind is dict or isinstance(value, Mapping):
-        return {_key(key): _item(key, item, depth) for key, item in value.items()}
+    if isinstance(value, Mapping):
+        return _flatten(dict(value), depth)
     if kind is list:
         return [_item(index, item, depth) for index, item in enumerate(value)]
     if isinstance(value, tuple):

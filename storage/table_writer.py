@@ -4,6 +4,7 @@ import hashlib
 import io
 import os
 from collections.abc import Callable, Iterable, Iterator
+from itertools import groupby
 from pathlib import Path
 
 import numpy as np
@@ -79,7 +80,8 @@ class TableWriter:
         self._observe(rows)
         if "episode_id" in rows.column_names:
             ids = self._episodes + rows["episode_id"].unique().drop_null().to_pylist()
-            self._episodes = ids and [min(ids), max(ids), min(ids, key=episode_order), max(ids, key=episode_order)]
+            ends = _ends_of_each_length(ids)
+            self._episodes = ends and [min(ends), max(ends), min(ends, key=episode_order), max(ends, key=episode_order)]
         while len(rows):
             weights = self._weight + np.cumsum(_weights(rows, self._row_bytes))
             count = min(int(np.searchsorted(weights, _GROUP_BYTES)) + 1, len(rows))
@@ -166,6 +168,12 @@ class _Sink(io.RawIOBase):
             disk.write_all(descriptor, data)
         except OSError as error:
             self._failure = error
+
+
+def _ends_of_each_length(ids: list[str]) -> list[str]:
+    """Ids of one length sort as text, so the first and the last in any order are among these few."""
+    groups = [list(same) for _, same in groupby(sorted(ids, key=len), len)]
+    return [end(group) for group in groups for end in (min, max)]
 
 
 def _weights(rows: pa.Table, least: int) -> np.ndarray[tuple[int], np.dtype[np.int64]]:

@@ -22,11 +22,18 @@ class ValueWriter:
         self._storer = storer
         self._packer: RowPacker | None = None
 
-    def reset(self, observation: Any, info: Any, options: bytes = NO_OPTIONS, **before: bytes | None) -> EnvStart:
-        """`before` are the states from before a reset without a seed."""
+    def reset(
+        self,
+        observation: Any,
+        info: Any,
+        options: bytes = NO_OPTIONS,
+        generator: bytes | None = None,
+        emulator_state: bytes | None = None,
+    ) -> EnvStart:
+        """The two states are from before a reset without a seed."""
         self._first, self._first_json = self._storer.encoded(observation, "the observation")
         self._last = None if self._packer is None else self._packer.observation(observation)
-        return EnvStart(options, self._first, *self._storer.encoded(info, "info"), **before)  # type: ignore[arg-type]
+        return EnvStart(options, self._first, *self._storer.encoded(info, "info"), generator, emulator_state)
 
     def begin(self, started: EpisodeStarted) -> None:
         self.episode, self._run_id, self._index = self._run.start_episode(started), started.run_id, started.index

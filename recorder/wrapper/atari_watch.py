@@ -46,7 +46,7 @@ class EmulatorWatch:
     def before_reset(self, seed: int | None) -> None:
         self._seed = seed
         if seed is None:
-            self._before = self._ale.cloneState().serialize(), save_emulator(self._env)
+            self._before = self._ale.cloneState().serialize(), save_emulator(self._env.unwrapped)
             self._draws_before = read_draws(self._ale, None) if self._setup.sticky else None
 
     def after_reset(self) -> AtariStart:

@@ -27,6 +27,7 @@ from observerbench.schemas.events.episodes import EndReason, EnvStart, EnvStepBa
 from observerbench.schemas.events.notes import Extra
 from observerbench.schemas.layout import Layout, layout_of_batch
 from observerbench.schemas.tables.steps import HAS_AGENT_REWARD, HAS_DIGEST, StepLayout
+from observerbench.schemas.values import small_json
 
 _MOST_RECORD_BYTES = 16 * 2**20
 
@@ -40,12 +41,13 @@ class _Column:
         self.packed = self._rows["value"]
         self.encoded: dict[int, Encoded] = {}
         self._pack = layout.packer() if layout else lambda value: None
+        self._nested = layout is not None and bool(layout.items)
 
     def fill(self, batch: Any) -> None:
-        regular = self._layout is not None and self._layout.fill(self.packed, batch)
-        self.encoded = (
-            {} if regular else {copy: self._store(item_of(self._space, batch, copy)) for copy in range(self._size)}
-        )
+        if self._layout is None or not self._layout.fill(self.packed, batch):
+            self.encoded = {copy: self._store(item_of(self._space, batch, copy)) for copy in range(self._size)}
+        elif self.encoded:
+            self.encoded = {}
 
     def put(self, copy: int, value: Any) -> None:
         if (data := self._pack(value := as_numpy(value))) is None:
@@ -55,9 +57,9 @@ class _Column:
             self.encoded.pop(copy, None)
 
     def json(self, copy: int) -> str | None:
-        return (
-            self.encoded[copy].json if copy in self.encoded else packed_json(self._layout, self._rows[copy].tobytes())
-        )
+        if copy in self.encoded:
+            return self.encoded[copy].json
+        return packed_json(self._layout, self._rows[copy].tobytes()) if self._nested else small_json(self.packed[copy])
 
 
 class BatchCapture(VectorCapture):
@@ -70,7 +72,10 @@ class BatchCapture(VectorCapture):
         self._episodes: dict[int, EpisodeWriter] = {}
         self._fresh: dict[int, Reset] = {}
         self._resetting: list[int] = []
-        self._totals = np.zeros((2, api.size))  # each copy's own rewards, and the agent's
+        self._totals = np.zeros(api.size)
+        self._agent_totals = np.zeros(api.size) if self._own or self._passage else self._totals
+        self._steps = np.zeros(api.size, np.int64)  # apart from the rows, as sums of unaligned fields are slow
+        self._same_step = api.autoreset == AutoresetMode.SAME_STEP
         self._tick = 0
         self._rows: NDArray[Any] | None = None
         self._before: _Column | None = None
@@ -95,17 +100,15 @@ class BatchCapture(VectorCapture):
             )
         for copy, seed in self._request.seeds.items():
             self._before.put(copy, item_of(self._spaces.observation, seen, copy))
-            self._note_reset(copy, Reset(seed), (seen, own, infos[copy] if infos else {}), self._request.options[copy])
+            start = self._start(copy, seen, own, infos[copy] if infos else {}, self._request.options[copy])
+            self._fresh[copy] = Reset(seed, start)
+            self._seat.note_seed(copy, seed)
 
     def before_step(self, seen: Any) -> None:
         actions = self._given = numpy_batch(self._spaces.action, seen)
         if self._rows is None:
             layout = StepLayout(self._observed, layout_of_batch(actions))
-            self._text, self._typed, self._rows = (
-                layout.encode(),
-                layout.typed(),
-                np.zeros(self._api.size, layout.row_dtype()),
-            )
+            self._text, self._rows = layout.encode(), np.zeros(self._api.size, layout.row_dtype())
             self._fields = {name: self._rows[name] for name in self._rows.dtype.names or ()}
             self._fields["has"][:] = (HAS_AGENT_REWARD if self._own or self._passage else 0) | (
                 HAS_DIGEST if self._passage else 0
@@ -114,6 +117,8 @@ class BatchCapture(VectorCapture):
                 self._spaces.action, layout.action, self._api.size, partial(self._storer.apart, name="the action")
             )
         self._actions.fill(actions)
+        if self._resetting:
+            self._resets.before_unseeded(self._resetting)
         if self._passage:
             self._given = deepcopy(actions)
 
@@ -123,10 +128,8 @@ class BatchCapture(VectorCapture):
         resetting, self._resetting = self._resetting, []
         if self._fresh:
             self._start_episodes()
-        episodes, self._episodes = (
-            self._episodes,
-            {},
-        )  # they are known to agree with the journal only once it is written
+        # They are known to agree with the journal only once it is written.
+        episodes, self._episodes = self._episodes, {}
         self._after.fill(observations)
         after = self._after
         if seen.finals:
@@ -136,23 +139,22 @@ class BatchCapture(VectorCapture):
         self._fill_rows(seen, own, after)
         self._gather_rows(list(episodes) if resetting else None, self._details(own, own_actions, after))
         for name, values in self._seat.extras().items():
-            self._events += [
-                Extra(one.id, int(self._fields["step"][copy]), name, *values[copy]) for copy, one in episodes.items()
-            ]
-        self._fields["step"] += 1
-        self._fields["position"] += 1
+            steps = self._fields["step"].tolist()
+            self._events += [Extra(one.id, steps[copy], name, *values[copy]) for copy, one in episodes.items()]
         self._seat.count(len(episodes))
-        ended = [copy for copy in (own.terminated | own.truncated).nonzero()[0].tolist() if copy in episodes]
-        for copy in ended:
-            self._close(copy, episodes.pop(copy), "terminated" if own.terminated[copy] else "truncated", after)
+        ended = []
+        for copy in (own.terminated | own.truncated).nonzero()[0].tolist():
+            if copy in episodes:
+                ended.append(copy)
+                self._close(copy, episodes.pop(copy), "terminated" if own.terminated[copy] else "truncated", after)
         self._write()
         self._episodes, self._tick = episodes, self._tick + 1
         self._before, self._after = self._after, self._before
         for copy in (*resetting, *seen.finals):
-            self._note_reset(
-                copy, Reset(None, automatic=True), (observations, own.observations, own.info(copy)), NO_OPTIONS
+            self._fresh[copy] = Reset(
+                None, self._start(copy, observations, own.observations, own.info(copy)), None, True
             )
-        if self._api.autoreset != AutoresetMode.SAME_STEP:
+        if not self._same_step:
             self._resetting = ended
 
     def end(self, reason: EndReason, error: str | None = None) -> None:
@@ -163,38 +165,41 @@ class BatchCapture(VectorCapture):
         for own in self._own:
             own.undo()
 
-    def _note_reset(self, copy: int, reset: Reset, returned: tuple[Any, Any, Any], options: bytes) -> None:
-        seen, own, info = returned
+    def _start(self, copy: int, seen: Any, own: Any, info: Any, options: bytes = NO_OPTIONS) -> EnvStart:
+        """Of a copy that has just been reset, from the batches of observations."""
         observation = item_of(self._spaces.observation, seen, copy)
         digest = self._passage and passage_digest(self._passage, item_of(self._passage[0], own, copy), observation)
         stored = self._storer.stored(observation, "the observation"), *self._storer.encoded(info, "info")
-        self._fresh[copy] = reset._replace(
-            env=EnvStart(options, *stored, **self._resets.states(copy), env_digest=digest)
-        )
-        self._seat.note_seed(copy, reset.seed)
         if self._own:
             self._own[copy].take()
+        return EnvStart(options, *stored, *self._resets.state(copy), digest)
 
     def _start_episodes(self) -> None:
-        fresh, self._fresh, fields = self._fresh, {}, self._fields
+        fresh, self._fresh = self._fresh, {}
         self._events += self._resets.events()
         for copy, started in self._seat.starts(fresh, self._tick):
             self._episodes[copy] = self._seat.run.writer.start_episode(started, self._gather)
             self._episodes[copy].write()
-            fields["episode"][copy], fields["step"][copy], fields["position"][copy] = started.index, 0, 1
-            self._totals[:, copy] = 0.0
+            self._fields["episode"][copy] = started.index
+            self._steps[copy] = self._totals[copy] = self._agent_totals[copy] = 0
 
     def _fill_rows(self, seen: BatchStep, own: BatchStep, after: _Column) -> None:
         assert self._before is not None
         fields = self._fields
-        fields["reward"][:] = [one.take() for one in self._own] if self._own else own.rewards
-        fields["agent_reward"][:] = seen.rewards
+        fields["step"][:] = self._steps
+        self._steps += 1
+        fields["position"][:] = self._steps
+        rewards = np.asarray([one.take() for one in self._own] if self._own else own.rewards, np.float64)
+        fields["reward"][:] = rewards
+        self._totals += rewards
+        if self._agent_totals is not self._totals:
+            fields["agent_reward"][:] = seen.rewards
+            self._agent_totals += fields["agent_reward"]
         fields["terminated"][:], fields["truncated"][:] = own.terminated, own.truncated
-        self._totals[0] += fields["reward"]
-        self._totals[1] += fields["agent_reward"]
-        for name, column in (("observation", self._before), ("action", self._actions), ("next_observation", after)):
-            if name in self._typed:
-                fields[name][...] = column.packed
+        if self._observed:
+            fields["observation"][...], fields["next_observation"][...] = self._before.packed, after.packed
+        if "action" in fields:
+            fields["action"][...] = self._actions.packed
         for copy in range(self._api.size) if self._passage else ():
             assert self._passage is not None
             pair = (
@@ -251,6 +256,6 @@ class BatchCapture(VectorCapture):
     def _close(
         self, copy: int, episode: EpisodeWriter, reason: EndReason, last: _Column, error: str | None = None
     ) -> None:
-        total, agent_return = self._totals[:, copy].tolist()
-        episode.count(int(self._fields["step"][copy]), total)
-        episode.end(reason, final_observation_json=last.json(copy), error=error, **self._seat.stamp(agent_return))
+        episode.count(self._steps.item(copy), self._totals.item(copy))
+        stamp = self._seat.stamp(self._agent_totals.item(copy))
+        episode.end(reason, final_observation_json=last.json(copy), error=error, **stamp)

@@ -1,6 +1,7 @@
 """What a vector environment returns from a step, in one form for Gymnasium's and for SB3's."""
 
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,12 +24,29 @@ class BatchStep(NamedTuple):
         return self.infos[copy] if self.infos else {}
 
 
+class _LaterInfos(Sequence[dict[Any, Any]]):
+    """Split only if they are read, which a compact log does not do."""
+
+    def __init__(self, infos: Any, size: int) -> None:
+        self._infos, self._size = infos, size
+
+    @cached_property
+    def _split(self) -> list[dict[Any, Any]]:
+        return split_infos(self._infos, self._size)
+
+    def __len__(self) -> int:
+        return self._size
+
+    def __getitem__(self, copy: Any) -> Any:
+        return self._split[copy]
+
+
 def gymnasium_step(result: Stepped, *, same_step: bool) -> BatchStep:
     observations, rewards, terminated, truncated, infos = result
     terminated, truncated = as_numpy(terminated), as_numpy(truncated)
     if not infos:
         return BatchStep(observations, as_numpy(rewards), terminated, truncated, (), {})
-    split, finals = split_infos(infos, len(terminated)), {}
+    split, finals = _LaterInfos(infos, len(terminated)), {}
     for copy in np.flatnonzero(terminated | truncated).tolist() if same_step else ():
         finals[copy] = split[copy]["final_obs"], split[copy].pop("final_info", {})
     for info in split if finals else ():

@@ -14,7 +14,7 @@ from observerbench.recorder.runs.value_rows import Stepped
 from observerbench.recorder.wrapper.atari_watch import AgentWatch, EmulatorWatch
 from observerbench.recorder.wrapper.environment import layers_of
 from observerbench.recorder.wrapper.games import GameWriter
-from observerbench.recorder.wrapper.generators import states_before_reset
+from observerbench.recorder.wrapper.generators import NO_STATE, state_reader
 from observerbench.recorder.wrapper.intercept import OwnReward
 from observerbench.recorder.wrapper.seat import Reset, Seat
 from observerbench.schemas.environment import Environment
@@ -50,6 +50,7 @@ class ValueCapture(Capture):
         super().__init__(env, seat, described)
         self._values = ValueWriter(seat.run.writer, seat.run.storer)
         self._own = OwnReward(env) if described.own_reward else None
+        self._state = state_reader(env)
         self._autoreset = any(isinstance(layer, Autoreset) for layer in layers_of(env))
         self._reset: Reset | None = None
         self._unstepped: list[Callable[[], Event]] = []
@@ -58,10 +59,10 @@ class ValueCapture(Capture):
 
     def reset(self, seed: int | None, options: dict[str, Any] | None) -> tuple[Any, Any]:
         stored = stored_options(options)
-        before = states_before_reset(self._env) if seed is None else {}
+        before = self._state() if seed is None else NO_STATE
         self.end("abandoned")
         result = self._env.reset(seed=seed, options=options)
-        self._begin(Reset(seed, self._values.reset(*result, stored, **before)))
+        self._begin(Reset(seed, self._values.reset(*result, stored, *before)))
         return result
 
     def step(self, action: Any, extras: Mapping[str, ExtraValue]) -> Stepped:
@@ -97,10 +98,10 @@ class ValueCapture(Capture):
             self._own.undo()
 
     def _automatic_reset(self, action: Any) -> Stepped:
-        before = states_before_reset(self._env)
+        before = self._state()
         result = self._env.step(action)
         self._over = False
-        self._begin(Reset(None, self._values.reset(result[0], result[4], NO_OPTIONS, **before), automatic=True))
+        self._begin(Reset(None, self._values.reset(result[0], result[4], NO_OPTIONS, *before), automatic=True))
         return result
 
     def _begin(self, reset: Reset) -> None:

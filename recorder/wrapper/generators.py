@@ -1,5 +1,6 @@
 """Saving and restoring the randomness that an unseeded reset starts from."""
 
+from collections.abc import Callable
 from typing import Any
 
 import gymnasium
@@ -8,6 +9,10 @@ import numpy as np
 from observerbench.recorder.atari.stock import atari_core
 from observerbench.schemas import values
 from observerbench.schemas.errors import CannotVerifyError
+
+ResetState = tuple[bytes | None, bytes | None]
+"""The `generator` and `emulator_state` of an `EnvStart`."""
+NO_STATE: ResetState = None, None
 
 _BIT_GENERATORS = ("PCG64", "PCG64DXSM", "MT19937", "Philox", "SFC64")
 
@@ -29,11 +34,11 @@ def restore_generator(env: Any, saved: bytes) -> None:
     env.unwrapped.np_random = np.random.Generator(bits)
 
 
-def save_emulator(env: gymnasium.Env[Any, Any]) -> bytes | None:
-    core = atari_core(env)
-    return None if core is None else bytes(core.ale.cloneState(include_rng=True).serialize())
+def save_emulator(core: Any) -> bytes:
+    return bytes(core.ale.cloneState(include_rng=True).serialize())
 
 
-def states_before_reset(env: gymnasium.Env[Any, Any]) -> dict[str, bytes | None]:
-    """What a reset without a seed starts from, as the fields of an `EnvStart`."""
-    return {"generator": save_generator(env), "emulator_state": save_emulator(env)}
+def state_reader(env: gymnasium.Env[Any, Any]) -> Callable[[], ResetState]:
+    """Reads what a reset without a seed would now start from."""
+    core, atari = env.unwrapped, atari_core(env) is not None
+    return lambda: (generator_state(core.np_random), save_emulator(core) if atari else None)

@@ -2,14 +2,20 @@
 episode.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any
 
-import gymnasium
+from gymnasium.vector import AutoresetMode
 
 from observerbench.recorder.wrapper.captures import stored_options
-from observerbench.recorder.wrapper.generators import generator_state, save_generator, states_before_reset
+from observerbench.recorder.wrapper.generators import (
+    NO_STATE,
+    ResetState,
+    generator_state,
+    save_generator,
+    state_reader,
+)
 from observerbench.recorder.wrapper.intercept import intercept
 from observerbench.recorder.wrapper.seat import Reset, Seat
 from observerbench.recorder.wrapper.vector_api import BatchReset, VectorApi, is_ale_vector
@@ -23,12 +29,13 @@ class ResetNotes:
     def __init__(self, api: VectorApi, seat: Seat, described: Environment) -> None:
         self._api, self._seat = api, seat
         self._atari = (described.entry_point or "").startswith("ale_py.") or is_ale_vector(api.base)
-        self._states: dict[int, dict[str, Any]] = {}
+        self._states: dict[int, ResetState] = {}
+        self._readers = [state_reader(env) for env in api.copies or ()]
         self._waiting: list[Callable[[], Event]] = []
         self._first = True
-        self._undo = [
-            intercept(env, reset=partial(self._copy_reset, copy, env)) for copy, env in enumerate(api.copies or ())
-        ]
+        # Only a reset within a step has to be listened for, which slows the copy's other methods too.
+        within = enumerate(api.copies or ()) if api.autoreset == AutoresetMode.SAME_STEP else ()
+        self._undo = [intercept(env, reset=partial(self._copy_reset, copy)) for copy, env in within]
 
     def before_reset(self, request: BatchReset, tick: int, unstepped: Mapping[int, Reset]) -> None:
         api, seat = self._api, self._seat
@@ -39,19 +46,22 @@ class ResetNotes:
             self._waiting.append(lambda: EnvironmentReset(seat.run.id, seat.place.env_index, tick, call))
         else:
             self._waiting += [seat.unstepped(copy, reset) for copy, reset in unstepped.items()]
+        self._states, unseeded = {}, [copy for copy, seed in request.seeds.items() if seed is None]
         # A copy in another process replays in order from its first reset. ALE's generator is out of reach there.
-        if api.has_copies and api.copies is None and self._first and None in request.seeds.values() and not self._atari:
+        if api.has_copies and api.copies is None and self._first and unseeded and not self._atari:
             generators = api.get("np_random")
-            self._states = {
-                copy: {"generator": generator_state(generators[copy])}
-                for copy, seed in request.seeds.items()
-                if seed is None
-            }
+            self._states = {copy: (generator_state(generators[copy]), None) for copy in unseeded}
+        self.before_unseeded(unseeded)
         self._first = False
 
-    def states(self, copy: int) -> dict[str, Any]:
-        """From before that copy's latest reset, as fields of an `EnvStart`."""
-        return self._states.pop(copy, {})
+    def before_unseeded(self, copies: Iterable[int]) -> None:
+        """These are about to be reset without a seed."""
+        for copy in copies if self._readers else ():
+            self._states[copy] = self._readers[copy]()
+
+    def state(self, copy: int) -> ResetState:
+        """From before that copy's latest reset."""
+        return self._states.pop(copy, NO_STATE)
 
     def events(self) -> list[Event]:
         waiting, self._waiting = self._waiting, []
@@ -61,6 +71,6 @@ class ResetNotes:
         for undo in self._undo:
             undo()
 
-    def _copy_reset(self, copy: int, env: gymnasium.Env[Any, Any], reset: Callable[..., Any], **arguments: Any) -> Any:
-        self._states[copy] = states_before_reset(env) if arguments.get("seed") is None else {}
+    def _copy_reset(self, copy: int, reset: Callable[..., Any], **arguments: Any) -> Any:
+        self._states[copy] = self._readers[copy]() if arguments.get("seed") is None else NO_STATE
         return reset(**arguments)

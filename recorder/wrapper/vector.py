@@ -129,9 +129,8 @@ class _Beneath:
 
     def after_step(self, result: BatchStep) -> None:
         finals = {copy: (deepcopy(observation), info) for copy, (observation, info) in result.finals.items()}
-        self.step = result._replace(
-            observations=self._copied(result.observations), rewards=np.array(result.rewards), finals=finals
-        )
+        observations, rewards = self._copied(result.observations), np.array(result.rewards)
+        self.step = result._replace(observations=observations, rewards=rewards, infos=list(result.infos), finals=finals)
 
     def failed(self, error: BaseException) -> None:
         pass
