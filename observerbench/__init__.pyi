@@ -2,7 +2,6 @@ from .compare.result import Comparison as Comparison
 from .compare.runs import compare_runs as compare_runs
 from .datasets.api import export_episodes as export_episodes
 from .datasets.api import import_dataset as import_dataset
-from .datasets.api import transition_batches as transition_batches
 from .datasets.foreign.arrays import import_arrays as import_arrays
 from .datasets.results import Exported as Exported
 from .datasets.results import Imported as Imported
@@ -68,6 +67,11 @@ from .store.housekeeping import label_episodes as label_episodes
 from .store.housekeeping import remove_runs as remove_runs
 from .store.verification import verify_episodes as verify_episodes
 from .tasks.pong.offline import score_observer as score_observer
+from .training.api import transition_batches as transition_batches
+from .training.cache.usage import CacheUsage as CacheUsage
+from .training.cache.usage import cache_usage as cache_usage
+from .training.cache.usage import clear_cache as clear_cache
+from .training.dataset import TransitionDataset as TransitionDataset
 from .viewer.page import save_page as save_page
 from .viewer.video import save_video as save_video
 

@@ -13,6 +13,7 @@ def scratch_folder(tmp_path, monkeypatch):
     """Each test runs in a folder of its own, so the default store is data/store inside it."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("OBENCH_STORE", raising=False)
+    monkeypatch.setenv("OBENCH_CACHE", str(tmp_path / "cache"))
 
 
 @pytest.fixture

@@ -1,7 +1,7 @@
 """Values logged for a step, on their way into `extras` and back out."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
@@ -71,9 +71,14 @@ def numeric_array(value: Any) -> NDArray[Any] | None:
     return array if array.dtype.kind in "biuf" and array.dtype.itemsize <= 8 else None
 
 
-def stored_extras(episode: EpisodeLog) -> dict[str, NDArray[Any]]:
-    """An array for each name, with an item for each step."""
-    return {name: _column(values, len(episode)) for name, values in logged_extras(episode).items()}
+def stored_extras(episode: EpisodeLog, steps: Sequence[int] | None = None) -> dict[str, NDArray[Any]]:
+    """An array for each name that any of the steps has, with an item for each. By default they are all of its steps."""
+    steps = range(len(episode)) if steps is None else steps
+    found = {
+        name: {place: values[step] for place, step in enumerate(steps) if step in values}
+        for name, values in logged_extras(episode).items()
+    }
+    return {name: _column(values, len(steps)) for name, values in found.items() if values}
 
 
 def logged_extras(episode: EpisodeLog) -> dict[str, dict[int, Any]]:

@@ -10,12 +10,15 @@ from observerbench.replay.seek import Script, read_script, splittable
 from observerbench.schemas.events.episodes import Checkpoint
 
 
-def split_script(episode: EpisodeLog, length: int, overlap: int = 0) -> list[Script]:
-    """Stretches of at least `length` steps. Each plays on for `overlap` steps past the next one's checkpoint."""
+def split_script(episode: EpisodeLog, length: int, overlap: int = 0, *, any_game: bool = False) -> list[Script]:
+    """Stretches of at least `length` steps. Each plays on for `overlap` steps past the next one's checkpoint.
+
+    With `any_game`, even one that is not known to restore exactly is cut, so a sound stretch may fail its digests.
+    """
     whole = read_script(episode)
     cuts: list[Checkpoint | None] = [None]
     begins = [0]
-    for checkpoint in episode.checkpoints(1, whole.stop - overlap) if splittable(episode) else ():
+    for checkpoint in episode.checkpoints(1, whole.stop - overlap) if any_game or splittable(episode) else ():
         if usable(checkpoint) and checkpoint.step >= begins[-1] + length:
             cuts.append(checkpoint)
             begins.append(checkpoint.step)

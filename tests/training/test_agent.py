@@ -4,16 +4,8 @@ import gymnasium
 import pytest
 from gymnasium import wrappers
 
-from observerbench.recorder.atari.emulator import ale_py
 from tests.support.loops import gymnasium_loop, single_loop
-from tests.training.helpers import check_parts, record_loop
-
-ale_py()
-
-
-def breakout(**settings):
-    env = gymnasium.make("ALE/Breakout-v5", frameskip=1)
-    return wrappers.FrameStackObservation(wrappers.AtariPreprocessing(env, **settings), 4)
+from tests.training.helpers import check_arrays, check_batches, check_dataset, lives, record_loop
 
 
 def normalised():
@@ -24,11 +16,14 @@ def normalised():
 @pytest.mark.parametrize(
     ("make", "loop"),
     [
-        (lambda: breakout(terminal_on_life_loss=True), single_loop),
+        (lives, single_loop),
         (lambda: gymnasium.make_vec("ALE/Breakout-v5", 1, episodic_life=True), gymnasium_loop),
         (normalised, gymnasium_loop),
     ],
     ids=["gymnasium", "ale", "values"],
 )
 def test_every_read_equals_what_the_loop_kept(make, loop):
-    check_parts(*record_loop(make(), loop, 70))
+    episodes, kept = record_loop(make(), loop, 70)
+    assert len(kept) > 1
+    for check in (check_arrays, check_dataset, check_batches):
+        check(episodes, kept)

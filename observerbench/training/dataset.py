@@ -1,0 +1,126 @@
+"""`TransitionDataset`."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Executor
+from operator import itemgetter
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from observerbench.recorder.runs.reader import EpisodeLog
+from observerbench.recorder.workers.bar import progress_bar
+from observerbench.recorder.workers.execution import Execution
+from observerbench.replay.arrays.parts import Part, parts_of
+from observerbench.replay.arrays.reading import observation_kind
+from observerbench.schemas.errors import InputError
+from observerbench.store.episode import Episode, given_episodes, log_of
+from observerbench.training.arguments import check_count
+from observerbench.training.cache.contents import extras_like, transitions_like
+from observerbench.training.cache.keys import episode_keys
+from observerbench.training.cache.layout import mapped
+from observerbench.training.cache.opening import Selection, open_cached
+from observerbench.training.cache.usage import CachePath, cache_root, keys_folder
+from observerbench.training.sampling import Sampler, Sampling
+
+
+class TransitionDataset:
+    """The transitions of some episodes, in any order, at about the speed of an array in memory.
+
+    `dataset[i]` is one transition and `dataset[indices]` a batch, with the keys of `transition_batches`. Indices run in
+    the order of the episodes given, then of their steps. It serves as a map-style dataset for PyTorch's `DataLoader`.
+    Making it adds to a cache on disk whichever episodes that lacks.
+
+    Args:
+        episodes: The episodes to read, from any stores and archives.
+        observations: The kind to give, as in `Episode.arrays`. `agent` is just what the agent got.
+        frame_stack: Adds an axis of this many observations, oldest first.
+        padding: What fills a stack before an episode's start: `reset`, its first observation, or `zero`.
+        n_step: Each transition covers so many steps, or those that its episode has left. `rewards` is their discounted
+            sum, and `discounts` is what to multiply the value of `next_observations` by: 0 after a termination.
+        gamma: The discount of one step, by default 0.99. It too adds `discounts`.
+        window: Adds an axis of this many consecutive transitions. Past an episode's end they are zero, and
+            `mask` is false.
+        extras: Names of logged values to give in `extras`, or True for all.
+        cache: The cache's folder. By default `OBENCH_CACHE`, else `~/.cache/observerbench`.
+        workers: Processes that build the cache, or the width of `executor`.
+        progress: Whether a terminal shows a bar while it is built.
+
+    Raises:
+        InputError: An argument is not valid, or the episodes have no steps or differ in their spaces.
+        DivergedError: A regenerated frame is not the one that was recorded.
+        StorageError: The cache cannot be written.
+
+    Example:
+        >>> episodes = record("atari_pong", max_steps=10).episodes
+        >>> dataset = TransitionDataset(episodes, observations="gray84", frame_stack=4)
+        >>> len(dataset), dataset.sample(32, rng=0)["observations"].shape
+        (10, (32, 4, 84, 84))
+    """
+
+    def __init__(
+        self,
+        episodes: Iterable[Episode],
+        observations: str | None = None,
+        *,
+        frame_stack: int | None = None,
+        padding: str = "reset",
+        n_step: int | None = None,
+        gamma: float | None = None,
+        window: int | None = None,
+        extras: Sequence[str] | bool = False,
+        cache: CachePath | None = None,
+        workers: int | None = None,
+        executor: Executor | None = None,
+        progress: bool = True,
+    ) -> None:
+        sampling, names = Sampling(frame_stack, padding, n_step, gamma, window), _extra_names(extras)
+        execution = Execution(workers, executor, bar=progress_bar if progress else None)
+        logs, root = [log_of(episode) for episode in given_episodes(episodes)], cache_root(cache)
+        kind = observation_kind(logs[0], observations)
+        if (first := next(_stepped_parts(logs, kind), None)) is None:
+            raise InputError("These episodes have no steps, so there are no transitions.")
+        logged = extras_like(_stepped_parts(logs, kind), names, kind) if extras else None
+        chosen = Selection(logs, episode_keys(logs, keys_folder(root)))
+        steps = open_cached(root, transitions_like(first), chosen, execution)
+        ids = np.array([log.id for log in logs], object)[steps.episodes]
+        cached_extras = None if logged is None else open_cached(root, logged, chosen, execution)
+        self._sampler = Sampler(steps, cached_extras, ids, sampling)
+
+    def __repr__(self) -> str:
+        return f"<TransitionDataset of {len(self):,} transitions>"
+
+    def __len__(self) -> int:
+        return len(self._sampler)
+
+    def __getitem__(self, index: ArrayLike | slice) -> dict[str, Any]:
+        """One transition, or a batch for a slice or a sequence of indices. One out of range is an `IndexError`."""
+        indices = np.arange(*index.indices(len(self))) if isinstance(index, slice) else np.asarray(index)
+        if indices.ndim > 1 or (indices.dtype.kind not in "iu" and indices.size):
+            raise InputError(f"An index is a whole number, a slice or a flat sequence of whole numbers, not {index!r}.")
+        if indices.ndim == 0:
+            return self.__getitems__(indices[None])[0]
+        return self._sampler.batch(indices.astype(np.intp, copy=False))
+
+    def __getitems__(self, indices: ArrayLike) -> list[dict[str, Any]]:
+        """Single transitions from one gather, for a `DataLoader` to collate."""
+        batch = self[indices]
+        return [mapped(itemgetter(place), batch) for place in range(len(batch["steps"]))]
+
+    def sample(self, n: int, rng: np.random.Generator | int | None = None) -> dict[str, Any]:
+        """A batch of `n` transitions, drawn uniformly with replacement. `rng` is a NumPy generator or a seed."""
+        check_count("n", n)
+        return self._sampler.batch(np.random.default_rng(rng).integers(len(self._sampler), size=n))
+
+
+def _stepped_parts(episodes: Sequence[EpisodeLog], kind: str) -> Iterator[Part]:
+    return (part for episode in episodes for part in parts_of(episode, kind) if len(part))
+
+
+def _extra_names(extras: Sequence[str] | bool) -> list[str] | None:
+    """None for all of them."""
+    if isinstance(extras, bool) or extras is None:
+        return None
+    if isinstance(extras, str) or not isinstance(extras, Sequence) or not all(isinstance(one, str) for one in extras):
+        raise InputError(f"extras must be a list of names, or True for all, found {extras!r}.")
+    return list(extras)
