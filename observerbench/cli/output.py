@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import json
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stdout
 from typing import Any
 
 import click
 
+from observerbench.recorder.workers.bar import progress_bar as progress_bar
 from observerbench.schemas.errors import UnreadableError
 
 
@@ -58,35 +59,6 @@ def fail_if_unreadable(errors: Sequence[UnreadableError], status: int = 1) -> No
     if errors:
         say(f"The result leaves out {counted(len(errors), 'log')} that could not be read.")
         raise click.exceptions.Exit(status)
-
-
-@contextmanager
-def progress_bar(doing: str, total: int | None, unit: str = "steps") -> Iterator[Callable[[int], None]]:
-    """Yields a function to tell of more work done. Only a terminal gets a bar."""
-    if not sys.stderr.isatty():
-        yield lambda more: None
-        return
-    from rich import progress
-    from rich.console import Console
-
-    done = 0
-
-    class Bar(progress.Progress):
-        def get_renderables(self) -> Any:  # counted here, so that a step costs one addition
-            for task in self.task_ids:
-                self.update(task, completed=done)
-            return super().get_renderables()
-
-    def advance(more: int) -> None:
-        nonlocal done
-        done += more
-
-    columns = doing, progress.BarColumn(), "{task.completed:,.0f} " + unit, progress.TimeElapsedColumn()
-    with Bar(
-        *columns, console=Console(stderr=True), transient=True, refresh_per_second=4, redirect_stdout=False
-    ) as bar:
-        bar.add_task(doing, total=total)
-        yield advance
 
 
 @contextmanager

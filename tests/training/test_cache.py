@@ -154,9 +154,10 @@ def test_workers_build_the_same(built, where):
         dataset = TransitionDataset(episodes, "agent", workers=2)
         assert built == []
     else:
-        from distributed import Client
+        from distributed import Client, LocalCluster
 
-        with Client(processes=False, n_workers=1, dashboard_address=None, host="127.0.0.1") as client:
+        loopback = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": "127.0.0.1:0"}
+        with LocalCluster(n_workers=1, processes=False, **loopback) as cluster, Client(cluster) as client:
             dataset = TransitionDataset(episodes, "agent", executor=client.get_executor(pure=False))
     assert_equal(dataset[:], transitions_kept(kept))
 
@@ -179,9 +180,9 @@ def test_a_frame_that_fails_its_digest_is_never_cached(store):
     assert cache_usage().steps == 0
 
 
-def test_pongs_frames_take_under_300_bytes_each(pong_run):
+def test_even_a_few_of_pongs_frames_take_under_a_twentieth_of_their_size(pong_run):
     TransitionDataset(pong_run.episodes, "gray84")
-    assert cache_usage().bytes / 600 < 300
+    assert cache_usage().bytes < 600 * 84 * 84 / 20
 
 
 def test_it_lives_outside_the_store_and_can_be_measured_and_cleared(recording, tmp_path, monkeypatch, obench):

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from observerbench import InputError, TransitionDataset, cache_usage, record, transition_batches
 from observerbench.training.cache import rows
+from observerbench.training.cache.layout import mapped
 from tests.datasets.helpers import Counting, Structured, recorded
 from tests.support.environments import Nested
 from tests.support.loops import single_loop
@@ -39,11 +40,7 @@ def test_text_tuples_and_a_dtype_that_widens_late_are_kept(store):
 def test_every_standard_space_is_kept():
     (episode, *_), _ = record_loop(Nested(), single_loop, 4)
     batch, arrays = TransitionDataset([episode])[:], episode.arrays()
-    for key, values in arrays["observations"].items():
-        expected = tuple(part[1:] for part in values) if isinstance(values, tuple) else values
-        if not isinstance(values, tuple):
-            expected = {name: part[1:] for name, part in values.items()} if isinstance(values, dict) else values[1:]
-        assert repr(batch["next_observations"][key]) == repr(expected)
+    assert repr(batch["next_observations"]) == repr(mapped(lambda values: values[1:], arrays["observations"]))
 
 
 class Undeclared(Scripted):
