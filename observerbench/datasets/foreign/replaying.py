@@ -11,7 +11,7 @@ import msgpack
 from observerbench.datasets.foreign.episode import ForeignEpisode, Step
 from observerbench.datasets.foreign.equality import alike, compare, decoded, diverged
 from observerbench.recorder.runs.value_rows import Storer, scalar_reward
-from observerbench.recorder.wrapper.generators import states_before_reset
+from observerbench.recorder.wrapper.generators import NO_STATE, state_reader
 from observerbench.schemas.errors import DivergedError
 from observerbench.schemas.values import decode
 
@@ -24,7 +24,7 @@ class Replayer:
     """
 
     def __init__(self, env: gymnasium.Env[Any, Any], storer: Storer) -> None:
-        self.before: dict[str, bytes | None] = {}
+        self.before = NO_STATE
         self.kept_keys: set[str] = set()
         self._env, self._storer = env, storer
         self._spool = TemporaryFile()  # noqa: SIM115
@@ -35,7 +35,7 @@ class Replayer:
 
     def play(self, episode: ForeignEpisode) -> DivergedError | None:
         """Returns the first difference, after which the environment is of no more use."""
-        self.before, self.kept_keys = states_before_reset(self._env) if episode.seed is None else {}, set()
+        self.before, self.kept_keys = state_reader(self._env)() if episode.seed is None else NO_STATE, set()
         self._spool.seek(0)
         self._spool.truncate()
         try:

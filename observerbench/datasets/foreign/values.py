@@ -14,6 +14,7 @@ from observerbench.datasets.foreign.replaying import Replayer
 from observerbench.recorder.runs.value_episode import ValueWriter
 from observerbench.recorder.runs.value_rows import Storer
 from observerbench.recorder.runs.writer import RunWriter
+from observerbench.recorder.wrapper.generators import NO_STATE, ResetState
 from observerbench.schemas.environment import Environment
 from observerbench.schemas.events.episodes import EpisodeStarted
 from observerbench.schemas.events.runs import EnvironmentAttached, RunStarted
@@ -73,7 +74,7 @@ class ValueImporter:
         return self.replay(started, episode)
 
     def copy(self, started: EpisodeStarted, episode: ForeignEpisode) -> None:
-        self._write(self._copied.joined_by(started), episode, episode.steps(), {})
+        self._write(self._copied.joined_by(started), episode, episode.steps(), NO_STATE)
 
     def begin(self, run: RunStarted, obstacle: str | None = None) -> None:
         """Writes the run's start, which comes last, as only then is it known which infos cannot be verified.
@@ -94,11 +95,11 @@ class ValueImporter:
         return [f"Re-execution does not give {keys}. The source's values are kept, and are not verified."] * bool(keys)
 
     def _write(
-        self, started: EpisodeStarted, episode: ForeignEpisode, steps: Iterator[Step], before: dict[str, bytes | None]
+        self, started: EpisodeStarted, episode: ForeignEpisode, steps: Iterator[Step], before: ResetState
     ) -> None:
         values, step = ValueWriter(self._run, self._storer), next(steps)
         options = self._storer.stored(episode.options, "the reset options")
-        values.begin(replace(started, env=values.reset(decoded(step.observation), step.info, options, **before)))
+        values.begin(replace(started, env=values.reset(decoded(step.observation), step.info, options, *before)))
         for number, step in enumerate(steps):
             values.act(decoded(step.action))
             result = decoded(step.observation), step.reward, step.terminated, step.truncated, step.info

@@ -52,6 +52,7 @@ class Comparer:
             index, "next_observation", stored.observation, observation, stored.env_digest, stored.agent_reward
         )
         reward = scalar_reward(reward)
+        truncated = truncated or (self._copied and stored.truncated)  # other formats mark any episode cut short so
         if self._vector is not None and self._vector.kind == "sb3":  # it has one flag, and rewards of 32 bits
             truncated = truncated and not terminated
             narrow = float(np.float32(reward))
