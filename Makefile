@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
 # These ask for older versions of our own dependencies, or for much that the tests never import.
-BARE_PEERS := absl-py flax treescope
+BARE_PEERS := absl-py flax ocatari treescope
 
 .PHONY: demo test peers lint sweep bench
 

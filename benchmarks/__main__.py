@@ -3,7 +3,7 @@
 import sys
 from importlib import import_module
 
-PARTS = ("recorders", "wrapper", "reading", "parallel", "memory", "branches", "datasets", "pictures")
+PARTS = ("recorders", "wrapper", "reading", "parallel", "memory", "branches", "datasets", "pictures", "extractors")
 
 
 def main(chosen: list[str]) -> None:

@@ -10,6 +10,7 @@ from observerbench.cli.output import counted, print_rows, say
 @click.option("--game", help="Check this Atari game. Default: pong.")
 @click.option("--all-games", is_flag=True, help="Check every Atari game.")
 @click.option("--env", "env_id", metavar="ID", help="Check this registered Gymnasium environment.")
+@options.replay_options
 @options.worker_options
 @options.store_option
 @options.json_option
@@ -27,11 +28,13 @@ def doctor(
 
     from observerbench.store.doctor import examine
 
-    checks = examine(game, all_games, env_id, store, options.execution(workers, scheduler))
+    given, execution = options.given_replay(), options.execution(workers, scheduler)
+    checks = examine(game, all_games, env_id, options=given, store=store, execution=execution)
     names = {check.game for check in checks}
     rows = [asdict(check) for check in checks]
     print_rows(rows if as_json else [{key: row[key] for key in list(row)[1:]} for row in rows], as_json)
     failed = {check.game for check in checks if check.outcome != "pass"}
-    say(f"{len(names) - len(failed)} of {counted(len(names), 'environment' if env_id else 'game')} passed every check.")
+    kind = "environment" if env_id or given.make_env else "game"
+    say(f"{len(names) - len(failed)} of {counted(len(names), kind)} passed every check.")
     if failed:
         raise click.exceptions.Exit(1)

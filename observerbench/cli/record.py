@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from observerbench.cli import options
+from observerbench.cli.housekeeping import parse_labels
 from observerbench.cli.output import counted, offering_resume, print_json, print_rows, say
 from observerbench.schemas.errors import InputError
 
@@ -56,7 +57,7 @@ def record(
 ) -> None:
     """Record episodes of an Atari game."""
     from observerbench.recording.api import record_run, resume_run
-    from observerbench.recording.named import labels_from, named_object
+    from observerbench.recording.named import named_object
     from observerbench.recording.settings import record_settings
 
     code = {key: flags.pop(key) for key in _METHODS if ":" in (flags[key] or "")}
@@ -73,7 +74,7 @@ def record(
     again = "".join(f" --{key} {shlex.quote(name)}" for key, name in code.items())
     with offering_resume(again + budget + options.store_flag(settings.store)):
         if resume is None:
-            run = record_run(settings, policy, execution, extractor=extractor, labels=labels_from(labels))
+            run = record_run(settings, policy, execution, extractor=extractor, labels=parse_labels(labels))
         else:
             logs = options.open_logs(settings.store)
             run = resume_run(logs, resume, policy, settings.max_requests, execution, extractor=extractor)

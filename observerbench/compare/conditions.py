@@ -18,9 +18,9 @@ _PLAYER = {"policy", "own_policy", "policy_class", "model", "extractor", "frame_
 # These belong to the task in an observer run, and to the policy in a plain recording.
 _STEERING = {"deadband", "controller_gain"}
 # A recording's other settings repeat what its episodes say, in words that depend on how it was made.
-_OF_RECORDING = {"noop_max", "max_steps", "observation", "input_price", "output_price", *_STEERING}
+_OF_RECORDING = {"noop_max", "max_steps", "observation", *_STEERING}
 # Only some ways of recording tell these, and a run that is silent does not differ in them.
-_IF_TOLD = {"observation", "wrappers", "vector_wrappers", "attributes", "input_price", "output_price"}
+_IF_TOLD = {"observation", "wrappers", "vector_wrappers", "attributes"}
 _SAME_TASK = {"ctl1_sweep": "ctl1_analytic"}
 
 

@@ -29,17 +29,16 @@ def traits(run: RunSamples) -> Traits:
         found = {(part, key): value for part in _PARTS for key, value in _component(metadata, part).items()}
         return found | {("provenance", key): value for key, value in _provenance(metadata).items()}
     own = {name: run.settings.get(key) for key, name in _POLICY_SETTINGS.items()}
-    own |= {key: run.settings.get(key) for key in ("frame_stack", "extractor")}
+    own |= {key: run.settings.get(key) for key in ("frame_stack", "extractor", "input_price", "output_price")}
     own |= {"own_policy": run.settings.get("own_policy") or None, "answered_by": ", ".join(run.models) or None}
     config = json.loads(run.started.config or "{}")
     return {("policy", key): value for key, value in (own | config).items() if value is not None}
 
 
 def is_vague(run: RunSamples) -> bool:
-    """Whether another agent could have the same traits: it has no config, and its attributes do not stand in."""
-    if metadata := observer_metadata(run):
-        return any(_opaque(value) for part in _PARTS for value in _component(metadata, part).values())
-    return run.started.config is None and run.settings.get("own_policy") is not False
+    """Whether another agent could have the same traits: it has no config, or a part of them could not be stored."""
+    described = observer_metadata(run) or run.started.config is not None or run.settings.get("own_policy") is False
+    return not described or _opaque(list(traits(run).values()))
 
 
 def _component(metadata: Mapping[str, Any], part: str) -> dict[str, Any]:
@@ -54,5 +53,8 @@ def _provenance(metadata: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _opaque(value: Any) -> bool:
-    """Whether only its type was stored."""
-    return isinstance(value, dict) and "type" in value and value.keys() <= {"type", "length"}
+    """Whether only the type of some part of it was stored."""
+    if isinstance(value, dict):
+        unknown = ("type" in value and value.keys() <= {"type", "length"}) or "<lambda>" in str(value.get("name"))
+        return unknown or _opaque(list(value.values()))
+    return isinstance(value, list) and any(map(_opaque, value))

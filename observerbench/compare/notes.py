@@ -57,7 +57,7 @@ def _left_out(side: Side, metrics: Sequence[str]) -> Iterator[str]:
 
 def _pooled(side: Side) -> Iterator[str]:
     if len(side.runs) > 1 and is_vague(side.runs[0]):
-        yield f"{len(side.runs)} runs are pooled that may be of different agents. A config would tell them apart."
+        yield f"{len(side.runs)} runs are pooled that may be of different agents. Give each a config of plain values."
     if len(games := side.runs[0].games) > 1:
         yield f"its means mix the games {listed(sorted(games))}. Choose one with --where."
     if side.is_training:

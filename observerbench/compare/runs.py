@@ -43,9 +43,9 @@ def compare_runs(
         DamagedError: A chosen run cannot be read.
 
     Example:
-        >>> runs = [record("atari_pong", policy=name, max_steps=10) for name in ("track", "random")]
+        >>> runs = [record("atari_freeway", hold=hold, max_steps=10) for hold in (4, 8)]
         >>> [arm.label for arm in compare_runs(runs[0].run_id, runs[1].run_id).arms]
-        ['track', 'random']
+        ['random hold=4', 'random hold=8']
     """
     if not all(isinstance(name, str) for name in ids):
         raise InputError(f"Give each run by its id, as in compare_runs(a.run_id, b.run_id), found {ids!r}.")

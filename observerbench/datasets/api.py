@@ -36,7 +36,7 @@ def export_episodes(
         out: Where to. A Minari dataset goes under it, or else under Minari's own folder.
         format: `archive`, `parquet` or `minari`.
         observations: For `parquet` and `minari`, the kind to write, as in `obench export`.
-        dataset_id: The name of a Minari dataset, such as `pong/track-v0`.
+        dataset_id: The name of a Minari dataset, such as `breakout/random-v0`.
         overwrite: Replace an earlier export.
         workers: Processes that regenerate pixels, or the width of `executor`.
         make_env: Makes the environment of a Minari dataset's `env_spec`, where Gymnasium's registry cannot.
@@ -48,8 +48,8 @@ def export_episodes(
         InputError: The destination exists, or the arguments do not suit the format or the episodes.
 
     Example:
-        >>> episodes = record("atari_pong", max_steps=10).episodes
-        >>> export_episodes(episodes, "pong.zip").steps
+        >>> episodes = record("atari", game="breakout", max_steps=10).episodes
+        >>> export_episodes(episodes, "breakout.zip").steps
         10
     """
     path = None if out is None else user_path(out)
@@ -79,8 +79,8 @@ def import_dataset(
         DamagedError: The archive fails its checksums.
 
     Example:
-        >>> episodes = record("atari_pong", max_steps=10).episodes
-        >>> archive = export_episodes(episodes, "pong.zip").path
+        >>> episodes = record("atari", game="breakout", max_steps=10).episodes
+        >>> archive = export_episodes(episodes, "breakout.zip").path
         >>> len(import_dataset(archive, store="colleague").added)
         1
     """
@@ -119,7 +119,7 @@ def transition_batches(
         InputError: An argument is not valid, or the episodes lack that kind of observation.
 
     Example:
-        >>> episodes = record("atari_pong", max_steps=10).episodes
+        >>> episodes = record("atari", game="breakout", max_steps=10).episodes
         >>> next(transition_batches(episodes, 4, observations="ram"))["observations"].shape
         (4, 128)
     """

@@ -1,1 +1,1 @@
-"""Predicting the effects of actions: the contract, its Pong task, baselines and scores."""
+"""Predicting the effects of actions: the contract, its task, baselines and scores."""

@@ -15,7 +15,7 @@ PROBABILITY_COLUMNS = ("p_lost", "p_none", "p_scored")
 
 
 class Answer(NamedTuple):
-    """To one query. `probabilities` are those of Pong's outcomes."""
+    """To one query. `probabilities` are those of the first point's outcomes."""
 
     effect: float
     probabilities: tuple[float, ...] | None = None

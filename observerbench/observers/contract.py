@@ -151,10 +151,15 @@ def run_observer_task(
         InputError: A component or a setting is not valid, or `outdir` cannot be made.
 
     Example:
-        >>> observer = Observer("level", CurrentGap(), FixedDirection(1.0))
-        >>> task, controller = make_observer_task("atari_pong"), ProportionalController(gain=0.5)
-        >>> run_observer_task(task, observer, controller, config={"max_steps": 70}, outdir="out").observer
-        'level'
+        >>> class Sum:
+        ...     name = "sum"
+        ...
+        ...     def estimate(self, state):
+        ...         return state.sum()
+        >>> observer = Observer("sum", Sum(), FixedDirection([1.0, 1.0, 1.0]))
+        >>> task, controller = make_observer_task("ctl1_analytic"), ProportionalController(gain=0.5)
+        >>> run_observer_task(task, observer, controller, config={"n_test": 20}, outdir="out").observer
+        'sum'
     """
     if not callable(getattr(task, "runner", None)):
         raise InputError(f"Expected an ObserverTask, found {task!r}. For a bundled one: make_observer_task(name)")

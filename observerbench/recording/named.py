@@ -1,15 +1,10 @@
-"""What the flags of `obench record` name: the user's code, and labels."""
+"""What the flags of `obench record` name: the user's code."""
 
 import inspect
-import json
-import re
-from collections.abc import Sequence
 from typing import Any
 
 from observerbench.replay.options import NamedFunction
 from observerbench.schemas.errors import InputError
-
-_JSON_SCALAR = re.compile(r"true|false|-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][+-]?[0-9]+)?")
 
 
 def named_object(name: str, method: str) -> Any:
@@ -24,16 +19,3 @@ def named_object(name: str, method: str) -> Any:
     if not hasattr(found, method):
         raise InputError(f"{name} gives {found!r}, which has no method {method}.")
     return found
-
-
-def labels_from(pairs: Sequence[str]) -> dict[str, Any]:
-    """Of `KEY=VALUE`. A JSON number or truth value is that, and anything else is text."""
-    labels = {}
-    for pair in pairs:
-        key, equals, text = pair.partition("=")
-        if not (key and equals):
-            raise InputError(f"Expected a label as KEY=VALUE, found {pair!r}.")
-        if key in labels:
-            raise InputError(f"The label {key} is given twice.")
-        labels[key] = json.loads(text) if _JSON_SCALAR.fullmatch(text) else text
-    return labels

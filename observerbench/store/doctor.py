@@ -1,12 +1,16 @@
 """`run_doctor`."""
 
+from collections.abc import Sequence
 from concurrent.futures import Executor
+from functools import partial
 
 from observerbench.recorder.atari.cartridges import all_games
 from observerbench.recorder.games.registry import PROFILES
+from observerbench.recorder.runs.labels import checked_keys
 from observerbench.recorder.workers.execution import Execution
 from observerbench.replay.doctor.atari import check_game
-from observerbench.replay.doctor.environment import check_env_id
+from observerbench.replay.doctor.environment import check_environment
+from observerbench.replay.options import MakeEnv, ReplayOptions
 from observerbench.schemas.errors import InputError, StorageError, warn
 from observerbench.schemas.events.checks import DoctorCheck
 from observerbench.storage.checks import save_checks
@@ -21,6 +25,8 @@ def run_doctor(
     *,
     all_games: bool = False,
     env_id: str | None = None,
+    make_env: MakeEnv | None = None,
+    ignore_info: Sequence[str] = (),
     store: StorePath | None = None,
     workers: int | None = None,
     executor: Executor | None = None,
@@ -28,9 +34,11 @@ def run_doctor(
     """Prove that this installation records, restores and replays exactly, and log the checks.
 
     Args:
-        game: An Atari game to check. By default, `pong`.
+        game: An Atari game to check. By default, the same as for `obench doctor`.
         all_games: Check every Atari game instead.
         env_id: Check this registered Gymnasium environment instead.
+        make_env: Check the environment that this function makes instead.
+        ignore_info: Keys of that environment's `info` to leave out of the comparisons.
         store: Where the checks are logged.
 
     Returns:
@@ -43,21 +51,32 @@ def run_doctor(
         >>> {check.outcome for check in run_doctor(env_id="CartPole-v1")}
         {'pass'}
     """
-    return examine(game, all_games, env_id, store, Execution(workers, executor))
+    options = ReplayOptions(make_env, checked_keys(ignore_info))
+    return examine(game, all_games, env_id, options=options, store=store, execution=Execution(workers, executor))
 
 
 def examine(
-    game: str | None, every_game: bool, env_id: str | None, store: StorePath | None, execution: Execution
+    game: str | None,
+    every_game: bool,
+    env_id: str | None,
+    *,
+    options: ReplayOptions,
+    store: StorePath | None,
+    execution: Execution,
 ) -> list[DoctorCheck]:
-    if (game is not None) + every_game + (env_id is not None) > 1:
-        raise InputError("Give one of --game, --all-games and --env.")
+    if (game is not None) + every_game + (env_id is not None) + (options.make_env is not None) > 1:
+        raise InputError("Give one of --game, --all-games, --env and --make-env.")
+    if (make := options.make_env) is not None:
+        env_id = str(getattr(make, "name", getattr(make, "__name__", "make_env")))
+    elif options.ignore_info and env_id is None:
+        raise InputError("--ignore-info is for an environment: give --env or --make-env.")
     names = all_games() if every_game else [env_id or game or next(iter(PROFILES))]
     checks = []
     with (
         execution.pool(len(names) * _FRAMES_PER_GAME) as pool,
         execution.progress("Checking", len(names), "games") as done,
     ):
-        for found in pool.map(check_env_id if env_id else check_game, names):
+        for found in pool.map(partial(check_environment, options) if env_id else check_game, names):
             checks += found
             done(1)
     try:

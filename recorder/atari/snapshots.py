@@ -164,7 +164,7 @@ def load_snapshot(path: str | os.PathLike[str]) -> Snapshot:
         DamagedError: It fails its checksum.
 
     Example:
-        >>> episodes = record("atari_pong", max_steps=10).episodes
+        >>> episodes = record("atari", game="breakout", max_steps=10).episodes
         >>> episodes[0].snapshot(5).save("root.msgpack")
         >>> load_snapshot("root.msgpack").restore().step(0).terminated
         False

@@ -48,7 +48,7 @@ class ObjectTracker:
     def observe(self, frame: Frame, step: int, last: LastStep | None) -> dict[str, Any]:
         names, numbers = find_objects(self._extractor, frame, self._episode_id, step)
         ids, frames = _ids(names), len(last.rewards) if last else 0
-        boxes = [numbers[at : at + 4] for at in range(0, len(numbers), 4)]
+        boxes = [list(numbers[at : at + 4]) for at in range(0, len(numbers), 4)]
         self._end_tracks(last.events if last else ())
         before = self._history[-1] if self._history else _Entry(0, {})
         self._history.append(_Entry(before.raw_frame + frames, dict(zip(ids, boxes, strict=True))))
@@ -105,7 +105,7 @@ class ObjectTracker:
         }
 
 
-def _ids(names: list[str]) -> list[str]:
+def _ids(names: Sequence[str]) -> list[str]:
     """Nothing says which of several objects of one name is which, so their numbers hold for one decision only."""
     counts, given = Counter(names), Counter[str]()
     ids = []

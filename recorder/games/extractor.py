@@ -1,10 +1,10 @@
 """What an extractor is, what it is given, and what it may answer."""
 
 import reprlib
-from array import array
+import struct
 from collections.abc import Callable, Iterable
 from functools import lru_cache
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, Protocol
 
 import numpy as np
@@ -16,6 +16,8 @@ from observerbench.schemas.errors import InputError, ObenchError
 MAX_OBJECTS = 4096
 
 Found = tuple[str, int, int, int, int]
+Columns = tuple[tuple[str, ...], tuple[int, ...]]
+"""The objects' names, and their boxes end to end. Lists would keep the garbage collector busy while they wait."""
 Screens = Callable[[str, int], NDArray[np.uint8]]
 """Given `rgb` or `gray84` and a step, the picture before that step. It cannot go back to an earlier one."""
 
@@ -63,8 +65,7 @@ def reset_extractor(extractor: Extractor, episode_id: str) -> None:
         raise _failed(extractor, f"in its reset before step 0 of {episode_id}", error) from error
 
 
-def find_objects(extractor: Extractor, frame: Frame, episode_id: str, step: int) -> tuple[list[str], list[int]]:
-    """The objects' names, and their boxes end to end."""
+def find_objects(extractor: Extractor, frame: Frame, episode_id: str, step: int) -> Columns:
     try:
         found = list(islice(extractor.extract(frame), MAX_OBJECTS + 1))
     except ObenchError as error:  # the replay behind `frame.rgb` failed
@@ -84,19 +85,22 @@ def find_objects(extractor: Extractor, frame: Frame, episode_id: str, step: int)
     )
 
 
-def _columns(found: list[Any]) -> tuple[list[str], list[int]] | None:
-    """None if any is not a box. The array checks all of the numbers in one call."""
-    names: list[str] = []
-    numbers: list[int] = []
+def _columns(found: list[Any]) -> Columns | None:
+    """None if any is not a box. Packing checks all of the numbers in one call, in half the time of a loop."""
     try:
-        for name, x, y, width, height in found:
-            if width < 0 or height < 0:
-                return None
-            names.append(_object_name(name))
-            numbers += x, y, width, height
-        return names, array("h", numbers).tolist()
-    except (TypeError, ValueError, OverflowError):
+        if not {5}.issuperset(map(len, found)):
+            return None
+        flat = list(chain.from_iterable(found))
+        names, layout = _layout(*flat[::5])
+        del flat[::5]
+        return names, layout.unpack(layout.pack(*flat))
+    except (TypeError, ValueError, struct.error):
         return None
+
+
+@lru_cache(maxsize=256)
+def _layout(*names: object) -> tuple[tuple[str, ...], struct.Struct]:
+    return tuple(map(_object_name, names)), struct.Struct("=" + "hhHH" * len(names))
 
 
 @lru_cache(maxsize=MAX_OBJECTS)

@@ -1,6 +1,7 @@
-"""The checks that a registered Gymnasium environment can be recorded and replayed."""
+"""The checks that a Gymnasium environment can be recorded and replayed."""
 
 import tempfile
+from functools import partial
 from typing import Any
 
 import gymnasium
@@ -9,6 +10,7 @@ from observerbench.recorder.atari.emulator import ale_py
 from observerbench.recorder.runs.reader import episodes_of
 from observerbench.recorder.wrapper.record_episodes import RecordEpisodes
 from observerbench.replay.doctor.checks import CheckFailedError, expect_same, run_checks
+from observerbench.replay.options import ReplayOptions
 from observerbench.replay.verify import verify_logs
 from observerbench.schemas.errors import InputError, suggestion
 from observerbench.schemas.events.checks import DoctorCheck
@@ -19,46 +21,53 @@ _EPISODES = 3
 _STEPS = 100
 
 
-def check_env_id(env_id: str) -> list[DoctorCheck]:
+def check_environment(options: ReplayOptions, name: str) -> list[DoctorCheck]:
+    """`name` is a registered id, unless the options say how to make the environment."""
     ale_py()
-    if env_id not in gymnasium.registry:
-        raise InputError(f"{env_id!r} is not in Gymnasium's registry. {suggestion(env_id, gymnasium.registry)}")
+    options.import_modules()
+    if options.make_env is None and name not in gymnasium.registry:
+        raise InputError(
+            f"{name!r} is not in Gymnasium's registry. {suggestion(name, gymnasium.registry)} "
+            "If a module of yours registers it, add --import MODULE."
+        )
+    make, play = options.make_env or partial(gymnasium.make, name), partial(_play, ignored=options.ignore_info)
     with tempfile.TemporaryDirectory(prefix="obench-doctor-") as scratch:
 
         def same_seed() -> str:
-            expect_same("result", _play(gymnasium.make(env_id)), _play(gymnasium.make(env_id)))
+            expect_same("result", play(make()), play(make()))
             return f"two copies agree for {_EPISODES} episodes from one seed"
 
         def wrapper_is_invisible() -> str:
-            expect_same(
-                "result",
-                _play(gymnasium.make(env_id)),
-                _play(RecordEpisodes(gymnasium.make(env_id), scratch)),
-            )
+            expect_same("result", play(make()), play(RecordEpisodes(make(), scratch)))
             return "wrapped and unwrapped copies return the same values"
 
         def record_and_verify() -> str:
             store = open_source(scratch)
-            results = verify_logs([episode for run in store.run_ids() for episode in episodes_of(store.run(run))])
+            episodes = [episode for run in store.run_ids() for episode in episodes_of(store.run(run))]
+            results = verify_logs(episodes, options=options)
             expect_same("episodes recorded", _EPISODES, len(results))
             for bad in (result for result in results if not result.ok):
                 raise CheckFailedError(f"{bad.outcome} at step {bad.step}: {bad.field or bad.detail}")
             return f"each of {_EPISODES} episodes matched when replayed alone"
 
         checks = (same_seed, wrapper_is_invisible, record_and_verify)
-        return list(run_checks(env_id, {check.__name__: check for check in checks}))
+        return list(run_checks(name, {check.__name__: check for check in checks}))
 
 
-def _play(env: gymnasium.Env[Any, Any]) -> list[Any]:
-    """Copies of all that it returns, with only the first reset seeded."""
+def _play(env: gymnasium.Env[Any, Any], ignored: tuple[str, ...]) -> list[Any]:
+    """Copies of all that it returns, less the `ignored` keys of `info`, with only the first reset seeded."""
     seen = []
+
+    def keep(*values: Any) -> None:
+        seen.append(encode((*values[:-1], {key: item for key, item in values[-1].items() if key not in ignored})))
+
     with env:
         env.action_space.seed(0)
         for episode in range(_EPISODES):
-            seen.append(encode(env.reset(seed=None if episode else 0)))
+            keep(*env.reset(seed=None if episode else 0))
             for _ in range(_STEPS):
                 result = env.step(env.action_space.sample())
-                seen.append(encode(result))
+                keep(*result)
                 if result[2] or result[3]:
                     break
     return [decode(result) for result in seen]

@@ -14,6 +14,6 @@ class ObjectsFound(Event, frozen=True, tag="found_objects"):
     episode_id: str
     step: int
     extractor: str
-    objects: list[str]
-    boxes: list[Int32]
+    objects: tuple[str, ...]
+    boxes: tuple[Int32, ...]
     velocities: list[float | None] | None = None

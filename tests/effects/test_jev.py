@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import time
 import traceback
 
@@ -248,3 +249,50 @@ def test_a_loopback_server_is_not_reached_through_the_proxy(jev, monkeypatch):
     monkeypatch.setenv("http_proxy", jev.url)  # a proxied request would have a whole URL as its path, and get 401
     monkeypatch.setenv("no_proxy", "")
     assert len(play().episodes[0]) == 1
+
+
+@pytest.mark.parametrize("policy", ["jev", "jev-action"])
+def test_each_decision_is_traced_once_with_its_cost(jev, policy):
+    extras = play(2, policy, input_price=2, output_price=100).episodes[0].extras()
+    assert list(extras["request"]) == jev.requests
+    assert [reply["answers"].keys() for reply in extras["reply"]] == [sent["questions"].keys() for sent in jev.requests]
+    assert extras["cost"].tolist() == [0.003] * 2 and (extras["latency_seconds"] > 0).all()
+    assert column("select sum(number) from extras where name like '%tokens' group by name order by name") == [1800, 24]
+    assert not any(
+        word in text for text in column("select text from extras where text is not null") for word in (KEY, "Bearer")
+    )
+
+
+def test_the_environment_gives_the_default_model(jev, monkeypatch):
+    monkeypatch.setenv("TYPESAFE_DEFAULT_MODEL", "jev-from-env")
+    play()
+    play(model="jev-named")
+    assert [request["model"] for request in jev.requests] == ["jev-from-env", "jev-named"]
+
+
+def test_a_resume_asks_for_the_runs_model_whatever_the_environment_now_says(jev, monkeypatch):
+    with pytest.raises(ObenchError, match="budget"):
+        play(2, max_requests=1)
+    monkeypatch.setenv("TYPESAFE_DEFAULT_MODEL", "jev-other")
+    resume(open_store().episodes()[0].run_id, max_requests=1)
+    assert [request["model"] for request in jev.requests] == ["jev-latest"] * 2
+
+
+@pytest.mark.parametrize(
+    ("variables", "proxied"),
+    [
+        ({"ALL_PROXY": "http://127.0.0.1:9"}, True),
+        ({"HTTPS_PROXY": "127.0.0.1:9"}, True),
+        ({"HTTPS_PROXY": "127.0.0.1:9", "NO_PROXY": "jev.invalid"}, False),
+        ({"HTTP_PROXY": "127.0.0.1:9"}, False),
+    ],
+)
+def test_the_proxy_is_chosen_as_the_sdk_chooses_it(monkeypatch, variables, proxied):
+    """This only reads the environment, and opens no connection."""
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    assert transport.proxy_for(transport.httpx2.URL("https://jev.invalid")) == (
+        "http://127.0.0.1:9" if proxied else None
+    )

@@ -1,11 +1,14 @@
 """Each check passes on this installation, and fails on one that is broken in its own way."""
 
 import itertools
+import time
+from pathlib import Path
 
+import gymnasium
 import pytest
 from msgspec.structs import replace
 
-import tests.support.environments  # noqa: F401
+import tests.support.environments
 from observerbench.recorder.atari import probe, snapshots, starts, sticky
 from observerbench.recorder.games.pong import perception as pong
 from observerbench.recorder.games.pong import profile
@@ -109,3 +112,23 @@ def test_a_wrapper_that_changes_values_is_caught(obench, monkeypatch):
     )
     checks = obench("doctor", "--env", "CartPole-v1", "--json", status=1).json()
     assert [check["check_name"] for check in checks if check["outcome"] == "fail"] == ["wrapper_is_invisible"]
+
+
+def timed_counter():
+    class Timed(gymnasium.Wrapper):
+        def step(self, action):
+            *result, info = super().step(action)
+            return *result, info | {"time": time.perf_counter_ns()}
+
+    return Timed(tests.support.environments.Counter())
+
+
+def test_a_users_environment_is_named_by_its_module_or_its_function(obench):
+    Path("doctored.py").write_text(
+        "import gymnasium\ngymnasium.register('tests/Doctored-v0', 'tests.support.environments:Counter')"
+    )
+    assert "--import" in obench("doctor", "--env", "tests/Doctored-v0", status=2).err
+    assert "1 of 1 environment" in obench("doctor", "--env", "tests/Doctored-v0", "--import", "doctored").err
+    made = "doctor", "--make-env", f"{__name__}:timed_counter"
+    obench(*made, status=1)
+    assert "1 of 1 environment" in obench(*made, "--ignore-info", "time").err
