@@ -10,11 +10,12 @@ from observerbench.cli.output import progress_bar, say
 
 @click.command()
 @click.argument("episode")
-@click.option("--step", type=int, default=0, metavar="N", help="Open at this step.")
+@click.option("--step", type=int, metavar="N", help="Open at this step.")
+@options.steps_option
 @click.option("--out", metavar="FILE", help="Write the page here, and do not open it.")
 @options.replay_options
 @options.store_option
-def view(episode: str, step: int, out: str | None, store: str | None) -> None:
+def view(episode: str, step: int | None, steps: slice | None, out: str | None, store: str | None) -> None:
     """Step through an episode in a browser.
 
     The page is one HTML file that needs no server or network: by default EPISODE.html in the current folder.
@@ -28,8 +29,9 @@ def view(episode: str, step: int, out: str | None, store: str | None) -> None:
     logs = options.open_logs(store)
     found = find_episode(logs, episode)
     path = Path(Path(f"{found.id}.html").name if out is None else out)
-    with progress_bar("Rendering", len(found)) as advance:
-        fault = write_page(logs, found, path, step, options.given_replay().make_env, progress=advance)
+    make_env = options.given_replay().make_env
+    with progress_bar("Rendering", len(range(len(found))[steps or slice(None)]) + 1) as advance:
+        fault = write_page(logs, found, path, step=step, steps=steps, make_env=make_env, progress=advance)
     if fault is not None:
         say(printable(f"The page lacks pictures. {fault}"))
     say(f"Wrote {path}.")

@@ -1,70 +1,70 @@
-"""What the page says of each step, in JSON's terms. One past the last step is the episode's end."""
+"""What the page says of each step. One past the last step is the episode's end."""
 
 from collections import defaultdict
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
+from observerbench.recorder.games.stored import boxes_of
 from observerbench.recorder.runs.reader import EpisodeLog
-from observerbench.store.reports import describe_step, shown_rows
+from observerbench.schemas.events.notes import Extra
+from observerbench.schemas.events.objects import ObjectsFound
+from observerbench.store.reports import describe_step, shown_extra, shown_rows
+from observerbench.viewer.vectors import observed_values
 
 Row = dict[str, Any]
 
-_SHEET_STEPS = 256
-_BOTH = ("step", "requested_action", "reward", "terminated", "truncated")
-_ATARI = (*_BOTH, "raw_frame", "observation", "hold_frames", "executed_actions", "sticky_frames", "events", "ram")
-_OTHER = (*_BOTH, "observation_json", "action_json", "info_json")
+_COLUMNS = {
+    *("step", "requested_action", "reward", "terminated", "truncated", "by_agent", "agent_reward"),
+    *("raw_frame", "observation", "hold_frames", "executed_actions", "sticky_frames", "events", "ram"),
+    *("observation_json", "action_json", "info_json"),
+}
 _ATTACHED = ("observer_steps", "observer_truths", "predictions", "branches")
 _KNOWN = ("run_id", "episode_id")
+_MOST_NUMBERS = 64
+_MOST_CHARACTERS = 20_000
 
 
-class Sheet(NamedTuple):
-    """Consecutive steps. The page unpacks `rows` when it shows one, and every sheet's `marks` for the timeline."""
-
-    first: int
-    rows: list[Row]
-    marks: list[Row]
-
-
-def sheets_of(episode: EpisodeLog) -> Iterator[Sheet]:
-    for first in range(0, len(episode) + 1, _SHEET_STEPS):
-        steps = range(first, min(first + _SHEET_STEPS, len(episode) + 1))
-        rows = _rows(episode, steps)
-        for table in _ATTACHED:
-            for step, found in _attached(episode, table, steps).items():
-                rows[step - first][table] = found
-        yield Sheet(first, rows, [_marks(row) for row in rows])
-
-
-def _rows(episode: EpisodeLog, steps: range) -> list[Row]:
-    columns = _OTHER if episode.atari is None else _ATARI
+def rows_of(episode: EpisodeLog, steps: range) -> list[Row]:
     pieces = episode.steps(steps.start, min(steps.stop, len(episode)))
-    rows = [{name: row[name] for name in columns} for piece in pieces for row in shown_rows(piece)]
+    rows = [{name: row[name] for name in row if name in _COLUMNS} for piece in pieces for row in shown_rows(piece)]
     if len(episode) in steps:
         rows.append(describe_step(episode, len(episode)))
+    fill_from_replay(episode, rows, steps)
+    for row, values in zip(rows, observed_values(episode, steps.start, steps.stop - 1), strict=False):
+        row["values"] = list(values.items())
+    for table in _ATTACHED:
+        for step, found in attached(episode, table, steps).items():
+            rows[step - steps.start][table] = found
+    for objects in episode.log.events(ObjectsFound, episode.id, steps):
+        rows[objects.step - steps.start].setdefault("boxes", []).extend(
+            {"extractor": objects.extractor, "object": name, "bbox": box} for name, *box in boxes_of(episode, objects)
+        )
+    for extra in episode.log.events(Extra, episode.id, steps):
+        rows[extra.step - steps.start].setdefault("extras", []).append(_extra(extra))
     return rows
 
 
-def _attached(episode: EpisodeLog, table: str, steps: range) -> dict[int, list[Row]]:
+def fill_from_replay(episode: EpisodeLog, rows: list[Row], steps: range) -> None:
+    """Add what only a verification could tell of a step of ALE's own vector environment."""
+    for step, (found, *_) in attached(episode, "replayed_steps", steps).items():
+        rows[step - steps.start] |= found
+
+
+def attached(
+    episode: EpisodeLog, table: str, steps: range, columns: Sequence[str] | None = None
+) -> dict[int, list[Row]]:
+    """A table's rows, by the step that they are about."""
     found = defaultdict(list)
-    for piece in episode.log.rows(table, episode.id, steps):
+    for piece in episode.log.rows(table, episode.id, steps, columns):
         for row in piece.to_pylist():
             found[row.pop("step")].append({name: row[name] for name in row if name not in _KNOWN})
     return found
 
 
-def _marks(row: Row) -> Row:
-    """A step's part of the timeline. What is nothing or zero is left out."""
-    marks = {
-        "reward": row.get("reward"),
-        "frames": len(row.get("executed_actions", ())),
-        "sticky": row.get("sticky_frames"),
-        "events": row.get("events"),
-        "root": "branches" in row,
-    }
-    marks = {name: value for name, value in marks.items() if value}
-    if measured := row.get("observer_steps"):
-        marks["estimate"] = measured[-1]["estimate"]
-    predictions = [found for found in row.get("predictions", ()) if found["value"] is not None]
-    if values := [found["value"] for found in predictions]:
-        marks["best"], marks["worst"] = max(values), min(values)
-    return marks
+def _extra(extra: Extra) -> Row:
+    """A long one is cut, and has its whole `length`."""
+    value = shown_extra(extra)
+    if isinstance(value, float):
+        return {"name": extra.name, "number": value}
+    kind, most = ("text", _MOST_CHARACTERS) if isinstance(value, str) else ("numbers", _MOST_NUMBERS)
+    return {"name": extra.name, kind: value[:most], **({"length": len(value)} if len(value) > most else {})}

@@ -10,10 +10,11 @@ from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.replay.options import MakeEnv
 from observerbench.replay.simulators.base import Frame
 from observerbench.replay.simulators.choice import simulator_of
-from observerbench.replay.verify import step_range
 from observerbench.schemas.errors import InputError
 from observerbench.storage.disk import replacing
 from observerbench.store.episode import Episode, log_of
+from observerbench.viewer.headless import render_without_display
+from observerbench.viewer.pictures import chosen_steps
 
 MAX_SCALE = 16
 _LARGEST_SIDE = 8192
@@ -71,8 +72,6 @@ def save_video(
         >>> episodes = record("atari_pong", max_steps=10).episodes
         >>> save_video(episodes[0], "pong.gif", steps=slice(2, 5))
     """
-    if steps is not None and (not isinstance(steps, slice) or steps.step not in (None, 1)):
-        raise InputError(f"steps must be a slice without a stride, such as slice(100, 200), found {steps!r}.")
     write_video(log_of(episode), Video(Path(path), scale, overlay, lossless), steps, make_env)
 
 
@@ -84,8 +83,9 @@ def write_video(
     progress: Callable[[int], None] = lambda steps: None,
 ) -> None:
     """The file appears whole, or not at all: a divergence leaves no video behind."""
-    if not (chosen := step_range(episode, steps)):
+    if not (chosen := chosen_steps(episode, steps)):
         raise InputError(f"Episode {episode.id} has no steps, so there is nothing to film.")
+    render_without_display()
     with closing(simulator_of(episode, make_env).frames(chosen)) as source, replacing(video.path) as temporary:
         (first,) = next(source)
         scale = _scale_for(video, first)

@@ -17,8 +17,11 @@ FLAGS = [
     "--disable-sync",
 ]
 
-_PIXELS = """() => {
-    const canvas = document.getElementById("picture");
+PHONE = {"width": 390, "height": 844, "device_scale_factor": 2, "is_mobile": True, "has_touch": True}
+HOSTILE = "</script><img src=x onerror=alert(1)>'\"&amp;"
+
+_PIXELS = """(id) => {
+    const canvas = document.getElementById(id);
     const copy = new OffscreenCanvas(canvas.width, canvas.height).getContext("2d");
     copy.drawImage(canvas, 0, 0);
     const { data, width, height } = copy.getImageData(0, 0, canvas.width, canvas.height);
@@ -42,18 +45,30 @@ def chromium():
         browser.close()
 
 
-class Viewer:
-    """An open page. `faults` has its console messages, its errors, and its requests for anything but itself."""
+class Tab:
+    """`faults` has its console messages, its errors, and its requests for anything outside `home`."""
 
-    def __init__(self, browser, path, fragment="", width=1440, height=900, **options):
+    def __init__(self, browser, home, width=1440, height=900, **options):
         self.faults = []
-        self.page = browser.new_page(viewport={"width": width, "height": height}, offline=True, **options)
-        address = Path(path).absolute().as_uri()
+        self.page = browser.new_page(viewport={"width": width, "height": height}, **options)
         self.page.on("console", lambda message: self.faults.append(message.text))
         self.page.on("pageerror", lambda error: self.faults.append(str(error)))
-        self.page.on("request", lambda request: request.url.startswith(address) or self.faults.append(request.url))
-        self.page.goto(address + fragment)
-        self.page.wait_for_selector("body[data-step], #failure:visible")
+        self.page.on("request", lambda request: request.url.startswith(home) or self.faults.append(request.url))
+
+
+def saved_page(browser, path, fragment="", **options):
+    address = Path(path).absolute().as_uri()
+    tab = Tab(browser, address, offline=True, **options)
+    tab.page.goto(address + fragment)
+    tab.page.wait_for_selector("body[data-step], #failure:visible")
+    return tab
+
+
+class Viewer:
+    """A page, or a frame in one."""
+
+    def __init__(self, page):
+        self.page = page
 
     @property
     def step(self):
@@ -73,9 +88,9 @@ class Viewer:
     def text(self, selector):
         return " ".join(self.page.inner_text(selector).split())
 
-    def picture(self):
+    def picture(self, canvas="picture"):
         """The canvas as RGB, or None if it is blank."""
-        height, width, data = self.page.evaluate(_PIXELS)
+        height, width, data = self.page.evaluate(_PIXELS, canvas)
         pixels = np.frombuffer(base64.b64decode(data), np.uint8).reshape(height, width, 4)
         return pixels[..., :3] if pixels.any() else None
 

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.browser import Viewer, chromium
+from tests.support.browser import Viewer, chromium, saved_page
 
 
 @pytest.fixture(autouse=True)
@@ -19,13 +19,13 @@ def browser():
 @pytest.fixture
 def open_page(browser):
     """Opens pages, and fails the test if one logs, raises or requests anything."""
-    viewers = []
+    tabs = []
 
     def opened(path, fragment="", **options):
-        viewers.append(Viewer(browser, path, fragment, **options))
-        return viewers[-1]
+        tabs.append(saved_page(browser, path, fragment, **options))
+        return Viewer(tabs[-1].page)
 
     yield opened
-    for viewer in viewers:
-        viewer.page.close()
-    assert [fault for viewer in viewers for fault in viewer.faults] == []
+    for tab in tabs:
+        tab.page.close()
+    assert [fault for tab in tabs for fault in tab.faults] == []

@@ -1,8 +1,12 @@
 """Pages of episodes that are diverged, unfinished, empty or not Pong, in Chromium."""
 
+import re
+from itertools import product
+
 import gymnasium
 import numpy as np
 import pytest
+from gymnasium.envs.classic_control import CartPoleEnv
 
 from observerbench import RecordEpisodes, open_store, record
 from observerbench.viewer.page import save_page
@@ -121,5 +125,46 @@ def test_an_environment_without_pictures_still_shows_its_steps(obench, open_page
     assert "lacks pictures" in obench("view", episode.episode_id, "--out", "page.html").err
     viewer = open_page("page.html", "#step=7")
     assert "Cannot rebuild Counter" in viewer.text("#no-picture")
+    assert "--make-env MODULE:NAME" in viewer.text("#no-picture")
     assert viewer.text("#seen") == "7"
     assert "Score 70" in viewer.text("#timeline")
+
+
+def unregistered_cartpole():
+    return CartPoleEnv(render_mode="rgb_array")
+
+
+def test_the_advice_under_no_picture_gives_pictures(obench, open_page, store):
+    episode, pictures = play(unregistered_cartpole(), store, 3)
+    arguments = "view", episode.episode_id, "--out", "page.html"
+    assert 'make it with render_mode="rgb_array"' in obench(*arguments).err
+    obench(*arguments, "--make-env", f"{__name__}:unregistered_cartpole", "--step", 3)
+    assert np.array_equal(open_page("page.html").picture(), pictures[3])
+
+
+def contrast(*colours):
+    """As WCAG defines it."""
+    channels = np.array([re.findall(r"\d+", colour)[:3] for colour in colours], float) / 255
+    linear = np.where(channels <= 0.04045, channels / 12.92, ((channels + 0.055) / 1.055) ** 2.4)
+    dark, light = sorted(linear @ [0.2126, 0.7152, 0.0722] + 0.05)
+    return light / dark
+
+
+def test_the_badge_is_legible_and_not_green_once_branches_are_added(obench, open_page):
+    (episode,) = record("atari_pong", max_steps=62).episodes
+    episode.verify()
+    obench("branch", "--warmup", 60, "--samples", 1, "--workers", 1)
+    arguments = "view", episode.episode_id, "--steps", "60:", "--out", "page.html"
+    obench(*arguments)
+    assert open_page("page.html").text("#badge:not(.good)") == "Steps verified, but not all branches"
+    obench("replay", "--verify")
+    obench(*arguments)
+    viewer = open_page("page.html")
+    assert viewer.text("#badge.good") == "✓ Verified by replay"
+    colours = """(badge, tone) => {
+        badge.className = tone;
+        return [getComputedStyle(badge).color, getComputedStyle(badge).backgroundColor];
+    }"""
+    for scheme, tone in product(("light", "dark"), ("good", "warn", "bad", "faint")):
+        viewer.page.emulate_media(color_scheme=scheme)
+        assert contrast(*viewer.page.locator("#badge").evaluate(colours, tone)) >= 4.5

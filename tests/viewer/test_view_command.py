@@ -30,6 +30,14 @@ def test_view_opens_the_page_and_with_out_only_writes_it(obench, pong_run, tmp_p
     assert page.read_bytes() == (tmp_path / "a folder/page.html").read_bytes()
 
 
+def test_a_quoted_tilde_is_the_home_folder(obench, pong_run, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    obench(
+        "view", pong_run.episodes[0].episode_id, "--steps", ":2", "--out", "~/x.html", "--store", pong_run.store.path
+    )
+    assert sorted(tmp_path.rglob("*")) == [tmp_path / "home", tmp_path / "home/x.html"]
+
+
 def test_the_page_needs_no_extra(pong_run):
     code = "import sys; sys.modules.update(av=None, PIL=None); from observerbench.cli.main import main; main()"
     arguments = "view", pong_run.episodes[0].episode_id, "--store", pong_run.store.path, "--out", "page.html"

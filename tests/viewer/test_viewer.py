@@ -10,6 +10,7 @@ from PIL import Image
 from observerbench import Decision, Prediction, record
 from observerbench.policies.pong.track import Track
 from observerbench.viewer.page import save_page
+from tests.support.browser import PHONE
 from tests.support.cli import Obench
 from tests.support.pictures import stock_frames
 
@@ -168,7 +169,47 @@ def test_the_timeline_and_provenance_agree_with_sql(open_page, page, run, steps)
         assert value in viewer.text("#provenance")
 
 
-def test_on_a_phone_nothing_is_wider_than_the_screen(open_page, page):
-    viewer = open_page(page, "#step=60", width=360, height=740, device_scale_factor=3, is_mobile=True)
-    assert viewer.page.evaluate("document.documentElement.scrollWidth") == 360
-    assert 300 <= viewer.page.locator("#picture").bounding_box()["width"] <= 360
+def test_on_a_phone_the_picture_and_the_action_are_both_in_view(open_page, page):
+    viewer = open_page(page, "#step=60", **PHONE)
+    assert viewer.page.evaluate("document.documentElement.scrollWidth") == 390
+    picture, action = (viewer.page.locator(part).bounding_box() for part in ("#picture", "#action"))
+    assert picture["width"] >= 300
+    assert picture["y"] + picture["height"] <= action["y"] <= 844 - action["height"]
+
+
+@pytest.mark.parametrize(("options", "miss"), [({}, 5), (PHONE, 12)], ids=["mouse", "finger"])
+def test_a_press_near_a_root_snaps_to_it_and_buttons_lead_there(open_page, page, options, miss):
+    viewer = open_page(page, **options)
+    lane = viewer.page.locator(".lane:has-text('Branch roots') svg")
+    press = lane.tap if options else lane.click
+    for root, away in ((260, miss), (60, -miss)):
+        press(position={"x": lane.bounding_box()["width"] * root / 300 + away, "y": 6})
+        viewer.reaches(root)
+    viewer.page.click("#next-root")
+    viewer.reaches(260)
+    viewer.press("Control+Alt+[", reaching=60)  # as AltGr arrives
+
+
+def test_the_keys_work_after_choosing_a_speed_or_typing_a_step(open_page, page):
+    viewer = open_page(page)
+    viewer.page.focus("#speed")
+    viewer.page.select_option("#speed", "16")
+    viewer.press("ArrowRight", reaching=1)
+    viewer.page.fill("#step", "250")
+    viewer.press("Enter", reaching=250)
+    viewer.press("ArrowLeft", reaching=249)
+    viewer.press("Space", reaching=300)
+    assert viewer.page.input_value("#speed") == "16"
+
+
+def test_a_page_of_some_steps_keeps_their_numbers_and_the_score_so_far(obench, open_page, run, steps):
+    episode = run.episodes[0]
+    arguments = "view", episode.episode_id, "--steps", "270:280", "--out", "part.html", "--store", run.store.path
+    assert "from 270 to 280" in obench(*arguments, "--step", 5, status=2).err
+    obench(*arguments)
+    viewer = open_page("part.html")
+    assert viewer.step == 270
+    assert np.array_equal(viewer.picture(), episode.frame(270))
+    assert f"Score {sum(row['reward'] for row in steps[:270]):g} ".replace("-", "−") in viewer.text("#timeline")
+    viewer.press("End", reaching=280)
+    assert np.array_equal(viewer.picture(), episode.frame(280))

@@ -12,15 +12,7 @@ function ending() {
   return about.finished ? about.end_reason : `unfinished (${about.status === "crashed" ? "crashed" : about.end_reason})`;
 }
 
-function verdict() {
-  const { verification, steps } = about;
-  if (divergedAt() != null) return ["bad", `Diverged at step ${number(divergedAt())}`];
-  if (!verification) return ["faint", "Not verified yet"];
-  if (verification.outcome === "cannot_verify") return ["warn", "Could not be verified"];
-  if (verification.outcome !== "match") return ["bad", verification.outcome === "damaged" ? "Damaged" : "Diverged"];
-  if (verification.steps_checked < steps) return ["warn", `${number(verification.steps_checked)} of ${counted(steps, "step")} verified`];
-  return ["good", "✓ Verified by replay"];
-}
+const verdict = () => (divergedAt() == null ? verdictOf(about) : ["bad", `Diverged at step ${number(divergedAt())}`]);
 
 function drawDivergence(seek) {
   const step = divergedAt();
@@ -33,17 +25,19 @@ function drawDivergence(seek) {
       : ["For the details: ", el("code", {}, `obench replay ${about.episode_id} --verify`)];
   fill(words, el("b", {}, "Replay differs from this recording. "), difference);
   button.textContent = `Jump to step ${number(step)}`;
-  button.addEventListener("click", () => seek(step));
+  button.onclick = () => seek(step);
+  button.hidden = step < about.first || step > about.last;
   byId("divergence").hidden = false;
 }
 
 function verificationFacts() {
   const { verification: last, pictures } = about;
-  const shown = pictures.count ? `${number(pictures.count)} of ${number(about.steps + 1)}, ${SOURCES[pictures.source]}` : "none";
+  const shown = pictures.count === 0 ? "none" : [pictures.count && `${number(pictures.count)} of ${number(about.steps + 1)}`, SOURCES[pictures.source]].filter(Boolean).join(", ");
   return facts([
     ["last verification", last ? spaced(last.outcome) : "none is logged"],
     ["checked at", last && moment(last.checked_at)],
     ["steps checked", last && number(last.steps_checked)],
+    ["to verify", verdict()[0] === "good" ? null : el("code", {}, `obench replay ${about.episode_id} --verify`)],
     ["channel", last?.channel],
     ["detail", last?.detail],
     ["pictures", shown],
@@ -57,7 +51,8 @@ function episodeFacts() {
     ["episode", code(about.episode_id)],
     ["task", about.task],
     ["run started", moment(about.started_at)],
-    ["seed", about.seed ?? "none"],
+    ["seed", `${about.seed ?? "none"}`],
+    ["copy", about.env_index == null ? null : `${about.env_index}`],
     ["split", about.split],
     ["raw frames", about.raw_frames == null ? null : `${number(about.raw_frames)}, after ${counted(about.reset_frames, "reset frame")}`],
     ["snapshot of", about.parent_episode_id && [code(about.parent_episode_id), `, step ${number(about.parent_step)}`]],
@@ -66,21 +61,34 @@ function episodeFacts() {
 }
 
 function drawAbout(seek) {
-  const game = isAtari ? spaced(about.game).replace(/\b[a-z]/g, (letter) => letter.toUpperCase()) : about.game;
+  const game = about.atari ? spaced(about.game).replace(/\b[a-z]/g, (letter) => letter.toUpperCase()) : about.game;
   byId("game").textContent = game;
   byId("policy").textContent = about.policy;
-  const summary = [about.seed != null && `seed ${about.seed}`, counted(about.steps, "step"), `return ${signed(about.total_reward)}`, ending()];
+  const { seed, steps, total_reward, agent_return, global_step } = about;
+  const summary = [
+    seed != null && `seed ${seed}`,
+    counted(steps, "step"),
+    `return ${total_reward == null ? UNTIL_VERIFIED : signed(total_reward)}`,
+    agent_return != null && agent_return !== total_reward && `${signed(agent_return)} to the agent`,
+    ending() + (global_step == null ? "" : ` at global step ${number(global_step)}`),
+  ];
+  fill(byId("labels"), Object.entries(about.labels).map(labelChip));
+  byId("badge").onclick = (event) => {
+    event.preventDefault();
+    byId("provenance").scrollIntoView({ behavior: "smooth" });
+  };
   fill(byId("summary"), el("code", {}, about.episode_id), summary.filter(Boolean).map((words) => el("span", {}, words)));
   [byId("badge").className, byId("badge").textContent] = verdict();
   drawDivergence(seek);
   const listed = (fields) => facts(fields.map(([name, value]) => [spaced(name), value]));
-  const settings = Object.entries(about.settings);
+  const settings = Object.entries(about.settings), config = Object.entries(about.config);
   const isLong = ([, value]) => value.includes("\n");
-  const folded = settings.filter(isLong).map(([name, value]) => el("details", {}, el("summary", {}, spaced(name)), el("pre", {}, value)));
+  const folded = [...settings, ...config].filter(isLong).map(([name, value]) => el("details", {}, el("summary", {}, spaced(name)), el("pre", {}, value)));
   const groups = {
     Verification: verificationFacts(),
     Episode: episodeFacts(),
     "Settings of the run": listed(settings.filter((setting) => !isLong(setting))),
+    ...(config.length && { Config: facts(config.filter((setting) => !isLong(setting))) }),
     Software: listed(Object.entries(about.software)),
   };
   const columns = Object.entries(groups).map(([name, list]) => el("div", {}, el("h3", {}, name), list));

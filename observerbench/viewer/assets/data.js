@@ -1,31 +1,27 @@
-// The episode, unpacked from the page's blocks as it is needed. page.py writes them, and frame_blocks.py has the pictures' format.
+// The episode, unpacked from blocks as it is needed. frame_blocks.py has the pictures' format.
+// The blocks come from `source`, which a saved page and a served one each define.
 
 const about = JSON.parse(byId("about").textContent);
-const isAtari = about.first_ram != null;
-const BLOCKS_KEPT = 6;
+const BLOCKS_KEPT = 8;
 
-const bytesOf = (base64) => Uint8Array.from(atob(base64), (character) => character.charCodeAt(0));
-const parseJson = (buffer) => JSON.parse(new TextDecoder().decode(buffer));
-
-function inflate(element) {
-  const packed = new Response(bytesOf(element.textContent)).body;
-  return new Response(packed.pipeThrough(new DecompressionStream("deflate"))).arrayBuffer();
+function bytesOf(base64) {
+  const text = atob(base64), bytes = new Uint8Array(text.length);
+  for (let place = 0; place < text.length; place++) bytes[place] = text.charCodeAt(place);
+  return bytes;
 }
 
-// A function from a step to its item, or to null if no block of this kind has one.
-function reader(kind, unpack) {
-  const blocks = [...document.querySelectorAll(`script.${kind}`)].map((element) => {
-    return { element, first: Number(element.dataset.first), count: Number(element.dataset.count) };
-  });
+const inflate = (base64) => new Response(new Response(bytesOf(base64)).body.pipeThrough(new DecompressionStream("deflate"))).arrayBuffer();
+
+// `load`, with its last few results kept.
+function remembering(load) {
   const recent = new Map();
-  return async (step) => {
-    const block = blocks.find(({ first, count }) => first <= step && step < first + count);
-    if (!block) return null;
-    const unpacked = recent.get(block) ?? inflate(block.element).then((buffer) => unpack(buffer, block.count));
-    recent.delete(block);
-    recent.set(block, unpacked);
+  return (key) => {
+    const found = recent.get(key) ?? load(key);
+    recent.delete(key);
+    recent.set(key, found);
+    found.catch(() => recent.delete(key));
     if (recent.size > BLOCKS_KEPT) recent.delete(recent.keys().next().value);
-    return (await unpacked).at(step - block.first);
+    return found;
   };
 }
 
@@ -52,23 +48,20 @@ function unpackFrames(buffer, count) {
   };
 }
 
-const pictureAt = reader("frames", unpackFrames);
-const rowAt = reader("rows", parseJson);
-
-// One for each step and one for the end, each with the score from before it.
-async function readMarks() {
-  const blocks = await Promise.all([...document.querySelectorAll("script.marks")].map(inflate));
-  const marks = blocks.flatMap(parseJson);
-  let score = 0, scored = 0, lost = 0;
+// There is a mark for each step and one for the end. Each gets the score from before it.
+function tally(marks) {
+  let score = 0, scored = 0, lost = 0, lives = 0;
   // Where most steps pay, as in many control tasks, a reward is no event.
-  const rewardsAreNews = isAtari || marks.filter((mark) => mark.reward).length * 2 <= marks.length;
+  const rewardsAreNews = about.atari || marks.filter((mark) => mark.reward).length * 2 < marks.length;
   for (const mark of marks) {
-    Object.assign(mark, { score, scored, lost });
-    mark.isEvent = Boolean(mark.events || (mark.reward && rewardsAreNews));
-    score += mark.reward ?? 0;
+    const reward = Number(mark.reward ?? 0);
+    Object.assign(mark, { score, scored, lost, lives });
+    mark.isEvent = Boolean(mark.events || (reward && rewardsAreNews) || !Number.isFinite(reward));
+    score += reward;
     for (const event of mark.events ?? []) {
       scored += event === "point_scored";
       lost += event === "point_lost";
+      lives += event === "life_lost";
     }
   }
   return marks;

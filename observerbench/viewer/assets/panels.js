@@ -22,19 +22,32 @@ function executedChips({ executed_actions, requested_action, sticky_frames }) {
   return el("span", { class: "chips" }, chips, sticky_frames > 0 && el("small", { class: "warn" }, `\u00a0${sticky_frames} sticky`));
 }
 
+function rewardOf({ reward, agent_reward, events, terminated, truncated }) {
+  const news = [...(events ?? []), terminated && "terminated", truncated && "truncated"].filter(Boolean).map(spaced);
+  const apart = agent_reward != null && agent_reward !== reward && `${signed(agent_reward)} to the agent`;
+  const parts = [reward != null && signed(reward), apart, ...news];
+  return el("span", { class: tone(reward ?? agent_reward) }, parts.filter(Boolean).join(" · "));
+}
+
+// The stored text is kept, since parsing it would round large integers.
+const TOKENS = /"(?:[^"\\]|\\.)*"|[,:]|-?\d+\.\d+(?:e[-+]?\d+)?/g;
+const spacedJson = (text, shown = (digits) => digits) =>
+  text.replace(TOKENS, (token) => (token[0] === '"' ? token : token.length > 1 ? shown(token) : `${token} `));
+const roundedJson = (text) => spacedJson(text, (digits) => `${Number(Number(digits).toPrecision(4))}`);
+
 function actionPanel(row) {
   if (row.step === about.steps) {
-    return [heading("End", `after ${counted(about.steps, "step")}`), facts([["Reason", ending()], ["Error", about.error]])];
+    return [heading("End", `after ${counted(about.steps, "step")}`), el("div", { class: "end" }, facts([["Reason", ending()], ["Error", about.error]]))];
   }
-  const news = [...(row.events ?? []), row.terminated && "terminated", row.truncated && "truncated"].filter(Boolean);
-  const result = ["Reward", el("span", { class: tone(row.reward) }, [signed(row.reward), ...news.map(spaced)].join(" · "))];
-  if (!row.executed_actions) {
-    return [heading("Action"), facts([["Requested", el("code", {}, row.action_json ?? "too large to show")], result])];
+  const result = ["Reward", rewardOf(row)];
+  if (!about.atari) {
+    const action = row.action_json == null ? "too large to show" : el("code", { title: row.action_json }, roundedJson(row.action_json));
+    return [heading("Action"), facts([["Requested", action], result])];
   }
-  const requested = el("span", { class: "chips" }, chip(row.requested_action, row.hold_frames));
+  const requested = el("span", { class: "chips" }, chip(row.requested_action, row.hold_frames), row.by_agent === false && faint("by a wrapper"));
   return [
     heading("Action", `from raw frame ${number(row.raw_frame)}`),
-    facts([["Requested", requested], ["Executed", executedChips(row)], result]),
+    facts([["Requested", requested], ["Executed", row.executed_actions ? executedChips(row) : faint(UNTIL_VERIFIED)], result]),
   ];
 }
 
@@ -44,11 +57,16 @@ function objectRow({ id, bbox, velocity }) {
   return [name, `${bbox[0]}`, `${bbox[1]}`, `${bbox[2]}×${bbox[3]}`, ...(velocity ?? [null, null]).map(number)];
 }
 
+const hasVector = (row) => row.values?.length > 1;
+
 function observationPanel(row, ramBefore) {
   if (row.observation) return table(["object", "x", "y", "size", "vx", "vy"], row.observation.objects.map(objectRow));
+  if (hasVector(row)) return valueList(row.values);
   if (row.observation_json != null) return el("pre", {}, spacedJson(row.observation_json));
-  if (ramBefore && about.task !== "gymnasium") return byteGrid(ramBefore, ramBefore);
-  if (ramBefore) return faint("The wrapped environment made it from this screen, or from RAM.");
+  if (about.agent_pictures) return faint("Frames like the one beside the screen.");
+  if (ramBefore && about.settings.observation === "ram") return byteGrid(ramBefore, ramBefore);
+  if (about.atari && about.settings.observation) return faint(`Made from this screen: ${about.settings.observation}.`);
+  if (about.atari) return faint("The wrapped environment made it from this screen, or from RAM.");
   if (about.pictures.source === "stored") return faint("An image, which is the picture on this page.");
   return faint(row.step === about.steps && !about.finished ? "None was logged for the end." : "Too large to show.");
 }
@@ -129,21 +147,21 @@ function predictionPanel(row) {
 
 // `earlier` is the row of the step before, whose RAM this step began with.
 function drawPanels(row, earlier) {
-  const before = isAtari && bytesOf(earlier?.ram ?? about.first_ram);
+  const before = about.first_ram && bytesOf(earlier?.ram ?? about.first_ram);
   const info = row.info_json && row.info_json !== "{}" && [heading("Info", "after acting"), el("pre", {}, spacedJson(row.info_json))];
+  const whole = row.observation ? compactJson(row.observation) : hasVector(row) && row.observation_json && spacedJson(row.observation_json);
   fill(byId("action"), actionPanel(row));
   fill(byId("seen"), observationPanel(row, before));
-  byId("whole").hidden = !row.observation;
-  byId("whole").lastChild.textContent = row.observation ? compactJson(row.observation) : "";
+  fill(byId("found"), foundTables(row.boxes ?? []));
+  byId("whole").hidden = !whole;
+  byId("whole").lastChild.textContent = whole || "";
+  fill(byId("extras"), row.extras && extrasPanel(row.extras));
   fill(byId("ram"), before && ramPanel(before, row.ram && bytesOf(row.ram)));
   fill(byId("info"), info || null);
   fill(byId("observer"), row.observer_steps && observerPanel(row));
   fill(byId("branches"), row.branches && branchPanel(row));
   fill(byId("predictions"), row.predictions && predictionPanel(row));
 }
-
-// The stored text is kept, since parsing it would round large integers.
-const spacedJson = (text) => text.replace(/"(?:[^"\\]|\\.)*"|[,:]/g, (token) => (token.length > 1 ? token : `${token} `));
 
 // Indented, with each list of numbers on one line.
 const compactJson = (value) =>

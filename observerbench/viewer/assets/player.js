@@ -1,23 +1,36 @@
-// Seeking, playing, the keys and the address.
+// Seeking, playing, the keys and the address. The `subject` is one episode, or two in step.
 
 const FPS = 60;
 const OTHER_STEP_FRAMES = 2; // other environments have no clock in the log, and play at 30 steps a second
 const ADDRESS_DELAY_MS = 150; // Safari refuses more than a few changes of address a second
+const PATIENCE_MS = 500;
 
-let marks, moveCursor, addressTimer;
+let subject, addressTimer, showing, loading;
 let wanted = 0;
 let playing = null;
 
 // Everything is drawn at once, and only when all of it is unpacked, so no two parts show different steps.
 async function show(step) {
-  wanted = step = Math.min(Math.max(step, 0), about.steps);
-  const [picture, row, earlier] = await Promise.all([pictureAt(step), rowAt(step), rowAt(step - 1)]);
-  if (step !== wanted) return;
-  drawScreen(picture, row.observation);
-  drawPanels(row, earlier);
-  moveCursor(step);
-  byId("scrubber").value = byId("step").value = document.body.dataset.step = step;
-  byId("link").href = `#step=${step}`;
+  wanted = step = Math.min(Math.max(step, subject.first), subject.last);
+  const turn = (showing = {});
+  const draw = async (pictures) => {
+    const drawStep = await subject.load(step, pictures);
+    if (showing !== turn) return;
+    drawStep();
+    byId("scrubber").value = byId("step").value = step;
+    byId("link").href = `#step=${step}`;
+  };
+  const impatience = setTimeout(() => showing === turn && !playing && draw(false).catch(fail), PATIENCE_MS);
+  try {
+    await loading?.catch(() => {}); // a drag would otherwise ask for every picture on its way
+    if (showing === turn) await (loading = draw(true));
+  } finally {
+    clearTimeout(impatience);
+  }
+  if (showing !== turn) return;
+  showing = null;
+  document.body.dataset.step = step;
+  byId("failure").hidden = true;
 }
 
 function seek(step) {
@@ -36,16 +49,16 @@ function setPlaying(token) {
 async function play() {
   const token = {};
   setPlaying(token);
-  if (wanted === about.steps) await show(0);
+  if (wanted === subject.last) await show(subject.first);
   let then = performance.now(), owed = 0;
-  while (playing === token && wanted < about.steps) {
+  while (playing === token && wanted < subject.last) {
     const now = await new Promise(requestAnimationFrame);
     // A tab that was hidden goes on from where it was.
     owed += (Math.min(now - then, 250) / 1000) * FPS * Number(byId("speed").value);
     then = now;
     let step = wanted;
-    const frames = () => marks[step].frames ?? OTHER_STEP_FRAMES;
-    for (; step < about.steps && owed >= frames(); step++) owed -= frames();
+    const frames = () => subject.framesAt(step) ?? OTHER_STEP_FRAMES;
+    for (; step < subject.last && owed >= frames(); step++) owed -= frames();
     if (playing === token && step !== wanted) await show(step);
   }
   if (playing === token) seek(wanted);
@@ -53,15 +66,16 @@ async function play() {
 
 const togglePlay = () => (playing ? seek(wanted) : play().catch(fail));
 
-// To the nearest such step in that direction, or else to that end.
-function jump(direction, chosen) {
-  let step = wanted + direction;
-  while (marks[step] && !chosen(marks[step], step)) step += direction;
-  seek(step);
+// The nearest such step beyond `from` in that direction, if there is one.
+function nearest(from, direction, chosen) {
+  for (let step = from + direction; subject.first <= step && step <= subject.last; step += direction) {
+    if (chosen(step)) return step;
+  }
+  return null;
 }
 
-const toEvent = (direction) => jump(direction, (mark, step) => mark.isEvent || step === divergedAt());
-const toRoot = (direction) => marks.some((mark) => mark.root) && jump(direction, (mark) => mark.root);
+const toEvent = (direction) => seek(nearest(wanted, direction, subject.isEvent) ?? wanted);
+const toRoot = (direction) => seek(nearest(wanted, direction, subject.isRoot) ?? wanted);
 
 const KEYS = {
   " ": togglePlay,
@@ -69,18 +83,21 @@ const KEYS = {
   ArrowRight: (event) => (event.shiftKey ? toEvent(1) : seek(wanted + 1)),
   "[": () => toRoot(-1),
   "]": () => toRoot(1),
-  Home: () => seek(0),
-  End: () => seek(about.steps),
+  Home: () => seek(subject.first),
+  End: () => seek(subject.last),
   b: () => byId("boxes").click(),
   B: () => byId("boxes").click(),
 };
 
 function onKey(event) {
-  const typing = event.target.matches("#step, select");
-  const activating = event.key === " " && event.target.matches("summary, #boxes, #divergence button");
-  if (!Object.hasOwn(KEYS, event.key) || typing || activating || event.ctrlKey || event.metaKey || event.altKey) return;
+  const { key, target, ctrlKey, altKey, metaKey } = event;
+  const typing = target.matches("input[type=text]") || (target.id === "step" && key !== " " && target.value !== String(wanted));
+  const activating = key === " " && target.matches("summary, #boxes, #divergence button, #more-lanes:focus-visible, nav button");
+  // Many keyboards type a bracket with AltGr or Option, which arrive as Alt, or as Ctrl and Alt.
+  const shortcut = metaKey || ((ctrlKey || altKey) && !(altKey && "[]".includes(key)));
+  if (!Object.hasOwn(KEYS, key) || typing || activating || shortcut) return;
   event.preventDefault();
-  KEYS[event.key](event);
+  KEYS[key](event);
 }
 
 function linkedStep() {
@@ -106,37 +123,44 @@ async function copyLink() {
 
 function listen() {
   onClick("play", togglePlay);
-  onClick("previous", () => seek(wanted - 1));
-  onClick("next", () => seek(wanted + 1));
-  onClick("previous-event", () => toEvent(-1));
-  onClick("next-event", () => toEvent(1));
+  for (const [name, direction] of [["previous", -1], ["next", 1]]) {
+    onClick(name, () => seek(wanted + direction));
+    onClick(`${name}-event`, () => toEvent(direction));
+    onClick(`${name}-root`, () => toRoot(direction));
+  }
   onClick("link", copyLink);
-  onClick("badge", () => byId("provenance").scrollIntoView({ behavior: "smooth" }));
+  byId("boxes").addEventListener("change", ({ target }) => subject.showBoxes(target.checked));
   byId("scrubber").addEventListener("input", ({ target }) => seek(target.valueAsNumber));
-  byId("step").addEventListener("focus", () => seek(wanted));
+  byId("step").addEventListener("focus", () => playing && seek(wanted));
   byId("step").addEventListener("change", ({ target }) => seek(target.value ? Math.round(target.value) : wanted));
   addEventListener("keydown", onKey);
   addEventListener("hashchange", () => linkedStep() != null && seek(linkedStep()));
 }
 
+function offerWhatThereIs() {
+  const has = (chosen) => nearest(subject.first - 1, 1, chosen) != null;
+  const offer = (ids, offered) => ids.forEach((id) => byId(id)?.toggleAttribute("hidden", !offered));
+  offer(["boxes-option", "boxes-key"], subject.hasBoxes);
+  offer(["roots", "root-keys"], has(subject.isRoot));
+  offer(["previous-event", "next-event", "event-keys"], has(subject.isEvent));
+  for (const id of ["scrubber", "step"]) Object.assign(byId(id), { min: subject.first, max: subject.last });
+  byId("length").textContent = `of ${subject.first ? `${number(subject.first)} to ` : ""}${number(subject.last)}`;
+  subject.showBoxes(byId("boxes").checked);
+}
+
 function fail(error) {
+  setPlaying(null);
   const old = typeof DecompressionStream === "undefined";
-  byId("failure").textContent = old ? "This browser is too old to unpack the episode." : `The page failed: ${error}`;
-  byId("failure").hidden = false;
-  console.error(error);
+  showFailure(old ? new Refusal("This browser is too old to unpack the episode.") : error);
 }
 
-async function start() {
-  drawAbout(seek);
-  setUpScreen();
-  byId("scrubber").max = byId("step").max = about.steps;
-  byId("length").textContent = `of ${number(about.steps)}`;
-  marks = await readMarks();
-  moveCursor = setUpTimeline(marks, seek);
-  byId("boxes-option").hidden = byId("boxes-key").hidden = !(await rowAt(0)).observation;
-  byId("root-keys").hidden = !marks.some((mark) => mark.root);
-  listen();
-  await show(linkedStep() ?? about.opening_step);
+async function startPlayer(open) {
+  try {
+    subject = await open(seek);
+    offerWhatThereIs();
+    listen();
+    await show(linkedStep() ?? subject.opening);
+  } catch (error) {
+    fail(error);
+  }
 }
-
-start().catch(fail);

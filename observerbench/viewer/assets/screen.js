@@ -1,26 +1,56 @@
-// The picture, and over it the boxes and velocities of the same step.
+// The picture, over it the boxes and velocities of the same step, and beside it the agent's own frame.
 
 const ARROW_FRAMES = 8; // as in overlay.py
-const CONTROLS_HEIGHT = 230;
+const CONTROLS_HEIGHT = 270;
+const AGENT_SHARE = 0.3;
 const canvas = byId("picture");
 
-function drawScreen(picture, observation) {
-  if (picture && (picture.width !== canvas.width || picture.height !== canvas.height)) {
-    [canvas.width, canvas.height] = [picture.width, picture.height];
+function paint(target, picture) {
+  if (picture && target.dataset.sized !== `${picture.width}×${picture.height}`) {
+    target.dataset.sized = `${picture.width}×${picture.height}`;
+    [target.width, target.height] = [picture.width, picture.height];
     fitScreen();
   }
-  const context = canvas.getContext("2d");
+  const context = target.getContext("2d");
   if (picture) context.putImageData(picture, 0, 0);
-  else context.clearRect(0, 0, canvas.width, canvas.height);
-  byId("no-picture").hidden = Boolean(picture);
-  fill(byId("overlay"), (observation?.objects ?? []).filter((object) => object.bbox).map(objectMark));
+  else context.clearRect(0, 0, target.width, target.height);
 }
 
-function objectMark({ id, bbox: [x, y, width, height], velocity }) {
-  // The outline lies just outside the box, so that it hides none of the object.
-  const box = svg("rect", { x: x - 0.5, y: y - 0.5, width: width + 1, height: height + 1 });
-  return svg("g", { class: id }, box, velocity?.some(Boolean) && arrow(x + width / 2, y + height / 2, velocity));
+function whyNoPicture() {
+  const { fault, diverged_at } = about.pictures;
+  return diverged_at == null ? fault : `Replay differs from the recording at step ${number(diverged_at)}, so nothing exact can be shown here.`;
 }
+
+function drawScreen(picture, row, awaited) {
+  paint(canvas, picture);
+  const [title, words] = byId("no-picture").children;
+  title.textContent = awaited ? "Replaying…" : "No picture";
+  words.textContent = awaited ? `The picture appears when the replay reaches step ${number(row.step)}.` : whyNoPicture();
+  byId("no-picture").hidden = Boolean(picture);
+  const seen = (row.observation?.objects ?? []).filter((object) => object.bbox).map(objectMark);
+  fill(byId("overlay"), seen, (row.boxes ?? []).map(foundMark));
+}
+
+function drawAgent(picture) {
+  const observed = picture && picture.width > 1;
+  paint(byId("agent-picture"), observed && picture);
+  const absence = picture ? "Its wrappers took this step" : about.agent?.fault;
+  byId("agent").lastElementChild.textContent = observed ? `The agent’s newest frame, ${picture.width}×${picture.height}` : absence;
+}
+
+// The outline lies just outside the box, so that it hides none of the object.
+const outline = ([x, y, width, height]) => svg("rect", { x: x - 0.5, y: y - 0.5, width: width + 1, height: height + 1 });
+
+function objectMark({ id, bbox, velocity }) {
+  const [x, y, width, height] = bbox;
+  return svg("g", { class: id }, outline(bbox), velocity?.some(Boolean) && arrow(x + width / 2, y + height / 2, velocity));
+}
+
+// A name has the same colour at every step.
+const colourOf = (name) => `color: hsl(${[...name].reduce((hue, letter) => (hue * 47 + letter.codePointAt(0)) % 360, 0)} 100% 72%)`;
+
+const foundMark = ({ extractor, object, bbox }) =>
+  svg("g", { class: "found", style: colourOf(object) }, outline(bbox), svg("title", {}, `${object}, by ${extractor}`));
 
 function arrow(x, y, [vx, vy]) {
   const length = Math.hypot(vx, vy) * ARROW_FRAMES;
@@ -33,22 +63,24 @@ function fitScreen() {
   const { width, height } = canvas;
   const main = document.querySelector("main");
   const stacked = matchMedia("(max-width: 800px)").matches;
-  const wide = stacked ? main.clientWidth : Math.min(main.clientWidth * 0.5, main.clientWidth - 400);
-  const tall = about.pictures.count || isAtari ? Math.max(innerHeight - CONTROLS_HEIGHT, 420) : 300;
+  const room = stacked ? main.clientWidth : Math.min(main.clientWidth * 0.5, main.clientWidth - 400);
+  const beside = about.agent_pictures ? Math.min(Math.round(room * AGENT_SHARE), 168) : 0;
+  const wide = room - (beside && beside + 10);
+  const windowHeight = frameElement ? parent.innerHeight : innerHeight;
+  const tall = stacked ? Math.max(windowHeight * 0.54, 280) : Math.max(windowHeight - CONTROLS_HEIGHT, 420);
   const most = Math.min(wide / width, tall / height) * devicePixelRatio;
   const scale = (Math.floor(most) >= 0.89 * most ? Math.floor(most) : most) / devicePixelRatio;
-  Object.assign(byId("screen").style, { width: `${width * scale}px`, height: `${height * scale}px` });
-  main.style.setProperty("--stage", `${Math.max(width * scale, 400)}px`);
+  // Until an environment has given a picture its size is unknown, and the room is for words.
+  const blank = !about.atari && !canvas.hasAttribute("data-sized");
+  const [across, down] = blank ? [Math.min(wide, 480), 280] : [width * scale, height * scale];
+  Object.assign(byId("screen").style, { width: `${across}px`, height: `${down}px` });
+  byId("agent").style.width = `${beside}px`;
+  main.style.setProperty("--stage", `${Math.max(across + room - wide, 400)}px`);
   byId("overlay").setAttribute("viewBox", `0 0 ${width} ${height}`);
 }
 
 function setUpScreen() {
-  const { fault, diverged_at } = about.pictures;
-  byId("no-picture").lastChild.textContent =
-    diverged_at == null ? fault : `Replay differs from the recording at step ${number(diverged_at)}, so nothing exact can be shown here.`;
-  const showBoxes = () => byId("overlay").toggleAttribute("hidden", !byId("boxes").checked);
-  byId("boxes").addEventListener("change", showBoxes);
-  showBoxes();
+  byId("agent").hidden = !about.agent_pictures;
   addEventListener("resize", fitScreen);
   fitScreen();
 }

@@ -10,7 +10,7 @@ function filled(element, attributes, children) {
 
 const el = (tag, attributes = {}, ...children) => filled(document.createElement(tag), attributes, children);
 const svg = (tag, attributes = {}, ...children) =>
-  filled(document.createElementNS(byId("overlay").namespaceURI, tag), attributes, children);
+  filled(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 
 function fill(element, ...children) {
   element.replaceChildren();
@@ -32,14 +32,45 @@ function table(names, rows) {
 
 const whole = new Intl.NumberFormat("en", { maximumFractionDigits: 2 });
 const small = new Intl.NumberFormat("en", { maximumSignificantDigits: 3 });
+const far = new Intl.NumberFormat("en", { notation: "scientific", maximumSignificantDigits: 3 });
 
-function number(value) {
-  if (value == null) return "–";
-  return (Math.abs(value) < 1 ? small : whole).format(value || 0).replace("-", "−");
+// What JSON cannot hold as a number, such as NaN, comes as text.
+function number(given) {
+  if (given == null) return "–";
+  const value = Number(given) + 0, size = Math.abs(value);
+  const format = size && (size < 1e-4 || size >= 1e15) ? far : size < 1 ? small : whole;
+  return format.format(value).replaceAll("-", "−").replace("E", "e");
 }
+
+const isKnown = (value) => value != null && Number.isFinite(Number(value));
+const labelChip = ([name, value]) => el("span", { class: "chip" }, el("small", {}, name), " ", value);
 
 const signed = (value) => (value > 0 ? "+" : "") + number(value);
 const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 const spaced = (name) => name.replaceAll("_", " ");
 const moment = (iso) => `${iso.slice(0, 10)} ${iso.slice(11, 19)} UTC`;
 const tone = (value) => (value > 0 ? "good" : value < 0 ? "bad" : "faint");
+
+const UNTIL_VERIFIED = "known after the first verification";
+
+// The tone and the words for an episode's standing check.
+function verdictOf({ verification, steps, branches }) {
+  if (!verification) return ["faint", "Not verified yet"];
+  if (verification.outcome === "cannot_verify") return ["warn", "Could not be verified"];
+  if (verification.outcome !== "match") return ["bad", verification.outcome === "damaged" ? "Damaged" : "Diverged"];
+  if (verification.steps_checked < steps) return ["warn", `${number(verification.steps_checked)} of ${counted(steps, "step")} verified`];
+  if (branches > (verification.branches_checked ?? 0)) return ["warn", "Steps verified, but not all branches"];
+  return ["good", "✓ Verified by replay"];
+}
+
+// A failure that was foreseen, whose message says what to do.
+class Refusal extends Error {
+  name = "Refusal";
+}
+
+function showFailure(error) {
+  const foreseen = error.name === "Refusal";
+  byId("failure").textContent = foreseen ? error.message : `The page failed: ${error}`;
+  byId("failure").hidden = false;
+  if (!foreseen) console.error(error);
+}

@@ -1,6 +1,7 @@
-// Lanes across the whole episode. Their x is the step, and their y runs from 0 at the top to 1.
+// Lanes across the page's steps. Their x counts steps from the page's first, and their y runs from 0 at the top to 1.
 
-const LENGTH = Math.max(about.steps, 1);
+const LENGTH = Math.max(about.last - about.first, 1);
+const SNAP_PIXELS = { mouse: 6, touch: 16 };
 const LINE_COLUMNS = 800;
 const BAR_COLUMNS = 200;
 
@@ -17,45 +18,50 @@ function columnsOf(marks, most) {
 // For each column that has values, the least `low` and the greatest `high`.
 function spansOf(marks, low, high) {
   return columnsOf(marks, LINE_COLUMNS).flatMap(({ x, marks }) => {
-    const known = marks.filter((mark) => mark[low] != null);
+    const known = marks.filter((mark) => isKnown(mark[low]) && isKnown(mark[high]));
     if (!known.length) return [];
     return { x, low: Math.min(...known.map((mark) => mark[low])), high: Math.max(...known.map((mark) => mark[high])) };
   });
 }
 
-function plot(spans, draw) {
-  const least = Math.min(0, ...spans.map((span) => span.low));
-  const greatest = Math.max(0, ...spans.map((span) => span.high));
+// `anchors` are values that the scale includes, whatever the spans have.
+function plot(spans, draw, anchors = [0]) {
+  const least = Math.min(...anchors, ...spans.map((span) => span.low));
+  const greatest = Math.max(...anchors, ...spans.map((span) => span.high));
   const y = (value) => (greatest === least ? 0.5 : 0.06 + (0.88 * (greatest - value)) / (greatest - least));
   return {
     height: 48,
     note: `${number(least)} to ${number(greatest)}`,
-    shapes: [path("zero", `M0 ${y(0)}H${LENGTH}`), draw(y)],
+    shapes: [least <= 0 && greatest >= 0 && path("zero", `M0 ${y(0)}H${LENGTH}`), draw(y)],
   };
 }
 
+// After a reward that is not finite the score is not either, and its line stops.
 function scoreLane(marks) {
   const spans = spansOf(marks, "score", "score");
+  const end = marks.findLastIndex((mark) => isKnown(mark.score));
   const stairs = (y) => spans.map(({ x }) => `H${x}V${y(marks[x].score)}`).join("");
-  const points = marks.some((mark) => mark.events);
+  const line = (y) => end >= 0 && path("score", `M0 ${y(marks[0].score)}${stairs(y)}H${end}V${y(marks[end].score)}`);
+  const points = marks.at(-1).scored + marks.at(-1).lost > 0;
   return {
-    ...plot(spans, (y) => path("score", `M0 ${y(0)}${stairs(y)}H${LENGTH}V${y(marks.at(-1).score)}`)),
-    name: "Score",
+    ...plot(spans, line),
+    name: about.total_reward == null ? "Agent’s score" : "Score",
     value: (mark) => number(mark.score) + (points ? ` (${mark.scored} scored, ${mark.lost} lost)` : ""),
   };
 }
 
+// Nothing was measured between scattered values, so no line joins them.
+function spanShape(spans, kind, y) {
+  const edge = (list, side) => list.map((span) => `${span.x} ${y(span[side])}`).join("L");
+  if (spans.length > 1 && spans.length * 4 > Math.min(LENGTH * 2, LINE_COLUMNS)) {
+    return path(`${kind} band`, `M${edge(spans, "high")}L${edge([...spans].reverse(), "low")}Z`);
+  }
+  return path(`${kind} tick`, spans.map(({ x, low, high }) => `M${x} ${y(high) - 0.03}V${y(low) + 0.03}`).join(""));
+}
+
 function modelLane(marks, name, low, high, value) {
   const spans = spansOf(marks, low, high);
-  if (!spans.length) return null;
-  const dense = spans.length > 1 && spans.length * 2 > Math.min(marks.length, LINE_COLUMNS / 2);
-  const band = (y) => {
-    const edge = (list, side) => list.map((span) => `${span.x} ${y(span[side])}`).join("L");
-    return path("model band", `M${edge(spans, "high")}L${edge([...spans].reverse(), "low")}Z`);
-  };
-  // Nothing was measured between scattered values, so no line joins them.
-  const bars = (y) => path("model tick", spans.map(({ x, low, high }) => `M${x} ${y(high) - 0.03}V${y(low) + 0.03}`).join(""));
-  return { ...plot(spans, dense ? band : bars), name, value };
+  return spans.length ? { ...plot(spans, (y) => spanShape(spans, "model", y)), name, value } : null;
 }
 
 function ticks(marks, kind, chosen, top = 0, bottom = 1) {
@@ -65,11 +71,12 @@ function ticks(marks, kind, chosen, top = 0, bottom = 1) {
 
 function eventLane(marks) {
   const count = marks.filter((mark) => mark.isEvent).length;
-  if (!count && !isAtari) return null;
+  if (!count && !about.atari) return null;
   return {
     name: "Events",
     height: 20,
     note: counted(count, "event"),
+    snapsTo: (mark) => mark.isEvent,
     value: (mark) => (mark.isEvent ? (mark.events?.map(spaced).join(", ") ?? `reward ${signed(mark.reward)}`) : ""),
     shapes: [
       ticks(marks, "good", (mark) => mark.isEvent && mark.reward > 0, 0, 0.65),
@@ -79,7 +86,7 @@ function eventLane(marks) {
 }
 
 function stickyLane(marks) {
-  if (!isAtari) return null;
+  if (!about.atari || about.total_reward == null) return null;
   const total = (list, name) => list.reduce((sum, mark) => sum + (mark[name] ?? 0), 0);
   const columns = columnsOf(marks, BAR_COLUMNS).map(({ x, marks }) => {
     return { x, width: Math.min(marks.length, LENGTH - x), share: total(marks, "sticky") / (total(marks, "frames") || 1) };
@@ -96,56 +103,86 @@ function stickyLane(marks) {
 }
 
 function rootLane(marks) {
-  const count = marks.filter((mark) => mark.root).length;
-  const shapes = [ticks(marks, "model", (mark) => mark.root)];
-  return count ? { name: "Branch roots", height: 12, note: counted(count, "root"), value: () => "", shapes } : null;
+  const snapsTo = (mark) => mark.root;
+  const count = marks.filter(snapsTo).length;
+  const shapes = [ticks(marks, "model", snapsTo)];
+  return count ? { name: "Branch roots", height: 12, note: counted(count, "root"), value: () => "", snapsTo, shapes } : null;
 }
 
-function drawLane({ name, height, note, value, shapes }) {
+function livesLane(marks) {
+  const losesLife = (mark) => mark.events?.includes("life_lost");
+  const count = marks.filter(losesLife).length;
+  const lane = { name: "Lives lost", height: 12, note: `${number(count)} in all`, value: (mark) => number(mark.lives) };
+  return count ? { ...lane, snapsTo: losesLife, shapes: [ticks(marks, "bad", losesLife)] } : null;
+}
+
+function drawLane(lane) {
+  const { name, height, note, value, shapes, further } = lane;
   const reading = el("span");
-  const diverged = divergedAt();
-  const after = diverged != null && [path("diverged", `M${diverged} 0H${LENGTH}V1H${diverged}Z`), path("bad", `M${diverged} 0V1`)];
+  const diverged = divergedAt() == null ? null : Math.max(divergedAt() - about.first, 0);
+  const after = diverged != null && diverged <= LENGTH && [path("diverged", `M${diverged} 0H${LENGTH}V1H${diverged}Z`), path("bad", `M${diverged} 0V1`)];
   const plotted = svg("svg", { height, viewBox: `0 0 ${LENGTH} 1`, preserveAspectRatio: "none" }, shapes, after);
   const label = el("p", {}, el("b", {}, name), reading, el("small", {}, note));
-  byId("cursor").before(el("div", { class: "lane" }, label, plotted));
-  return (mark) => (reading.textContent = value(mark));
+  lane.element = el("div", { class: further ? "lane further" : "lane" }, label, plotted);
+  byId("cursor").before(lane.element);
+  return (mark, row) => (reading.textContent = value(mark, row));
 }
 
 function drawAxis() {
-  const power = 10 ** Math.floor(Math.log10(Math.max(LENGTH / 6, 1)));
-  const gap = [1, 2, 5, 10].map((factor) => factor * power).find((gap) => LENGTH / gap <= 6);
-  for (let step = 0; step < LENGTH * 0.97; step += gap) {
-    byId("axis").append(el("span", { style: `left: ${(100 * step) / LENGTH}%` }, step ? number(step) : "step 0"));
+  const most = innerWidth < 300 ? 2 : innerWidth < 500 ? 4 : 6;
+  const power = 10 ** Math.floor(Math.log10(Math.max(LENGTH / most, 1)));
+  const gap = [1, 2, 5, 10].map((factor) => factor * power).find((gap) => LENGTH / gap <= most);
+  for (let x = 0; x < LENGTH * 0.97; x += gap) {
+    byId("axis").append(el("span", { style: `left: ${(100 * x) / LENGTH}%` }, (x ? "" : "step ") + number(about.first + x)));
   }
 }
 
-// Returns the function that moves the cursor.
-function setUpTimeline(marks, seek) {
-  const range = ({ worst, best }) => (best == null ? "" : [...new Set([worst, best].map(number))].join(" to "));
-  const lanes = [
-    scoreLane(marks),
-    eventLane(marks),
-    stickyLane(marks),
-    modelLane(marks, "Estimate", "estimate", "estimate", (mark) => number(mark.estimate)),
-    modelLane(marks, "Predicted values", "worst", "best", range),
-    rootLane(marks),
-  ];
-  const readings = lanes.filter(Boolean).map(drawLane);
-  drawAxis();
+// A tick is far thinner than a finger, so in a lane of ticks the nearest within reach is taken.
+function snapped(marks, x, reach, chosen) {
+  for (let away = 0; chosen && away <= reach; away++) {
+    const found = [x - away, x + away].find((near) => marks[near] && chosen(marks[near]));
+    if (found != null) return found;
+  }
+  return x;
+}
+
+function followPointer(marks, lanes, seek) {
   const area = byId("lanes");
+  let snapsTo;
   const follow = (event) => {
     const { left, width } = area.getBoundingClientRect();
-    seek(Math.round(((event.clientX - left) / width) * LENGTH));
+    const reach = ((SNAP_PIXELS[event.pointerType] ?? SNAP_PIXELS.touch) / width) * LENGTH;
+    seek(about.first + snapped(marks, Math.round(((event.clientX - left) / width) * LENGTH), reach, snapsTo));
   };
   area.addEventListener("pointerdown", (event) => {
+    snapsTo = lanes.find((lane) => lane.element.contains(event.target))?.snapsTo;
     area.setPointerCapture(event.pointerId);
     if (event.pointerType !== "touch") follow(event); // a finger may be about to scroll
   });
   for (const type of ["pointermove", "pointerup"]) {
     area.addEventListener(type, (event) => area.hasPointerCapture(event.pointerId) && follow(event));
   }
-  return (step) => {
-    byId("cursor").style.left = `${(100 * step) / LENGTH}%`;
-    for (const read of readings) read(marks[step]);
+}
+
+// Returns the function that moves the cursor.
+function setUpTimeline(allMarks, plots, seek) {
+  const marks = allMarks.slice(about.first, about.last + 1);
+  const range = ({ worst, best }) => (best == null ? "" : [...new Set([worst, best].map(number))].join(" to "));
+  const lanes = [
+    scoreLane(marks),
+    eventLane(marks),
+    livesLane(marks),
+    stickyLane(marks),
+    modelLane(marks, "Estimate", "estimate", "estimate", (mark) => number(mark.estimate)),
+    modelLane(marks, "Predicted values", "worst", "best", range),
+    rootLane(marks),
+    ...seriesLanes(plots),
+  ].filter(Boolean);
+  const readings = lanes.map(drawLane);
+  drawAxis();
+  followPointer(marks, lanes, seek);
+  return (step, row) => {
+    byId("cursor").style.left = `${(100 * (step - about.first)) / LENGTH}%`;
+    for (const read of readings) read(allMarks[step], row);
   };
 }
