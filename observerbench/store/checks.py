@@ -11,6 +11,7 @@ from observerbench.replay.verify import verify_logs
 from observerbench.schemas.errors import UnreadableError
 from observerbench.schemas.events.checks import Verification
 from observerbench.storage.checks import save_checks
+from observerbench.storage.log import Log
 from observerbench.storage.sources.source import Source
 
 _ELSEWHERE = (
@@ -37,12 +38,16 @@ def verify_in_store(
 
 
 def standing_check(store: Source, episode_id: str) -> Verification | None:
+    return standing_among(store.checks(), episode_id)
+
+
+def standing_among(checks: Log, episode_id: str) -> Verification | None:
     """The latest check that found something.
 
     One that could not verify, or matched in part, undoes no earlier finding.
     """
     standing = None
-    for check in sorted(store.checks().events(Verification, episode_id), key=lambda check: check.checked_at):
+    for check in sorted(checks.events(Verification, episode_id), key=lambda check: check.checked_at):
         standing = stronger_check(standing, check)
     return standing
 
