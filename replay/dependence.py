@@ -17,7 +17,7 @@ from observerbench.schemas.events.episodes import EpisodeReplayed
 _MOST_TRIED = 16
 
 
-def dependence_notes(chosen: Sequence[EpisodeLog]) -> Iterator[str]:
+def dependence_notes(chosen: Sequence[EpisodeLog], options: ReplayOptions) -> Iterator[str]:
     """A sentence for each run of which the choice leaves out something that a replay needs."""
     groups: defaultdict[Group, list[EpisodeLog]] = defaultdict(list)
     for episode in chosen:
@@ -25,17 +25,16 @@ def dependence_notes(chosen: Sequence[EpisodeLog]) -> Iterator[str]:
             groups[group].append(episode)
     runs: dict[str, EpisodeLog] = {}
     for group, episodes in groups.items():
-        if group.log.name not in runs and (needy := _first_needy(group, episodes)):
+        if group.log.name not in runs and (needy := _first_needy(group, episodes, options)):
             runs[group.log.name] = needy
     for run_id, episode in runs.items():
         yield (
             f"Episode {episode.id} does not replay alone here, and others that it needs are left out. Such episodes "
-            "will "
-            f"be `cannot verify` in the export. To keep them verifiable, export the whole run, {run_id}."
+            f"will be `cannot verify` in the export. To keep them verifiable, export the whole run, {run_id}."
         )
 
 
-def _first_needy(group: Group, episodes: list[EpisodeLog]) -> EpisodeLog | None:
+def _first_needy(group: Group, episodes: list[EpisodeLog], options: ReplayOptions) -> EpisodeLog | None:
     described, last = required_description(episodes[0]), max(episode.start.index for episode in episodes)
     whole = not group.divisible and not group.fills
     copies = range(group.first_copy, group.first_copy + (described.vector.size if whole and described.vector else 1))
@@ -47,7 +46,7 @@ def _first_needy(group: Group, episodes: list[EpisodeLog]) -> EpisodeLog | None:
     if whole or group.fills:
         return next((one for one in later if whole or not any(one.log.events(EpisodeReplayed, one.id))), None)
     for episode in later[:_MOST_TRIED]:
-        with suppress(CannotVerifyError), Player(described, ReplayOptions()) as player:
+        with suppress(CannotVerifyError), Player(described, options) as player:
             if player.play(episode, in_order=False).outcome == "match":
                 continue
         return episode

@@ -21,12 +21,14 @@ from observerbench.cli.output import counted, print_json, progress_bar, say
 )
 @click.option(
     "--observations",
-    type=click.Choice(["objects", "ram", "rgb", "gray84"]),
-    help="For Atari. Default: what the actor saw for parquet, and rgb for minari.",
+    type=click.Choice(["objects", "ram", "rgb", "gray84", "agent"]),
+    help="For Atari, or agent for exactly what any agent got. Default: objects or ram for parquet, and rgb for minari.",
 )
 @click.option("--dataset-id", metavar="ID", help="The Minari dataset's id, as in breakout/random-v0.")
+@click.option("--license", metavar="ID", help="For an archive's card, as the Hub names it: mit, cc-by-4.0.")
 @click.option("--overwrite", is_flag=True, help="Replace an earlier export.")
 @click.option("--salvage", is_flag=True, help="Take the whole episodes of damaged runs, and name what is lost.")
+@options.replay_options
 @options.worker_options
 @options.store_option
 @options.json_option
@@ -38,6 +40,7 @@ def export(
     out: Path | None,
     observations: str | None,
     dataset_id: str | None,
+    license: str | None,
     overwrite: bool,
     salvage: bool,
     workers: int | None,
@@ -50,9 +53,12 @@ def export(
 
     from observerbench.datasets.exporting import Request, export_logs
     from observerbench.datasets.salvage import open_to_salvage, whole_episodes
+    from observerbench.query.formats import printable
     from observerbench.storage.disk import user_path
 
-    request = Request(form, out and user_path(out), observations, dataset_id, overwrite)
+    request = Request(
+        form, out and user_path(out), observations, dataset_id, overwrite, options.given_replay().make_env, license
+    )
     logs = options.open_logs(store)
     if salvage:
         logs = open_to_salvage(logs)
@@ -62,7 +68,7 @@ def export(
     done = export_logs([logs], episodes, request, options.execution(workers, scheduler))
     done.notes[:0] = losses
     for note in done.notes:
-        say(note)
+        say(printable(note))
     if as_json:
         print_json(asdict(done))
     else:
@@ -71,6 +77,7 @@ def export(
 
 @click.command("import")
 @click.argument("path")
+@options.replay_options
 @options.store_option
 @options.json_option
 def import_(path: str, store: str | None, as_json: bool) -> None:
@@ -84,7 +91,7 @@ def import_(path: str, store: str | None, as_json: bool) -> None:
     from observerbench.query.formats import printable
 
     with progress_bar("Importing", None) as advance:
-        done = import_path(path, store, advance)
+        done = import_path(path, store, advance, options.given_replay().make_env)
     for message in (*done.notes, *done.not_reproduced.values()):
         say(printable(message))
     if as_json:

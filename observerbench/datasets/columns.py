@@ -1,13 +1,21 @@
 """Stacked values as Arrow columns that any Parquet reader understands."""
 
+import math
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from gymnasium import spaces
+from numpy.typing import NDArray
 
+from observerbench.datasets.features import IMAGE, array_field
+from observerbench.datasets.frames import png
 from observerbench.recorder.wrapper.spaces import ARRAY_SPACES, Space
 from observerbench.schemas.errors import InputError
+from observerbench.schemas.layout import MAX_LISTED_BYTES
+
+_SHORTEST_SIDE = 16
 
 
 def check_regular(space: Space, form: str) -> None:
@@ -19,11 +27,45 @@ def check_regular(space: Space, form: str) -> None:
         raise InputError(f"The {form} format cannot hold the space {space}. An archive can: --format archive")
 
 
-def arrow_column(values: Any) -> pa.Array:
-    """Arrays become nested lists. Dictionaries become structs, and so do tuples, with the fields 0, 1, …"""
+def arrow_table(named: Mapping[str, Any]) -> pa.Table:
+    """Arrays become nested lists, and pictures PNGs. Dictionaries become structs, and so do tuples, by position."""
+    fields, columns = zip(*(_column(name, values) for name, values in named.items()), strict=True)
+    return pa.Table.from_arrays(columns, schema=pa.schema(fields))
+
+
+def side_by_side(*tables: pa.Table) -> pa.Table:
+    columns = [column for table in tables for column in table.columns]
+    return pa.Table.from_arrays(columns, schema=pa.schema([field for table in tables for field in table.schema]))
+
+
+def image_column(files: Sequence[bytes]) -> pa.Array:
+    parts = pa.array(files, pa.binary()), pa.nulls(len(files), pa.string())
+    return pa.StructArray.from_arrays(parts, fields=list(IMAGE))
+
+
+def _column(name: str, values: Any) -> tuple[pa.Field, pa.Array]:
     if isinstance(values, dict | tuple):
-        named = values if isinstance(values, dict) else dict(enumerate(values))
-        return pa.StructArray.from_arrays([arrow_column(item) for item in named.values()], list(map(str, named)))
+        named = values.items() if isinstance(values, dict) else enumerate(values)
+        fields, columns = zip(*(_column(str(key), item) for key, item in named), strict=True)
+        column = pa.StructArray.from_arrays(columns, fields=fields)
+    elif not isinstance(values, np.ndarray):
+        column = values
+    elif _are_pictures(values):
+        column = image_column([png(picture) for picture in values])
+    else:
+        column = nested_lists(values)
+        return array_field(name, column.type, values.shape[1:]), column
+    return pa.field(name, column.type), column
+
+
+def _are_pictures(values: NDArray[Any]) -> bool:
+    """Gray or RGB. Smaller grids of bytes are boards and codes."""
+    shape = values.shape[1:]
+    large = len(shape) > 1 and math.prod(shape) > MAX_LISTED_BYTES and min(shape[:2]) >= _SHORTEST_SIDE
+    return values.dtype == np.uint8 and large and shape[2:] in ((), (3,))
+
+
+def nested_lists(values: NDArray[Any]) -> pa.Array:
     column = pa.array(values.ravel())
     for axis in range(values.ndim - 1, 0, -1):
         bounds = np.arange(np.prod(values.shape[:axis]) + 1) * values.shape[axis]

@@ -1,6 +1,7 @@
 """An export appears whole or not at all, and replaces only what it is told to."""
 
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator
@@ -12,6 +13,15 @@ from observerbench.storage import disk, locks
 
 Recognise = Callable[[Path], bool]
 """Whether a folder holds an earlier export and nothing else."""
+
+
+_LITTER = re.compile(r"(.*/)?(\.DS_Store|\._[^/]*|Thumbs\.db|desktop\.ini)|\.cache/huggingface/.*|\.gitattributes")
+
+
+def files_in(folder: Path) -> set[str]:
+    """At any depth, without those that file managers and the Hub leave behind."""
+    names = (file.relative_to(folder).as_posix() for file in folder.rglob("*") if not file.is_dir())
+    return {name for name in names if not _LITTER.fullmatch(name)}
 
 
 @contextmanager
@@ -36,12 +46,16 @@ def published(path: Path, overwrite: bool, earlier: Recognise | None = None) -> 
 
 
 def _check_free(path: Path, overwrite: bool, earlier: Recognise | None) -> None:
-    if not path.exists() or (earlier is not None and path.is_dir() and not any(path.iterdir())):
+    if not path.exists() or (earlier is not None and path.is_dir() and _is_empty(path)):
         return
     if not overwrite:
         raise InputError(f"{path} already exists. Choose another name, or replace it with --overwrite.")
     if not (path.is_file() if earlier is None else path.is_dir() and earlier(path)):
         raise InputError(f"{path} holds something other than an export of this kind, and is never overwritten.")
+
+
+def _is_empty(folder: Path) -> bool:
+    return all(_LITTER.fullmatch(path.name) and path.is_file() for path in folder.iterdir())
 
 
 def _swap(staged: Path, target: Path, aside: Path) -> None:

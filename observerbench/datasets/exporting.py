@@ -1,30 +1,30 @@
 """An export, from the checks on what was asked to the writer of its format."""
 
-import warnings
-from collections.abc import Callable, Iterable, Sequence
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from itertools import groupby
 from pathlib import Path
 
-from observerbench.datasets.archive.rows import check_whole
+from observerbench.datasets.archive.card import Contents
+from observerbench.datasets.archive.context import scoring_runs, standing_checks
 from observerbench.datasets.archive.writer import write_archive
-from observerbench.datasets.destination import published
-from observerbench.datasets.flat import write_transitions
+from observerbench.datasets.batches import Batch, checked_batches, outlines_of, without
+from observerbench.datasets.flat.writer import write_flat
 from observerbench.datasets.minari.writer import write_minari
 from observerbench.datasets.results import Exported
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recorder.workers.execution import Execution
 from observerbench.recorder.workers.pool import Workers
+from observerbench.replay.arrays.reading import observation_kind
+from observerbench.replay.arrays.stacking import mixed, shared_spaces
 from observerbench.replay.dependence import dependence_notes
-from observerbench.replay.options import MakeEnv
+from observerbench.replay.options import MakeEnv, ReplayOptions
 from observerbench.replay.simulators.console.simulator import PIXELS
-from observerbench.schemas.errors import CannotVerifyError, InputError, UnreadableError, suggestion
-from observerbench.schemas.events.checks import Verification
+from observerbench.schemas.errors import CannotVerifyError, InputError, suggestion
 from observerbench.storage.manifest import episode_order
 from observerbench.storage.sources.source import Source
-from observerbench.store.checks import stronger_check
-from observerbench.training.reading import observation_kind
-from observerbench.training.stacking import shared_spaces
 
 FORMATS = ("archive", "parquet", "minari")
 
@@ -37,6 +37,7 @@ class Request:
     dataset_id: str | None
     overwrite: bool
     make_env: MakeEnv | None = None
+    license: str | None = None
 
     def __post_init__(self) -> None:
         if self.format not in FORMATS:
@@ -45,12 +46,14 @@ class Request:
             raise InputError("A Minari dataset needs an id, as in: --dataset-id breakout/random-v0")
         if self.format != "minari" and self.dataset_id is not None:
             raise InputError("Only a Minari dataset has a dataset id. Add --format minari, or leave the id out.")
-        if self.format != "minari" and self.make_env is not None:
-            raise InputError("Only a Minari dataset names its environment. Add --format minari, or leave make_env out.")
         if self.format != "minari" and self.out is None:
             raise InputError("Say where the export goes: --out PATH")
         if self.format == "archive" and self.observations is not None:
             raise InputError("An archive gives every kind of observation. Choose one only for parquet or minari.")
+        if self.license is not None and self.format != "archive":
+            raise InputError("Only an archive has a card to name a license in. Leave it out, or add --format archive.")
+        if self.license is not None and not re.fullmatch(r"[a-z0-9][a-z0-9.+-]{0,63}", str(self.license)):
+            raise InputError(f"Give the license as the Hub names it, such as mit or cc-by-4.0. Found {self.license!r}.")
 
     @property
     def replays(self) -> bool:
@@ -59,48 +62,77 @@ class Request:
 
 
 def export_logs(
-    stores: Sequence[Source], chosen: Sequence[EpisodeLog], request: Request, execution: Execution
+    stores: Sequence[Source],
+    chosen: Sequence[EpisodeLog],
+    request: Request,
+    execution: Execution,
+    warn: Callable[[str], None] = lambda note: None,
 ) -> Exported:
+    """`warn` is also given the notes on episodes that will no longer verify."""
     frames = sum(episode.totals.raw_frames or 0 for episode in chosen) if request.replays else 0
     with ExitStack() as stack:
         for store in stores:  # with no segment deleted, a live run reads the same from first to last
+            _check_outside_logs(request.out, store)
             stack.enter_context(store.pinned())
-        episodes = _checked(chosen)
+        batches = checked_batches(_in_order(chosen))
         workers = stack.enter_context(execution.pool(frames))
-        progress = stack.enter_context(execution.progress("Exporting", sum(map(len, episodes))))
-        if request.format == "archive" and request.out is not None:
-            write_archive(episodes, _latest_checks(stores), request.out, request.overwrite, progress)
-            return Exported(request.out, len(episodes), sum(map(len, episodes)), list(dependence_notes(episodes)))
+        progress = stack.enter_context(execution.progress("Exporting", sum(batch.steps for batch in batches)))
+        if request.format == "archive":
+            return _export_archive(stores, batches, request, progress, warn)
         try:
-            return _export_transitions(episodes, request, workers, progress)
+            return _export_transitions(batches, request, workers, progress)
         except CannotVerifyError as error:
             raise CannotVerifyError(
                 f"{error} What is stored still exports, with --observations ram or --format archive."
             ) from None
 
 
-def _checked(chosen: Iterable[EpisodeLog]) -> list[EpisodeLog]:
-    """Each episode once, whole, and in an order that the selection's does not affect."""
+def _check_outside_logs(out: Path | None, store: Source) -> None:
+    for name in ("runs", "checks"):
+        if out is not None and store.writable and out.resolve().is_relative_to(store.location.resolve() / name):
+            raise InputError(
+                f"{out} is in the store's own {name} folder. Export to anywhere else, in the store or not."
+            )
+
+
+def _in_order(chosen: Iterable[EpisodeLog]) -> list[EpisodeLog]:
+    """Each episode once, read afresh, and in an order that the selection's does not affect."""
     unique = {episode.id: EpisodeLog(episode.log, episode.id) for episode in chosen}.values()
-    episodes = sorted(unique, key=lambda episode: episode_order(episode.id))
-    for episode in episodes:
-        episode.log.check(episode.id)
-        check_whole(episode)
-    return episodes
+    return sorted(unique, key=lambda episode: episode_order(episode.id))
+
+
+def _export_archive(
+    stores: Sequence[Source],
+    batches: list[Batch],
+    request: Request,
+    progress: Callable[[int], None],
+    warn: Callable[[str], None],
+) -> Exported:
+    out, ids = Path(request.out or ""), {outline.episode.id for outline in outlines_of(batches)}
+    notes = list(dependence_notes(list(_of_partial_runs(batches)), ReplayOptions(request.make_env)))
+    for note in notes:
+        warn(note)
+    contents = Contents(batches, scoring_runs(stores, ids, notes), standing_checks(stores, ids), request.license)
+    write_archive(contents, out, request.overwrite, progress)
+    return Exported(out, len(ids), sum(batch.steps for batch in batches), notes)
+
+
+def _of_partial_runs(batches: list[Batch]) -> Iterator[EpisodeLog]:
+    for _, outlines in groupby(outlines_of(batches), lambda outline: outline.episode.log.name):
+        episodes = [outline.episode for outline in outlines]
+        if len(episodes) < sum(map(len, episodes[0].log.rows("episode_starts", columns=["episode_id"]))):
+            yield from episodes
 
 
 def _export_transitions(
-    chosen: list[EpisodeLog], request: Request, workers: Workers, progress: Callable[[int], None]
+    chosen: list[Batch], request: Request, workers: Workers, progress: Callable[[int], None]
 ) -> Exported:
-    episodes = [episode for episode in chosen if len(episode)]
-    notes = [f"Episode {episode.id} has no steps, and is left out." for episode in chosen if not len(episode)]
-    if not episodes:
+    empty = [outline.episode.id for outline in outlines_of(chosen) if not outline.steps]
+    if not (batches := without(chosen, set(empty))):
         raise InputError("The chosen episodes have no steps, so there are no transitions to export.")
-    shared_spaces(episodes)
-    objects = all(episode.atari and episode.atari.setup.objects for episode in episodes)
-    default = "rgb" if request.replays else "objects" if objects else "ram"
-    (kind,) = {observation_kind(episode, request.observations, default) for episode in episodes}
+    kind = _kind(batches, request)
     if request.dataset_id is not None:
+        episodes = [outline.episode for outline in outlines_of(batches)]
         done = write_minari(
             episodes,
             kind,
@@ -111,19 +143,19 @@ def _export_transitions(
             progress=progress,
             make_env=request.make_env,
         )
-        return replace(done, notes=notes + done.notes)
-    with published(path := Path(request.out or ""), request.overwrite) as staged:
-        write_transitions(episodes, kind, staged, workers, progress)
-    return Exported(path, len(episodes), sum(map(len, episodes)), notes)
+    else:
+        done = write_flat(
+            batches, kind, Path(request.out or ""), overwrite=request.overwrite, workers=workers, progress=progress
+        )
+    return replace(done, notes=[f"Episode {name} has no steps, and is left out." for name in empty] + done.notes)
 
 
-def _latest_checks(stores: Sequence[Source]) -> dict[str, Verification]:
-    try:
-        checks = [check for store in stores for check in store.checks().events(Verification)]
-    except UnreadableError as error:
-        warnings.warn(f"The card calls no episode verified, as the history is unreadable. {error}", stacklevel=4)
-        return {}
-    standing: dict[str, Verification] = {}
-    for check in sorted(checks, key=lambda check: check.checked_at):
-        standing[check.episode_id] = stronger_check(standing.get(check.episode_id), check)
-    return standing
+def _kind(batches: list[Batch], request: Request) -> str:
+    samples = {(one.episode.log.name, one.copy, one.has_objects): one for one in outlines_of(batches)}.values()
+    episodes = [outline.episode for outline in samples]
+    shared_spaces(episodes)
+    default = "rgb" if request.replays else "objects" if all(outline.has_objects for outline in samples) else "ram"
+    first, *others = kinds = {observation_kind(episode, request.observations, default): episode for episode in episodes}
+    if others:
+        raise mixed(kinds[first], kinds[others[0]])
+    return first

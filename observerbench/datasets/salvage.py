@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from observerbench.datasets.archive.rows import check_whole
+from observerbench.datasets.batches import check_whole
 from observerbench.recorder.runs.reader import EpisodeLog, run_start
 from observerbench.schemas.errors import DamagedError, InputError
 from observerbench.storage.sources.folder_store import FolderStore

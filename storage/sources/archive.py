@@ -8,13 +8,16 @@ from observerbench.storage.manifest import MANIFEST
 from observerbench.storage.sources.source import Source
 from observerbench.storage.table_file import sealed_files
 
+CARD = "README.md"
+"""It is the user's to edit. Format 1 lists it in the manifest, where it is passed over."""
+
 
 class Archive(Source):
     """`folder` holds the manifest. It is not `path` if that is a zip."""
 
     def __init__(self, path: Path, folder: Path) -> None:
         super().__init__(path)
-        self.whole = Log("", sealed_files(folder))
+        self.whole = Log("", [file for file in sealed_files(folder) if file.entry.path != CARD])
 
     def run_ids(self) -> list[str]:
         pieces = self.whole.rows("run_starts", columns=["run_id"])

@@ -158,10 +158,10 @@ def test_an_archive_is_a_read_only_store(pong, obench, name):
     assert "read-only" in obench("record", "--task", "atari_pong", "--store", name, status=1).err
 
 
-def test_the_manifest_has_the_sha256_of_every_other_file(archive):
+def test_the_manifest_has_the_sha256_of_every_data_file(archive):
     listed = {entry["path"]: entry["sha256"] for entry in json.loads((archive / "manifest.json").read_text())["files"]}
     found = {str(path): hashlib.sha256(data).hexdigest() for path, data in contents(archive).items()}
-    del found["manifest.json"]
+    del found["manifest.json"], found["README.md"]
     assert listed == found
 
 

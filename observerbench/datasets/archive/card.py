@@ -1,22 +1,26 @@
 """The dataset card, in the Hugging Face layout. Every figure and example in it comes from the archive."""
 
+import math
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import groupby
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
-import yaml
+import pyarrow as pa
 
+from observerbench.datasets.archive.front_matter import front_matter
+from observerbench.datasets.batches import Batch, Outline, outlines_of
 from observerbench.query.formats import printable
-from observerbench.recorder.runs.reader import EpisodeLog
+from observerbench.schemas.events import STEP_TABLES
 from observerbench.schemas.events.checks import Verification
+from observerbench.storage.log import Log
 from observerbench.storage.manifest import Entry
 
-CARD = "README.md"
 RUN_FOLDER = "runs"
 _FOLDERS = ("train", "development", "test", RUN_FOLDER)
+_FIGURES = ("Episodes", "Steps", "Finished", "Their mean total reward")
 
 _TEXT = """\
 ---
@@ -25,7 +29,7 @@ _TEXT = """\
 # {title}
 
 {episodes:,} episodes and {steps:,} steps, recorded with ObserverBench.
-`manifest.json` has the SHA-256 of every other file.
+`manifest.json` has the SHA-256 of every data file.
 Atari pixels are not stored: ObserverBench regenerates them from the recorded inputs, and checks them against digests.
 
 {splits}
@@ -74,41 +78,42 @@ arrays = open_store(".").episode("{example}").arrays()
 """
 
 
-def dataset_card(episodes: Sequence[EpisodeLog], files: Sequence[Entry], checks: Mapping[str, Verification]) -> str:
-    example = next((episode for episode in episodes if len(episode)), episodes[0])
-    table = example.step_table if len(example) else "episode_starts"
-    states = {episode.id: _state(episode, checks.get(episode.id)) for episode in episodes}
-    games: set[str] = set()
-    splits: defaultdict[str, list[EpisodeLog]] = defaultdict(list)
-    unfinished: Counter[str] = Counter()
-    for episode in episodes:  # in one pass, as each reads the episodes' starts and ends again
-        games.add(episode.start.game)
-        splits[episode.start.split].append(episode)
-        unfinished[episode.start.split] += not episode.complete
-    front = {"tags": ["reinforcement-learning", "observerbench"], "configs": _configs(files, table)}
+class Contents(NamedTuple):
+    """What an archive is made of. `scorings` are runs that scored its episodes, and `checks` their standing ones."""
+
+    batches: Sequence[Batch]
+    scorings: Sequence[Log]
+    checks: Mapping[str, Verification]
+    license: str | None
+
+
+def dataset_card(contents: Contents, files: Sequence[tuple[Entry, pa.Schema]]) -> str:
+    episodes, files = list(outlines_of(contents.batches)), sorted(files, key=lambda file: _order(file[0]))
+    entries = [entry for entry, _ in files]
+    shown = Path(min(entries, key=lambda file: (file.table not in STEP_TABLES, file.table != "episode_starts")).path)
+    states = [_state(outline, contents.checks.get(outline.episode.id)) for outline in episodes]
+    games = sorted({outline.game for outline in episodes})
     return _TEXT.format(
-        front=yaml.safe_dump(front, sort_keys=False),
-        title=_text(f"Episodes of {', '.join(sorted(games)) if len(games) <= 4 else f'{len(games)} games'}"),
+        front=front_matter(files, shown.stem, contents.license),
+        title=_text(f"Episodes of {', '.join(games) if len(games) <= 4 else f'{len(games)} games'}"),
         episodes=len(episodes),
-        steps=sum(map(len, episodes)),
-        splits=_splits(splits, unfinished),
+        steps=sum(outline.steps for outline in episodes),
+        splits=_splits(episodes),
         runs=_runs(episodes),
-        verified=list(states.values()).count("verified"),
+        verified=states.count("verified"),
         checks=_checks(episodes, states),
-        tables=_table(
-            ["File", "Rows", "Bytes"], ([file.path, file.rows, file.size] for file in sorted(files, key=_order))
-        ),
-        table=table,
-        split=example.start.split,
-        example=example.id,
+        tables=_table(["File", "Rows", "Bytes"], ([file.path, file.rows, file.size] for file in entries)),
+        table=shown.stem,
+        split=shown.parent.name,
+        example=next((outline for outline in episodes if outline.steps), episodes[0]).episode.id,
     )
 
 
-def _state(episode: EpisodeLog, check: Verification | None) -> str:
+def _state(outline: Outline, check: Verification | None) -> str:
     if check is None:
         return "not checked"
     if check.ok:
-        return "verified" if check.steps_checked == len(episode) else "partly checked"
+        return "verified" if check.steps_checked == outline.steps else "partly checked"
     return check.outcome.replace("_", " ")
 
 
@@ -116,49 +121,34 @@ def _order(file: Entry) -> tuple[str, int, str]:
     return file.table or "", _FOLDERS.index(file.path.split("/")[1]), file.path
 
 
-def _configs(files: Sequence[Entry], default: str) -> list[dict[str, Any]]:
-    tables: defaultdict[str, list[Entry]] = defaultdict(list)
-    for file in sorted(files, key=_order):
-        tables[Path(file.path).stem].append(file)
-    return [
-        {
-            "config_name": name,
-            **({"default": True} if name == default else {}),
-            # `datasets` keys its cache by the card and the folder's name, and would else serve an earlier archive.
-            "description": f"Files with SHA-256 {', '.join(file.sha256[:16] for file in group)}",
-            "data_files": [{"split": Path(file.path).parent.name, "path": file.path} for file in group],
-        }
-        for name, group in tables.items()
-    ]
+def _splits(episodes: Sequence[Outline]) -> str:
+    groups = {split: [outline for outline in episodes if outline.split == split] for split in _FOLDERS}
+    return _table(["Split", *_FIGURES], ([split, *_figures(group)] for split, group in groups.items() if group))
 
 
-def _splits(groups: Mapping[str, Sequence[EpisodeLog]], unfinished: Mapping[str, int]) -> str:
-    return _table(
-        ["Split", "Episodes", "Steps", "Mean total reward", "Unfinished"],
-        ([split, *_figures(groups[split]), unfinished[split]] for split in _FOLDERS if split in groups),
-    )
-
-
-def _runs(episodes: Sequence[EpisodeLog]) -> str:
+def _runs(episodes: Sequence[Outline]) -> str:
     rows = []
-    for run_id, members in groupby(episodes, lambda episode: episode.log.name):
+    for run_id, members in groupby(episodes, lambda outline: outline.episode.log.name):
         group = list(members)
-        run, software = group[0].run, group[0].run.software
-        versions = software.package_version, software.git_revision, software.ale_py_version, run.rom_sha256
-        rows.append([run_id, run.task, group[0].start.game, run.policy, *_figures(group), *versions])
-    names = "Run, Task, Game, Policy, Episodes, Steps, Mean total reward, ObserverBench, Revision, ale-py, ROM SHA-256"
-    return _table(names.split(", "), rows)
+        run, games = group[0].episode.run, ", ".join(sorted({outline.game for outline in group}))
+        versions = run.software.package_version, run.software.git_revision, run.software.ale_py_version, run.rom_sha256
+        rows.append([run_id, run.task, games, run.policy, *_figures(group), *versions])
+    names = ["Run", "Task", "Game", "Policy", *_FIGURES, "ObserverBench", "Revision", "ale-py", "ROM SHA-256"]
+    return _table(names, rows)
 
 
-def _figures(episodes: Sequence[EpisodeLog]) -> tuple[int, int, str]:
-    mean = sum(episode.totals.total_reward for episode in episodes) / len(episodes)
-    return len(episodes), sum(map(len, episodes)), f"{mean:.6g}"
+def _figures(episodes: Sequence[Outline]) -> tuple[int, int, int, str]:
+    rewards = [outline.total_reward for outline in episodes if outline.finished]
+    mean = sum(rewards) / len(rewards) if rewards else math.nan
+    steps = sum(outline.steps for outline in episodes)
+    return len(episodes), steps, len(rewards), "" if math.isnan(mean) else f"{mean:.6g}"
 
 
-def _checks(episodes: Sequence[EpisodeLog], states: Mapping[str, str]) -> str:
+def _checks(episodes: Sequence[Outline], states: Sequence[str]) -> str:
     numbers: defaultdict[tuple[str, str], list[int]] = defaultdict(list)
-    for episode in episodes:
-        numbers[episode.log.name, states[episode.id]].append(int(episode.id.partition("-")[2]))
+    for outline, state in zip(episodes, states, strict=True):
+        run_id, _, number = outline.episode.id.partition("-")
+        numbers[run_id, state].append(int(number))
     return _table(["Run", "State", "Episodes"], ([*key, _spans(found)] for key, found in numbers.items()))
 
 

@@ -2,26 +2,35 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from itertools import zip_longest
 
 import pyarrow as pa
 import pyarrow.compute as pc
 from msgspec.structs import replace
 from xxhash import xxh3_128_digest
 
-from observerbench.datasets.archive.rows import owned_rows, travelling_tables
+from observerbench.datasets.archive.rows import all_rows, owned_rows, travelling_tables
+from observerbench.datasets.batches import POSITIONED
+from observerbench.datasets.bulk import Ids
 from observerbench.recorder.runs.reader import EpisodeLog, run_start
 from observerbench.schemas.errors import InputError
-from observerbench.schemas.events import KINDS
 from observerbench.schemas.tables.steps import layout_text
 from observerbench.storage.log import Log
 
 _ATTEMPTS = ("run_resumes", "run_ends")
 
 
+def same_rows(source: Log, held: Log, ids: Ids) -> bool:
+    """Whether these episodes are plainly the same in both, which spares comparing them one by one."""
+    pairs = zip_longest(all_rows(source, ids), all_rows(held, ids))
+    return all(theirs == ours for theirs, ours in pairs)
+
+
 def missing_rows(source: Log, held: Log, episode_id: str | None) -> Iterator[tuple[str, pa.Table]]:
     """Those of an episode that `held` has too, or with None the run's own. Raises if the two contradict."""
+    ids = None if episode_id is None else [episode_id]
     for table in travelling_tables(source):
-        theirs, ours = owned_rows(source, table, episode_id), owned_rows(held, table, episode_id)
+        theirs, ours = owned_rows(source, table, ids), owned_rows(held, table, ids)
         if table in _ATTEMPTS:  # two copies of a run may each have been resumed, and this store's account stands
             known = pa.array([number for rows in ours for number in rows["attempt"].to_pylist()], pa.int64())
             missing = (rows.filter(pc.invert(pc.is_in(rows["attempt"], known))) for rows in theirs)
@@ -31,7 +40,7 @@ def missing_rows(source: Log, held: Log, episode_id: str | None) -> Iterator[tup
             other, own = run_start(source), run_start(held)
             if replace(other, started_at=own.started_at, software=own.software) != own:
                 raise _conflict(f"a run {source.name}")
-        elif episode_id is not None and table in KINDS and "position" in KINDS[table].__struct_fields__:
+        elif episode_id is not None and table in POSITIONED:
             for rows in _continuation(theirs, ours, episode_id):
                 if pc.min(rows["position"]).as_py() < EpisodeLog(held, episode_id).count_events():
                     raise _conflict(episode_id)

@@ -1,21 +1,23 @@
 """Importing an archive. All of it is checked, and compared with the store, before anything is written."""
 
-from collections import defaultdict
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from observerbench.datasets.archive.merge import missing_rows
-from observerbench.datasets.archive.rows import check_whole, owned_rows, travelling_tables
+from observerbench.datasets.archive.merge import missing_rows, same_rows
+from observerbench.datasets.archive.rows import all_rows, travelling_tables
+from observerbench.datasets.batches import checked_batches
+from observerbench.datasets.bulk import Ids, count_rows
 from observerbench.datasets.results import Imported
 from observerbench.datasets.staging import new_segment, one_import_at_a_time, stored_run
-from observerbench.recorder.runs.reader import EpisodeLog, episodes_of, run_start
+from observerbench.recorder.runs.reader import episodes_of, run_start
 from observerbench.schemas.errors import DamagedError, InputError
-from observerbench.schemas.events.episodes import episode_id_of
+from observerbench.schemas.events import STEP_TABLES
 from observerbench.schemas.format import MIB
-from observerbench.storage.log import ArchivedLog, Log
+from observerbench.storage.log import Log
 from observerbench.storage.sources.archive import Archive
 from observerbench.storage.sources.opening import open_source
 from observerbench.storage.sources.source import RUN_ID, Source, StorePath
@@ -25,54 +27,50 @@ MAX_GROUP_BYTES = 256 * MIB
 MAX_GROUP_ROWS = 2**20
 
 
+class _Run(NamedTuple):
+    log: Log
+    batches: list[Ids]
+
+
 def import_archive(archive: Archive, target: StorePath | None, progress: Callable[[int], None]) -> Imported:
-    _check(archive)
+    runs = _checked_runs(archive)
     store, done = open_source(target, create=True), Imported()
     with one_import_at_a_time(store):
-        for source in map(archive.run, archive.run_ids()):
-            held = stored_run(store, source.name)
+        for run in runs:
+            held = stored_run(store, run.log.name)
             # Reading all of the news is what finds a contradiction.
-            if held.tables() and sum(1 for _ in _news(source, held)) and held.recording:
-                raise InputError(f"Run {source.name} is still being recorded in {store.path}. Import when it is done.")
-        for run_id in archive.run_ids():
-            _import_run(archive.run(run_id), store, done, progress)
+            if held.tables() and sum(1 for _ in _news(run, held)) and held.recording:
+                raise InputError(f"Run {held.name} is still being recorded in {store.path}. Import when it is done.")
+        for run in runs:
+            _import_run(run, store, done, progress)
     return done
 
 
-def _import_run(source: Log, store: Source, done: Imported, progress: Callable[[int], None]) -> None:
-    held, changed = stored_run(store, source.name), set()
-    with new_segment(store, source.name) as segment:
-        for owner, table, rows in _news(source, held):
+def _import_run(run: _Run, store: Source, done: Imported, progress: Callable[[int], None]) -> None:
+    held, changed = stored_run(store, run.log.name), set()
+    with new_segment(store, held.name) as segment:
+        for extended, table, rows in _news(run, held):
             segment.write_rows(table, rows)
-            changed.add(owner)
-            progress(len(rows) if table in ("atari_steps", "env_steps") else 0)
+            changed.add(extended)
+            progress(len(rows) if table in STEP_TABLES else 0)
     known = {episode.id for episode in episodes_of(held)}
-    for episode in episodes_of(source):
-        group = done.added if episode.id not in known else done.extended if episode.id in changed else done.unchanged
-        group.append(episode.id)
+    for name in (name for ids in run.batches for name in ids):
+        (done.added if name not in known else done.extended if name in changed else done.unchanged).append(name)
 
 
-def _news(source: Log, held: Log) -> Iterator[tuple[str | None, str, pa.Table]]:
-    """Each piece that the store lacks, with its episode and table."""
-    known = {episode.id for episode in episodes_of(held)} | ({None} if held.tables() else set())
-    for log, owner in ((source, None), *((episode.log, episode.id) for episode in _by_folder(source))):
-        pieces = missing_rows(log, held, owner) if owner in known else _all_rows(log, owner)
-        yield from ((owner, table, rows) for table, rows in pieces)
+def _news(run: _Run, held: Log) -> Iterator[tuple[str | None, str, pa.Table]]:
+    """Each piece that the store lacks, with its table and the stored episode that it extends, if any."""
+    source, known = run.log, {episode.id for episode in episodes_of(held)}
+    own = missing_rows(source, held, None) if held.tables() else all_rows(source, None)
+    yield from ((None, table, rows) for table, rows in own)
+    for ids in run.batches:
+        if new := [name for name in ids if name not in known]:
+            yield from ((None, table, rows) for table, rows in all_rows(source, new))
+        if (old := [name for name in ids if name in known]) and not same_rows(source, held, old):
+            yield from ((name, table, rows) for name in old for table, rows in missing_rows(source, held, name))
 
 
-def _by_folder(run: Log) -> list[EpisodeLog]:
-    """The episodes, each reading only its split's files. Read in this order, a row group is decoded once."""
-    folders: defaultdict[Path, list[TableFile]] = defaultdict(list)
-    for file in run.files():
-        folders[file.path.parent].append(file)
-    return [episode for files in folders.values() for episode in episodes_of(ArchivedLog(run.name, files))]
-
-
-def _all_rows(log: Log, owner: str | None) -> Iterator[tuple[str, pa.Table]]:
-    return ((table, rows) for table in travelling_tables(log) for rows in owned_rows(log, table, owner))
-
-
-def _check(archive: Archive) -> None:
+def _checked_runs(archive: Archive) -> list[_Run]:
     whole = archive.whole
     for file in whole.files():
         file.check()
@@ -80,10 +78,12 @@ def _check(archive: Archive) -> None:
             _check_size(file)
     if not archive.run_ids():
         raise InputError(f"{archive.path} holds no runs.")
-    found = sum(_checked_rows(archive.run(run_id), archive.path) for run_id in archive.run_ids())
+    runs = [_checked_run(archive.run(run_id), archive.path) for run_id in archive.run_ids()]
+    found = sum(map(_count_events, runs))
     listed = sum(file.entry.rows for table in travelling_tables(whole) for file in whole.files(table))
     if found != listed:
         raise DamagedError(f"{archive.path} is damaged: its runs and episodes have {found:,} of its {listed:,} events.")
+    return runs
 
 
 def _check_size(file: TableFile) -> None:
@@ -97,18 +97,15 @@ def _check_size(file: TableFile) -> None:
             )
 
 
-def _checked_rows(log: Log, path: Path) -> int:
-    """How many events the run has, once it is seen to be well formed."""
+def _checked_run(log: Log, path: Path) -> _Run:
     if not RUN_ID.fullmatch(str(log.name)):
         raise DamagedError(f"{path} is damaged: {log.name!r} is not a run id.")
     if sum(map(len, log.rows("run_starts"))) != 1:
         raise DamagedError(f"{path} is damaged: run {log.name} has more than one start.")
     run_start(log)
-    episodes = _by_folder(log)
-    if len(episodes) != len({episode.id for episode in episodes}):
-        raise DamagedError(f"{path} is damaged: an episode of run {log.name} is in two splits.")
-    for episode in episodes:
-        if episode.id != episode_id_of(episode.start.run_id, episode.start.index):
-            raise episode.damage("its id does not go with its run and number")
-        check_whole(episode)
-    return sum(len(rows) for _, _, rows in _news(log, Log(log.name, [])))
+    return _Run(log, [batch.ids for batch in checked_batches(episodes_of(log))])
+
+
+def _count_events(run: _Run) -> int:
+    own = sum(len(rows) for _, rows in all_rows(run.log, None))
+    return own + sum(count_rows(run.log, table, ids) for ids in run.batches for table in travelling_tables(run.log))

@@ -1,10 +1,11 @@
-"""The rows that belong to an episode, or to a run itself, in tables of any kind."""
+"""Which rows travel, and those that belong to a run itself, in tables of any kind."""
 
 from collections.abc import Iterator
 
 import pyarrow as pa
 
-from observerbench.recorder.runs.reader import EpisodeLog
+from observerbench.datasets.batches import POSITIONED
+from observerbench.datasets.bulk import Ids, rows_by_episode
 from observerbench.schemas.events.base import table_of
 from observerbench.schemas.events.checks import DoctorCheck, Verification
 from observerbench.storage.log import Log
@@ -17,21 +18,17 @@ def travelling_tables(log: Log) -> list[str]:
     return [table for table in log.tables() if table not in _HISTORY]
 
 
-def owned_rows(log: Log, table: str, episode_id: str | None) -> Iterator[pa.Table]:
-    """The episode's rows, or with None those of no episode."""
-    files = log.files(table)
-    if episode_id is not None:
-        if any(file.entry.episodes for file in files):
-            yield from log.rows(table, episode_id)
-    elif files and "run_id" in (columns := files[0].column_names()):
+def all_rows(log: Log, ids: Ids | None) -> Iterator[tuple[str, pa.Table]]:
+    """With their tables."""
+    return ((table, rows) for table in travelling_tables(log) for rows in owned_rows(log, table, ids))
+
+
+def owned_rows(log: Log, table: str, ids: Ids | None) -> Iterator[pa.Table]:
+    """The rows of those episodes, or with None those of no episode."""
+    if ids is not None:
+        yield from rows_by_episode(log, table, ids)
+    elif table not in POSITIONED and (files := log.files(table)) and "run_id" in (columns := files[0].column_names()):
         for rows in log.rows(table):
             own = rows.filter(rows["episode_id"].is_null()) if "episode_id" in columns else rows
             if len(own):
                 yield own
-
-
-def check_whole(episode: EpisodeLog) -> None:
-    """Rows are about to get a fresh checksum, which must not vouch for an episode with a hole in it."""
-    episode.count_events()
-    if len(episode) != episode.count_steps():
-        raise episode.damage("its end does not agree with its steps")

@@ -1,77 +1,71 @@
 """Writing an archive. Its data files depend only on which episodes it holds."""
 
-import hashlib
 import shutil
 import zipfile
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
-from itertools import groupby
 from pathlib import Path
 
 import pyarrow as pa
 
-from observerbench.datasets.archive.card import CARD, RUN_FOLDER, dataset_card
-from observerbench.datasets.archive.rows import owned_rows, travelling_tables
-from observerbench.datasets.destination import published
-from observerbench.recorder.runs.reader import EpisodeLog
-from observerbench.schemas.events.checks import Verification
+from observerbench.datasets.archive.card import RUN_FOLDER, Contents, dataset_card
+from observerbench.datasets.archive.rows import all_rows
+from observerbench.datasets.destination import files_in, published
 from observerbench.storage import disk
 from observerbench.storage.manifest import MANIFEST, Entry, write_manifest
-from observerbench.storage.table_writer import TableWriter, writer_for
+from observerbench.storage.sources.archive import CARD
+from observerbench.storage.table_writer import TableWriter, columns_digest
 
 
-def write_archive(
-    episodes: Sequence[EpisodeLog],
-    checks: Mapping[str, Verification],
-    out: Path,
-    overwrite: bool,
-    progress: Callable[[int], None],
-) -> None:
-    """`checks` holds each episode's latest verification, for the card."""
+def write_archive(contents: Contents, out: Path, overwrite: bool, progress: Callable[[int], None]) -> None:
     zipped = out.suffix.lower() == ".zip"
     with published(out, overwrite, None if zipped else _is_only_an_archive) as staged:
         folder = staged.with_name("unzipped") if zipped else staged
-        entries = _write_data(episodes, folder, progress)
-        card = dataset_card(episodes, entries, checks).encode()
-        disk.write_new(folder / CARD, card)
-        write_manifest(folder, [*entries, Entry(CARD, len(card), hashlib.sha256(card).hexdigest())])
+        files = _write_data(contents, folder, progress)
+        disk.write_new(folder / CARD, dataset_card(contents, files).encode())
+        write_manifest(folder, [entry for entry, _ in files])
         if zipped:
             _zip(folder, staged)
 
 
 class _DataFiles:
-    """One file for each folder and table. A table whose columns vary between runs gets more."""
+    """One file for each folder and table. A table whose columns vary gets more, named alike in every folder."""
 
     def __init__(self, root: Path, stack: ExitStack) -> None:
         self._root = root
         self._stack = stack
-        self._writers: defaultdict[tuple[str, str], list[TableWriter]] = defaultdict(list)
+        self._variants: defaultdict[str, dict[str, int]] = defaultdict(dict)
+        self._writers: dict[str, TableWriter] = {}
 
-    def write(self, folder: str, table: str, rows: pa.Table) -> None:
-        writers = self._writers[folder, table]
-        if (writer := writer_for(rows.schema, writers)) is None:
-            path = f"data/{folder}/{table}{f'-{len(writers)}' if writers else ''}.parquet"
-            (self._root / path).parent.mkdir(parents=True, exist_ok=True)
-            writers.append(writer := TableWriter(table, rows.schema, self._root, path))
-            self._stack.callback(writer.abandon)
-        writer.write(rows)
+    def write(self, folder: str, pieces: Iterable[tuple[str, pa.Table]]) -> None:
+        for table, rows in pieces:
+            variants = self._variants[table]
+            number = variants.setdefault(columns_digest(rows.schema), len(variants))
+            path = f"data/{folder}/{table}{f'-{number}' if number else ''}.parquet"
+            if path not in self._writers:
+                (self._root / path).parent.mkdir(parents=True, exist_ok=True)
+                self._writers[path] = TableWriter(table, rows.schema, self._root, path)
+                self._stack.callback(self._writers[path].abandon)
+            self._writers[path].write(rows)
 
-    def finish(self) -> list[Entry]:
-        return [writer.finish() for writers in self._writers.values() for writer in writers]
+    def finish(self) -> list[tuple[Entry, pa.Schema]]:
+        return [(writer.finish(), writer.schema) for writer in self._writers.values()]
 
 
-def _write_data(episodes: Sequence[EpisodeLog], root: Path, progress: Callable[[int], None]) -> list[Entry]:
+def _write_data(contents: Contents, root: Path, progress: Callable[[int], None]) -> list[tuple[Entry, pa.Schema]]:
     with ExitStack() as stack:
         files = _DataFiles(root, stack)
-        for _, group in groupby(episodes, lambda episode: episode.log.name):
-            for place, episode in enumerate(group):
-                owners = {RUN_FOLDER: None} if place == 0 else {}
-                for folder, owner in {**owners, episode.start.split: episode.id}.items():
-                    for table in travelling_tables(episode.log):
-                        for rows in owned_rows(episode.log, table, owner):
-                            files.write(folder, table, rows)
-                progress(len(episode))
+        runs = {log.name: log for log in (*contents.scorings, *(batch.log for batch in contents.batches))}
+        for run_id in sorted(runs):
+            files.write(RUN_FOLDER, all_rows(runs[run_id], None))
+        for batch in contents.batches:
+            splits: defaultdict[str, list[str]] = defaultdict(list)
+            for outline in batch.outlines:
+                splits[outline.split].append(outline.episode.id)
+            for split, ids in splits.items():
+                files.write(split, all_rows(batch.log, ids))
+            progress(batch.steps)
         return files.finish()
 
 
@@ -86,6 +80,6 @@ def _zip(folder: Path, path: Path) -> None:
 
 
 def _is_only_an_archive(folder: Path) -> bool:
-    names = {file.relative_to(folder).as_posix() for file in folder.rglob("*") if not file.is_dir()}
+    names = files_in(folder)
     data = {name for name in names if name.startswith("data/") and name.endswith(".parquet") and name.count("/") == 2}
     return f"data/{RUN_FOLDER}/run_starts.parquet" in data and names - data <= {MANIFEST, CARD}
