@@ -1,4 +1,5 @@
 PYTHON ?= python3
+NEWEST ?= $(PYTHON)
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
@@ -6,7 +7,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --co
 # These ask for older versions of our own dependencies, or for much that the tests never import.
 BARE_PEERS := absl-py flax ocatari treescope
 
-.PHONY: demo test peers lint sweep bench
+.PHONY: demo test peers lint docs floors newest wheel sweep bench
 
 demo: $(VENV)/.installed
 	$(BIN)/obench record --task atari_pong
@@ -24,6 +25,26 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: $(VENV)/.installed-dev
+	$(BIN)/sphinx-build --quiet --fail-on-warning --fresh-env --builder html docs build/docs
+
+# The oldest version that each dependency may have.
+floors: wheel
+	$(PYTHON) -m venv --clear .venv-floors
+	$(BIN)/python tests/floors/pins.py > build/floors.txt
+	.venv-floors/bin/python -m pip install --quiet --prefer-binary --requirement build/floors.txt build/wheel/*.whl
+	.venv-floors/bin/python tests/floors/smoke.py
+
+# The newest, on another Python: make newest NEWEST=python3.14
+newest: wheel
+	$(NEWEST) -m venv --clear .venv-newest
+	.venv-newest/bin/python -m pip install --quiet --prefer-binary "$$(echo build/wheel/*.whl)[all]"
+	.venv-newest/bin/python tests/floors/smoke.py
+
+wheel: $(VENV)/.installed-dev
+	rm -rf build/wheel
+	$(BIN)/python -m build --no-isolation --outdir build/wheel >/dev/null
 
 sweep: $(VENV)/.installed-dev
 	$(BIN)/python -m pytest --quiet --numprocesses auto -m sweep

@@ -48,7 +48,7 @@ def test_the_examples_run_in_order(page, tmp_path, monkeypatch):
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "minari"))
     monkeypatch.setenv("BROWSER", "true")
     namespace = {"__name__": "__main__"}
-    for language, code in re.findall(r"^```(\w*)\n(.*?)^```$", page.read_text(), re.M | re.S):
+    for language, code in re.findall(r"^```(\S*)\n(.*?)^```$", page.read_text(), re.M | re.S):
         if language == "python":
             exec(compile(code, page.name, "exec"), namespace)
         elif language == "sh":
@@ -56,7 +56,7 @@ def test_the_examples_run_in_order(page, tmp_path, monkeypatch):
         elif language == "sql":
             assert len(open_store().sql(code)) > 0, code
         else:
-            assert language in ("text", "console", "yaml", "json", "py", "csv"), code
+            assert language in ("text", "console", "yaml", "json", "py", "csv", "{toctree}", "{eval-rst}"), code
 
 
 @pytest.mark.parametrize("page", PAGES, ids=name_of)
@@ -69,9 +69,10 @@ def test_the_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
 
 
-def test_the_readme_lists_every_page():
-    readme = PAGES[0].read_text()
+def test_the_readme_and_the_contents_list_every_page():
+    readme, contents = PAGES[0].read_text(), (ROOT / "docs" / "index.md").read_text().split()
     assert [name for name in map(name_of, PAGES[1:]) if f"({name})" not in readme] == []
+    assert [page.stem for page in PAGES[1:] if page.stem not in contents] == ["index"]
 
 
 def test_every_public_name_exists_and_is_documented():
