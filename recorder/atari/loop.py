@@ -93,7 +93,9 @@ class Recorder:
         progress: Callable[[int], None] = lambda steps: None,
         sight: Sight | None = None,
         scorer: Scorer | None = None,
+        watch: Callable[[Console], None] | None = None,
     ) -> None:
+        """`watch` is given the console after each raw frame."""
         self._plan = plan
         self._policy = policy
         self._run = run
@@ -101,6 +103,7 @@ class Recorder:
         self._progress = progress
         self._sight = sight
         self._scorer = scorer
+        self._watch = watch
 
     def record(self, index: int) -> None:
         self._interrupts.deliver()
@@ -143,7 +146,8 @@ class Recorder:
 
     def _play(self, episode: EpisodeWriter, console: Console) -> None:
         interrupts, act, sight, scorer = self._interrupts, self._policy.act, self._sight, self._scorer
-        limit, step = self._plan.max_steps, None
+        limit, step, watch = self._plan.max_steps, None, self._watch
+        on_frame = None if watch is None else lambda executed: watch(console)
         facts: list[Event]
         while not (console.terminated or console.truncated or console.steps == limit):
             interrupts.allowed = True
@@ -155,7 +159,7 @@ class Recorder:
                 action, hold, facts = answer, console.setup.hold, []
             else:
                 action, hold, facts = self._read(answer, episode, console)
-            step = console.play(action, hold, episode.id, episode.position)
+            step = console.play(action, hold, episode.id, episode.position, on_frame=on_frame)
             if sight is not None:
                 facts += sight.facts()
             if scorer is not None:
