@@ -9,7 +9,15 @@ import numpy as np
 import pytest
 from gymnasium import spaces, wrappers
 
-from observerbench import export_episodes, import_dataset, label_episodes, open_store, start_run
+from observerbench import (
+    InputError,
+    export_episodes,
+    import_arrays,
+    import_dataset,
+    label_episodes,
+    open_store,
+    start_run,
+)
 from observerbench.recorder.runs.values import stored_infos
 from observerbench.store.episode import log_of
 from tests.datasets.helpers import Structured, play, recorded, stock
@@ -261,3 +269,20 @@ def test_the_users_function_stands_in_for_an_environment_that_is_not_registered(
     assert "not verified" in obench("import", "tests/made-v0").err
     obench("replay", "--verify", status=3)
     obench("replay", "--verify", "--make-env", "lakes:make")  # although the copy has NumPy's integers, and no infos
+    assert "not verified" not in obench("import", "tests/made-v0", "--make-env", "lakes:make", "--store", "own").err
+    assert infos_of(open_store("own").episodes()[0])[0] == {"prob": 1}
+    obench("export", "--format", "minari", "--dataset-id", "lake-v0", "--make-env", "lakes:make", "--store", "own")
+    assert minari.load_dataset("lake-v0").env_spec.id == "FrozenLake-v1"
+
+
+@pytest.mark.parametrize(
+    ("observations", "message"),
+    [({1: np.zeros(2)}, "the key 1"), (["a", "b\0"], "zero byte"), (np.zeros(2, np.longdouble), "long doubles")],
+)
+def test_observations_that_minari_cannot_hold_are_refused(observations, message, minari_root):
+    import_arrays(
+        [{"observations": observations, "actions": [0], "rewards": [0], "terminations": [1], "truncations": [0]}]
+    )
+    with pytest.raises(InputError, match=message):
+        exported(open_store().episodes())
+    assert not list(minari_root.rglob("*.hdf5"))

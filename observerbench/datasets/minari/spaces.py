@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+import numpy as np
 from gymnasium import spaces
 
 from observerbench.datasets.columns import check_regular
@@ -26,6 +27,8 @@ def dataset_spaces(episodes: Sequence[EpisodeLog], kind: str) -> Spaces:
             raise mixed(first[0], episode)
     for space in first[1]:
         check_regular(space, "minari")
+        if any(isinstance(leaf, spaces.Box) and np.dtype(leaf.dtype).itemsize > 8 for leaf in _leaves(space)):
+            raise InputError("The minari format cannot hold a space of long doubles. An archive can: --format archive")
     return first[1]
 
 
