@@ -28,6 +28,7 @@ SYNC_SECONDS = 1.0
 _HEADER = struct.Struct("<IIQ")
 _ONES = 2**32 - 1
 _END = b"\n"
+_CHUNK_BYTES = 2**18
 
 _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(list[Union[*JOURNAL_KINDS.values()]]).decode  # type: ignore[misc]
@@ -106,36 +107,35 @@ class JournalReader:
         self._file = file
         self._path = path
 
-    def __iter__(self) -> Iterator[tuple[list[Event], int]]:
-        """Each record's events, and its size."""
-        for payload in self._payloads():
+    def __iter__(self) -> Iterator[tuple[list[list[Event]], int]]:
+        """The events of each of some records, and their size together. Damage is raised after the records before it."""
+        for payloads in self._payloads():
+            records: list[list[Event]] = []
             try:
-                if self.records == 0:
-                    check_version(msgspec.msgpack.decode(payload, type=_Preamble).format, self._path)
-                else:
-                    yield _decode(payload), len(payload)
+                if self.records == 0 and payloads:
+                    check_version(msgspec.msgpack.decode(payloads[0], type=_Preamble).format, self._path)
+                    self.records, payloads = 1, payloads[1:]
+                records.extend(map(_decode, payloads))
             except (msgspec.DecodeError, UnicodeDecodeError, RecursionError, OverflowError) as error:
-                _refuse_later_kinds(payload, self._path)
-                raise self._damage(f"holds no valid events ({error})") from None
-            self.records += 1
+                _refuse_later_kinds(payloads[len(records)], self._path)
+                raise self._damage(f"holds no valid events ({error})", len(records)) from None
+            self.records += len(records)
+            yield records, sum(map(len, payloads))
 
-    def _payloads(self) -> Iterator[bytes]:
+    def _payloads(self) -> Iterator[list[bytes]]:
         size = self._file.seek(0, os.SEEK_END)
-        end, offset, read = self._end_of_data(size), 0, self._file.read
-        self._file.seek(0)
-        while offset + _HEADER.size <= end:
-            length, complement, checksum = _HEADER.unpack(read(_HEADER.size))
-            if length ^ complement != _ONES:
-                raise self._damage("has a bad length")
-            if length > MAX_RECORD_BYTES:
-                raise self._damage(f"claims {length:,} bytes, over the limit of {MAX_RECORD_BYTES:,}")
-            if offset + _HEADER.size + length >= end:
+        end, offset, wanted = self._end_of_data(size), 0, _CHUNK_BYTES
+        while True:
+            self._file.seek(offset)
+            data = self._file.read(min(wanted, end - offset))
+            payloads, taken, length, fault = _unframe(data, self.records)
+            yield payloads
+            offset += taken
+            if fault:
+                raise self._damage(fault)
+            if len(data) < wanted:
                 break
-            payload = read(length)
-            if read(1) != _END or xxh3_64_intdigest(payload, self.records) != checksum:
-                raise self._damage("fails its checksum")
-            offset += _HEADER.size + length + 1
-            yield payload
+            wanted = max(_CHUNK_BYTES, _HEADER.size + length + len(_END))
         self.torn_bytes = size - offset
 
     def _end_of_data(self, size: int) -> int:
@@ -147,5 +147,27 @@ class JournalReader:
             size = start
         return 0
 
-    def _damage(self, fault: str) -> DamagedError:
-        return DamagedError(f"{self._path} is damaged: record {self.records} {fault}.")
+    def _damage(self, fault: str, ahead: int = 0) -> DamagedError:
+        return DamagedError(f"{self._path} is damaged: record {self.records + ahead} {fault}.")
+
+
+def _unframe(data: bytes, index: int) -> tuple[list[bytes], int, int, str | None]:
+    """The payloads of the whole records, the bytes that they take, the last length seen, and any fault that follows.
+
+    The loop is flat because `ls` runs it for every step in every open journal.
+    """
+    payloads: list[bytes] = []
+    at, length, size, header, unpack = 0, 0, len(data), _HEADER.size, _HEADER.unpack_from
+    while (first := at + header) <= size:
+        length, complement, checksum = unpack(data, at)
+        if length ^ complement != _ONES:
+            return payloads, at, length, "has a bad length"
+        if (stop := first + length) >= size:
+            break
+        payload = data[first:stop]
+        if xxh3_64_intdigest(payload, index) != checksum or data[stop] != _END[0]:
+            return payloads, at, length, "fails its checksum"
+        payloads.append(payload)
+        at, index = stop + 1, index + 1
+    excess = length > MAX_RECORD_BYTES
+    return payloads, at, length, f"claims {length:,} bytes, over the limit of {MAX_RECORD_BYTES:,}" if excess else None

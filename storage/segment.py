@@ -4,7 +4,7 @@ import json
 from collections import Counter, defaultdict
 from collections.abc import Container, Mapping, Sequence
 from functools import partial
-from itertools import product
+from itertools import chain, product
 from pathlib import Path
 from types import TracebackType
 from typing import Any, Self
@@ -66,8 +66,8 @@ class SegmentWriter:
             self._convert()
 
     def write_journal(self, journal: JournalReader) -> None:
-        for events, size in journal:
-            self.write_events(events, size)
+        for records, size in journal:
+            self.write_events(list(chain.from_iterable(records)), size)
         self._convert()
 
     def finish(self, source: Path | None = None) -> list[TableFile]:

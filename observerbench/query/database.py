@@ -61,7 +61,7 @@ def open_database(stores: Sequence[Source], query: str = "", runs: Sequence[str]
             "temp_directory": stack.enter_context(tempfile.TemporaryDirectory(prefix="obench-")),
         }
         connection = stack.enter_context(duckdb.connect(config=settings))  # type: ignore[arg-type]
-        connection.execute("set enable_progress_bar = false; set TimeZone = 'UTC'")
+        connection.execute("set enable_progress_bar = false; set TimeZone = 'UTC'; set parquet_metadata_cache = true")
         views = _with_inner(views_needed(connection, query) if query else public_views())
         needed = {name[1:] for branches in views.values() for text in branches for name in relations_in(text)}
         tables = (needed | ({"replayed_steps"} if "atari_steps" in needed else set())) & KINDS.keys()

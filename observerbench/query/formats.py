@@ -63,10 +63,12 @@ def write_table(out: TextIO, names: Sequence[str], rows: Rows) -> None:
     """Columns are as wide as the first thousand rows need. Long nested values and bytes are cut."""
     rows = iter(rows)
     first = list(islice(rows, _ROWS_MEASURED))
-    widths = [max([len(name), *(len(_cell(row[i])) for row in first)]) for i, name in enumerate(names)]
+    shown = [list(map(_cell, row)) for row in [names, *first]]
+    widths = [max(map(len, column)) for column in zip(*shown, strict=True)]
     numeric = [any(type(row[i]) in (int, float, Decimal) for row in first) for i in range(len(names))]
-    for row in chain([names, ["─" * width for width in widths]], first, rows):
-        cells = zip(map(_cell, row), widths, numeric, strict=True)
+    shown.insert(1, ["─" * width for width in widths])
+    for texts in chain(shown, (map(_cell, row) for row in rows)):
+        cells = zip(texts, widths, numeric, strict=True)
         out.write(
             "  ".join(cell.rjust(width) if right else cell.ljust(width) for cell, width, right in cells).rstrip() + "\n"
         )
@@ -108,7 +110,7 @@ def save_result(path: Path, form: str | None, schema: pa.Schema, batches: Iterab
 
 
 def _text(value: Any) -> str:
-    if value is None or isinstance(value, float):
+    if value is None or isinstance(value, float) or type(value) is int:
         return "" if value is None else repr(value)
     simple = plain(value)
     return simple if isinstance(simple, str) else json.dumps(simple)

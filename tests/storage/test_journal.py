@@ -3,6 +3,7 @@ import os
 import struct
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 import msgpack
 import pytest
@@ -31,7 +32,7 @@ def written(records):
 
 
 def read(data):
-    return [events for events, _ in JournalReader(io.BytesIO(data), Path("000001.journal"))]
+    return [events for records, _ in JournalReader(io.BytesIO(data), Path("000001.journal")) for events in records]
 
 
 @given(RECORDS, st.data())
@@ -39,8 +40,9 @@ def test_a_torn_or_zero_filled_end_keeps_exactly_the_whole_records(records, data
     stored, ends = written(records)
     cut = data.draw(st.integers(0, len(stored)))
     whole = records[: sum(end <= cut for end in ends)]
-    assert read(stored) == records
-    assert read(stored[:cut]) == read(stored[:cut] + bytes(data.draw(st.integers(0, 70_000)))) == whole
+    with mock.patch.object(journal, "_CHUNK_BYTES", data.draw(st.integers(16, 2 * len(stored)))):
+        assert read(stored) == records
+        assert read(stored[:cut]) == read(stored[:cut] + bytes(data.draw(st.integers(0, 70_000)))) == whole
 
 
 def test_every_flipped_bit_is_damage_even_in_the_last_record():

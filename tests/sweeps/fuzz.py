@@ -13,25 +13,30 @@ import tempfile
 from pathlib import Path
 
 import atheris
+import gymnasium
 import msgpack
 import msgspec
 
-from tests.support.stores import unsealed
-
 with atheris.instrument_imports(include=["observerbench"]):
-    from observerbench import ObenchError, record
+    from observerbench import ObenchError, record, start_run
     from observerbench.recorder.atari.snapshots import state_of
+    from observerbench.schemas.format import FORMAT_VERSION
     from observerbench.schemas.snapshot import decode_snapshot, encode_snapshot
     from observerbench.storage.journal import JournalReader, frame
     from observerbench.storage.segment import SegmentWriter
+    from tests.golden.make import FOLDER
+    from tests.support.loops import gymnasium_loop, single_loop
+    from tests.support.stores import unsealed
 
-PREAMBLE = frame(msgpack.packb({"format": 1}), 0)
+PREAMBLE = frame(msgpack.packb({"format": FORMAT_VERSION}), 0)
 
 
 def read(data):
     for journal in (data, PREAMBLE + frame(data, 1)):
-        with contextlib.suppress(ObenchError), SegmentWriter(None) as segment:
-            segment.write_journal(JournalReader(io.BytesIO(journal), Path("journal")))
+        for only in (None, ["episode_starts"]):  # as sealing reads it, and as ls does
+            with contextlib.suppress(ObenchError), SegmentWriter(None, only) as segment:
+                segment.write_journal(JournalReader(io.BytesIO(journal), Path("journal")))
+                segment.finish()
     envelope = {"kind": "observerbench.snapshot", "format": 1, "sha256": hashlib.sha256(data).digest(), "body": data}
     for snapshot in (data, msgpack.packb(envelope)):
         with contextlib.suppress(ObenchError):
@@ -44,11 +49,15 @@ def read(data):
 def seeds(store):
     with unsealed():
         (episode,) = record("atari_pong", max_steps=4, store=store).episodes
-    journal = next(Path(store).rglob("*.journal")).read_bytes()
+        with start_run(store=store, labels={"sweep": "lr"}) as run:
+            gymnasium_loop(run.wrap(gymnasium.make_vec("CartPole-v1", 2, "sync", max_episode_steps=2)), 3, run.log)
+            for name in ("Blackjack-v1", "Taxi-v4", "tests/Nested-v0"):
+                single_loop(run.wrap(gymnasium.make(name)), 2)
+    journals = [path.read_bytes() for folder in (Path(store), FOLDER) for path in folder.rglob("*.journal")]
     snapshot = encode_snapshot(state_of(episode.snapshot(4)))
     body = msgpack.packb(msgpack.unpackb(msgpack.unpackb(snapshot)["body"]) | {"state": b""})
-    records = [msgspec.msgpack.encode(events) for events, _ in JournalReader(io.BytesIO(journal), Path())]
-    return [journal, snapshot, body, *records]
+    pieces = (piece for journal in journals for piece, _ in JournalReader(io.BytesIO(journal), Path()))
+    return [*journals, snapshot, body, *(msgspec.msgpack.encode(events) for piece in pieces for events in piece)]
 
 
 if __name__ == "__main__":

@@ -1,14 +1,7 @@
-with latest as (
-    select episode_id, max(position) as position
-    from (
-        select episode_id, position from _episode_ends
-        union all
-        select episode_id, position from _episode_resumes
-    )
-    group by episode_id
-),
-ends as (
-    select * from _episode_ends semi join latest using (episode_id, position)
+-- An end stands unless the episode was resumed after it.
+with ends as (
+    select * from _episode_ends e
+    anti join _episode_resumes r on r.episode_id = e.episode_id and r.position > e.position
 ),
 -- An episode without an end has no stored totals, so its tallies are added up.
 counted as (
