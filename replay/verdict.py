@@ -77,9 +77,9 @@ def first_difference(field: str, recorded: Any, replayed: Any) -> Difference | N
 def _array_difference(field: str, recorded: Any, replayed: Any) -> Difference | None:
     if (recorded.dtype, recorded.shape) != (replayed.dtype, replayed.shape):
         return Difference(field, f"{recorded.dtype}{recorded.shape}", f"{replayed.dtype}{replayed.shape}")
-    old, new = (np.frombuffer(array.tobytes(), np.uint8) for array in (recorded, replayed))
-    if not len(wrong := np.flatnonzero(old != new)):
+    if (old := recorded.tobytes()) == (new := replayed.tobytes()):
         return None
+    wrong = np.flatnonzero(np.frombuffer(old, np.uint8) != np.frombuffer(new, np.uint8))
     place = np.unravel_index(wrong[0] // recorded.itemsize, recorded.shape)
     return Difference(f"{field}{[int(axis) for axis in place]}", str(recorded[place]), str(replayed[place]))
 

@@ -138,8 +138,8 @@ def _check_end(episode: EpisodeLog) -> Verdict:
     if found is None and end.reason in ("terminated", "truncated"):
         # A game is also truncated by a wrapper that starts another when the agent's own episode ends.
         cuts = ["agent_terminated", "agent_truncated"] if end.reason == "truncated" and episode.atari else []
-        (last,) = episode.steps(end.steps - 1, end.steps, [end.reason, *cuts])
-        found = first_difference(f"end.{end.reason}", True, any(column[0].as_py() for column in last.columns))
+        flags = (episode.log.numbers(episode.step_table, episode.id, name)[-1][-1] for name in [end.reason, *cuts])
+        found = first_difference(f"end.{end.reason}", True, any(flags))
     return diverged(end.steps, "end", found) if found else MATCH
 
 
@@ -150,7 +150,7 @@ def _conclude(episode: EpisodeLog, verdict: Verdict, steps: slice | None, option
         chosen, finished = range(len(episode))[steps or slice(None)], episode.complete
         checked = len(chosen) if verdict.outcome == "match" else max(0, (verdict.step or 0) - chosen.start)
         wrapped = episode.start.env is not None
-        if verdict.outcome == "match" and checked == len(episode):
+        if verdict.outcome == "match" and checked == len(episode) and episode.log.files("branches"):
             branches = sum(map(len, episode.log.rows("branches", episode.id, columns=["step"])))
         ignored = ignored_info(episode, options) if wrapped else ()
         for sentence in _notes(episode, verdict, chosen, ignored):

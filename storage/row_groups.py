@@ -35,7 +35,8 @@ class RowGroup:
     def _stretches(self) -> dict[str | None, list[range]]:
         found: dict[str | None, list[range]] = {}
         ids, firsts = episode_stretches(self.rows["episode_id"])
-        for episode_id, (first, end) in zip(ids, pairwise([*firsts.tolist(), len(self.rows)]), strict=True):
+        bounds = pairwise([*firsts.tolist(), len(self.rows)])
+        for episode_id, (first, end) in zip(ids, bounds, strict=False):  # an empty group has bounds, and no id
             found.setdefault(episode_id, []).append(range(first, end))
         return found
 

@@ -6,9 +6,9 @@ import os
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -23,8 +23,7 @@ from observerbench.storage.row_groups import RECENT_GROUPS, RowGroup
 Bounds = tuple[str, str]
 
 
-@dataclass(frozen=True, slots=True)
-class _Group:
+class _Group(NamedTuple):
     episodes: Bounds | None
     steps: tuple[int, int] | None
 
@@ -69,7 +68,9 @@ class TableFile:
 
     def holds(self, episode_id: str) -> bool:
         """Whether it may have rows of the episode."""
-        return self.spans(episode_id, episode_id)
+        if self._span:
+            return self._span[0] <= episode_order(episode_id) <= self._span[1]
+        return self.covers((episode_id, episode_id))
 
     def spans(self, first: str, last: str) -> bool:
         """Whether it may have rows of any episode from `first` to `last`, two ids of one length."""
@@ -150,9 +151,9 @@ class TableFile:
         wanted = None if steps is None else (steps.start, steps.stop - 1)
         keys = ["episode_id"] * (episode_id is not None) + ["step"] * (steps is not None)
         needed = None if columns is None else frozenset([*columns, *keys])
-        for index, bounds in enumerate(self._groups):
-            if _overlap(bounds.steps, wanted) and (
-                episode_id is None or _overlap(bounds.episodes, (episode_id, episode_id))
+        for index, (episodes, held) in enumerate(self._groups):
+            if (episode_id is None or episodes is None or episodes[0] <= episode_id <= episodes[1]) and _overlap(
+                held, wanted
             ):
                 group = self._group(index, needed)
                 if places := group.places(episode_id, steps):

@@ -4,9 +4,9 @@ import json
 import math
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
+from operator import attrgetter
 from typing import Any, NamedTuple
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -26,7 +26,7 @@ from observerbench.schemas.events.runs import RunStarted
 from observerbench.schemas.tables.arrow import to_events
 from observerbench.storage.log import Log, StepOrderError
 
-_POSITIONED = ("episode_starts", *STEP_TABLES, "checkpoints", "episode_resumes", "episode_ends")
+_BETWEEN_START_AND_END = (*STEP_TABLES, "checkpoints")
 
 
 class Totals(NamedTuple):
@@ -41,7 +41,7 @@ class _Facts:
     """What has been read of one episode."""
 
     start: EpisodeStarted | None = None
-    ends: tuple[EpisodeEnded | None] | None = None
+    ends_and_resumes: list[EpisodeEnded | EpisodeResumed] | None = None
 
 
 @lru_cache(maxsize=256)
@@ -90,11 +90,8 @@ class EpisodeLog:
     @property
     def end(self) -> EpisodeEnded | None:
         """The latest end, unless the episode was resumed after it."""
-        if (facts := _facts(self)).ends is None:
-            end = max(self.log.events(EpisodeEnded, self.id), key=lambda event: event.position, default=None)
-            resumed = max((event.position for event in self.log.events(EpisodeResumed, self.id)), default=-1)
-            facts.ends = (end if end is not None and end.position > resumed else None,)
-        return facts.ends[0]
+        found = self._ends_and_resumes()
+        return found[-1] if found and isinstance(found[-1], EpisodeEnded) else None
 
     @property
     def end_reason(self) -> EndReason | None:
@@ -135,17 +132,12 @@ class EpisodeLog:
 
     def count_totals(self) -> Totals:
         """The totals of the steps that are really there."""
-        steps, frames, reward = 0, 0, 0.0
-        columns = ["reward"] if self.atari is None else ["reward", "executed_actions", "hold_frames"]
-        for rows in self.log.rows(self.step_table, self.id, columns=columns):
-            steps += len(rows)
-            for value in rows["reward"].to_numpy().tolist():  # in the recorder's order, with NaN for null
+        steps, reward = 0, 0.0
+        for rewards in self.log.numbers(self.step_table, self.id, "reward"):
+            steps += len(rewards)
+            for value in rewards.tolist():  # in the recorder's order, with NaN for null
                 reward += value
-            if self.atari is not None:
-                frames += pc.sum(
-                    pc.coalesce(pc.list_value_length(rows["executed_actions"]), rows["hold_frames"])
-                ).as_py()
-        return Totals(steps, None if self.atari is None else frames, reward)
+        return Totals(steps, None if self.atari is None else self._count_frames(), reward)
 
     def steps(
         self, start: int = 0, stop: int | None = None, columns: Sequence[str] | None = None
@@ -178,12 +170,13 @@ class EpisodeLog:
 
     def count_events(self) -> int:
         """The next free position. Raises unless the earlier ones are each used once."""
-        tables = (table for table in _POSITIONED if self.log.files(table))
-        pieces = [part for table in tables for part in self.log.numbers(table, self.id, "position")]
-        positions = np.concatenate(pieces) if pieces else np.array([])
-        positions.sort()
-        if (wrong := positions != np.arange(len(positions))).any():
-            raise self.damage(f"event {wrong.argmax()} of its sequence is missing or repeated")
+        positions = [self.start.position, *(event.position for event in self._ends_and_resumes())]
+        for table in filter(self.log.files, _BETWEEN_START_AND_END):
+            for part in self.log.numbers(table, self.id, "position"):
+                positions += part.tolist()
+        for expected, found in enumerate(sorted(positions)):
+            if found != expected:
+                raise self.damage(f"event {expected} of its sequence is missing or repeated")
         return len(positions)
 
     def count_steps(self) -> int:
@@ -192,6 +185,19 @@ class EpisodeLog:
 
     def damage(self, fault: str) -> DamagedError:
         return DamagedError(f"Episode {self.id} is damaged: {fault}.")
+
+    def _ends_and_resumes(self) -> list[EpisodeEnded | EpisodeResumed]:
+        """In order."""
+        if (facts := _facts(self)).ends_and_resumes is None:
+            found: list[EpisodeEnded | EpisodeResumed] = [*self.log.events(EpisodeEnded, self.id)]
+            found += self.log.events(EpisodeResumed, self.id)
+            facts.ends_and_resumes = sorted(found, key=attrgetter("position"))
+        return facts.ends_and_resumes
+
+    def _count_frames(self) -> int:
+        pieces = self.log.rows(self.step_table, self.id, columns=["executed_actions", "hold_frames"])
+        frames = (pc.coalesce(pc.list_value_length(rows["executed_actions"]), rows["hold_frames"]) for rows in pieces)
+        return sum(pc.sum(counts).as_py() for counts in frames)
 
     def _later_labels(self) -> list[Label]:
         if Label not in self.log.memo:

@@ -15,6 +15,7 @@ ResetState = tuple[bytes | None, bytes | None]
 NO_STATE: ResetState = None, None
 
 _BIT_GENERATORS = ("PCG64", "PCG64DXSM", "MT19937", "Philox", "SFC64")
+_ANY_SEED = np.random.SeedSequence(0)  # making a fresh one costs more than the reset that follows
 
 
 def save_generator(env: Any) -> bytes | None:
@@ -29,7 +30,7 @@ def restore_generator(env: Any, saved: bytes) -> None:
     state = values.decode(saved)
     if state["bit_generator"] not in _BIT_GENERATORS:
         raise CannotVerifyError(f"The environment's generator, {state['bit_generator']}, is not one of NumPy's.")
-    bits = getattr(np.random, state["bit_generator"])()
+    bits = getattr(np.random, state["bit_generator"])(_ANY_SEED)
     bits.state = state
     env.unwrapped.np_random = np.random.Generator(bits)
 

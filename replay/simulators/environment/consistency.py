@@ -26,7 +26,7 @@ def check_repeats(episode: EpisodeLog) -> Verdict:
         return diverged(0, "info", found)
     for rows in episode.steps(columns=_COLUMNS):
         befores, afters = stored_values(rows, "observation"), stored_values(rows, "next_observation")
-        if any(rows[name].null_count < len(rows) for name in _COLUMNS[4:]):
+        if any(rows.column(name).null_count < len(afters) for name in _COLUMNS[4:]):
             seen = [last, *afters[:-1]]
             if verdict := _check_json(
                 rows,
