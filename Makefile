@@ -47,10 +47,8 @@ wheel: $(VENV)/.installed-dev
 	$(BIN)/python -m build --no-isolation --outdir build/wheel >/dev/null
 
 sweep: $(VENV)/.installed-dev
-	$(BIN)/python -m pytest --quiet --numprocesses auto -m sweep
-	$(BIN)/python -m tests.sweeps.crashes
-	$(BIN)/python -m tests.sweeps.damage
-	$(BIN)/python -m tests.sweeps.restores
+	$(BIN)/python -m pytest --quiet --numprocesses auto --dist worksteal -m sweep
+	$(BIN)/python -m tests.sweeps
 
 bench: $(VENV)/.installed-dev
 	$(BIN)/python -m benchmarks

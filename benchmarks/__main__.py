@@ -3,7 +3,18 @@
 import sys
 from importlib import import_module
 
-PARTS = ("recorders", "wrapper", "reading", "parallel", "memory", "branches", "datasets", "pictures", "extractors")
+PARTS = (
+    "recorders",
+    "wrapper",
+    "reading",
+    "parallel",
+    "memory",
+    "branches",
+    "datasets",
+    "pictures",
+    "extractors",
+    "scale",
+)
 
 
 def main(chosen: list[str]) -> None:

@@ -1,4 +1,7 @@
-"""Reads and bulk jobs on many short episodes and many runs, and the longest step of a recording."""
+"""Reads and bulk jobs on many short episodes and many runs, and the longest step of a recording.
+
+python -m benchmarks.scale [episode] [bulk] [memory] [runs] [journals] [steps] [--size 0.1]
+"""
 
 import contextlib
 import io
@@ -6,18 +9,21 @@ import shutil
 import statistics
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import click
 import gymnasium
 import numpy as np
 
 from benchmarks.harness import in_new_process, peak_megabytes
 from observerbench import RecordEpisodes, compact_store, open_store
 from observerbench.cli.main import program
+from observerbench.storage.journal import JournalReader
 from observerbench.storage.row_groups import RECENT_GROUPS
+from observerbench.storage.writer import JOURNAL_EVENTS
 
 Rows = Iterator[tuple[str, str]]
 JOBS = ("Export", "Import", "Flat Parquet", "Verifying")
@@ -83,7 +89,7 @@ def commands(store: Path, out: Path) -> dict[str, list[object]]:
     return dict(zip(JOBS, lines, strict=True))
 
 
-def bulk_jobs(folder: Path, episodes: int, rounds: int) -> Rows:
+def bulk_jobs(folder: Path, episodes: int, rounds: int = 3) -> Rows:
     record_cartpole(store := folder / "store", episodes)
     ratios: dict[str, list[float]] = {job: [] for job in JOBS}
     for turn in range(rounds):
@@ -132,20 +138,28 @@ def many_runs(folder: Path, runs: int) -> Rows:
 def step_times(env: gymnasium.Env[Any, Any], steps: int) -> Iterator[float]:
     """By the wall clock, as sealing runs on another thread."""
     env.reset(seed=0)
-    action = env.action_space.sample()
+    env.action_space.seed(0)
     for _ in range(steps):
-        start = time.perf_counter()
+        action, start = env.action_space.sample(), time.perf_counter()
         if any(env.step(action)[2:4]):
             env.reset()
         yield time.perf_counter() - start
 
 
-def open_journals(folder: Path, writers: int, steps: int) -> Rows:
+def _nearly_full(run: Path) -> bool:
+    with (path := max(run.glob("*.journal"))).open("rb") as file:
+        return sum(len(events) for records, _ in JournalReader(file, path) for events in records) > 0.9 * JOURNAL_EVENTS
+
+
+def open_journals(folder: Path, steps: int, writers: int = 16) -> Rows:
+    """A journal is sealed when it is full, so each run goes on until its last is nearly so: the worst case."""
     live, sealed = folder / "live", folder / "sealed"
     with contextlib.ExitStack() as stack:
         for _ in range(writers):
             env = stack.enter_context(RecordEpisodes(gymnasium.make("CartPole-v1"), live))
-            max(step_times(env, steps))
+            for step, _ in enumerate(step_times(env, steps + 2 * JOURNAL_EVENTS)):
+                if step >= steps and step % 1000 == 0 and _nearly_full(live / "runs" / env.run_id):
+                    break
         while len(list(live.glob("runs/*/*.journal"))) > writers:  # the last full ones are being sealed
             time.sleep(0.05)
         compact_store(shutil.copytree(live, sealed))
@@ -161,23 +175,33 @@ def longest_steps(folder: Path, steps: int) -> Rows:
             yield f"The longest step of {length:,}, {name}", f"{max(step_times(env, length)):.3f} s"
 
 
-def measure(
-    long_run: int = 100_000, episodes: int = 6_500, runs: int = 1_000, live_steps: int = 150_000, steps: int = 400_000
-) -> list[tuple[str, str]]:
-    parts: list[Callable[[Path], Rows]] = [
-        partial(one_episode, episodes=long_run),
-        partial(bulk_jobs, episodes=episodes, rounds=3),
-        partial(bulk_memory, episodes=episodes // 2),
-        partial(many_runs, runs=runs),
-        partial(open_journals, writers=16, steps=live_steps),
-        partial(longest_steps, steps=steps),
-    ]
-    rows: list[tuple[str, str]] = []
-    for part in parts:
+PARTS: dict[str, tuple[Callable[[Path, int], Rows], int]] = {
+    "episode": (one_episode, 100_000),
+    "bulk": (bulk_jobs, 6_500),
+    "memory": (bulk_memory, 3_250),
+    "runs": (many_runs, 1_000),
+    "journals": (open_journals, 150_000),
+    "steps": (longest_steps, 400_000),
+}
+
+
+def measure(parts: Iterable[str] = PARTS, size: float = 1.0) -> Rows:
+    for part, usual in map(PARTS.__getitem__, parts):
         with tempfile.TemporaryDirectory() as folder:
-            rows += part(Path(folder))
-    return rows
+            yield from part(Path(folder), round(usual * size))
 
 
 def _growth(few: float, many: float) -> str:
     return f"{few:.0f} and {many:.0f} MB ({many / few - 1:+.0%})"
+
+
+@click.command()
+@click.argument("parts", nargs=-1, type=click.Choice(list(PARTS)))
+@click.option("--size", default=1.0, help="This share of the usual numbers of episodes, runs and steps.")
+def main(parts: tuple[str, ...], size: float) -> None:
+    for label, figure in measure(parts or PARTS, size):
+        click.echo(f"| {label} | {figure} |")
+
+
+if __name__ == "__main__":
+    main()

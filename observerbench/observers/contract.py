@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Generic, Protocol, TypeVar, runtime_checkable
 
 from observerbench.schemas.errors import InputError
+from observerbench.storage.disk import user_path
 
 API_CONTRACT_VERSION = "observerbench.api.v0"
 
@@ -171,7 +172,7 @@ def run_observer_task(
 
 
 def make_outdir(outdir: str | os.PathLike[str]) -> Path:
-    folder = Path(outdir).expanduser()
+    folder = user_path(outdir)
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:

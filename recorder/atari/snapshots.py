@@ -19,7 +19,7 @@ from observerbench.recorder.policy import checked_action, checked_hold
 from observerbench.schemas.errors import InputError
 from observerbench.schemas.format import MAX_SNAPSHOT_BYTES
 from observerbench.schemas.snapshot import GameState, Screen, decode_snapshot, encode_snapshot
-from observerbench.storage.disk import write_whole
+from observerbench.storage.disk import user_path, write_whole
 
 
 class Transition(NamedTuple):
@@ -170,7 +170,7 @@ def load_snapshot(path: str | os.PathLike[str]) -> Snapshot:
         False
     """
     try:
-        with open(path, "rb") as file:
+        with open(user_path(path), "rb") as file:
             data = file.read(MAX_SNAPSHOT_BYTES + 1)
     except OSError as error:
         raise InputError(f"Cannot read the snapshot {path}: {error.strerror}.") from None

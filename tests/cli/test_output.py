@@ -46,6 +46,7 @@ def test_a_time_that_python_lacks_gets_a_message(value, store, obench):
         ["import"],
         ["view", "{run}-0", "--out"],
         ["record", "--config"],
+        ["record", "--from-snapshot"],
         ["run", "ctl1_analytic", "--outdir"],
     ],
 )

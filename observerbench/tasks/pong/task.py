@@ -10,6 +10,7 @@ from observerbench.observers.results import write_result
 from observerbench.recorder.runs.reader import run_start
 from observerbench.recorder.workers.execution import no_progress
 from observerbench.schemas.errors import InputError
+from observerbench.storage.disk import user_path
 from observerbench.storage.sources.opening import open_source
 from observerbench.tasks.components import FixedDirection
 from observerbench.tasks.pong.estimators import CurrentGap, InterceptGap
@@ -39,7 +40,7 @@ def evaluate_atari_pong_observer(
         >>> evaluate_atari_pong_observer(observer, config={"max_steps": 70}, outdir="out").task
         'atari_pong'
     """
-    controller = filled_in(task_settings(PongSettings, TASK, config), Path(outdir).expanduser()).benchmark_controller()
+    controller = filled_in(task_settings(PongSettings, TASK, config), user_path(outdir)).benchmark_controller()
     return run_observer_task(ObserverTask(TASK, "", run_observer), observer, controller, config=config, outdir=outdir)
 
 
