@@ -52,6 +52,7 @@ class TableWriter:
             table == "env_steps"
         )
         self._loose: list[pa.Table] = []
+        self._loose_bytes = 0
         self._waiting: list[pa.Table] = []
         self._weight = 0
         self._rows = 0
@@ -64,9 +65,11 @@ class TableWriter:
     def write(self, rows: pa.Table) -> None:
         """Small pieces are joined first, as each piece costs as much as thousands of rows."""
         self._loose.append(rows)
+        self._loose_bytes += rows.nbytes
         if (
             len(rows) >= _LOOSE_ROWS
             or len(self._loose) >= _LOOSE_PIECES
+            or self._loose_bytes >= _GROUP_BYTES // 2
             or rows.get_total_buffer_size() > 2 * _GROUP_BYTES
         ):
             self._take_loose()
@@ -74,7 +77,7 @@ class TableWriter:
     def _take_loose(self) -> None:
         if not self._loose:
             return
-        rows, self._loose = pa.concat_tables(self._loose), []
+        rows, self._loose, self._loose_bytes = pa.concat_tables(self._loose), [], 0
         rows = rows.take(np.arange(len(rows)))  # a slice would keep its whole row group alive
         self._rows += len(rows)
         self._observe(rows)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from observerbench.datasets.destination import published
+from observerbench.datasets.destination import files_in, published
 from observerbench.datasets.frames import deflated, encoded_screens
 from observerbench.datasets.minari.env_spec import declare_environment
 from observerbench.datasets.minari.episode_writer import EpisodeWriter
@@ -82,4 +82,5 @@ def _as_minari_takes(key: str, value: Any) -> Any:
 
 
 def _is_only_a_dataset(folder: Path) -> bool:
-    return [path.name for path in folder.iterdir()] == ["data"] and (folder / "data" / METADATA).is_file()
+    names = files_in(folder)
+    return f"data/{METADATA}" in names and all(name.startswith("data/") for name in names)
