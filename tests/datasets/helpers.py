@@ -2,7 +2,8 @@
 
 import gymnasium
 import numpy as np
-from gymnasium import spaces
+import pyarrow.parquet as pq
+from gymnasium import spaces, wrappers
 
 from observerbench import RecordEpisodes, open_store
 from observerbench.recorder.atari.emulator import ale_py
@@ -76,6 +77,12 @@ def stock(name="ALE/Pong-v5", **arguments):
     return gymnasium.make(name, **arguments)
 
 
+def breakout():
+    """As an agent plays it: preprocessed, stacked, and a life at a time."""
+    game = stock("BreakoutNoFrameskip-v4")
+    return wrappers.FrameStackObservation(wrappers.AtariPreprocessing(game, terminal_on_life_loss=True), 4)
+
+
 def all_rows(store, episode_ids=None, without=()):
     """Each table's rows as text, in no order: those of these episodes, and those of no episode."""
     logs, found = open_source(store), {}
@@ -89,3 +96,18 @@ def all_rows(store, episode_ids=None, without=()):
 
 def contents(folder):
     return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def checked_agent_episodes(path, kept):
+    """The keys of the agent's episodes in a flat file, each of which is held to what the loop kept."""
+    parts = {}
+    for row in pq.read_table(path).to_pylist():
+        parts.setdefault((row["episode_id"], row["agent_episode"]), []).append(row)
+    for rows, lived in zip(parts.values(), kept, strict=True):
+        assert np.array_equal([row["observation"] for row in rows], lived["observations"][:-1])
+        assert np.array_equal([row["next_observation"] for row in rows], lived["observations"][1:])
+        found = [(row["action"], row["reward"], row["extras"]["value"], row["terminated"]) for row in rows]
+        ends = [terminated for terminated, _ in lived["ends"]]
+        assert found == list(zip(lived["actions"], lived["rewards"], lived["value"], ends, strict=True))
+        assert [row["terminated"] or row["truncated"] for row in rows] == [False] * (len(rows) - 1) + [True]
+    return list(parts)

@@ -13,7 +13,7 @@ from observerbench.datasets.archive.rows import all_rows, owned_rows, travelling
 from observerbench.datasets.batches import POSITIONED
 from observerbench.datasets.bulk import Ids
 from observerbench.recorder.runs.reader import EpisodeLog, run_start
-from observerbench.schemas.errors import InputError
+from observerbench.schemas.errors import DamagedError, InputError
 from observerbench.schemas.tables.steps import layout_text
 from observerbench.storage.log import Log
 
@@ -23,7 +23,10 @@ _ATTEMPTS = ("run_resumes", "run_ends")
 def same_rows(source: Log, held: Log, ids: Ids) -> bool:
     """Whether these episodes are plainly the same in both, which spares comparing them one by one."""
     pairs = zip_longest(all_rows(source, ids), all_rows(held, ids))
-    return all(theirs == ours for theirs, ours in pairs)
+    try:
+        return all(theirs == ours for theirs, ours in pairs)
+    except DamagedError:  # perhaps only compacted meanwhile, which the closer look can tell
+        return False
 
 
 def missing_rows(source: Log, held: Log, episode_id: str | None) -> Iterator[tuple[str, pa.Table]]:

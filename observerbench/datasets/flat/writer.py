@@ -1,6 +1,7 @@
 """Writing the file."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
 
@@ -48,13 +49,21 @@ def write_flat(
     def tables() -> Iterator[pa.Table]:
         return (rows for piece in transition_pieces(batches, kind, spaces, workers) for rows in context.tables(piece))
 
-    with published(out, overwrite) as staged:
+    with published(out, overwrite) as staged, _refusing_irregular():
         try:
             steps = _write(_alike(tables()), staged, context, progress)
         except _OtherTypesError:  # an environment's dtypes need not be its spaces', or constant
             staged.unlink()
             steps = _write(_widened(tables), staged, context, lambda steps: None)
     return Exported(out, sum(len(batch.outlines) for batch in batches), steps, notes + context.notes)
+
+
+@contextmanager
+def _refusing_irregular() -> Iterator[None]:
+    try:
+        yield
+    except (pa.ArrowException, OverflowError) as error:
+        raise InputError(f"The recorded values fit no one Parquet type ({error}). Use --format archive.") from None
 
 
 def _with_agent_steps(batches: Sequence[Batch]) -> tuple[list[Batch], list[str]]:
@@ -88,12 +97,9 @@ def _alike(tables: Iterator[pa.Table]) -> Iterator[pa.Table]:
 
 def _widened(tables: Callable[[], Iterator[pa.Table]]) -> Iterator[pa.Table]:
     """All are read first, so that none is narrowed."""
-    try:
-        schemas = dict.fromkeys(plain_columns(rows).schema for rows in tables())
-        schema = pa.unify_schemas(list(schemas), promote_options="permissive")
-        yield from (rows.cast(schema) for rows in tables())
-    except pa.ArrowException as error:
-        raise InputError(f"The recorded values fit no one Parquet type ({error}). Use --format archive.") from None
+    schemas = dict.fromkeys(plain_columns(rows).schema for rows in tables())
+    schema = pa.unify_schemas(list(schemas), promote_options="permissive")
+    return (rows.cast(schema) for rows in tables())
 
 
 def _write(tables: Iterator[pa.Table], path: Path, context: Context, progress: Callable[[int], None]) -> int:
