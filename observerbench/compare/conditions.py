@@ -51,7 +51,10 @@ def conditions(run: RunSamples, *, of_observer: bool) -> dict[str, Any]:
 def differences(run: RunSamples, baseline: RunSamples) -> Iterator[str]:
     """Each is a phrase such as `sticky (0.0 against 0.25)`."""
     if subject(run) != subject(baseline):
-        yield f"{'game' if run.games and baseline.games else 'task'} ({subject(run)} against {subject(baseline)})"
+        if run.games and baseline.games:
+            yield f"game ({subject(run)} against {subject(baseline)})"
+        else:
+            yield f"task ({run.started.task} against {baseline.started.task})"
         return
     both = bool(observer_metadata(run) and observer_metadata(baseline))
     own, base = (conditions(each, of_observer=both) for each in (run, baseline))

@@ -15,7 +15,7 @@ def notes_on(sides: Sequence[Side], metrics: Sequence[str], scores: Sequence[Sco
     for side in sides:
         about = [*_left_out(side, metrics), *_pooled(side), *_unpaired(side, sides), *_flat(side, scores)]
         yield from (f"{side.label}: {note}" for note in about)
-    if {"cut", "finished"} <= {sample.ending for side in sides for sample in side.samples}:
+    if {"cut", "finished"} <= {sample.ending for side in sides if side.runs[0].games for sample in side.samples}:
         yield "A limit cut only some games. Those that finished may be the shorter ones, and not a fair sample."
     pairs = [score.pairs for score in scores if score.pairs]
     if len(sides) > 1 and not pairs:

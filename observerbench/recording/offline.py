@@ -7,14 +7,15 @@ from functools import partial
 from typing import Any
 
 from observerbench.config.settings import load_settings
-from observerbench.recorder.atari.console import Console
 from observerbench.recorder.games.extractor import Extractor, check_extractor
 from observerbench.recorder.policy import Policy, checked_decision, config_of, policy_seed
+from observerbench.recorder.runs.copies import description_of
 from observerbench.recorder.runs.describe import describe
 from observerbench.recorder.runs.extras import MAX_EXTRA_ITEMS, ExtraValue
 from observerbench.recorder.runs.provenance import run_started
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recorder.runs.writer import RunWriter
+from observerbench.recording.decisions import AgentSight, action_count, decisions
 from observerbench.recording.policies import bundled_policy, check_policy, policy_notes, without_unused
 from observerbench.recording.scores import OfflineScores, episodes_to_score, log_scores
 from observerbench.recording.settings import RecordSettings
@@ -41,7 +42,7 @@ def score_policy(
 
     Args:
         policy: A bundled policy's name, or your own `Policy`. It and its settings are as for `record`.
-        episodes: Recordings of one Atari game. They are not changed.
+        episodes: Recordings of one Atari game, or of one environment with discrete actions. They are not changed.
         observation: By default what each episode's own actor saw, or for a bundled policy what it needs.
         store: Where the scores go. By default, the first episode's store.
 
@@ -63,8 +64,10 @@ def score_policy(
     if extractor is not None:
         check_extractor(extractor)
     sights = {episode.episode_id: _sight(log_of(episode), settings, extractor) for episode in chosen}
-    setup = atari_start(log_of(chosen[0])).setup
-    actor = bundled_policy(settings, setup, sights[chosen[0].episode_id]) if isinstance(policy, str) else policy
+    action_count(first := log_of(chosen[0]))
+    actor = policy
+    if isinstance(actor, str):
+        actor = bundled_policy(settings, atari_start(first).setup, _console_sight(first, settings, extractor))
     check_policy(actor)
     settings = without_unused(settings, actor, own=named is None)
     stored = policy_notes(actor, extractor, own=named is None)
@@ -73,7 +76,14 @@ def score_policy(
     return log_scores(started, chosen, partial(_agreement, actor, sights), store)
 
 
-def _sight(episode: EpisodeLog, settings: RecordSettings, extractor: Extractor | None) -> Sight:
+def _sight(episode: EpisodeLog, settings: RecordSettings, extractor: Extractor | None) -> Sight | AgentSight:
+    chosen = settings.policy, settings.observation, settings.frame_stack, extractor
+    if description_of(episode) is not None and all(each is None for each in chosen):
+        return AgentSight()
+    return _console_sight(episode, settings, extractor)
+
+
+def _console_sight(episode: EpisodeLog, settings: RecordSettings, extractor: Extractor | None) -> Sight:
     setup, shown = atari_start(episode).setup, settings.observation
     if extractor is not None:
         return Sight("objects", extractor, settings.frame_stack)
@@ -83,22 +93,23 @@ def _sight(episode: EpisodeLog, settings: RecordSettings, extractor: Extractor |
         return Sight(kind_of(shown, setup), None, settings.frame_stack)
     if settings.policy is not None:
         return Sight("ram" if settings.policy.strip().lower() == "random" else "objects", None, settings.frame_stack)
+    if description_of(episode) is not None:
+        raise InputError(f"Episode {episode.id} is from your own loop. To stack frames, give the observation too.")
     own = recorded_sight(episode)
     return Sight(own.kind, own.extractor, settings.frame_stack or own.frame_stack)
 
 
-def _agreement(policy: Policy, sights: dict[str, Sight], episode: EpisodeLog, run: RunWriter) -> dict[str, float]:
-    """The steps that an agent's wrappers took by themselves were no decisions, and are passed over."""
-    run_id, count = run.folder.path.name, Console(atari_start(episode).setup).action_count
+def _agreement(
+    policy: Policy, sights: dict[str, Sight | AgentSight], episode: EpisodeLog, run: RunWriter
+) -> dict[str, float]:
+    run_id, count = run.folder.path.name, action_count(episode)
     if reset := getattr(policy, "reset", None):
         reset(policy_seed(episode.start.seed or 0))
-    rows = sights[episode.id].recorded(episode), episode.column("requested_action"), episode.column("by_agent")
     asked = agreed = 0
-    for step, (observation, recorded, by_agent) in enumerate(zip(*rows, strict=True)):
-        if by_agent is not False:
-            decision = checked_decision(policy.act(observation), count, policy, episode.id, step)
-            run.append(ScoredAction(run_id, episode.id, step, decision.action, recorded, _json(decision.extras)))
-            asked, agreed = asked + 1, agreed + (decision.action == recorded)
+    for step, observation, recorded in decisions(episode, sights[episode.id]):
+        decision = checked_decision(policy.act(observation), count, policy, episode.id, step)
+        run.append(ScoredAction(run_id, episode.id, step, decision.action, recorded, _json(decision.extras)))
+        asked, agreed = asked + 1, agreed + (decision.action == recorded)
     return {"agreement": agreed / asked if asked else math.nan}
 
 

@@ -8,7 +8,6 @@ from functools import partial
 
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recorder.runs.writer import RunWriter
-from observerbench.replay.seek import atari_start
 from observerbench.schemas.errors import InputError, StorageError
 from observerbench.schemas.events.observers import Metric
 from observerbench.schemas.events.runs import RunStarted
@@ -35,10 +34,8 @@ class OfflineScores:
 def episodes_to_score(episodes: Iterable[Episode]) -> list[Episode]:
     """Each once. They are of one game with one set of actions, or a mean over them would say nothing."""
     chosen = list(dict.fromkeys(given_episodes(episodes)))
-    first = atari_start(log_of(chosen[0])).setup.cartridge
     for episode in chosen:
-        cartridge = atari_start(log_of(episode)).setup.cartridge
-        if (cartridge.game, cartridge.full_action_space) != (first.game, first.full_action_space):
+        if _game_of(episode) != _game_of(chosen[0]):
             raise InputError(
                 f"Episodes {chosen[0].episode_id} and {episode.episode_id} differ in their game or its actions. "
                 "Score them apart."
@@ -46,6 +43,11 @@ def episodes_to_score(episodes: Iterable[Episode]) -> list[Episode]:
         if episode.end_reason is None:
             raise InputError(f"Episode {episode.episode_id} is still being recorded. Score it when it has ended.")
     return chosen
+
+
+def _game_of(episode: Episode) -> tuple[str, bool]:
+    atari = log_of(episode).atari
+    return episode.game, atari is not None and atari.setup.cartridge.full_action_space
 
 
 def log_scores(

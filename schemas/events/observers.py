@@ -14,7 +14,9 @@ def component_traits(described: Mapping[str, Any]) -> dict[str, Any]:
 
     A script's classes are in `__main__` only while it is the one that is run, so the module does not count.
     """
-    own = described["config"] if "config" in described else described["parameters"]
+    parameters = described["parameters"]
+    config = described.get("config", parameters.get("config"))  # format 1 has it only among the attributes
+    own = config if isinstance(config, dict) else parameters
     return {"class": described["class"].rpartition(".")[2], **own}
 
 

@@ -1,4 +1,7 @@
+import zlib
+
 import gymnasium
+import numpy as np
 import pytest
 
 from observerbench import (
@@ -11,6 +14,7 @@ from observerbench import (
     record,
     score_observer,
     score_policy,
+    start_run,
 )
 from observerbench.tasks import CurrentGap, FixedDirection, InterceptGap, evaluate_atari_pong_observer
 from tests.agents.parts import Steps, Talker
@@ -49,6 +53,8 @@ def test_a_policy_agrees_with_its_own_recording_and_the_recording_is_unchanged(e
     assert own.store.sql(query)[0][0].as_py() == 150
     assert [score.metric for score in compare_runs(episodes[0].run_id).scores] == ["return"]
     assert compare_runs(own.run_id, where="seed = 6").scores[0].n == 1
+    mixed = compare_runs(episodes[0].run_id, own.run_id)
+    assert "task (score_policy against atari_pong)" in mixed.reasons[0] and "A limit cut" not in str(mixed.notes)
 
 
 def test_scores_are_paired_by_episode_and_not_by_seed():
@@ -93,3 +99,42 @@ def test_what_cannot_be_scored_is_refused(episodes):
         with pytest.raises(InputError, match=message):
             score()
     assert open_store().sql("from runs").num_rows == 2
+
+
+class Hashing:
+    """Any change to its observation may change its action."""
+
+    name = "hashing"
+
+    def act(self, observation):
+        return zlib.crc32(np.ascontiguousarray(observation)) % 2
+
+
+def preprocessed_breakout():
+    env = gymnasium.make("ALE/Breakout-v5", frameskip=1)
+    env = gymnasium.wrappers.AtariPreprocessing(env, terminal_on_life_loss=True)
+    return gymnasium.wrappers.FrameStackObservation(env, 4)
+
+
+@pytest.mark.parametrize(
+    "make", [preprocessed_breakout, lambda: gymnasium.make("ALE/Breakout-v5"), lambda: gymnasium.make("CartPole-v1")]
+)
+def test_an_agent_agrees_with_the_recording_of_its_own_loop(make):
+    with start_run(policy="hashing") as run:
+        env = run.wrap(make())
+        observation, _ = env.reset(seed=0)
+        for _ in range(40):
+            observation, _, ended, *_ = env.step(Hashing().act(observation))
+            observation = env.reset()[0] if ended else observation
+    scores = score_policy(Hashing(), run.episodes)
+    assert scores.metrics == {"agreement": 1}
+    actions = scores.store.sql("select action from policy_steps")[0].to_pylist()
+    assert len(actions) == 40 and set(actions) == {0, 1}
+
+
+def test_continuous_actions_have_no_agreement():
+    with RecordEpisodes(gymnasium.make("Pendulum-v1")) as env:
+        env.reset(seed=0)
+        env.step(env.action_space.sample())
+    with pytest.raises(InputError, match="needs actions numbered from 0"):
+        score_policy(Hashing(), open_store().episodes())

@@ -7,6 +7,7 @@ import gymnasium
 import pytest
 
 from observerbench import Observer, ObserverLog, RecordEpisodes, compare_runs, open_store, record, start_run
+from observerbench.schemas.events.observers import component_traits
 from observerbench.tasks import FixedDirection, ProportionalController
 from tests.agents.parts import Steps, Talker
 from tests.support.cli import ROOT
@@ -123,3 +124,8 @@ def test_an_observer_run_of_the_first_release_is_one_arm_with_the_same_observer_
         *open_store().sql("select run_id from runs where policy like '%_gap' order by policy")[0].to_pylist()
     )
     assert comparison.comparable and labels(comparison) == [("current_gap", 2), ("intercept_gap", 2)]
+
+
+def test_a_config_that_the_first_release_stored_as_an_attribute_identifies_the_same_component():
+    old = {"class": "__main__.Mine", "parameters": {"config": {"w": 2}, "calls": 7}}
+    assert component_traits(old) == component_traits(old | {"config": {"w": 2}}) == {"class": "Mine", "w": 2}
