@@ -24,7 +24,7 @@ class Framed(NamedTuple):
 def shared_frames(observations: Iterable[NDArray[Any]], stack: FrameStack) -> Iterator[Framed]:
     frames: deque[NDArray[Any]] = deque(maxlen=stack.size)
     for observation in observations:
-        newest = stack.newest(observation).copy()
+        newest = stack.newest(observation)
         frames.extend([newest] if frames else stack.first(newest))
         yield Framed(tuple(frames), stack.axis)
 

@@ -47,6 +47,15 @@ class AgentStep(NamedTuple):
     observation: Image | None
 
 
+class Seen(NamedTuple):
+    """The observations of an `AgentStep`, with their digests."""
+
+    first: Image | None
+    observation: Image
+    agent_digest: int
+    reset_digest: int | None
+
+
 def agent_rows(rows: pa.Table) -> Iterator[AgentRow]:
     return map(AgentRow, *rows.select(AgentRow._fields).to_pydict().values())
 
@@ -69,24 +78,34 @@ class AgentScreen:
         self._older = self._newer = np.zeros_like(self.screen())
 
     def play(self, row: AgentRow, episode_id: str = "", position: int = 0) -> AgentStep:
-        first = None if row.reset_digest is None else self.begin(row.carried_screen)
+        step, *screens = self.emulate(row, episode_id, position)
+        if not row.by_agent:
+            return AgentStep(replace(step, by_agent=row.by_agent, frame_requests=row.frame_requests), None, None)
+        first, observation, digest, reset_digest = self.preprocess(row, *screens)
+        found = row._replace(agent_digest=digest, reset_digest=reset_digest)
+        return AgentStep(replace(step, **dict(zip(row._fields[2:], found[2:], strict=True))), first, observation)
+
+    def emulate(self, row: AgentRow, episode_id: str = "", position: int = 0) -> AgentStep:
+        """The first half of `play`, which gives screens in place of observations. It may run ahead of the second."""
+        first = None if row.reset_digest is None else self._first(row.carried_screen)
         view, steps = self._view, row.hold_frames // self.console.setup.hold
         if view.pooling == "none" or not (row.by_agent or (view.pooling == "sb3" and steps > 1)):
             step, self._last = self._play(row, episode_id, position), None
         else:
             step = self._skip(row, steps, episode_id, position)
-        if not row.by_agent:
-            self._fired = self._current() if row.requested_action == 2 else self._fired
-            return AgentStep(replace(step, by_agent=row.by_agent, frame_requests=row.frame_requests), None, None)
-        observation = self._stages(self._current(), first=False)
+        if row.by_agent:
+            return AgentStep(step, first, self._current())
+        self._fired = self._current() if row.requested_action == 2 else self._fired
+        return AgentStep(step, None, None)
+
+    def preprocess(self, row: AgentRow, first: Image | None, screen: Image | None) -> Seen:
+        """The second half, for each of the agent's own rows in order."""
+        assert screen is not None
+        first = None if first is None else self._stages(first, first=True)
+        observation = self._stages(screen, first=False)
         got = row.agent_reward or 0.0, bool(row.agent_terminated), bool(row.agent_truncated)
-        digests = {
-            "agent_digest": agent_digest(observation_digest(observation), *got),
-            "reset_digest": None if first is None else agent_digest(observation_digest(first)),
-        }
-        return AgentStep(
-            replace(step, **dict(zip(row._fields[2:], row[2:], strict=True)) | digests), first, observation
-        )
+        reset_digest = None if first is None else agent_digest(observation_digest(first))
+        return Seen(first, observation, agent_digest(observation_digest(observation), *got), reset_digest)
 
     def begin(self, carried: bytes | None) -> Image:
         """The observation that one of the agent's episodes begins with."""
@@ -100,8 +119,10 @@ class AgentScreen:
         self, row: AgentRow, episode_id: str, position: int, on_frame: Callable[[int], None] | None = None
     ) -> AtariStep:
         action, hold, requests = row[:3]
-        asked = {action, *(requests or ())}
-        if not all(self.console.accepts(one, hold) for one in asked) or len(requests or range(hold)) != hold:
+        accepts = self.console.accepts
+        if not accepts(action, hold) or (
+            requests and (len(requests) != hold or not all(accepts(one, hold) for one in requests))
+        ):
             raise DamagedError(f"Episode {episode_id} is damaged: step {self.console.steps} has no valid action.")
         return self.console.play(action, hold, episode_id, position, on_frame=on_frame, requests=requests)
 

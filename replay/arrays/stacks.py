@@ -17,8 +17,9 @@ class FrameStack(NamedTuple):
     zeros: bool = False
 
     def newest(self, observation: NDArray[Any]) -> NDArray[Any]:
+        """A copy, so that the rest of the stack can be freed."""
         length = observation.shape[self.axis]
-        return observation[(*[slice(None)] * self.axis, slice(length - length // self.size, None))]
+        return observation[(*[slice(None)] * self.axis, slice(length - length // self.size, None))].copy()
 
     def first(self, frame: NDArray[Any]) -> list[NDArray[Any]]:
         """The frames of an episode's first observation."""
