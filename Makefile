@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
 # These ask for older versions of our own dependencies, or for much that the tests never import.
-BARE_PEERS := absl-py flax ocatari treescope
+BARE_PEERS := absl-py d3rlpy flax gym gym-notices ocatari treescope
 
 .PHONY: demo test peers lint docs floors newest wheel sweep bench
 

@@ -14,6 +14,7 @@ PARTS = (
     "pictures",
     "extractors",
     "scale",
+    "training",
 )
 
 

@@ -57,21 +57,22 @@ def _dataset(episodes: list[Episode], cache: Path) -> TransitionDataset:
 
 
 def _build(name: str, episodes: list[Episode], cache: Path) -> tuple[float, list[tuple[Table, Addition]]]:
-    """The time over the bare emulator's, which plays a quarter as many frames after each game, and what was added."""
+    """The time over the bare emulator's, which plays each game again as soon as it is built, and what was added."""
+    episodes[-1].arrays("agent")  # loads the ROM and the libraries
     bare, aside, games = 1e-9, 0.0, iter(episodes)
     ale = None if name == "Hopper" else gymnasium.make(f"{name}NoFrameskip-v4").unwrapped.ale
 
     def play(steps: int) -> None:
         nonlocal bare, aside
-        began, frames = time.process_time(), log_of(next(games)).totals.raw_frames
         if ale is not None:
+            began, codes = time.process_time(), [action.value for action in ale.getMinimalActionSet()]
+            actions = [codes[one] for step in log_of(next(games)).column("executed_actions") for one in step]
+            start = time.process_time()
             ale.reset_game()
-            codes = np.random.default_rng(0).choice([one.value for one in ale.getMinimalActionSet()], frames // 16 + 1)
-            actions, start = codes.repeat(4).tolist(), time.process_time()
             for action in actions:
                 ale.act(action)
-            bare += (time.process_time() - start) * frames / len(actions)
-        aside += time.process_time() - began
+            bare += time.process_time() - start
+            aside += time.process_time() - began
 
     @contextmanager
     def between_games(*_: object) -> Iterator[Callable[[int], None]]:
