@@ -11,6 +11,7 @@ from observerbench.schemas.errors import StorageError, UnreadableError
 from observerbench.storage import disk, locks
 from observerbench.storage.folder import READERS_LOCK, LogFolder, Part
 from observerbench.storage.folder_log import pinned
+from observerbench.storage.manifest import MANIFEST, load_manifest
 from observerbench.storage.sealing import seal
 from observerbench.storage.segment import SegmentWriter
 from observerbench.storage.sources.source import Source
@@ -85,14 +86,17 @@ def _mergeable(parts: list[Part]) -> Iterator[list[Part]]:
     return (group for group in groups if len(group) > 1)
 
 
-def merge(folder: LogFolder, parts: list[Part], keep: Callable[[pa.Table], pa.Table] = lambda rows: rows) -> bool:
+def merge(folder: LogFolder, parts: list[Part], keep: Callable[[pa.Table], pa.Table] | None = None) -> bool:
+    """With `keep`, the new segment has only the rows that it returns, and so does not stand for its origins."""
+    origins: dict[str, str] = {}
     with folder.staging() as staged, SegmentWriter(staged) as segment:
         for part in parts:
+            origins |= load_manifest(part.path / MANIFEST).parts(part.first)
             for file in sealed_files(part.path):
                 for rows in file.read():  # checked first, so damage never gets a fresh checksum
-                    if len(kept := keep(rows)):
+                    if len(kept := keep(rows) if keep else rows):
                         segment.write_rows(file.entry.table or "", kept)
-        segment.finish()
+        segment.finish(origins=None if keep else origins)
         return folder.publish(staged, parts)
 
 

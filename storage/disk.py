@@ -9,6 +9,7 @@ from pathlib import Path
 
 from observerbench.schemas.errors import InputError, StorageError
 from observerbench.storage import locks
+from observerbench.storage.urls import as_url
 
 _CAUSES = {
     errno.ENOSPC: "the disk is full. Free some space",
@@ -27,6 +28,8 @@ def storage_error(error: OSError, doing: str, path: Path) -> StorageError:
 
 def user_path(path: str | os.PathLike[str]) -> Path:
     """With a leading `~` expanded."""
+    if url := as_url(path):
+        raise InputError(f"{url} is a URL, and this needs a path on a disk.")
     try:
         return Path(path).expanduser()
     except RuntimeError:
@@ -82,7 +85,7 @@ def replacing(path: Path) -> Iterator[Path]:
     path = user_path(path)
     if os.path.exists(path) and not os.path.isfile(path):
         raise InputError(f"Cannot write {path}: it exists, and is not a plain file. Name a file.")
-    temporary = path.parent / f".{secrets.token_hex(4)}.{path.name[-100:]}"
+    temporary = _beside(path)
     with translated("write", path):
         make_folder(path.parent)
         try:
@@ -95,6 +98,20 @@ def replacing(path: Path) -> Iterator[Path]:
 def write_whole(path: Path, data: bytes) -> None:
     with replacing(path) as temporary:
         write_new(temporary, data)
+
+
+def link_new(path: Path, data: bytes) -> None:
+    """Write a file that appears whole, or raise `FileExistsError`."""
+    temporary = _beside(path)
+    try:
+        write_new(temporary, data)
+        os.link(temporary, path)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def _beside(path: Path) -> Path:
+    return path.parent / f".{secrets.token_hex(4)}.{path.name[-100:]}"
 
 
 def locked(path: Path) -> AbstractContextManager[object]:

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from pathlib import Path
 from typing import Annotated, Any
@@ -21,7 +21,7 @@ class Entry(Struct, frozen=True, omit_defaults=True):
     """One file. `table` is set if it holds events, and `episodes` is the lowest and highest id in it, as text.
 
     `span` is the same in the order of the episodes' numbers. Files with equal `columns` have one schema. A step file's
-    `tallies` are those of the episodes that do not end in its segment.
+    `tallies` are those of the episodes that do not end for good in its segment.
     """
 
     path: Annotated[str, Meta(pattern=r"^\w[\w.-]*(/\w[\w.-]*)*\Z")]
@@ -35,22 +35,41 @@ class Entry(Struct, frozen=True, omit_defaults=True):
     tallies: str | None = None  # as JSON text, which has a NaN
 
 
+class Manifest(Struct, frozen=True, omit_defaults=True):
+    """A merged segment has `origins`: a digest of each part that went into it, by the part's number."""
+
+    files: list[Entry]
+    origins: dict[str, str] = {}
+
+    def parts(self, number: int) -> dict[str, str]:
+        """The origins of a segment that begins at this number. One that was never merged is its own."""
+        hashes = "".join(sorted(entry.sha256 for entry in self.files))
+        return self.origins or {str(number): hashlib.sha256(hashes.encode()).hexdigest()[:16]}
+
+
 @lru_cache(maxsize=16)  # an episode is looked for in several files
 def episode_order(episode_id: str) -> tuple[str, int, str]:
     """Sorts ids by run and then by number."""
     return episode_id.partition("-")[0], len(episode_id), episode_id
 
 
-def write_manifest(folder: Path, entries: Sequence[Entry]) -> None:
-    files = msgspec.to_builtins(
-        sorted(entries, key=lambda entry: (entry.table or entry.path, len(entry.path), entry.path))
-    )
-    body = {"format": FORMAT_VERSION, "files": files}
-    disk.write_new(folder / MANIFEST, json.dumps({**body, "checksum": _checksum(body)}, indent=1).encode())
+def write_manifest(folder: Path, entries: Sequence[Entry], origins: Mapping[str, str] | None = None) -> None:
+    disk.write_new(folder / MANIFEST, manifest_bytes(Manifest(list(entries), dict(origins or {}))))
+
+
+def manifest_bytes(manifest: Manifest) -> bytes:
+    files = sorted(manifest.files, key=lambda entry: (entry.table or entry.path, len(entry.path), entry.path))
+    body = {"format": FORMAT_VERSION, **msgspec.to_builtins(Manifest(files, manifest.origins))}
+    return json.dumps({**body, "checksum": _checksum(body)}, indent=1).encode()
 
 
 def read_manifest(folder: Path) -> list[Entry]:
-    path = folder / MANIFEST
+    return load_manifest(folder / MANIFEST).files
+
+
+def load_manifest(path: Path, source: object = None) -> Manifest:
+    """`source` names it in messages, if `path` is only a copy."""
+    name = source or path
     try:
         with path.open("rb") as file:
             size = file.seek(0, 2)
@@ -58,14 +77,14 @@ def read_manifest(folder: Path) -> list[Entry]:
                 raise ValueError(f"it is over the limit of {MAX_MANIFEST_BYTES:,} bytes")
             file.seek(0)
             body = msgspec.json.decode(file.read(size), type=dict[str, Any])
-        check_version(body.get("format"), path)
+        check_version(body.get("format"), name)
         if body.pop("checksum", None) != _checksum(body):
             raise ValueError("its checksum does not match")
-        return msgspec.convert(body.get("files"), list[Entry])
+        return msgspec.convert(body, Manifest)
     except OSError as error:
-        raise DamagedError(f"{path} is missing or unreadable: {error.strerror}.") from None
+        raise DamagedError(f"{name} is missing or unreadable: {error.strerror}.") from None
     except (ValueError, msgspec.DecodeError, RecursionError) as error:
-        raise DamagedError(f"{path} is damaged: {error}.") from None
+        raise DamagedError(f"{name} is damaged: {error}.") from None
 
 
 def _checksum(body: dict[str, Any]) -> str:

@@ -25,6 +25,7 @@ from observerbench.storage.table_writer import TableWriter, writer_for
 
 _BATCH_EVENTS = 4096
 _BATCH_BYTES = 4 * 2**20
+_RESUMABLE = ("interrupted", "error")
 
 
 class SegmentWriter:
@@ -70,7 +71,7 @@ class SegmentWriter:
             self.write_events(list(chain.from_iterable(records)), size)
         self._convert()
 
-    def finish(self, source: Path | None = None) -> list[TableFile]:
+    def finish(self, source: Path | None = None, origins: Mapping[str, str] | None = None) -> list[TableFile]:
         """Complete the files, and on disk sync them. `source` names in-memory files in messages."""
         self._convert()
         finished = [(writer.finish(), writer) for writers in self._files.values() for writer in writers]
@@ -81,7 +82,7 @@ class SegmentWriter:
             ]
             files = [*((entry, writer.memory) for entry, writer in done), *((entry, b"") for entry in listed)]
             return [TableFile(entry, source or Path(entry.path), memory) for entry, memory in files]
-        write_manifest(self._folder, [entry for entry, _ in done])
+        write_manifest(self._folder, [entry for entry, _ in done], origins)
         disk.sync_folder(self._folder)
         return [TableFile(entry, self._folder / entry.path) for entry, _ in done]
 
@@ -106,7 +107,8 @@ class SegmentWriter:
                 if tally.episode_id not in self._ended:
                     self._tallies[table][tally.episode_id].append(tally)
         elif table == table_of(EpisodeEnded) and self._folder is not None:
-            self._ended.update(ids := rows["episode_id"].to_pylist())
+            ends = zip(rows["episode_id"].to_pylist(), rows["reason"].to_pylist(), strict=True)
+            self._ended.update(ids := [episode_id for episode_id, reason in ends if reason not in _RESUMABLE])
             for tallies, episode_id in product(self._tallies.values(), ids):
                 tallies.pop(episode_id, None)
 

@@ -85,9 +85,9 @@ class TableFile:
     def covers(self, episodes: Bounds) -> bool:
         return _overlap(self.entry.episodes, episodes)
 
-    def tallies(self, *, of_ended: bool) -> Iterator[Tally]:
-        """Of a step file's episodes that do not end in its segment, and with `of_ended` of those that do."""
-        if self.entry.tallies is not None and (self.memory is not None or not of_ended):
+    def tallies(self) -> Iterator[Tally]:
+        """Of a step file's episodes: at least those that do not end for good in its segment."""
+        if self.entry.tallies is not None:
             return (Tally(*found) for found in json.loads(self.entry.tallies))
         columns = [name for name in TALLY_COLUMNS if name in self.column_names()]
         return (tally for rows in self.read(columns=columns) for tally in tallies_of(rows))

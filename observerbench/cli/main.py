@@ -24,6 +24,7 @@ from observerbench.cli.replay import replay
 from observerbench.cli.show import show
 from observerbench.cli.snapshot import snapshot
 from observerbench.cli.sql import sql
+from observerbench.cli.sync import sync
 from observerbench.cli.tasks import list_tasks, run
 from observerbench.cli.view import view
 from observerbench.schemas.errors import ObenchError, ObenchWarning
@@ -38,6 +39,7 @@ COMMANDS = [
     show,
     sql,
     compact,
+    sync,
     list_tasks,
     run,
     compare,

@@ -97,7 +97,9 @@ def open_logs(path: str | None) -> Source:
 
 def store_flag(path: str | None) -> str:
     """What a suggested command needs in order to reach the same store."""
-    return "" if path is None else f" --store {shlex.quote(path)}"
+    from observerbench.storage.urls import as_url
+
+    return "" if path is None else f" --store {shlex.quote(str(as_url(path) or path))}"
 
 
 def choose(store: Source, ids: tuple[str, ...], where: str | None, everything: bool) -> Selection:

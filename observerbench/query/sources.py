@@ -82,6 +82,6 @@ def _open_tallies(log: Log) -> dict[str, list[Tally]]:
     )
     found: dict[str, list[Tally]] = {}
     for file in chain.from_iterable(map(log.files, STEP_TABLES)) if starts + resumes > ends else ():
-        for tally in file.tallies(of_ended=resumes > 0):
+        for tally in file.tallies():
             found.setdefault(tally.episode_id, []).append(tally)
     return found

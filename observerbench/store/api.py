@@ -1,5 +1,6 @@
 """A store, as users open it."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -26,12 +27,12 @@ class Store:
         return f"<Store {self.path}>"
 
     def __fspath__(self) -> str:
-        return str(self._logs.location)
+        return os.fspath(self._logs)
 
     @property
-    def path(self) -> Path:
-        """Its path, as it was given."""
-        return self._logs.path
+    def path(self) -> Path | str:
+        """Its path as it was given, or its URL as text, without credentials."""
+        return self._logs.path if isinstance(self._logs.path, Path) else str(self._logs.path)
 
     def sql(self, query: str, *, skip_damaged: bool = False) -> pa.Table:
         """Run DuckDB SQL over the store's views."""
@@ -54,13 +55,15 @@ def open_store(path: StorePath | None = None) -> Store:
     """Open a store or an archive to read.
 
     Args:
-        path: A store's folder, or an archive's folder or zip. By default `OBENCH_STORE`, else `data/store`.
+        path: A store's folder, an archive's folder or zip, or the URL of one. By default
+            `OBENCH_STORE`, else `data/store`.
 
     Returns:
         The store. Nothing is read until it is asked for.
 
     Raises:
         InputError: There is no store or archive at the path.
+        StorageError: For a URL, the credentials were refused or the connection failed.
 
     Example:
         >>> run = record("atari", game="breakout", max_steps=10)

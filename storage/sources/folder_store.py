@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
+from pathlib import Path
 
 from observerbench.schemas.errors import InputError, UnreadableError, warn
 from observerbench.schemas.events.runs import RunStarted
@@ -15,6 +16,7 @@ from observerbench.storage.sources.source import RUN_ID, Source
 
 
 class FolderStore(Source):
+    path: Path
     writable = True
     _strays: frozenset[str] = frozenset()
 

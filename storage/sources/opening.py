@@ -1,30 +1,32 @@
 """From what a user names to a source."""
 
 import os
-import re
 from pathlib import Path
 
 from observerbench.schemas.errors import InputError
 from observerbench.storage import disk
 from observerbench.storage.folder import READERS_LOCK
+from observerbench.storage.remote.bucket import Bucket
 from observerbench.storage.sources.archive import Archive, is_archive
 from observerbench.storage.sources.folder_store import FolderStore
+from observerbench.storage.sources.remote_archive import remote_archive
+from observerbench.storage.sources.remote_store import RemoteStore
 from observerbench.storage.sources.source import Source, StorePath
 from observerbench.storage.sources.zipped import unpacked
+from observerbench.storage.urls import Url, as_url, read_only
 
 
 def store_path(path: StorePath | None) -> Path:
-    """The given path, else `OBENCH_STORE`, else `data/store`."""
-    name = os.fspath(path or os.environ.get("OBENCH_STORE") or "data/store")
-    if re.match(r"[A-Za-z][A-Za-z0-9+.-]+:/", name):  # a Path keeps only one of the two slashes
-        raise InputError(
-            f"{name} is a URL, and only a folder can be written to. Record into one, and copy it there: obench sync URL"
-        )
+    """A store to write to: the given path, else `OBENCH_STORE`, else `data/store`."""
+    if url := as_url(name := _named(path)):
+        raise InputError(read_only(url))
     return disk.user_path(name)
 
 
 def open_source(name: StorePath | None, *, create: bool = False) -> Source:
     """With `create`, a store to write to, which is made if it is not there."""
+    if not create and (url := as_url(_named(name))):
+        return open_url(url)
     path = store_path(name)
     with disk.translated("open the store", path):
         folder = unpacked(path.absolute()) if path.is_file() else path.absolute()
@@ -35,3 +37,16 @@ def open_source(name: StorePath | None, *, create: bool = False) -> Source:
         elif isinstance(source, FolderStore):
             source.check_exists()
     return source
+
+
+def open_url(url: Url) -> Source:
+    bucket = Bucket(url)
+    if archive := remote_archive(bucket):
+        return archive
+    store = RemoteStore(bucket)
+    store.check_exists()
+    return store
+
+
+def _named(path: StorePath | None) -> StorePath:
+    return path or os.environ.get("OBENCH_STORE") or "data/store"

@@ -8,10 +8,13 @@ from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from pathlib import Path
 
+from xxhash import xxh3_128_hexdigest
+
 from observerbench.schemas.errors import DamagedError, InputError, StorageError
 from observerbench.schemas.events.runs import RunStarted
 from observerbench.storage.folder import LogFolder
 from observerbench.storage.log import Log
+from observerbench.storage.urls import Url, read_only
 
 StorePath = str | os.PathLike[str]
 RUN_ID = re.compile(r"[a-z][a-z0-9]{9}")
@@ -19,13 +22,19 @@ _CHECK_LOG = re.compile(r"[0-9a-f]{8}-[0-9a-f]{8}")
 
 
 class Source(ABC):
-    """`path` is as the user gave it, and `location` is that made absolute. Only a store's folder can be written to."""
+    """`path` is as the user gave it, and `location` tells it from any other. Only a folder can be written to."""
 
     writable = False
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path | Url) -> None:
         self.path = path
-        self.location = path.absolute()
+        self.location = (
+            Path("/", xxh3_128_hexdigest(ascii(path.whole).encode())) if isinstance(path, Url) else path.absolute()
+        )
+
+    def __fspath__(self) -> str:
+        """What opens it again from any folder. It is not for printing, as a URL keeps its credentials."""
+        return self.path.whole if isinstance(self.path, Url) else str(self.location)
 
     @abstractmethod
     def run_ids(self) -> list[str]:
@@ -53,6 +62,8 @@ class Source(ABC):
 
     def folder(self, *names: str) -> LogFolder:
         """A log to write to."""
+        if isinstance(self.path, Url):
+            raise StorageError(read_only(self.path))
         raise StorageError(f"{self.path} is an archive, which is read-only. Import it: obench import")
 
     def run_folder(self, run_id: str) -> LogFolder:

@@ -27,11 +27,16 @@ def unpacked(path: Path) -> Path:
     return _unpack(path, (found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns))
 
 
+def is_zip(path: Path) -> bool:
+    """By its start, so that one that is cut short still counts."""
+    with path.open("rb") as file:
+        return file.read(2) == b"PK"
+
+
 @cache
 def _unpack(path: Path, stamp: object) -> Path:
-    with path.open("rb") as file:
-        if file.read(2) != b"PK":
-            raise InputError(f"{path} is a file but not a zip, and a store is a folder or a zipped archive.")
+    if not is_zip(path):
+        raise InputError(f"{path} is a file but not a zip, and a store is a folder or a zipped archive.")
     scratch = Path(tempfile.mkdtemp(prefix="obench-"))
     atexit.register(_remove, scratch, os.getpid())
     try:

@@ -1,0 +1,39 @@
+"""Copying a store to object storage."""
+
+from collections.abc import Callable
+
+from observerbench.schemas.errors import InputError
+from observerbench.storage.remote.bucket import Bucket
+from observerbench.storage.sources.folder_store import FolderStore
+from observerbench.storage.sources.opening import open_source
+from observerbench.storage.sources.source import StorePath
+from observerbench.storage.sync.store import Synced, sync_source
+from observerbench.storage.urls import as_url
+
+
+def sync_store(url: str, *, store: StorePath | None = None, progress: Callable[[int], None] | None = None) -> Synced:
+    """Copy what is sealed and new to object storage. It is safe to kill, to repeat, and to run on many machines.
+
+    Args:
+        url: A bucket and a prefix, such as `s3://lab/store`, on any file system of fsspec that can be written to.
+        store: By default `OBENCH_STORE`, else `data/store`.
+        progress: Called with the size of each file that has been sent.
+
+    Returns:
+        What was sent. A run that is damaged, or that changed apart from the bucket's copy, is named in `failures`.
+
+    Raises:
+        InputError: The URL is not one, its bucket does not exist, or the store is not a folder.
+        StorageError: The credentials were refused, or the connection failed.
+
+    Example:
+        >>> run = record("atari", game="breakout", max_steps=10)
+        >>> sync_store("file://backup").runs == [run.run_id]
+        True
+    """
+    if (target := as_url(url)) is None:
+        raise InputError("A store is synced to a URL, such as s3://lab/store, or file:///mnt/backup for a folder.")
+    bucket, source = Bucket(target), open_source(store)
+    if not isinstance(source, FolderStore):
+        raise InputError(f"Only a store's folder can be synced, and {source.path} is not one.")
+    return sync_source(source, bucket, progress or (lambda size: None))

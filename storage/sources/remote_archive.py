@@ -1,0 +1,66 @@
+"""An archive at a URL. A folder's files are fetched as they are read, and a zip is fetched whole."""
+
+import tempfile
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from observerbench.schemas.errors import DamagedError, InputError
+from observerbench.storage.log import Log
+from observerbench.storage.manifest import MANIFEST, load_manifest
+from observerbench.storage.remote.bucket import Bucket, Listed, RefusedError, TooLargeError
+from observerbench.storage.remote.files import fetch_manifest, remote_files
+from observerbench.storage.sources.archive import Archive
+from observerbench.storage.sources.source import Source
+from observerbench.storage.sources.zipped import MAX_UNPACKED_BYTES, is_zip, unpacked
+from observerbench.storage.table_file import TableFile, sealed_files
+from observerbench.storage.urls import Url
+
+
+class RemoteArchive(Archive):
+    def __init__(self, url: Url, files: Iterable[TableFile]) -> None:
+        Source.__init__(self, url)
+        self.whole = Log("", [file for file in files if file.entry.table])
+
+
+def remote_archive(bucket: Bucket) -> Archive | None:
+    """None if a store may be there."""
+    url = bucket.url
+    with tempfile.TemporaryDirectory(prefix="obench-") as scratch:
+        fetched = Path(scratch, "download")
+        if url.name.lower().endswith(".zip"):
+            if not _fetch_zip(bucket, fetched):
+                raise InputError(f"There is no archive at {url}.")
+            return _unzipped(bucket, fetched)
+        if not url.is_http:
+            return _folder(bucket, fetched) if bucket.objects(MANIFEST) else None
+        with suppress(RefusedError):  # as many servers answer for a folder
+            if _fetch_zip(bucket, fetched) and is_zip(fetched):
+                return _unzipped(bucket, fetched)
+        return _folder(bucket, fetched)
+
+
+def _folder(bucket: Bucket, scratch: Path) -> Archive:
+    if not fetch_manifest(bucket, "", scratch):
+        raise InputError(f"{bucket.url} is not an archive: it is no zip, and has no {MANIFEST}.")
+    manifest = load_manifest(scratch, bucket.url / MANIFEST)
+    # HTTP lists nothing, so its files are taken to be there until they are fetched.
+    objects = (
+        {entry.path: Listed(entry.size, "") for entry in manifest.files} if bucket.url.is_http else bucket.objects()
+    )
+    return RemoteArchive(bucket.url, remote_files(bucket, "", manifest, objects))
+
+
+def _fetch_zip(bucket: Bucket, target: Path) -> bool:
+    try:
+        return bucket.fetch("", target, MAX_UNPACKED_BYTES)
+    except TooLargeError as error:
+        raise InputError(f"{error} If you trust it, download and unzip it yourself.") from None
+
+
+def _unzipped(bucket: Bucket, path: Path) -> Archive:
+    try:
+        files = sealed_files(unpacked(path))
+    except (InputError, DamagedError) as error:
+        raise type(error)(str(error).replace(str(path), str(bucket.url))) from None
+    return RemoteArchive(bucket.url, files)

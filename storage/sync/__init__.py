@@ -1,0 +1,1 @@
+"""Copying a store to a bucket that other machines write to as well, with no lock."""

@@ -1,0 +1,114 @@
+"""A sync of a whole store. A run that is damaged or in conflict is named, and does not stop the others."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from observerbench.schemas.errors import InputError, UnreadableError, warn
+from observerbench.storage.manifest import MANIFEST
+from observerbench.storage.remote.bucket import Bucket, RefusedError, concurrently
+from observerbench.storage.remote.segments import RemoteFolder, list_folders
+from observerbench.storage.sources.folder_store import FolderStore
+from observerbench.storage.sync.checks import sync_checks
+from observerbench.storage.sync.runs import ConflictError, RunPlan, SealedRun, commit_run, plan_run, sealed_run
+from observerbench.storage.sync.tidy import tidy
+from observerbench.storage.sync.upload import Upload
+from observerbench.storage.table_file import TableFile
+
+_RUNS_AT_ONCE = 64
+
+
+@dataclass
+class Synced:
+    """What a sync did.
+
+    `runs` got new events, and `waiting` have some that are not sealed yet. `checks` were sent too, and all of it came
+    to `files` Parquet files of `bytes`. `segments_deleted` had been superseded. `failures` says what is wrong with
+    each run that is damaged or in conflict.
+    """
+
+    runs: list[str] = field(default_factory=list)
+    waiting: list[str] = field(default_factory=list)
+    checks: int = 0
+    files: int = 0
+    bytes: int = 0
+    segments_deleted: int = 0
+    failures: list[str] = field(default_factory=list)
+
+
+def sync_source(store: FolderStore, bucket: Bucket, progress: Callable[[int], None]) -> Synced:
+    """`progress` is told of bytes sent."""
+    if bucket.url.is_http:
+        raise InputError(f"{bucket.url} can only be read. For an S3 server, set AWS_ENDPOINT_URL and name s3://BUCKET.")
+    if bucket.objects(MANIFEST):
+        raise InputError(f"{bucket.url} holds an archive. Sync to a prefix of its own.")
+    sync, held, run_ids = _Sync(store, bucket, progress), list_folders(bucket, "runs"), store.run_ids()
+    for start in range(0, len(run_ids), _RUNS_AT_ONCE):
+        with store.pinned():
+            sync.send_runs(run_ids[start : start + _RUNS_AT_ONCE], held)
+    for folder in store.check_folders():
+        with sync.noting(), store.pinned():
+            sync.done.checks += sync_checks(folder, bucket, sync.send_files)
+    try:
+        sync.done.segments_deleted = sum(concurrently(sync.tidy, sync.agreed))
+    except RefusedError as error:
+        warn(f"Everything was sent, but what it supersedes stays. {error}")
+    sync.done.failures.sort()
+    return sync.done
+
+
+class _Sync:
+    def __init__(self, store: FolderStore, bucket: Bucket, progress: Callable[[int], None]) -> None:
+        self.done = Synced()
+        self.agreed: list[RemoteFolder] = []
+        self._store = store
+        self._bucket = bucket
+        self._progress = progress
+
+    def send_runs(self, run_ids: Sequence[str], held: Mapping[str, RemoteFolder]) -> None:
+        pairs = []
+        for run_id in run_ids:
+            with self.noting():
+                if (folder := self._store.run_folder(run_id)).path.is_dir():  # or it was removed meanwhile
+                    local = sealed_run(folder)
+                    pairs.append((local, held.get(run_id) or RemoteFolder(self._bucket, f"runs/{run_id}", {})))
+                    self.done.waiting += [run_id] * local.waiting
+        plans = list(filter(None, concurrently(self._plan, pairs)))
+        self.send_files([upload for plan in plans for upload in plan.uploads])
+        self.done.runs += filter(None, concurrently(self._commit, plans))
+
+    def send_files(self, uploads: list[Upload]) -> None:
+        def send(job: tuple[str, TableFile]) -> int:
+            key, file = job
+            self._bucket.upload(key, file.path)
+            self._progress(file.entry.size)
+            return file.entry.size
+
+        sizes = concurrently(send, [job for upload in uploads for job in upload.files.items()])
+        self.done.files += len(sizes)
+        self.done.bytes += sum(sizes)
+
+    def tidy(self, remote: RemoteFolder) -> int:
+        with self.noting():
+            return tidy(remote)
+        return 0
+
+    @contextmanager
+    def noting(self) -> Iterator[None]:
+        try:
+            yield
+        except (UnreadableError, ConflictError) as error:
+            self.done.failures.append(str(error))
+
+    def _plan(self, pair: tuple[SealedRun, RemoteFolder]) -> RunPlan | None:
+        with self.noting():
+            return plan_run(*pair)
+        return None
+
+    def _commit(self, plan: RunPlan) -> str | None:
+        """The run's id, if it got anything."""
+        with self.noting():
+            changed = commit_run(plan) or any(upload.files for upload in plan.uploads)
+            self.agreed.append(plan.remote)
+            return plan.remote.key.removeprefix("runs/") if changed else None
+        return None
