@@ -57,6 +57,7 @@ from .schemas.errors import StorageError as StorageError
 from .schemas.events.checks import DoctorCheck as DoctorCheck
 from .schemas.events.checks import Verification as Verification
 from .storage.compact import Compaction as Compaction
+from .storage.sync.store import Synced as Synced
 from .store.api import Store as Store
 from .store.api import open_store as open_store
 from .store.diff import diff_episodes as diff_episodes
@@ -65,6 +66,7 @@ from .store.episode import Episode as Episode
 from .store.housekeeping import compact_store as compact_store
 from .store.housekeeping import label_episodes as label_episodes
 from .store.housekeeping import remove_runs as remove_runs
+from .store.sync import sync_store as sync_store
 from .store.verification import verify_episodes as verify_episodes
 from .tasks.pong.offline import score_observer as score_observer
 from .training.api import transition_batches as transition_batches

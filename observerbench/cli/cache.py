@@ -13,7 +13,7 @@ from observerbench.cli.output import counted, print_json
 @click.option("--clear", is_flag=True, help="Delete it. It is built again when it is next needed.")
 @options.json_option
 def cache(path: str | None, clear: bool, as_json: bool) -> None:
-    """Show the size of the frame cache, or clear it."""
+    """Show the size of the cache of frames and downloads, or clear it."""
     from observerbench.training.cache.usage import cache_usage, clear_cache
 
     usage = clear_cache(path) if clear else cache_usage(path)

@@ -67,7 +67,7 @@ def import_dataset(
     It warns of each Minari episode that does not reproduce.
 
     Args:
-        path: The archive's folder or zip file, or the Minari dataset.
+        path: The archive's folder or zip file, or the Minari dataset. Each can be a URL.
         store: By default `OBENCH_STORE`, else `data/store`.
         make_env: Makes the environment that a Minari dataset is replayed in, where Gymnasium's registry cannot.
 

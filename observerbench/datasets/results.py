@@ -6,9 +6,9 @@ from pathlib import Path
 
 @dataclass(frozen=True)
 class Exported:
-    """`notes` say what the format could not hold."""
+    """`path` is text if it is a URL. `notes` say what the format could not hold."""
 
-    path: Path
+    path: Path | str
     episodes: int
     steps: int
     notes: list[str] = field(default_factory=list)

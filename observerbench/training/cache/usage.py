@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from observerbench.storage import disk
+from observerbench.storage.cache import cache_folder, clear_downloads, downloaded_bytes
 from observerbench.training.cache.table import empty, lock_of, read_index
 
 CachePath = str | os.PathLike[str]
@@ -24,8 +25,7 @@ class CacheUsage:
 
 def cache_root(path: CachePath | None) -> Path:
     """The folder of our own inside the cache. Nothing beside it is ever touched."""
-    default = os.environ.get("OBENCH_CACHE") or Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "observerbench")
-    return disk.user_path(default if path is None else path).absolute() / _FOLDER
+    return cache_folder(path) / _FOLDER
 
 
 def keys_folder(root: Path) -> Path:
@@ -33,7 +33,7 @@ def keys_folder(root: Path) -> Path:
 
 
 def cache_usage(path: CachePath | None = None) -> CacheUsage:
-    """Measure the cache of `TransitionDataset`.
+    """Measure the cache of `TransitionDataset` and of what was read by URL.
 
     Args:
         path: The cache. By default `OBENCH_CACHE`, else `~/.cache/observerbench`.
@@ -51,13 +51,13 @@ def cache_usage(path: CachePath | None = None) -> CacheUsage:
     """
     root = cache_root(path)
     with disk.translated("read", root):
-        size = sum(file.stat().st_size for file in root.glob("*/*"))
+        size = sum(file.stat().st_size for file in root.glob("*/*")) + downloaded_bytes(path)
         indexes = [read_index(folder) for folder in root.glob(_TABLES[0])]
     return CacheUsage(root.parent, size, sum(int(index.spans()["steps"].sum()) for index in indexes if index))
 
 
 def clear_cache(path: CachePath | None = None) -> CacheUsage:
-    """Empty the cache of `TransitionDataset`. Datasets that are open read on, but cannot go to a spawned process.
+    """Empty the cache. Datasets that are open read on, but cannot go to a spawned process.
 
     Args:
         path: The cache. By default `OBENCH_CACHE`, else `~/.cache/observerbench`.
@@ -80,4 +80,5 @@ def clear_cache(path: CachePath | None = None) -> CacheUsage:
                 empty(folder)
         if keys_folder(root).is_dir():
             empty(keys_folder(root))
+        clear_downloads(path)
     return usage
