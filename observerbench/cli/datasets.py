@@ -1,7 +1,5 @@
 """`obench export` and `obench import`."""
 
-from pathlib import Path
-
 import click
 
 from observerbench.cli import options
@@ -15,9 +13,9 @@ from observerbench.cli.output import counted, print_json, progress_bar, say
 )
 @click.option(
     "--out",
-    type=click.Path(path_type=Path),
     metavar="PATH",
-    help="An archive's folder or .zip, a Parquet file, or a folder of Minari datasets other than Minari's own.",
+    help="An archive's folder or .zip, a Parquet file, or a folder of Minari datasets other than Minari's own. "
+    "Each can be a URL.",
 )
 @click.option(
     "--observations",
@@ -37,7 +35,7 @@ def export(
     where: str | None,
     everything: bool,
     form: str,
-    out: Path | None,
+    out: str | None,
     observations: str | None,
     dataset_id: str | None,
     license: str | None,
@@ -55,10 +53,10 @@ def export(
     from observerbench.datasets.salvage import open_to_salvage, whole_episodes
     from observerbench.query.formats import printable
     from observerbench.storage.disk import user_path
+    from observerbench.storage.urls import as_url
 
-    request = Request(
-        form, out and user_path(out), observations, dataset_id, overwrite, options.given_replay().make_env, license
-    )
+    target = None if out is None else as_url(out) or user_path(out)
+    request = Request(form, target, observations, dataset_id, overwrite, options.given_replay().make_env, license)
     logs = options.open_logs(store)
     if salvage:
         logs = open_to_salvage(logs)
@@ -83,7 +81,7 @@ def export(
 def import_(path: str, store: str | None, as_json: bool) -> None:
     """Add an archive or a local Minari dataset to the store.
 
-    PATH is a folder, a .zip or a Minari dataset's id. The status is 1 if a Minari episode does not reproduce.
+    PATH is a folder, a .zip, a URL or a Minari dataset's id. The status is 1 if a Minari episode does not reproduce.
     """
     from dataclasses import asdict
 

@@ -13,6 +13,7 @@ from observerbench.recorder.workers.execution import Execution
 from observerbench.replay.options import MakeEnv, ReplayOptions
 from observerbench.storage.disk import user_path
 from observerbench.storage.sources.source import StorePath
+from observerbench.storage.urls import as_url
 from observerbench.store.episode import Episode, given_episodes, log_of, store_of
 from observerbench.training.batches import Batching, shuffled_batches
 
@@ -33,7 +34,7 @@ def export_episodes(
 
     Args:
         episodes: The episodes to write.
-        out: Where to. A Minari dataset goes under it, or else under Minari's own folder.
+        out: A path or a URL. A Minari dataset goes under it, or else under Minari's own folder.
         format: `archive`, `parquet` or `minari`.
         observations: For `parquet` and `minari`, the kind to write, as in `obench export`.
         dataset_id: The name of a Minari dataset, such as `breakout/random-v0`.
@@ -52,7 +53,7 @@ def export_episodes(
         >>> export_episodes(episodes, "breakout.zip").steps
         10
     """
-    path = None if out is None else user_path(out)
+    path = None if out is None else as_url(out) or user_path(out)
     request = Request(format, path, observations, dataset_id, overwrite, ReplayOptions(make_env).make_env)
     chosen = given_episodes(episodes)
     stores = {store_of(episode).location: store_of(episode) for episode in chosen}

@@ -13,6 +13,7 @@ from observerbench.datasets.archive.writer import write_archive
 from observerbench.datasets.batches import Batch, checked_batches, outlines_of, without
 from observerbench.datasets.flat.writer import write_flat
 from observerbench.datasets.minari.writer import write_minari
+from observerbench.datasets.remote import export_to_url
 from observerbench.datasets.results import Exported
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recorder.workers.execution import Execution
@@ -25,6 +26,7 @@ from observerbench.replay.simulators.console.simulator import PIXELS
 from observerbench.schemas.errors import CannotVerifyError, InputError, suggestion
 from observerbench.storage.manifest import episode_order
 from observerbench.storage.sources.source import Source
+from observerbench.storage.urls import Url
 
 FORMATS = ("archive", "parquet", "minari")
 
@@ -32,7 +34,7 @@ FORMATS = ("archive", "parquet", "minari")
 @dataclass(frozen=True, slots=True)
 class Request:
     format: str
-    out: Path | None
+    out: Path | Url | None
     observations: str | None
     dataset_id: str | None
     overwrite: bool
@@ -56,6 +58,10 @@ class Request:
             raise InputError(f"Give the license as the Hub names it, such as mit or cc-by-4.0. Found {self.license!r}.")
 
     @property
+    def path(self) -> Path | None:
+        return self.out if isinstance(self.out, Path) else None
+
+    @property
     def replays(self) -> bool:
         """Whether Atari screens are regenerated."""
         return self.observations in PIXELS or (self.format == "minari" and self.observations is None)
@@ -69,10 +75,18 @@ def export_logs(
     warn: Callable[[str], None] = lambda note: None,
 ) -> Exported:
     """`warn` is also given the notes on episodes that will no longer verify."""
+    if isinstance(request.out, Url):
+        return export_to_url(
+            request.out,
+            lambda path: export_logs(stores, chosen, replace(request, out=path), execution, warn),
+            format=request.format,
+            dataset_id=request.dataset_id,
+            overwrite=request.overwrite,
+        )
     frames = sum(episode.totals.raw_frames or 0 for episode in chosen) if request.replays else 0
     with ExitStack() as stack:
         for store in stores:  # with no segment deleted, a live run reads the same from first to last
-            _check_outside_logs(request.out, store)
+            _check_outside_logs(request.path, store)
             stack.enter_context(store.pinned())
         batches = checked_batches(_in_order(chosen))
         workers = stack.enter_context(execution.pool(frames))
@@ -108,7 +122,7 @@ def _export_archive(
     progress: Callable[[int], None],
     warn: Callable[[str], None],
 ) -> Exported:
-    out, ids = Path(request.out or ""), {outline.episode.id for outline in outlines_of(batches)}
+    out, ids = Path(request.path or ""), {outline.episode.id for outline in outlines_of(batches)}
     notes = list(dependence_notes(list(_of_partial_runs(batches)), ReplayOptions(request.make_env)))
     for note in notes:
         warn(note)
@@ -137,7 +151,7 @@ def _export_transitions(
             episodes,
             kind,
             request.dataset_id,
-            request.out,
+            request.path,
             overwrite=request.overwrite,
             workers=workers,
             progress=progress,
@@ -145,7 +159,7 @@ def _export_transitions(
         )
     else:
         done = write_flat(
-            batches, kind, Path(request.out or ""), overwrite=request.overwrite, workers=workers, progress=progress
+            batches, kind, Path(request.path or ""), overwrite=request.overwrite, workers=workers, progress=progress
         )
     return replace(done, notes=[f"Episode {name} has no steps, and is left out." for name in empty] + done.notes)
 

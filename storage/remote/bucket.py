@@ -166,7 +166,7 @@ def _connect(url: Url) -> tuple[Any, str]:
 
 def _walk(files: Any, path: str) -> Iterator[tuple[str, dict[str, Any]]]:
     """fsspec's own walk would pass over a folder that it cannot read."""
-    with suppress(FileNotFoundError):
+    with suppress(FileNotFoundError, NotADirectoryError):
         for facts in files.ls(path, detail=True):
             if facts["type"] == "directory":
                 yield from _walk(files, facts["name"])

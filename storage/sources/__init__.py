@@ -1,1 +1,1 @@
-"""Where segments come from: a store's folder, or an archive."""
+"""Where segments come from: a store or an archive, in a folder or at a URL."""

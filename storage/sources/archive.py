@@ -1,23 +1,24 @@
 """An archive: one sealed folder, whose files are shared by all of its runs."""
 
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from observerbench.storage.log import ArchivedLog, Log
 from observerbench.storage.manifest import MANIFEST
 from observerbench.storage.sources.source import Source
-from observerbench.storage.table_file import sealed_files
+from observerbench.storage.table_file import TableFile
+from observerbench.storage.urls import Url
 
 CARD = "README.md"
 """It is the user's to edit. Format 1 lists it in the manifest, where it is passed over."""
 
 
 class Archive(Source):
-    """`folder` holds the manifest. It is not `path` if that is a zip."""
+    """`files` are those that its manifest lists."""
 
-    def __init__(self, path: Path, folder: Path) -> None:
+    def __init__(self, path: Path | Url, files: Iterable[TableFile]) -> None:
         super().__init__(path)
-        self.whole = Log("", [file for file in sealed_files(folder) if file.entry.path != CARD])
+        self.whole = Log("", [file for file in files if file.entry.path != CARD])
 
     def run_ids(self) -> list[str]:
         pieces = self.whole.rows("run_starts", columns=["run_id"])

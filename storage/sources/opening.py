@@ -13,6 +13,7 @@ from observerbench.storage.sources.remote_archive import remote_archive
 from observerbench.storage.sources.remote_store import RemoteStore
 from observerbench.storage.sources.source import Source, StorePath
 from observerbench.storage.sources.zipped import unpacked
+from observerbench.storage.table_file import sealed_files
 from observerbench.storage.urls import Url, as_url, read_only
 
 
@@ -30,7 +31,7 @@ def open_source(name: StorePath | None, *, create: bool = False) -> Source:
     path = store_path(name)
     with disk.translated("open the store", path):
         folder = unpacked(path.absolute()) if path.is_file() else path.absolute()
-        source = Archive(path, folder) if is_archive(folder) else FolderStore(path)
+        source = Archive(path, sealed_files(folder)) if is_archive(folder) else FolderStore(path)
         if create:
             disk.make_folder(source.folder("runs").path)
             os.close(os.open(source.location / READERS_LOCK, os.O_RDONLY | os.O_CREAT, 0o666))

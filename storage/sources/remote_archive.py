@@ -1,26 +1,16 @@
 """An archive at a URL. A folder's files are fetched as they are read, and a zip is fetched whole."""
 
 import tempfile
-from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
 from observerbench.schemas.errors import DamagedError, InputError
-from observerbench.storage.log import Log
 from observerbench.storage.manifest import MANIFEST, load_manifest
 from observerbench.storage.remote.bucket import Bucket, Listed, RefusedError, TooLargeError
 from observerbench.storage.remote.files import fetch_manifest, remote_files
 from observerbench.storage.sources.archive import Archive
-from observerbench.storage.sources.source import Source
 from observerbench.storage.sources.zipped import MAX_UNPACKED_BYTES, is_zip, unpacked
-from observerbench.storage.table_file import TableFile, sealed_files
-from observerbench.storage.urls import Url
-
-
-class RemoteArchive(Archive):
-    def __init__(self, url: Url, files: Iterable[TableFile]) -> None:
-        Source.__init__(self, url)
-        self.whole = Log("", [file for file in files if file.entry.table])
+from observerbench.storage.table_file import sealed_files
 
 
 def remote_archive(bucket: Bucket) -> Archive | None:
@@ -48,7 +38,7 @@ def _folder(bucket: Bucket, scratch: Path) -> Archive:
     objects = (
         {entry.path: Listed(entry.size, "") for entry in manifest.files} if bucket.url.is_http else bucket.objects()
     )
-    return RemoteArchive(bucket.url, remote_files(bucket, "", manifest, objects))
+    return Archive(bucket.url, remote_files(bucket, "", manifest, objects))
 
 
 def _fetch_zip(bucket: Bucket, target: Path) -> bool:
@@ -63,4 +53,4 @@ def _unzipped(bucket: Bucket, path: Path) -> Archive:
         files = sealed_files(unpacked(path))
     except (InputError, DamagedError) as error:
         raise type(error)(str(error).replace(str(path), str(bucket.url))) from None
-    return RemoteArchive(bucket.url, files)
+    return Archive(bucket.url, files)

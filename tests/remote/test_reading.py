@@ -19,6 +19,7 @@ from observerbench import (
     verify_episodes,
 )
 from observerbench.storage.urls import as_url
+from observerbench.training.cache.usage import cache_usage, clear_cache
 from tests.support.stores import cartpole_run, flip_bit
 
 
@@ -37,8 +38,7 @@ def cached(tmp_path):
 def test_the_cache_is_measured_and_cleared(synced, tmp_path, obench):
     obench("ls", "--store", synced)
     size = sum(path.stat().st_size for path in cached(tmp_path))
-    assert obench("cache", "--clear", "--json").json()["bytes"] == size
-    assert obench("cache", "--json").json()["bytes"] == 0
+    assert (clear_cache().bytes, cache_usage().bytes) == (size, 0)
 
 
 def test_it_verifies_shows_and_trains(pong_run, synced, obench):

@@ -22,6 +22,7 @@ from observerbench.storage.sources.archive import Archive
 from observerbench.storage.sources.opening import open_source
 from observerbench.storage.sources.source import RUN_ID, Source, StorePath
 from observerbench.storage.table_file import TableFile
+from observerbench.storage.urls import Url
 
 MAX_GROUP_BYTES = 256 * MIB
 MAX_GROUP_ROWS = 2**20
@@ -97,7 +98,7 @@ def _check_size(file: TableFile) -> None:
             )
 
 
-def _checked_run(log: Log, path: Path) -> _Run:
+def _checked_run(log: Log, path: Path | Url) -> _Run:
     if not RUN_ID.fullmatch(str(log.name)):
         raise DamagedError(f"{path} is damaged: {log.name!r} is not a run id.")
     if sum(map(len, log.rows("run_starts"))) != 1:
