@@ -1,0 +1,44 @@
+"""`obench play`."""
+
+from typing import Any
+
+import click
+
+from observerbench.cli import options
+from observerbench.cli.housekeeping import parse_labels
+from observerbench.cli.output import counted, print_rows, say
+
+
+@click.command()
+@click.option("--game", help="breakout, Breakout or ALE/Breakout-v5.")
+@click.option("--episodes", metavar="N", help="How many games. Default: 1.")
+@click.option("--seed", metavar="N", help="Game i has this seed plus i. Default: 0.")
+@click.option("--max-steps", metavar="N", help="Stop each game here. Default: at game over.")
+@click.option("--hold", metavar="N", help="Raw frames between readings of the keys. Default: 4.")
+@click.option("--sticky", metavar="P", help="Sticky-action probability. Default: 0.25.")
+@click.option("--mode", metavar="N", help="The game's mode.")
+@click.option("--difficulty", metavar="N", help="The game's difficulty.")
+@click.option("--task", default="atari", metavar="TASK", help="Such as atari_pong, to log objects too. Default: atari.")
+@click.option("--label", "labels", metavar="KEY=VALUE", multiple=True, help="Label the run. Repeat it for several.")
+@options.store_option
+def play(labels: tuple[str, ...], **flags: Any) -> None:
+    """Play an Atari game from the keyboard, and record it.
+
+    Arrows or WASD move, Space fires, P pauses, and Esc stops. The run's policy is human.
+    """
+    from observerbench.play.session import record_human
+    from observerbench.recording.settings import record_settings
+
+    run = record_human(record_settings(None, **flags), parse_labels(labels))
+    if run is None:
+        say("Stopped before the first step. Nothing was recorded.")
+        return
+    episodes = run.episodes
+    print_rows(
+        [
+            {"episode_id": one.episode_id, "steps": len(one), "total_reward": one.total_reward, "end": one.end_reason}
+            for one in episodes
+        ]
+    )
+    say(f"\nRun {run.run_id} has {counted(len(episodes), 'episode')}, in {run.store.path}. Next:")
+    say(f"  obench replay {run.run_id} --verify{options.store_flag(flags['store'])}")

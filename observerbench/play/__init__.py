@@ -1,0 +1,1 @@
+"""`obench play`: a person at the keyboard, as the policy of an ordinary run."""

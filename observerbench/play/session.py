@@ -1,0 +1,40 @@
+"""Recording the games that a person plays."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from observerbench.play.human import Human, Stopped
+from observerbench.play.window import display
+from observerbench.recorder.atari.emulator import ale_version
+from observerbench.recorder.atari.loop import Recorder
+from observerbench.recorder.atari.starts import from_reset
+from observerbench.recorder.runs.interrupts import Interrupts
+from observerbench.recorder.runs.writer import RunWriter
+from observerbench.recording.api import Run
+from observerbench.recording.runs import first_attempt
+from observerbench.recording.settings import RecordSettings, resolve
+from observerbench.schemas.atari import Origin
+from observerbench.storage.sources.opening import open_source
+from observerbench.store.api import Store
+
+
+def record_human(settings: RecordSettings, labels: Mapping[str, Any] | None = None) -> Run | None:
+    """None if the person stops before the first game."""
+    console = from_reset(resolve(settings, None)[1], Origin(ale_version(), settings.seed or 0), 0)
+    with display():
+        human = Human(console)
+        attempt = first_attempt(settings, human, labels=labels)
+        store, games = open_source(settings.store, create=True), len(attempt.indices)
+        if not human.is_ready(1, games):
+            return None
+        with Interrupts() as interrupts, RunWriter(store.run_folder(attempt.plan.run_id)) as run, suppress(Stopped):
+            run.begin(attempt.opening)
+            recorder = Recorder(attempt.plan, human, run, interrupts=interrupts, watch=human.watch)
+            for index in attempt.indices:
+                interrupts.allowed = True
+                if index and not human.is_ready(index + 1, games):
+                    break
+                interrupts.allowed = False
+                recorder.record(index)
+    return Run(attempt.plan.run_id, Store(store))
