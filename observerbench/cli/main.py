@@ -10,6 +10,7 @@ from typing import Any
 import click
 
 from observerbench.cli.branch import branch
+from observerbench.cli.browse import browse
 from observerbench.cli.compact import compact
 from observerbench.cli.compare import compare
 from observerbench.cli.datasets import export, import_
@@ -19,6 +20,7 @@ from observerbench.cli.evaluate import evaluate_command
 from observerbench.cli.housekeeping import label, rm
 from observerbench.cli.ls import ls
 from observerbench.cli.output import say
+from observerbench.cli.play import play
 from observerbench.cli.record import record
 from observerbench.cli.replay import replay
 from observerbench.cli.show import show
@@ -49,6 +51,8 @@ COMMANDS = [
     import_,
     label,
     rm,
+    browse,
+    play,
     view,
 ]
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from observerbench.query.catalog import public_views, relations_in, view_texts, views_needed
+from observerbench.query.confinement import check_only_selects, confine
 from observerbench.query.relations import create_relations
 from observerbench.query.sources import gather
 from observerbench.schemas.errors import InputError, StorageError, UnreadableError
@@ -50,8 +51,13 @@ class Database:
 
 
 @contextmanager
-def open_database(stores: Sequence[Source], query: str = "", runs: Sequence[str] | None = None) -> Iterator[Database]:
-    """The views that `query` needs, or with no query all, over these `runs` or over all."""
+def open_database(
+    stores: Sequence[Source], query: str = "", runs: Sequence[str] | None = None, *, confined: bool = False
+) -> Iterator[Database]:
+    """The views that `query` needs, or with no query all, over these `runs` or over all.
+
+    A `confined` query must be one SELECT, and can read nothing else.
+    """
     import duckdb
 
     with ExitStack() as stack:
@@ -62,6 +68,8 @@ def open_database(stores: Sequence[Source], query: str = "", runs: Sequence[str]
         }
         connection = stack.enter_context(duckdb.connect(config=settings))  # type: ignore[arg-type]
         connection.execute("set enable_progress_bar = false; set TimeZone = 'UTC'; set parquet_metadata_cache = true")
+        if confined:
+            check_only_selects(connection, query)
         views = _with_inner(views_needed(connection, query) if query else public_views())
         needed = {name[1:] for branches in views.values() for text in branches for name in relations_in(text)}
         tables = (needed | ({"replayed_steps"} if "atari_steps" in needed else set())) & KINDS.keys()
@@ -75,6 +83,8 @@ def open_database(stores: Sequence[Source], query: str = "", runs: Sequence[str]
         for name, (first, *others) in views.items():
             filled = [text for text in others if any(sources.tables.get(table[1:]) for table in relations_in(text))]
             connection.execute(f"create view {name} as " + "\nunion all by name\n".join([first, *filled]))
+        if confined:
+            confine(connection, (file for files in sources.tables.values() for file in files))
         yield Database(connection, sources.unreadable)
 
 

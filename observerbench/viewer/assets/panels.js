@@ -33,7 +33,7 @@ function rewardOf({ reward, agent_reward, events, terminated, truncated }) {
 const TOKENS = /"(?:[^"\\]|\\.)*"|[,:]|-?\d+\.\d+(?:e[-+]?\d+)?/g;
 const spacedJson = (text, shown = (digits) => digits) =>
   text.replace(TOKENS, (token) => (token[0] === '"' ? token : token.length > 1 ? shown(token) : `${token} `));
-const roundedJson = (text) => spacedJson(text, (digits) => `${Number(Number(digits).toPrecision(4))}`);
+const roundedJson = (text) => spacedJson(text, (digits) => `${Number(Math.abs(digits) < 100 ? Number(digits).toPrecision(4) : Number(digits).toFixed(2))}`);
 
 function actionPanel(row) {
   if (row.step === about.steps) {
@@ -148,7 +148,7 @@ function predictionPanel(row) {
 // `earlier` is the row of the step before, whose RAM this step began with.
 function drawPanels(row, earlier) {
   const before = about.first_ram && bytesOf(earlier?.ram ?? about.first_ram);
-  const info = row.info_json && row.info_json !== "{}" && [heading("Info", "after acting"), el("pre", {}, spacedJson(row.info_json))];
+  const info = row.info_json && row.info_json !== "{}" && [heading("Info", "after acting"), el("pre", { title: row.info_json }, roundedJson(row.info_json))];
   const whole = row.observation ? compactJson(row.observation) : hasVector(row) && row.observation_json && spacedJson(row.observation_json);
   fill(byId("action"), actionPanel(row));
   fill(byId("seen"), observationPanel(row, before));

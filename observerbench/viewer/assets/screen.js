@@ -1,7 +1,7 @@
 // The picture, over it the boxes and velocities of the same step, and beside it the agent's own frame.
 
 const ARROW_FRAMES = 8; // as in overlay.py
-const CONTROLS_HEIGHT = 270;
+const CONTROLS_HEIGHT = 130;
 const AGENT_SHARE = 0.3;
 const canvas = byId("picture");
 
@@ -67,7 +67,7 @@ function fitScreen() {
   const beside = about.agent_pictures ? Math.min(Math.round(room * AGENT_SHARE), 168) : 0;
   const wide = room - (beside && beside + 10);
   const windowHeight = frameElement ? parent.innerHeight : innerHeight;
-  const tall = stacked ? Math.max(windowHeight * 0.54, 280) : Math.max(windowHeight - CONTROLS_HEIGHT, 420);
+  const tall = stacked ? Math.max(windowHeight * 0.54, 280) : Math.max(windowHeight - main.offsetTop - CONTROLS_HEIGHT, 420);
   const most = Math.min(wide / width, tall / height) * devicePixelRatio;
   const scale = (Math.floor(most) >= 0.89 * most ? Math.floor(most) : most) / devicePixelRatio;
   // Until an environment has given a picture its size is unknown, and the room is for words.

@@ -1,0 +1,109 @@
+"""Which address gives what."""
+
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from typing import Any, NamedTuple
+
+import msgspec
+from starlette.applications import Starlette
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+from starlette.types import ASGIApp
+
+from observerbench.browser import pages, queries
+from observerbench.browser.episode_list import EpisodeList
+from observerbench.browser.episode_reader import EpisodeReader
+from observerbench.browser.guard import guarded
+from observerbench.browser.overview import Overview
+from observerbench.browser.workers import Setup, StoppedError, Worker, preload
+from observerbench.schemas.errors import InputError, ObenchError
+
+Endpoint = Callable[[Request], Awaitable[Response]]
+
+SECONDS = {"filter": 15, "read": 60, "replay": 120}
+_SIMPLER = "Try a simpler filter, or fewer runs. For a long query, use: obench sql"
+_VERIFY = (
+    "An episode that depends on the earlier ones of its run replays them first. Verify the run once, "
+    "or make the episode's page with no limit: obench view EPISODE"
+)
+
+
+class _Job(NamedTuple):
+    """A `lasting` one goes on if its caller leaves, as the next caller needs the same."""
+
+    worker: Worker
+    method: Callable[[Any, Any], str]
+    query: type[msgspec.Struct]
+    lasting: bool = False
+
+
+def make_app(setup: Setup) -> ASGIApp:
+    preload(__name__, "duckdb")
+    overview = Worker(Overview, setup, seconds=SECONDS["replay"], advice="Check that the store can be reached.")
+    lists = Worker(EpisodeList, setup, seconds=SECONDS["filter"], advice=_SIMPLER)
+    steps = Worker(EpisodeReader, setup, seconds=SECONDS["read"], advice=_VERIFY)
+    # Two, for episodes side by side: OpenGL would mix up two environments in one process.
+    left, right = (Worker(EpisodeReader, setup, seconds=SECONDS["replay"], advice=_VERIFY) for _ in range(2))
+    data = {
+        "runs": _Job(overview, Overview.runs, queries.Nothing, lasting=True),
+        "curves": _Job(overview, Overview.curves, queries.CurveQuery, lasting=True),
+        "episodes": _Job(lists, EpisodeList.page, queries.ListQuery),
+        "diff": _Job(steps, EpisodeReader.diff, queries.PairQuery),
+        "timeline": _Job(steps, EpisodeReader.timeline, queries.StepsQuery),
+        "rows": _Job(steps, EpisodeReader.rows, queries.StepsQuery),
+        "pictures/a": _Job(left, EpisodeReader.pictures, queries.PictureQuery),
+        "pictures/b": _Job(right, EpisodeReader.pictures, queries.PictureQuery),
+    }
+    routes = [
+        *(Route(path, _fixed(*found)) for path, found in pages.fixed_files(str(setup.store.path)).items()),
+        *(Route(f"/data/{name}", _answering(job, "application/json", str)) for name, job in data.items()),
+        Route(
+            "/episode/{episode}",
+            _answering(_Job(steps, EpisodeReader.page, queries.EpisodeQuery), "text/html", pages.failure_page),
+        ),
+    ]
+
+    @asynccontextmanager
+    async def lifespan(app: Starlette) -> AsyncIterator[None]:
+        try:
+            overview.start()
+            yield
+        finally:
+            for job in data.values():
+                job.worker.stop()
+
+    missing = _fixed(pages.failure_page("There is no page at this address."), "text/html", 404)
+    return guarded(Starlette(routes=[*routes, Route("/{other:path}", missing)], lifespan=lifespan))
+
+
+def _fixed(text: str, kind: str, status: int = 200) -> Endpoint:
+    async def endpoint(request: Request) -> Response:
+        return _response(text, kind, status)
+
+    return endpoint
+
+
+def _answering(job: _Job, kind: str, failure: Callable[[str], str]) -> Endpoint:
+    async def endpoint(request: Request) -> Response:
+        async def gone() -> bool:
+            return not job.lasting and await request.is_disconnected()
+
+        try:
+            return _response(await job.worker.call(job.method, _query_of(request, job.query), gone), kind, 200)
+        except ObenchError as error:
+            status = 400 if isinstance(error, InputError) else 503 if isinstance(error, StoppedError) else 500
+            return _response(failure(str(error)), kind if kind == "text/html" else "text/plain", status)
+
+    return endpoint
+
+
+def _query_of(request: Request, kind: type[msgspec.Struct]) -> msgspec.Struct:
+    try:
+        return msgspec.convert({**request.query_params, **request.path_params}, kind, strict=False)
+    except msgspec.ValidationError as error:
+        raise InputError(f"The address is not valid: {error}.") from None
+
+
+def _response(text: str, kind: str, status: int) -> Response:
+    return Response(text.encode(errors="replace"), status, media_type=kind)

@@ -1,0 +1,95 @@
+
+// Asking the server, the address as a view's state, and what the lists share.
+
+const POLL_MS = 3000;
+
+function addressOf(path, values) {
+  const query = `${new URLSearchParams(Object.entries(values).filter(([, value]) => value != null && value !== ""))}`;
+  return path + (query && `?${query.replaceAll("%2C", ",")}`);
+}
+
+const asked = () => Object.fromEntries(new URLSearchParams(location.search));
+const withAsked = (changes) => addressOf(location.pathname, { ...asked(), ...changes });
+const episodeAddress = (id) => `/episode/${encodeURIComponent(id)}`;
+
+async function fetchText(name, values, signal) {
+  let response, text;
+  try {
+    response = await fetch(addressOf(`/data/${name}`, values), { signal });
+    text = await response.text();
+  } catch (error) {
+    throw signal?.aborted ? error : new Refusal("The server does not answer. Start it again: obench browse");
+  }
+  if (!response.ok) throw new Refusal(text);
+  return text;
+}
+
+const fetchData = async (name, values) => JSON.parse(await fetchText(name, values));
+
+// Draws what the server gives, and again whenever that changes, for as long as it `mayChange`.
+// Returns the function that asks anew.
+function follow(name, values, draw, mayChange = () => true) {
+  let timer, request, drawn, data;
+  async function ask(anew) {
+    clearTimeout(timer);
+    request?.abort();
+    const { signal } = (request = new AbortController());
+    if (anew) data = drawn = null;
+    byId("view").classList.toggle("busy", anew);
+    try {
+      const text = document.hidden && drawn ? drawn : await fetchText(name, values(), signal);
+      byId("failure").hidden = true;
+      if (text !== drawn) keepingFocus(() => draw((data = JSON.parse((drawn = text)))));
+    } catch (error) {
+      if (signal.aborted) return;
+      showFailure(error);
+      if (!data) fill(byId("view"));
+    }
+    byId("view").classList.remove("busy");
+    if (data && mayChange(data)) timer = setTimeout(ask, data.waiting ? 100 : POLL_MS, false);
+  }
+  ask(false);
+  return () => ask(true);
+}
+
+function keepingFocus(redraw) {
+  const { id } = document.activeElement, left = document.querySelector(".listing")?.scrollLeft;
+  redraw();
+  if (id && document.activeElement.id !== id) byId(id)?.focus({ preventScroll: true });
+  if (left) document.querySelector(".listing")?.scrollTo(left, 0);
+}
+
+const collator = new Intl.Collator("en", { numeric: true });
+const inOrder = (a, b) => Number(a) - Number(b) || collator.compare(a, b);
+const state = (title, ...words) => el("p", { class: "state card" }, el("b", {}, title), words);
+const command = (text) => el("code", {}, text);
+
+function drawFaults(faults) {
+  const open = byId("faults").firstChild?.open;
+  const advice = ["Put the files back from a copy, keep what is sound with ", command("obench export RUN --salvage"), ", or delete a run with ", command("obench rm RUN"), "."];
+  const title = el("summary", {}, el("b", {}, "Part of the store cannot be read, and is left out. "), counted(faults.length, "fault"));
+  fill(byId("faults"), faults.length > 0 && el("details", { class: "notice", ...(open && { open }) }, title, faults.map((fault) => el("p", {}, fault)), el("p", {}, advice)));
+}
+
+const STATUS_TONES = { running: "running", finished: "faint", crashed: "bad", failed: "bad" };
+const statusOf = (status) => el("span", { class: `status ${STATUS_TONES[status] ?? "warn"}` }, status);
+const chipsOf = (labels) => el("span", { class: "chips" }, Object.entries(labels).map(([name, value]) => labelChip([name, `${value}`])));
+
+function tickBox(id, name, checked, change) {
+  const box = Object.assign(el("input", { type: "checkbox", id: `tick-${id}`, "aria-label": name }), { checked });
+  box.addEventListener("change", () => change(box.checked));
+  return el("label", {}, box);
+}
+
+// A column has a `name`, a `cell` for each row, perhaps a `kind`, and a `key` if it sorts.
+function listing(columns, rows, { sort, descending }, sortBy) {
+  const head = ({ name, key, kind = "" }) => {
+    const button = key && el("button", { type: "button", id: `sort-${key}` }, name);
+    button?.addEventListener("click", () => sortBy({ sort: key, descending: key === sort && !descending ? 1 : null }));
+    return el("th", { class: kind, ...(key && key === sort && { "aria-sort": descending ? "descending" : "ascending" }) }, button ?? name);
+  };
+  const line = (row) => el("tr", {}, columns.map(({ cell, kind = "" }) => el("td", { class: kind }, cell(row))));
+  return el("div", { class: "card listing" }, el("table", {}, el("tr", {}, columns.map(head)), rows.map(line)));
+}
+
+document.querySelector(`#top a[href="${CSS.escape(location.pathname)}"]`)?.setAttribute("aria-current", "page");

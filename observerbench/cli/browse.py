@@ -1,0 +1,30 @@
+"""`obench browse`."""
+
+import click
+
+from observerbench.cli import options
+from observerbench.cli.output import say
+
+
+@click.command()
+@click.option("--port", type=click.IntRange(0, 65535), metavar="N", help="Default: 8642, or else any free one.")
+@click.option("--no-open", is_flag=True, help="Only print the address.")
+@options.replay_options
+@options.store_option
+def browse(port: int | None, no_open: bool, store: str | None) -> None:
+    """Look through a whole store in a browser.
+
+    It serves this machine only, changes nothing in the store, and runs until Ctrl-C.
+    """
+    import threading
+    import webbrowser
+
+    from observerbench.browser.server import serve
+
+    def announce(address: str) -> None:
+        click.echo(address)
+        say("Open this address in a browser. Ctrl-C stops it.")
+        if not no_open:  # some browsers do not return until they are closed
+            threading.Thread(target=webbrowser.open, args=[address], daemon=True).start()
+
+    serve(store, port=port, options=options.given_replay(), announce=announce)

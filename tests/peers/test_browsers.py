@@ -1,0 +1,56 @@
+"""Browsing in Firefox, and pictures of MuJoCo and MiniGrid with no display."""
+
+import subprocess
+import sys
+from ctypes.util import find_library
+
+import gymnasium
+import minigrid  # noqa: F401
+import numpy as np
+import pytest
+
+from tests.support.browser import Tab, Viewer, chromium
+from tests.support.firefox import firefox
+from tests.support.pictures import play
+from tests.support.server import browsing
+
+_RIGHT, _ENTER, _END = "\ue014", "\ue007", "\ue010"
+_HOPPER = """
+import gymnasium, numpy
+env = gymnasium.make("Hopper-v5", render_mode="rgb_array")
+env.reset(seed=3)
+env.action_space.seed(3)
+for _ in range(5):
+    env.step(env.action_space.sample())
+numpy.save("hopper.npy", env.render())
+"""
+
+
+def test_in_firefox_from_the_runs_through_a_curve_to_a_step(pong_run, tmp_path):
+    with browsing(pong_run.store.path) as server, firefox(tmp_path / "profile") as browser:
+        browser.call("Navigate", url=server.address)
+        browser.find(".listing")
+        browser.call("ElementClick", id=browser.find("#to-curves"))
+        browser.call("ElementSendKeys", id=browser.find(".chart svg"), text=_END + _ENTER)
+        browser.call("ElementSendKeys", id=browser.find('body[data-step="0"]'), text=_RIGHT * 40)
+        browser.find('body[data-step="40"]')
+        assert np.array_equal(Viewer(browser).picture(), pong_run.episodes[1].frame(40))
+
+
+@pytest.mark.skipif(find_library("OSMesa") is None, reason="needs libosmesa6")
+def test_mujoco_and_minigrid_have_the_pictures_that_they_render_themselves(store, monkeypatch):
+    monkeypatch.setenv("MUJOCO_GL", "osmesa")
+    subprocess.run([sys.executable, "-c", _HOPPER], check=True)
+    for name in ("MUJOCO_GL", "PYOPENGL_PLATFORM", "DISPLAY", "WAYLAND_DISPLAY"):
+        monkeypatch.delenv(name, raising=False)
+    hopper, _ = play(gymnasium.make("Hopper-v5"), store, 6)
+    grid, pictures = play(gymnasium.make("MiniGrid-DoorKey-5x5-v0", render_mode="rgb_array"), store, 6)
+    with browsing(store, "--import", "minigrid") as server, chromium() as browser:
+        tab = Tab(browser, server.address)
+        tab.page.goto(f"{server.address}pair?a={hopper.episode_id}&b={grid.episode_id}#step=5")
+        tab.page.wait_for_selector('body[data-step="5"]', timeout=120_000)
+        left, right = map(Viewer, tab.page.frames[1:])
+        assert np.array_equal(left.picture(), np.load("hopper.npy"))
+        assert np.array_equal(right.picture(), pictures[5])
+        assert "use the key to open the door" in right.text("#seen")
+        assert tab.faults == []

@@ -1,0 +1,162 @@
+"""`obench browse` in Chromium."""
+
+import re
+
+import gymnasium
+import numpy as np
+import pytest
+from playwright.sync_api import expect
+
+from observerbench import diff_episodes, remove_runs, start_run
+from tests.support.browser import HOSTILE, PHONE, Viewer
+from tests.support.environments import Counter
+from tests.support.pictures import play, stock_frames
+from tests.support.server import browsing
+from tests.support.stores import flip_bit
+
+expect.set_options(timeout=30_000)
+
+_DOTS = """(path) => [...path.getAttribute("d").matchAll(/M(\\S+) (\\S+?)h/g)].map(([, x, y]) => ({ x: +x, y: +y }))"""
+
+
+def column(viewer, place):
+    return viewer.page.locator(f".listing td:nth-child({place})")
+
+
+def fits(viewer):
+    return viewer.page.evaluate("document.documentElement.scrollWidth") <= viewer.page.viewport_size["width"]
+
+
+@pytest.mark.parametrize("hand", ["mouse", "finger"])
+def test_from_the_runs_through_the_lowest_dot_to_a_step(visit, server, sweep, hand):
+    viewer = visit(server, **(PHONE if hand == "finger" else {}))
+    page, run_id = viewer.page, sweep.poles[2]
+    press = page.tap if hand == "finger" else page.click
+    press(f"#tick-{run_id}")
+    assert fits(viewer)
+    press("text=Curves of 1 run")
+    press(".chart svg", position=max(page.locator(".dots").evaluate(_DOTS), key=lambda dot: dot["y"]))
+    if hand == "finger":
+        assert fits(viewer)
+        press(".reading a")
+    viewer.reaches(0)
+    episode = sweep.store.episode(viewer.text("#summary code"))
+    assert episode.total_reward == min(one.total_reward for one in sweep.store.episodes(run_id, where="finished"))
+    press("#next")
+    viewer.reaches(1)
+    assert np.array_equal(viewer.picture(), episode.frame(1))
+    assert f"pole angle {episode.arrays()['observations'][1][2]:.3g} ".replace("-", "−") in viewer.text("#seen")
+    assert f"value {episode.extras()['value'][1]:,.0f}" in viewer.text("#extras")
+    assert viewer.text("#labels") == f"note {HOSTILE}"
+    assert fits(viewer)
+
+
+def test_by_keys_alone_to_a_steps_picture_and_predictions(visit, server, sweep):
+    viewer, episode = visit(server), sweep.pongs[1]
+    page = viewer.page
+    page.wait_for_selector(".listing")
+    page.locator("#find").press_sequentially("doubter " + episode.episode_id[:10])
+    page.keyboard.press("Tab")
+    page.keyboard.press("Enter")
+    page.locator(".chart svg").press("ArrowRight")
+    assert f"return {episode.total_reward:g} at global step 100".replace("-", "−") in viewer.text(".reading")
+    page.keyboard.press("Enter")
+    viewer.reaches(0)
+    frames = stock_frames("Pong", sweep.store, episode)
+    for key, step in (("End", 100), ("ArrowLeft", 99)):
+        viewer.press(key, reaching=step)
+        assert np.array_equal(viewer.picture(), frames[step - 1][-1])
+    assert "expected outcome action probabilities value RIGHT ↑ 0.25 · 0.25 · 0.5 0.25" in viewer.text("#predictions")
+    assert f"reasoning {HOSTILE}" in viewer.text("#extras")
+    viewer.press("Home", reaching=0)
+    page.select_option("#speed", "16")
+    viewer.press("Space", reaching=100)
+    page.wait_for_url("**#step=100")
+    page.reload()
+    viewer.reaches(100)
+    assert np.array_equal(viewer.picture(), frames[-1][-1])
+
+
+def test_runs_sort_filter_and_group_and_their_text_stays_text(visit, server, sweep):
+    viewer = visit(server, "?find=cartpole")
+    page = viewer.page
+    page.click("#sort-config\\.lr")
+    assert column(viewer, 2).all_inner_texts()[0] == sweep.poles[2]
+    assert column(viewer, 10).all_inner_texts() == [HOSTILE] * 3
+    page.fill("#find", "lr=1e-1 net.width=8")
+    page.reload()
+    page.click("#sort-run_id")
+    assert column(viewer, 2).all_inner_texts() == sorted(sweep.poles[:2])
+    page.click("#to-curves")
+    page.select_option("#group", "labels.note")
+    page.reload()
+    expect(page.locator(".legend")).to_have_text(f"note = {HOSTILE} (2 runs)")
+    assert page.locator("img").count() == 0
+    page.click(".legend a")
+    expect(column(viewer, 2)).to_have_count(50)
+    assert HOSTILE in viewer.text(".listing .labels >> nth=1")
+
+
+def test_episodes_page_sort_and_filter(visit, server, sweep):
+    ids = [episode.episode_id for episode in sweep.store.episodes(sweep.poles[0])]
+    viewer = visit(server, f"episodes?runs={sweep.poles[0]}")
+    page = viewer.page
+    page.click("#next")
+    expect(column(viewer, 2)).to_have_text(ids[50:100])
+    page.go_back()
+    expect(column(viewer, 2)).to_have_text(ids[:50])
+    page.click("#sort-total_reward")
+    returns = sorted(episode.total_reward for episode in sweep.store.episodes(sweep.poles[0]))
+    expect(column(viewer, 3)).to_have_text([f"{value:g}" for value in returns[:50]])
+    for where, part, words in (("stepz", "#failure", "stepz"), ("steps < 0", "#view", "No episode passes")):
+        page.fill("#where", where)
+        page.keyboard.press("Enter")
+        expect(page.locator(part)).to_contain_text(words)
+    assert not page.is_visible("#failure")
+
+
+def test_two_episodes_open_where_they_part_and_move_in_step(visit, server, sweep):
+    viewer = visit(server, "episodes?where=game='pong'&sort=steps")
+    page, parting = viewer.page, diff_episodes(*sweep.pongs).step
+    expect(column(viewer, 9)).to_have_text(["✓ Verified by replay", "Not verified yet"])
+    for episode in sweep.pongs:
+        page.click(f"#tick-{episode.episode_id}")
+    page.click("#to-pair")
+    viewer.reaches(parting)
+    assert f"They part at step {parting}, in the action" in viewer.text("#diff") and parting > 0
+    sides = [Viewer(frame) for frame in page.frames[1:]]
+    sides[0].page.click("#picture", force=True)
+    for key, steps in (("ArrowRight", [parting + 1] * 2), ("End", [80, 100])):
+        viewer.press(key, reaching=steps[1])
+        for side, episode, step in zip(sides, sweep.pongs, steps, strict=True):
+            assert side.step == step
+            assert np.array_equal(side.picture(), episode.frame(step))
+
+
+def test_a_store_from_empty_through_live_to_damaged(visit, store):
+    store.mkdir(parents=True)
+    with browsing(store) as server:
+        viewer = visit(server)
+        page = viewer.page
+        expect(page.locator("#view")).to_contain_text("No runs yetRecord one")
+        with start_run() as run:
+            env = run.wrap(gymnasium.make("CartPole-v1"))
+            env.reset(seed=0)
+            env.step(0)
+            expect(page.locator(".listing td:is(:nth-child(3), :nth-child(9))")).to_have_text(["running", "1"])
+            assert "still being recorded" in visit(server, f"episode/{run.run_id}").text("#summary:has(span)")
+            env.step(0)
+        expect(page.locator(".listing td:is(:nth-child(3), :nth-child(9))")).to_have_text(["finished", "2"])
+
+        episode, _ = play(Counter(), store, 10)
+        lost = visit(server, f"episode/{episode.episode_id}#step=7")
+        lost.reaches(7)
+        assert re.search("Cannot rebuild Counter.*--make-env", lost.text("#no-picture"))
+        assert lost.text("#seen") == "7"
+
+        remove_runs(episode.episode_id[:10])
+        flip_bit(next(store.rglob("episode_starts.parquet")))
+        expect(page.locator("#faults")).to_contain_text(re.compile(f"{run.run_id}.*damaged.*--salvage"))
+        expect(page.locator("#count")).to_have_text("0")
+        assert re.search("damaged.*--salvage", visit(server, f"episode/{run.run_id}-0000").text("#refusal"))
+    expect(page.locator("#failure")).to_contain_text("Start it again: obench browse")
