@@ -6,6 +6,7 @@ from importlib import import_module
 PARTS = (
     "recorders",
     "wrapper",
+    "training_runs",
     "reading",
     "parallel",
     "memory",
@@ -15,6 +16,7 @@ PARTS = (
     "extractors",
     "scale",
     "training",
+    "browse",
 )
 
 

@@ -11,6 +11,7 @@ import click
 
 from observerbench.cli.branch import branch
 from observerbench.cli.browse import browse
+from observerbench.cli.cache import cache
 from observerbench.cli.compact import compact
 from observerbench.cli.compare import compare
 from observerbench.cli.datasets import export, import_
@@ -42,6 +43,7 @@ COMMANDS = [
     sql,
     compact,
     sync,
+    cache,
     list_tasks,
     run,
     compare,
