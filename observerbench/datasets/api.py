@@ -1,10 +1,9 @@
-"""`export_episodes`, `import_dataset` and `transition_batches`."""
+"""`export_episodes` and `import_dataset`."""
 
 import os
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from concurrent.futures import Executor
-from typing import Any
 
 from observerbench.datasets.exporting import Request, export_logs
 from observerbench.datasets.importing import import_path
@@ -15,7 +14,6 @@ from observerbench.storage.disk import user_path
 from observerbench.storage.sources.source import StorePath
 from observerbench.storage.urls import as_url
 from observerbench.store.episode import Episode, given_episodes, log_of, store_of
-from observerbench.training.batches import Batching, shuffled_batches
 
 
 def export_episodes(
@@ -89,41 +87,3 @@ def import_dataset(
     for fault in done.not_reproduced.values():
         warnings.warn(fault, stacklevel=2)
     return done
-
-
-def transition_batches(
-    episodes: Iterable[Episode],
-    batch_size: int = 32,
-    *,
-    observations: str | None = None,
-    frame_stack: int | None = None,
-    seed: int = 0,
-    buffer_size: int = 2048,
-    shard: int = 0,
-    shards: int = 1,
-) -> Iterator[dict[str, Any]]:
-    """One shuffled pass over the episodes' transitions, with about `buffer_size` of them in memory.
-
-    Args:
-        episodes: The episodes to read.
-        batch_size: Transitions in a batch. The last may have fewer.
-        observations: The kind to give, such as `ram` or `rgb`.
-        frame_stack: Adds an axis of this many observations after the batch's, oldest first.
-        seed: Fixes the order.
-        shard: Which of the `shards` to give. Given the same episodes, they together hold each transition once.
-
-    Returns:
-        Batches with `observations`, `actions`, `rewards`, `next_observations`, `terminations`, `truncations`,
-        `episode_ids` and `steps`.
-
-    Raises:
-        InputError: An argument is not valid, or the episodes lack that kind of observation.
-
-    Example:
-        >>> episodes = record("atari", game="breakout", max_steps=10).episodes
-        >>> next(transition_batches(episodes, 4, observations="ram"))["observations"].shape
-        (4, 128)
-    """
-    batching = Batching(batch_size, frame_stack, buffer_size, seed, shard, shards)
-    logs = {episode.episode_id: log_of(episode) for episode in given_episodes(episodes)}
-    return shuffled_batches([logs[name] for name in sorted(logs)], observations, batching)
