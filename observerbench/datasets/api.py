@@ -23,6 +23,7 @@ def export_episodes(
     format: str = "archive",
     observations: str | None = None,
     dataset_id: str | None = None,
+    license: str | None = None,
     overwrite: bool = False,
     workers: int | None = None,
     executor: Executor | None = None,
@@ -36,6 +37,7 @@ def export_episodes(
         format: `archive`, `parquet` or `minari`.
         observations: For `parquet` and `minari`, the kind to write, as in `obench export`.
         dataset_id: The name of a Minari dataset, such as `breakout/random-v0`.
+        license: For an archive's card, as the Hugging Face Hub names it: `mit`, `cc-by-4.0`.
         overwrite: Replace an earlier export.
         workers: Processes that regenerate pixels, or the width of `executor`.
         make_env: Makes the environment of a Minari dataset's `env_spec`, where Gymnasium's registry cannot.
@@ -52,7 +54,7 @@ def export_episodes(
         10
     """
     path = None if out is None else as_url(out) or user_path(out)
-    request = Request(format, path, observations, dataset_id, overwrite, ReplayOptions(make_env).make_env)
+    request = Request(format, path, observations, dataset_id, overwrite, ReplayOptions(make_env).make_env, license)
     chosen = given_episodes(episodes)
     stores = {store_of(episode).location: store_of(episode) for episode in chosen}
     return export_logs(list(stores.values()), list(map(log_of, chosen)), request, Execution(workers, executor))

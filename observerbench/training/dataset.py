@@ -110,7 +110,11 @@ class TransitionDataset:
     def sample(self, n: int, rng: np.random.Generator | int | None = None) -> dict[str, Any]:
         """A batch of `n` transitions, drawn uniformly with replacement. `rng` is a NumPy generator or a seed."""
         check_count("n", n)
-        return self._sampler.batch(np.random.default_rng(rng).integers(len(self._sampler), size=n))
+        try:
+            random = np.random.default_rng(rng)
+        except (TypeError, ValueError):
+            raise InputError(f"rng must be a NumPy generator or a seed of at least 0, found {rng!r}.") from None
+        return self._sampler.batch(random.integers(len(self._sampler), size=n))
 
 
 def _stepped_parts(episodes: Sequence[EpisodeLog], kind: str) -> Iterator[Part]:

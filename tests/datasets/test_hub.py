@@ -48,6 +48,7 @@ def test_litter_in_a_minari_dataset_does_not_keep_it_from_being_replaced(store):
 def test_the_license_goes_into_the_card(pong, archive, obench):
     obench("export", "--out", "licensed", "--license", "cc-by-4.0")
     assert front_of("licensed") == {"license": "cc-by-4.0"} | front_of(archive)
+    assert front_of(export_episodes(pong.episodes()[:1], "by-call", license="mit").path)["license"] == "mit"
     assert "as the Hub names it" in obench("export", "--out", "x", "--license", "mit\ntags: []", status=2).err
     assert "Only an archive" in obench("export", "--out", "x", "--format", "parquet", "--license", "mit", status=2).err
 

@@ -105,6 +105,8 @@ def test_samples_are_uniform_over_steps_and_follow_their_generator(episodes):
     counts = np.unique(batch["observations"], axis=0, return_counts=True)[1]
     assert len(counts) == 9 and counts.min() > 900
     assert_equal(dataset.sample(9000, 3), batch)
+    with pytest.raises(InputError, match="rng must be"):
+        dataset.sample(1, "three")
 
 
 def test_a_batch_is_the_callers_to_change(episodes):
