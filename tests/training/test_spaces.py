@@ -1,12 +1,23 @@
 """Every kind of observation comes out of the cache and the shuffle buffer as it went in."""
 
+from functools import partial
+
+import gymnasium
 import numpy as np
 import pytest
 from gymnasium import spaces
 from hypothesis import given
 from hypothesis import strategies as st
 
-from observerbench import InputError, TransitionDataset, cache_usage, record, transition_batches
+from observerbench import (
+    InputError,
+    TransitionDataset,
+    cache_usage,
+    export_episodes,
+    record,
+    start_run,
+    transition_batches,
+)
 from observerbench.training.cache import rows
 from observerbench.training.cache.layout import mapped
 from tests.datasets.helpers import Counting, Structured, recorded
@@ -93,3 +104,28 @@ def test_rows_survive_any_number_of_full_dictionaries(chunks):
         codes, begins, added = map(np.concatenate, zip(*map(rows.RowDictionary(2).encode, frames), strict=True))
     assert codes.max() < 8
     assert np.array_equal(added[codes + begins[:, None]], np.concatenate(frames))
+
+
+class Unpowered(Scripted):
+    """As in dm_control, one of its sensors has no readings."""
+
+    observation_space = spaces.Dict(activation=spaces.Box(0, 1, (0,)), place=Scripted.observation_space)
+
+    def observe(self):
+        return {"activation": np.zeros(0, np.float32), "place": super().observe()}
+
+
+def test_an_array_with_no_items_is_kept():
+    episodes, _ = record_loop(Unpowered([2, 2]), single_loop, 4)
+    seen = TransitionDataset(episodes, frame_stack=2)[[1, 2]]["observations"]
+    assert_equal(seen, {"activation": np.zeros((2, 2, 0), np.float32)})
+    assert seen["place"].tolist() == [[[1, 1], [1, 2]], [[2, 1], [2, 1]]]
+
+
+def test_two_environments_of_one_run_are_not_taken_for_one():
+    with start_run() as run:
+        for name in ("FrozenLake-v1", "CliffWalking-v1"):
+            single_loop(run.wrap(gymnasium.make(name)), 2)
+    for read in (TransitionDataset, transition_batches, partial(export_episodes, format="minari", dataset_id="two-v0")):
+        with pytest.raises(InputError, match="different observation or action spaces"):
+            read(run.episodes)

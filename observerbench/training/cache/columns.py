@@ -1,4 +1,4 @@
-"""The three ways in which a column of values lies in files: as it is, by its rows, or encoded."""
+"""The ways in which a column of values lies in files: as it is, by its rows, encoded, or not at all."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -47,6 +47,21 @@ class Plain:
 
     def reader(self, files: Iterator[Array]) -> Take:
         return partial(next(files).take, axis=0)
+
+
+class Empty:
+    """Arrays with no items. Each takes a byte, so that the file still counts the slots."""
+
+    def __init__(self, leaf: Leaf) -> None:
+        self._leaf = leaf
+        self.files: tuple[File, ...] = (File(Leaf(np.dtype(np.uint8))),)
+
+    def write(self, values: Array) -> tuple[Array, ...]:
+        return (np.zeros(len(values), np.uint8),)
+
+    def reader(self, files: Iterator[Array]) -> Take:
+        next(files)
+        return lambda slots: np.empty(slots.shape + self._leaf.shape, self._leaf.dtype)
 
 
 class Pictures:
@@ -98,6 +113,8 @@ class Objects:
 def column_of(leaf: Leaf) -> Column:
     if leaf == OBJECTS:
         return Objects()
+    if not leaf.bytes:
+        return Empty(leaf)
     for axes in reversed(range(1, len(leaf.shape))) if leaf.bytes >= _SMALLEST_PICTURE else ():
         if (rows := math.prod(leaf.shape[:axes])) <= _MOST_ROWS and leaf.bytes // rows >= _SHORTEST_ROW:
             return Pictures(leaf, axes)
