@@ -42,6 +42,15 @@ def test_it_is_the_inverse_of_arrays(source, plain_run):
     assert export_episodes(found, format="minari", dataset_id="out-v0").steps == sum(map(len, found))
 
 
+def test_a_list_of_dictionaries_is_a_dict_space():
+    seen = [{"goal": np.float32([step, 1]), "body": {"word": "ab"[step % 2]}} for step in range(4)]
+    import_arrays([episode(observations=seen)])
+    found = open_store().episodes()[0].arrays()["observations"]
+    assert (found["goal"][:, 0].tolist(), found["body"]["word"].tolist()) == ([0, 1, 2, 3], list("abab"))
+    with pytest.raises(InputError, match=r"observations has the keys \['goal'\] at step 3"):
+        import_arrays([episode(observations=[*seen[:3], {"goal": 1}])])
+
+
 def test_infos_extras_labels_and_config_are_kept(obench):
     infos = {"lives": np.array([3, 3, 2, 2]), "body": {"speed": [0.1, 0.2, 0.3]}}
     given = episode(infos=infos, extras={"value": np.arange(3.0), "said": ["a", None, "c"]}, labels={"n": 1}, seed=7)

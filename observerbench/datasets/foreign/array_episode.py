@@ -101,6 +101,7 @@ def _flags(given: Any, key: str, length: int) -> list[bool]:
 
 
 def _seed(given: Any) -> int | None:
+    given = as_numpy(given)
     seed = given.item() if isinstance(given, np.ndarray | np.generic) and given.size == 1 else given
     if seed is not None and (type(seed) is not int or not 0 <= seed < 2**64):
         raise InputError(f"seed must be a whole number from 0 to 2**64 - 1, found {given!r:.60}")

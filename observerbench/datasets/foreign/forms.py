@@ -25,7 +25,11 @@ def checked_array(given: Any, place: str) -> Any:
 
 
 def checked_tree(given: Any, place: str, length: int) -> Any:
-    """Arrays of that length, alone or in dictionaries and tuples."""
+    """Arrays of that length, alone or in dictionaries and tuples. A list of dictionaries becomes one."""
+    if isinstance(given, list) and given and all(isinstance(item, Mapping) for item in given):
+        if odd := [step for step, item in enumerate(given) if item.keys() != given[0].keys()]:
+            raise InputError(f"{place} has {_form(given[odd[0]])} at step {odd[0]}, and {_form(given[0])} at step 0")
+        given = {key: [item[key] for item in given] for key in given[0]}
     if isinstance(given, Mapping) and given:
         return {key: checked_tree(item, f"{place}[{key!r}]", length) for key, item in given.items()}
     if isinstance(given, tuple) and given:
