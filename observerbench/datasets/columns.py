@@ -6,25 +6,13 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from gymnasium import spaces
 from numpy.typing import NDArray
 
 from observerbench.datasets.features import IMAGE, array_field
 from observerbench.datasets.frames import png
-from observerbench.recorder.wrapper.spaces import ARRAY_SPACES, Space
-from observerbench.schemas.errors import InputError
 from observerbench.schemas.layout import MAX_LISTED_BYTES
 
 _SHORTEST_SIDE = 16
-
-
-def check_regular(space: Space, form: str) -> None:
-    """Flat Parquet and Minari hold values of a fixed shape, and text."""
-    if isinstance(space, spaces.Dict | spaces.Tuple) and len(space):
-        for item in space.values() if isinstance(space, spaces.Dict) else space.spaces:
-            check_regular(item, form)
-    elif not isinstance(space, (*ARRAY_SPACES, spaces.Text)):
-        raise InputError(f"The {form} format cannot hold the space {space}. An archive can: --format archive")
 
 
 def arrow_table(named: Mapping[str, Any]) -> pa.Table:

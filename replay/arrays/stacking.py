@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 from gymnasium import spaces
 
+from observerbench.recorder.runs.copies import copy_of
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recorder.wrapper.spaces import ARRAY_SPACES, CustomSpace, Space, Spaces
 from observerbench.replay.arrays.reading import Outcome
@@ -19,7 +20,7 @@ T = TypeVar("T")
 
 def shared_spaces(episodes: Sequence[EpisodeLog]) -> Spaces:
     """The spaces of episodes that are to be stacked together."""
-    first, *others = {episode.log.name: episode for episode in episodes}.values()
+    first, *others = {(episode.log.name, copy_of(episode)): episode for episode in episodes}.values()
     shared = simulator_of(first).spaces()
     for other in others:
         if simulator_of(other).spaces() != shared:

@@ -6,6 +6,7 @@ import gymnasium
 import h5py
 import minari
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 from gymnasium import spaces, wrappers
 
@@ -181,6 +182,53 @@ def test_what_an_atari_agent_got_is_exported_with_the_spec_of_its_wrappers():
     for episode, live in zip(dataset, kept, strict=True):
         assert np.array_equal(episode.observations, live["observations"])
         assert (episode.actions.tolist(), episode.rewards.tolist()) == (live["actions"], live["rewards"])
+
+
+def test_a_time_limit_over_skipped_frames_keeps_its_place_in_the_spec():
+    env = wrappers.TimeLimit(wrappers.AtariPreprocessing(stock("ALE/Breakout-v5", frameskip=1), noop_max=0), 6)
+    episodes, _ = record_loop(env, single_loop, 6)
+    dataset, _ = exported(episodes, observations="agent")
+    recovered = dataset.recover_environment()
+    recovered.reset(seed=0)
+    assert [recovered.step(action)[3] for action in dataset[0].actions] == [False] * 5 + [True]
+    assert len(imported("tests/ours-v0")[0]) == 6
+
+
+class Orders(gymnasium.Space):
+    def contains(self, value):
+        return True
+
+
+class Errand(gymnasium.Env):
+    """As in MiniGrid, its mission has a space of its own."""
+
+    observation_space, action_space = spaces.Dict(cell=spaces.Discrete(9), mission=Orders()), spaces.Discrete(2)
+
+    def __init__(self, missions=("go", "fetch the clé")):
+        self.missions = missions
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return {"cell": 0, "mission": self.missions[0]}, {}
+
+    def step(self, action):
+        return {"cell": 1, "mission": self.missions[1]}, 1.0, True, False, {}
+
+
+gymnasium.register("tests/Errand-v0", "tests.datasets.test_minari_border:Errand", disable_env_checker=True)
+
+
+def test_a_space_of_the_environments_own_is_exported_if_its_values_are_text():
+    episodes, _ = record_loop(gymnasium.make("tests/Errand-v0"), single_loop, 1)
+    dataset, notes = exported(episodes)
+    assert dataset[0].observations["mission"] == ["go", "fetch the clé"]
+    assert "fetch the clé" in dataset.observation_space["mission"]
+    assert "Orders" in notes and dataset.env_spec.id == "tests/Errand-v0"
+    imported("tests/ours-v0")
+    rows = pq.read_table(export_episodes(episodes, "flat.parquet", format="parquet").path)
+    assert rows["next_observation"][0].as_py() == {"cell": 1, "mission": "fetch the clé"}
+    with pytest.raises(InputError, match="cannot hold the space Orders"):
+        exported(record_loop(Errand(["go", 3]), single_loop, 1)[0], overwrite=True)
 
 
 def test_extras_labels_and_config_travel():

@@ -9,12 +9,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from observerbench.datasets.batches import Batch, outlines_of, without
-from observerbench.datasets.columns import check_regular
 from observerbench.datasets.destination import published
 from observerbench.datasets.features import file_features, plain_columns
 from observerbench.datasets.flat.context import Context
 from observerbench.datasets.flat.transitions import transition_pieces
 from observerbench.datasets.results import Exported
+from observerbench.datasets.spaces import regular_spaces
 from observerbench.recorder.workers.pool import Workers
 from observerbench.recorder.wrapper.spaces import Spaces
 from observerbench.replay.arrays.parts import parts_of
@@ -81,9 +81,7 @@ def _shared_spaces(batches: Sequence[Batch], kind: str) -> Spaces:
     for other in others:
         if other.spaces != first.spaces or other.episode.step_table != first.episode.step_table:
             raise mixed(first.episode, other.episode)
-    for space in first.spaces:
-        check_regular(space, "parquet")
-    return first.spaces
+    return regular_spaces(first.spaces, [outline.episode for outline in outlines_of(batches)], kind, "parquet")
 
 
 def _alike(tables: Iterator[pa.Table]) -> Iterator[pa.Table]:

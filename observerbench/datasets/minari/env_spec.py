@@ -8,13 +8,14 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import gymnasium
-from gymnasium.envs.registration import EnvSpec
+from gymnasium.envs.registration import EnvSpec, WrapperSpec
 
 from observerbench.datasets.minari.names import ENV_SPEC
 from observerbench.datasets.minari.stock import NoEnvironment, stock_spec
+from observerbench.datasets.spaces import stands_for
 from observerbench.recorder.runs.copies import copy_of, description_of
 from observerbench.recorder.runs.reader import EpisodeLog
-from observerbench.recorder.wrapper.environment import attribute_digests, is_bystander
+from observerbench.recorder.wrapper.environment import attribute_digests, describe_environment, is_bystander
 from observerbench.recorder.wrapper.spaces import Spaces
 from observerbench.replay.arrays.inputs import shown_to_actor
 from observerbench.replay.arrays.reading import AGENT
@@ -61,7 +62,7 @@ def _rebuilt(episodes: Sequence[EpisodeLog], kind: str, shared: Spaces, make_env
     descriptions = _descriptions(episodes)
     try:
         with closing(fresh_environment(descriptions[0], make_env)) as env:
-            spec, attributes = env.spec, attribute_digests(env.unwrapped)
+            spec, attributes = _spec_of(env), attribute_digests(env.unwrapped)
     except CannotVerifyError as error:
         raise NoEnvironment(f"the environment cannot be rebuilt here. {str(error).rstrip('.')}") from None
     text = _json(spec, ())
@@ -91,6 +92,14 @@ def _descriptions(episodes: Sequence[EpisodeLog]) -> list[Environment]:
     return found
 
 
+def _spec_of(env: gymnasium.Env[Any, Any]) -> EnvSpec | None:
+    """Gymnasium's own keeps only the outermost time limit, and puts it under the wrappers, which may skip frames."""
+    if env.spec is None or (described := describe_environment(env)).obstacle is not None:
+        return env.spec
+    stack = (WrapperSpec(entry.rpartition(":")[2], entry, arguments) for entry, arguments in described.wrappers)
+    return replace(env.spec, max_episode_steps=described.max_episode_steps, additional_wrappers=tuple(stack))
+
+
 def _json(spec: EnvSpec | None, dropped: Sequence[str]) -> str:
     if spec is None:
         raise NoEnvironment("the environment was not made by gymnasium.make")
@@ -109,7 +118,7 @@ def _recovered(text: str) -> gymnasium.Env[Any, Any]:
 def _fault(text: str, shared: Spaces) -> str | None:
     try:
         with closing(_recovered(text)) as env:
-            same = Spaces(env.observation_space, env.action_space) == shared
+            same = all(map(stands_for, shared, (env.observation_space, env.action_space)))
     except Exception as error:
         return f"Gymnasium cannot make it from JSON, which has no tuples or types ({type(error).__name__}: {error})"
     return None if same else "its environment has other spaces than the dataset"

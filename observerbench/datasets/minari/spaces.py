@@ -5,11 +5,10 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from gymnasium import spaces
 
-from observerbench.datasets.columns import check_regular
 from observerbench.datasets.minari.libraries import libraries
 from observerbench.datasets.minari.stock import atari_spaces
 from observerbench.recorder.runs.reader import EpisodeLog
-from observerbench.recorder.wrapper.spaces import Space, Spaces
+from observerbench.recorder.wrapper.spaces import CustomSpace, Space, Spaces
 from observerbench.replay.arrays.parts import parts_of
 from observerbench.replay.arrays.reading import AGENT
 from observerbench.replay.arrays.stacking import mixed, shared_spaces
@@ -18,7 +17,7 @@ from observerbench.replay.simulators.environment.simulator import VALUES
 from observerbench.schemas.errors import InputError
 
 
-def dataset_spaces(episodes: Sequence[EpisodeLog], kind: str) -> Spaces:
+def recorded_spaces(episodes: Sequence[EpisodeLog], kind: str) -> Spaces:
     found = _spaces(episodes, kind)
     if (first := next(found, None)) is None:
         raise InputError("The agent took no step in the chosen episodes, so there are no transitions to export.")
@@ -26,7 +25,6 @@ def dataset_spaces(episodes: Sequence[EpisodeLog], kind: str) -> Spaces:
         if other != first[1]:
             raise mixed(first[0], episode)
     for space in first[1]:
-        check_regular(space, "minari")
         if any(isinstance(leaf, spaces.Box) and np.dtype(leaf.dtype).itemsize > 8 for leaf in _leaves(space)):
             raise InputError("The minari format cannot hold a space of long doubles. An archive can: --format archive")
     return first[1]
@@ -40,8 +38,10 @@ def oldest_version(shared: Spaces) -> str:
     return "0.5.2" if any(isinstance(leaf, spaces.MultiDiscrete | spaces.MultiBinary) for leaf in found) else "0.5.0"
 
 
-def space_notes(shared: Spaces) -> Iterator[str]:
-    for leaf in (leaf for space in shared for leaf in _leaves(space)):
+def space_notes(recorded: Spaces) -> Iterator[str]:
+    for leaf in (leaf for space in recorded for leaf in _leaves(space)):
+        if isinstance(leaf, CustomSpace):
+            yield f"The space {leaf}, which Minari lacks, is declared as a Text that covers its values."
         if isinstance(leaf, spaces.Discrete) and leaf.dtype != "int64":
             yield f"The space {leaf} is declared with the dtype int64, as Minari has no other. Its values keep theirs."
 

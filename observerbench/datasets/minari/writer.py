@@ -11,8 +11,9 @@ from observerbench.datasets.minari.env_spec import declare_environment
 from observerbench.datasets.minari.episode_writer import EpisodeWriter
 from observerbench.datasets.minari.libraries import libraries
 from observerbench.datasets.minari.location import MAIN_FILE, METADATA, dataset_folder, datasets_root
-from observerbench.datasets.minari.spaces import dataset_spaces, oldest_version, space_notes
+from observerbench.datasets.minari.spaces import oldest_version, recorded_spaces, space_notes
 from observerbench.datasets.results import Exported
+from observerbench.datasets.spaces import regular_spaces
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recorder.workers.pool import Workers
 from observerbench.replay.options import MakeEnv
@@ -36,7 +37,8 @@ def write_minari(
 ) -> Exported:
     """`make_env` makes the environment of its `env_spec`, where Gymnasium's registry cannot."""
     root = root or datasets_root()
-    folder, shared = dataset_folder(root, dataset_id), dataset_spaces(episodes, kind)
+    folder, recorded = dataset_folder(root, dataset_id), recorded_spaces(episodes, kind)
+    shared = regular_spaces(recorded, episodes, kind, "minari")
     with published(folder, overwrite, _is_only_a_dataset) as staged:
         declared = declare_environment(episodes, kind, shared, make_env)
         staged.mkdir()
@@ -46,7 +48,7 @@ def write_minari(
             for episode in episodes:
                 writer.write(episode)
                 progress(len(episode))
-        notes = [*declared.notes, *space_notes(shared), *writer.notes.sentences()]
+        notes = [*declared.notes, *space_notes(recorded), *writer.notes.sentences()]
         metadata = {
             "dataset_id": dataset_id,
             "minari_version": oldest_version(shared),

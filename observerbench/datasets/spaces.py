@@ -1,0 +1,69 @@
+"""The spaces that flat Parquet and Minari hold: values of a fixed shape, and text."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from observerbench.datasets.foreign.forms import covering
+from observerbench.recorder.runs.reader import EpisodeLog
+from observerbench.recorder.wrapper.spaces import ARRAY_SPACES, CustomSpace, Space, Spaces
+from observerbench.replay.arrays.parts import Part, parts_of
+from observerbench.replay.arrays.stacking import in_lists
+from observerbench.schemas.errors import InputError
+
+Values = Callable[[], Iterator[Any]]
+
+_VALUES_AT_ONCE = 64
+
+
+def regular_spaces(shared: Spaces, episodes: Sequence[EpisodeLog], kind: str, form: str) -> Spaces:
+    """A space of the environment's own whose values are all text, such as MiniGrid's missions, becomes a `Text`."""
+
+    def parts() -> Iterator[Part]:
+        return (part for episode in episodes for part in parts_of(episode, kind))
+
+    return Spaces(
+        _regular(shared.observation, lambda: (seen for part in parts() for seen in part.observations()), form),
+        _regular(shared.action, lambda: (outcome.action for part in parts() for outcome in part.outcomes()), form),
+    )
+
+
+def stands_for(written: Space, own: Space) -> bool:
+    """Whether a dataset's space is a live environment's, but for a `Text` in place of one of its own."""
+    if isinstance(written, spaces.Dict) and isinstance(own, spaces.Dict):
+        return written.keys() == own.keys() and all(stands_for(item, own[key]) for key, item in written.items())
+    if isinstance(written, spaces.Tuple) and isinstance(own, spaces.Tuple):
+        return len(written) == len(own) and all(map(stands_for, written.spaces, own.spaces))
+    standard = isinstance(own, (*ARRAY_SPACES, spaces.Text, spaces.Dict, spaces.Tuple))
+    return written == own if standard else isinstance(written, spaces.Text)
+
+
+def _regular(space: Space, values: Values, form: str) -> Space:
+    if isinstance(space, spaces.Dict) and len(space):
+        return spaces.Dict([(key, _regular(item, partial(_items, values, key), form)) for key, item in space.items()])
+    if isinstance(space, spaces.Tuple) and len(space):
+        return spaces.Tuple(_regular(item, partial(_items, values, at), form) for at, item in enumerate(space.spaces))
+    if isinstance(space, (*ARRAY_SPACES, spaces.Text)):
+        return space
+    if isinstance(space, CustomSpace) and (text := _text_space(values())) is not None:
+        return text
+    raise InputError(f"The {form} format cannot hold the space {space}. An archive can: --format archive")
+
+
+def _items(values: Values, key: Any) -> Iterator[Any]:
+    for value in values():
+        try:
+            yield value[key]
+        except (LookupError, TypeError):
+            yield None
+
+
+def _text_space(values: Iterator[Any]) -> Space | None:
+    found = None
+    for some in in_lists(values, _VALUES_AT_ONCE):
+        if not isinstance(found := covering(np.fromiter(some, object, len(some)), found), spaces.Text):
+            return None
+    return found
