@@ -1,5 +1,6 @@
 """What the viewer asks of an episode, a few steps at a time."""
 
+import shlex
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
@@ -28,7 +29,7 @@ from observerbench.viewer.wire import deflated, to_json
 
 _REPLAY_STEPS = 2048
 _MOST_CHARACTERS = 160
-_SALVAGE = "Put the file back from a copy, or keep the sound episodes: obench export RUN --salvage"
+_SALVAGE = "Put the file back from a copy, or keep the sound episodes: obench export RUN --salvage --out sound.zip"
 
 
 @dataclass
@@ -53,7 +54,7 @@ class EpisodeReader:
             episode = find_episode(self._store, query.episode)
             about = about_episode(self._store, episode, range(len(episode)))
         except UnreadableError as error:
-            raise type(error)(f"{error} {_SALVAGE}") from None
+            raise type(error)(f"{error} {_SALVAGE} --store {shlex.quote(str(self._store.path))}") from None
         others = (episode_id_of(about["run_id"], episode.start.index + away) for away in (-1, 1))
         about["neighbours"] = [name if episode_of(episode.log, name) else None for name in others]
         return served_episode_page(about, str(self._store.path))

@@ -1,6 +1,7 @@
 """The HTML, styles and scripts that the server gives."""
 
 import html
+import shlex
 from importlib.resources import files
 from string import Template
 from typing import Any
@@ -48,7 +49,7 @@ def _view_page(view: str, store: str) -> str:
 
 
 def _nav(store: str) -> str:
-    return Template(_asset("nav.html")).substitute(store=html.escape(store))
+    return Template(_asset("nav.html")).substitute(store=html.escape(store), word=html.escape(shlex.quote(store)))
 
 
 def _asset(*names: str) -> str:

@@ -113,7 +113,7 @@ def _stamp(open_log: Callable[[], Log]) -> object:
 
 def _flat(values: dict[str, Any], prefix: str = "") -> dict[str, str]:
     """As texts, with nested keys joined by dots."""
-    found = {}
+    found: dict[str, str] = {}
     for name, value in values.items():
         if isinstance(value, dict) and value:
             found |= _flat(value, f"{prefix}{name}.")

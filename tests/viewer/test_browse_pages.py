@@ -138,7 +138,7 @@ def test_a_store_from_empty_through_live_to_damaged(visit, store):
     with browsing(store) as server:
         viewer = visit(server)
         page = viewer.page
-        expect(page.locator("#view")).to_contain_text("No runs yetRecord one")
+        expect(page.locator("#view")).to_contain_text(re.compile(f"No runs yet.*obench record .* --store {store}"))
         with start_run() as run:
             env = run.wrap(gymnasium.make("CartPole-v1"))
             env.reset(seed=0)
@@ -158,5 +158,26 @@ def test_a_store_from_empty_through_live_to_damaged(visit, store):
         flip_bit(next(store.rglob("episode_starts.parquet")))
         expect(page.locator("#faults")).to_contain_text(re.compile(f"{run.run_id}.*damaged.*--salvage"))
         expect(page.locator("#count")).to_have_text("0")
-        assert re.search("damaged.*--salvage", visit(server, f"episode/{run.run_id}-0000").text("#refusal"))
+        refusal = visit(server, f"episode/{run.run_id}-0000").text("#refusal")
+        assert re.search(f"damaged.*--salvage --out sound.zip --store {store}", refusal)
     expect(page.locator("#failure")).to_contain_text("Start it again: obench browse")
+
+
+@pytest.mark.parametrize("late", ["rows", "pictures/a"])
+def test_the_picture_is_shown_whichever_answer_is_late(visit, server, sweep, late):
+    viewer, held = visit(server, "nowhere"), []
+    page, episode = viewer.page, sweep.pongs[0]
+    page.route(f"**/data/{late}?*", lambda route: held.append((route, route.fetch())))
+    with page.expect_response("**/data/pictures/*" if late == "rows" else "**/data/rows?*"):
+        page.goto(f"{server.address}episode/{episode.episode_id}#step=20")
+    page.wait_for_selector(".lane")
+    page.wait_for_timeout(600)  # until the player has lost patience
+    if late != "rows":
+        expect(page.locator("#no-picture")).to_contain_text("Replaying…")
+        assert viewer.boxes() == {}
+    while not held:
+        page.wait_for_timeout(20)
+    held[0][0].fulfill(response=held[0][1])
+    viewer.reaches(20)
+    assert np.array_equal(viewer.picture(), episode.frame(20))
+    assert not page.is_visible("#no-picture")

@@ -7,7 +7,6 @@ from PIL import Image
 
 from observerbench import open_store
 from observerbench.schemas.errors import CannotVerifyError, DivergedError, InputError
-from observerbench.schemas.values import encode
 from tests.support.environments import Counter
 from tests.support.pictures import Camera, play, spoiled, stock_frames
 from tests.support.stores import alter
@@ -65,7 +64,7 @@ def test_an_environment_without_stored_images_is_rendered_again(store, name):
         assert np.array_equal(episode.frame(step), pictures[step])
 
 
-@pytest.mark.parametrize("change", [{"reward": 2.0}, {"next_observation": encode(np.zeros(4, np.float32))}])
+@pytest.mark.parametrize("change", [{"reward": 2.0}, {"next_observation": [0.0] * 4}])
 def test_rendering_stops_where_the_environment_leaves_the_recording(store, change):
     episode, _ = play(gymnasium.make("CartPole-v1"), store, 8)
     alter(store, "env_steps", lambda row: row.update(change), step=4)

@@ -63,15 +63,16 @@ const collator = new Intl.Collator("en", { numeric: true });
 const inOrder = (a, b) => Number(a) - Number(b) || collator.compare(a, b);
 const state = (title, ...words) => el("p", { class: "state card" }, el("b", {}, title), words);
 const command = (text) => el("code", {}, text);
+const onStore = (text) => command(`${text} --store ${document.querySelector("#top code").dataset.word}`);
 
 function drawFaults(faults) {
   const open = byId("faults").firstChild?.open;
-  const advice = ["Put the files back from a copy, keep what is sound with ", command("obench export RUN --salvage"), ", or delete a run with ", command("obench rm RUN"), "."];
+  const advice = ["Put the files back from a copy, keep what is sound with ", onStore("obench export RUN --salvage --out sound.zip"), ", or delete a run with ", onStore("obench rm RUN"), "."];
   const title = el("summary", {}, el("b", {}, "Part of the store cannot be read, and is left out. "), counted(faults.length, "fault"));
   fill(byId("faults"), faults.length > 0 && el("details", { class: "notice", ...(open && { open }) }, title, faults.map((fault) => el("p", {}, fault)), el("p", {}, advice)));
 }
 
-const STATUS_TONES = { running: "running", finished: "faint", crashed: "bad", failed: "bad" };
+const STATUS_TONES = { running: "running", finished: "faint", crashed: "bad", error: "bad" };
 const statusOf = (status) => el("span", { class: `status ${STATUS_TONES[status] ?? "warn"}` }, status);
 const chipsOf = (labels) => el("span", { class: "chips" }, Object.entries(labels).map(([name, value]) => labelChip([name, `${value}`])));
 

@@ -55,7 +55,7 @@ function nothing() {
 
 function drawEpisodes(data) {
   const { episodes, total, runs, run, faults } = data;
-  byId("count").textContent = `${number(total)}${asked().where ? " found" : ""} in ${counted(runs, "run")}`;
+  byId("count").textContent = `${number(total)} ${asked().where ? "found, searching" : "in"} ${counted(runs, "run")}`;
   drawFaults(faults);
   fill(byId("run"), run && aboutRun(run, episodes[0]?.game));
   const order = { sort: "episode_id", ...asked() };

@@ -92,7 +92,7 @@ function runTable(found) {
   return [
     listing(columns, sorted.slice(0, shownAtMost), order, change),
     found.length > shownAtMost && el("p", { class: "pager" }, more),
-    el("p", { class: "note" }, "The recent return is the mean of the last 100 episodes that ended. Config keys have a column where these runs differ.", unshown),
+    el("p", { class: "note" }, "The recent return is the mean of the last 100 episodes that the environment or a step limit ended. Config keys have a column where these runs differ.", unshown),
   ];
 }
 
@@ -104,7 +104,7 @@ function drawRuns() {
   drawFaults(Object.values(unreadable));
   const none = runs.length
     ? state("No run matches", "Each word must be in a run’s id, status, game, policy, labels or config.")
-    : state("No runs yet", "Record one, and it appears here: ", command("obench record --task atari_pong"));
+    : state("No runs yet", "Record one, and it appears here: ", onStore("obench record --task atari_pong"));
   fill(byId("view"), found.length ? runTable(found) : none);
 }
 

@@ -13,9 +13,11 @@ let playing = null;
 async function show(step) {
   wanted = step = Math.min(Math.max(step, subject.first), subject.last);
   const turn = (showing = {});
+  let complete = false;
   const draw = async (pictures) => {
     const drawStep = await subject.load(step, pictures);
-    if (showing !== turn) return;
+    if (showing !== turn || complete) return;
+    complete = pictures;
     drawStep();
     byId("scrubber").value = byId("step").value = step;
     byId("link").href = `#step=${step}`;

@@ -28,7 +28,7 @@ function drawScreen(picture, row, awaited) {
   words.textContent = awaited ? `The picture appears when the replay reaches step ${number(row.step)}.` : whyNoPicture();
   byId("no-picture").hidden = Boolean(picture);
   const seen = (row.observation?.objects ?? []).filter((object) => object.bbox).map(objectMark);
-  fill(byId("overlay"), seen, (row.boxes ?? []).map(foundMark));
+  fill(byId("overlay"), awaited ? [] : [...seen, ...(row.boxes ?? []).map(foundMark)]);
 }
 
 function drawAgent(picture) {
