@@ -44,6 +44,13 @@ def test_an_episodes_labels_lie_over_its_runs_and_the_latest_stands(obench):
         label_episodes(open_store("archive").episodes(), a=1)
 
 
+def test_episodes_with_equal_labels_make_one_group():
+    cartpole_run(episodes=40)
+    label_episodes(open_store().episodes(), d="x", b=2, c=True, a=1.5)
+    found = open_store().sql("select distinct labels from episodes")[0].to_pylist()
+    assert found == ['{"a":1.5,"b":2,"c":true,"d":"x"}']
+
+
 def test_a_filter_labels_episodes_and_labels_filter_them(obench):
     run = cartpole_run(episodes=3)
     done = obench("label", "--where", "seed > 0", "keep=1", "--json").json()
