@@ -77,9 +77,11 @@ def _print(comparison: Comparison) -> None:
             for arm in comparison.arms
         ]
     )
+    held = {(score.metric, score.arm) for score in comparison.scores if score.n}
     for heading, scores in by_ending(comparison).items():
         click.echo(f"\n{heading}")
-        print_rows([{"metric": score.metric, "arm": score.arm, **score_cells(score)} for score in scores])
+        shown = (score for score in scores if (score.metric, score.arm) in held)
+        print_rows([{"metric": score.metric, "arm": score.arm, **score_cells(score)} for score in shown])
     # The verdict is part of the result: a table sent to a file must not lose it.
     remarks = [f"Not comparable: {reason}" for reason in comparison.reasons] + comparison.notes
     if remarks:

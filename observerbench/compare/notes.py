@@ -43,6 +43,8 @@ def _left_out(side: Side, metrics: Sequence[str]) -> Iterator[str]:
     for count in dict.fromkeys(lacking.values()):
         names = listed([name for name in lacking if lacking[name] == count])
         yield f"{count:,} without a finite {names}, and in no mean of that."
+    for name, count in sum((run.unsummed for run in side.runs), Counter[str]()).items():
+        yield f"{count:,} of the values of {name} are not single numbers, and are in no sum."
     if "return" in lacking and (start := side.runs[0].atari) is not None and start.origin.in_order:
         yield f"its returns are known after: obench replay {side.runs[0].started.run_id} --verify"
     for run in side.runs:

@@ -46,12 +46,15 @@ def read_runs(stores: Sequence[Source], ids: Sequence[str], where: str | None, m
         counts = Counter(dict(_rows(database, "select run_id, count(*) from episodes group by 1")))
         episodes = _episodes(database, where, choice)
         scores = _episode_scores(database, metrics, reading)
+        unsummed = _unsummed(database, [name for name in metrics if name in reading.extras])
     for run_id in choice.stores if ids else statuses:
         if run_id in statuses:
             started = run_start(log := choice.stores[run_id].run(run_id))
             run = RunSamples(started, json.loads(started.settings), statuses[run_id], own[run_id], [], counts[run_id])
             if episodes[run_id]:
                 _add_recorded(run, log, episodes[run_id], scores)
+                for row in episodes[run_id]:
+                    run.unsummed.update(unsummed[row["episode_id"]])
             elif not run.episodes:
                 _add_unrecorded(run, log, stores, where, reading)
             if run.samples:
@@ -82,6 +85,11 @@ def _episode_scores(database: Database, metrics: Sequence[str], reading: Reading
         for episode_id, found in _scores(database, sums, [list(metrics)]).items():
             scores[episode_id] = found | scores[episode_id]
     return scores
+
+
+def _unsummed(database: Database, extras: list[str]) -> Scores:
+    query = "select episode_id, name, count(*) from extras where number is null and name in ? group by all"
+    return _scores(database, query, [extras]) if extras else defaultdict(dict)
 
 
 def _add_recorded(run: RunSamples, log: Log, rows: list[dict[str, Any]], scores: Scores) -> None:

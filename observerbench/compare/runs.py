@@ -75,7 +75,7 @@ def _metric_names(sides: list[Side], asked: Sequence[str], extras: list[str]) ->
     if not known and any(run.games for side in sides for run in side.runs):
         known = ["return"]  # so that its absence is explained
     for name in asked:
-        if name not in (choices := known + extras):
+        if name not in (choices := list(dict.fromkeys(known + extras))):
             raise InputError(f"These runs have no metric {name!r}. {suggestion(name, choices) if choices else ''}")
     shown = list(dict.fromkeys(asked)) or [name for name in known if all(name in names for names in held if names)]
     return shown or known, [name for name in known if shown and not asked and name not in shown]

@@ -1,5 +1,6 @@
 """What is read of each run: its samples, and the facts that say what it is."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -42,3 +43,5 @@ class RunSamples:
     environment: Environment | None = None
     models: list[str] = field(default_factory=list)
     offline: bool = False
+    unsummed: Counter[str] = field(default_factory=Counter)
+    """For each extra that is summed, how many of its values in the chosen episodes are not single numbers."""

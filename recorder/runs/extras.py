@@ -97,9 +97,15 @@ def _json(name: str, value: Any) -> str:
 
     plain = storable(value, refuse, name)
     try:
-        return msgspec.json.encode(plain, enc_hook=lambda array: array.tolist()).decode()
+        return msgspec.json.encode(plain, enc_hook=_listed).decode()
     except TypeError as error:
         raise InputError(f"Cannot log {name} as JSON: {error}.") from None
+
+
+def _listed(value: Any) -> Any:
+    if not isinstance(value, np.ndarray | np.generic) or isinstance(listed := value.tolist(), np.generic):
+        raise TypeError(f"it has no form for a {type(value).__name__}")
+    return listed
 
 
 def _value(episode: EpisodeLog, extra: Extra) -> Any:

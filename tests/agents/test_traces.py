@@ -1,12 +1,13 @@
 """What a decision carries, what identifies a policy, and the flags that name one."""
 
 import json
+import re
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from observerbench import Decision, InputError, compare_runs, open_store, record, resume
+from observerbench import Decision, InputError, compare_runs, open_store, record, resume, score_policy
 from tests.agents.parts import Talker
 from tests.support.policies import Constant
 from tests.support.stores import unsealed
@@ -27,7 +28,7 @@ def test_each_kind_of_extra_has_its_column():
     assert run.episodes[0].extras()["n"].tolist() == [3, 3]
 
 
-@pytest.mark.parametrize("extras", [{"client": object()}, {"": 1}, {3: 1}])
+@pytest.mark.parametrize("extras", [{"client": object()}, {"": 1}, {3: 1}, {"z": 1j}, {"z": np.array([1j])}])
 def test_an_extra_that_cannot_be_stored_names_its_step_and_plays_nothing(extras):
     with pytest.raises(InputError, match="'constant' gave a bad answer at step 0"):
         record("atari_pong", policy=Constant(Decision(0, extras=extras)), max_steps=2)
@@ -66,6 +67,22 @@ def test_compare_sums_an_extra_over_each_episode():
     assert (cheap.values, dear.values, dear.difference) == ([1, 1], [4, 4], 3)
     with pytest.raises(InputError, match="no metric 'said'"):
         compare_runs(metrics="said")
+
+
+def test_compare_names_what_a_sum_leaves_out_and_the_metrics_that_an_arm_lacks(obench):
+    class Unpriced(Talker):
+        def act(self, observation):
+            self.price = None if self.calls == 1 else 1
+            return super().act(observation)
+
+    run = record("atari_pong", policy=Unpriced(), max_steps=4, episodes=2)
+    comparison = compare_runs(metrics="cost", where="seed = 0")
+    assert comparison.scores[0].values == [3]
+    assert "talker: 1 of the values of cost are not single numbers, and are in no sum." in comparison.notes
+    score_policy("track", run.episodes)
+    said = obench("compare", "--all").out
+    assert "talker: 2 without a finite agreement" in said
+    assert re.findall(r"^(return|agreement) +(\w+)", said, re.M) == [("agreement", "track"), ("return", "talker")]
 
 
 def test_flags_name_a_policy_its_seeds_and_labels(obench):
