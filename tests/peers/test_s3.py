@@ -112,6 +112,13 @@ def test_a_missing_bucket_is_named_and_not_made(server, store, obench):
     assert server.paths("PUT") == []
 
 
+def test_a_doubled_slash_is_refused_before_anything_is_sent(server, bucket, obench):
+    record("atari_pong", max_steps=5)
+    for url in (f"s3://{bucket.name}//store", f"s3:///{bucket.name}/store"):
+        assert "a slash too many" in one_message(obench("sync", url, status=2))
+    assert list(bucket.objects.all()) == []
+
+
 def test_refused_and_missing_credentials_are_named(url, obench, monkeypatch):
     cartpole_run()
     obench("export", "--all", "--out", f"{url}.zip")

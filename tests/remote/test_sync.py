@@ -262,4 +262,6 @@ def test_what_cannot_be_synced_is_refused(pong_run, store, url, obench):
     assert "file:///" in obench("sync", "backup", status=2).err
     assert "Only a store's folder" in obench("sync", "memory://lab", "--store", "bucket", status=2).err
     assert "can only be read" in obench("sync", "http://127.0.0.1/lab", status=2).err
+    for own in (store, store / "runs"):
+        assert "the store itself" in obench("sync", f"file://{own}", status=2).err
     assert "Protocol not known" in obench("sync", "nothing://lab", status=2).err
