@@ -1,6 +1,7 @@
 """The one place that talks to fsspec."""
 
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -44,6 +45,8 @@ class Bucket:
     def __init__(self, url: Url) -> None:
         if url.scheme in ("s3", "s3a") and (url.user or url.query):
             raise InputError(f"The URL {url} came with credentials or options, which S3 does not take. {_CREDENTIALS}")
+        if url.scheme in ("s3", "s3a") and re.match(r"/|[^/]+//", url.place):  # s3fs writes there, and lists elsewhere
+            raise InputError(f"{url} has a slash too many beside its bucket. The form is s3://BUCKET/PREFIX.")
         if not url.place:
             raise InputError(f"{url} names no place. Give a bucket and a prefix, as in s3://lab/store.")
         self.url = url

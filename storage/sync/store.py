@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from observerbench.schemas.errors import InputError, UnreadableError, warn
+from observerbench.storage.disk import user_path
 from observerbench.storage.manifest import MANIFEST
 from observerbench.storage.remote.bucket import Bucket, RefusedError, concurrently
 from observerbench.storage.remote.segments import RemoteFolder, list_folders
@@ -40,6 +41,8 @@ def sync_source(store: FolderStore, bucket: Bucket, progress: Callable[[int], No
     """`progress` is told of bytes sent."""
     if bucket.url.is_http:
         raise InputError(f"{bucket.url} can only be read. For an S3 server, set AWS_ENDPOINT_URL and name s3://BUCKET.")
+    if bucket.url.scheme == "file" and _is_own(store, bucket.url.place):
+        raise InputError(f"{bucket.url} is the store itself, or among its logs. Sync to a folder of its own.")
     if bucket.objects(MANIFEST):
         raise InputError(f"{bucket.url} holds an archive. Sync to a prefix of its own.")
     sync, held, run_ids = _Sync(store, bucket, progress), list_folders(bucket, "runs"), store.run_ids()
@@ -55,6 +58,11 @@ def sync_source(store: FolderStore, bucket: Bucket, progress: Callable[[int], No
         warn(f"Everything was sent, but what it supersedes stays. {error}")
     sync.done.failures.sort()
     return sync.done
+
+
+def _is_own(store: FolderStore, place: str) -> bool:
+    target, root = user_path(place).resolve(), store.location.resolve()
+    return target == root or any(target.is_relative_to(root / name) for name in ("runs", "checks"))
 
 
 class _Sync:

@@ -6,6 +6,7 @@ import gymnasium
 import h5py
 import minari
 import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from gymnasium import spaces, wrappers
@@ -148,10 +149,11 @@ def test_a_loop_that_seeds_once_gets_a_spec_and_replays_in_order(name, store):
     assert len(imported("tests/ours-v0")) == 3
 
 
-def test_the_copies_of_a_vector_environment_get_a_spec():
+def test_the_copies_of_a_vector_environment_get_a_spec_and_replay_in_the_datasets_order():
     envs = wrappers.vector.RecordEpisodeStatistics(gymnasium.make_vec("CartPole-v1", 2, "sync", max_episode_steps=4))
     episodes, _ = record_loop(envs, gymnasium_loop, 12)
     assert exported(episodes)[0].recover_environment().spec.max_episode_steps == 4
+    assert [episode.seed for episode in imported("tests/ours-v0")] == [0, None, None, 1, None, None]
 
 
 def test_an_environment_that_can_be_rebuilt_keeps_its_spec_when_an_episode_does_not_replay(store):
@@ -307,7 +309,9 @@ def test_a_file_of_a_dataset_or_an_old_layout_is_told_for_what_it_is(obench, min
     (data / "metadata.json").unlink()
     assert "before 0.5" in obench("import", data.parent, status=2).err
     h5py.File("hopper.hdf5", "w").close()
-    assert "import_arrays" in obench("import", "hopper.hdf5", status=2).err
+    pq.write_table(pa.table({"reward": [1.0]}), "flat.parquet")
+    for name in ("hopper.hdf5", "flat.parquet"):
+        assert "import_arrays" in obench("import", name, status=2).err
 
 
 def test_the_users_function_stands_in_for_an_environment_that_is_not_registered(obench, minari_root):

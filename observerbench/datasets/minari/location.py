@@ -11,7 +11,12 @@ from observerbench.storage.disk import user_path
 METADATA = "metadata.json"
 MAIN_FILE = "main_data.hdf5"
 MAX_METADATA_BYTES = 64 * MIB
-_ARRAY_FILES = {".hdf5": "an HDF5 file", ".h5": "an HDF5 file", ".npz": "a file of NumPy arrays"}
+_ARRAY_FILES = {
+    ".hdf5": "an HDF5 file",
+    ".h5": "an HDF5 file",
+    ".npz": "a file of NumPy arrays",
+    ".parquet": "one Parquet file",
+}
 _AS_ARRAYS = "read its episodes in Python and give them to observerbench.import_arrays: see docs/importing.md."
 # Stricter than Minari's own pattern, which lets through ids that then break its listing.
 _DATASET_ID = re.compile(r"(?:[-\w]{2,}/)*[-\w]+-v(?:0|[1-9]\d*)", re.ASCII)

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Sequence
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from observerbench.datasets.minari.location import MAIN_FILE, METADATA, dataset_
 from observerbench.datasets.minari.spaces import oldest_version, recorded_spaces, space_notes
 from observerbench.datasets.results import Exported
 from observerbench.datasets.spaces import regular_spaces
+from observerbench.recorder.runs.copies import copy_of
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recorder.workers.pool import Workers
 from observerbench.replay.options import MakeEnv
@@ -37,6 +39,7 @@ def write_minari(
 ) -> Exported:
     """`make_env` makes the environment of its `env_spec`, where Gymnasium's registry cannot."""
     root = root or datasets_root()
+    episodes = _copy_by_copy(episodes)
     folder, recorded = dataset_folder(root, dataset_id), recorded_spaces(episodes, kind)
     shared = regular_spaces(recorded, episodes, kind, "minari")
     with published(folder, overwrite, _is_only_a_dataset) as staged:
@@ -62,6 +65,12 @@ def write_minari(
         if not (marker := root / namespace / "namespace_metadata.json").exists():
             disk.write_whole(marker, b"{}")
     return Exported(folder, writer.episodes, writer.steps, notes)
+
+
+def _copy_by_copy(episodes: Sequence[EpisodeLog]) -> list[EpisodeLog]:
+    """An episode without a seed replays only after the one before it in its own copy of the environment."""
+    runs = (list(some) for _, some in groupby(episodes, lambda episode: episode.run.run_id))
+    return [episode for run in runs for episode in sorted(run, key=copy_of)]
 
 
 def _of_runs(runs: Sequence[RunStarted]) -> dict[str, Any]:
