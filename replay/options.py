@@ -63,4 +63,5 @@ def import_named(module: str) -> Any:
     try:
         return import_module(module)
     except Exception as error:
-        raise InputError(f"Cannot import {module!r}: {type(error).__name__}: {error}") from None
+        hint = " Name a module and not a file, as in my_envs for my_envs.py." * module.endswith(".py")
+        raise InputError(f"Cannot import {module!r}: {type(error).__name__}: {error}.{hint}") from None

@@ -46,10 +46,11 @@ class Vector(Struct, frozen=True):
 class Environment(Struct, frozen=True):
     """`wrappers` are (entry point, arguments), innermost first. `obstacle` says why it cannot be rebuilt.
 
-    `attributes` are digests of the unwrapped environment's plain attributes before its first reset, and `libraries` the
-    versions of those that it is made of. With `own_reward`, `reward` is the unwrapped environment's. `clocked_info` are
-    keys that a wrapper which is not rebuilt adds to `info`. `atari` is set if the log is compact. Episodes that were
-    `copied` from another format have its types, and only the keys of `info` that it kept.
+    `attributes` are digests of the unwrapped environment's plain attributes before its first reset and, as
+    `Wrapper.name`, of running statistics that a wrapper already had. `libraries` are the versions of those that it is
+    made of. With `own_reward`, `reward` is the unwrapped environment's. `clocked_info` are keys that a wrapper which is
+    not rebuilt adds to `info`. `atari` is set if the log is compact. Episodes that were `copied` from another format
+    have its types, and only the keys of `info` that it kept.
     """
 
     name: str

@@ -24,7 +24,7 @@ def report_verification(
 
     if as_json:
         print_json([asdict(result) for result in results])
-    for result in [] if as_json else results:
+    for result in [] if as_json else sorted(results, key=lambda result: not result.ok):  # faults stay in sight
         click.echo(_report(result, store_flag))
     outcomes = Counter(result.outcome for result in results)
     say(

@@ -6,14 +6,17 @@ from contextlib import suppress
 from typing import Any
 
 import gymnasium
+import numpy as np
 from gymnasium import wrappers
 from gymnasium.envs.registration import EnvSpec, WrapperSpec
 from gymnasium.vector import AutoresetMode
+from gymnasium.wrappers.utils import RunningMeanStd
 from msgspec.structs import replace
 from xxhash import xxh3_64_intdigest
 
 from observerbench.recorder.wrapper.intercept import original_type
 from observerbench.recorder.wrapper.spaces import Spaces, describe_space
+from observerbench.recorder.wrapper.specs import entry_point_of
 from observerbench.schemas import values
 from observerbench.schemas.environment import Environment
 from observerbench.schemas.errors import InputError
@@ -30,12 +33,6 @@ def layers_of(env: gymnasium.Env[Any, Any]) -> list[gymnasium.Wrapper[Any, Any, 
     return [*layers_of(env.env), env] if isinstance(env, gymnasium.Wrapper) else []
 
 
-def entry_point_of(target: Any) -> str:
-    if isinstance(target, str):
-        return target
-    return f"{getattr(target, '__module__', '')}:{getattr(target, '__qualname__', type(target).__name__)}"
-
-
 def is_bystander(entry_point: str) -> bool:
     module, _, name = entry_point.partition(":")
     return name in BYSTANDERS and module.startswith(("gymnasium.", "observerbench.", "stable_baselines3."))
@@ -49,7 +46,7 @@ def describe_environment(env: gymnasium.Env[Any, Any]) -> Environment:
     monitored = any(entry_point_of(type(layer)) == _SB3_MONITOR for layer in layers)
     return replace(
         describe_spec(spec, spaces, type(env.unwrapped).__name__, (limit, stack)),
-        attributes=attribute_digests(env.unwrapped),
+        attributes=attribute_digests(env.unwrapped) | statistics_digests(env),
         libraries=library_versions(type(env.unwrapped).__module__),
         clocked_info=("episode",) * monitored,
     )
@@ -83,13 +80,29 @@ def attribute_digests(core: object) -> dict[str, int]:
     """Of its public attributes that are plain data. They show when a copy made later is not the same environment."""
     digests = {}
     for name, value in vars(core).items():
-        small = getattr(value, "nbytes", 0) <= _MOST_ATTRIBUTE_BYTES and not (
+        large = (isinstance(value, np.ndarray) and value.nbytes > _MOST_ATTRIBUTE_BYTES) or (
             isinstance(value, list | dict) and len(value) > 4096
         )
-        if small and not name.startswith("_") and name not in ("render_mode", "metadata"):
+        if not (large or name.startswith("_") or name in ("render_mode", "metadata")):
             with suppress(InputError):
-                digests[name] = xxh3_64_intdigest(values.encode(value)) & 0xFFFFFFFF
+                digests[name] = _digest(value)
     return digests
+
+
+def statistics_digests(env: gymnasium.Env[Any, Any]) -> dict[str, int]:
+    """Of the running statistics of Gymnasium's normalising wrappers, unless they are as in a new one."""
+    digests = {}
+    for layer in layers_of(env):
+        for name, held in vars(layer).items():
+            if isinstance(held, RunningMeanStd):
+                updated = getattr(layer, "update_running_mean", True)
+                if held.count >= 1 or not updated:
+                    digests[f"{layer.class_name()}.{name}"] = _digest([held.mean, held.var, held.count, updated])
+    return digests
+
+
+def _digest(value: Any) -> int:
+    return xxh3_64_intdigest(values.encode(value)) & 0xFFFFFFFF
 
 
 def library_versions(module: str) -> dict[str, str]:

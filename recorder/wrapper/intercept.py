@@ -26,7 +26,7 @@ def intercept(target: Any, **listeners: Listener) -> Callable[[], None]:
 
     methods = {name: _method(getattr(kind, name), listener) for name, listener in listeners.items()}
     names = {"__module__": kind.__module__, "__qualname__": kind.__qualname__, "__doc__": kind.__doc__}
-    metaclass: Any = type(kind)
+    metaclass: Any = type(kind) if is_intercepted(target) else _metaclass(type(kind))
     target.__class__ = own = metaclass(
         kind.__name__, (kind,), {**methods, **names, "__reduce_ex__": reduce, _ORIGINAL: original}
     )
@@ -47,6 +47,16 @@ def is_intercepted(target: object) -> bool:
 
 def original_type(target: object) -> type:
     return getattr(type(target), _ORIGINAL, type(target))
+
+
+@functools.cache
+def _metaclass(base: type) -> type:
+    """To its classes, every instance of the original class is their own. SB3 compares two environments so."""
+
+    def is_instance(kind: type, instance: object) -> bool:
+        return isinstance(instance, getattr(kind, _ORIGINAL))
+
+    return type(base.__name__, (base,), {"__instancecheck__": is_instance})
 
 
 def _method(original: Callable[..., Any], listener: Listener) -> Callable[..., Any]:

@@ -130,4 +130,7 @@ def checked_seed(seed: Any) -> int | None:
 
 
 def reset_needed() -> Exception:
-    return gymnasium.error.ResetNeeded("No episode is being recorded: call reset() before step().")
+    return gymnasium.error.ResetNeeded(
+        "No episode is being recorded: call reset() before step(). Recording begins at a reset, so an environment "
+        "needs one after it is wrapped and after it raises. In SB3, model.set_env(envs) makes learn() do it."
+    )

@@ -6,13 +6,14 @@ from typing import Any, Literal, NamedTuple, Protocol
 
 import gymnasium
 import numpy as np
+from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import AutoresetMode
 
 from observerbench.recorder.wrapper.batches import BatchStep, gymnasium_step, reset_copies, sb3_step, split_infos
-from observerbench.recorder.wrapper.environment import entry_point_of
 from observerbench.recorder.wrapper.intercept import intercept
 from observerbench.recorder.wrapper.single import checked_seed
 from observerbench.recorder.wrapper.spaces import Spaces
+from observerbench.recorder.wrapper.specs import SpecName, entry_point_of
 
 
 class BatchReset(NamedTuple):
@@ -67,6 +68,11 @@ class VectorApi(ABC):
         found: Sequence[Any] = self.base.get_attr(name)
         return found
 
+    def specs(self) -> Sequence[EnvSpec | None]:
+        """Of copies in other processes."""
+        self.call("has_wrapper_attr", SpecName())
+        return self.get("spec")
+
     @abstractmethod
     def set(self, name: str, values: list[Any]) -> None:
         """An attribute of one of each copy's wrappers."""
@@ -97,11 +103,18 @@ class GymnasiumVector(VectorApi):
     def listen(self, layer: Any, listener: VectorListener) -> Callable[[], None]:
         same_step = self.autoreset == AutoresetMode.SAME_STEP
 
-        def reset(call: Callable[..., Any], *, seed: Any = None, options: Any = None) -> Any:
+        def reset_async(call: Callable[..., None], seed: Any = None, options: Any = None) -> None:
             listener.before_reset(self._request(seed, options))
-            observations, infos = _guarded(listener, call, seed=seed, options=options)
+            _guarded(listener, call, seed=seed, options=options)
+
+        def reset_wait(call: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+            observations, infos = _guarded(listener, call, *arguments, **keywords)
             listener.after_reset(observations, split_infos(infos, getattr(self.base, "batch_size", self.size)))
             return observations, infos
+
+        def reset(call: Callable[..., Any], *, seed: Any = None, options: Any = None) -> Any:
+            listener.before_reset(self._request(seed, options))
+            return reset_wait(call, seed=seed, options=options)
 
         def send(call: Callable[..., Any], actions: Any) -> Any:
             listener.before_step(actions)
@@ -116,8 +129,8 @@ class GymnasiumVector(VectorApi):
             listener.before_step(actions)
             return receive(call, actions)
 
-        if layer is self.base and hasattr(layer, "step_async"):  # its `step` is these two
-            return intercept(layer, reset=reset, step_async=send, step_wait=receive)
+        if layer is self.base and hasattr(layer, "step_async"):  # its `reset` and `step` are these
+            return intercept(layer, reset_async=reset_async, reset_wait=reset_wait, step_async=send, step_wait=receive)
         if layer is self.base and hasattr(layer, "send"):  # ALE's `step` sends, and receives by itself
             return intercept(layer, reset=reset, send=send, step=receive, recv=receive)
         return intercept(layer, reset=reset, step=step)

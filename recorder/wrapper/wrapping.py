@@ -11,6 +11,7 @@ from weakref import WeakValueDictionary
 
 import gymnasium
 from gymnasium.core import ActType, ObsType
+from gymnasium.envs.registration import EnvSpec
 
 from observerbench.recorder.runs.writer import RunWriter
 from observerbench.recorder.wrapper.board import LONE, Board, Place
@@ -88,6 +89,11 @@ class RecordedEnv(RecordingWrapper[ObsType, ActType]):
         super().__init__(env)
         self._handle = handle
         self.observerbench_seat: tuple[Place, Environment] | str | None = None
+
+    @property
+    def spec(self) -> EnvSpec | None:  # type: ignore[override]
+        """That of the environment inside, so that `spec.make()` gives one which is not recorded."""
+        return self.env.spec
 
     @property
     def observerbench_description(self) -> Plan:

@@ -7,8 +7,10 @@ import gymnasium
 import pytest
 import torch
 from stable_baselines3 import PPO
+from stable_baselines3.common.callbacks import EvalCallback
 from stable_baselines3.common.env_util import make_atari_env, make_vec_env
 from stable_baselines3.common.vec_env import (
+    DummyVecEnv,
     SubprocVecEnv,
     VecFrameStack,
     VecNormalize,
@@ -80,6 +82,40 @@ def test_atari_copies_wrapped_in_spawned_processes(inside, store):
 
     check_recording(make, sb3_loop, 80, inside)
     assert not list(store.rglob("env_steps.parquet"))
+
+
+def test_a_lambda_in_a_subprocess_does_not_end_it():
+    def make():
+        return gymnasium.wrappers.TransformReward(gymnasium.make("CartPole-v1"), lambda reward: 2 * reward)
+
+    check_recording(lambda wrap: SubprocVecEnv([make] * 2, "fork"), sb3_loop, 30, make_env=make)
+
+
+class Telling(gymnasium.Wrapper):
+    def __init__(self, level):
+        super().__init__(gymnasium.make("CartPole-v1"))
+        self.level = level
+
+    def step(self, action):
+        return *self.env.step(action)[:4], {"level": self.level, "TimeLimit.truncated": False}
+
+
+def test_infos_are_compared_exactly_but_for_the_key_that_sb3_writes():
+    run = check_recording(lambda wrap: DummyVecEnv([lambda: Telling(1)]), sb3_loop, 5, make_env=lambda: Telling(1))
+    assert run.episodes[0].verify(make_env=lambda: Telling(1.5)).field == "info.level"
+
+
+@pytest.mark.filterwarnings("error:Training and eval env")
+def test_a_model_evaluates_and_goes_on_in_another_run():
+    model = PPO("MlpPolicy", make_vec_env("CartPole-v1"), n_steps=8, batch_size=8, n_epochs=1, seed=0).learn(8)
+    with start_run() as run:
+        envs = run.wrap(model.get_env())
+        with pytest.raises(gymnasium.error.ResetNeeded, match="set_env"):
+            model.learn(8, reset_num_timesteps=False)
+        model.set_env(envs)
+        evaluation = EvalCallback(run.wrap(make_vec_env("CartPole-v1")), n_eval_episodes=1, eval_freq=8)
+        model.learn(8, evaluation, reset_num_timesteps=False)
+    assert run.store.sql("select copies from runs")[0][0].as_py() == 2 and all(verify_episodes(run.episodes))
 
 
 def test_ppo_ends_with_the_same_weights_wrapped_or_not(tmp_path):

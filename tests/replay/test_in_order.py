@@ -173,6 +173,55 @@ def test_a_random_construction_is_never_called_a_divergence():
         assert all(result.ok or (result.outcome == "cannot_verify" and "desc" in result.detail) for result in results)
 
 
+@pytest.mark.parametrize("frozen", [False, True])
+def test_statistics_from_before_the_recording_are_named_and_can_be_given(frozen):
+    def make():
+        env = normalised()
+        env.update_running_mean = not frozen
+        env.reset(seed=9)
+        return env
+
+    (episode,) = recorded(make(), [0])
+    result = episode.verify()
+    assert result.outcome == "cannot_verify" and "NormalizeObservation.obs_rms" in result.detail
+    assert episode.verify(make_env=make)
+
+
+class Drawing(Global):
+    def step(self, action):
+        return int(np.random.randint(2**30)), *super().step(action)[1:]
+
+
+def test_a_global_generator_that_the_trainer_shares_is_named():
+    with RecordEpisodes(Drawing()) as env:
+        env.reset(seed=0)
+        np.random.random()
+        env.step(0)
+    result = open_store().episodes()[0].verify(make_env=Drawing)
+    assert result.outcome == "diverged" and "draws on np.random, which" in result.detail
+
+
+def test_an_environment_that_the_training_script_registered_verifies_by_importing_that(obench, tmp_path):
+    script = MODULE.replace('"my_envs:Mine"', "Mine") + "if __name__ == '__main__':\n import observerbench\n"
+    script += " with observerbench.RecordEpisodes(gymnasium.make('Mine-v0')) as e: e.reset(seed=0), e.step(0)"
+    (tmp_path / "train.py").write_text(script)
+    subprocess.run([sys.executable, "train.py"], check=True)
+    obench.process("replay", "--import", "train")
+    assert "not a file" in obench("replay", "--import", "absent.py", status=2).err
+
+
+def test_another_class_under_the_recorded_id_is_named_and_not_run(monkeypatch):
+    (episode,) = recorded(gymnasium.make("tests/Broken-v0"), [0])
+    monkeypatch.setattr(gymnasium.registry["tests/Broken-v0"], "entry_point", Counter)
+    assert "is registered here as tests.support.environments:Counter" in episode.verify().detail
+
+
+def test_the_report_ends_with_what_did_not_match(obench):
+    (noisy,) = recorded(gymnasium.make("tests/Noisy-v0"), [0], steps=9)
+    recorded(gymnasium.make("CartPole-v1"))
+    assert noisy.episode_id in obench("replay", "--all", status=1).out.splitlines()[-1]
+
+
 def test_a_library_that_is_missing_here_is_named(monkeypatch):
     (episode,) = recorded(gymnasium.make("tests/Broken-v0"), [0])
     monkeypatch.setattr(Broken, "missing", True)

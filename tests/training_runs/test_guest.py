@@ -198,11 +198,21 @@ def test_a_wrong_call_fails_at_once_by_name_and_loses_nothing():
         run.wrap(poles())
 
 
+def test_an_attribute_that_is_no_data_does_not_stop_the_recording():
+    made = Counter()
+    made.dtype, made.kind = np.float32, np.ndarray
+    with start_run() as run:
+        single_loop(run.wrap(made), 3)
+    assert run.episodes[0].verify(make_env=lambda: made)
+
+
 def test_the_wrapped_object_is_what_its_library_made():
     with start_run() as run:
         envs = run.wrap(made := poles())
         envs.reset(seed=0)
         assert envs is made and isinstance(envs, gymnasium.vector.SyncVectorEnv)
+        assert isinstance(poles(), type(envs)) and not isinstance(envs.envs[0], type(envs))
+        assert run.wrap(gymnasium.make("CartPole-v1")).spec.make().spec == gymnasium.make("CartPole-v1").spec
         assert type(pickle.loads(pickle.dumps(envs.envs[0]))) is wrappers.TimeLimit
         assert pickle.loads(pickle.dumps(run.wrap)).__self__.run_id == run.run_id
     assert type(envs) is gymnasium.vector.SyncVectorEnv

@@ -5,11 +5,13 @@ from functools import partial
 import gymnasium
 import numpy as np
 import pytest
-from gymnasium import wrappers
+from gymnasium import spaces, wrappers
+from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
 from observerbench import open_store, start_run, verify_episodes
 from observerbench.recorder.atari.emulator import ale_py
+from tests.support.environments import Counter
 from tests.support.loops import check_recording, gymnasium_loop, single_loop
 
 pytestmark = [
@@ -55,6 +57,65 @@ def test_copies_wrapped_inside(make, kind, inside, store):
     assert run.store.sql("select max(global_step) = (select count(*) from steps where by_agent) from episodes")[0][
         0
     ].as_py()
+
+
+@pytest.mark.parametrize("context", ["fork", "spawn"])
+def test_a_lambda_in_a_copy_of_another_process_does_not_end_its_worker(context):
+    def make():
+        return wrappers.TransformReward(gymnasium.make("CartPole-v1"), lambda reward: 2 * reward)
+
+    with start_run() as run:
+        gymnasium_loop(run.wrap(AsyncVectorEnv([make], context=context)), 5)
+    assert "not plain data" in run.episodes[0].verify().detail
+    assert run.episodes[0].verify(make_env=make)
+
+
+def test_a_copy_of_another_process_that_a_lambda_makes_verifies_from_the_registry(monkeypatch):
+    monkeypatch.setitem(gymnasium.registry, "Made-v0", EnvSpec("Made-v0", lambda: Counter()))
+    check_recording(vector(AsyncVectorEnv, partial(gymnasium.make, "Made-v0")), gymnasium_loop, 12)
+
+
+def test_a_reset_in_two_halves_is_recorded():
+    with start_run() as run:
+        envs = run.wrap(gymnasium.make_vec("CartPole-v1", 2, "async"))
+        envs.reset_async(seed=3)
+        envs.reset_wait(timeout=60)
+        envs.step(np.zeros(2, int))
+        assert envs.get_attr("spec")[0] == gymnasium.make("CartPole-v1").spec
+        envs.close()
+    assert [episode.seed for episode in run.episodes] == [3, 4] and all(verify_episodes(run.episodes))
+
+
+class Loose(Counter):
+    """Returns what a vector environment takes, and holds in another form."""
+
+    observation_space = spaces.Dict(pair=spaces.Box(0, 99, (2,)), row=spaces.Box(0, 99, (2,)))
+
+    def __init__(self, shift=0):
+        super().__init__()
+        self.dtype, self._shift = np.float32, shift
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self._unknown = seed == 1
+        return self._observation(), {}
+
+    def step(self, action):
+        _, *result, _ = super().step(action)
+        return self._observation(), *result, {"error": None if self._unknown else 0.5}
+
+    def _observation(self):
+        return {"pair": (self.count, 0.1), "row": np.array([[self.count + self._shift, 1.0]]), "unlisted": self.count}
+
+
+def test_values_that_a_vector_environment_reshapes_or_drops_match_and_other_values_do_not():
+    with start_run() as run:
+        envs = run.wrap(AsyncVectorEnv([Loose] * 2))
+        envs.reset(seed=0)
+        envs.step(np.zeros(2, int))
+        envs.close()
+    assert [result.outcome for result in verify_episodes(run.episodes, make_env=Loose)] == ["match"] * 2
+    assert run.episodes[0].verify(make_env=partial(Loose, 1)).field == "reset.observation.row[0]"
 
 
 def test_vector_wrappers_that_change_observations_rewards_and_actions(obench):

@@ -4,7 +4,12 @@ An episode matches if it replays alone, or in order after its copy's earlier epi
 is selected. A whole copy is tried in order first, which takes one pass, and a few episodes alone first.
 """
 
-from collections.abc import Mapping, Sequence
+import pickle
+import random
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+
+import numpy as np
 
 from observerbench.recorder.runs.copies import (
     copy_of,
@@ -101,14 +106,16 @@ class _Doubts:
         if verdict.outcome != "diverged":
             return verdict
         with Player(self._described, self._options) as other:
-            twin = _attempt(other, episode, stop, False)
+            with _watched_global_generators() as drawn:
+                twin = _attempt(other, episode, stop, False)
             expected = other.settings() if self._described.attributes is None else self._described.attributes
-        if changed := [name for name, digest in settings.items() if expected.get(name, digest) != digest]:
+        changed = [name for name, digest in settings.items() if expected.get(name, digest) != digest]
+        changed += [name for name, digest in expected.items() if "." in name and other.statistics.get(name) != digest]
+        if changed:
             return _cannot(
-                f"{self._described.name} could not be rebuilt as it was: its attribute {' and '.join(changed[:3])} "
-                "differs, "
-                "as it is random or was changed. Name a function that makes it as it was: --make-env MODULE:NAME, "
-                "or make_env= in Python."
+                f"{self._described.name} could not be rebuilt as it was: it differs in {' and '.join(changed[:3])}, "
+                "by chance or by a change before the recording. Name a function that makes it as it was: "
+                "--make-env MODULE:NAME, or make_env= in Python."
             )
         if twin != alone:
             return verdict.noting(
@@ -117,6 +124,10 @@ class _Doubts:
         if again != alone and verdict.step == 0 and episode.run.task == "gymnasium":
             return _cannot(
                 "The environment keeps state across resets, and format 1 did not record those that no step followed."
+            )
+        if drawn:
+            return verdict.noting(
+                f"The environment draws on {' and '.join(drawn)}, which the trainer and other copies share."
             )
         earlier, self._diverged = self._diverged, self._diverged or episode.id
         return verdict.noting(f"If the environment keeps state, {earlier} may be the cause." if earlier else None)
@@ -134,6 +145,24 @@ class _Doubts:
         if self._cut is not None and ordinal_of(self._cut) < ordinal:
             return f"the whole of {self._cut.id}, which stopped in mid-step"
         return None
+
+
+@contextmanager
+def _watched_global_generators() -> Iterator[list[str]]:
+    """At the end of the block, the list names those that it drew on or seeded."""
+
+    def states() -> dict[str, bytes]:
+        return {"np.random": pickle.dumps(np.random.get_state()), "random": pickle.dumps(random.getstate())}
+
+    kept = np.random.get_state(), random.getstate()
+    np.random.random(), random.random()  # or a second replay, which ends as the first did, would show no change
+    before, drawn = states(), list[str]()
+    try:
+        yield drawn
+        drawn += [name for name, state in states().items() if state != before[name]]
+    finally:
+        np.random.set_state(kept[0])
+        random.setstate(kept[1])
 
 
 def _cannot(detail: str) -> Verdict:

@@ -11,7 +11,7 @@ from observerbench.recorder.atari.stock import atari_core
 from observerbench.recorder.runs.copies import ordinal_of, unstepped_resets
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recorder.runs.values import env_start, value_steps
-from observerbench.recorder.wrapper.environment import attribute_digests, layers_of
+from observerbench.recorder.wrapper.environment import attribute_digests, layers_of, statistics_digests
 from observerbench.recorder.wrapper.generators import restore_generator
 from observerbench.recorder.wrapper.intercept import OwnReward
 from observerbench.replay.options import ReplayOptions
@@ -37,6 +37,7 @@ class Player:
             name: (vars(self.env.unwrapped)[name], digest)
             for name, digest in attribute_digests(self.env.unwrapped).items()
         }
+        self.statistics = statistics_digests(self.env)
         self._own = OwnReward(self.env) if described.own_reward else None
         self._steps_to_reset = any(isinstance(layer, Autoreset) for layer in layers_of(self.env))
         self._over = self._was_reset = False

@@ -6,13 +6,15 @@ import gymnasium
 from gymnasium import wrappers
 
 from observerbench.recorder.atari.emulator import ale_py
-from observerbench.recorder.wrapper.environment import entry_point_of, is_bystander, layers_of
+from observerbench.recorder.wrapper.environment import is_bystander, layers_of
 from observerbench.recorder.wrapper.single import RecordingWrapper
+from observerbench.recorder.wrapper.specs import entry_point_of
 from observerbench.replay.options import MakeEnv
 from observerbench.schemas.environment import Environment
 from observerbench.schemas.errors import CannotVerifyError, InputError, ObenchError
 
 _USE_YOUR_OWN = "Name a function that makes it: --make-env MODULE:NAME, or make_env= in Python."
+_SCRIPTS = ("__main__", "__mp_main__")
 
 
 def fresh_environment(described: Environment, make_env: MakeEnv | None = None, render_mode: str | None = None) -> Any:
@@ -49,11 +51,13 @@ def rebuild_environment(described: Environment, render_mode: str | None = None) 
     spec = gymnasium.registry.get(described.name)
     if described.obstacle is not None:
         raise _cannot(described, described.obstacle)
-    if spec is None or entry_point_of(spec.entry_point) != described.entry_point:
-        named = package if package.isidentifier() and package not in ("__main__", "gymnasium") else "MODULE"
+    if spec is None:
+        named = package if package.isidentifier() and package not in (*_SCRIPTS, "gymnasium") else "MODULE"
         raise _cannot(
             described, f"it is not in Gymnasium's registry here. If a module registers it, add --import {named}"
         )
+    if not _is_same_maker(described.entry_point or "", here := entry_point_of(spec.entry_point)):
+        raise _cannot(described, f"it was made by {described.entry_point}, and is registered here as {here}")
     stack = [(_own_wrapper(described, entry_point), arguments) for entry_point, arguments in described.wrappers]
     kwargs = dict(described.kwargs)
     if render_mode is not None or kwargs.get("render_mode") == "human":
@@ -68,6 +72,12 @@ def rebuild_environment(described: Environment, render_mode: str | None = None) 
     except Exception as error:
         raise _cannot(described, f"making it raised {type(error).__name__}: {error}") from None
     return env
+
+
+def _is_same_maker(recorded: str, here: str) -> bool:
+    """A script's module has one name when it is run, and another when it is imported."""
+    modules, names = zip(*(entry_point.partition(":")[::2] for entry_point in (recorded, here)), strict=True)
+    return recorded == here or (names[0] == names[1] and any(module in _SCRIPTS for module in modules))
 
 
 def _is_whole(described: Environment) -> bool:
