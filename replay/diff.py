@@ -62,7 +62,10 @@ def diff_logs(a: EpisodeLog, b: EpisodeLog) -> EpisodeDiff | None:
 def differing_settings(a: EpisodeLog, b: EpisodeLog) -> dict[str, tuple[Any, Any]]:
     ours, theirs = _settings(a), _settings(b)
     pairs = {name: (ours.get(name), theirs.get(name)) for name in {**ours, **theirs}}
-    return {name: pair for name, pair in pairs.items() if first_difference(name, *pair)}
+    differing = {name: pair for name, pair in pairs.items() if first_difference(name, *pair)}
+    # A bundled policy's config repeats some of its run's settings.
+    repeats = {f"config.{name}" for name, pair in differing.items() if differing.get(f"config.{name}") == pair}
+    return {name: pair for name, pair in differing.items() if name not in repeats}
 
 
 def _parting(step: int, channel: str, a: Any, b: Any) -> Parting | None:
