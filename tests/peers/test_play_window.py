@@ -32,7 +32,9 @@ def playing(screen, *flags):
 
     with subprocess.Popen([*COMMAND, "play", *flags], env=screen) as game:
         try:
-            xdotool("search", "--sync", "--onlyvisible", "--name", "obench play", "windowfocus", "--sync")
+            # By its process, as xdotool cannot always read the title that SDL sets.
+            window = "--all", "--onlyvisible", "--pid", str(game.pid), "--class", "."
+            xdotool("search", "--sync", *window, "windowfocus", "--sync")
             yield xdotool
             assert game.wait(60) == 0
         finally:
