@@ -60,7 +60,7 @@ def _row(run: IndexedRun) -> dict[str, Any]:
     returns = episodes["total_reward"].filter(episodes["ended"]).drop_null().to_numpy()
     parts = np.array_split(returns, min(_TREND_POINTS, len(returns))) if len(returns) else []
     return run.row | {
-        "game": ", ".join(episodes["game"].unique().to_pylist()),
+        "game": ", ".join(episodes["game"].unique().to_pylist()) or run.row["task"],
         "episodes": len(episodes),
         "steps": int(episodes["steps"].to_numpy().sum()),
         "recent": float(returns[-_RECENT:].mean()) if len(returns) else None,

@@ -7,10 +7,11 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect
 
-from observerbench import diff_episodes, remove_runs, start_run
+from observerbench import diff_episodes, remove_runs, score_policy, start_run
 from tests.support.browser import HOSTILE, PHONE, Viewer
 from tests.support.environments import Counter
 from tests.support.pictures import play, stock_frames
+from tests.support.policies import Constant
 from tests.support.server import browsing
 from tests.support.stores import flip_bit
 
@@ -154,7 +155,11 @@ def test_a_store_from_empty_through_live_to_damaged(visit, store):
         assert re.search("Cannot rebuild Counter.*--make-env", lost.text("#no-picture"))
         assert lost.text("#seen") == "7"
 
-        remove_runs(episode.episode_id[:10])
+        scored = score_policy(Constant(0), run.episodes).run_id
+        expect(page.locator("tr", has_text=scored)).to_contain_text("score_policy")
+        expect(visit(server, f"episodes?runs={scored}").page.locator("#view")).to_contain_text(f"compare {scored}")
+
+        remove_runs(episode.episode_id[:10], scored)
         flip_bit(next(store.rglob("episode_starts.parquet")))
         expect(page.locator("#faults")).to_contain_text(re.compile(f"{run.run_id}.*damaged.*--salvage"))
         expect(page.locator("#count")).to_have_text("0")

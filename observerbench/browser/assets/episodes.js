@@ -47,9 +47,12 @@ function aboutRun({ run_id, policy, status, started_at, config, labels }, game) 
   return [el("p", {}, parts), config !== "{}" && el("details", open ? { open } : {}, el("summary", {}, "Config"), el("pre", {}, config))];
 }
 
-function nothing() {
+function nothing(run) {
   if (Number(asked().page) > 1) return state("There is no such page", el("a", { href: withAsked({ page: null }) }, "Go to the first"));
   if (asked().where) return state("No episode passes this filter", "It is SQL on the view episodes, as for ", command("--where"), ". For its columns: ", command("obench sql"));
+  if (run && run.status !== "running") {
+    return state("This run recorded no episodes", "An offline score or an observer’s own task has metrics in their place: ", onStore(`obench compare ${run.run_id}`));
+  }
   return state("No episodes yet", "They appear here as they are recorded, by ", command("obench record"), " or ", command("start_run"), ".");
 }
 
@@ -59,7 +62,7 @@ function drawEpisodes(data) {
   drawFaults(faults);
   fill(byId("run"), run && aboutRun(run, episodes[0]?.game));
   const order = { sort: "episode_id", ...asked() };
-  fill(byId("view"), episodes.length ? [listing(columnsFor(data), episodes, order, (sorting) => go({ ...sorting, page: null })), pager(data)] : nothing());
+  fill(byId("view"), episodes.length ? [listing(columnsFor(data), episodes, order, (sorting) => go({ ...sorting, page: null })), pager(data)] : nothing(run));
 }
 
 const askAgain = follow("episodes", asked, drawEpisodes, ({ live, runs }) => live || !runs);
