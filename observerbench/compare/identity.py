@@ -32,7 +32,9 @@ def traits(run: RunSamples) -> Traits:
     own |= {key: run.settings.get(key) for key in ("frame_stack", "extractor", "input_price", "output_price")}
     own |= {"own_policy": run.settings.get("own_policy") or None, "answered_by": ", ".join(run.models) or None}
     config = json.loads(run.started.config or "{}")
-    return {("policy", key): value for key, value in (own | config).items() if value is not None}
+    found = {("policy", key): value for key, value in (own | config).items()}
+    hidden = {("run", key): value for key, value in own.items() if config.get(key, value) != value}
+    return {key: value for key, value in (found | hidden).items() if value is not None}
 
 
 def is_vague(run: RunSamples) -> bool:

@@ -37,6 +37,14 @@ def cartpole(env, seeds, action=0):
                 pass
 
 
+def test_a_config_key_does_not_hide_the_setting_of_its_name():
+    policy = Talker()
+    policy.config["frame_stack"] = "any"
+    for seed, frames in enumerate([2, 3, 2]):
+        pong(policy, seed, frame_stack=frames)
+    assert labels(compare_runs()) == [("talker frame_stack=2", 2), ("talker frame_stack=3", 1)]
+
+
 def test_policies_of_one_name_are_told_apart_and_labelled_by_their_configs():
     preamble = "You are playing a game of Pong, and must always "
     for seed, prompt in enumerate(["go up", "go down", "go up"]):
