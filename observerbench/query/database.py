@@ -10,6 +10,7 @@ import pyarrow as pa
 from observerbench.query.catalog import public_views, relations_in, view_texts, views_needed
 from observerbench.query.confinement import check_only_selects, confine
 from observerbench.query.relations import create_relations
+from observerbench.query.shared_columns import clashes
 from observerbench.query.sources import gather
 from observerbench.schemas.errors import InputError, StorageError, UnreadableError
 from observerbench.schemas.events import KINDS
@@ -80,11 +81,16 @@ def open_database(
             create_relations(connection, sources)
         except (duckdb.Error, UnicodeError, TypeError) as error:
             raise StorageError(f"DuckDB cannot open the store's files, so try a plainer path. {error}") from None
+        texts = {}
         for name, (first, *others) in views.items():
             filled = [text for text in others if any(sources.tables.get(table[1:]) for table in relations_in(text))]
-            connection.execute(f"create view {name} as " + "\nunion all by name\n".join([first, *filled]))
+            texts[name] = "\nunion all by name\n".join([first, *filled])
+            connection.execute(f"create view {name} as {texts[name]}")
         if confined:
             confine(connection, (file for files in sources.tables.values() for file in files))
+        for column, _, name in clashes(connection, query, views):
+            texts[name] = f"select * exclude ({column}) from (\n{texts[name]}\n)"
+            connection.execute(f"create or replace view {name} as {texts[name]}")
         yield Database(connection, sources.unreadable)
 
 

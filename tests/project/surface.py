@@ -1,5 +1,6 @@
 """What users can rely on, one fact a line. To pin a release's additions: python -m tests.project.surface"""
 
+import ast
 import inspect
 import tempfile
 from pathlib import Path
@@ -15,6 +16,16 @@ PINNED = Path(__file__).with_name("surface.txt")
 
 def surface():
     return {*_python(observerbench), *_python(tasks), *_commands(), *_columns()}
+
+
+def broken(released):
+    """The facts that no longer hold. A call may come to require less than it did."""
+    now = surface()
+    required = dict(line.split(" requires ") for line in now if " requires " in line)
+    for line in released - now:
+        call, _, names = line.partition(" requires ")
+        if call not in required or not set(ast.literal_eval(required[call])) <= set(ast.literal_eval(names)):
+            yield line
 
 
 def _python(module):
@@ -46,9 +57,10 @@ def _parameters(path, value):
     parameters = inspect.signature(value).parameters.values()
     yield f"{path}() requires {[each.name for each in parameters if each.default is each.empty]}"
     for place, each in enumerate(parameters):
-        default = "" if each.default is each.empty else f"={each.default!r}"
         kind = each.kind.description + ("" if each.kind is each.KEYWORD_ONLY else f" {place}")
-        yield f"{path}({each.name}{default}) {kind}"
+        yield f"{path}({each.name}) {kind}"
+        if each.default is not each.empty:
+            yield f"{path}({each.name}={each.default!r}) {kind}"
 
 
 def _made_by_the_library(kind):
