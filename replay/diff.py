@@ -123,7 +123,8 @@ def _settings(episode: EpisodeLog) -> dict[str, Any]:
         "game": episode.start.game,
         "seed": episode.start.seed,
     }
-    found |= {f"config.{name}": value for name, value in json.loads(run.config or "{}").items()}
+    config = json.loads(run.config or "{}")  # a bundled policy's repeats some of its settings
+    found |= {f"config.{name}": value for name, value in config.items() if (name, value) not in found.items()}
     if described is not None:
         found |= {f"env.{name}": value for name, value in described.kwargs.items()}
         found |= {"env.max_episode_steps": described.max_episode_steps, "env.wrappers": described.wrappers or None}

@@ -107,7 +107,7 @@ class Hashing:
     name = "hashing"
 
     def act(self, observation):
-        return zlib.crc32(np.ascontiguousarray(observation)) % 2
+        return zlib.crc32(np.ascontiguousarray(observation)) % 3 % 2
 
 
 def preprocessed_breakout():
