@@ -15,7 +15,7 @@ from observerbench.recorder.runs.value_rows import Encoded, packed_json, step_de
 from observerbench.recorder.runs.writer import EpisodeWriter
 from observerbench.recorder.wrapper.batches import BatchStep
 from observerbench.recorder.wrapper.captures import stored_options
-from observerbench.recorder.wrapper.intercept import OwnReward
+from observerbench.recorder.wrapper.own_reward import OwnReward
 from observerbench.recorder.wrapper.reset_notes import ResetNotes
 from observerbench.recorder.wrapper.seat import Reset, Seat
 from observerbench.recorder.wrapper.spaces import Space, item_of, numpy_batch, passage_digest

@@ -15,7 +15,7 @@ from observerbench.recorder.wrapper.atari_watch import AgentWatch, EmulatorWatch
 from observerbench.recorder.wrapper.environment import layers_of
 from observerbench.recorder.wrapper.games import GameWriter
 from observerbench.recorder.wrapper.generators import NO_STATE, state_reader
-from observerbench.recorder.wrapper.intercept import OwnReward
+from observerbench.recorder.wrapper.own_reward import OwnReward
 from observerbench.recorder.wrapper.seat import Reset, Seat
 from observerbench.schemas.environment import Environment
 from observerbench.schemas.equivalents import as_numpy

@@ -16,7 +16,6 @@ from xxhash import xxh3_64_intdigest
 
 from observerbench.recorder.wrapper.intercept import original_type
 from observerbench.recorder.wrapper.spaces import Spaces, describe_space
-from observerbench.recorder.wrapper.specs import entry_point_of
 from observerbench.schemas import values
 from observerbench.schemas.environment import Environment
 from observerbench.schemas.errors import InputError
@@ -31,6 +30,12 @@ _MOST_ATTRIBUTE_BYTES = 2**16
 def layers_of(env: gymnasium.Env[Any, Any]) -> list[gymnasium.Wrapper[Any, Any, Any, Any]]:
     """Its wrappers, innermost first."""
     return [*layers_of(env.env), env] if isinstance(env, gymnasium.Wrapper) else []
+
+
+def entry_point_of(target: Any) -> str:
+    if isinstance(target, str):
+        return target
+    return f"{getattr(target, '__module__', '')}:{getattr(target, '__qualname__', type(target).__name__)}"
 
 
 def is_bystander(entry_point: str) -> bool:
@@ -61,7 +66,6 @@ def describe_spec(
     if spec is None:
         return replace(bare, obstacle="it was not made by gymnasium.make")
     limit, listed = layers or (spec.max_episode_steps, list(spec.additional_wrappers))
-    bare = replace(bare, clocked_info=("episode",) * any(wrapper.entry_point == _SB3_MONITOR for wrapper in listed))
     stack = [wrapper for wrapper in listed if not is_bystander(wrapper.entry_point)]
     if silent := [wrapper.name for wrapper in stack if wrapper.kwargs is None]:
         return replace(bare, obstacle=f"the wrapper {silent[0]} does not tell its arguments")

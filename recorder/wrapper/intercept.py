@@ -4,10 +4,6 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-import gymnasium
-
-from observerbench.recorder.runs.value_rows import Stepped, scalar_reward
-
 Listener = Callable[..., Any]
 """Called with the original method and then the arguments, in its place."""
 
@@ -26,7 +22,9 @@ def intercept(target: Any, **listeners: Listener) -> Callable[[], None]:
 
     methods = {name: _method(getattr(kind, name), listener) for name, listener in listeners.items()}
     names = {"__module__": kind.__module__, "__qualname__": kind.__qualname__, "__doc__": kind.__doc__}
-    metaclass: Any = type(kind) if is_intercepted(target) else _metaclass(type(kind))
+    metaclass: Any = type(kind)
+    if not is_intercepted(target):
+        metaclass = _metaclass(metaclass)
     target.__class__ = own = metaclass(
         kind.__name__, (kind,), {**methods, **names, "__reduce_ex__": reduce, _ORIGINAL: original}
     )
@@ -64,21 +62,3 @@ def _method(original: Callable[..., Any], listener: Listener) -> Callable[..., A
         return listener(original.__get__(self), *arguments, **keywords)
 
     return functools.wraps(original)(method)
-
-
-class OwnReward:
-    """Adds up the rewards of the unwrapped environment, beneath whatever changes them."""
-
-    def __init__(self, env: gymnasium.Env[Any, Any]) -> None:
-        self._total = 0.0
-        self.undo = intercept(env.unwrapped, step=self._step)
-
-    def take(self) -> float:
-        """The sum since the last call."""
-        total, self._total = self._total, 0.0
-        return total
-
-    def _step(self, step: Callable[[Any], Stepped], action: Any) -> Stepped:
-        result = step(action)
-        self._total += scalar_reward(result[1])
-        return result

@@ -12,12 +12,13 @@ from observerbench.recorder.atari.stock import atari_core, core_setup, observati
 from observerbench.recorder.wrapper.environment import (
     describe_environment,
     describe_spec,
+    entry_point_of,
     is_bystander,
     layers_of,
     library_versions,
 )
+from observerbench.recorder.wrapper.remote import ASK, Description
 from observerbench.recorder.wrapper.spaces import describe_space
-from observerbench.recorder.wrapper.specs import entry_point_of
 from observerbench.recorder.wrapper.vector_api import VectorApi, is_ale_vector
 from observerbench.schemas.environment import AgentView, Environment, Vector
 from observerbench.schemas.errors import InputError
@@ -61,8 +62,8 @@ def plan_vector(api: VectorApi) -> Plan:
     elif has_wrapped_copies(api):
         plans = list(api.get(DESCRIPTION))
     else:
-        spaces, way = api.spaces(api.base), "put run.wrap around each copy too, last in the function that makes it"
-        found = [describe_spec(spec, spaces, type(api.base).__name__) for spec in api.specs()]
+        way = "put run.wrap around each copy too, last in the function that makes it"
+        found = api.call(ASK, Description())
         atari = (found[0].entry_point or "").startswith("ale_py.") or api.call("has_wrapper_attr", "ale")[0]
         plans = [
             Plan([one], _advice(one, "its copies are in other processes", way) if atari else None) for one in found

@@ -14,11 +14,10 @@ from observerbench.recorder.runs.labels import checked_labels, run_notes
 from observerbench.recorder.runs.provenance import checked_name, run_started
 from observerbench.recorder.runs.writer import RunWriter
 from observerbench.recorder.wrapper.board import LONE, Board
-from observerbench.recorder.wrapper.environment import describe_environment, is_bystander
+from observerbench.recorder.wrapper.environment import describe_environment, entry_point_of, is_bystander
 from observerbench.recorder.wrapper.live_run import LiveRun
 from observerbench.recorder.wrapper.seat import Seat
 from observerbench.recorder.wrapper.single import CopyRecording, RecordingWrapper
-from observerbench.recorder.wrapper.specs import entry_point_of
 from observerbench.schemas.errors import InputError
 from observerbench.storage.sources.opening import open_source, store_path
 from observerbench.storage.sources.source import StorePath

@@ -6,14 +6,13 @@ from typing import Any, Literal, NamedTuple, Protocol
 
 import gymnasium
 import numpy as np
-from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import AutoresetMode
 
 from observerbench.recorder.wrapper.batches import BatchStep, gymnasium_step, reset_copies, sb3_step, split_infos
+from observerbench.recorder.wrapper.environment import entry_point_of
 from observerbench.recorder.wrapper.intercept import intercept
 from observerbench.recorder.wrapper.single import checked_seed
 from observerbench.recorder.wrapper.spaces import Spaces
-from observerbench.recorder.wrapper.specs import SpecName, entry_point_of
 
 
 class BatchReset(NamedTuple):
@@ -67,11 +66,6 @@ class VectorApi(ABC):
     def get(self, name: str) -> Sequence[Any]:
         found: Sequence[Any] = self.base.get_attr(name)
         return found
-
-    def specs(self) -> Sequence[EnvSpec | None]:
-        """Of copies in other processes."""
-        self.call("has_wrapper_attr", SpecName())
-        return self.get("spec")
 
     @abstractmethod
     def set(self, name: str, values: list[Any]) -> None:

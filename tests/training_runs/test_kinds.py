@@ -75,13 +75,29 @@ def test_a_copy_of_another_process_that_a_lambda_makes_verifies_from_the_registr
     check_recording(vector(AsyncVectorEnv, partial(gymnasium.make, "Made-v0")), gymnasium_loop, 12)
 
 
+def test_a_copy_of_another_process_is_described_as_one_here_is():
+    def limited():
+        return wrappers.TimeLimit(
+            wrappers.MaxAndSkipObservation(gymnasium.make("Pendulum-v1", max_episode_steps=8), 2), 3
+        )
+
+    def changed():
+        env = gymnasium.make("CartPole-v1")
+        env.unwrapped.gravity = 5.0
+        return env
+
+    check_recording(vector(AsyncVectorEnv, limited), gymnasium_loop, 12)
+    run = check_recording(vector(AsyncVectorEnv, changed), gymnasium_loop, 12, make_env=changed)
+    assert "differs in gravity" in run.episodes[0].verify().detail
+
+
 def test_a_reset_in_two_halves_is_recorded():
     with start_run() as run:
         envs = run.wrap(gymnasium.make_vec("CartPole-v1", 2, "async"))
         envs.reset_async(seed=3)
         envs.reset_wait(timeout=60)
         envs.step(np.zeros(2, int))
-        assert envs.get_attr("spec")[0] == gymnasium.make("CartPole-v1").spec
+        assert callable(envs.call("get_wrapper_attr", "render")[0])
         envs.close()
     assert [episode.seed for episode in run.episodes] == [3, 4] and all(verify_episodes(run.episodes))
 

@@ -13,7 +13,7 @@ from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recorder.runs.values import env_start, value_steps
 from observerbench.recorder.wrapper.environment import attribute_digests, layers_of, statistics_digests
 from observerbench.recorder.wrapper.generators import restore_generator
-from observerbench.recorder.wrapper.intercept import OwnReward
+from observerbench.recorder.wrapper.own_reward import OwnReward
 from observerbench.replay.options import ReplayOptions
 from observerbench.replay.simulators.environment.comparing import Comparer
 from observerbench.replay.simulators.environment.rebuild import fresh_environment

@@ -6,9 +6,8 @@ import gymnasium
 from gymnasium import wrappers
 
 from observerbench.recorder.atari.emulator import ale_py
-from observerbench.recorder.wrapper.environment import is_bystander, layers_of
+from observerbench.recorder.wrapper.environment import entry_point_of, is_bystander, layers_of
 from observerbench.recorder.wrapper.single import RecordingWrapper
-from observerbench.recorder.wrapper.specs import entry_point_of
 from observerbench.replay.options import MakeEnv
 from observerbench.schemas.environment import Environment
 from observerbench.schemas.errors import CannotVerifyError, InputError, ObenchError
