@@ -189,7 +189,7 @@ class BatchCapture(VectorCapture):
         fields["step"][:] = self._steps
         self._steps += 1
         fields["position"][:] = self._steps
-        rewards = np.asarray([one.take() for one in self._own] if self._own else own.rewards, np.float64)
+        rewards = np.asarray(self._own_rewards(own.rewards) if self._own else own.rewards, np.float64)
         fields["reward"][:] = rewards
         self._totals += rewards
         if self._agent_totals is not self._totals:
@@ -209,6 +209,9 @@ class BatchCapture(VectorCapture):
             fields["env_digest"][copy] = passage_digest(
                 self._passage, next(pair), next(pair), fields["agent_reward"][copy]
             )
+
+    def _own_rewards(self, given: Any) -> list[float]:
+        return [given[copy] if (taken := one.take()) is None else taken for copy, one in enumerate(self._own)]
 
     def _details(self, own: BatchStep, own_actions: Any, after: _Column) -> list[StepDetails | None] | None:
         assert self._before is not None

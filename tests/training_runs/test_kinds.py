@@ -91,6 +91,27 @@ def test_a_copy_of_another_process_is_described_as_one_here_is():
     assert "differs in gravity" in run.episodes[0].verify().detail
 
 
+class Objectives(Counter):
+    def step(self, action, *, effort):
+        observation, reward, *rest = super().step(action)
+        return observation, np.array([reward, -effort]), *rest
+
+
+class Weighed(gymnasium.Wrapper):
+    def step(self, action):
+        observation, rewards, *rest = self.env.step(action=action, effort=3.0)
+        return observation, rewards.sum(), *rest
+
+
+@pytest.mark.parametrize("batched", [False, True])
+def test_an_environment_that_only_its_wrapper_makes_standard_has_that_ones_reward(batched):
+    def make():
+        return Weighed(Objectives())
+
+    made, loop = (vector(SyncVectorEnv, make), gymnasium_loop) if batched else (lambda wrap: make(), single_loop)
+    assert check_recording(made, loop, 12, make_env=make).episodes[0].total_reward == 70
+
+
 def test_a_reset_in_two_halves_is_recorded():
     with start_run() as run:
         envs = run.wrap(gymnasium.make_vec("CartPole-v1", 2, "async"))

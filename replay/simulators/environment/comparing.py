@@ -34,7 +34,6 @@ class Comparer:
         if self._sb3:
             self._ignored.add("TimeLimit.truncated")  # it writes over the copy's own
         self._space = spaces_of(described).observation if described.vector else None
-        self._own_reward = described.own_reward
         self._copied = described.copied
         self._spaces = passage_spaces(described)
 
@@ -63,7 +62,7 @@ class Comparer:
         if self._sb3:  # it has one flag, and rewards of 32 bits
             truncated = truncated and not terminated
             narrow = float(np.float32(reward))
-            reward = narrow if narrow == (stored.agent_reward if self._own_reward else stored.reward) else reward
+            reward = narrow if narrow == (stored.reward if own_reward is None else stored.agent_reward) else reward
         own = reward if own_reward is None else own_reward
         found = own, stored.agent_reward if stored.env_digest is not None else reward, bool(terminated), bool(truncated)
         if found != (expected := (stored.reward, stored.agent_reward, stored.terminated, stored.truncated)):
