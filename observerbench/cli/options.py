@@ -103,7 +103,8 @@ def store_flag(path: str | None) -> str:
 
 
 def choose(store: Source, ids: tuple[str, ...], where: str | None, everything: bool) -> Selection:
-    """The chosen episodes, by default the latest run's. Choosing nothing is an error."""
+    """The chosen episodes, by default the latest run's. Choosing nothing is an error, unless damage explains it."""
+    from observerbench.storage.sources.salvage import SalvagedStore
     from observerbench.store.selection import select
 
     if everything and ids:
@@ -112,7 +113,8 @@ def choose(store: Source, ids: tuple[str, ...], where: str | None, everything: b
         ids = (store.latest_run(),)
         say(_latest_run_note(ids[0], store.runs_by_age()))
     selection = select(store, ids, where)
-    if not selection.episodes and not selection.unreadable:
+    lost = isinstance(store, SalvagedStore) and any(store.losses.values())
+    if not (selection.episodes or selection.unreadable or lost):
         raise InputError(f"No episode in {store.path} matches. List them with: obench ls")
     return selection
 

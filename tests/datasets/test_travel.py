@@ -27,7 +27,7 @@ from observerbench.storage.row_groups import RECENT_GROUPS
 from tests.datasets.helpers import Counting, all_rows, breakout, contents, recorded
 from tests.support.cli import ROOT
 from tests.support.loops import gymnasium_loop, single_loop
-from tests.support.stores import flip_bit, rewrite, small_segments
+from tests.support.stores import cartpole_run, flip_bit, rewrite, small_segments
 
 KINDS = {
     "one": (lambda: wrappers.NormalizeObservation(gymnasium.make("CartPole-v1")), single_loop),
@@ -191,6 +191,14 @@ def test_salvage_takes_the_episodes_on_both_sides_of_a_damaged_file(copies, stor
     assert all(np.array_equal(episode.arrays()["observations"], before[episode.episode_id]) for episode in kept)
     flat = obench("export", "--all", "--salvage", "--format", "parquet", "--out", "flat", "--json").json()
     assert flat["steps"] == sum(map(len, kept))
+
+
+def test_salvage_that_finds_no_episode_names_the_damage(store, obench):
+    run_id = cartpole_run()
+    flip_bit(next(store.rglob("episode_starts.parquet")))
+    said = obench("export", run_id, "--salvage", "--out", "kept", status=1).err
+    assert "No whole episode is left" in said
+    assert "episode_starts.parquet is damaged" in said
 
 
 def test_salvage_of_a_sound_store_is_a_plain_export(pong, archive, obench):
