@@ -4,6 +4,9 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
+# The tests start hundreds of processes, and each would compile the package again.
+unexport PYTHONDONTWRITEBYTECODE
+
 # These ask for older versions of our own dependencies, or for much that the tests never import.
 BARE_PEERS := absl-py d3rlpy flax gym gym-notices ocatari treescope
 
