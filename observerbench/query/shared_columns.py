@@ -34,6 +34,7 @@ def clashes(connection: "duckdb.DuckDBPyConnection", query: str, views: Collecti
     ):
         yield from left
         return
+    left = [column for column in left if column.name.encode() in text]  # binding takes time
     while left and (column := _ambiguous(connection, query, left)):
         left.remove(column)
         yield column

@@ -39,7 +39,7 @@ def transition_batches(
         InputError: An argument is not valid, or the episodes lack that kind of observation.
 
     Example:
-        >>> episodes = record("atari_pong", max_steps=10).episodes
+        >>> episodes = record("atari", game="breakout", max_steps=10).episodes
         >>> next(transition_batches(episodes, 4, observations="ram"))["observations"].shape
         (4, 128)
     """

@@ -52,7 +52,7 @@ class TransitionDataset:
         StorageError: The cache cannot be written.
 
     Example:
-        >>> episodes = record("atari_pong", max_steps=10).episodes
+        >>> episodes = record("atari", game="breakout", max_steps=10).episodes
         >>> dataset = TransitionDataset(episodes, observations="gray84", frame_stack=4)
         >>> len(dataset), dataset.sample(32, rng=0)["observations"].shape
         (10, (32, 4, 84, 84))

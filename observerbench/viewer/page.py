@@ -48,8 +48,8 @@ def save_page(
         DamagedError: A file of it is altered or missing.
 
     Example:
-        >>> episodes = record("atari_pong", max_steps=10).episodes
-        >>> save_page(episodes[0], "pong.html", step=5)
+        >>> episodes = record("atari", game="breakout", max_steps=10).episodes
+        >>> save_page(episodes[0], "game.html", step=5)
     """
     write_page(
         store_of(episode),

@@ -69,8 +69,8 @@ def save_video(
         DivergedError: The episode does not replay as it was recorded.
 
     Example:
-        >>> episodes = record("atari_pong", max_steps=10).episodes
-        >>> save_video(episodes[0], "pong.gif", steps=slice(2, 5))
+        >>> episodes = record("atari", game="breakout", max_steps=10).episodes
+        >>> save_video(episodes[0], "game.gif", steps=slice(2, 5))
     """
     write_video(log_of(episode), Video(Path(path), scale, overlay, lossless), steps, make_env)
 

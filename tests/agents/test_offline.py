@@ -107,17 +107,18 @@ class Hashing:
     name = "hashing"
 
     def act(self, observation):
-        return zlib.crc32(np.ascontiguousarray(observation)) % 3 % 2
+        return (zlib.crc32(np.ascontiguousarray(observation)) >> 1) & 1
 
 
 def preprocessed_breakout():
-    env = gymnasium.make("ALE/Breakout-v5", frameskip=1)
+    env = gymnasium.make("ale_py:ALE/Breakout-v5", frameskip=1)
     env = gymnasium.wrappers.AtariPreprocessing(env, terminal_on_life_loss=True)
     return gymnasium.wrappers.FrameStackObservation(env, 4)
 
 
 @pytest.mark.parametrize(
-    "make", [preprocessed_breakout, lambda: gymnasium.make("ALE/Breakout-v5"), lambda: gymnasium.make("CartPole-v1")]
+    "make",
+    [preprocessed_breakout, lambda: gymnasium.make("ale_py:ALE/Breakout-v5"), lambda: gymnasium.make("CartPole-v1")],
 )
 def test_an_agent_agrees_with_the_recording_of_its_own_loop(make):
     with start_run(policy="hashing") as run:

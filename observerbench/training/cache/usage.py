@@ -45,7 +45,7 @@ def cache_usage(path: CachePath | None = None) -> CacheUsage:
         StorageError: It cannot be read.
 
     Example:
-        >>> dataset = TransitionDataset(record("atari_pong", max_steps=10).episodes, cache="frames")
+        >>> dataset = TransitionDataset(record("atari", game="breakout", max_steps=10).episodes, cache="frames")
         >>> cache_usage("frames").steps
         10
     """
@@ -69,7 +69,7 @@ def clear_cache(path: CachePath | None = None) -> CacheUsage:
         StorageError: It cannot be written to.
 
     Example:
-        >>> dataset = TransitionDataset(record("atari_pong", max_steps=10).episodes, cache="frames")
+        >>> dataset = TransitionDataset(record("atari", game="breakout", max_steps=10).episodes, cache="frames")
         >>> clear_cache("frames").steps, cache_usage("frames").bytes
         (10, 0)
     """
