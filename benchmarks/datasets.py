@@ -53,7 +53,8 @@ def _stream(store: Path, settings: dict[str, object], tick: Tick) -> None:
 def _export(folder: Path, observations: str | None, form: str) -> tuple[int, float, int]:
     dataset_id = "pong-v0" if form == "minari" else None
     out, episodes = folder / form / "out", open_store(folder / "store").episodes()
-    done = export_episodes(episodes, out, format=form, observations=observations, dataset_id=dataset_id)
+    chosen = {"format": "parquet", "images": True} if form == "parquet with images" else {"format": form}
+    done = export_episodes(episodes, out, observations=observations, dataset_id=dataset_id, **chosen)
     return done.steps, peak_megabytes(), folder_bytes(out.parent)
 
 
@@ -81,7 +82,7 @@ def large_pictures(folder: Path, steps: int = CAMERA_STEPS) -> list[tuple[str, s
         env.reset(seed=0)
         for _ in range(steps):
             env.step(0)
-    return _exports(folder, "steps of 500×500×3", None, ["archive", "parquet", "minari"])
+    return _exports(folder, "steps of 500×500×3", None, ["archive", "parquet", "parquet with images", "minari"])
 
 
 def _exports(folder: Path, what: str, observations: str | None, forms: list[str]) -> list[tuple[str, str]]:

@@ -22,6 +22,9 @@ from observerbench.cli.output import counted, print_json, progress_bar, say
     type=click.Choice(["objects", "ram", "rgb", "gray84", "agent"]),
     help="For Atari, or agent for exactly what any agent got. Default: objects or ram for parquet, and rgb for minari.",
 )
+@click.option(
+    "--images", is_flag=True, help="For parquet: pictures as Hugging Face images, and for Atari rgb by default."
+)
 @click.option("--dataset-id", metavar="ID", help="The Minari dataset's id, as in breakout/random-v0.")
 @click.option("--license", metavar="ID", help="For an archive's card, as the Hub names it: mit, cc-by-4.0.")
 @click.option("--overwrite", is_flag=True, help="Replace an earlier export.")
@@ -37,6 +40,7 @@ def export(
     form: str,
     out: str | None,
     observations: str | None,
+    images: bool,
     dataset_id: str | None,
     license: str | None,
     overwrite: bool,
@@ -56,7 +60,16 @@ def export(
     from observerbench.storage.urls import as_url
 
     target = None if out is None else as_url(out) or user_path(out)
-    request = Request(form, target, observations, dataset_id, overwrite, options.given_replay().make_env, license)
+    request = Request(
+        format=form,
+        out=target,
+        observations=observations,
+        dataset_id=dataset_id,
+        overwrite=overwrite,
+        make_env=options.given_replay().make_env,
+        license=license,
+        images=images,
+    )
     logs = options.open_logs(store)
     if salvage:
         logs = open_to_salvage(logs)

@@ -23,6 +23,7 @@ def export_episodes(
     format: str = "archive",
     observations: str | None = None,
     dataset_id: str | None = None,
+    images: bool = False,
     license: str | None = None,
     overwrite: bool = False,
     workers: int | None = None,
@@ -37,6 +38,7 @@ def export_episodes(
         format: `archive`, `parquet` or `minari`.
         observations: For `parquet` and `minari`, the kind to write, as in `obench export`.
         dataset_id: The name of a Minari dataset, such as `breakout/random-v0`.
+        images: For `parquet`: write pictures in the type that Hugging Face `datasets` loads as an `Image`.
         license: For an archive's card, as the Hugging Face Hub names it: `mit`, `cc-by-4.0`.
         overwrite: Replace an earlier export.
         workers: Processes that regenerate pixels, or the width of `executor`.
@@ -54,7 +56,16 @@ def export_episodes(
         10
     """
     path = None if out is None else as_url(out) or user_path(out)
-    request = Request(format, path, observations, dataset_id, overwrite, ReplayOptions(make_env).make_env, license)
+    request = Request(
+        format=format,
+        out=path,
+        observations=observations,
+        dataset_id=dataset_id,
+        overwrite=overwrite,
+        make_env=ReplayOptions(make_env).make_env,
+        license=license,
+        images=images,
+    )
     chosen = given_episodes(episodes)
     stores = {store_of(episode).location: store_of(episode) for episode in chosen}
     return export_logs(list(stores.values()), list(map(log_of, chosen)), request, Execution(workers, executor))

@@ -16,7 +16,7 @@ _SHORTEST_SIDE = 16
 
 
 def arrow_table(named: Mapping[str, Any]) -> pa.Table:
-    """Arrays become nested lists, and pictures PNGs. Dictionaries become structs, and so do tuples, by position."""
+    """Arrays become nested lists. Dictionaries become structs, and so do tuples, by position."""
     fields, columns = zip(*(_column(name, values) for name, values in named.items()), strict=True)
     return pa.Table.from_arrays(columns, schema=pa.schema(fields))
 
@@ -24,6 +24,15 @@ def arrow_table(named: Mapping[str, Any]) -> pa.Table:
 def side_by_side(*tables: pa.Table) -> pa.Table:
     columns = [column for table in tables for column in table.columns]
     return pa.Table.from_arrays(columns, schema=pa.schema([field for table in tables for field in table.schema]))
+
+
+def with_images(values: Any) -> Any:
+    """Stacked values, in which each stack of pictures is replaced by a column of images."""
+    if isinstance(values, dict):
+        return {name: with_images(item) for name, item in values.items()}
+    if isinstance(values, tuple):
+        return tuple(map(with_images, values))
+    return image_column([png(picture) for picture in values]) if _are_pictures(values) else values
 
 
 def image_column(files: Sequence[bytes]) -> pa.Array:
@@ -38,8 +47,6 @@ def _column(name: str, values: Any) -> tuple[pa.Field, pa.Array]:
         column = pa.StructArray.from_arrays(columns, fields=fields)
     elif not isinstance(values, np.ndarray):
         column = values
-    elif _are_pictures(values):
-        column = image_column([png(picture) for picture in values])
     else:
         column = nested_lists(values)
         return array_field(name, column.type, values.shape[1:]), column

@@ -40,6 +40,7 @@ class Request:
     overwrite: bool
     make_env: MakeEnv | None = None
     license: str | None = None
+    images: bool = False
 
     def __post_init__(self) -> None:
         if self.format not in FORMATS:
@@ -52,6 +53,8 @@ class Request:
             raise InputError("Say where the export goes: --out PATH")
         if self.format == "archive" and self.observations is not None:
             raise InputError("An archive gives every kind of observation. Choose one only for parquet or minari.")
+        if self.images and self.format != "parquet":
+            raise InputError("Only flat Parquet has columns of images. Add --format parquet, or leave --images out.")
         if self.license is not None and self.format != "archive":
             raise InputError("Only an archive has a card to name a license in. Leave it out, or add --format archive.")
         if self.license is not None and not re.fullmatch(r"[a-z0-9][a-z0-9.+-]{0,63}", str(self.license)):
@@ -64,7 +67,7 @@ class Request:
     @property
     def replays(self) -> bool:
         """Whether Atari screens are regenerated."""
-        return self.observations in PIXELS or (self.format == "minari" and self.observations is None)
+        return self.observations in PIXELS or (self.observations is None and (self.format == "minari" or self.images))
 
 
 def export_logs(
@@ -159,7 +162,13 @@ def _export_transitions(
         )
     else:
         done = write_flat(
-            batches, kind, Path(request.path or ""), overwrite=request.overwrite, workers=workers, progress=progress
+            batches,
+            kind,
+            Path(request.path or ""),
+            images=request.images,
+            overwrite=request.overwrite,
+            workers=workers,
+            progress=progress,
         )
     return replace(done, notes=[f"Episode {name} has no steps, and is left out." for name in empty] + done.notes)
 

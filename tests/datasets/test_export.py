@@ -85,7 +85,7 @@ def test_parquet_holds_each_screen_as_a_lossless_png(pong_run, kind):
     table = pq.read_table(export_episodes(episodes, "out.parquet", format="parquet", observations=kind).path)
     screens = episodes[0].arrays(kind)["observations"]
     for name, expected in (("observation", screens[:-1]), ("next_observation", screens[1:])):
-        assert np.array_equal([Image.open(io.BytesIO(image["bytes"])) for image in table[name].to_pylist()], expected)
+        assert np.array_equal([Image.open(io.BytesIO(image)) for image in table[name].to_pylist()], expected)
     assert table["truncated"].to_pylist() == [False] * 299 + [True]
 
 

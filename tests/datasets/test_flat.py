@@ -121,9 +121,11 @@ def test_two_environments_of_one_run_with_other_spaces_are_refused():
 
 
 @pytest.mark.parametrize("shape", [(70, 64, 3), (70, 64)])
-def test_an_environments_pictures_are_lossless_pngs(store, shape):
+def test_an_environments_pictures_are_lists_or_on_request_lossless_pngs(store, shape):
     (episode,) = recorded(Camera(shape, nested=True), store, [0], steps=3, choose=lambda step: 0)
-    rows, _ = flat([episode])
+    lists = [seen["image"] for seen in flat([episode])[0]["next_observation"].to_pylist()]
+    assert np.array_equal(lists, episode.arrays()["observations"]["image"][1:])
+    rows = pq.read_table(export_episodes([episode], "images.parquet", format="parquet", images=True).path)
     pictures = [Image.open(io.BytesIO(seen["image"]["bytes"])) for seen in rows["next_observation"].to_pylist()]
     assert np.array_equal(pictures, episode.arrays()["observations"]["image"][1:])
 

@@ -101,9 +101,9 @@ print(json.dumps([
 
 def test_hugging_face_loads_pictures_as_images_and_arrays_as_arrays(plain_run, store, tmp_path):
     screens = plain_run.episodes[:1]
-    export_episodes(screens, "pong.parquet", format="parquet", observations="gray84")
+    export_episodes(screens, "pong.parquet", format="parquet", observations="gray84", images=True)
     camera = recorded(Robot(), "cameras", [0], steps=2, choose=lambda step: 0)
-    export_episodes(camera, "camera.parquet", format="parquet")
+    export_episodes(camera, "camera.parquet", format="parquet", images=True)
     with start_run() as run:
         env = run.wrap(Camera((2, 3, 4), nested=True))
         env.reset(seed=0)

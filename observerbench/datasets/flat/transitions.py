@@ -3,13 +3,14 @@
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from gymnasium import spaces as gym_spaces
 
 from observerbench.datasets.batches import Batch, Outline, outlines_of
-from observerbench.datasets.columns import arrow_table, image_column, side_by_side
+from observerbench.datasets.columns import arrow_table, image_column, side_by_side, with_images
 from observerbench.datasets.features import plain_columns
 from observerbench.datasets.flat.piece import PIECE_BYTES, Piece
 from observerbench.datasets.flat.typed import typed_piece
@@ -25,7 +26,9 @@ from observerbench.replay.simulators.console.simulator import PIXELS
 _MOST_STEPS = 512
 
 
-def transition_pieces(batches: Sequence[Batch], kind: str, spaces: Spaces, workers: Workers) -> Iterator[Piece]:
+def transition_pieces(
+    batches: Sequence[Batch], kind: str, spaces: Spaces, workers: Workers, *, images: bool
+) -> Iterator[Piece]:
     screens = encoded_screens([outline.episode for outline in outlines_of(batches)], kind, png, workers)
     arrays = all(isinstance(space, ARRAY_SPACES) for space in spaces)
     size = min(max(2, PIECE_BYTES // max(1, sum(map(_bytes_of, spaces)))), _MOST_STEPS)
@@ -35,7 +38,8 @@ def transition_pieces(batches: Sequence[Batch], kind: str, spaces: Spaces, worke
             continue
         for outline in batch.outlines:
             for part in parts_of(outline.episode, kind):
-                yield from _pieces(outline, part, spaces.action, _observations(part, spaces.observation, screens, size))
+                seen = _observations(part, spaces.observation, screens, size, images=images)
+                yield from _pieces(outline, part, spaces.action, seen)
 
 
 def _bytes_of(space: Space) -> int:
@@ -46,13 +50,16 @@ def _bytes_of(space: Space) -> int:
     return math.prod(space.shape or ()) * np.dtype(space.dtype).itemsize
 
 
-def _observations(part: Part, space: Space, screens: Iterator[bytes], size: int) -> Iterator[pa.Table]:
+def _observations(part: Part, space: Space, screens: Iterator[bytes], size: int, *, images: bool) -> Iterator[pa.Table]:
+    columns: Iterable[Any]
     if part.kind in PIXELS:
-        columns = map(image_column, in_lists(islice(screens, len(part) + 1), size))
+        files = in_lists(islice(screens, len(part) + 1), size)
+        columns = (image_column(some) if images else pa.array(some, pa.binary()) for some in files)
     elif part.kind == "objects":
-        columns = object_columns(part.episode)  # type: ignore[assignment]
+        columns = object_columns(part.episode)
     else:
-        columns = (stacked(space, some) for some in in_lists(part.observations(), size))  # type: ignore[assignment]
+        values = (stacked(space, some) for some in in_lists(part.observations(), size))
+        columns = map(with_images, values) if images else values
     return (arrow_table({"observation": column}) for column in columns)
 
 

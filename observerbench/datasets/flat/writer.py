@@ -38,6 +38,7 @@ def write_flat(
     kind: str,
     out: Path,
     *,
+    images: bool,
     overwrite: bool,
     workers: Workers,
     progress: Callable[[int], None],
@@ -47,7 +48,8 @@ def write_flat(
     spaces, context = _shared_spaces(batches, kind), Context(batches, kind)
 
     def tables() -> Iterator[pa.Table]:
-        return (rows for piece in transition_pieces(batches, kind, spaces, workers) for rows in context.tables(piece))
+        pieces = transition_pieces(batches, kind, spaces, workers, images=images)
+        return (rows for piece in pieces for rows in context.tables(piece))
 
     with published(out, overwrite) as staged, _refusing_irregular():
         try:
