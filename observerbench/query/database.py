@@ -68,7 +68,7 @@ def open_database(
             "temp_directory": stack.enter_context(tempfile.TemporaryDirectory(prefix="obench-")),
         }
         connection = stack.enter_context(duckdb.connect(config=settings))  # type: ignore[arg-type]
-        connection.execute("set enable_progress_bar = false; set TimeZone = 'UTC'; set parquet_metadata_cache = true")
+        connection.execute("set enable_progress_bar = false; set TimeZone = 'UTC'")
         if confined:
             check_only_selects(connection, query)
         views = _with_inner(views_needed(connection, query) if query else public_views())

@@ -3,6 +3,7 @@
 Format 1's views had each of these names once at most, and a join that was written for them keeps its result.
 """
 
+import re
 from collections.abc import Collection, Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -34,7 +35,8 @@ def clashes(connection: "duckdb.DuckDBPyConnection", query: str, views: Collecti
     ):
         yield from left
         return
-    left = [column for column in left if column.name.encode() in text]  # binding takes time
+    # Binding takes as long as a small query, and only a bare name can be ambiguous.
+    left = [column for column in left if re.search(rf"(?<!\.)(?<!\bas ){column.name}", query.lower())]
     while left and (column := _ambiguous(connection, query, left)):
         left.remove(column)
         yield column
