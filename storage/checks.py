@@ -19,10 +19,11 @@ from observerbench.storage import disk, locks
 from observerbench.storage.compact import Compaction, compact_log, delete_leftovers, merge, seal_dead
 from observerbench.storage.folder import LogFolder
 from observerbench.storage.folder_log import FolderLog, pinned
+from observerbench.storage.segment import SegmentWriter
 from observerbench.storage.sources.source import Source
-from observerbench.storage.writer import LogWriter
 
 _MERGE_EVERY = 16
+_CHECK_BYTES = 2048  # with room for the texts of a divergence
 
 
 def save_checks(store: Source, events: Sequence[Event]) -> None:
@@ -78,9 +79,14 @@ def _own_log(store: Source) -> LogFolder:
 
 
 def _append(folder: LogFolder, events: Sequence[Event]) -> None:
-    with LogWriter(folder) as writer:
+    """They are all at hand, so they need no journal."""
+    if not events:
+        return
+    with folder.staging() as staged, SegmentWriter(staged) as segment:
         for event in events:
-            writer.append(event)
+            segment.write_events([event], _CHECK_BYTES)
+        segment.finish()
+        folder.add_segment(staged)
     if len(list(folder.path.glob("*.segment"))) > _MERGE_EVERY:
         with suppress(UnreadableError):  # whoever reads the history is told
             compact_log(folder, Compaction())

@@ -16,7 +16,7 @@ from observerbench.schemas.events.base import Event
 from observerbench.schemas.tables.arrow import to_events
 from observerbench.schemas.tables.tallies import episode_stretches
 
-_MOST_BYTES = 24 * 2**20
+_MOST_BYTES = 16 * 2**20
 _FEWEST_GROUPS = 4
 _EVENTS_AT_ONCE = 64
 

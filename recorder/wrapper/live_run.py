@@ -94,7 +94,7 @@ class LiveRun:
                 self._stop_recordings()
             finally:
                 self.writer.close(error)
-            if self._owner:
+            if self._owner and not isinstance(error, StorageError):  # it would fail too, and hide the cause
                 compact_log(self.writer.folder, Compaction())
 
     def drop(self) -> None:
