@@ -75,7 +75,7 @@ def memory_while_playing(page: Page, server: psutil.Process, steps: int) -> list
     page.click("#play")
     found = []
     for step in (steps // 10, steps // 2, steps):
-        page.wait_for_function(f"document.body.dataset.step >= {step}", timeout=600_000, polling=200)
+        page.wait_for_function(f"() => document.body.dataset.step >= {step}", timeout=600_000, polling=200)
         found.append(megabytes(server))
     return found
 

@@ -37,10 +37,11 @@ def ales_own() -> Any:
     return gymnasium.make_vec("ALE/Breakout-v5", 8)
 
 
+# Each is long enough to fill a journal, so that it is sealed on the way, as in any real run.
 LOOPS: dict[str, tuple[Callable[..., Any], int]] = {
     "16 CartPoles, sync": (cartpoles, 12_000),
-    "8 Breakouts under `AtariPreprocessing` and a frame stack": (breakouts, 1_200),
-    "8 Breakouts in ALE's own environment": (ales_own, 1_200),
+    "8 Breakouts under `AtariPreprocessing` and a frame stack": (breakouts, 2_400),
+    "8 Breakouts in ALE's own environment": (ales_own, 2_400),
 }
 
 
