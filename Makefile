@@ -15,7 +15,7 @@ BARE_PEERS := absl-py d3rlpy flax gym gym-notices ocatari treescope
 demo: $(VENV)/.installed
 	$(BIN)/obench record --task atari_pong
 	$(BIN)/obench replay --verify
-	$(BIN)/obench sql "select policy, avg(total_reward) from episodes group by 1"
+	$(BIN)/obench sql "select policy, avg(total_reward) from episodes where finished group by 1"
 
 test: $(VENV)/.installed-dev
 	$(BIN)/python -m pytest --quiet --numprocesses auto --maxprocesses 4 --dist worksteal

@@ -6,7 +6,8 @@ import click
 
 from observerbench.cli import options
 from observerbench.cli.housekeeping import parse_labels
-from observerbench.cli.output import counted, print_rows, say
+from observerbench.cli.output import print_json, say
+from observerbench.cli.record import summarise
 
 
 @click.command()
@@ -21,7 +22,8 @@ from observerbench.cli.output import counted, print_rows, say
 @click.option("--task", default="atari", metavar="TASK", help="Such as atari_pong, to log objects too. Default: atari.")
 @click.option("--label", "labels", metavar="KEY=VALUE", multiple=True, help="Label the run. Repeat it for several.")
 @options.store_option
-def play(labels: tuple[str, ...], **flags: Any) -> None:
+@options.json_option
+def play(labels: tuple[str, ...], as_json: bool, **flags: Any) -> None:
     """Play an Atari game from the keyboard, and record it.
 
     Arrows or WASD move, Space fires, P pauses, and Esc stops. The run's policy is human.
@@ -30,15 +32,9 @@ def play(labels: tuple[str, ...], **flags: Any) -> None:
     from observerbench.recording.settings import record_settings
 
     run = record_human(record_settings(None, **flags), parse_labels(labels))
-    if run is None:
-        say("Stopped before the first step. Nothing was recorded.")
+    if run is not None:
+        summarise(run, options.store_flag(flags["store"]), as_json)
         return
-    episodes = run.episodes
-    print_rows(
-        [
-            {"episode_id": one.episode_id, "steps": len(one), "total_reward": one.total_reward, "end": one.end_reason}
-            for one in episodes
-        ]
-    )
-    say(f"\nRun {run.run_id} has {counted(len(episodes), 'episode')}, in {run.store.path}. Next:")
-    say(f"  obench replay {run.run_id} --verify{options.store_flag(flags['store'])}")
+    say("Stopped before the first step. Nothing was recorded.")
+    if as_json:
+        print_json(None)

@@ -78,10 +78,10 @@ def record(
         else:
             logs = options.open_logs(settings.store)
             run = resume_run(logs, resume, policy, settings.max_requests, execution, extractor=extractor)
-    _summarise(run, options.store_flag(settings.store), as_json)
+    summarise(run, options.store_flag(settings.store), as_json)
 
 
-def _summarise(run: Run, store_flag: str, as_json: bool) -> None:
+def summarise(run: Run, store_flag: str, as_json: bool) -> None:
     rows: list[dict[str, Any]] = [
         {
             "episode_id": episode.episode_id,
