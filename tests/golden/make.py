@@ -11,19 +11,42 @@ import tempfile
 from pathlib import Path
 
 import gymnasium
+import numpy as np
+from gymnasium import wrappers
 
-from observerbench import Decision, Prediction, RecordEpisodes, load_snapshot, open_store, record, resume
+from observerbench import (
+    Decision,
+    Observer,
+    Prediction,
+    RecordEpisodes,
+    extract_objects,
+    import_arrays,
+    label_episodes,
+    load_snapshot,
+    open_store,
+    record,
+    resume,
+    score_observer,
+    score_policy,
+    start_run,
+    sync_store,
+)
 from observerbench.query.catalog import public_views
 from observerbench.query.formats import plain
+from observerbench.recorder.atari.emulator import ale_py
 from observerbench.replay.doctor.trace import trace
 from observerbench.schemas.format import FORMAT_VERSION
+from observerbench.tasks import CurrentGap, FixedDirection
+from tests.agents.parts import Paddle, Talker
 from tests.support.cli import Obench
 from tests.support.environments import Nested
+from tests.support.loops import gymnasium_loop
 from tests.support.policies import Constant, Spy
 from tests.support.stores import unsealed
 
 FOLDER = Path(__file__).parent
 ACTIONS = [2, 3, 0, 2, 2, 3]
+REPLAYABLE = "policy is distinct from 'camera'"
 
 
 def digest(value):
@@ -34,6 +57,50 @@ def view_digest(store, view, columns):
     """Later releases may add columns, so only the named ones count."""
     rows = open_store(store).sql(f"from {view}").select(columns).to_pylist()
     return {"columns": columns, "rows": len(rows), "sha256": digest(sorted(map(digest, rows)))}
+
+
+def agent_digests(store):
+    """What the agents of the training runs got. Their Atari frames are made again, and not stored."""
+    episodes = open_store(store).episodes(where="global_step is not null")
+    return {episode.episode_id: digest(episode.arrays("agent")) for episode in episodes}
+
+
+def _breakout():
+    env = gymnasium.make("BreakoutNoFrameskip-v4")
+    return wrappers.FrameStackObservation(wrappers.AtariPreprocessing(env, 5, 4, 20, terminal_on_life_loss=True), 2)
+
+
+def _training_runs():
+    ale_py()
+    pendulums = gymnasium.make_vec("Pendulum-v1", 2, "sync", max_episode_steps=4)
+    for envs, steps in (
+        (wrappers.vector.NormalizeReward(pendulums), 10),
+        (gymnasium.make_vec("CartPole-v1", 2), 30),
+        (gymnasium.vector.SyncVectorEnv([_breakout]), 40),
+        (gymnasium.make_vec("ALE/Breakout-v5", 1, episodic_life=True, img_height=20, img_width=20), 40),
+    ):
+        with start_run(policy="ppo", config={"lr": 0.1, "net": [4, 4]}, labels={"sweep": "a"}) as run:
+            envs = run.wrap(envs)
+            envs.reset(seed=1)  # which no step follows
+            run.label(checkpoint=1)
+            gymnasium_loop(envs, steps)
+    with unsealed(), start_run() as run:
+        env = run.wrap(gymnasium.make("FrozenLake-v1"))
+        env.reset(seed=0)
+        run.log(value=0.5, logits=np.arange(4.0), said="left")
+        env.step(0)
+
+
+def _later_facts():
+    episodes = record("atari", game="breakout", policy=Talker(), observation="gray84", max_steps=8).episodes
+    extract_objects(episodes, Paddle())
+    score_policy(Talker(), episodes)
+    label_episodes(episodes, kept=True)
+    record("atari_freeway", policy="random", max_steps=3)
+    score_observer(Observer("gap", CurrentGap(), FixedDirection(1.0)), open_store().episodes()[:1])
+    pictures = np.arange(3 * 40 * 40 * 3, dtype=np.uint8).reshape(3, 40, 40, 3)
+    flags = {"terminations": [False, True], "truncations": [False, False]}
+    import_arrays([{"observations": pictures, "actions": [0, 1], "rewards": [0.0, 1.0], **flags}], policy="camera")
 
 
 def _fill(obench):
@@ -55,9 +122,12 @@ def _fill(obench):
                     wrapped.step(wrapped.action_space.sample())
     Path("observer.yaml").write_text("episodes: 1\nmax_steps: 70\n")
     obench("run", "atari_pong", "--config", "observer.yaml", "--outdir", "observer", "--store", "data/store")
-    obench("replay", "--verify", "--all")
+    _training_runs()
+    _later_facts()
+    obench("replay", "--verify", "--where", REPLAYABLE)
     obench("doctor", "--env", "CartPole-v1")
     obench("export", "--all", "--out", "archive")
+    sync_store(Path("bucket").absolute().as_uri(), store=shutil.copytree("data/store", "copy"))
 
 
 if __name__ == "__main__":
@@ -65,10 +135,11 @@ if __name__ == "__main__":
     target.mkdir()
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
         _fill(Obench())
-        for name in ("data/store", "archive", "snapshot.msgpack"):
+        for name in ("data/store", "archive", "bucket", "snapshot.msgpack"):
             shutil.move(name, target)
     expected = {"snapshot": digest(trace(load_snapshot(target / "snapshot.msgpack").restore(), ACTIONS))}
-    for name in ("store", "archive"):
+    expected["agents"] = agent_digests(target / "store")
+    for name in ("store", "archive", "bucket"):
         columns = {view: open_store(target / name).sql(f"from {view} limit 0").column_names for view in public_views()}
         expected[name] = {view: view_digest(target / name, view, names) for view, names in columns.items()}
     (target / "expected.json").write_text(json.dumps(expected, indent=1) + "\n")

@@ -64,7 +64,7 @@ def _parameters(path, value):
 
 
 def _made_by_the_library(kind):
-    return kind.__name__ in ("Episode", "Game", "Snapshot", "Store")
+    return kind.__name__ in ("Episode", "Game", "Snapshot", "Store", "TrainingRun")
 
 
 def _commands():
