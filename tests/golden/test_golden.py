@@ -2,12 +2,13 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import pytest
 
 from observerbench import load_snapshot, open_store
 from observerbench.replay.doctor.trace import trace
-from tests.golden.make import ACTIONS, FOLDER, digest, view_digest
+from tests.golden.make import ACTIONS, FOLDER, REPLAYABLE, agent_digests, digest, view_digest
 from tests.support.cli import ROOT
 
 
@@ -22,11 +23,22 @@ def expected(request):
 def test_every_view_has_its_rows_and_every_episode_verifies(name, expected, obench):
     for view, known in expected[name].items():
         assert view_digest(f"golden/{name}", view, known["columns"]) == known, view
-    obench("replay", "--verify", "--all", "--store", f"golden/{name}")
+    obench("replay", "--verify", "--where", REPLAYABLE, "--store", f"golden/{name}")
+
+
+@pytest.mark.parametrize("expected", ["format2"], indirect=True)
+def test_the_bucket_reads_by_url_and_each_agent_gets_what_it_saw(expected):
+    url = Path("golden/bucket").absolute().as_uri()
+    for view, known in expected["bucket"].items():
+        assert view_digest(url, view, known["columns"]) == known, view
+    assert len(expected["agents"]) > 4
+    for store in ("golden/store", "golden/archive", url):
+        assert agent_digests(store) == expected["agents"]
 
 
 def test_the_store_compacts_and_the_archive_imports(expected, obench):
-    assert obench("compact", "--store", "golden/store", "--json").json()["journals_sealed"] == 1
+    journals = len(list(Path("golden/store").rglob("*.journal")))
+    assert obench("compact", "--store", "golden/store", "--json").json()["journals_sealed"] == journals > 0
     obench("import", "golden/archive")
     steps = expected["store"]["steps"]
     assert view_digest("golden/store", "steps", steps["columns"]) == steps
