@@ -49,11 +49,12 @@ wheel: $(VENV)/.installed-dev
 	rm -rf build/wheel
 	$(BIN)/python -m build --no-isolation --outdir build/wheel >/dev/null
 
-sweep: $(VENV)/.installed-dev
+sweep: $(VENV)/.installed-peers
 	$(BIN)/python -m pytest --quiet --numprocesses auto --dist worksteal -m sweep
+	$(BIN)/python -m pytest --quiet --numprocesses auto --dist worksteal -m sweep tests/peers
 	$(BIN)/python -m tests.sweeps
 
-bench: $(VENV)/.installed-dev
+bench: $(VENV)/.installed-peers
 	$(BIN)/python -m benchmarks
 
 $(BIN)/python:
