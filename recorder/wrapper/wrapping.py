@@ -4,6 +4,7 @@ import itertools
 import multiprocessing
 import re
 import traceback
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -64,7 +65,8 @@ def begin_run(store: Source, started: RunStarted, split: Split) -> tuple[RunHand
     try:
         run = _held[started.run_id] = LiveRun(started.run_id, RunWriter.start(store, started), Board(path), split)
     except BaseException:
-        path.unlink()
+        with suppress(OSError):  # a scratch file that stays must not hide why the run could not begin
+            path.unlink()
         raise
     return RunHandle(run.id, store.location, path, split), run
 

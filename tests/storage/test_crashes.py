@@ -41,6 +41,11 @@ def test_a_failed_disk_operation_loses_nothing_that_was_finished(workload, third
     crashes.fault_trial(workload, int(share * crashes.rehearsed(workload)[1]), manner)
 
 
+@pytest.mark.parametrize("operation", [3, 9])
+def test_a_training_run_that_cannot_begin_says_why(operation):
+    crashes.fault_trial(crashes.Training, operation, "fails from then on")
+
+
 def test_a_step_is_in_the_journal_before_the_next_question(store):
     class Reader(Spy):
         def act(self, observation):
