@@ -89,13 +89,16 @@ def commands(store: Path, out: Path) -> dict[str, list[object]]:
     return dict(zip(JOBS, lines, strict=True))
 
 
-def bulk_jobs(folder: Path, episodes: int, rounds: int = 3) -> Rows:
+def bulk_jobs(folder: Path, episodes: int, rounds: int = 5) -> Rows:
+    """The bare loop is timed just before and just after each job."""
     record_cartpole(store := folder / "store", episodes)
     ratios: dict[str, list[float]] = {job: [] for job in JOBS}
+    bare = partial(seconds, lambda: play(gymnasium.make("CartPole-v1"), episodes))
+    after = bare()
     for turn in range(rounds):
-        bare = seconds(lambda: play(gymnasium.make("CartPole-v1"), episodes))
         for job, command in commands(store, folder / str(turn)).items():
-            ratios[job].append(seconds(partial(obench, *command)) / bare)
+            before, spent, after = after, seconds(partial(obench, *command)), bare()
+            ratios[job].append(2 * spent / (before + after))
     for job, found in ratios.items():
         yield f"{job} of {episodes:,} CartPole episodes, over the bare loop", f"{statistics.median(found):.2f}×"
 
