@@ -11,17 +11,15 @@ only if its table has rows, and the first names every column.
 import json
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from functools import cache
 from importlib.resources import files
-from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     import duckdb
 
-_CATALOGUES = {"information_schema", "pg_catalog"}
-_BEFORE_TABLE = {"from", "join", "pivot", "unpivot", "table", "using", ",", "."}
+_CATALOGUES = {"information_schema", "pragma", "show"}
+_CATALOGUE_PREFIXES = ("duckdb_", "sqlite_", "pg_", "pragma_", "_")
 
 
 @cache
@@ -43,39 +41,23 @@ def relations_in(text: str) -> set[str]:
 
 
 def views_needed(connection: "duckdb.DuckDBPyConnection", query: str) -> list[str]:
-    """Those that DuckDB's parser or binder finds in the query. All, if it cannot tell or the query lists tables."""
-    import duckdb
+    """Return the views that a query reads, or all of them if it lists tables.
 
-    try:
-        found = [_tables_in(connection, statement.query) for statement in connection.extract_statements(query)]
-    except duckdb.ParserException:  # running it says why
+    DuckDB gives a syntax tree only for a plain SELECT. In any other statement, such as PIVOT or COPY, every word is
+    taken for a table's name, which may open a view too many. `get_table_names` cannot serve, as it fails on USING.
+    """
+    ((text,),) = connection.execute("select json_serialize_sql(?::varchar)", [query]).fetchall()
+    tree = json.loads(text)
+    if tree.get("error_type") == "parser":  # running the query reports it
         return []
-    except duckdb.Error:
+    names = {name.lower() for name in (re.findall(r"\w+", query) if tree["error"] else _tables_named(tree))}
+    if any(name in _CATALOGUES or name.startswith(_CATALOGUE_PREFIXES) for name in names):
         return public_views()
-    names = {name.lower() for tables in found for name in tables}
-    everything = any(
-        name in _CATALOGUES or name.startswith(("duckdb_", "sqlite_", "pg_", "pragma_", "_")) for name in names
-    )
-    return [name for name in public_views() if everything or name in names]
+    return [name for name in public_views() if name in names]
 
 
-def _tables_in(connection: "duckdb.DuckDBPyConnection", statement: str) -> set[str]:
-    import duckdb
-
-    ((text,),) = connection.execute("select json_serialize_sql(?::varchar)", [statement]).fetchall()
-    if not (tree := json.loads(text))["error"]:
-        return set(_named(tree))
-    # Only a plain SELECT has a tree, and the binder refuses a PIVOT, which is two statements. Its tokens are left.
-    with suppress(duckdb.Error):
-        return connection.get_table_names(statement) or set(_CATALOGUES)
-    data = statement.encode()
-    bounds = pairwise([*(start for start, _ in duckdb.tokenize(statement)), len(data)])
-    tokens = [data[start:end].decode().split()[0].strip("\"'").lower() for start, end in bounds]
-    pairs = pairwise(token for token in tokens if token != "(")
-    return {token for before, token in pairs if before in _BEFORE_TABLE or token in _CATALOGUES}
-
-
-def _named(node: Any) -> Iterator[str]:
+def _tables_named(node: Any) -> Iterator[str]:
+    """Yield the tables, schemas and table functions that a syntax tree reads."""
     if isinstance(node, dict):
         if node.get("type") == "BASE_TABLE":
             yield from filter(None, (node["table_name"], node.get("schema_name")))
@@ -85,4 +67,4 @@ def _named(node: Any) -> Iterator[str]:
             name = node["function"].get("function_name", "")
             yield "information_schema" if name in ("query", "query_table") else name
     for child in node.values() if isinstance(node, dict) else node if isinstance(node, list) else ():
-        yield from _named(child)
+        yield from _tables_named(child)

@@ -10,7 +10,6 @@ import pyarrow as pa
 from observerbench.query.catalog import public_views, relations_in, view_texts, views_needed
 from observerbench.query.confinement import check_only_selects, confine
 from observerbench.query.relations import create_relations
-from observerbench.query.shared_columns import clashes
 from observerbench.query.sources import gather
 from observerbench.schemas.errors import InputError, StorageError, UnreadableError
 from observerbench.schemas.events import KINDS
@@ -67,8 +66,11 @@ def open_database(
             "python_enable_replacements": False,
             "temp_directory": stack.enter_context(tempfile.TemporaryDirectory(prefix="obench-")),
         }
-        connection = stack.enter_context(duckdb.connect(config=settings))  # type: ignore[arg-type]
-        connection.execute("set enable_progress_bar = false; set TimeZone = 'UTC'")
+        database = stack.enter_context(duckdb.connect(config=settings))  # type: ignore[arg-type]
+        # A cursor never has a progress bar. The first connection has one in an interactive session, and in Jupyter
+        # it cannot even be turned off without ipywidgets.
+        connection = stack.enter_context(database.cursor())
+        connection.execute("set TimeZone = 'UTC'")
         if confined:
             check_only_selects(connection, query)
         views = _with_inner(views_needed(connection, query) if query else public_views())
@@ -81,16 +83,12 @@ def open_database(
             create_relations(connection, sources)
         except (duckdb.Error, UnicodeError, TypeError) as error:
             raise StorageError(f"DuckDB cannot open the store's files, so try a plainer path. {error}") from None
-        texts = {}
         for name, (first, *others) in views.items():
             filled = [text for text in others if any(sources.tables.get(table[1:]) for table in relations_in(text))]
-            texts[name] = "\nunion all by name\n".join([first, *filled])
-            connection.execute(f"create view {name} as {texts[name]}")
+            union = "\nunion all by name\n".join([first, *filled])
+            connection.execute(f"create view {name} as {union}")
         if confined:
             confine(connection, (file for files in sources.tables.values() for file in files))
-        for column, _, name in clashes(connection, query, views):
-            texts[name] = f"select * exclude ({column}) from (\n{texts[name]}\n)"
-            connection.execute(f"create or replace view {name} as {texts[name]}")
         yield Database(connection, sources.unreadable)
 
 

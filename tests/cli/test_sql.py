@@ -1,13 +1,15 @@
 import csv
 import io
 import json
+import subprocess
+import sys
 
 import duckdb
 import gymnasium
 import pyarrow.parquet as pq
 import pytest
 
-from observerbench import RecordEpisodes, open_store, record
+from observerbench import InputError, RecordEpisodes, open_store, record
 from observerbench.storage.table_file import TableFile
 from tests.support.policies import Constant
 from tests.support.stores import copy_store
@@ -72,6 +74,50 @@ def test_the_views_agree_with_each_other(filled):
     (ball,) = filled.sql("select * from objects where object = 'ball' and step = 50 limit 1").to_pylist()
     seen = filled.episode(ball["episode_id"]).snapshot(50).restore().observation["objects"][2]
     assert [ball[key] for key in ("x", "y", "width", "height", "vx", "vy")] == seen["bbox"] + seen["velocity"]
+
+
+@pytest.mark.parametrize(
+    ("column", "other", "key"),
+    [("finished", "verifications", "episode_id"), ("labels", "runs", "run_id"), ("ended_at", "runs", "run_id")],
+)
+def test_a_column_of_two_joined_views_is_ambiguous_until_its_view_is_named(column, other, key, filled):
+    assert all(episode.verify().ok for episode in filled.episodes())
+    joined = f"from episodes e join {other} o using ({key})"
+    for columns in (column, f"e.{column}, {column}"):
+        with pytest.raises(InputError, match=f'Ambiguous reference to column name "{column}"'):
+            filled.sql(f"select {columns} {joined}")
+    for alias, view in (("e", "episodes"), ("o", other)):
+        found = filled.sql(f"select distinct {alias}.{column} {joined} order by all")
+        assert found == filled.sql(f"select distinct {column} from {view} order by all")
+
+
+@pytest.mark.parametrize(
+    ("query", "rows", "reads_steps"),
+    [
+        ("select policy, steps from episodes join runs using (run_id, policy)", 2, False),
+        ("with some_runs as (from RUNS) from some_runs", 1, False),
+        ("pivot episodes on policy using avg(total_reward) group by seed", 2, False),
+        ("create table t as from episodes join runs using (run_id); from t", 2, False),
+        ("copy (from steps join episodes using (episode_id)) to 'out.parquet'; from 'out.parquet'", 600, True),
+        ("from query_table('ste' || 'ps')", 600, True),
+        ("select 1 from (show tables) where name = 'events'", 1, True),
+        ("create table t as select 1 from (show tables) where name = 'ev' || 'ents'; from t", 1, True),
+        ("from information_schema.tables where table_name = 'events'", 1, True),
+    ],
+)
+def test_any_statement_finds_its_views_and_reads_steps_only_for_those_that_need_them(
+    query, rows, reads_steps, filled, monkeypatch
+):
+    checked, real = set(), TableFile.check
+    monkeypatch.setattr(TableFile, "check", lambda self: (checked.add(self.entry.table), real(self)))
+    assert len(filled.sql(query)) == rows
+    assert ("atari_steps" in checked) == reads_steps
+
+
+def test_an_interactive_session_gets_no_progress_bar(filled):
+    query = "select current_setting('enable_progress_bar')"
+    code = f"import observerbench; print(observerbench.open_store().sql({query!r})[0][0])"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
 
 
 def test_sealed_files_are_plain_parquet(filled, store):

@@ -13,7 +13,7 @@ import observerbench
 from tests.support.cli import ROOT
 
 SOURCE = ("observerbench", "recorder", "replay", "schemas", "storage")
-QUERY = "select policy, avg(total_reward), max(git_revision) from episodes natural join runs group by 1"
+QUERY = "select policy, avg(total_reward), max(git_revision) from episodes join runs using (run_id, policy) group by 1"
 
 
 def run(*command, **options):
