@@ -30,7 +30,7 @@ def save_page(
     episode: Episode,
     path: str | os.PathLike[str],
     *,
-    step: int = 0,
+    step: int | None = None,
     steps: slice | None = None,
     make_env: MakeEnv | None = None,
 ) -> None:
@@ -39,7 +39,7 @@ def save_page(
     Args:
         episode: The episode to show.
         path: The HTML file, which needs no other.
-        step: Where the player starts. 0 stands for the page's first step.
+        step: Where the player starts. By default, at the page's first step.
         steps: The part to show, such as `slice(100, 200)`. By default, all.
         make_env: Makes the wrapped environment with `render_mode="rgb_array"`, where Gymnasium's registry cannot.
 
@@ -51,14 +51,7 @@ def save_page(
         >>> episodes = record("atari", game="breakout", max_steps=10).episodes
         >>> save_page(episodes[0], "game.html", step=5)
     """
-    write_page(
-        store_of(episode),
-        log_of(episode),
-        Path(path),
-        step=check_step(log_of(episode), step) or None,
-        steps=steps,
-        make_env=make_env,
-    )
+    write_page(store_of(episode), log_of(episode), Path(path), step=step, steps=steps, make_env=make_env)
 
 
 def write_page(

@@ -2,6 +2,7 @@
 
 import ast
 import inspect
+import re
 import tempfile
 from pathlib import Path
 
@@ -12,20 +13,56 @@ from observerbench import tasks
 from observerbench.cli.main import program
 
 PINNED = Path(__file__).with_name("surface.txt")
+CHANGELOG = Path(__file__).parents[2] / "CHANGELOG.md"
 
 
 def surface():
     return {*_python(observerbench), *_python(tasks), *_commands(), *_columns()}
 
 
-def broken(released):
-    """The facts that no longer hold. A call may come to require less than it did."""
-    now = surface()
+def broken(released, now):
+    """Yield the released facts that no longer hold. A call may come to require less than it did."""
     required = dict(line.split(" requires ") for line in now if " requires " in line)
     for line in released - now:
         call, _, names = line.partition(" requires ")
         if call not in required or not set(ast.literal_eval(required[call])) <= set(ast.literal_eval(names)):
             yield line
+
+
+def without_a_step(released, now, changelog):
+    """Return the broken facts for which the changelog has no upgrade step.
+
+    A step is a list item under a heading "Upgrading". Its code spans must name what changed and what that belongs to,
+    such as a function and its parameter. A step that names something removed covers all of its parts.
+    """
+    steps = [_code_words(step) for step in _upgrade_steps(changelog)]
+    existing = {names[:depth] for names in map(_names, now) for depth in range(len(names) + 1)}
+    unexplained = []
+    for line in sorted(broken(released, now)):
+        names = _names(line)
+        changed = next((names[:depth] for depth in range(len(names)) if names[:depth] not in existing), names)
+        if not any(step.issuperset(changed) for step in steps):
+            unexplained.append(line)
+    return unexplained
+
+
+def _upgrade_steps(changelog):
+    for section in re.findall(r"^### Upgrading\n(.*?)(?=^#|\Z)", changelog, re.M | re.S):
+        yield from re.split(r"^- ", section, flags=re.M)[1:]
+
+
+def _code_words(text):
+    return {word for span in re.findall(r"`([^`]+)`", text) for word in re.findall(r"[\w-]+", span)}
+
+
+def _names(line):
+    """Return what a fact is about, outermost first, as in ("Episode", "arrays", "observations")."""
+    kind, *words = line.split()
+    if kind == "view":
+        return tuple(words[0].split("."))
+    if kind == "obench":
+        return (kind, *(word.removesuffix("...") for word in words if not word.startswith(("VALUE", "nargs="))))
+    return tuple(re.findall(r"\w+", kind.partition("=")[0]))[1:]
 
 
 def _python(module):

@@ -15,7 +15,9 @@ from observerbench import open_store
 from tests.project.reference import command_reference
 from tests.support.cli import ROOT, Obench
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+MANUAL = sorted((ROOT / "docs").rglob("*.md"))
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *MANUAL]
+DIRECTIVES = ("{toctree}", "{eval-rst}", "{include}")
 # A command of ours whose words the shell would only unquote, and perhaps a comment.
 PLAIN_COMMAND = re.compile(r"""(obench|observerbench)( +([\w./:=,@%+-]|"[^"$`\\]*"|'[^']*')+)*( +#.*)? *""")
 
@@ -48,7 +50,7 @@ def test_the_examples_run_in_order(page, tmp_path, monkeypatch):
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "minari"))
     monkeypatch.setenv("BROWSER", "true")
     namespace = {"__name__": "__main__"}
-    for language, code in re.findall(r"^```(\S*)\n(.*?)^```$", page.read_text(), re.M | re.S):
+    for language, code in re.findall(r"^```(\S*)[^\n]*\n(.*?)^```$", page.read_text(), re.M | re.S):
         if language == "python":
             exec(compile(code, page.name, "exec"), namespace)
         elif language == "sh":
@@ -56,7 +58,7 @@ def test_the_examples_run_in_order(page, tmp_path, monkeypatch):
         elif language == "sql":
             assert len(open_store().sql(code)) > 0, code
         else:
-            assert language in ("text", "console", "yaml", "json", "py", "csv", "{toctree}", "{eval-rst}"), code
+            assert language in ("text", "console", "yaml", "json", "py", "csv", *DIRECTIVES), code
 
 
 @pytest.mark.parametrize("page", PAGES, ids=name_of)
@@ -71,8 +73,9 @@ def test_the_links_lead_somewhere(page):
 
 def test_the_readme_and_the_contents_list_every_page():
     readme, contents = PAGES[0].read_text(), (ROOT / "docs" / "index.md").read_text().split()
-    assert [name for name in map(name_of, PAGES[1:]) if f"({name})" not in readme] == []
-    assert [page.stem for page in PAGES[1:] if page.stem not in contents] == ["index"]
+    unlisted = [name for name in map(name_of, PAGES[1:]) if f"({name})" not in readme]
+    assert unlisted == ["docs/changelog.md"]  # which only includes CHANGELOG.md
+    assert [page.stem for page in MANUAL if page.stem not in contents] == ["index"]
 
 
 def test_every_public_name_exists_and_is_documented():

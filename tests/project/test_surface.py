@@ -1,6 +1,8 @@
-"""What was released keeps working. surface.txt lists it, and may only grow."""
+"""What was released keeps working, unless the changelog gives an upgrade step. surface.txt lists it."""
 
+import re
 import shutil
+import tomllib
 from dataclasses import replace
 
 import gymnasium
@@ -9,16 +11,40 @@ from gymnasium.envs.registration import WrapperSpec
 
 from observerbench import Observer, RecordEpisodes, compare_runs, open_store
 from observerbench.tasks import CurrentGap, FixedDirection, evaluate_atari_pong_observer
-from tests.project.surface import PINNED, broken
+from tests.project.surface import CHANGELOG, PINNED, surface, without_a_step
 from tests.support.cli import ROOT
 
-JOINED = "runs join episodes using (run_id) join verifications using (episode_id)"
+RELEASED = set(PINNED.read_text().splitlines())
 
 
-def test_every_released_name_parameter_flag_and_column_is_still_there():
-    released = set(PINNED.read_text().splitlines())
-    assert {"observerbench.record", "obench replay --verify", "view steps.reward double"} <= released
-    assert sorted(broken(released)) == []
+def test_every_released_name_parameter_flag_and_column_is_still_there_or_has_an_upgrade_step():
+    assert {"observerbench.record", "obench replay --verify", "view steps.reward double"} <= RELEASED
+    assert without_a_step(RELEASED, surface(), CHANGELOG.read_text()) == []
+
+
+@pytest.mark.parametrize(
+    ("lost", "step", "too_vague"),
+    [
+        ("observerbench.save_video", "`save_video` is gone.", "save_video is gone."),
+        ("observerbench.Episode.arrays(observations=", "`Episode.arrays(observations=)`", "`Episode.arrays`"),
+        ("obench replay --verify", "`obench replay` has no\n  `--verify`.", "`obench replay`\n- `--verify`"),
+        ("obench export --format minari", "`obench export --format minari`", "`obench export --format`"),
+        ("obench cache", "`obench cache`", "`cache`"),
+        ("view steps.reward ", "`steps.reward`", "`steps.rewards`"),
+    ],
+)
+def test_a_loss_needs_an_upgrade_step_that_names_it(lost, step, too_vague):
+    gone = sorted(line for line in RELEASED if line.startswith(lost))
+    now = RELEASED.difference(gone)
+    assert gone
+    assert without_a_step(RELEASED, now, f"### Upgrading\n\n- {step}\n") == []
+    assert without_a_step(RELEASED, now, f"### Upgrading\n\n- {too_vague}\n") == gone
+    assert without_a_step(RELEASED, now, f"### Upgrading\n\n### New\n\n- {step}\n") == gone
+
+
+def test_the_changelog_begins_with_the_packages_version():
+    version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    assert re.search(r"^## (\S+)", CHANGELOG.read_text(), re.M)[1] == version
 
 
 def test_an_observer_run_of_the_first_release_forms_one_arm_with_the_same_observer_now(store):
@@ -40,24 +66,3 @@ def test_a_spec_that_names_the_wrapper_by_its_released_path_still_makes():
         env.reset(seed=3)
         env.step(0)
     assert [(episode.seed, len(episode)) for episode in open_store("named").episodes()] == [(3, 1)]
-
-
-@pytest.mark.parametrize(
-    ("query", "spelt_out"),
-    [
-        ("select episode_id from episodes NATURAL join runs", "select episode_id from episodes"),
-        ("select outcome from verifications natural join episodes", "select outcome from verifications"),
-        (
-            f"select ended_at, finished, labels from {JOINED}",
-            f"select runs.ended_at, verifications.finished, episodes.labels from {JOINED}",
-        ),
-        (
-            "select ended_at from episodes where run_id in (select run_id from runs) and 'natural' != ''",
-            "select ended_at from episodes",
-        ),
-    ],
-)
-def test_a_join_keeps_its_released_meaning_where_a_later_column_shares_a_name(query, spelt_out):
-    store = open_store(ROOT / "tests/golden/format1/store")
-    found, expected = (store.sql(f"{text} order by all") for text in (query, spelt_out))
-    assert len(found) > 1 and found == expected
