@@ -196,6 +196,40 @@ def test_the_cli_rebuilds_gymnasiums_own_wrappers_in_their_order(wrap, obench):
     assert "3 match" in obench("replay", "--verify").err
 
 
+def omitting(env, *names):
+    """Leave arguments out of the outermost wrapper's spec, as Gymnasium did before 1.4."""
+    for name in names:
+        env._saved_kwargs.pop(name, None)
+    return env
+
+
+@pytest.mark.parametrize(
+    ("wrap", "name", "default", "other"),
+    [
+        (lambda env, **more: wrappers.StickyAction(env, 0.5, **more), "repeat_action_duration", 1, 4),
+        (wrappers.RecordEpisodeStatistics, "stats_key", "episode", "totals"),
+    ],
+)
+def test_a_wrapper_whose_spec_omits_an_argument_is_never_diverged(wrap, name, default, other, obench):
+    def make(value=other):
+        return omitting(wrap(gymnasium.make("CartPole-v1"), **{name: value}), name)
+
+    play(RecordEpisodes(make(default), store="default"), episodes=3)
+    assert outcomes("default") == ["match"] * 3
+    play(RecordEpisodes(make(), store="other"), episodes=3)
+    assert f"({name}=)" in obench("replay", "--verify", "--store", "other", status=3).out
+    assert outcomes("other", make_env=make) == ["match"] * 3
+    assert "diverged" in outcomes("other", make_env=lambda: make(default))
+
+
+def test_omitted_arguments_that_change_only_info_excuse_no_other_difference(store, monkeypatch):
+    play(RecordEpisodes(omitting(wrappers.RecordEpisodeStatistics(gymnasium.make("CartPole-v1")), "stats_key")))
+    kind = type(gymnasium.make("CartPole-v1").unwrapped)
+    step = kind.step
+    monkeypatch.setattr(kind, "step", lambda self, action: step(self, 1 - action))
+    assert set(outcomes(store)) == {"diverged"}
+
+
 def test_an_enum_is_an_action_and_a_negative_seed_is_refused(obench):
     with RecordEpisodes(Counter()) as env:
         with pytest.raises(InputError, match="seed -1"):

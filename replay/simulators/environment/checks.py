@@ -24,6 +24,7 @@ from observerbench.recorder.runs.values import env_start
 from observerbench.recorder.workers.execution import Progress, no_progress
 from observerbench.replay.options import ReplayOptions
 from observerbench.replay.simulators.environment.player import Player
+from observerbench.replay.simulators.environment.rebuild import omitted_arguments
 from observerbench.replay.verdict import Verdict, verdict_of
 from observerbench.schemas.environment import Environment
 from observerbench.schemas.errors import CannotVerifyError, UnreadableError
@@ -99,6 +100,13 @@ class _Doubts:
             again = _attempt(player, episode, stop, False) if episode.start.ordinal is None else alone
         if alone.outcome == "match":
             return alone
+        if verdict.outcome == "diverged" and self._options.make_env is None:
+            omitted = omitted_arguments(self._described, in_info=verdict.channel == "info")
+            if omitted:
+                return _cannot(
+                    f"{self._described.name} could not be rebuilt as it was: its spec omits {' and '.join(omitted)}. "
+                    "Name a function that makes it: --make-env MODULE:NAME, or make_env= in Python."
+                )
         if verdict.outcome == "diverged" and (verdict.channel == "info" or alone.channel == "info"):
             return verdict if verdict.channel == "info" else alone
         if lacking := self._lacking(episode):

@@ -1,5 +1,6 @@
 """Making a recorded environment again, only from what Gymnasium already has or from the user's function."""
 
+import inspect
 from typing import Any
 
 import gymnasium
@@ -71,6 +72,21 @@ def rebuild_environment(described: Environment, render_mode: str | None = None) 
     except Exception as error:
         raise _cannot(described, f"making it raised {type(error).__name__}: {error}") from None
     return env
+
+
+def omitted_arguments(described: Environment, *, in_info: bool) -> list[str]:
+    """Name the wrappers' arguments that the spec left out, and that a rebuilt environment so has at their defaults.
+
+    Before Gymnasium 1.4, several of its wrappers did not record all of theirs. Those of `RecordEpisodeStatistics`
+    change nothing but `info`, so they are named only for a difference that is `in_info`.
+    """
+    omitted = []
+    for entry_point, arguments in described.wrappers:
+        wrapper = _own_wrapper(described, entry_point)
+        if in_info or wrapper is not wrappers.RecordEpisodeStatistics:
+            _env, *parameters = inspect.signature(wrapper).parameters
+            omitted += [f"{wrapper.__name__}({name}=)" for name in parameters if name not in arguments]
+    return omitted
 
 
 def _is_same_maker(recorded: str, here: str) -> bool:
