@@ -61,6 +61,8 @@ class Console:
 
     def accepts(self, action: int | None, hold: int | None) -> bool:
         """Whether a stored action and hold could have been played."""
+        if hold == 0:  # the no-ops of a reset that turned out to have none: see runs/reset_frames.py
+            return self.setup.wrapped and action == self.emulator.noop and self.steps <= 1
         known = action in range(self.action_count) or (action == self.emulator.noop and self.setup.wrapped)
         return known and hold in range(1, (MAX_FRAMESKIP if self.setup.wrapped else MAX_HOLD) + 1)
 
@@ -91,7 +93,8 @@ class Console:
             executed = self.sticky.take(action, hold) if requests is None else self.sticky.take_each(requests)
         rewards: list[int] = []
         lives = self.emulator.ale.lives() if setup.count_lives else 0
-        self.kept_rgb = None
+        if hold:
+            self.kept_rgb = None
         for current, (screen, ram) in zip(executed, probe.slots):  # noqa: B905
             rewards.append(act(codes[current]))
             read_screen(screen)

@@ -96,6 +96,7 @@ class Emulator:
         # The extra last entry makes index -1 the NOOP that a few action sets lack.
         self.codes: list[int] = [action.value for action in actions()] + [0]
         self.ale.reset_game()
+        self.reset_game_frames: int = self.ale.getEpisodeFrameNumber()
         self.reset_draws = read_draws(self.ale, 1).seed is None
 
     def reset(self, origin: Origin, sticky: float) -> tuple[Draws, NDArray[np.uint8], bytes, bytes]:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from observerbench.recorder.runs.reset_frames import surplus_noops, without_surplus
 from observerbench.schemas.errors import DamagedError
 from observerbench.schemas.events import STEP_TABLES
 from observerbench.schemas.events.episodes import (
@@ -144,10 +145,12 @@ class EpisodeLog:
     ) -> Iterator[pa.Table]:
         """The rows of steps `start` to `stop`, in pieces. A gap among them is damage."""
         stop = len(self) if stop is None else stop
+        surplus = surplus_noops(self.atari)
+        noop_step = self._noop_step() if surplus else 0
         try:
             for rows in self.log.consecutive_rows(self.step_table, self.id, range(start, stop), columns):
+                yield without_surplus(rows, start, noop_step, surplus) if surplus else rows
                 start += len(rows)
-                yield rows
         except StepOrderError as error:
             raise self.damage(f"step {error} is missing or out of order") from None
         if start < stop:
@@ -193,6 +196,13 @@ class EpisodeLog:
             found += self.log.events(EpisodeResumed, self.id)
             facts.ends_and_resumes = sorted(found, key=attrgetter("position"))
         return facts.ends_and_resumes
+
+    def _noop_step(self) -> int:
+        """Return the step that has the no-ops of a reset in ALE's vector environment: the first, or that after FIRE."""
+        for rows in self.log.rows(self.step_table, self.id, range(1, 2), ["by_agent"]):
+            if rows["by_agent"].to_pylist() == [False]:
+                return 1
+        return 0
 
     def _count_frames(self) -> int:
         pieces = self.log.rows(self.step_table, self.id, columns=["executed_actions", "hold_frames"])

@@ -10,10 +10,11 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 from msgspec.structs import replace
 
-from observerbench.recorder.atari.ale_vector import reset_steps
+from observerbench.recorder.atari.ale_vector import game_reset, reset_steps
 from observerbench.recorder.atari.emulator import ale_version
 from observerbench.recorder.atari.probe import agent_digest, observation_digest
 from observerbench.recorder.runs.extras import ExtraValue
+from observerbench.recorder.wrapper.ale_answers import AleAnswers, Answer
 from observerbench.recorder.wrapper.atari_watch import WatchedStep
 from observerbench.recorder.wrapper.batches import BatchStep
 from observerbench.recorder.wrapper.seat import Reset, Seat
@@ -30,20 +31,18 @@ _FIRE = 1
 
 
 class AleCapture(GamesCapture):
-    """With `batch_size` below the number of copies, each answer's `env_id` says whose it is, and whose the next
-    actions.
-    """
+    """Writes the compact log. No reset may come while answers are outstanding, which `AleRecording` sees to."""
 
-    def __init__(self, api: VectorApi, seat: Seat, described: Environment) -> None:
+    def __init__(self, api: VectorApi, seat: Seat, described: Environment, answers: AleAnswers) -> None:
         super().__init__(api, seat)
         assert described.atari is not None
-        self._setup = described.atari
+        self.setup = described.atari
+        self._answers = answers
+        self._reset_game_frames = game_reset(self.setup.cartridge).frames
         codes = [int(getattr(action, "value", action)) for action in api.base.ale.get_action_set()]
         self._noop = codes.index(0) if 0 in codes else -1
         self._fire = codes.index(_FIRE) if _FIRE in codes and described.kwargs["use_fire_reset"] else None
         self._seeds: dict[int, int | None] = {}
-        self._seeded: set[int] = set()
-        self._answered: list[int] = []
         self._sent: dict[int, tuple[int, dict[str, ExtraValue]]] = {}
         self._frames, self._raw_frames, self._lives = ([0] * api.size for _ in range(3))
         self._first: dict[int, tuple[int, Reset]] = {}
@@ -53,28 +52,22 @@ class AleCapture(GamesCapture):
     def before_reset(self, request: BatchReset) -> None:
         self._seeds |= request.seeds
         self._resetting |= request.seeds.keys()
-        self._seeded |= {copy for copy, seed in request.seeds.items() if seed is not None}
-        if self._setup.sticky and not self._seeded >= request.seeds.keys():
-            self._seat.run.say_once(
-                "ALE's vector environment has sticky actions and was reset without a seed, so its episodes cannot be "
-                "verified, and their raw scores stay unknown. Give the first reset a seed."
-            )
 
     def after_reset(self, seen: Any, own: Any, infos: Sequence[dict[Any, Any]]) -> None:
-        self._answered = [info["env_id"] for info in infos]
-        for place, info in enumerate(infos):
-            if info["env_id"] in self._resetting:
-                self._begin(info, own[place])
+        for place, answer in enumerate(self._answers.received(infos)):
+            if answer is Answer.RESET:
+                self._begin(infos[place], own[place])
         self._write()
 
     def before_step(self, seen: Any) -> None:
         extras = self._seat.extras()
-        for place, (copy, action) in enumerate(zip(self._answered, np.asarray(as_numpy(seen)).tolist(), strict=False)):
+        actions = np.asarray(as_numpy(seen)).tolist()
+        for place, (copy, action) in enumerate(zip(self._answers.copies, actions, strict=False)):
             self._sent[copy] = action, {name: values[place] for name, values in extras.items()}
 
     def after_step(self, seen: BatchStep, own: BatchStep, own_actions: Any) -> None:
-        self._answered = [info["env_id"] for info in own.infos]
-        self._seat.count(len(self._answered) - len(self._resetting.intersection(self._answered)))
+        self._answers.received(own.infos)
+        self._seat.count(len(own.infos) - len(self._resetting.intersection(self._answers.copies)))
         self._events += [event() for event in self._unstepped]
         self._unstepped = []
         got = zip(
@@ -117,7 +110,8 @@ class AleCapture(GamesCapture):
             self._unstepped.append(self._seat.unstepped(copy, earlier[1]))
         automatic, seed = copy not in self._seeds, self._seeds.pop(copy, None)
         origin = Origin(ale_version(), seed, in_order=True)
-        reset = Reset(seed, atari=AtariStart(self._setup, origin, 0, Draws(), b"", 0), automatic=automatic)
+        start = AtariStart(self.setup, origin, 0, Draws(), b"", 0, reset_game_frames=self._reset_game_frames)
+        reset = Reset(seed, atari=start, automatic=automatic)
         self._games[copy].add(reset)
         # Should no step follow, a replay still has to play this reset's frames.
         self._first[copy] = (
@@ -126,11 +120,11 @@ class AleCapture(GamesCapture):
         )
         self._resetting.discard(copy)
         self._frames[copy], self._raw_frames[copy], self._lives[copy] = info["frame_number"], 0, info["lives"]
-        for action, hold in reset_steps(frames, self._fire, self._noop):
+        for action, hold in reset_steps(frames - self._reset_game_frames, self._fire, self._noop):
             self._games[copy].add(WatchedStep(self._row(copy, action, hold), None))
 
     def _row(self, copy: int, action: int, frames: int) -> AtariStep:
-        before, sticky = self._raw_frames[copy], self._setup.sticky
+        before, sticky = self._raw_frames[copy], self.setup.sticky
         self._raw_frames[copy] += frames
         # By position, as this runs at every step. What is None here only a replay can tell.
         played: Any = action, frames, None if sticky else [action] * frames, None if sticky else 0, None, None, ()

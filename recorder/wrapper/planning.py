@@ -1,6 +1,6 @@
 """Choosing how to record an environment: compactly wherever a replay can give back what the agent saw."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, cast
 
 import gymnasium
@@ -19,9 +19,9 @@ from observerbench.recorder.wrapper.environment import (
 )
 from observerbench.recorder.wrapper.remote import ASK, Description
 from observerbench.recorder.wrapper.spaces import describe_space
-from observerbench.recorder.wrapper.vector_api import VectorApi, is_ale_vector
+from observerbench.recorder.wrapper.vector_api import ALE_VECTOR, VectorApi
+from observerbench.schemas.atari import Setup
 from observerbench.schemas.environment import AgentView, Environment, Vector
-from observerbench.schemas.errors import InputError
 
 SEAT, DESCRIPTION = "observerbench_seat", "observerbench_description"
 """The attributes by which a wrapped vector environment speaks to copies that are wrapped too."""
@@ -41,6 +41,13 @@ class Plan(NamedTuple):
     advice: str | None = None
 
 
+class Obstacle(NamedTuple):
+    """Why a replay could not give an Atari environment's frames back, and what its user could do about that."""
+
+    reason: str
+    remedy: str
+
+
 def plan_copy(env: gymnasium.Env[Any, Any]) -> Plan:
     described, layers = describe_environment(env), layers_of(env)
     described = replace(described, own_reward=not all(map(_keeps_rewards, layers)))
@@ -56,7 +63,7 @@ def plan_copy(env: gymnasium.Env[Any, Any]) -> Plan:
 
 def plan_vector(api: VectorApi) -> Plan:
     if not api.has_copies:
-        return _plan_whole(api)
+        return Plan([_as_values(api, _describe_whole(api), "whole")] * api.size)
     if api.copies is not None:
         plans = [plan_copy(env) for env in api.copies]
     elif has_wrapped_copies(api):
@@ -86,27 +93,35 @@ def has_wrapped_copies(api: VectorApi) -> bool:
     return api.has_copies and all(api.call("has_wrapper_attr", SEAT))
 
 
-def _plan_whole(api: VectorApi) -> Plan:
-    base, advice = api.base, None
+def plan_ale_vector(api: VectorApi, obstacle_of: Callable[[Setup], Obstacle | None]) -> Plan:
+    """Plan for ALE's own vector environment. `obstacle_of` judges the way in which it is being used."""
+    described = _describe_whole(api)
+    try:
+        if described.obstacle is not None or entry_point_of(type(api.base)) != ALE_VECTOR:
+            raise NotRegenerable("it is not ALE's own class, or does not tell the arguments that it was made with")
+        _vector_stages(api.wrappers, rewards=True)
+    except NotRegenerable as reason:
+        way = 'make it with gymnasium.make_vec("ALE/Breakout-v5", ...), under no other preprocessing'
+        return _plan_ale_values(api, described, Obstacle(str(reason), way))
+    try:
+        arguments, setup, view = ale_rules(described.kwargs)
+    except NotRegenerable as reason:
+        way = f'change that, or use vectorization_mode="sync" and {_KNOWN_WRAPPERS}'
+        return _plan_ale_values(api, described, Obstacle(str(reason), way))
+    if (obstacle := obstacle_of(setup)) is not None:
+        return _plan_ale_values(api, described, obstacle)
+    vector = _as_values(api, described, "whole").vector if api.wrappers else None
+    return Plan([replace(described, kwargs=arguments, atari=setup, agent=view, vector=vector)] * api.size)
+
+
+def _plan_ale_values(api: VectorApi, described: Environment, obstacle: Obstacle) -> Plan:
+    return Plan([_as_values(api, described, "whole")] * api.size, _advice(described, obstacle.reason, obstacle.remedy))
+
+
+def _describe_whole(api: VectorApi) -> Environment:
+    base = api.base
     described = describe_spec(getattr(base, "spec", None), api.spaces(base), type(base).__name__)
-    described = replace(described, libraries=library_versions(type(base).__module__))
-    if is_ale_vector(base):
-        try:
-            if described.obstacle is not None:
-                raise NotRegenerable("it does not tell the arguments that it was made with")
-            _vector_stages(api.wrappers, rewards=True)
-            arguments, setup, view = ale_rules(described.kwargs)
-            vector = _as_values(api, described, "whole").vector if api.wrappers else None
-            return Plan([replace(described, kwargs=arguments, atari=setup, agent=view, vector=vector)] * api.size)
-        except NotRegenerable as reason:
-            advice = _advice(
-                described,
-                reason,
-                'make it with gymnasium.make_vec("ALE/Breakout-v5", ...), under no other preprocessing',
-            )
-            if base.batch_size != api.size:
-                raise InputError(f"With a batch_size, only the compact log can be recorded. {advice}") from None
-    return Plan([_as_values(api, described, "whole")] * api.size, advice)
+    return replace(described, libraries=library_versions(type(base).__module__))
 
 
 def _as_values(api: VectorApi, described: Environment, kind: Any) -> Environment:

@@ -52,6 +52,11 @@ class Seat:
             self.run.writer.append(*events)
         return place
 
+    @property
+    def is_described(self) -> bool:
+        """Whether the log has the description of its copies."""
+        return "place" in vars(self)
+
     def note_seed(self, copy: int, seed: int | None) -> None:
         """An unseeded episode continues the last seed's randomness, and so its split."""
         if seed is not None and self.run.split is None:

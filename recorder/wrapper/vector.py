@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from observerbench.recorder.runs.writer import ending_of
-from observerbench.recorder.wrapper.ale_capture import AleCapture
 from observerbench.recorder.wrapper.batch_capture import BatchCapture
 from observerbench.recorder.wrapper.batches import BatchStep
 from observerbench.recorder.wrapper.board import Place
@@ -31,7 +30,7 @@ class VectorRecording:
 
     def __init__(self, api: VectorApi, run: LiveRun) -> None:
         self._api, self._run = api, run
-        self._slot = run.board.add(getattr(api.base, "batch_size", api.size), copies=api.size)
+        self._slot = self._add_slot()
         self._capture: VectorCapture | None = None
         self._beneath: _Beneath | None = None
         self._ready = self._stopped = False
@@ -79,6 +78,9 @@ class VectorRecording:
     def _live(self) -> bool:
         return not self._stopped and self._run.recording
 
+    def _add_slot(self) -> int:
+        return self._run.board.add(getattr(self._api.base, "batch_size", self._api.size), copies=self._api.size)
+
     def _close(self, close: Callable[..., None], **arguments: Any) -> None:
         try:
             if self._live():
@@ -102,14 +104,16 @@ class VectorRecording:
         capture: VectorCapture
         if first.atari is None:
             capture = BatchCapture(api, seat, first)
-        elif not api.has_copies:
-            capture = AleCapture(api, seat, first)
         else:
             capture = RemoteCapture(api, seat) if remote else CopiesCapture(api, seat, descriptions)
-        if api.wrappers and capture.needs_own:
-            self._beneath = _Beneath(api)
-            self._undo.append(api.listen(api.base, self._beneath))
+        if capture.needs_own:
+            self._listen_beneath()
         return capture
+
+    def _listen_beneath(self) -> None:
+        if self._api.wrappers and self._beneath is None:
+            self._beneath = _Beneath(self._api)
+            self._undo.append(self._api.listen(self._api.base, self._beneath))
 
 
 class _Beneath:

@@ -14,6 +14,8 @@ from observerbench.recorder.wrapper.intercept import intercept
 from observerbench.recorder.wrapper.single import checked_seed
 from observerbench.recorder.wrapper.spaces import Spaces
 
+ALE_VECTOR = "ale_py.vector_env:AtariVectorEnv"
+
 
 class BatchReset(NamedTuple):
     """`seeds` has each copy that is reset. `options` are each one's, and `whole` the call as it was made."""
@@ -195,7 +197,8 @@ def vector_api(envs: Any) -> VectorApi | None:
 
 
 def is_ale_vector(base: Any) -> bool:
-    return entry_point_of(type(base)) == "ale_py.vector_env:AtariVectorEnv"
+    """Whether it is ALE's own vector environment, or of a subclass of that."""
+    return any(entry_point_of(kind) == ALE_VECTOR for kind in type(base).__mro__)
 
 
 def _guarded(listener: VectorListener, call: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:

@@ -29,6 +29,11 @@ class VectorCapture(ABC):
         self._api, self._seat = api, seat
         self._events: list[Event] = []
 
+    @property
+    def is_described(self) -> bool:
+        """Whether the log says by now how the copies are recorded."""
+        return self._seat.is_described
+
     def before_reset(self, request: BatchReset) -> None:  # noqa: B027
         pass
 

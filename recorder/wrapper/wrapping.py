@@ -15,6 +15,7 @@ from gymnasium.core import ActType, ObsType
 from gymnasium.envs.registration import EnvSpec
 
 from observerbench.recorder.runs.writer import RunWriter
+from observerbench.recorder.wrapper.ale_recording import AleRecording
 from observerbench.recorder.wrapper.board import LONE, Board, Place
 from observerbench.recorder.wrapper.environment import layers_of
 from observerbench.recorder.wrapper.intercept import is_intercepted
@@ -23,7 +24,7 @@ from observerbench.recorder.wrapper.planning import Plan, plan_copy
 from observerbench.recorder.wrapper.seat import Seat
 from observerbench.recorder.wrapper.single import CopyRecording, RecordingWrapper
 from observerbench.recorder.wrapper.vector import PASSIVE, VectorRecording
-from observerbench.recorder.wrapper.vector_api import vector_api
+from observerbench.recorder.wrapper.vector_api import is_ale_vector, vector_api
 from observerbench.schemas.environment import Environment
 from observerbench.schemas.errors import InputError
 from observerbench.schemas.events.episodes import Split
@@ -80,7 +81,8 @@ def wrap(handle: RunHandle, envs: Any) -> Any:
         raise InputError(f"run.wrap takes a Gymnasium Env or VectorEnv, or an SB3 VecEnv, found {type(envs).__name__}.")
     if any(is_intercepted(layer) for layer in (api.base, *api.wrappers)):
         raise InputError("This vector environment is being recorded already. Call run.wrap once, outermost.")
-    VectorRecording(api, handle.live())
+    recording = AleRecording if is_ale_vector(api.base) else VectorRecording
+    recording(api, handle.live())
     return envs
 
 

@@ -15,6 +15,7 @@ from observerbench.recorder.atari.starts import from_start
 from observerbench.recorder.atari.sticky import advanced
 from observerbench.recorder.runs.copies import description_of, earlier_episodes, ordinal_of, unstepped_resets
 from observerbench.recorder.runs.reader import EpisodeLog
+from observerbench.recorder.runs.reset_frames import surplus_noops
 from observerbench.replay.agent.screen import AgentRow, AgentScreen, agent_rows
 from observerbench.replay.verdict import MATCH, Verdict, diverged, diverged_at, first_difference
 from observerbench.schemas.atari import Draws, Origin, Setup
@@ -53,8 +54,8 @@ def replay_in_order(last: EpisodeLog, first: EpisodeLog, *, cached: bool = True)
 
 def start_of(episode: EpisodeLog) -> AtariStart:
     """One that it replays from alone: as its first replay logged it, or else as one finds now."""
-    if (logged := next(episode.log.events(EpisodeReplayed, episode.id), None)) is not None and _current(logged.start):
-        return logged.start
+    if (logged := _logged_start(episode)) is not None:
+        return logged
     known: dict[str, AtariStart] = episode.log.memo.setdefault(EpisodeReplayed, {})
     if episode.id not in known:
         ((_, replay),) = deque(replay_in_order(episode, episode), 1)
@@ -69,8 +70,20 @@ def start_of(episode: EpisodeLog) -> AtariStart:
 _STARTS_KEPT = 256
 
 
-def _current(start: AtariStart) -> bool:
-    return start.origin.ale_version == ale_version()
+def _logged_start(episode: EpisodeLog) -> AtariStart | None:
+    """Return the start that its first replay logged, if that can still be used."""
+    logged = next(episode.log.events(EpisodeReplayed, episode.id), None)
+    if logged is None or logged.start.origin.ale_version != ale_version() or _was_replayed_with_surplus(episode):
+        return None
+    return logged.start
+
+
+def _was_replayed_with_surplus(episode: EpisodeLog) -> bool:
+    """Whether an older release played no-ops that the agent never had, and matched because the screen stood still."""
+    if not surplus_noops(episode.atari):
+        return False
+    logged = next(episode.log.events(EpisodeReplayed, episode.id), None)
+    return logged is not None and logged.start.reset_game_frames is None
 
 
 def _known_start(episode: EpisodeLog, cached: bool) -> AtariStart | None:
@@ -82,9 +95,8 @@ def _known_start(episode: EpisodeLog, cached: bool) -> AtariStart | None:
         return _after_unstepped(episode, _loaded(setup, 0))
     if not cached:
         return None
-    logged = next(episode.log.events(EpisodeReplayed, episode.id), None)
     found: AtariStart | None = episode.log.memo.get(EpisodeReplayed, {}).get(episode.id)
-    return logged.start if logged is not None and _current(logged.start) else found
+    return _logged_start(episode) or found
 
 
 def _check_follows(earlier: EpisodeLog | None, episode: EpisodeLog) -> None:
@@ -112,9 +124,8 @@ def _after_unstepped(episode: EpisodeLog, start: AtariStart) -> AtariStart:
         console = from_start(start if call.seed is None else _loaded(start.setup, call.seed))
         meanings = console.emulator.meanings
         fires = "FIRE" in meanings and cast(Environment, description_of(episode)).kwargs["use_fire_reset"]
-        for action, hold in reset_steps(
-            decode(call.options), meanings.index("FIRE") if fires else None, console.emulator.noop
-        ):
+        frames = decode(call.options) - console.emulator.reset_game_frames
+        for action, hold in reset_steps(frames, meanings.index("FIRE") if fires else None, console.emulator.noop):
             console.play(action, hold)
         start = _continued(console)
     return start if episode.start.seed is None else _loaded(start.setup, episode.start.seed)
@@ -126,9 +137,12 @@ def _play(episode: EpisodeLog, start: AtariStart) -> tuple[Replay, Console]:
         raise CannotVerifyError(
             f"{described.game} draws sticky actions as it resets, which cannot be followed in ALE's vector environment."
         )
-    start = replace(start, ram=console.ram, rgb_digest=rgb_digest(console.rgb))
+    start = replace(
+        start, ram=console.ram, rgb_digest=rgb_digest(console.rgb), reset_game_frames=console.emulator.reset_game_frames
+    )
     screen, verdict, steps = AgentScreen(cast(AgentView, described.agent), console), MATCH, []
     logged = {row.step: row for row in episode.log.events(StepReplayed, episode.id)}
+    comparable = {} if _was_replayed_with_surplus(episode) else logged
     for rows in episode.steps(columns=[*AgentRow._fields, "executed_actions", "terminated", "truncated"]):
         stored = zip(*(rows[name].to_pylist() for name in ("executed_actions", "terminated", "truncated")), strict=True)
         for row, (executed, *ends) in zip(agent_rows(rows), stored, strict=True):
@@ -149,7 +163,7 @@ def _play(episode: EpisodeLog, start: AtariStart) -> tuple[Replay, Console]:
                 ("observation", "agent_digest", row.agent_digest, step.agent_digest),
                 ("terminated", "ends", ends, [bool(row.agent_terminated), bool(row.agent_truncated)]),
                 ("terminated", "terminated", ends[0] or step.terminated, ends[0]),
-                ("rewards", "replayed", astuple(logged.get(step.step, found)), astuple(found)),
+                ("rewards", "replayed", astuple(comparable.get(step.step, found)), astuple(found)),
             ):
                 if (
                     recorded != replayed

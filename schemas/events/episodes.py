@@ -31,6 +31,8 @@ class AtariStart(Struct, frozen=True):
     """How to reach the first decision, and what the console held there.
 
     An episode that begins at a snapshot carries that file in `snapshot`, so that it replays alone.
+    In ALE's vector environment, `reset_game_frames` are those that ALE counted within the reset itself. Older logs
+    lack the field, and have those frames among their no-ops.
     """
 
     setup: Setup
@@ -40,6 +42,7 @@ class AtariStart(Struct, frozen=True):
     ram: bytes
     rgb_digest: UInt64
     snapshot: bytes | None = None
+    reset_game_frames: Int32 | None = None
 
 
 class EnvStart(Struct, frozen=True):

@@ -224,7 +224,7 @@ def test_ales_raw_score_is_null_until_the_first_replay(obench):
 def test_ales_own_environment_unseeded_and_sticky_warns_and_cannot_be_verified(obench):
     with start_run() as run, pytest.warns(UserWarning, match="without a seed"):
         gymnasium_loop(run.wrap(gymnasium.make_vec("ALE/Breakout-v5", 1)), 5, seed=None)
-    assert "sticky" in obench("replay", "--verify", status=3).out
+    assert "without a seed" in obench("replay", "--verify", status=3).out
     with start_run() as run:
         gymnasium_loop(run.wrap(gymnasium.make_vec("ALE/Breakout-v5", 1, repeat_action_probability=0.0)), 5, seed=None)
     obench("replay", "--verify")

@@ -9,6 +9,7 @@ from itertools import count
 from typing import Any, cast
 
 import gymnasium
+import numpy as np
 from gymnasium.vector import AutoresetMode
 from gymnasium.vector.utils import concatenate, create_empty_array
 
@@ -17,9 +18,11 @@ from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recorder.runs.value_rows import Stepped
 from observerbench.recorder.runs.values import ValueStep, env_start, value_steps
 from observerbench.recorder.workers.execution import Progress, no_progress
+from observerbench.recorder.wrapper.ale_answers import AleAnswers, with_true_finals
 from observerbench.recorder.wrapper.batches import gymnasium_step, reset_copies, split_infos
 from observerbench.recorder.wrapper.generators import restore_generator
 from observerbench.recorder.wrapper.spaces import item_of
+from observerbench.recorder.wrapper.vector_api import is_ale_vector
 from observerbench.replay.options import ReplayOptions
 from observerbench.replay.simulators.environment.checks import Chosen, required_description
 from observerbench.replay.simulators.environment.comparing import Comparer
@@ -47,7 +50,12 @@ class WholePlayer:
         attached = attachment_of(episode)
         if attached is None or described.vector is None:
             raise episode.damage("its run does not describe its vector environment")
+        if episode.start.tick is None:
+            raise CannotVerifyError(
+                "Its vector environment answered a batch at a time, in an order that timing decided."
+            )
         self.env = fresh_environment(described, options.make_env, render_mode)
+        self._ale_answers = AleAnswers(described.vector.size) if is_ale_vector(self.env) else None
         self.first, self._size = attached.env_index, described.vector.size
         self._log, self._described = episode.log, described
         self._same_step = described.vector.autoreset == AutoresetMode.SAME_STEP.value
@@ -82,10 +90,13 @@ class WholePlayer:
             concatenate(space, self._actions, cast(Any, create_empty_array(space, self._size)))
         )
         batch = gymnasium_step((observations, rewards, terminated, truncated, infos), same_step=self._same_step)
+        if self._ale_answers is not None:
+            batch = with_true_finals(batch, self._ale_answers.received(batch.infos))
         resetting, self._resetting, results = self._resetting, set(), {}
         for copy in range(self._size):
             seen = deepcopy((item_of(self.env.single_observation_space, observations, copy), batch.info(copy)))
-            if copy in resetting or copy in batch.finals:
+            # A copy that ends may play on, as under ALE's life_loss_info. Its next episode then begins here.
+            if copy in resetting or terminated[copy] or truncated[copy]:
                 self._after_reset[copy] = seen
             if copy not in resetting:
                 observation, info = batch.finals.get(copy, seen)
@@ -102,12 +113,14 @@ class WholePlayer:
     def _reset(self, call: ResetCall) -> None:
         if call.generator is not None:
             restore_generator(self.env, call.generator)
-        elif call.seed is None and not self._after_reset:
+        elif not self._after_reset and (call.seed is None or self._leaves_ale_unseeded(call)):
             raise CannotVerifyError("Its vector environment was first reset without a seed, and shows no generator.")
         options = decode(call.options)
         copies = reset_copies(options, self._size)
         observations, infos = self.env.reset(seed=call.seed, options=options)
         split = split_infos(infos, self._size)
+        if self._ale_answers is not None:
+            self._ale_answers.received(split)
         for copy in copies:
             self._after_reset[copy] = deepcopy(
                 (item_of(self.env.single_observation_space, observations, copy), split[copy] if split else {})
@@ -115,10 +128,15 @@ class WholePlayer:
             self._playing.pop(copy, None)
             self._resetting.discard(copy)
 
+    def _leaves_ale_unseeded(self, call: ResetCall) -> bool:
+        """Whether the call gives any of ALE's copies a negative seed, which ALE takes for none."""
+        return self._ale_answers is not None and bool(np.min(call.seed) < 0)
+
     def _begin(self, episode: EpisodeLog) -> tuple[EpisodeLog, int, Comparer]:
         copy, comparer = copy_of(episode) - self.first, Comparer(self._described, self._ignored)
         if copy not in self._after_reset:
             raise episode.damage("no reset came before it")
+        self._resetting.discard(copy)
         comparer.reset(env_start(episode), *self._after_reset[copy])
         self._playing[copy] = _Playing(episode, enumerate(value_steps(episode)), comparer)
         return episode, 0, comparer
