@@ -88,21 +88,34 @@ def export(
 
 @click.command("import")
 @click.argument("path")
+@click.option("--env", "env_id", metavar="ID", help="For an HDF5 file: the name of its environment.")
+@click.option("--policy", metavar="NAME", help="For an HDF5 file: what chose its actions. Default: external.")
+@click.option(
+    "--max-episode-steps",
+    type=click.IntRange(0),
+    metavar="N",
+    help="For an HDF5 file without timeouts: its time limit, or 0 for none.",
+)
 @options.replay_options
 @options.store_option
 @options.json_option
-def import_(path: str, store: str | None, as_json: bool) -> None:
-    """Add an archive or a local Minari dataset to the store.
+def import_(
+    path: str, env_id: str | None, policy: str | None, max_episode_steps: int | None, store: str | None, as_json: bool
+) -> None:
+    """Add an archive, a Minari dataset or a D4RL file to the store.
 
-    PATH is a folder, a .zip, a URL or a Minari dataset's id. The status is 1 if a Minari episode does not reproduce.
+    PATH is a folder, a .zip, a URL, a Minari dataset's id or an HDF5 file. The status is 1 if a Minari episode does
+    not reproduce.
     """
     from dataclasses import asdict
 
+    from observerbench.datasets.d4rl import D4rlOptions
     from observerbench.datasets.importing import import_path
     from observerbench.query.formats import printable
 
+    given = D4rlOptions(env_id=env_id, policy=policy, max_episode_steps=max_episode_steps)
     with progress_bar("Importing", None) as advance:
-        done = import_path(path, store, advance, options.given_replay().make_env)
+        done = import_path(path, store, advance, options.given_replay().make_env, given)
     for message in (*done.notes, *done.not_reproduced.values()):
         say(printable(message))
     if as_json:

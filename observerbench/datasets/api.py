@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Iterable
 from concurrent.futures import Executor
 
+from observerbench.datasets.d4rl import D4rlOptions
 from observerbench.datasets.exporting import Request, export_logs
 from observerbench.datasets.importing import import_path
 from observerbench.datasets.results import Exported, Imported
@@ -72,23 +73,33 @@ def export_episodes(
 
 
 def import_dataset(
-    path: str | os.PathLike[str], *, store: StorePath | None = None, make_env: MakeEnv | None = None
+    path: str | os.PathLike[str],
+    *,
+    store: StorePath | None = None,
+    make_env: MakeEnv | None = None,
+    env_id: str | None = None,
+    policy: str | None = None,
+    max_episode_steps: int | None = None,
 ) -> Imported:
-    """Add to a store what it lacks of an archive, or of a local Minari dataset given by its folder or id.
+    """Add to a store what it lacks of an archive, a Minari dataset, or an HDF5 file in D4RL's layout.
 
     It warns of each Minari episode that does not reproduce.
 
     Args:
-        path: The archive's folder or zip file, or the Minari dataset. Each can be a URL.
+        path: The archive's folder or zip file, the Minari dataset's folder or id, or the HDF5 file. An archive or a
+            Minari dataset can be at a URL.
         store: By default `OBENCH_STORE`, else `data/store`.
-        make_env: Makes the environment that a Minari dataset is replayed in, where Gymnasium's registry cannot.
+        make_env: Makes the dataset's environment, where Gymnasium's registry cannot.
+        env_id: For an HDF5 file, the name of its environment.
+        policy: For an HDF5 file, the name of whatever chose the actions. By default `external`.
+        max_episode_steps: For an HDF5 file without `timeouts`, the time limit of its episodes, or 0 for none.
 
     Returns:
-        The ids of the episodes that were added, extended or there already.
+        The ids of the episodes that were added, extended or there already, and `notes` on what the source lacked.
 
     Raises:
-        InputError: The path is neither an archive nor a Minari dataset.
-        DamagedError: The archive fails its checksums.
+        InputError: The path is none of the three, or a value is not in its space.
+        DamagedError: The archive fails its checksums, or a file cannot be read.
 
     Example:
         >>> episodes = record("atari", game="breakout", max_steps=10).episodes
@@ -96,7 +107,8 @@ def import_dataset(
         >>> len(import_dataset(archive, store="colleague").added)
         1
     """
-    done = import_path(path, store, make_env=ReplayOptions(make_env).make_env)
+    options = D4rlOptions(env_id=env_id, policy=policy, max_episode_steps=max_episode_steps)
+    done = import_path(path, store, make_env=ReplayOptions(make_env).make_env, options=options)
     for fault in done.not_reproduced.values():
         warnings.warn(fault, stacklevel=2)
     return done

@@ -1,5 +1,6 @@
 """Adding imported rows to a run of a store, all at once."""
 
+import hashlib
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 
@@ -13,6 +14,11 @@ from observerbench.storage.sources.source import Source
 def one_import_at_a_time(store: Source) -> AbstractContextManager[object]:
     """What a store lacks is only known for as long as no other import adds to it."""
     return disk.locked(store.folder("runs").path / ".import.lock")
+
+
+def run_id_from(content: str) -> str:
+    """Return the id of an imported run, which is the same whenever the same content is imported."""
+    return "".join(chr(ord("a") + byte % 26) for byte in hashlib.sha256(content.encode()).digest()[:10])
 
 
 def stored_run(store: Source, run_id: str) -> Log:

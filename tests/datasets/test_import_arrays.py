@@ -1,4 +1,7 @@
+from pathlib import Path
+
 import gymnasium
+import minari
 import numpy as np
 import pytest
 from gymnasium import spaces
@@ -141,7 +144,10 @@ def test_a_wrong_episode_is_named_with_its_key_and_nothing_is_added(wrong, messa
     [
         ({"episodes": []}, "no episodes"),
         ({"episodes": episode()}, "list or generator"),
-        ({"episodes": [episode()], "env_id": "CartPole-v1"}, r"shape \(2,\), and CartPole-v1 has .* \(4,\)"),
+        (
+            {"episodes": [episode(actions=[0] * 3)], "env_id": "CartPole-v1"},
+            r"shape \(2,\), and CartPole-v1 has .* \(4,\)",
+        ),
         ({"episodes": [episode()], "make_env": lambda: 1 / 0}, "ZeroDivisionError"),
     ],
 )
@@ -155,3 +161,137 @@ def test_a_pickle_in_a_npz_file_is_never_loaded():
     np.savez("rollout.npz", **episode(infos=np.array([{}] * 3)))
     with np.load("rollout.npz") as file, pytest.raises(InputError, match=r"infos cannot be read: .*allow_pickle"):
         import_arrays([file])
+
+
+def in_space(space):
+    """Return a function that makes an environment whose observations and actions are both in `space`."""
+
+    def make():
+        env = gymnasium.Env()
+        env.observation_space = env.action_space = space
+        return env
+
+    return make
+
+
+def one_step(values, first):
+    return {"observations": values, "actions": first, "rewards": [0], "terminations": [1], "truncations": [0]}
+
+
+@pytest.mark.parametrize(
+    ("space", "given", "expected"),
+    [
+        (spaces.Discrete(3), [2.0, 0.0], np.int64([2, 0])),
+        (spaces.Discrete(3, start=-1), [[-1], [1]], np.int64([-1, 1])),
+        (spaces.Discrete(2), [True, False], np.int64([1, 0])),
+        (spaces.MultiDiscrete([2, 3]), [[1.0, 2.0], [0.0, 0.0]], np.int64([[1, 2], [0, 0]])),
+        (spaces.MultiBinary(2), [[1.0, 0.0], [0.0, 1.0]], np.int8([[1, 0], [0, 1]])),
+        (spaces.Box(0, 9, (1,), np.uint8), [255.0, 3.0], np.uint8([[255], [3]])),
+        (spaces.Box(-1, 1, (1,)), [[5], [0]], np.float32([[5], [0]])),
+        (spaces.Box(-1, 1, (1,)), [[0.1], [0.2]], np.float64([[0.1], [0.2]])),
+    ],
+)
+def test_values_are_cast_to_the_environments_spaces_where_that_loses_nothing(space, given, expected):
+    nested = spaces.Dict(part=spaces.Tuple([space]))
+    import_arrays([one_step({"part": (given,)}, {"part": (given[:1],)})], make_env=in_space(nested))
+    arrays = open_store().episodes()[0].arrays()
+    np.testing.assert_array_equal(arrays["observations"]["part"][0], expected, strict=True)
+    np.testing.assert_array_equal(arrays["actions"]["part"][0], expected[:1], strict=True)
+
+
+@pytest.mark.parametrize(
+    ("space", "good", "bad"),
+    [
+        *((spaces.Discrete(3), 0, bad) for bad in (1.5, 3, -1, np.nan, np.inf, 1e30)),
+        (spaces.MultiDiscrete([2, 3]), [0, 2], [2, 0]),
+        (spaces.MultiBinary(2), [0, 1], [0, 2]),
+        *((spaces.Box(0, 255, (1,), np.uint8), [0], [bad]) for bad in (0.5, 256, -1)),
+        (spaces.Box(0, 9, (1,), np.uint64), [0], [-1]),
+        (spaces.Box(0, 1, (1,), np.float64), [0], [2**53 + 1]),
+    ],
+)
+def test_a_value_that_is_not_in_the_environments_space_is_refused_with_its_step(space, good, bad, store):
+    with pytest.raises(InputError, match=r"^In episode 0, observations has \S+ at step 1, which is not in"):
+        import_arrays([one_step([good, bad], [good])], make_env=in_space(space))
+    with pytest.raises(InputError, match=r"^In episode 0, actions has \S+ at step 0, which is not in"):
+        import_arrays([one_step([good, good], [bad])], make_env=in_space(space))
+    assert not list(store.glob("runs/*"))
+
+
+def test_an_episode_saved_as_doubles_verifies_and_shows_in_sql():
+    given = arrays_of("CartPole-v1", [0, 1])
+    given[1]["seed"] = None
+    doubles = [one | {key: one[key].astype(float) for key in ("observations", "actions")} for one in given]
+    import_arrays(doubles[::-1], env_id="CartPole-v1")
+    assert outcomes() == ["cannot_verify", "match"]
+    assert open_store().episodes()[0].arrays()["observations"].dtype == np.float32
+    actions = open_store().sql("select requested_action from steps order by episode_id, step")[0].to_pylist()
+    assert actions == [0, 1] * 8
+
+
+@pytest.mark.filterwarnings("ignore:Episode 1 does not reproduce")
+@pytest.mark.parametrize("seeds", [[None, None], [0, 1], [0, 7]], ids=["no seeds", "replayed", "one wrong"])
+@pytest.mark.parametrize("name", ["CartPole-v1", "ALE/Pong-v5"])
+def test_a_minari_export_has_the_spec_of_the_environment_that_was_named(name, seeds):
+    given = [one | {"seed": seed} for one, seed in zip(played(name, [0, 1], lambda step: 1), seeds, strict=True)]
+    if seeds == [0, 7]:
+        given[1]["rewards"] += 1
+    import_arrays(given, env_id=name)
+    notes = " ".join(export_episodes(open_store().episodes(), format="minari", dataset_id="out-v0").notes)
+    env = minari.load_dataset("out-v0").recover_environment()
+    np.testing.assert_array_equal(env.reset(seed=0)[0], given[0]["observations"][0])
+    assert ("without a seed (2 here)" in notes, "does not replay" in notes) == (seeds[0] is None, seeds[1] == 7)
+
+
+def played(name, seeds, choose):
+    """Return six steps from each seed, as a script without ObserverBench would collect them."""
+    env, episodes = gymnasium.make(f"ale_py:{name}" if name.startswith("ALE") else name), []
+    for seed in seeds:
+        first, actions = env.reset(seed=seed)[0], list(map(choose, range(6)))
+        seen, *outcome, _ = zip(*map(env.step, actions), strict=True)
+        columns = map(np.array, ([first, *seen], actions, *outcome))
+        names = "observations", "actions", "rewards", "terminations", "truncations"
+        episodes.append(dict(zip(names, columns, strict=True)) | {"seed": seed})
+    return episodes
+
+
+@pytest.mark.parametrize(
+    ("key", "dtype", "cause"),
+    [
+        ("rewards", np.float32, "rounded to float32, first in the reward at step 0"),
+        ("observations", np.float16, "rounded to float16, first in the observation at the reset"),
+        ("actions", np.float32, "differ by only .*rounded to float32. The source's are float32"),
+    ],
+)
+def test_rounding_is_named_as_the_cause(key, dtype, cause):
+    (given,) = played("Pendulum-v1", [0], lambda step: np.array([0.1 * (step + 1)]))
+    assert not import_arrays([given], env_id="Pendulum-v1").not_reproduced
+    with pytest.warns(UserWarning, match=cause):
+        import_arrays([given | {key: given[key].astype(dtype)}], env_id="Pendulum-v1")
+    assert sorted(outcomes()) == ["cannot_verify", "match"]
+
+
+def test_rounding_does_not_hide_a_real_difference_later_on():
+    (given,) = played("Pendulum-v1", [0], lambda step: np.array([0.1]))
+    given["rewards"] = given["rewards"].astype(np.float32)
+    given["observations"][5] += 0.01
+    with pytest.warns(UserWarning, match="at step 4, re-execution gives another observation") as caught:
+        import_arrays([given], env_id="Pendulum-v1")
+    assert "float32" not in str(caught[0].message)
+
+
+@pytest.mark.parametrize(
+    ("name", "argument", "what"),
+    [
+        ("steps.CSV", "steps.CSV", "a CSV file"),
+        ("steps.jsonl", "steps.jsonl", "a file of another format"),
+        ("robot/meta/info.json", "robot", "a LeRobot dataset"),
+        ("rollouts/0.npz", "rollouts", "a folder with neither"),
+    ],
+)
+def test_the_command_says_what_to_do_with_another_format(name, argument, what, obench, store):
+    Path(name).parent.mkdir(parents=True, exist_ok=True)
+    Path(name).write_text("{}")
+    said = obench("import", argument, status=2).err
+    assert what in said and "import_arrays" in said and "zip" not in said
+    assert not store.exists()

@@ -244,3 +244,29 @@ def test_a_malformed_dataset_is_refused_whole(obench, minari_root, store, harm, 
     harm(minari_root)
     assert message in obench("import", "tests/made-v0", status=1).err
     assert not list(store.glob("runs/[!.]*"))
+
+
+def test_actions_saved_as_floats_are_cast_to_the_declared_space_or_refused(minari_root, obench):
+    collect(gymnasium.make("CartPole-v1"), [0], 6, actions=2)
+    with main_file(minari_root) as file:
+        actions = file["episode_0"].pop("actions")[()]
+        file["episode_0/actions"] = actions.astype(np.float32)
+    obench("import", "tests/made-v0")
+    assert open_store().episodes()[0].verify().ok
+    assert open_store().sql("select requested_action from steps order by step")[0].to_pylist() == actions.tolist()
+    with main_file(minari_root) as file:
+        file["episode_0/actions"][4] = 0.5
+    assert "episode 0, actions has 0.5 at step 4" in obench("import", "tests/made-v0", status=2).err
+    assert len(open_store().episodes()) == 1
+
+
+def test_an_atari_datasets_own_infos_are_kept_as_extras(minari_root):
+    collect(gymnasium.make("ale_py:ALE/Pong-v5", obs_type="ram"), [0], 5)
+    with main_file(minari_root) as file:
+        infos = file["episode_0"].require_group("infos")
+        infos["lives"], infos["agent/value"], infos["prompt"] = np.zeros(6), np.arange(6.0), "win"
+    notes = " ".join(import_dataset("tests/made-v0").notes)
+    (episode,) = open_store().episodes()
+    assert {name: column.tolist() for name, column in episode.extras().items()} == {"info/agent/value": [1, 2, 3, 4, 5]}
+    assert "info['agent'] is kept" in notes and "no place for info['prompt']." in notes
+    assert episode.verify().ok and episode.game == "pong"

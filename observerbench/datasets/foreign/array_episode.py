@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from observerbench.datasets.foreign.casting import cast_to_space
 from observerbench.datasets.foreign.episode import (
     ForeignEpisode,
     Keys,
@@ -18,6 +19,7 @@ from observerbench.datasets.foreign.episode import (
 )
 from observerbench.datasets.foreign.forms import checked_array, checked_tree, rows
 from observerbench.recorder.runs.labels import checked_labels
+from observerbench.recorder.wrapper.spaces import Spaces
 from observerbench.schemas.equivalents import as_numpy
 from observerbench.schemas.errors import InputError, suggestion
 
@@ -35,13 +37,20 @@ class ArrayEpisode:
     foreign: ForeignEpisode
 
 
-def array_episode(number: int, given: Any) -> ArrayEpisode:
-    """Its errors name the key, and leave the episode for the caller to name."""
+def array_episode(number: int, given: Any, spaces: Spaces | None) -> ArrayEpisode:
+    """Check an episode, and cast its values to the environment's `spaces` if those are known.
+
+    Its errors name the key, and leave the episode for the caller to name.
+    """
     found = _read(given)
     rewards = _rewards(found["rewards"])
     length = len(rewards)
     observations = checked_tree(found["observations"], "observations", length + 1)
     actions = checked_tree(found["actions"], "actions", length)
+    if spaces is not None:
+        # The precision of an action changes an environment's arithmetic, so only observations are narrowed.
+        observations = cast_to_space(observations, spaces.observation, "observations", narrow_floats=True)
+        actions = cast_to_space(actions, spaces.action, "actions")
     flags = [_flags(found[key], key, length) for key in ("terminations", "truncations")]
     infos, extras = _infos(found.get("infos"), length), _extras(found.get("extras"), length)
 

@@ -1,7 +1,7 @@
-"""`import_arrays`."""
+"""Importing episodes that are given as arrays."""
 
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from functools import partial
 from typing import Any
@@ -27,7 +27,7 @@ from observerbench.schemas.environment import Environment
 from observerbench.schemas.errors import CannotVerifyError, DivergedError, InputError
 from observerbench.schemas.events.runs import RunStarted
 from observerbench.storage.sources.opening import open_source
-from observerbench.storage.sources.source import StorePath
+from observerbench.storage.sources.source import Source, StorePath
 from observerbench.storage.writer import StagedWriter
 
 
@@ -59,7 +59,7 @@ def import_arrays(
         The ids of the episodes that were `added`, those `not_reproduced` by their number, and `notes`.
 
     Raises:
-        InputError: An episode has a wrong key, length, shape or flag. Both are named, and nothing is added.
+        InputError: An episode has a wrong key, length, shape, flag or value. Both are named, and nothing is added.
 
     Example:
         >>> episode = {"observations": [[0.0], [0.5], [1.0]], "actions": [1, 0], "rewards": [0, 1]}
@@ -69,22 +69,33 @@ def import_arrays(
     """
     if isinstance(episodes, Mapping | str) or not isinstance(episodes, Iterable):
         raise InputError(f"Expected a list or generator of episodes, found a {type(episodes).__name__}.")
-    described, make_env = _environment(env_id, ReplayOptions(make_env).make_env)
+    described, make_env = named_environment(env_id, ReplayOptions(make_env).make_env)
     run = run_started("arrays", policy, {"env_id": described.name}, **run_notes(config, labels, None))
-    source = open_source(store, create=True)
+    done = add_run(open_source(store, create=True), run, episodes, described, make_env)
+    for fault in done.not_reproduced.values():
+        warnings.warn(fault, stacklevel=2)
+    return done
+
+
+def add_run(
+    store: Source,
+    run: RunStarted,
+    episodes: Iterable[Mapping[str, Any]],
+    described: Environment,
+    make_env: MakeEnv | None,
+    progress: Callable[[int], None] = lambda steps: None,
+) -> Imported:
+    """Write episodes of arrays as a new run, whole or not at all. With `make_env`, they are replayed on the way."""
     with (
-        new_segment(source, run.run_id) as segment,
-        RunWriter(source.run_folder(run.run_id), log=StagedWriter(segment)) as writer,
+        new_segment(store, run.run_id) as segment,
+        RunWriter(store.run_folder(run.run_id), log=StagedWriter(segment)) as writer,
         closing(ValueImporter(writer, make_env)) as values,
     ):
         importer = _Importer(run, values, described, replays=make_env is not None)
         for number, given in enumerate(episodes):
             with _naming(number):
-                importer.write(array_episode(number, given))
-        done = importer.finish()
-    for fault in done.not_reproduced.values():
-        warnings.warn(fault, stacklevel=2)
-    return done
+                progress(importer.write(number, given))
+        return importer.finish()
 
 
 class _Importer:
@@ -95,7 +106,9 @@ class _Importer:
         self._spaces = spaces_of(described) if replays else None
         self._done, self._notes = Imported(), Notes()
 
-    def write(self, arrays: ArrayEpisode) -> None:
+    def write(self, number: int, given: Mapping[str, Any]) -> int:
+        """Check and write one episode, and return its length."""
+        arrays = array_episode(number, given, self._spaces if self._replays else None)
         self._fit(arrays)
         episode = arrays.foreign
         started = episode.start(self._run.run_id, self._described.name)
@@ -108,6 +121,7 @@ class _Importer:
         if not replayed:
             self._values.copy(started, episode)
         self._done.added.append(started.episode_id)
+        return episode.length
 
     def finish(self) -> Imported:
         if self._spaces is None or not self._done.added:
@@ -129,8 +143,8 @@ class _Importer:
             self._spaces = Spaces(*map(covering, (arrays.observations, arrays.actions), self._spaces or (None, None)))
 
 
-def _environment(env_id: str | None, make_env: MakeEnv | None) -> tuple[Environment, MakeEnv | None]:
-    """Its description, and a function that makes it if there is one."""
+def named_environment(env_id: str | None, make_env: MakeEnv | None) -> tuple[Environment, MakeEnv | None]:
+    """Return the environment's description, and a function that makes it if there is one."""
     named = Environment("unknown" if env_id is None else checked_name("environment", env_id), {}, {})
     if make_env is None:
         if env_id is None:

@@ -9,7 +9,7 @@ import gymnasium
 import msgpack
 
 from observerbench.datasets.foreign.episode import ForeignEpisode, Step
-from observerbench.datasets.foreign.equality import alike, compare, decoded, diverged
+from observerbench.datasets.foreign.equality import RoundedError, alike, compare, decoded, diverged
 from observerbench.recorder.runs.value_rows import Storer, scalar_reward
 from observerbench.recorder.wrapper.generators import NO_STATE, state_reader
 from observerbench.schemas.errors import DivergedError
@@ -34,19 +34,26 @@ class Replayer:
         self._env.close()
 
     def play(self, episode: ForeignEpisode) -> DivergedError | None:
-        """Returns the first difference, after which the environment is of no more use."""
+        """Play the episode and return its first difference, after which the environment is of no more use.
+
+        Rounding is reported only if nothing else differs.
+        """
         self.before, self.kept_keys = state_reader(self._env)() if episode.seed is None else NO_STATE, set()
         self._spool.seek(0)
         self._spool.truncate()
+        rounding = None
         try:
             for number, stored in enumerate(episode.steps(), -1):
                 made = self._execute(number, stored, episode)
-                compare(number, stored, made, last=number + 1 == episode.length)
+                try:
+                    compare(number, stored, made, last=number + 1 == episode.length)
+                except RoundedError as error:
+                    rounding = rounding or error
                 made = made._replace(info=self._info(stored.info, made.info))
                 self._spool.write(msgpack.packb(self._storer.stored(made, "the step")))
         except DivergedError as error:
             return error
-        return None
+        return rounding
 
     def steps(self) -> Iterator[Step]:
         """Of the episode that has just matched, with the types that the environment gave."""

@@ -1,12 +1,13 @@
 """An episode of a stock Atari environment, re-executed on the console into a full recording."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import gymnasium
 import numpy as np
 from msgspec.structs import replace
 
-from observerbench.datasets.foreign.episode import ForeignEpisode, Step
+from observerbench.datasets.foreign.episode import ForeignEpisode, Step, leaves
 from observerbench.datasets.foreign.equality import compare, diverged
 from observerbench.recorder.atari.console import Console
 from observerbench.recorder.atari.emulator import ale_version
@@ -15,11 +16,43 @@ from observerbench.recorder.atari.starts import describe_start, from_reset
 from observerbench.recorder.atari.stock import stock_setup
 from observerbench.recorder.games.registry import PROFILES
 from observerbench.recorder.policy import checked_action
+from observerbench.recorder.runs.extras import ExtraValue, extra_events, extra_value
 from observerbench.recorder.runs.writer import RunWriter
 from observerbench.replay.gray import luminance
 from observerbench.schemas.atari import Origin, Setup
 from observerbench.schemas.errors import InputError
 from observerbench.schemas.events.episodes import EpisodeStarted
+
+# A replay gives ALE's own infos again, and `hold_frames` is our export's copy of a column of the steps.
+_REPLAYED_INFOS = {"lives", "episode_frame_number", "frame_number", "seeds", "hold_frames"}
+
+
+class SourceInfos:
+    """Keeps a source's own infos as extras, because a full Atari recording has no infos.
+
+    `kept` are the keys that became extras, and `left_out` those that only the reset had or that no extra can hold.
+    """
+
+    def __init__(self, of_reset: Mapping[str, Any]) -> None:
+        self.kept: set[str] = set()
+        self._of_reset = of_reset.keys() - _REPLAYED_INFOS
+        self._refused: set[str] = set()
+
+    @property
+    def left_out(self) -> set[str]:
+        return (self._of_reset - self.kept) | self._refused
+
+    def as_extras(self, info: Mapping[str, Any]) -> dict[str, ExtraValue]:
+        """Return one step's info as extras named `info/KEY`, with a further `/` for each level of nesting."""
+        extras = {}
+        for keys, value in leaves({key: value for key, value in info.items() if key not in _REPLAYED_INFOS}):
+            name = "/".join(("info", *keys))
+            try:
+                extras[name] = extra_value(name, value)
+                self.kept.add(keys[0])
+            except InputError:
+                self._refused.add(keys[0])
+        return extras
 
 
 def full_setup(env: gymnasium.Env[Any, Any]) -> Setup | None:
@@ -31,17 +64,19 @@ def full_setup(env: gymnasium.Env[Any, Any]) -> Setup | None:
     return replace(setup, wrapped=False, objects="ram" if profiled else None)
 
 
-def write_atari(run: RunWriter, started: EpisodeStarted, source: ForeignEpisode, setup: Setup, shown: str) -> set[str]:
-    """`shown` is the environment's `obs_type`. Nothing is written unless the whole episode reproduces.
+def write_atari(
+    run: RunWriter, started: EpisodeStarted, source: ForeignEpisode, setup: Setup, shown: str
+) -> SourceInfos:
+    """Replay the episode and write it, or write nothing unless all of it reproduces.
 
-    Returns the keys of the source's infos, which such a recording has no place for.
+    `shown` is the environment's `obs_type`.
     """
     origin, steps = Origin(ale_version(), source.seed), source.steps()
     console, played = from_reset(setup, origin), []
     stored = next(steps)
     compare(-1, stored, made := Step(_shown(console, shown), None), last=False)
     episode = run.start_episode(replace(started, atari=describe_start(console, origin, 0)))
-    position, keys = episode.position, set(stored.info)
+    position, infos = episode.position, SourceInfos(stored.info)
     for number, stored in enumerate(steps):
         try:
             action = checked_action(stored.action, console.action_count)
@@ -54,13 +89,13 @@ def write_atari(run: RunWriter, started: EpisodeStarted, source: ForeignEpisode,
         made = Step(_shown(console, shown), None, action, step.reward, step.terminated, step.truncated)
         compare(number, stored, made, last=number + 1 == source.length)
         checkpoint = console.probe.checkpoint_after(step, console.tracker) if checkpoint_follows(step) else None
-        played.append((step, checkpoint, stored.extra_events(started.episode_id, number)))
+        extras = extra_events(started.episode_id, number, infos.as_extras(stored.info))
+        played.append((step, checkpoint, extras + stored.extra_events(started.episode_id, number)))
         position += 1 + (checkpoint is not None)
-        keys.update(stored.info)
     for events in played:
         episode.step(*events)
     episode.end(made.ending, final_observation=console.tracker)
-    return keys - {"hold_frames"}
+    return infos
 
 
 def _shown(console: Console, kind: str) -> Any:

@@ -9,6 +9,7 @@ from typing import Any, get_args
 
 import numpy as np
 
+from observerbench.datasets.foreign.casting import cast_step
 from observerbench.datasets.foreign.episode import (
     ABSENT,
     ForeignEpisode,
@@ -23,7 +24,7 @@ from observerbench.datasets.minari.names import EXTRAS, OPTIONS, PRESENT, unesca
 from observerbench.datasets.minari.source import StoredEpisode
 from observerbench.recorder.runs.labels import checked_labels
 from observerbench.recorder.runs.value_rows import scalar_reward
-from observerbench.recorder.wrapper.spaces import Spaces
+from observerbench.recorder.wrapper.spaces import Space, Spaces
 from observerbench.schemas.errors import InputError
 from observerbench.schemas.events.episodes import Split, split_of
 from observerbench.schemas.values import decode
@@ -76,12 +77,21 @@ def _steps(number: int, stored: StoredEpisode, spaces: Spaces) -> Iterator[Step]
     )
     if (first := next(observations, None)) is None:
         raise unequal
-    yield Step(first, next(infos))
+
+    def cast(value: Any, space: Space, name: str, step: int) -> Any:
+        try:
+            return cast_step(value, space, name, step)
+        except InputError as error:
+            raise InputError(f"In Minari episode {number}, {error}. Nothing was imported.") from None
+
+    yield Step(cast(first, spaces.observation, "observations", 0), next(infos))
     rest = (stored.values(name, None) for name in ("rewards", "terminations", "truncations"))
-    for row in zip_longest(stored.values("actions", spaces.action), observations, *rest):
+    for step, row in enumerate(zip_longest(stored.values("actions", spaces.action), observations, *rest)):
         if any(value is None for value in row):
             raise unequal
         action, observation, reward, terminated, truncated = row
+        action = cast(action, spaces.action, "actions", step)
+        observation = cast(observation, spaces.observation, "observations", step + 1)
         info = next(infos)
         extras = info.pop(EXTRAS) if isinstance(info.get(EXTRAS), dict) else {}
         extras = {unescaped(name): value for name, value in extras.items()}

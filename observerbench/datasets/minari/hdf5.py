@@ -18,12 +18,12 @@ _READ_BYTES = 4 * MIB
 
 class Hdf5Episode:
     def __init__(self, file: Any, number: int) -> None:
-        self._group = _member(file, f"episode_{number}")
-        self.steps = len(_member(self._group, "rewards"))
+        self._group = member(file, f"episode_{number}")
+        self.steps = len(member(self._group, "rewards"))
         self.metadata: dict[str, Any] = libraries().hdf5.unflatten_dict(dict(self._group.attrs))
 
     def values(self, name: str, space: Space | None) -> Iterator[Any]:
-        return _values(_member(self._group, name), space)
+        return _values(member(self._group, name), space)
 
     def infos(self) -> dict[Keys, Iterator[Any]]:
         """Each column from the reset on. One that has no item for each step is given whole, as the reset's."""
@@ -34,21 +34,22 @@ class Hdf5Episode:
         return [keys for keys, node in self._info_nodes() if not self._by_step(node)]
 
     def _info_nodes(self) -> Iterator[tuple[Keys, Any]]:
-        return _datasets(_member(self._group, "infos"), ()) if "infos" in self._group else iter(())
+        return datasets_in(member(self._group, "infos")) if "infos" in self._group else iter(())
 
     def _by_step(self, node: Any) -> bool:
         return bool(node.shape) and len(node) - self.steps in (0, 1)
 
     def _column(self, node: Any) -> Iterator[Any]:
         if not self._by_step(node):
-            _check_size(node, node.shape or ())
+            check_size(node, node.shape or ())
             return iter([_plain(_readable(node)[()]) if node.shape is not None else None])
         return from_the_reset(_values(node, None), len(node), self.steps)
 
 
-def _member(group: Any, name: str) -> Any:
-    """HDF5 can point into any file on the machine, and an import must not copy those."""
-    h5py = libraries().h5py
+def member(group: Any, name: str) -> Any:
+    """Return a group's member, unless it points into another file on the machine, which an import must not copy."""
+    import h5py
+
     if not isinstance(group.get(name, getlink=True), h5py.HardLink):
         raise ValueError(f"{group.name.rstrip('/')}/{name} is missing, or is a link")
     node = group[name]
@@ -57,29 +58,33 @@ def _member(group: Any, name: str) -> Any:
     return node
 
 
-def _datasets(node: Any, keys: Keys) -> Iterator[tuple[Keys, Any]]:
-    if isinstance(node, libraries().h5py.Group):
+def datasets_in(node: Any, keys: Keys = ()) -> Iterator[tuple[Keys, Any]]:
+    """Yield each dataset at or under `node`, with its path after `keys`."""
+    import h5py
+
+    if isinstance(node, h5py.Group):
         for key in node:
-            yield from _datasets(_member(node, key), (*keys, key))
+            yield from datasets_in(member(node, key), (*keys, key))
     else:
         yield keys, node
 
 
 def _values(node: Any, space: Space | None) -> Iterator[Any]:
     if isinstance(space, spaces.Tuple):
-        items = [_values(_member(node, f"_index_{i}"), item) for i, item in enumerate(space.spaces)]
+        items = [_values(member(node, f"_index_{i}"), item) for i, item in enumerate(space.spaces)]
         yield from zip(*items, strict=True)
     elif isinstance(space, spaces.Dict):
-        named = {key: _values(_member(node, key), item) for key, item in space.items() if key in node}
+        named = {key: _values(member(node, key), item) for key, item in space.items() if key in node}
         yield from (dict(zip(named, row, strict=True)) for row in zip(*named.values(), strict=True))
     else:
-        rows_at_once = min(_READ_BYTES // max(_check_size(node, node.shape[1:]), 1) + 1, 1024)
+        rows_at_once = min(_READ_BYTES // max(check_size(node, node.shape[1:]), 1) + 1, 1024)
         readable = node.asstr("utf-8") if isinstance(space, spaces.Text) else _readable(node)
         for start in range(0, len(node), rows_at_once):
             yield from (picture_or_value(_plain(value), space) for value in readable[start : start + rows_at_once])
 
 
-def _check_size(node: Any, shape: tuple[int, ...]) -> int:
+def check_size(node: Any, shape: tuple[int, ...]) -> int:
+    """Return the bytes of a dataset's value of that shape, and refuse one that is too large to store."""
     size: int = math.prod(shape) * node.dtype.itemsize
     if max(size, math.prod(node.chunks or ()) * node.dtype.itemsize) > MAX_RECORD_BYTES:
         raise ValueError(f"{node.name} has a value or chunk over the limit of {MAX_RECORD_BYTES:,} bytes")

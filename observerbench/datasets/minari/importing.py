@@ -84,11 +84,13 @@ class _Importer:
             self._write_values(started, episode)
             return True
         try:
-            keys = write_atari(self._run, started, episode, setup, self._origin.shown)
+            infos = write_atari(self._run, started, episode, setup, self._origin.shown)
         except DivergedError as error:
             self._not_reproduced(episode, error, "It is left out")
             return False
-        places = [f"info[{key!r}]" for key in sorted(keys)] + ["the reset options"] * bool(episode.options)
+        for key in sorted(infos.kept):
+            self.notes.add(f"info[{key!r}] is kept for each step, but not the reset, as an extra", episode.number)
+        places = [f"info[{key!r}]" for key in sorted(infos.left_out)] + ["the reset options"] * bool(episode.options)
         if places:
             self.notes.add(f"a full Atari recording has no place for {', '.join(places)}", episode.number)
         return True

@@ -1,4 +1,4 @@
-"""The one place that imports the minari extra."""
+"""The libraries of the minari extra, imported when a dataset first needs them."""
 
 from functools import cache
 from typing import Any, NamedTuple

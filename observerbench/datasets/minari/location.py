@@ -11,13 +11,6 @@ from observerbench.storage.disk import user_path
 METADATA = "metadata.json"
 MAIN_FILE = "main_data.hdf5"
 MAX_METADATA_BYTES = 64 * MIB
-_ARRAY_FILES = {
-    ".hdf5": "an HDF5 file",
-    ".h5": "an HDF5 file",
-    ".npz": "a file of NumPy arrays",
-    ".parquet": "one Parquet file",
-}
-_AS_ARRAYS = "read its episodes in Python and give them to observerbench.import_arrays: see docs/importing.md."
 # Stricter than Minari's own pattern, which lets through ids that then break its listing.
 _DATASET_ID = re.compile(r"(?:[-\w]{2,}/)*[-\w]+-v(?:0|[1-9]\d*)", re.ASCII)
 
@@ -39,7 +32,7 @@ def find_data(path: Path) -> Path | None:
     """The data folder of the dataset that a path names or, if there is no such path, that has it as its id.
 
     Raises:
-        InputError: It is a file of arrays, or a dataset in the layout of Minari 0.4.
+        InputError: It is one file of a dataset, or a dataset in the layout of Minari 0.4.
     """
     if not path.exists() and _DATASET_ID.fullmatch(path.as_posix()):
         path = datasets_root() / path
@@ -49,10 +42,9 @@ def find_data(path: Path) -> Path | None:
         if (folder / MAIN_FILE).is_file():
             raise InputError(
                 f"{path} has a {MAIN_FILE} and no {METADATA}, as Minari wrote before 0.5, and Minari no longer reads "
-                f"that layout. Download the dataset's current version, or {_AS_ARRAYS}"
+                "that layout. Download the dataset's current version, or read its episodes in Python and give "
+                "them to observerbench.import_arrays: see docs/importing.md."
             )
     if path.name == MAIN_FILE and path.is_file() and path.with_name(METADATA).is_file():
         raise InputError(f"{path} is one file of a Minari dataset. Import its folder: obench import {path.parent}")
-    if (kind := _ARRAY_FILES.get(path.suffix.lower())) and path.is_file():
-        raise InputError(f"{path} is {kind}, and neither an archive nor a whole Minari dataset. You can {_AS_ARRAYS}")
     return None

@@ -1,17 +1,19 @@
 """Where a Minari dataset came from: its environment, and the run that stands for it."""
 
-import hashlib
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+from gymnasium.spaces import Box
 from msgspec.structs import replace
 
 from observerbench.datasets.minari import source
 from observerbench.datasets.minari.atari import full_setup
 from observerbench.datasets.minari.episode_reader import seed_of
 from observerbench.datasets.minari.specs import declared_environment, rebuilt
+from observerbench.datasets.staging import run_id_from
 from observerbench.recorder.atari.stock import observation_type
 from observerbench.recorder.runs.describe import describe
 from observerbench.recorder.runs.labels import MAX_CONFIG_ITEMS, config_text
@@ -64,6 +66,8 @@ def origin_of(data: Path, metadata: source.Metadata, make_env: MakeEnv | None) -
         # Without stickiness a seed changes nothing. With it, an episode without one can only follow the one before.
         if setup is None or (setup.sticky and None in map(seed_of, source.stored_episodes(data, metadata))):
             return Origin(described, spaces)
+        # Any whole number is read as an action, as the console leaves out just the episode that has a wrong one.
+        spaces = spaces._replace(action=Box(-np.inf, np.inf, (), np.int64))
         return Origin(described, spaces, setup=setup, shown=observation_type(env))
 
 
@@ -89,8 +93,7 @@ def run_of(origin: Origin, metadata: source.Metadata, others: dict[str, Any], di
         environment=origin.described.encode(),
         config=config_text(config),
     )
-    letters = (chr(ord("a") + byte % 26) for byte in hashlib.sha256(digest.encode()).digest()[:10])
-    return replace(started, run_id="".join(letters))
+    return replace(started, run_id=run_id_from(digest))
 
 
 def _with_spaces(described: Environment, spaces: Spaces) -> Environment:
