@@ -1,0 +1,1 @@
+"""Reading recorded episodes: their kind, their events, and their steps as arrays."""

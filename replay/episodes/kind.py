@@ -1,0 +1,148 @@
+"""Which kind of recording an episode is. This is the only module that works that out from the stored fields."""
+
+from dataclasses import dataclass
+from enum import Enum
+from typing import Protocol
+
+from observerbench.schemas.environment import AgentView, Environment
+from observerbench.schemas.errors import DamagedError
+from observerbench.schemas.events.episodes import AtariStart, EpisodeStarted
+from observerbench.schemas.events.runs import TRAINING_TASK, EnvironmentAttached, RunStarted
+from observerbench.storage.log import Log
+
+
+class Form(Enum):
+    """The seven ways in which an episode is stored. The first four hold Atari's inputs, and the others hold values."""
+
+    CONSOLE = "console"
+    """Played on our own console, with a reward and digests for every frame."""
+    STOCK_ATARI = "stock_atari"
+    """Played in Gymnasium's Atari environment, with nothing between it and the agent."""
+    AGENT_ATARI = "agent_atari"
+    """Played in Gymnasium's Atari environment, under wrappers whose work a replay can do again."""
+    ALE_VECTOR = "ale_vector"
+    """Played in a copy of ALE's own vector environment, which shows neither the RAM nor the game's own rewards."""
+    ENVIRONMENT = "environment"
+    """The values that one environment returned."""
+    VECTOR_COPY = "vector_copy"
+    """The values of one copy in a vector environment that is made of separate environments."""
+    WHOLE_VECTOR = "whole_vector"
+    """The values of one copy in a vector environment that cannot be taken apart."""
+
+
+class Replays(Enum):
+    """What must be played in order to play an episode again."""
+
+    ALONE = "alone"
+    """Only the episode. An environment that keeps state across resets may still need its earlier episodes."""
+    IN_ORDER = "in_order"
+    """The earlier episodes of its copy, and then the episode."""
+    AS_A_WHOLE = "as_a_whole"
+    """Every copy of its vector environment, from the first reset on."""
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Kind:
+    """The stored form of an episode, and what follows from it. The episodes of one environment share one `Kind`.
+
+    `description` is that of the environment that was wrapped, if one was, and `agent_view` says what its wrappers made
+    of an Atari game. `copies` are the run's copies that were attached together with the episode's.
+    """
+
+    run_id: str
+    form: Form
+    description: Environment | None
+    agent_view: AgentView | None
+    copies: range
+
+    @property
+    def is_atari(self) -> bool:
+        """Whether the log holds a console's inputs, and not the values that an environment returned."""
+        return self.form in _ATARI_FORMS
+
+    @property
+    def step_table(self) -> str:
+        return "atari_steps" if self.is_atari else "env_steps"
+
+    @property
+    def replays(self) -> Replays:
+        return _REPLAYS.get(self.form, Replays.ALONE)
+
+    @property
+    def environment(self) -> Environment:
+        """The description, for a caller that cannot do without one."""
+        if self.description is None:
+            raise DamagedError(f"Run {self.run_id} is damaged: it does not describe its environment.")
+        return self.description
+
+
+class _Episode(Protocol):
+    @property
+    def log(self) -> Log: ...
+    @property
+    def start(self) -> EpisodeStarted: ...
+
+
+_ATARI_FORMS = frozenset({Form.CONSOLE, Form.STOCK_ATARI, Form.AGENT_ATARI, Form.ALE_VECTOR})
+_REPLAYS = {Form.ALE_VECTOR: Replays.IN_ORDER, Form.WHOLE_VECTOR: Replays.AS_A_WHOLE}
+
+
+def kind_of(episode: _Episode) -> Kind:
+    """Return the kind of an episode."""
+    start = episode.start
+    return kind_in(episode.log, start.env_index or 0, start.atari)
+
+
+def kind_in(log: Log, env_index: int, atari: AtariStart | None) -> Kind:
+    """Return the kind of a run's episodes that have this `env_index`, and whose start events have such an `atari`."""
+    if (kinds := log.memo.get(Kind)) is None:
+        kinds = log.memo[Kind] = _KindsOfRun(log)
+    found: Kind = kinds.find(env_index, atari)
+    return found
+
+
+class _KindsOfRun:
+    """Works out each kind of a run once."""
+
+    def __init__(self, log: Log) -> None:
+        if (run := next(log.events(RunStarted), None)) is None:
+            raise DamagedError(f"Run {log.name} is damaged: it has no start event.")
+        self._run = run
+        self._attached = {
+            range(one.env_index, one.env_index + one.copies): one.environment for one in log.events(EnvironmentAttached)
+        }
+        self._copies: dict[int, range | None] = {}
+        self._kinds: dict[tuple[range | None, Form | None], Kind] = {}
+
+    def find(self, env_index: int, atari: AtariStart | None) -> Kind:
+        if env_index not in self._copies:
+            self._copies[env_index] = next((copies for copies in self._attached if env_index in copies), None)
+        key = self._copies[env_index], _form_of_start(atari)
+        if key not in self._kinds:
+            self._kinds[key] = self._work_out(*key)
+        return self._kinds[key]
+
+    def _work_out(self, copies: range | None, form: Form | None) -> Kind:
+        stored = self._run.environment if copies is None else self._attached[copies]
+        description = None if stored is None else Environment.decode(stored)
+        agent_view = description.agent if description is not None and self._run.task == TRAINING_TASK else None
+        if form is None:
+            form = _form_of_values(description)
+        elif form is Form.STOCK_ATARI and agent_view is not None:
+            form = Form.AGENT_ATARI
+        return Kind(self._run.run_id, form, description, agent_view, copies or range(1))
+
+
+def _form_of_start(atari: AtariStart | None) -> Form | None:
+    """Return as much of the form as a start event tells, or None if the episode stores values."""
+    if atari is None:
+        return None
+    if atari.origin.in_order:
+        return Form.ALE_VECTOR
+    return Form.STOCK_ATARI if atari.setup.wrapped else Form.CONSOLE
+
+
+def _form_of_values(description: Environment | None) -> Form:
+    if description is None or description.vector is None:
+        return Form.ENVIRONMENT
+    return Form.WHOLE_VECTOR if description.vector.kind == "whole" else Form.VECTOR_COPY
