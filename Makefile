@@ -32,7 +32,7 @@ lint: $(VENV)/.installed-dev
 docs: $(VENV)/.installed-dev
 	$(BIN)/sphinx-build --quiet --fail-on-warning --fresh-env --builder html docs build/docs
 
-# The oldest version that each dependency may have.
+# The oldest version that each dependency may have, with the indirect ones that a promise rests on.
 floors: wheel
 	$(PYTHON) -m venv --clear .venv-floors
 	$(BIN)/python tests/floors/pins.py > build/floors.txt

@@ -9,12 +9,21 @@ _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+)://?")  # a Path keeps only one 
 # A password may have any character in it. Over HTTP, digits after a colon are a port.
 _USER = re.compile(r"(?:[^/]*:.*|[^/]*)@", re.DOTALL)
 _HTTP_USER = re.compile(r"(?:(?![^/@]*:\d+/)[^/]*:.*|[^/?]*)@", re.DOTALL)
-_SECRET_VARIABLES = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "HF_TOKEN")
+_SECRET_VARIABLES = (
+    "AWS_ACCESS_KEY_ID",
+    "AWS_SECRET_ACCESS_KEY",
+    "AWS_SESSION_TOKEN",
+    "AZURE_STORAGE_ACCOUNT_KEY",
+    "AZURE_STORAGE_CLIENT_SECRET",
+    "AZURE_STORAGE_CONNECTION_STRING",
+    "AZURE_STORAGE_SAS_TOKEN",
+    "HF_TOKEN",
+)
 
 
 @dataclass(frozen=True, slots=True)
 class Url:
-    """As text it lacks its `user` and its `query`, so it is safe to print. Only `whole` has them."""
+    """A URL in parts. As text it lacks its `user` and its `query`, so it is safe to print. Only `whole` has them."""
 
     scheme: str
     user: str
@@ -39,17 +48,27 @@ class Url:
     def is_http(self) -> bool:
         return self.scheme in ("http", "https")
 
+    @property
+    def is_s3(self) -> bool:
+        return self.scheme in ("s3", "s3a")
+
+    @property
+    def is_hub_repository(self) -> bool:
+        """Whether it is in a git repository on the Hugging Face Hub, where each write is a commit."""
+        return self.scheme == "hf" and not self.place.startswith("buckets/")
+
     def without_secrets(self, text: str) -> str:
-        """A library's message, made safe to print."""
+        """Make a library's message safe to print: remove our credentials, and the user and query of any URL in it."""
         own = (self.user, self.user[:-1].partition(":")[2], self.query[1:])
         secrets = {*own, *map(unquote, own), *(os.environ.get(name, "") for name in _SECRET_VARIABLES)}
         for secret in sorted(filter(None, secrets), key=len, reverse=True):
             text = text.replace(secret, "***")
-        return re.sub(r"\w+://[^\s'\"]+", lambda found: str(as_url(found[0])), text)
+        # A quotation mark may be part of a password or a query, so only white space ends a URL.
+        return re.sub(r"\w+://\S+", lambda found: str(as_url(found[0])), text)
 
 
 def as_url(name: str | os.PathLike[str]) -> Url | None:
-    """None for a path."""
+    """Parse a URL, or return None if `name` is a path."""
     text = os.fspath(name)
     if not (found := _SCHEME.match(text)):
         return None
@@ -63,4 +82,5 @@ def as_url(name: str | os.PathLike[str]) -> Url | None:
 
 
 def read_only(url: Url) -> str:
+    """Return the message for a command that would write to a store at a URL."""
     return f"{url} is a URL, and only a folder can be written to. Work in one, and copy it there: obench sync URL"

@@ -23,8 +23,10 @@ def sync_store(url: str, *, store: StorePath | None = None, progress: Callable[[
         What was sent. A run that is damaged, or that changed apart from the bucket's copy, is named in `failures`.
 
     Raises:
-        InputError: The URL is not one, its bucket does not exist, or the store is not a folder.
-        StorageError: The credentials were refused, or the connection failed.
+        InputError: The URL is not one or names a repository on the Hugging Face Hub, its bucket does not exist, or the
+            store is not a folder.
+        StorageError: The credentials were refused, the connection failed, or the service cannot create an object only
+            if it is absent.
 
     Example:
         >>> run = record("atari", game="breakout", max_steps=10)

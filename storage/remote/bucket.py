@@ -1,26 +1,34 @@
-"""The one place that talks to fsspec."""
+"""Listing, reading and writing the objects under a URL. This is the one place that talks to fsspec."""
 
 import os
 import re
+import string
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
+from time import sleep
 from typing import Any, TypeVar
+from urllib.parse import quote
 
 from xxhash import xxh3_128_hexdigest
 
-from observerbench.schemas.errors import InputError, ObenchError, StorageError, needs_extra
+from observerbench.schemas.errors import InputError, ObenchError, needs_extra, warn
 from observerbench.storage import disk
+from observerbench.storage.remote.failures import credentials_advice, explain, is_absent, requested_wait
 from observerbench.storage.urls import Url
 
 T = TypeVar("T")
 R = TypeVar("R")
 
 _REQUESTS_AT_ONCE = 8
-_CREDENTIALS = "Give valid ones where its own tools look, such as AWS_ACCESS_KEY_ID or ~/.aws/credentials for S3."
+_ATTEMPTS = 6
+_FIRST_WAIT_SECONDS = 0.25
+_ANNOUNCED_WAIT_SECONDS = 10
+_LONGEST_WAIT_SECONDS = 300
+_ACCESS_TIMES = ("atime", "time", "last_accessed_on")
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,21 +39,23 @@ class Listed:
     stamp: str
 
 
-class RefusedError(StorageError):
-    """The credentials do not allow it."""
-
-
 class TooLargeError(ObenchError):
     """An object is over the limit that was given for it."""
 
 
+class _AbsentError(Exception):
+    """The object that a request named is not there."""
+
+
 class Bucket:
-    """The objects under a URL, by their keys from there. Each process that uses it connects by itself."""
+    """The objects under a URL, by their keys relative to it. Each process that uses it makes its own connection."""
 
     def __init__(self, url: Url) -> None:
-        if url.scheme in ("s3", "s3a") and (url.user or url.query):
-            raise InputError(f"The URL {url} came with credentials or options, which S3 does not take. {_CREDENTIALS}")
-        if url.scheme in ("s3", "s3a") and re.match(r"/|[^/]+//", url.place):  # s3fs writes there, and lists elsewhere
+        if url.is_s3 and (url.user or url.query):
+            raise InputError(
+                f"The URL {url} came with credentials or options, which S3 does not take. {credentials_advice(url)}"
+            )
+        if url.is_s3 and re.match(r"/|[^/]+//", url.place):  # s3fs writes there, and lists elsewhere
             raise InputError(f"{url} has a slash too many beside its bucket. The form is s3://BUCKET/PREFIX.")
         if not url.place:
             raise InputError(f"{url} names no place. Give a bucket and a prefix, as in s3://lab/store.")
@@ -56,32 +66,38 @@ class Bucket:
         return Bucket, (self.url,)
 
     def objects(self, folder: str = "") -> dict[str, Listed]:
-        """Everything under a folder, by its key from there. A folder that is itself an object has the key ""."""
-        with self._calling("list", folder) as (files, path):
+        """List everything under `folder`, by keys relative to it. If it is itself an object, that has the key ""."""
+
+        def list_objects(files: Any, path: str) -> dict[str, Listed]:
             files.invalidate_cache()
-            found = files.find(path, detail=True) if files.async_impl else dict(_walk(files, path))
-        return {
-            name[len(path) + 1 :]: _listed(facts)
-            for name, facts in found.items()
-            if (name + "/").startswith(path + "/") and not name.endswith("/")  # some tools mark folders so
-        }
+            is_object_store = files.async_impl or self.url.scheme == "hf"
+            found = _find(files, path) if is_object_store else dict(_walk(files, path))
+            return {
+                name[len(path) + 1 :]: _listed(details)
+                for name, details in found.items()
+                if (name + "/").startswith(path + "/") and not name.endswith("/")  # some tools mark folders so
+            }
+
+        return self._request("list", folder, list_objects)
 
     def fetch(self, key: str, target: Path, limit: int) -> bool:
-        """Whether there is such an object. If so, it has taken the place of `target` whole."""
-        with (
-            suppress(_AbsentError),
-            disk.replacing(target) as temporary,
-            self._calling("read", key, absent=_AbsentError) as (files, path),
-        ):
-            files.get_file(path, os.fspath(temporary), callback=_limited(self.url / key, limit))
-            if not temporary.is_file():  # fsspec copies a folder as a folder
-                temporary.rmdir()
-                raise _AbsentError
+        """Download an object of at most `limit` bytes, replacing `target` whole. Return False if there is none."""
+        with suppress(_AbsentError), disk.replacing(target) as temporary:
+
+            def download(files: Any, path: str) -> None:
+                files.get_file(path, os.fspath(temporary), callback=_size_guard(self.url / key, limit))
+                if not temporary.is_file():  # fsspec copies a folder as a folder
+                    temporary.rmdir()
+                    raise _AbsentError
+
+            self._request("read", key, download, may_be_absent=True)
             return True
         return False
 
     def upload(self, key: str, source: Path) -> None:
-        with self._writing(key) as (files, path):
+        """Write a file to an object, which appears whole or not at all."""
+
+        def put(files: Any, path: str) -> None:
             if self.url.scheme == "file":
                 with disk.replacing(Path(path)) as temporary:
                     files.put_file(os.fspath(source), os.fspath(temporary))
@@ -89,9 +105,12 @@ class Bucket:
             else:
                 files.put_file(os.fspath(source), path)
 
+        self._write(key, put)
+
     def create(self, key: str, data: bytes) -> bool:
-        """Write an object whole, unless there is one. Returns whether it was written."""
-        with self._writing(key) as (files, path):
+        """Write an object whole, unless there is one. Return whether it was written."""
+
+        def put_if_absent(files: Any, path: str) -> bool:
             try:
                 if self.url.scheme == "file":
                     disk.link_new(Path(path), data)
@@ -102,48 +121,61 @@ class Bucket:
                 if files.isfile(path):
                     return False
                 raise
-        return True
+            return True
+
+        return self._write(key, put_if_absent)
 
     def delete(self, key: str) -> None:
-        with suppress(_AbsentError), self._calling("delete", key, absent=_AbsentError) as (files, path):
-            files.rm_file(path)
+        """Delete an object, if it is there."""
+        with suppress(_AbsentError):
+            self._request("delete", key, lambda files, path: files.rm_file(path), may_be_absent=True)
 
     def modified(self, key: str) -> datetime:
-        with self._calling("read", key) as (files, path):
-            moment: datetime = files.modified(path)
-            return moment
+        """Return when an object was last written."""
+        moment: datetime = self._request("read", key, lambda files, path: files.modified(path))
+        return moment
 
-    @contextmanager
-    def _writing(self, key: str) -> Iterator[tuple[Any, str]]:
-        with self._calling("write", key) as (files, path):
+    def _write(self, key: str, operation: Callable[[Any, str], R]) -> R:
+        """Make a request that writes an object, after making its folder where the file system has folders."""
+
+        def write(files: Any, path: str) -> R:
             if not files.async_impl:  # object stores have no folders, and s3fs would make a missing bucket
                 files.makedirs(path.rpartition("/")[0], exist_ok=True)
-            yield files, path
+            return operation(files, path)
 
-    @contextmanager
-    def _calling(self, doing: str, key: str, absent: type[Exception] | None = None) -> Iterator[tuple[Any, str]]:
-        url = self.url / key
-        try:
-            if os.getpid() not in self._connections:
-                self._connections[os.getpid()] = _connect(self.url)
-            files, root = self._connections[os.getpid()]
-            yield files, url.whole if url.is_http else f"{root}/{key}".removesuffix("/")
-        except (ObenchError, _AbsentError):
-            raise
-        except Exception as error:  # each file system has errors of its own, and their text may have the whole URL
-            if absent and isinstance(error, FileNotFoundError | NotADirectoryError) and not _no_bucket(error):
-                raise absent from None
-            raise _failure(error, f"Cannot {doing} {url}", url) from None
+        return self._request("write", key, write)
+
+    def _request(self, action: str, key: str, operation: Callable[[Any, str], R], *, may_be_absent: bool = False) -> R:
+        """Call `operation(file_system, path)`, try again while the service is busy, and translate any other error."""
+        url, attempt = self.url / key, 0
+        while True:
+            attempt += 1
+            try:
+                files, root = self._connection()
+                return operation(files, url.whole if url.is_http else f"{root}/{key}".removesuffix("/"))
+            except (ObenchError, _AbsentError):
+                raise
+            except Exception as error:
+                if may_be_absent and is_absent(error):
+                    raise _AbsentError from None
+                wait = requested_wait(error)
+                if wait is None or wait > _LONGEST_WAIT_SECONDS or attempt == _ATTEMPTS:
+                    raise explain(error, action, url) from None  # the original's text may have the whole URL
+            if wait >= _ANNOUNCED_WAIT_SECONDS:
+                warn(f"{self.url} is busy, and asks for a wait of {wait:.0f} seconds. Waiting.")
+            sleep(max(wait, _FIRST_WAIT_SECONDS * 2 ** (attempt - 1)))
+
+    def _connection(self) -> tuple[Any, str]:
+        """Return this process's file system and the URL's path in it. A connection does not survive a fork."""
+        if os.getpid() not in self._connections:
+            self._connections[os.getpid()] = _connect(self.url)
+        return self._connections[os.getpid()]
 
 
 def concurrently(job: Callable[[T], R], items: Iterable[T]) -> list[R]:
-    """The results in order. After an error, no further job begins."""
+    """Run `job` on several items at once, and return the results in order. After an error, no further job begins."""
     with ThreadPoolExecutor(_REQUESTS_AT_ONCE, "obench-remote") as pool:
         return list(pool.map(job, items))
-
-
-class _AbsentError(Exception):
-    pass
 
 
 def _connect(url: Url) -> tuple[Any, str]:
@@ -152,12 +184,8 @@ def _connect(url: Url) -> tuple[Any, str]:
         import fsspec
 
         if url.is_http:
-            from aiohttp import ClientTimeout
-
-            # aiohttp would give a whole download five minutes, and ignore proxies and ~/.netrc.
-            client = {"timeout": ClientTimeout(sock_connect=30, sock_read=60), "trust_env": True}
-            options = {"client_kwargs": client, "encoded": "%" in url.whole}
-        elif url.scheme in ("s3", "s3a"):
+            options = _http_options(url)
+        elif url.is_s3:
             import s3fs  # noqa: F401
     try:
         fsspec.get_filesystem_class(url.scheme)
@@ -167,22 +195,51 @@ def _connect(url: Url) -> tuple[Any, str]:
     return files, root.rstrip("/")
 
 
+def _http_options(url: Url) -> dict[str, Any]:
+    """Return the options of fsspec's HTTP file system, with which a signed link is sent as it was signed."""
+    from aiohttp import ClientRequest, ClientTimeout
+
+    class VerbatimRequest(ClientRequest):
+        """Escapes only what no request line can hold: spaces, control characters and all that is not ASCII."""
+
+        def __init__(self, method: str, url: Any, **options: Any) -> None:
+            escaped = quote(str(url), safe=string.punctuation, errors="surrogateescape")
+            super().__init__(method, type(url)(escaped, encoded=True), **options)
+
+    client = {
+        "timeout": ClientTimeout(sock_connect=30, sock_read=60),  # by default, a whole download has five minutes
+        "trust_env": True,  # for proxies and ~/.netrc
+        "requote_redirect_url": False,  # requoting turns %27 into an apostrophe, which breaks a signature
+        "request_class": VerbatimRequest,
+    }
+    return {"client_kwargs": client, "encoded": "%" in url.whole}
+
+
+def _find(files: Any, path: str) -> dict[str, dict[str, Any]]:
+    """Return the details of each object under `path`, by one recursive listing."""
+    found = files.find(path, detail=True)
+    if isinstance(found, list):  # adlfs gives only the name if the path is itself an object
+        return {name: files.info(name) for name in found}
+    return dict(found)
+
+
 def _walk(files: Any, path: str) -> Iterator[tuple[str, dict[str, Any]]]:
-    """fsspec's own walk would pass over a folder that it cannot read."""
+    """Yield each file under `path` with its details. fsspec's own walk would pass over a folder that it cannot read."""
     with suppress(FileNotFoundError, NotADirectoryError):
-        for facts in files.ls(path, detail=True):
-            if facts["type"] == "directory":
-                yield from _walk(files, facts["name"])
+        for details in files.ls(path, detail=True):
+            if details["type"] == "directory":
+                yield from _walk(files, details["name"])
             else:
-                yield facts["name"], facts
+                yield details["name"], details
 
 
-def _listed(facts: dict[str, Any]) -> Listed:
-    steady = sorted((name, str(value)) for name, value in facts.items() if name not in ("atime", "time"))
-    return Listed(facts["size"], xxh3_128_hexdigest(ascii(steady).encode()))
+def _listed(details: dict[str, Any]) -> Listed:
+    steady = sorted((name, str(value)) for name, value in details.items() if name not in _ACCESS_TIMES)
+    return Listed(details["size"], xxh3_128_hexdigest(ascii(steady).encode()))
 
 
-def _limited(url: Url, limit: int) -> Any:
+def _size_guard(url: Url, limit: int) -> Any:
+    """Return an fsspec callback that stops a download once it is known to be over `limit` bytes."""
     from fsspec.callbacks import Callback
 
     def check(size: int | None, value: int) -> None:
@@ -190,23 +247,3 @@ def _limited(url: Url, limit: int) -> Any:
             raise TooLargeError(f"{url} is over the limit of {limit:,} bytes.")
 
     return Callback(hooks={"limit": check})
-
-
-def _no_bucket(error: Exception) -> bool:
-    return "NoSuchBucket" in f"{error.__cause__!r} {error}"
-
-
-def _failure(error: Exception, what: str, url: Url) -> ObenchError:
-    kinds = " ".join(kind.__name__ for cause in (error, error.__cause__) for kind in type(cause).__mro__)
-    detail = url.without_secrets(str(error) or type(error).__name__).rstrip(".")
-    if _no_bucket(error):
-        return InputError(f"{what}: there is no such bucket. Check its name and the endpoint, or create it first.")
-    if isinstance(error, PermissionError) and url.scheme == "file":
-        return RefusedError(f"{what}: it is closed to this user. Check its permissions.")
-    if isinstance(error, PermissionError) or getattr(error, "status", None) in (401, 403):
-        return RefusedError(f"{what}: the credentials were refused ({detail}). {_CREDENTIALS}")
-    if "Credential" in kinds:
-        return RefusedError(f"{what}: no credentials were found. {_CREDENTIALS}")
-    if any(word in kinds for word in ("Connection", "Timeout", "Payload", "IncompleteRead", "HTTPClientError")):
-        return StorageError(f"{what}: the connection failed or was dropped ({detail}). It is safe to try again.")
-    return StorageError(f"{what}: {detail}.")

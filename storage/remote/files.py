@@ -15,7 +15,10 @@ from observerbench.storage.table_file import TableFile
 
 
 class RemoteFile(TableFile):
-    """`path` is its place in the cache. An object that was written again has another, and so is hashed again."""
+    """A Parquet file in a bucket, with `path` as its place in the cache.
+
+    An object that was written again has another place, and so is fetched and hashed again.
+    """
 
     def __init__(self, entry: Entry, bucket: Bucket, key: str, listed: Listed | None) -> None:
         super().__init__(entry, _cached(entry.sha256 + (listed.stamp if listed else "")))
@@ -31,7 +34,7 @@ class RemoteFile(TableFile):
         return self._listed is not None and self._listed.size == self.entry.size
 
     def check_size(self) -> object:
-        """Of the object, which is not fetched."""
+        """Check the listed size of the object, without fetching it."""
         if self._listed is None:
             raise self._damage("it is missing")
         if not self.looks_whole:
@@ -57,7 +60,7 @@ class RemoteFile(TableFile):
 
 
 def remote_manifest(bucket: Bucket, folder: str, listed: Listed) -> Manifest:
-    """`folder` is empty or ends in a slash."""
+    """Return the manifest of `folder`, which is empty or ends in a slash, from the cache or else the bucket."""
     path, url = _cached(listed.stamp), bucket.url / (folder + MANIFEST)
     with suppress(DamagedError):
         return load_manifest(path, url)
@@ -79,7 +82,7 @@ def remote_files(bucket: Bucket, folder: str, manifest: Manifest, objects: Mappi
 
 
 def prefetch(files: Iterable[TableFile]) -> None:
-    """Several at once. Whoever then reads a damaged one is told."""
+    """Fetch the files that are not cached, several at once. Damage is reported when a file is then read."""
 
     def fetch(file: TableFile) -> None:
         with suppress(UnreadableError):

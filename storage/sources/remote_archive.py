@@ -6,7 +6,8 @@ from pathlib import Path
 
 from observerbench.schemas.errors import DamagedError, InputError
 from observerbench.storage.manifest import MANIFEST, load_manifest
-from observerbench.storage.remote.bucket import Bucket, Listed, RefusedError, TooLargeError
+from observerbench.storage.remote.bucket import Bucket, Listed, TooLargeError
+from observerbench.storage.remote.failures import RefusedError
 from observerbench.storage.remote.files import fetch_manifest, remote_files
 from observerbench.storage.sources.archive import Archive
 from observerbench.storage.sources.zipped import MAX_UNPACKED_BYTES, is_zip, unpacked
@@ -14,23 +15,23 @@ from observerbench.storage.table_file import sealed_files
 
 
 def remote_archive(bucket: Bucket) -> Archive | None:
-    """None if a store may be there."""
+    """Open the archive at a URL, or return None if there is none and a store may be there instead."""
     url = bucket.url
     with tempfile.TemporaryDirectory(prefix="obench-") as scratch:
         fetched = Path(scratch, "download")
         if url.name.lower().endswith(".zip"):
             if not _fetch_zip(bucket, fetched):
                 raise InputError(f"There is no archive at {url}.")
-            return _unzipped(bucket, fetched)
+            return _open_zip(bucket, fetched)
         if not url.is_http:
-            return _folder(bucket, fetched) if bucket.objects(MANIFEST) else None
+            return _open_folder(bucket, fetched) if bucket.objects(MANIFEST) else None
         with suppress(RefusedError):  # as many servers answer for a folder
             if _fetch_zip(bucket, fetched) and is_zip(fetched):
-                return _unzipped(bucket, fetched)
-        return _folder(bucket, fetched)
+                return _open_zip(bucket, fetched)
+        return _open_folder(bucket, fetched)
 
 
-def _folder(bucket: Bucket, scratch: Path) -> Archive:
+def _open_folder(bucket: Bucket, scratch: Path) -> Archive:
     if not fetch_manifest(bucket, "", scratch):
         raise InputError(f"{bucket.url} is not an archive: it is no zip, and has no {MANIFEST}.")
     manifest = load_manifest(scratch, bucket.url / MANIFEST)
@@ -48,7 +49,7 @@ def _fetch_zip(bucket: Bucket, target: Path) -> bool:
         raise InputError(f"{error} If you trust it, download and unzip it yourself.") from None
 
 
-def _unzipped(bucket: Bucket, path: Path) -> Archive:
+def _open_zip(bucket: Bucket, path: Path) -> Archive:
     try:
         files = sealed_files(unpacked(path))
     except (InputError, DamagedError) as error:

@@ -8,14 +8,13 @@ from observerbench.schemas.errors import InputError, UnreadableError
 from observerbench.storage.log import JoinedLog, Log
 from observerbench.storage.remote.bucket import Bucket, concurrently
 from observerbench.storage.remote.files import prefetch
-from observerbench.storage.remote.log import RemoteLog
-from observerbench.storage.remote.segments import RemoteFolder, Segment, list_folders
+from observerbench.storage.remote.log import RemoteFolder, RemoteLog, RemoteSegment, list_folders
 from observerbench.storage.sources.source import RUN_ID, Source
 from observerbench.storage.table_file import TableFile
 
 
 class RemoteStore(Source):
-    """Each call of `run_ids` lists the bucket, and runs are then read as they were in that listing."""
+    """A read-only store at a URL. Each call of `run_ids` lists the bucket, and runs are read as in that listing."""
 
     def __init__(self, bucket: Bucket) -> None:
         super().__init__(bucket.url)
@@ -29,7 +28,7 @@ class RemoteStore(Source):
         self._runs = {
             name: folder
             for name, folder in list_folders(self._bucket, "runs").items()
-            if RUN_ID.fullmatch(name) and (folder.segments or folder.fault())  # or its first upload is not over
+            if RUN_ID.fullmatch(name) and (folder.segments or folder.damage())  # or its first upload is not over
         }
         return list(self._runs)
 
@@ -60,11 +59,13 @@ class RemoteStore(Source):
             raise InputError(f"There is no store or archive at {self.path}. Copy runs there with: obench sync URL")
 
     def _folder(self, run_id: str) -> RemoteFolder:
-        return self._runs.get(run_id) or RemoteFolder(self._bucket, f"runs/{run_id}", {}).again()
+        return self._runs.get(run_id) or RemoteFolder(self._bucket, f"runs/{run_id}", {}).relisted()
 
 
 def _prefetch(folders: Iterable[RemoteFolder], tables: Container[str]) -> None:
-    def wanted(segment: Segment) -> list[TableFile]:
+    """Fetch these logs' manifests, and then their files of `tables`, several at once."""
+
+    def wanted(segment: RemoteSegment) -> list[TableFile]:
         with suppress(UnreadableError):  # whoever reads the log is told
             return [file for file in segment.files if file.entry.table in tables]
         return []

@@ -16,7 +16,7 @@ from observerbench.storage.folder_log import FolderLog
 from observerbench.storage.log import Log
 from observerbench.storage.remote.bucket import Bucket
 from observerbench.storage.remote.files import prefetch
-from observerbench.storage.remote.segments import RemoteFolder
+from observerbench.storage.remote.log import RemoteFolder
 from observerbench.storage.segment import SegmentWriter
 from observerbench.storage.sync.upload import Upload, plan_upload
 
@@ -24,12 +24,12 @@ _FORMAT_1_LOG = "00000000-00000000"
 
 
 def sync_checks(folder: LogFolder, bucket: Bucket, send: Callable[[list[Upload]], None]) -> int:
-    """Returns how many were sent."""
+    """Send the checks of one log that the bucket lacks, as a new segment, and return how many there were."""
     ours, name = FolderLog(folder), folder.path.name
     remote = RemoteFolder(bucket, f"checks/{_FORMAT_1_LOG if name == 'checks' else name}", {})
     sent = 0
     while ours.tables():  # again after each segment, as another sync may take its number first
-        remote = remote.again()
+        remote = remote.relisted()
         theirs = Log(name, [file for segment in remote.segments for file in segment.files])
         number = remote.first_absent()
         with tempfile.TemporaryDirectory(prefix="obench-") as scratch, SegmentWriter(Path(scratch)) as segment:
@@ -46,6 +46,7 @@ def sync_checks(folder: LogFolder, bucket: Bucket, send: Callable[[list[Upload]]
 
 
 def _unsent(ours: Log, theirs: Log) -> Iterator[tuple[str, pa.Table]]:
+    """Yield the rows of each table that we have more often than the bucket does."""
     prefetch(theirs.files())
     for table in ours.tables():
         held = Counter(fingerprint for rows in theirs.rows(table) for fingerprint in _fingerprints(rows))

@@ -8,7 +8,7 @@ from observerbench.storage import disk
 from observerbench.storage.compact import Compaction, seal_dead
 from observerbench.storage.folder import LogFolder, Part
 from observerbench.storage.manifest import MANIFEST, load_manifest
-from observerbench.storage.remote.segments import RemoteFolder
+from observerbench.storage.remote.log import RemoteFolder
 from observerbench.storage.sync.upload import Upload, plan_repair, plan_upload
 from observerbench.storage.table_file import sealed_files
 
@@ -19,7 +19,11 @@ class ConflictError(ObenchError):
 
 @dataclass(frozen=True, slots=True)
 class SealedRun:
-    """`parts` are those before the first journal. With `waiting` there is more, and with `recording` more to come."""
+    """What a local run has ready to send.
+
+    `parts` are the sealed ones before its first journal. `waiting` says that others follow them, and `recording` that
+    a process is still writing the run.
+    """
 
     parts: list[Part]
     waiting: bool
@@ -28,6 +32,8 @@ class SealedRun:
 
 @dataclass
 class RunPlan:
+    """The uploads that one run needs. `origins` has a digest of each local part, which tells one copy from another."""
+
     remote: RemoteFolder
     local: SealedRun
     origins: dict[str, str] = field(default_factory=dict)
@@ -35,6 +41,7 @@ class RunPlan:
 
 
 def sealed_run(folder: LogFolder) -> SealedRun:
+    """Seal what a crash has left, and return the parts that can be sent."""
     with disk.translated("read", folder.path):
         if any(folder.path.glob("*.journal")):
             with suppress(StorageError), disk.translated("seal", folder.path):  # a read-only store's journals wait
@@ -48,6 +55,7 @@ def sealed_run(folder: LogFolder) -> SealedRun:
 
 
 def plan_run(local: SealedRun, remote: RemoteFolder) -> RunPlan:
+    """Work out what the bucket lacks of a run, or raise `ConflictError` if it holds another copy's parts."""
     plan = RunPlan(remote, local)
     for part in local.parts:
         origins = load_manifest(part.path / MANIFEST).parts(part.first)
@@ -65,25 +73,27 @@ def plan_run(local: SealedRun, remote: RemoteFolder) -> RunPlan:
 
 
 def commit_run(plan: RunPlan) -> bool:
-    """Once its files are there, write the manifests in order. Returns whether there were any."""
+    """Write the manifests of a run whose files have been sent, in order, and return whether there were any."""
     remote, new = plan.remote, [upload for upload in plan.uploads if upload.is_new]
     last = plan.local.parts[-1].last if plan.local.parts else 0
     if last and (plan.local.recording or len(new) > 1):
-        _mark(remote, "expected", last + plan.local.recording)
+        _advance_marker(remote, "expected", last + plan.local.recording)
     for upload in new:
         if not upload.commit():
-            _check_agreement(plan, remote.again())
+            _check_agreement(plan, remote.relisted())
     if last:
-        _mark(remote, "last", last)
+        _advance_marker(remote, "last", last)
     return bool(new)
 
 
-def _mark(remote: RemoteFolder, kind: str, number: int) -> None:
+def _advance_marker(remote: RemoteFolder, kind: str, number: int) -> None:
+    """Write the marker of this kind, unless the bucket has one that is as late."""
     if number > max(remote.markers[kind], default=0):
         remote.bucket.create(f"{remote.key}/{number:06d}.{kind}", b"")
 
 
 def _check_agreement(plan: RunPlan, remote: RemoteFolder) -> None:
+    """Raise `ConflictError` if the bucket has a part that differs from ours of the same number."""
     for segment in remote.segments:
         if any(plan.origins.get(number, one) != one for number, one in segment.manifest.parts(segment.first).items()):
             raise _conflict(remote)

@@ -5,22 +5,23 @@ from datetime import UTC, datetime, timedelta
 
 from observerbench.schemas.errors import UnreadableError
 from observerbench.storage.manifest import MANIFEST
-from observerbench.storage.remote.segments import RemoteFolder, Segment
+from observerbench.storage.remote.log import RemoteFolder, RemoteSegment
 
 # Readers take no lock, so they get this long to finish with the segments that they listed.
 KEEP_SUPERSEDED = timedelta(days=1)
 
 
-def tidy(remote: RemoteFolder) -> int:
-    """Returns how many segments were deleted."""
+def delete_superseded(remote: RemoteFolder) -> int:
+    """Delete a log's old markers and superseded segments, and return how many segments were deleted."""
     for kind in ("last", "expected"):
         for number in sorted(remote.markers[kind])[:-1]:
             remote.bucket.delete(f"{remote.key}/{number:06d}.{kind}")
-    return sum(_delete_copies(remote, segment) for segment in remote.segments)
+    return sum(_delete_parts_of(remote, segment) for segment in remote.segments)
 
 
-def _delete_copies(remote: RemoteFolder, segment: Segment) -> int:
-    copies = list(filter(segment.contains, remote.others))
+def _delete_parts_of(remote: RemoteFolder, segment: RemoteSegment) -> int:
+    """Delete the segments that were merged into this one, once it is old enough and sound, and return their count."""
+    copies = list(filter(segment.contains, remote.unused))
     if not copies or datetime.now(UTC) - remote.bucket.modified(segment.folder + MANIFEST) < KEEP_SUPERSEDED:
         return 0
     for file in segment.files:
@@ -32,8 +33,8 @@ def _delete_copies(remote: RemoteFolder, segment: Segment) -> int:
     return len(copies)
 
 
-def _adds_nothing(copy: Segment, merged: Segment) -> bool:
-    """One without a manifest was left by a killed sync."""
+def _adds_nothing(copy: RemoteSegment, merged: RemoteSegment) -> bool:
+    """Return whether `merged` holds all that `copy` does. A copy without a manifest was left by a killed sync."""
     if MANIFEST not in copy.objects:
         return True
     with suppress(UnreadableError):  # such as one that another sync has just deleted

@@ -5,29 +5,30 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from observerbench.storage.manifest import MANIFEST, Manifest, manifest_bytes
-from observerbench.storage.remote.segments import Segment
+from observerbench.storage.remote.log import RemoteSegment
 from observerbench.storage.table_file import TableFile
 
 
 @dataclass(frozen=True, slots=True)
 class Upload:
-    """`files` are those that the bucket lacks, by their keys there. They have been checked."""
+    """What to send of one segment. `files` are those that the bucket lacks, by key, and have been checked."""
 
-    target: Segment
+    target: RemoteSegment
     manifest: Manifest
     files: dict[str, TableFile]
 
     @property
     def is_new(self) -> bool:
-        """Otherwise it only restores files."""
+        """Whether the bucket lacks the segment. If not, the upload only restores lost files."""
         return MANIFEST not in self.target.objects
 
     def commit(self) -> bool:
-        """Whether the manifest was written. If not, another sync wrote one first."""
+        """Write the manifest, and return False if another sync wrote one first."""
         return self.target.bucket.create(self.target.folder + MANIFEST, manifest_bytes(self.manifest))
 
 
-def plan_upload(target: Segment, files: list[TableFile], origins: dict[str, str]) -> Upload:
+def plan_upload(target: RemoteSegment, files: list[TableFile], origins: dict[str, str]) -> Upload:
+    """Plan a new segment, leaving out the files that an earlier, interrupted sync has sent."""
     named = {f"{file.entry.table}.{file.entry.sha256[:16]}.parquet": file for file in files}
     held = {name: listed.size for name, listed in target.objects.items()}
     missing = {target.folder + name: file for name, file in named.items() if held.get(name) != file.entry.size}
@@ -36,8 +37,8 @@ def plan_upload(target: Segment, files: list[TableFile], origins: dict[str, str]
     return Upload(target, Manifest([replace(file.entry, path=name) for name, file in named.items()], origins), missing)
 
 
-def plan_repair(target: Segment, files: list[TableFile]) -> Upload:
-    """Of a segment that is there, the files that are gone or have the wrong size, as far as we have them."""
+def plan_repair(target: RemoteSegment, files: list[TableFile]) -> Upload:
+    """Plan to restore those files of a segment in the bucket that are gone or have the wrong size, if we have them."""
     ours = {file.entry.sha256: file for file in files}
     lost = (file for file in target.files if not file.looks_whole and file.entry.sha256 in ours)
     missing = {file.key: ours[file.entry.sha256] for file in lost}

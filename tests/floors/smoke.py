@@ -1,7 +1,12 @@
-"""Runs the tutorial and every command outside the clone, with the ObserverBench that this Python has installed."""
+"""Runs the tutorial, every command, and each promise that rests on a dependency's version.
 
+All of it runs outside the clone, with the ObserverBench that this Python has installed.
+"""
+
+import multiprocessing
 import os
 import re
+import runpy
 import shlex
 import signal
 import subprocess
@@ -10,13 +15,18 @@ import tempfile
 import urllib.request
 from contextlib import chdir
 from pathlib import Path
+from types import SimpleNamespace
 
 import gymnasium
 
 import observerbench
 from observerbench.cli.main import program
+from observerbench.storage.remote.bucket import Bucket
+from observerbench.storage.urls import as_url
 
 ROOT = Path(__file__).resolve().parents[2]
+# By its path, as the clone on sys.path would hide the installed package.
+services = SimpleNamespace(**runpy.run_path(str(ROOT / "tests/support/services.py")))
 COMMANDS = """
 record --task atari_pong --seed 9 --episodes 2 --max-steps 60
 record --task atari_pong --seed 9 --episodes 2 --max-steps 60 --policy random
@@ -73,6 +83,54 @@ def other_environments():
         assert len(observerbench.TransitionDataset(run.episodes, observations="agent")) == len(run.episodes)
 
 
+def omitted_arguments():
+    """Before 1.4, Gymnasium leaves the duration out of the spec. The recording is sound either way."""
+
+    def make():
+        return gymnasium.wrappers.StickyAction(gymnasium.make("MountainCar-v0"), 0.5, repeat_action_duration=4)
+
+    with observerbench.start_run() as run:
+        env = run.wrap(make())
+        env.reset(seed=0)
+        for step in range(50):
+            env.step(step % 3)
+    assert [result.outcome for result in observerbench.verify_episodes(run.episodes)] in (["match"], ["cannot_verify"])
+    assert [result.outcome for result in observerbench.verify_episodes(run.episodes, make_env=make)] == ["match"]
+
+
+def object_storage():
+    """On S3, creating never overwrites, and a forked reader fetches by itself."""
+    observerbench.record("atari_pong", max_steps=10)
+    with services.serving(services.S3()) as s3:
+        for name in [name for name in os.environ if name.startswith("AWS_")]:
+            del os.environ[name]
+        os.environ |= s3.environment()
+        bucket = Bucket(as_url("s3://lab/other"))
+        assert [bucket.create("key", data) for data in (b"first", b"second")] == [True, False]
+        assert s3.objects["other/key"] == b"first"
+
+        observerbench.sync_store("s3://lab/store")
+        (episode,) = observerbench.open_store("s3://lab/store").episodes()
+        s3.requests.clear()
+        child = multiprocessing.get_context("fork").Process(target=episode.arrays, args=["ram"], daemon=True)
+        child.start()
+        child.join(120)
+        assert child.exitcode == 0, "the forked reader hung or failed"
+        assert any("atari_steps" in target for _, target in s3.requests)
+
+
+def signed_link():
+    """A redirect is followed with its escapes as they are, and a rate limit is waited out."""
+    observerbench.export_episodes(observerbench.record("atari_pong", max_steps=10).episodes, "runs.zip")
+    signed = "/runs.zip?name=UTF-8%27%27runs.zip&Signature=a%2Fb"
+    with services.serving(services.Service()) as web:
+        web.objects["runs.zip"] = Path("runs.zip").read_bytes()
+        responses = iter([(429, {"Retry-After": "0"}, b""), (302, {"Location": web.endpoint + signed}, b"")])
+        web.intercept = lambda method, target: next(responses, None)
+        assert len(observerbench.import_dataset(f"{web.endpoint}/latest.zip", store="new").added) == 1
+        assert web.requests[-1] == ("GET", signed)
+
+
 def browse():
     with subprocess.Popen(["obench", "browse", "--no-open"], stdout=subprocess.PIPE, text=True) as server:
         try:
@@ -102,7 +160,7 @@ def every_command():
 
 if __name__ == "__main__":
     assert Path(observerbench.__file__).is_relative_to(sys.prefix), "install a copy, and not the clone itself"
-    for part in (tutorial, other_environments, every_command):
+    for part in (tutorial, other_environments, omitted_arguments, object_storage, signed_link, every_command):
         with tempfile.TemporaryDirectory() as folder, chdir(folder):
             os.environ.pop("OBENCH_STORE", None)
             os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"

@@ -21,7 +21,8 @@ from observerbench import (
     sync_store,
     verify_episodes,
 )
-from observerbench.storage.remote.bucket import Bucket, RefusedError
+from observerbench.storage.remote.bucket import Bucket
+from observerbench.storage.remote.failures import RefusedError
 from observerbench.storage.sync import store as syncing
 from tests.support.buckets import contents, interrupt
 from tests.support.cli import ROOT
@@ -86,15 +87,15 @@ def test_after_a_kill_at_any_write_the_bucket_reads_and_the_next_sync_completes_
     (whole,), expected = open_store().episodes(), episodes(store)
     seen = set()
     for survived in count():
-        url, writes, writing = f"file://{tmp_path}/{survived}", count(), Bucket._writing
+        url, writes, writing = f"file://{tmp_path}/{survived}", count(), Bucket._write
 
-        def dying(self, key, writes=writes, survived=survived, writing=writing):
+        def dying(self, key, operation, writes=writes, survived=survived, writing=writing):
             if next(writes) >= survived:
                 raise Killed
-            return writing(self, key)
+            return writing(self, key, operation)
 
         try:
-            with mock.patch.object(Bucket, "_writing", dying):
+            with mock.patch.object(Bucket, "_write", dying):
                 sync_store(url)
             break
         except Killed:
