@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Protocol, get_args
 
 from observerbench.recorder.runs.extras import ExtraValue, extra_value
 from observerbench.recorder.runs.labels import config_text
+from observerbench.recorder.runs.settings import settings_in
 from observerbench.schemas.atari import MAX_HOLD
 from observerbench.schemas.errors import InputError
 from observerbench.schemas.events.counterfactuals import Predicted, PredictionKind
@@ -95,9 +96,9 @@ def checked_decision(answer: Any, action_count: int, policy: Policy, episode_id:
 def config_of(component: object) -> str | None:
     """A policy's or an observer component's `config`, as a JSON object."""
     config = getattr(component, "config", None)
-    if isinstance(config, Mapping) or (hasattr(config, "__dict__") and not callable(config)):
-        return config_text(config)
-    return None if config is None or callable(config) else config_text({"config": config})
+    if config is None or (callable(config) and not isinstance(config, type)):
+        return None
+    return config_text({"config": config} if settings_in(config) is None else config)
 
 
 def policy_seed(episode_seed: int) -> int:

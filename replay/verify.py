@@ -16,6 +16,7 @@ from observerbench.replay.verdict import MATCH, Verdict, diverged, first_differe
 from observerbench.schemas.errors import CannotVerifyError, InputError, ObenchError, StorageError, UnreadableError
 from observerbench.schemas.events.base import now
 from observerbench.schemas.events.checks import Verification
+from observerbench.schemas.redaction import redacted
 
 _FRAMES_PER_STEP = 0.3  # what a step of a small environment costs, in the emulator's frames
 _NO_OPTIONS = ReplayOptions()
@@ -57,7 +58,7 @@ def verify_logs(
             found = check_group(group, list(chosen.values()), options, workers, progress)
             verdicts |= {place: found[episodes[place].id] for place in places}
     return [
-        _conclude(episode, _worse(verdicts.get(place, MATCH), late.get(place)), steps, options)
+        redacted(_conclude(episode, _worse(verdicts.get(place, MATCH), late.get(place)), steps, options))
         for place, episode in enumerate(episodes)
     ]
 

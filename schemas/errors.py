@@ -5,11 +5,17 @@ import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
+from observerbench.schemas.credentials import safe_message
+
 
 class ObenchError(Exception):
     """Something failed, and the message says what and what to do."""
 
     exit_status = 1
+
+    def __str__(self) -> str:
+        """The message, without any credential that it quotes."""
+        return safe_message(super().__str__())
 
 
 class InputError(ObenchError, ValueError):
@@ -49,7 +55,7 @@ class ObenchWarning(UserWarning):
 
 
 def warn(message: str) -> None:
-    warnings.warn(message, ObenchWarning, stacklevel=3)
+    warnings.warn(safe_message(message), ObenchWarning, stacklevel=3)
 
 
 def suggestion(found: str, known: Iterable[str]) -> str:

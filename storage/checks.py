@@ -15,6 +15,7 @@ from xxhash import xxh32_hexdigest
 from observerbench.schemas.errors import StorageError, UnreadableError, warn
 from observerbench.schemas.events.base import Event
 from observerbench.schemas.events.episodes import run_id_of
+from observerbench.schemas.redaction import redacted
 from observerbench.storage import disk, locks
 from observerbench.storage.compact import Compaction, compact_log, delete_leftovers, merge, seal_dead
 from observerbench.storage.folder import LogFolder
@@ -84,7 +85,7 @@ def _append(folder: LogFolder, events: Sequence[Event]) -> None:
         return
     with folder.staging() as staged, SegmentWriter(staged) as segment:
         for event in events:
-            segment.write_events([event], _CHECK_BYTES)
+            segment.write_events([redacted(event)], _CHECK_BYTES)
         segment.finish()
         folder.add_segment(staged)
     if len(list(folder.path.glob("*.segment"))) > _MERGE_EVERY:

@@ -6,8 +6,10 @@ from types import TracebackType
 
 import msgspec
 
-from observerbench.schemas.errors import ObenchError, StorageError
+from observerbench.schemas.credentials import Redaction
+from observerbench.schemas.errors import ObenchError, StorageError, warn
 from observerbench.schemas.events.base import Event
+from observerbench.schemas.redaction import REDACTED_KINDS, notice_of, redacted
 from observerbench.storage import disk
 from observerbench.storage.folder import LogFolder
 from observerbench.storage.journal import JournalWriter
@@ -21,6 +23,26 @@ JOURNAL_EVENTS = 16_384
 _PATIENCE_SECONDS = 0.01
 
 
+class _Gate:
+    """Keeps credentials out of the events that a writer is given, and names each place once."""
+
+    def __init__(self) -> None:
+        self._named: set[str] = set()
+
+    def passed(self, events: tuple[Event, ...]) -> tuple[Event, ...]:
+        for event in events:  # every step comes this way, and pays only for this loop
+            if type(event) in REDACTED_KINDS:
+                break
+        else:
+            return events
+        redaction = Redaction()
+        events = tuple(redacted(event, redaction) for event in events)
+        if not self._named.issuperset(redaction.places):
+            self._named.update(redaction.places)
+            warn(notice_of(redaction))
+        return events
+
+
 class LogWriter:
     """Any number of these may write to one folder at once, and any number of threads to one of these.
 
@@ -31,6 +53,7 @@ class LogWriter:
     def __init__(self, folder: LogFolder, claim: HeldLock | None = None) -> None:
         self._folder = folder
         self._claim = claim
+        self._gate = _Gate()
         self._begun = False
         self._turn = threading.RLock()  # a signal's handler may close it
         self._journal: JournalWriter | None = None
@@ -50,6 +73,7 @@ class LogWriter:
 
     def append(self, *events: Event) -> None:
         """When this returns, the events outlast the process. They are kept together or not at all."""
+        events = self._gate.passed(events)
         with self._turn:
             journal = self._journal
             if journal is None or self._events >= JOURNAL_EVENTS or journal.size >= JOURNAL_BYTES or not journal.intact:
@@ -115,8 +139,10 @@ class StagedWriter:
 
     def __init__(self, segment: SegmentWriter) -> None:
         self._segment = segment
+        self._gate = _Gate()
 
     def append(self, *events: Event) -> None:
+        events = self._gate.passed(events)
         self._segment.write_events(events, len(msgspec.msgpack.encode(events)))
 
     def close(self) -> None:

@@ -25,7 +25,7 @@ from observerbench.observers.results import (
     store_for,
     write_result,
 )
-from observerbench.recorder.runs.describe import describe
+from observerbench.recorder.runs.describe import describe, describe_config
 from observerbench.recorder.runs.provenance import run_started
 from observerbench.recorder.runs.writer import RunWriter
 from observerbench.schemas.errors import InputError, StorageError
@@ -57,7 +57,7 @@ class ObserverLog:
         store: StorePath | None = None,
         custom_controller: bool = False,
     ) -> None:
-        settings = {describe(str(key)): describe(value) for key, value in (config or {}).items() if key != "store"}
+        settings = describe_config({key: value for key, value in (config or {}).items() if key != "store"}) or {}
         check_component(controller, "A controller", "action(request)")
         notes = observer_notes(observer, controller, custom_controller=custom_controller)
         self._started = run_started(task, observer.name, settings | notes)

@@ -12,6 +12,7 @@ from observerbench.observers.contract import API_CONTRACT_VERSION, Observer, Obs
 from observerbench.observers.numbers import as_scalar, finite_or_none
 from observerbench.recorder.policy import config_of
 from observerbench.recorder.runs.describe import describe, describe_component
+from observerbench.schemas.credentials import Redaction
 from observerbench.schemas.errors import InputError
 from observerbench.schemas.events.observers import OBSERVER_METADATA, Metric, component_traits
 from observerbench.schemas.events.runs import RunStarted
@@ -49,16 +50,21 @@ def check_same_observer(
     """`settings` are those that the run stored. A component's attributes may be its state, so it is reset first."""
     parts = {"estimator": observer.estimator, "direction_provider": observer.direction_provider}
     for role, component in (parts | {"controller": controller}).items():
-        recorded = component_traits(settings[OBSERVER_METADATA][role])
-        if recorded != component_traits(_described(component)):
+        recorded = _traits(settings[OBSERVER_METADATA][role])
+        if recorded != _traits(_described(component)):
             reset_components([component], 0)
-        given = component_traits(_described(component))
+        given = _traits(_described(component))
         if changed := [key for key in recorded | given if recorded.get(key, ...) != given.get(key, ...)]:
             was, now = (reprlib.repr(traits.get(changed[0])) for traits in (recorded, given))
             raise InputError(
                 f"Run {run_id} has another {role}: its {changed[0]} was {was}, and is {now}. Give the same one. "
                 "A component whose public attributes change as it runs needs a config that identifies it."
             )
+
+
+def _traits(described: dict[str, Any]) -> dict[str, Any]:
+    """Return what identifies a component. Its credentials do not, and the log does not have them."""
+    return component_traits(Redaction().value(described, "component"))
 
 
 def _described(component: Any) -> dict[str, Any]:

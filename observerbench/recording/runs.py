@@ -24,6 +24,7 @@ from observerbench.recording.policies import bundled_policy, check_policy, polic
 from observerbench.recording.settings import NOT_CONTENT, TASKS, RecordSettings, resolve
 from observerbench.recording.sights import Sight, kind_of, live_sight
 from observerbench.schemas.atari import Setup
+from observerbench.schemas.credentials import Redaction
 from observerbench.schemas.errors import InputError
 from observerbench.schemas.events.observers import OBSERVER_METADATA
 from observerbench.schemas.events.runs import RunEnded, RunResumed, RunStarted
@@ -167,9 +168,12 @@ def _check_extractor(run_id: str, recorded: str | None, extractor: Extractor | N
 def _check_same_policy(started: RunStarted, policy: Policy, *, has_config: bool) -> None:
     """A run of the first release does not say what its policy's config was."""
     check_policy(policy)
-    if policy.name != started.policy:
+    redaction = Redaction()  # the log may have markers, and a new key does not make another policy
+    if redaction.text(policy.name, "name") != redaction.text(started.policy, "name"):
         raise InputError(f"Run {started.run_id} was recorded with the policy {started.policy!r}, not {policy.name!r}.")
-    recorded, given = (json.loads(text or "{}") for text in (started.config, config_of(policy)))
+    recorded, given = (
+        redaction.value(json.loads(text or "{}"), "config") for text in (started.config, config_of(policy))
+    )
     changed = [key for key in recorded | given if recorded.get(key, ...) != given.get(key, ...)]
     if has_config and changed:
         was, now = (

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from observerbench.recorder.runs.labels import checked_labels
+from observerbench.recorder.runs.labels import checked_labels, without_credentials
 from observerbench.recorder.runs.reader import run_start
 from observerbench.schemas.errors import InputError
 from observerbench.schemas.events.base import now
@@ -65,7 +65,8 @@ def label_selection(
 
 
 def _label(store: Source, owners: Sequence[str], labels: Mapping[str, Any]) -> None:
-    values, moment = {name: json.dumps(value) for name, value in checked_labels(labels).items()}, now()
+    kept = without_credentials(checked_labels(labels))
+    values, moment = {name: json.dumps(value) for name, value in kept.items()}, now()
     if not values:
         raise InputError("Give at least one label, as in sweep=lr.")
     by_run: defaultdict[str, list[str | None]] = defaultdict(list)

@@ -10,9 +10,11 @@ from importlib.metadata import PackageNotFoundError, version
 from msgspec.structs import replace
 
 from observerbench.recorder.runs.revision import source_revision
-from observerbench.schemas.errors import InputError
+from observerbench.schemas.credentials import Redaction
+from observerbench.schemas.errors import InputError, warn
 from observerbench.schemas.events.base import now
 from observerbench.schemas.events.runs import RunStarted, Software
+from observerbench.schemas.redaction import notice_of, redacted
 
 _LETTERS = "abcdefghjkmnpqrstuvwxyz"
 
@@ -61,10 +63,16 @@ def run_started(
     labels: str | None = None,
     ignore_info: tuple[str, ...] | None = None,
 ) -> RunStarted:
-    """`config` and `labels` are JSON."""
+    """Make a run's first event, with its credentials redacted. `config` and `labels` are JSON."""
     task, policy = checked_name("task", task), checked_name("policy", policy)
     text = json.dumps(settings, allow_nan=False)
     opening = RunStarted(new_run_id(), task, policy, now(), text, software(), rom_sha256=rom_sha256)
-    return replace(
+    opening = replace(
         opening, environment=environment, snapshot=snapshot, config=config, labels=labels, ignore_info=ignore_info
     )
+    # The writer would redact it too, but tasks also write files from this event.
+    redaction = Redaction()
+    opening = redacted(opening, redaction)
+    if redaction.places:
+        warn(notice_of(redaction))
+    return opening

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 from observerbench.recorder.runs.provenance import software
 from observerbench.recorder.runs.reader import EpisodeLog, Totals
+from observerbench.schemas.credentials import safe_message
 from observerbench.schemas.errors import ObenchError, StorageError
 from observerbench.schemas.events.base import Event, now
 from observerbench.schemas.events.episodes import (
@@ -151,7 +152,8 @@ def ending_of(error: BaseException) -> tuple[EndReason, str | None]:
     """How an exception ends an episode."""
     if not isinstance(error, Exception):
         return "interrupted", None
-    return "error", f"{type(error).__name__}: {error}"[:1000].encode(errors="replace").decode()
+    # Redacting comes first, as the cut could leave a part of a credential that no rule would know.
+    return "error", safe_message(f"{type(error).__name__}: {error}")[:1000].encode(errors="replace").decode()
 
 
 @contextmanager

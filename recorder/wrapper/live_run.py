@@ -14,7 +14,7 @@ from typing import Any, Protocol
 from weakref import WeakSet
 
 from observerbench.recorder.runs.extras import extra_value, extra_values
-from observerbench.recorder.runs.labels import checked_labels
+from observerbench.recorder.runs.labels import training_labels, without_credentials
 from observerbench.recorder.runs.value_rows import Storer
 from observerbench.recorder.runs.writer import RunWriter
 from observerbench.recorder.wrapper.board import LONE, Board
@@ -71,7 +71,8 @@ class LiveRun:
             warn(message)
 
     def label(self, labels: Mapping[str, Any]) -> None:
-        self.board.set_labels(json.dumps(json.loads(self.board.labels() or "{}") | checked_labels(labels)))
+        kept = without_credentials(training_labels(labels, self.say_once), self.say_once)
+        self.board.set_labels(json.dumps(json.loads(self.board.labels() or "{}") | kept))
 
     def log(self, extras: Mapping[str, Any]) -> None:
         sizes = self.board.sizes() or {LONE}

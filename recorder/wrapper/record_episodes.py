@@ -10,7 +10,7 @@ from gymnasium.core import ActType, ObsType
 from msgspec.structs import replace
 
 from observerbench.recorder.atari.stock import stock_setup
-from observerbench.recorder.runs.labels import checked_labels, run_notes
+from observerbench.recorder.runs.labels import run_notes, training_labels
 from observerbench.recorder.runs.provenance import checked_name, run_started
 from observerbench.recorder.runs.writer import RunWriter
 from observerbench.recorder.wrapper.board import LONE, Board
@@ -18,7 +18,7 @@ from observerbench.recorder.wrapper.environment import describe_environment, ent
 from observerbench.recorder.wrapper.live_run import LiveRun
 from observerbench.recorder.wrapper.seat import Seat
 from observerbench.recorder.wrapper.single import CopyRecording, RecordingWrapper
-from observerbench.schemas.errors import InputError
+from observerbench.schemas.errors import InputError, warn
 from observerbench.storage.sources.opening import open_source, store_path
 from observerbench.storage.sources.source import StorePath
 
@@ -83,7 +83,7 @@ class RecordEpisodes(RecordingWrapper[ObsType, ActType], gymnasium.utils.RecordC
 
     def label(self, **labels: Any) -> None:
         """Label the episodes whose first step is still to come. None takes a label away."""
-        self._labels |= checked_labels(labels)
+        self._labels |= training_labels(labels, warn if self._recording is None else self._recording.run.say_once)
         if self._recording is not None:
             self._recording.run.label(labels)
 

@@ -184,7 +184,7 @@ def test_a_wrong_call_fails_at_once_by_name_and_loses_nothing():
             (lambda: run.log(fine=[1, 2], value=np.zeros(3)), "value has 3 items, and needs one for each of the 2"),
             (lambda: run.log(value=0.5), "value is one value"),
             (lambda: run.log(value=[print, print]), "Cannot log value"),
-            (lambda: run.label(at=[1]), "label at must be"),
+            (lambda: run.label(**{"": 1}), "label's name must be"),
         ):
             with pytest.raises(InputError, match=message):
                 call()

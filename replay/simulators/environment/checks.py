@@ -25,6 +25,7 @@ from observerbench.recorder.workers.execution import Progress, no_progress
 from observerbench.replay.options import ReplayOptions
 from observerbench.replay.simulators.environment.player import Player
 from observerbench.replay.simulators.environment.rebuild import omitted_arguments
+from observerbench.replay.simulators.environment.withheld import unless_withheld
 from observerbench.replay.verdict import Verdict, verdict_of
 from observerbench.schemas.environment import Environment
 from observerbench.schemas.errors import CannotVerifyError, UnreadableError
@@ -49,7 +50,7 @@ def check_copy(chosen: Chosen, options: ReplayOptions, progress: Progress = no_p
     doubts = _Doubts(described, options)
     for episode, stop in chosen:
         if verdicts[episode.id].outcome != "match":
-            verdicts[episode.id] = doubts.settle(episode, stop, verdicts[episode.id])
+            verdicts[episode.id] = unless_withheld(doubts.settle(episode, stop, verdicts[episode.id]), episode, options)
     return verdicts
 
 

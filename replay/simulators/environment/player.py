@@ -18,6 +18,7 @@ from observerbench.replay.options import ReplayOptions
 from observerbench.replay.simulators.environment.comparing import Comparer
 from observerbench.replay.simulators.environment.rebuild import fresh_environment
 from observerbench.replay.verdict import Difference, Verdict
+from observerbench.schemas.credentials import with_own_home
 from observerbench.schemas.environment import Environment, ResetCall
 from observerbench.schemas.errors import CannotVerifyError, ObenchError
 from observerbench.schemas.values import decode
@@ -117,7 +118,7 @@ class Player:
         if call.automatic and self._steps_to_reset and self._over:
             observation, *_, info = env.step(env.action_space.sample())
         else:
-            observation, info = env.reset(seed=call.seed, options=decode(call.options))
+            observation, info = env.reset(seed=call.seed, options=with_own_home(decode(call.options)))
         self._over = False
         if self._own is not None:
             self._own.take()

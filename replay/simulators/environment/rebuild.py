@@ -1,6 +1,9 @@
 """Making a recorded environment again, only from what Gymnasium already has or from the user's function."""
 
 import inspect
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import gymnasium
@@ -10,6 +13,8 @@ from observerbench.recorder.atari.emulator import ale_py
 from observerbench.recorder.wrapper.environment import entry_point_of, is_bystander, layers_of
 from observerbench.recorder.wrapper.single import RecordingWrapper
 from observerbench.replay.options import MakeEnv
+from observerbench.replay.simulators.environment.withheld import withheld_arguments
+from observerbench.schemas.credentials import SECRET, with_own_home
 from observerbench.schemas.environment import Environment
 from observerbench.schemas.errors import CannotVerifyError, InputError, ObenchError
 
@@ -59,19 +64,33 @@ def rebuild_environment(described: Environment, render_mode: str | None = None) 
     if not _is_same_maker(described.entry_point or "", here := entry_point_of(spec.entry_point)):
         raise _cannot(described, f"it was made by {described.entry_point}, and is registered here as {here}")
     stack = [(_own_wrapper(described, entry_point), arguments) for entry_point, arguments in described.wrappers]
-    kwargs = dict(described.kwargs)
+    kwargs = with_own_home(described.kwargs)
     if render_mode is not None or kwargs.get("render_mode") == "human":
         kwargs["render_mode"] = render_mode
     try:
         if _is_whole(described):
-            return gymnasium.make_vec(described.name, **kwargs)
+            return _made(partial(gymnasium.make_vec, described.name), kwargs)
         limit = described.max_episode_steps or -1
-        env = gymnasium.make(described.name, max_episode_steps=limit, disable_env_checker=True, **kwargs)
+        env = _made(partial(gymnasium.make, described.name, max_episode_steps=limit, disable_env_checker=True), kwargs)
         for wrapper, arguments in stack[len(spec.additional_wrappers) :]:
             env = wrapper(env, **arguments)
     except Exception as error:
-        raise _cannot(described, f"making it raised {type(error).__name__}: {error}") from None
+        lacking = " and ".join(withheld_arguments(described))
+        without = f" without what was private in {lacking}" if lacking else ""
+        raise _cannot(described, f"making it{without} raised {type(error).__name__}: {error}") from None
     return env
+
+
+def _made(make: Callable[..., Any], kwargs: dict[str, Any]) -> Any:
+    """Leave out the credentials that were not stored, so that the environment looks where it does by default.
+
+    One that it requires is given as the marker.
+    """
+    known = {name: value for name, value in kwargs.items() if not (isinstance(value, str) and value == SECRET)}
+    if len(known) < len(kwargs):
+        with suppress(TypeError):
+            return make(**known)
+    return make(**kwargs)
 
 
 def omitted_arguments(described: Environment, *, in_info: bool) -> list[str]:

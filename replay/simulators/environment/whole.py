@@ -28,7 +28,9 @@ from observerbench.replay.simulators.environment.checks import Chosen, required_
 from observerbench.replay.simulators.environment.comparing import Comparer
 from observerbench.replay.simulators.environment.player import ignored_info
 from observerbench.replay.simulators.environment.rebuild import fresh_environment
+from observerbench.replay.simulators.environment.withheld import unless_withheld
 from observerbench.replay.verdict import Verdict, verdict_of
+from observerbench.schemas.credentials import with_own_home
 from observerbench.schemas.environment import Environment, ResetCall
 from observerbench.schemas.errors import CannotVerifyError, InputError, ObenchError
 from observerbench.schemas.values import decode
@@ -115,7 +117,7 @@ class WholePlayer:
             restore_generator(self.env, call.generator)
         elif not self._after_reset and (call.seed is None or self._leaves_ale_unseeded(call)):
             raise CannotVerifyError("Its vector environment was first reset without a seed, and shows no generator.")
-        options = decode(call.options)
+        options = with_own_home(decode(call.options))
         copies = reset_copies(options, self._size)
         observations, infos = self.env.reset(seed=call.seed, options=options)
         split = split_infos(infos, self._size)
@@ -181,7 +183,7 @@ def check_whole_vector(chosen: Chosen, options: ReplayOptions, progress: Progres
             for episode, step, comparer in player.positions():
                 if stops.get(episode.id) == step or (episode.id in stops and comparer.trajectory is not None):
                     progress(stops.pop(episode.id))
-                    verdicts[episode.id] = comparer.verdict.noting(
+                    verdicts[episode.id] = unless_withheld(comparer.verdict, episode, options).noting(
                         "Replayed in order, with its whole vector environment."
                     )
                 if not stops:
