@@ -3,6 +3,7 @@
 For a smaller store: python -m benchmarks.browse RUNS EPISODES_PER_RUN STEPS
 """
 
+import re
 import shutil
 import signal
 import statistics
@@ -16,6 +17,7 @@ from contextlib import contextmanager
 from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
+from urllib.parse import urljoin
 
 import gymnasium
 import psutil
@@ -47,11 +49,14 @@ def record_long_game(store: Path, steps: int) -> str:
 
 
 @contextmanager
-def serving(store: Path) -> Iterator[tuple[str, psutil.Process]]:
+def serving(store: Path, page: Page) -> Iterator[tuple[str, psutil.Process]]:
+    """Start a server and give `page` its cookie, without opening any view. Yield the first page's address."""
     command = [sys.executable, "-m", "observerbench", "browse", "--no-open", "--port", "0", "--store", str(store)]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as server:
         try:
-            yield server.stdout.readline().strip(), psutil.Process(server.pid)
+            link = server.stdout.readline().strip()
+            home = re.search('<a href="(.*?)"', page.request.get(link).text())[1]
+            yield urljoin(link, home), psutil.Process(server.pid)
         finally:
             server.send_signal(signal.SIGINT)
 
@@ -107,10 +112,10 @@ def measure_store(store: Path, runs: tuple[str, str], game: str, size: str, step
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=_OFFLINE).new_page()
         for _ in range(_ROUNDS):
-            with serving(store) as (home, _):
+            with serving(store, page) as (home, _):
                 for name, (path, ready) in views.items():
                     times[name].append(seconds_until(page, home + path, ready))
-        with serving(store) as (home, server):
+        with serving(store, page) as (home, server):
             seconds_until(page, f"{home}episode/{game}", _STEP)
             memory = memory_while_playing(page, server, steps)
     rows = [

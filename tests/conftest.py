@@ -8,12 +8,22 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+@pytest.fixture(autouse=True, scope="session")
+def own_folders(tmp_path_factory):
+    """Fixtures that outlive a test also keep out of the user's real cache and state."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
 @pytest.fixture(autouse=True)
-def scratch_folder(tmp_path, monkeypatch):
+def scratch_folder(tmp_path, tmp_path_factory, monkeypatch):
     """Each test runs in a folder of its own, so the default store is data/store inside it."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("OBENCH_STORE", raising=False)
     monkeypatch.setenv("OBENCH_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
 
 
 @pytest.fixture

@@ -74,7 +74,9 @@ def curves(browser: Browser, folder: Path) -> None:
     with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, text=True) as server:
         try:
             tab = browser.new_page(viewport={"width": 1200, "height": 720})
-            tab.goto(server.stdout.readline().strip() + "curves?group=config.lr")
+            tab.goto(server.stdout.readline().strip(), wait_until="commit")
+            tab.wait_for_selector(".listing")
+            tab.goto(tab.url + "curves?group=config.lr")
             box = tab.locator(".chart svg").bounding_box()
             tab.mouse.move(box["x"] + 0.62 * box["width"], box["y"] + 0.7 * box["height"], steps=20)
             tab.screenshot(path=HERE / "browse.png")

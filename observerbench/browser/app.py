@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
+from functools import partial
 from typing import Any, NamedTuple
 
 import msgspec
@@ -12,6 +13,7 @@ from starlette.routing import Route
 from starlette.types import ASGIApp
 
 from observerbench.browser import pages, queries
+from observerbench.browser.access import Access
 from observerbench.browser.episode_list import EpisodeList
 from observerbench.browser.episode_reader import EpisodeReader
 from observerbench.browser.guard import guarded
@@ -38,7 +40,7 @@ class _Job(NamedTuple):
     lasting: bool = False
 
 
-def make_app(setup: Setup) -> ASGIApp:
+def make_app(setup: Setup, access: Access) -> ASGIApp:
     preload(__name__, "duckdb")
     overview = Worker(Overview, setup, seconds=SECONDS["replay"], advice="Check that the store can be reached.")
     lists = Worker(EpisodeList, setup, seconds=SECONDS["filter"], advice=_SIMPLER)
@@ -55,12 +57,14 @@ def make_app(setup: Setup) -> ASGIApp:
         "pictures/a": _Job(left, EpisodeReader.pictures, queries.PictureQuery),
         "pictures/b": _Job(right, EpisodeReader.pictures, queries.PictureQuery),
     }
+    home = setup.home
+    failure_page = partial(pages.failure_page, home=home)
     routes = [
-        *(Route(path, _fixed(*found)) for path, found in pages.fixed_files(str(setup.store.path)).items()),
-        *(Route(f"/data/{name}", _answering(job, "application/json", str)) for name, job in data.items()),
+        *(Route(home + path, _fixed(*found)) for path, found in pages.fixed_files(str(setup.store.path), home).items()),
+        *(Route(f"{home}data/{name}", _answering(job, "application/json", str)) for name, job in data.items()),
         Route(
-            "/episode/{episode}",
-            _answering(_Job(steps, EpisodeReader.page, queries.EpisodeQuery), "text/html", pages.failure_page),
+            home + "episode/{episode}",
+            _answering(_Job(steps, EpisodeReader.page, queries.EpisodeQuery), "text/html", failure_page),
         ),
     ]
 
@@ -73,8 +77,8 @@ def make_app(setup: Setup) -> ASGIApp:
             for job in data.values():
                 job.worker.stop()
 
-    missing = _fixed(pages.failure_page("There is no page at this address."), "text/html", 404)
-    return guarded(Starlette(routes=[*routes, Route("/{other:path}", missing)], lifespan=lifespan))
+    missing = _fixed(failure_page("There is no page at this address."), "text/html", 404)
+    return guarded(Starlette(routes=[*routes, Route("/{other:path}", missing)], lifespan=lifespan), access)
 
 
 def _fixed(text: str, kind: str, status: int = 200) -> Endpoint:

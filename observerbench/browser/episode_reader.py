@@ -44,6 +44,7 @@ class _Replay:
 class EpisodeReader:
     def __init__(self, setup: Setup) -> None:
         self._store = setup.store
+        self._home = setup.home
         self._make_env = setup.options.make_env
         self._opened = lru_cache(maxsize=2)(self._open)
         self._replays: dict[str, _Replay] = {}
@@ -57,7 +58,7 @@ class EpisodeReader:
             raise type(error)(f"{error} {_SALVAGE} --store {shlex.quote(str(self._store.path))}") from None
         others = (episode_id_of(about["run_id"], episode.start.index + away) for away in (-1, 1))
         about["neighbours"] = [name if episode_of(episode.log, name) else None for name in others]
-        return served_episode_page(about, str(self._store.path))
+        return served_episode_page(about, str(self._store.path), self._home)
 
     def timeline(self, query: StepsQuery) -> str:
         episode = self._opened(query.episode, query.last)

@@ -24,11 +24,16 @@ _PATIENCE = 1.5  # seconds between looks at whether anyone still waits
 
 
 class Setup(NamedTuple):
-    """`scratch` is for temporary files, which a process that is stopped cannot remove."""
+    """What a worker is given.
+
+    `scratch` is for temporary files, which a process that is stopped cannot remove. `home` is the path of the first
+    page, with a slash at each end.
+    """
 
     store: Source
     options: ReplayOptions
     scratch: str
+    home: str
 
 
 class StoppedError(ObenchError):

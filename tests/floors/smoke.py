@@ -12,6 +12,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import urllib.parse
 import urllib.request
 from contextlib import chdir
 from pathlib import Path
@@ -134,8 +135,10 @@ def signed_link():
 def browse():
     with subprocess.Popen(["obench", "browse", "--no-open"], stdout=subprocess.PIPE, text=True) as server:
         try:
-            direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-            assert b"<html" in direct.open(server.stdout.readline().strip()).read()
+            direct = urllib.request.build_opener(urllib.request.ProxyHandler({}), urllib.request.HTTPCookieProcessor())
+            link = server.stdout.readline().strip()
+            home = re.search('<a href="(.*?)"', direct.open(link).read().decode())[1]
+            assert b"<h1>Runs" in direct.open(urllib.parse.urljoin(link, home)).read()
         finally:
             server.send_signal(signal.SIGINT)
     return "browse"
@@ -164,6 +167,7 @@ if __name__ == "__main__":
         with tempfile.TemporaryDirectory() as folder, chdir(folder):
             os.environ.pop("OBENCH_STORE", None)
             os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+            os.environ["XDG_STATE_HOME"] = f"{folder}/state"
             os.environ |= {"OBENCH_CACHE": f"{folder}/cache", "MINARI_DATASETS_PATH": f"{folder}/minari"}
             part()
     print(f"The tutorial and all {len(program.commands)} commands ran on Python {sys.version.split()[0]}.")

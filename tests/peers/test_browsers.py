@@ -28,7 +28,7 @@ numpy.save("hopper.npy", env.render())
 
 def test_in_firefox_from_the_runs_through_a_curve_to_a_step(pong_run, tmp_path):
     with browsing(pong_run.store.path) as server, firefox(tmp_path / "profile") as browser:
-        browser.call("Navigate", url=server.address)
+        browser.call("Navigate", url=server.link)
         browser.find(".listing")
         browser.call("ElementClick", id=browser.find("#to-curves"))
         browser.call("ElementSendKeys", id=browser.find(".chart svg"), text=_END + _ENTER)
@@ -46,7 +46,8 @@ def test_mujoco_and_minigrid_have_the_pictures_that_they_render_themselves(store
     hopper, _ = play(gymnasium.make("Hopper-v5"), store, 6)
     grid, pictures = play(gymnasium.make("MiniGrid-DoorKey-5x5-v0", render_mode="rgb_array"), store, 6)
     with browsing(store, "--import", "minigrid") as server, chromium() as browser:
-        tab = Tab(browser, server.address)
+        tab = Tab(browser, server.origin)
+        server.admit(tab.page)
         tab.page.goto(f"{server.address}pair?a={hopper.episode_id}&b={grid.episode_id}#step=5")
         tab.page.wait_for_selector('body[data-step="5"]', timeout=120_000)
         left, right = map(Viewer, tab.page.frames[1:])

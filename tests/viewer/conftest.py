@@ -78,7 +78,8 @@ def visit(browser):
     tabs = []
 
     def opened(server, path="", **options):
-        tabs.append(Tab(browser, server.address, **options))
+        tabs.append(Tab(browser, server.origin, **options))
+        tabs[-1].page.request.get(server.link)  # which leaves the cookie with the page
         tabs[-1].page.goto(server.address + path)
         return Viewer(tabs[-1].page)
 

@@ -2,15 +2,17 @@
 // Asking the server, the address as a view's state, and what the lists share.
 
 const POLL_MS = 3000;
+const HOME = `/${location.pathname.split("/")[1]}`;
 
+// `path` begins with a slash, and is taken from HOME, which every page lies under.
 function addressOf(path, values) {
   const query = `${new URLSearchParams(Object.entries(values).filter(([, value]) => value != null && value !== ""))}`;
-  return path + (query && `?${query.replaceAll("%2C", ",")}`);
+  return HOME + path + (query && `?${query.replaceAll("%2C", ",")}`);
 }
 
 const asked = () => Object.fromEntries(new URLSearchParams(location.search));
-const withAsked = (changes) => addressOf(location.pathname, { ...asked(), ...changes });
-const episodeAddress = (id) => `/episode/${encodeURIComponent(id)}`;
+const withAsked = (changes) => addressOf(location.pathname.slice(HOME.length), { ...asked(), ...changes });
+const episodeAddress = (id) => `${HOME}/episode/${encodeURIComponent(id)}`;
 
 async function fetchText(name, values, signal) {
   let response, text;
