@@ -30,7 +30,6 @@ from observerbench.storage.log import Log
 from observerbench.store.episode import log_of, store_of
 from observerbench.training.cache import keys
 from observerbench.training.cache.table import Addition, Table
-from observerbench.training.cache.usage import cache_root, keys_folder
 
 NAMES = ("Pong", "Breakout", "MsPacman", "Seaquest", "Hopper")
 _SIZES = (32, 256)
@@ -93,7 +92,7 @@ def _stand_ins(episodes: list[Episode], copies: range) -> list[Episode]:
 
 
 def _add_copies(episodes: list[Episode], added: list[tuple[Table, Addition]], copies: range, cache: Path) -> None:
-    logs, folder = list(map(log_of, episodes)), keys_folder(cache_root(cache))
+    logs, folder = list(map(log_of, episodes)), cache
     real = keys.episode_keys(logs, folder)
     ends = {log.id: (log.end, len(log)) for log in logs}
     for number in copies:

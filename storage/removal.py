@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from observerbench.schemas.errors import InputError, UnreadableError, warn
 from observerbench.storage import disk, locks
+from observerbench.storage.cache.eviction import drop_runs
 from observerbench.storage.checks import drop_checks
 from observerbench.storage.folder import READERS_LOCK, LogFolder
 from observerbench.storage.sources.source import Source
@@ -32,15 +33,17 @@ def check_idle(store: Source, run_ids: Sequence[str]) -> None:
 
 
 def finish_removals(store: Source) -> None:
-    """Delete the checks and then the files of runs that were taken out."""
+    """Delete the checks, the cached copies and then the files of runs that were taken out."""
     runs = store.folder("runs").path
     if not (removed := list(runs.glob(".removed-*"))):
         return
     with disk.translated("remove runs from", runs), locks.exclusive(runs / ".removal.lock"):
+        run_ids = {path.name.split("-")[1] for path in removed}
         try:
-            drop_checks(store, {path.name.split("-")[1] for path in removed} - set(store.run_ids()))
+            drop_checks(store, run_ids - set(store.run_ids()))
         except UnreadableError as error:
             warn(f"Some checks of the removed runs may remain. {error}")
+        drop_runs(run_ids)
         for path in filter(os.path.exists, removed):
             path.unlink() if path.is_symlink() else shutil.rmtree(path)
 

@@ -64,7 +64,7 @@ def label(words: tuple[str, ...], where: str | None, everything: bool, store: st
 @options.store_option
 @options.json_option
 def rm(ids: tuple[str, ...], yes: bool, store: str | None, as_json: bool) -> None:
-    """Delete whole runs, with their checks. It asks first."""
+    """Delete whole runs, with their checks and cached copies. It asks first."""
     from observerbench.store.housekeeping import removable_runs, remove_runs
 
     runs = removable_runs(options.open_logs(store), ids)

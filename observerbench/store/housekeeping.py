@@ -82,7 +82,7 @@ def _label(store: Source, owners: Sequence[str], labels: Mapping[str, Any]) -> N
 
 
 def remove_runs(*ids: str, store: StorePath | None = None) -> list[str]:
-    """Delete whole runs for good, with their checks. If it is killed, each run is left whole or gone.
+    """Delete whole runs for good, with their checks and cached copies. If it is killed, each is left whole or gone.
 
     Args:
         ids: Run ids, or prefixes that each mean one run.

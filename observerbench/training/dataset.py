@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Executor
-from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -14,13 +13,13 @@ from observerbench.recorder.workers.execution import Execution
 from observerbench.replay.arrays.parts import Part, parts_of
 from observerbench.replay.arrays.reading import observation_kind
 from observerbench.schemas.errors import InputError
+from observerbench.storage.cache.folders import TRANSITIONS, CachePath, cache_folder, prepare
 from observerbench.store.episode import Episode, given_episodes, log_of
 from observerbench.training.arguments import check_count
 from observerbench.training.cache.contents import extras_like, transitions_like
 from observerbench.training.cache.keys import episode_keys
-from observerbench.training.cache.layout import mapped
 from observerbench.training.cache.opening import Selection, open_cached
-from observerbench.training.cache.usage import CachePath, cache_root, keys_folder
+from observerbench.training.collation import single_transitions
 from observerbench.training.sampling import Sampler, Sampling
 
 
@@ -76,12 +75,13 @@ class TransitionDataset:
     ) -> None:
         sampling, names = Sampling(frame_stack, padding, n_step, gamma, window), _extra_names(extras)
         execution = Execution(workers, executor, bar=progress_bar if progress else None)
-        logs, root = [log_of(episode) for episode in given_episodes(episodes)], cache_root(cache)
+        logs, root = [log_of(episode) for episode in given_episodes(episodes)], cache_folder(cache)
         kind = observation_kind(logs[0], observations)
         if (first := next(_stepped_parts(logs, kind), None)) is None:
             raise InputError("These episodes have no steps, so there are no transitions.")
         logged = extras_like(_stepped_parts(logs, kind), names, kind) if extras else None
-        chosen = Selection(logs, episode_keys(logs, keys_folder(root)))
+        prepare(root / TRANSITIONS)
+        chosen = Selection(logs, episode_keys(logs, root))
         steps = open_cached(root, transitions_like(first), chosen, execution)
         ids = np.array([log.id for log in logs], object)[steps.episodes]
         cached_extras = None if logged is None else open_cached(root, logged, chosen, execution)
@@ -104,8 +104,7 @@ class TransitionDataset:
 
     def __getitems__(self, indices: ArrayLike) -> list[dict[str, Any]]:
         """Single transitions from one gather, for a `DataLoader` to collate."""
-        batch = self[indices]
-        return [mapped(itemgetter(place), batch) for place in range(len(batch["steps"]))]
+        return single_transitions(self[indices])
 
     def sample(self, n: int, rng: np.random.Generator | int | None = None) -> dict[str, Any]:
         """A batch of `n` transitions, drawn uniformly with replacement. `rng` is a NumPy generator or a seed."""

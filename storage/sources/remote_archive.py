@@ -1,10 +1,11 @@
 """An archive at a URL. A folder's files are fetched as they are read, and a zip is fetched whole."""
 
 import tempfile
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 
 from observerbench.schemas.errors import DamagedError, InputError
+from observerbench.storage.cache.eviction import reading_downloads
 from observerbench.storage.manifest import MANIFEST, load_manifest
 from observerbench.storage.remote.bucket import Bucket, Listed, TooLargeError
 from observerbench.storage.remote.failures import RefusedError
@@ -12,6 +13,13 @@ from observerbench.storage.remote.files import fetch_manifest, remote_files
 from observerbench.storage.sources.archive import Archive
 from observerbench.storage.sources.zipped import MAX_UNPACKED_BYTES, is_zip, unpacked
 from observerbench.storage.table_file import sealed_files
+
+
+class _RemoteArchive(Archive):
+    """An archive whose files are fetched into the cache."""
+
+    def pinned(self) -> AbstractContextManager[None]:
+        return reading_downloads()
 
 
 def remote_archive(bucket: Bucket) -> Archive | None:
@@ -39,7 +47,7 @@ def _open_folder(bucket: Bucket, scratch: Path) -> Archive:
     objects = (
         {entry.path: Listed(entry.size, "") for entry in manifest.files} if bucket.url.is_http else bucket.objects()
     )
-    return Archive(bucket.url, remote_files(bucket, "", manifest, objects))
+    return _RemoteArchive(bucket.url, remote_files(bucket, "", manifest, objects))
 
 
 def _fetch_zip(bucket: Bucket, target: Path) -> bool:

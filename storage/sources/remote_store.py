@@ -1,10 +1,11 @@
 """A store in a bucket, as `obench sync` fills it."""
 
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from functools import partial
 
 from observerbench.schemas.errors import InputError, UnreadableError
+from observerbench.storage.cache.eviction import reading_downloads
 from observerbench.storage.log import JoinedLog, Log
 from observerbench.storage.remote.bucket import Bucket, concurrently
 from observerbench.storage.remote.files import prefetch
@@ -43,6 +44,9 @@ class RemoteStore(Source):
         folders = list_folders(self._bucket, "checks").values()
         _prefetch(folders, ["verifications"])
         return JoinedLog("checks", [RemoteLog("checks", folder) for folder in folders])
+
+    def pinned(self) -> AbstractContextManager[None]:
+        return reading_downloads()
 
     def start_time(self, run_id: str) -> float:
         with suppress(UnreadableError):  # a damaged run must not block the others

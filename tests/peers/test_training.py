@@ -11,10 +11,11 @@ from stable_baselines3.common.env_util import make_atari_env
 from stable_baselines3.common.vec_env import VecFrameStack, VecTransposeImage
 from torch.utils.data import BatchSampler, DataLoader, DistributedSampler, RandomSampler
 
-from observerbench import TransitionDataset
+from observerbench import TransitionDataset, start_run
 from tests.support.cli import ROOT
 from tests.support.loops import gymnasium_loop, sb3_loop, single_loop
 from tests.training.helpers import (
+    Scripted,
     assert_equal,
     check_arrays,
     check_batches,
@@ -96,6 +97,27 @@ def test_a_loader_gives_each_transition_once_as_tensors(recording, start, whole)
     assert [len(batch["episode_ids"]) for batch in batches] == [16, 16, 16, 12]
     ticks = torch.cat([batch["extras"]["value"] for batch in batches]).argsort()
     assert_equal({name: torch.cat([batch[name] for batch in batches])[ticks].numpy() for name in expected}, expected)
+
+
+@pytest.mark.parametrize("start", [None, "fork", "spawn"])
+def test_a_loader_gives_lists_of_objects_whichever_steps_lack_them(start):
+    notes = [None, "b", None, "d", "e", None, None, None] * 2
+    plans = [{"left": 1}, {"left": 2, "right": 3}, None, {}] * 4
+    with start_run() as run:
+        env = run.wrap(Scripted([16]))
+        env.reset()
+        for step, (note, plan) in enumerate(zip(notes, plans, strict=True)):
+            logged = {"note": note, "plan": plan, "value": step}
+            run.log(**{name: value for name, value in logged.items() if value is not None})
+            env.step(0)
+    workers = {"num_workers": 1, "multiprocessing_context": start} if start else {}
+    batches = [batch["extras"] for batch in DataLoader(TransitionDataset(run.episodes, extras=True), 8, **workers)]
+    assert [batch["note"] for batch in batches] == [notes[:8], notes[8:]]
+    assert [batch["plan"] for batch in batches] == [plans[:8], plans[8:]]
+    assert torch.cat([batch["value"] for batch in batches]).tolist() == list(range(16))
+    batch = next(iter(DataLoader(TransitionDataset(run.episodes, window=2, extras=["note"]), 3, **workers)))
+    assert [window.tolist() for window in batch["extras"]["note"]] == [notes[:2], notes[1:3], notes[2:4]]
+    assert batch["observations"].shape == (3, 2, 2) and len(batch["episode_ids"]) == 3
 
 
 def test_distributed_samplers_share_out_the_transitions(recording):

@@ -89,7 +89,7 @@ def test_harm_to_any_file_is_mended(recording, tmp_path, harm):
     for number in range(10):
         cache = tmp_path / str(number)
         TransitionDataset(episodes, cache=cache)
-        files = sorted(cache.glob("*/*/*"))
+        files = sorted(path for path in cache.glob("*/*/*") if path.stat().st_size)
         assert len(files) == 10
         harm(files[number])
         assert_equal(TransitionDataset(episodes, cache=cache)[:], expected)

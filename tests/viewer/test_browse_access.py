@@ -20,7 +20,9 @@ from tests.support.server import browsing
 from tests.support.users import as_nobody, needs_second_user
 
 REFUSAL = "This needs a token. Open the link that `obench browse` printed."
-_GET = r'exec 3<>/dev/tcp/127.0.0.1/$1; printf "GET %s HTTP/1.0\r\nHost: localhost\r\n%s\r\n\r\n" "$2" "$3" >&3; cat <&3'
+_GET = (
+    r'exec 3<>/dev/tcp/127.0.0.1/$1; printf "GET %s HTTP/1.0\r\nHost: localhost\r\n%s\r\n\r\n" "$2" "$3" >&3; cat <&3'
+)
 
 
 def token_of(server):

@@ -34,7 +34,8 @@ class _Run(NamedTuple):
 
 
 def import_archive(archive: Archive, target: StorePath | None, progress: Callable[[int], None]) -> Imported:
-    runs = _checked_runs(archive)
+    with archive.pinned():
+        runs = _checked_runs(archive)
     store, done = open_source(target, create=True), Imported()
     with one_import_at_a_time(store):
         for run in runs:

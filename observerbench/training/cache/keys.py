@@ -9,16 +9,17 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
-from xxhash import xxh3_128, xxh3_128_digest, xxh3_128_hexdigest
+from xxhash import xxh3_128, xxh3_128_digest
 
 from observerbench.recorder.runs.copies import attachment_of
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.replay.agent.screen import AgentRow
 from observerbench.schemas.errors import StorageError
+from observerbench.storage import private
+from observerbench.storage.cache.folders import mark_used
+from observerbench.storage.cache.records import read_record, write_record
+from observerbench.storage.cache.tables import KEY, episode_key, keys_file
 from observerbench.storage.log import Log
-from observerbench.training.cache.records import read_record, write_record
-
-KEY = np.dtype("S16")
 
 _OUTCOME = ("reward", "terminated", "truncated")
 _VALUES = ("observation", "next_observation", "action")
@@ -35,13 +36,13 @@ class _Known(msgspec.Struct):
     keys: dict[str, bytes]
 
 
-def episode_keys(episodes: Sequence[EpisodeLog], folder: Path) -> NDArray[np.bytes_]:
-    """They are remembered in `folder`, so the steps of a run are read again only if its files have changed."""
+def episode_keys(episodes: Sequence[EpisodeLog], cache: Path) -> NDArray[np.bytes_]:
+    """Return their keys. The cache remembers those, so a run's steps are read again only if its files change."""
     keys, places = np.empty(len(episodes), KEY), defaultdict(list)
     for place, episode in enumerate(episodes):
         places[episode.log].append(place)
     for log, some in places.items():
-        keys[some] = _keys_in(log, [episodes[place] for place in some], folder / xxh3_128_hexdigest(log.name.encode()))
+        keys[some] = _keys_in(log, [episodes[place] for place in some], keys_file(cache, log.name))
     return keys
 
 
@@ -51,12 +52,14 @@ def _keys_in(log: Log, episodes: list[EpisodeLog], path: Path) -> list[bytes]:
         known = _Known(files, {})
     keys, count = [], len(known.keys)
     for episode in episodes:
-        keys.append(known.keys.get(episode.id) or _key(episode))
+        keys.append(known.keys.get(episode.id) or episode_key(episode.id, _key(episode)))
         if episode.id not in known.keys and episode.end is not None and episode.end.steps == len(episode):
             known.keys[episode.id] = keys[-1]
     if len(known.keys) > count:
-        with suppress(StorageError):  # a cache that we may only read still serves
+        with suppress(OSError, StorageError):  # a cache that we may only read still serves
+            private.make_folder(path.parent)
             write_record(path, known)
+    mark_used(path)
     return keys
 
 

@@ -1,7 +1,7 @@
-"""Files that only grow, with an index of the episodes in them.
+"""Finding episodes in a table, and adding to it. `storage/cache/tables.py` has its files, and drops from it.
 
 One map of each file reaches every episode, so a batch is one gather however many builds added to it. Bytes count only
-once the index names them, and those never change, so readers take no lock and a killed writer leaves nothing wrong.
+once the index names them, and those never change, so readers wait for no one and a killed writer leaves nothing wrong.
 """
 
 import mmap
@@ -18,35 +18,11 @@ from numpy.typing import NDArray
 from xxhash import xxh3_64
 
 from observerbench.schemas.errors import warn
-from observerbench.storage import disk
+from observerbench.storage import disk, private
+from observerbench.storage.cache import tables
+from observerbench.storage.cache.records import write_record
+from observerbench.storage.cache.tables import INDEX, SPAN, Commit, Index, lock_of, read_index
 from observerbench.training.cache.columns import Array, File
-from observerbench.training.cache.keys import KEY
-from observerbench.training.cache.records import read_record, write_record
-
-SPAN = np.dtype([("key", KEY), ("begin", "<i8"), ("steps", "<i8")])
-"""Where a part of an episode lies. It has one slot more than its steps, or none if it has no steps."""
-
-_INDEX = "index"
-
-
-class Commit(msgspec.Struct, frozen=True):
-    """One addition: the bytes that it took in each file, their checksums, and its spans."""
-
-    begins: tuple[int, ...]
-    ends: tuple[int, ...]
-    checksums: tuple[int, ...]
-    spans: bytes
-
-
-class Index(msgspec.Struct):
-    """The files are named after `generation`, so one that was deleted is never mistaken for its successor."""
-
-    generation: str
-    sizes: tuple[int, ...]
-    commits: list[Commit]
-
-    def spans(self) -> NDArray[Any]:
-        return np.frombuffer(b"".join(commit.spans for commit in self.commits), SPAN)
 
 
 class Addition(NamedTuple):
@@ -76,38 +52,38 @@ class Table:
         with disk.translated("read", self.folder):
             index, maps = self._open()
         spans = index.spans()
-        wanted = np.isin(spans["key"], keys)
-        counts = [len(commit.spans) // SPAN.itemsize for commit in index.commits]
-        used = [index.commits[place] for place in np.unique(np.repeat(np.arange(len(counts)), counts)[wanted])]
+        used = index.commits_of(wanted := np.isin(spans["key"], keys))
         if damaged := [commit for commit in used if not self._holds(index, commit, maps)]:
             warn(f"Some of the cache {self.folder} is damaged, and is built again.")
             self._forget(damaged)
             return self.find(keys)
-        return Found(self._sizes(index), maps, spans[wanted])
+        for commit in used:
+            tables.stamp(self.folder, commit)
+        return Found(index.files(self.folder), maps, spans[wanted])
 
     def add(self, addition: Addition) -> None:
         with disk.translated("write", self.folder):
-            disk.make_folder(self.folder)
+            private.make_folder(self.folder)
             with disk.locked(lock_of(self.folder)):
-                if not (index := self._open()[0]).commits:
-                    empty(self.folder)
-                    index = self._new_index()
+                index = self._open()[0]
                 ends, checksums = self._write(index, addition.chunks)
                 spans = _spans(addition.parts, index.sizes[0] // self._files[0].item.bytes)
+                runs = tables.runs_of(spans["key"])
                 spans = spans[~np.isin(spans["key"], index.spans()["key"])]  # another builder may have been first
-                index.commits.append(Commit(index.sizes, ends, checksums, spans.tobytes()))
-                write_record(self.folder / _INDEX, Index(index.generation, ends, index.commits))
+                commit = Commit(secrets.token_hex(8), index.sizes, ends, checksums, spans.tobytes(), runs)
+                index.commits.append(commit)
+                index.sizes = ends
+                write_record(self.folder / INDEX, index)
+                tables.stamp(self.folder, commit)
 
     def _new_index(self) -> Index:
-        return Index(secrets.token_hex(8), (0,) * len(self._files), [])
-
-    def _sizes(self, index: Index) -> dict[Path, int]:
-        return {self.folder / f"{index.generation}.{number}": size for number, size in enumerate(index.sizes)}
+        widths = tuple(file.item.bytes for file in self._files)
+        return tables.new_index(widths, tuple(file.points for file in self._files))
 
     def _open(self) -> tuple[Index, list[NDArray[np.uint8]]]:
         """With its index damaged, or a file lost or cut short, it counts as empty."""
         index = read_index(self.folder)
-        if index is None or (maps := map_files(self._sizes(index))) is None:
+        if index is None or (maps := map_files(index.files(self.folder))) is None:
             return self._new_index(), []
         return index, maps
 
@@ -120,15 +96,20 @@ class Table:
         return True
 
     def _forget(self, damaged: list[Commit]) -> None:
+        """Disown their spans. The commits stay in the index, so that their bytes are still accounted for."""
         with disk.translated("write", self.folder), disk.locked(lock_of(self.folder)):
             index = self._open()[0]
-            index.commits = [commit for commit in index.commits if commit not in damaged]
-            write_record(self.folder / _INDEX, index)
+            index.commits = [
+                msgspec.structs.replace(commit, spans=b"") if commit in damaged else commit for commit in index.commits
+            ]
+            write_record(self.folder / INDEX, index)
 
     def _write(self, index: Index, chunks: Iterable[Sequence[Array]]) -> tuple[tuple[int, ...], tuple[int, ...]]:
         """The files' new sizes, and the checksums of what was added. Those stand in for a sync."""
         with ExitStack() as stack:
-            outputs = [stack.enter_context(path.open("ab")) for path in self._sizes(index)]
+            outputs = [
+                stack.enter_context(open(path, "ab", opener=private.opener)) for path in index.files(self.folder)
+            ]
             for output, size in zip(outputs, index.sizes, strict=True):
                 output.truncate(size)
             digests, ends = [xxh3_64() for _ in outputs], list(index.sizes)
@@ -140,20 +121,6 @@ class Table:
                     digests[number].update(data)
                     ends[number] += outputs[number].write(data)
         return tuple(ends), tuple(digest.intdigest() for digest in digests)
-
-
-def read_index(folder: Path) -> Index | None:
-    return read_record(folder / _INDEX, Index)
-
-
-def lock_of(folder: Path) -> Path:
-    return folder.with_suffix(".lock")
-
-
-def empty(folder: Path) -> None:
-    """Whoever has its files mapped reads on."""
-    for path in folder.iterdir():
-        path.unlink(missing_ok=True)
 
 
 def map_files(sizes: dict[Path, int]) -> list[NDArray[np.uint8]] | None:

@@ -1,17 +1,12 @@
-"""Where the cache is, how large it is, and clearing it."""
+"""Measuring and clearing the cache."""
 
-import os
 from dataclasses import dataclass
 from pathlib import Path
 
 from observerbench.storage import disk
-from observerbench.storage.cache import cache_folder, clear_downloads, downloaded_bytes
-from observerbench.training.cache.table import empty, lock_of, read_index
-
-CachePath = str | os.PathLike[str]
-
-_FOLDER = "transitions-1"  # the number changes whenever the bytes for an episode would
-_TABLES = tuple(f"{kind}-{'[0-9a-f]' * 32}/" for kind in ("steps", "extras"))
+from observerbench.storage.cache import eviction
+from observerbench.storage.cache.folders import CachePath, cache_folder, close_earlier_folders
+from observerbench.storage.cache.tables import read_index, table_folders
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,15 +16,6 @@ class CacheUsage:
     path: Path
     bytes: int
     steps: int
-
-
-def cache_root(path: CachePath | None) -> Path:
-    """The folder of our own inside the cache. Nothing beside it is ever touched."""
-    return cache_folder(path) / _FOLDER
-
-
-def keys_folder(root: Path) -> Path:
-    return root / "keys"
 
 
 def cache_usage(path: CachePath | None = None) -> CacheUsage:
@@ -49,11 +35,12 @@ def cache_usage(path: CachePath | None = None) -> CacheUsage:
         >>> cache_usage("frames").steps
         10
     """
-    root = cache_root(path)
-    with disk.translated("read", root):
-        size = sum(file.stat().st_size for file in root.glob("*/*")) + downloaded_bytes(path)
-        indexes = [read_index(folder) for folder in root.glob(_TABLES[0])]
-    return CacheUsage(root.parent, size, sum(int(index.spans()["steps"].sum()) for index in indexes if index))
+    cache = cache_folder(path)
+    close_earlier_folders(cache)
+    with disk.translated("read", cache):
+        size = eviction.used_bytes(cache)
+        indexes = [read_index(folder) for folder in table_folders(cache, ["steps"])]
+    return CacheUsage(cache, size, sum(int(index.spans()["steps"].sum()) for index in indexes if index))
 
 
 def clear_cache(path: CachePath | None = None) -> CacheUsage:
@@ -73,12 +60,7 @@ def clear_cache(path: CachePath | None = None) -> CacheUsage:
         >>> clear_cache("frames").steps, cache_usage("frames").bytes
         (10, 0)
     """
-    usage, root = cache_usage(path), cache_root(path)
-    with disk.translated("clear", root):
-        for folder in (folder for pattern in _TABLES for folder in root.glob(pattern)):
-            with disk.locked(lock_of(folder)):
-                empty(folder)
-        if keys_folder(root).is_dir():
-            empty(keys_folder(root))
-        clear_downloads(path)
+    usage = cache_usage(path)
+    with disk.translated("clear", usage.path):
+        eviction.clear(usage.path)
     return usage

@@ -6,14 +6,14 @@ from typing import TypeVar
 import msgspec
 from xxhash import xxh3_128_digest
 
-from observerbench.storage import disk
+from observerbench.storage import disk, private
 
 T = TypeVar("T", bound=msgspec.Struct)
 
 
 def write_record(path: Path, record: msgspec.Struct) -> None:
     body = msgspec.msgpack.encode(record)
-    disk.write_whole(path, xxh3_128_digest(body) + body)
+    private.write_whole(path, xxh3_128_digest(body) + body)
 
 
 def read_record(path: Path, kind: type[T]) -> T | None:
