@@ -1,4 +1,4 @@
-"""Browsing in Firefox, and pictures of MuJoCo and MiniGrid with no display."""
+"""Browsing in Firefox, pictures of MuJoCo and MiniGrid with no display, and pictures of SB3's stacks."""
 
 import subprocess
 import sys
@@ -8,10 +8,12 @@ import gymnasium
 import minigrid  # noqa: F401
 import numpy as np
 import pytest
+from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecTransposeImage
 
+from observerbench import start_run
 from tests.support.browser import Tab, Viewer, chromium
 from tests.support.firefox import firefox
-from tests.support.pictures import play
+from tests.support.pictures import Camera, play
 from tests.support.server import browsing
 
 _RIGHT, _ENTER, _END = "\ue014", "\ue007", "\ue010"
@@ -55,3 +57,15 @@ def test_mujoco_and_minigrid_have_the_pictures_that_they_render_themselves(store
         assert np.array_equal(right.picture(), pictures[5])
         assert "use the key to open the door" in right.text("#seen")
         assert tab.faults == []
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+@pytest.mark.parametrize("channels", [1, 3])
+def test_the_picture_of_sb3s_stack_is_its_newest_frame(channels, transposed):
+    envs = VecFrameStack(DummyVecEnv([lambda: Camera((20, 30, channels))]), 3)
+    with start_run() as run:
+        envs = run.wrap(VecTransposeImage(envs) if transposed else envs)
+        envs.reset()
+        (seen,) = envs.step(np.array([0]))[0]
+    newest = (seen.transpose(1, 2, 0) if transposed else seen)[..., -channels:]
+    assert np.array_equal(run.episodes[0].frame(1), np.broadcast_to(newest, (20, 30, 3)))

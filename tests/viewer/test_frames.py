@@ -56,6 +56,13 @@ def test_stored_images_are_the_pictures(store, env, picture_of):
         assert np.array_equal(episode.frame(step), picture_of(seen))
 
 
+def test_a_stack_of_three_grey_frames_is_not_taken_for_colour(store):
+    camera = gymnasium.make(gymnasium.envs.registration.EnvSpec("Camera-v0", Camera, kwargs={"shape": (20, 30)}))
+    episode, observations = play(gymnasium.wrappers.FrameStackObservation(camera, 3), store, 3)
+    for step, seen in enumerate(observations):
+        assert np.array_equal(episode.frame(step), grey(seen[-1]))
+
+
 @pytest.mark.parametrize("name", ["CartPole-v1", "FrozenLake-v1"])
 def test_an_environment_without_stored_images_is_rendered_again(store, name):
     episode, pictures = play(gymnasium.make(name, render_mode="rgb_array"), store, 8)

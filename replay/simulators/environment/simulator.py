@@ -79,8 +79,9 @@ class EnvironmentSimulator(Simulator):
                 yield from version_note(name, version, getattr(sys.modules.get(name), "__version__", None))
 
     def _stored(self, steps: range) -> Iterator[Frame]:
+        described = required_description(self.episode)
         for observation in stored_observations(self.episode, steps.start, steps.stop):
-            if (image := _image_in(observation)) is None:
+            if (image := _image_in(_unstacked(observation, described))) is None:
                 raise InputError(
                     f"Episode {self.episode.id} starts with images, and later has an observation that is not one."
                 )
@@ -164,6 +165,22 @@ class WholeSimulator(EnvironmentSimulator):
             if step == stop:
                 return
         raise self._failure(comparer)
+
+
+def _unstacked(observation: object, described: Environment) -> object:
+    """Return the newest frame if a known wrapper stacked it. By shape alone, three grey frames pass for one in RGB."""
+    if not isinstance(observation, np.ndarray) or observation.ndim != 3:
+        return observation
+    vector = described.vector
+    if vector is not None and "VecFrameStack" in vector.wrappers:
+        frame_shape = np.shape((vector.copy_space or {}).get("low", ()))
+        if len(frame_shape) == 3:
+            channels_last = np.moveaxis(observation, 0, -1) if len(observation) < _SMALLEST_IMAGE else observation
+            return channels_last[..., -min(frame_shape) :]
+    for entry_point, arguments in described.wrappers:
+        if entry_point.endswith(":FrameStackObservation") and arguments.get("stack_size") == len(observation):
+            return observation[-1]
+    return observation
 
 
 def _image_in(value: object) -> Frame | None:
