@@ -164,7 +164,7 @@ REPLAYED_OPTIONS = [
     ("Breakout", {"life_loss_info": True, "episodic_life": True, "frameskip": 15, "max_num_frames_per_episode": 999}),
     ("Breakout", {"batch_size": 1, "num_threads": 2, "thread_affinity_offset": 0, "continuous_action_threshold": 0.1}),
 ]
-VALUE_OPTIONS = [{"continuous": True}, {"noop_max": 301}, {"img_height": 211}, {"img_width": 161}]
+VALUE_OPTIONS = [{"continuous": True}, {"noop_max": 301}, {"frameskip": 1001}, {"img_height": 211}, {"img_width": 161}]
 
 
 @pytest.mark.parametrize(("game", "options"), REPLAYED_OPTIONS)
@@ -341,7 +341,7 @@ def digest_of(transitions):
 
 
 @pytest.mark.parametrize("game", ["NameThisGame", "Othello"])
-def test_logs_that_took_those_frames_for_noops_give_their_frames_back(game):
+def test_logs_that_took_those_frames_for_noops_give_their_frames_back(game, obench):
     """Commit 2b2434c wrote and verified these, and `expected.json` has digests of what its `Agent` kept.
 
     It called NameThisGame diverged. Othello, whose board stands still, matched, and so has a wrong replay logged.
@@ -353,4 +353,5 @@ def test_logs_that_took_those_frames_for_noops_give_their_frames_back(game):
         assert digest_of(stored_transitions(episodes)) == expected
         assert {result.outcome for result in verify_episodes(episodes)} == {"match"}
         episodes = open_store("store").episodes(where=f"policy = '{game}'")
-    assert episodes[-1].frame(len(episodes[-1])).any()
+    obench("export", "--all", "--store", "store", "--out", "archive")
+    assert digest_of(stored_transitions(open_store("archive").episodes(where=f"policy = '{game}'"))) == expected
