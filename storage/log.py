@@ -48,13 +48,25 @@ class Log:
 
     def check(self, episode_id: str | None = None) -> None:
         """Check the hash of every file, or of those that could hold the episode."""
-        for _ in self._reading(lambda: (file.check() for file in self._holding(None, episode_id))):  # type: ignore[func-returns-value]
-            pass
+        self.check_files(lambda: self._holding(None, episode_id))
 
     def check_episodes(self, episode_ids: Sequence[str]) -> None:
         """Check the hash of the files that could hold these, whose ids are sorted and of one length."""
-        for _ in self._reading(lambda: (file.check() for file in self._files if file.holds_any(episode_ids))):  # type: ignore[func-returns-value]
-            pass
+        self.check_files(lambda: [file for file in self._files if file.holds_any(episode_ids)])
+
+    def check_files(self, listed: Callable[[], list[TableFile]]) -> None:
+        """Check the hash of some of its files, which are listed again if others have taken their place."""
+        self.retrying(lambda: [file.group_bounds() for file in listed()])
+
+    def retrying(self, read: Callable[[], T]) -> T:
+        """Return what `read` does. It is called again if it fails because the log's files have been merged."""
+        while True:
+            listed = self._files
+            try:
+                return read()
+            except DamagedError:
+                if not self.has_replaced(listed):
+                    raise
 
     def rows(
         self,
@@ -67,6 +79,7 @@ class Log:
         given = 0
         while True:
             passed = 0
+            listed = self._files
             try:
                 for file in self._holding(table, episode_id):
                     for rows in file.read(episode_id, steps, columns):
@@ -77,7 +90,7 @@ class Log:
                             yield rows
                 return
             except DamagedError:
-                if not self._refresh():
+                if not self.has_replaced(listed):
                     raise
 
     def events(self, kind: type[E], episode_id: str | None = None, steps: range | None = None) -> Iterator[E]:
@@ -94,17 +107,14 @@ class Log:
 
     def numbers(self, table: str, episode_id: str, column: str) -> list[NDArray[Any]]:
         """An episode's values in one column of numbers, in pieces. They are shared, and read-only."""
-        while True:
-            try:
-                return [
-                    group.numbers(column)[place.start : place.stop]
-                    for file in self._holding(table, episode_id)
-                    for group, places in file.find(episode_id, None, [column])
-                    for place in places
-                ]
-            except DamagedError:
-                if not self._refresh():
-                    raise
+        return self.retrying(
+            lambda: [
+                group.numbers(column)[place.start : place.stop]
+                for file in self._holding(table, episode_id)
+                for group, places in file.find(episode_id, None, [column])
+                for place in places
+            ]
+        )
 
     def consecutive_rows(
         self, table: str, episode_id: str, steps: range, columns: Sequence[str] | None
@@ -112,6 +122,7 @@ class Log:
         """As `rows`, of a table with one for each step. Raises `StepOrderError` where they do not count up."""
         step = steps.start
         while True:
+            listed = self._files
             try:
                 for file in self._holding(table, episode_id):
                     for group, places in file.find(episode_id, steps, columns):
@@ -124,25 +135,30 @@ class Log:
                         yield group.take(places, columns)
                 return
             except DamagedError:
-                if not self._refresh():
+                if not self.has_replaced(listed):
                     raise
                 steps = range(step, steps.stop)
+
+    def has_replaced(self, listed: list[TableFile]) -> bool:
+        """Return whether the files that `files()` once gave have been merged. If so, it now gives their successors."""
+        return listed is not self._files or self._refresh()
 
     def _reading(self, read: Callable[[], Iterator[T]]) -> Iterator[T]:
         """The items, each once, even if the files are merged on the way."""
         given = 0
         while True:
+            listed = self._files
             try:
                 for item in islice(read(), given, None):
                     given += 1
                     yield item
                 return
             except DamagedError:
-                if not self._refresh():
+                if not self.has_replaced(listed):
                     raise
 
     def _refresh(self) -> bool:
-        """Whether a file failed because others have taken its place. If so, the log now lists those."""
+        """Return whether a file failed because others have taken its place. If so, the log now lists those."""
         return False
 
     def _set_files(self, files: list[TableFile]) -> None:

@@ -15,6 +15,8 @@ from observerbench.schemas.format import FORMAT_VERSION, MAX_MANIFEST_BYTES, che
 from observerbench.storage import disk
 
 MANIFEST = "manifest.json"
+SPANS_KEY = b"observerbench.spans"
+"""The key in a Parquet footer of each row group's first and last episode, as in `Entry.span`."""
 
 
 class Entry(Struct, frozen=True, omit_defaults=True):

@@ -1,89 +1,120 @@
-"""The row groups that were decoded last. Short episodes share a group, so a bulk job decodes each only once."""
+"""Decoded row groups. The last few are kept, as short episodes share a group and are often read one by one."""
 
 import os
 import threading
-from collections import OrderedDict
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
+from cachetools import LRUCache
 from numpy.typing import NDArray
 
 from observerbench.schemas.events.base import Event
 from observerbench.schemas.tables.arrow import to_events
-from observerbench.schemas.tables.tallies import episode_stretches
+from observerbench.schemas.tables.episode_ids import episode_numbers
 
 _MOST_BYTES = 16 * 2**20
 _FEWEST_GROUPS = 4
 _EVENTS_AT_ONCE = 64
 
 
+class Stretches(NamedTuple):
+    """A row group's stretches of consecutive rows of one episode: each one's id, first row and number of rows."""
+
+    ids: pa.Array
+    firsts: NDArray[np.int64]
+    counts: NDArray[np.int64]
+
+
 class RowGroup:
-    """Some columns of one group, with what finds an episode's rows among them."""
+    """Some columns of one row group, with what finds an episode's rows among them."""
 
     def __init__(self, rows: pa.Table) -> None:
         self.rows = rows
-        self.weight = rows.get_total_buffer_size() + 200 * len(rows)  # the stretches weigh too
+        self.weight = rows.get_total_buffer_size() + 32 * len(rows)  # what is worked out below weighs too
         self._numbers: dict[str, NDArray[Any]] = {}
         self._selections: dict[tuple[str, ...], pa.Table] = {}
         self._events: tuple[int, list[Any]] = -1, []
+        self._episode_numbers: tuple[str, NDArray[np.int64]] | None = None
 
     @cached_property
-    def _stretches(self) -> dict[str | None, list[range]]:
-        found: dict[str | None, list[range]] = {}
-        ids, firsts = episode_stretches(self.rows["episode_id"])
-        bounds = pairwise([*firsts.tolist(), len(self.rows)])
-        for episode_id, (first, end) in zip(ids, bounds, strict=False):  # an empty group has bounds, and no id
-            found.setdefault(episode_id, []).append(range(first, end))
-        return found
+    def stretches(self) -> Stretches:
+        runs = pc.run_end_encode(self.rows["episode_id"].combine_chunks(), run_end_type=pa.int64())
+        ends = runs.run_ends.to_numpy()
+        counts = np.diff(ends, prepend=0)
+        return Stretches(runs.values, ends - counts, counts)
 
     @cached_property
-    def _steps_count_up(self) -> bool:
+    def steps_count_up(self) -> bool:
         """Whether each stretch has consecutive steps, as in any sound table with a row for each."""
-        firsts = [stretch.start - 1 for found in self._stretches.values() for stretch in found if stretch.start]
-        return bool((np.delete(np.diff(self.numbers("step")), firsts) == 1).all())
+        consecutive = np.diff(self.numbers("step")) == 1
+        consecutive[self.stretches.firsts[1:] - 1] = True
+        return bool(consecutive.all())
+
+    def episode_numbers(self, run_id: str) -> NDArray[np.int64]:
+        """Return the number of each stretch's episode in the run, or -1 for a stretch that is not of the run."""
+        if (known := self._episode_numbers) is None or known[0] != run_id:
+            known = self._episode_numbers = run_id, episode_numbers(run_id, self.stretches.ids)
+        return known[1]
 
     def take(self, places: list[range], columns: Sequence[str] | None) -> pa.Table:
-        """Those rows, in such of the columns as it has."""
-        rows = self.rows
-        if columns is not None and (rows := self._selections.get(key := tuple(columns))) is None:
-            names = self.rows.column_names
-            rows = self._selections[key] = self.rows.select([name for name in key if name in names])
+        """Return those rows, in such of the columns as the group has."""
+        rows = self.select(columns)
         pieces = [rows.slice(place.start, len(place)) for place in places]
         return pieces[0] if len(pieces) == 1 else pa.concat_tables(pieces).combine_chunks()
 
+    def select(self, columns: Sequence[str] | None) -> pa.Table:
+        """Return all rows, in such of the columns as the group has. None stands for all columns."""
+        if columns is None:
+            return self.rows
+        if (key := tuple(columns)) not in self._selections:
+            names = self.rows.column_names
+            self._selections[key] = self.rows.select([name for name in key if name in names])
+        return self._selections[key]
+
     def first_step(self, place: range) -> int | None:
-        """Of a stretch of one episode. None if the steps are not consecutive."""
+        """Return the first step in some rows of one episode, or None if their steps are not consecutive."""
         found = self.numbers("step")
-        if self._steps_count_up or (np.diff(found[place.start : place.stop]) == 1).all():
+        if self.steps_count_up or (np.diff(found[place.start : place.stop]) == 1).all():
             return int(found[place.start])
         return None
 
     def numbers(self, column: str) -> NDArray[Any]:
+        """Return a column of numbers as an array, which is shared and read-only."""
         if column not in self._numbers:
             self._numbers[column] = self.rows[column].to_numpy()
         return self._numbers[column]
 
     def places(self, episode_id: str | None, steps: range | None) -> list[range]:
-        """The stretches of rows that are of that episode and those steps. None stands for any."""
-        found = [range(len(self.rows))] if episode_id is None else self._stretches.get(episode_id, [])
+        """Return the stretches of rows that are of that episode and those steps. None stands for any."""
+        found = [range(len(self.rows))] if episode_id is None else self._stretches_of(episode_id)
         if steps is None:
             return found
-        if episode_id is None or not self._steps_count_up:
+        if episode_id is None or not self.steps_count_up:
             return [part for stretch in found for part in self._within(stretch, steps)]
         firsts = ((stretch, int(self.numbers("step")[stretch.start])) for stretch in found)
         parts = (stretch[max(0, steps.start - first) : max(0, steps.stop - first)] for stretch, first in firsts)
         return [part for part in parts if part]
 
     def events(self, kind: type[Event], places: range) -> Iterator[Any]:
+        """Yield those rows as events. Their neighbours are converted with them, as they are often wanted next."""
         for place in places:
             block, offset = divmod(place, _EVENTS_AT_ONCE)
             if (held := self._events)[0] != block:
                 held = self._events = block, to_events(kind, self.rows.slice(place - offset, _EVENTS_AT_ONCE))
             yield held[1][offset]
+
+    def _stretches_of(self, episode_id: str) -> list[range]:
+        ids, firsts, counts = self.stretches
+        run_id, _, digits = episode_id.partition("-")
+        if digits.isdecimal() and digits == f"{int(digits):04d}":  # comparing numbers is ten times as fast
+            found = (self.episode_numbers(run_id) == int(digits)).nonzero()[0]
+        else:
+            found = pc.indices_nonzero(pc.equal(ids, episode_id)).to_numpy()
+        return [range(firsts[at], firsts[at] + counts[at]) for at in found.tolist()]
 
     def _within(self, stretch: range, steps: range) -> list[range]:
         found = self.numbers("step")[stretch.start : stretch.stop]
@@ -95,30 +126,29 @@ class RowGroup:
 
 
 class RecentGroups:
-    """Keys name a file by its hash, so nothing here is ever stale."""
+    """The row groups that were used last. Keys name a file by its hash, so nothing here is ever stale."""
 
     def __init__(self) -> None:
         self.clear()
 
     def clear(self) -> None:
-        """For a process with no other thread, as it renews the lock too."""
-        self._groups: OrderedDict[object, RowGroup] = OrderedDict()
-        self._weight = 0
+        """Forget every group. It renews the lock too, so it is for a process with no other thread."""
+        self._groups: LRUCache[object, RowGroup] = LRUCache(_MOST_BYTES, getsizeof=_counted_weight)
         self._lock = threading.Lock()
 
     def get(self, key: object) -> RowGroup | None:
         with self._lock:
-            if (group := self._groups.get(key)) is not None:
-                self._groups.move_to_end(key)
-            return group
+            return self._groups.get(key)
 
     def add(self, key: object, group: RowGroup) -> RowGroup:
         with self._lock:
-            if self._groups.setdefault(key, group) is group:
-                self._weight += group.weight
-            while self._weight > _MOST_BYTES and len(self._groups) > _FEWEST_GROUPS:
-                self._weight -= self._groups.popitem(last=False)[1].weight
+            self._groups[key] = group
         return group
+
+
+def _counted_weight(group: RowGroup) -> int:
+    """Return the group's weight, but little enough that the cache has room for a few groups of any size."""
+    return min(group.weight, _MOST_BYTES // _FEWEST_GROUPS)
 
 
 RECENT_GROUPS = RecentGroups()

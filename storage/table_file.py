@@ -8,8 +8,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import msgspec
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -17,15 +18,30 @@ from observerbench.schemas.errors import DamagedError
 from observerbench.schemas.tables.steps import LAYOUT_KEY
 from observerbench.schemas.tables.tallies import TALLY_COLUMNS, Tally, tallies_of
 from observerbench.schemas.tables.upgrades import missing_column, renames, upgraded, upgraded_schema
-from observerbench.storage.manifest import Entry, episode_order, read_manifest
+from observerbench.storage.manifest import SPANS_KEY, Entry, episode_order, read_manifest
 from observerbench.storage.row_groups import RECENT_GROUPS, RowGroup
 
 Bounds = tuple[str, str]
 
 
-class _Group(NamedTuple):
+class GroupBounds(NamedTuple):
+    """What a file's footer says of one row group. A bound that is not known is None.
+
+    `episodes` are its lowest and highest id as text, and `span` the same in the order of the episodes' numbers.
+    """
+
     episodes: Bounds | None
+    span: Bounds | None
     steps: tuple[int, int] | None
+    rows: int
+    stored_bytes: int
+
+    def may_hold(self, episode_id: str) -> bool:
+        if self.episodes is not None and not self.episodes[0] <= episode_id <= self.episodes[1]:
+            return False
+        if self.span is None:
+            return True
+        return episode_order(self.span[0]) <= episode_order(episode_id) <= episode_order(self.span[1])
 
 
 class TableFile:
@@ -38,7 +54,7 @@ class TableFile:
         self._name = os.fspath(path)  # every read begins with a stat
         self._hashed: object = None
         self._checked: object = None
-        self._groups: list[_Group] = []
+        self._groups: list[GroupBounds] = []
         self._stored: pa.Schema = None
         self._span = entry.span and (episode_order(entry.span[0]), episode_order(entry.span[1]))
 
@@ -123,7 +139,7 @@ class TableFile:
         if stamp != self._checked and self.entry.table is not None:
             with self._parquet() as parquet:
                 self._check_shape(parquet)
-                self._groups = _groups(parquet.metadata)
+                self._groups = _group_bounds(parquet.metadata, self.entry.span)
         self._checked = stamp
 
     def read(
@@ -140,7 +156,7 @@ class TableFile:
         self.check()
         for index, bounds in enumerate(self._groups):
             if _any_within(bounds.episodes, episode_ids):
-                group = self._group(index, None if columns is None else frozenset(columns))
+                group = self.group(index, None if columns is None else frozenset(columns))
                 yield group.take([range(len(group.rows))], columns)
 
     def find(
@@ -151,15 +167,19 @@ class TableFile:
         wanted = None if steps is None else (steps.start, steps.stop - 1)
         keys = ["episode_id"] * (episode_id is not None) + ["step"] * (steps is not None)
         needed = None if columns is None else frozenset([*columns, *keys])
-        for index, (episodes, held) in enumerate(self._groups):
-            if (episode_id is None or episodes is None or episodes[0] <= episode_id <= episodes[1]) and _overlap(
-                held, wanted
-            ):
-                group = self._group(index, needed)
+        for index, bounds in enumerate(self._groups):
+            if (episode_id is None or bounds.may_hold(episode_id)) and _overlap(bounds.steps, wanted):
+                group = self.group(index, needed)
                 if places := group.places(episode_id, steps):
                     yield group, places
 
-    def _group(self, index: int, columns: frozenset[str] | None) -> RowGroup:
+    def group_bounds(self) -> list[GroupBounds]:
+        """Check the file, and return the bounds of each of its row groups."""
+        self.check()
+        return self._groups
+
+    def group(self, index: int, columns: frozenset[str] | None) -> RowGroup:
+        """Decode such of the columns as the checked file has, in one row group."""
         key = self.entry.sha256, index, columns
         if (group := RECENT_GROUPS.get(key)) is not None:
             return group
@@ -193,7 +213,7 @@ class TableFile:
     def _reading(self) -> Iterator[None]:
         try:
             yield
-        except (OSError, pa.ArrowException) as error:
+        except (OSError, pa.ArrowException, msgspec.DecodeError) as error:
             raise self._damage(f"it cannot be read ({error})") from None
 
     def _damage(self, fault: str) -> DamagedError:
@@ -205,16 +225,32 @@ def sealed_files(folder: Path) -> list[TableFile]:
     return [TableFile(entry, folder / entry.path) for entry in read_manifest(folder)]
 
 
-def _groups(metadata: pq.FileMetaData) -> list[_Group]:
+def _group_bounds(metadata: pq.FileMetaData, file_span: Bounds | None) -> list[GroupBounds]:
     # A leaf of a struct has the name of its field, and its path tells the two apart.
     names = ((index, name) for index, name in enumerate(metadata.schema.names) if name in ("episode_id", "step"))
     columns = {name: index for index, name in names if metadata.schema.column(index).path == name}
 
-    def bounds(group: int, name: str) -> tuple[object, object] | None:
-        found = metadata.row_group(group).column(columns[name]).statistics if name in columns else None
+    def bounds(group: pq.RowGroupMetaData, name: str) -> tuple[Any, Any] | None:
+        found = group.column(columns[name]).statistics if name in columns else None
         return (found.min, found.max) if found and found.has_min_max and not found.null_count else None
 
-    return [_Group(bounds(i, "episode_id"), bounds(i, "step")) for i in range(metadata.num_row_groups)]  # type: ignore[arg-type]
+    groups = map(metadata.row_group, range(metadata.num_row_groups))
+    return [
+        GroupBounds(
+            episodes=bounds(group, "episode_id"),
+            span=span or file_span,
+            steps=bounds(group, "step"),
+            rows=group.num_rows,
+            stored_bytes=group.total_byte_size,
+        )
+        for group, span in zip(groups, _spans(metadata), strict=True)
+    ]
+
+
+def _spans(metadata: pq.FileMetaData) -> list[Bounds | None]:
+    """Return each row group's span. Older files have none, and a tool that cuts a file anew may copy stale ones."""
+    spans = msgspec.json.decode((metadata.metadata or {}).get(SPANS_KEY, b"[]"), type=list[Bounds | None])
+    return spans if len(spans) == metadata.num_row_groups else [None] * metadata.num_row_groups
 
 
 def _overlap(held: tuple[object, object] | None, wanted: tuple[object, object] | None) -> bool:

@@ -4,25 +4,24 @@ import hashlib
 import io
 import os
 from collections.abc import Callable, Iterable, Iterator
-from itertools import groupby
 from pathlib import Path
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from msgspec.structs import replace
+from numpy.typing import NDArray
 from xxhash import xxh3_64_hexdigest
 
-from observerbench.schemas.tables.steps import TYPED_COLUMNS, decode_layout, layout_text
+from observerbench.schemas.tables.encodings import COUNTERS, fixed_row_bytes, noisy_columns
+from observerbench.schemas.tables.steps import TYPED_COLUMNS
 from observerbench.storage import disk
-from observerbench.storage.manifest import Entry, episode_order
+from observerbench.storage.manifest import SPANS_KEY, Entry, episode_order
 
 _GROUP_BYTES = 4 * 2**20
-_ROW_BYTES = 1024  # about what a step with an object observation takes in Arrow
 _POOL = pa.system_memory_pool()  # Arrow's default one holds on to 40 MB more
-_COUNTERS = ("position", "step", "raw_frame", "index", "tick", "global_step", "ended_at")
-_NOISY = ("agent_reward", "number", "numbers", *TYPED_COLUMNS)  # floats that seldom repeat
 _LOOSE_PIECES, _LOOSE_ROWS = 32, 256
 
 
@@ -46,17 +45,16 @@ class TableWriter:
         self._table = table
         self._path = path or f"{table}.parquet"
         self._sink = _Sink(folder and folder / self._path)
-        self._writer = _parquet_writer(self._sink, schema)
+        self._writer = _parquet_writer(self._sink, table, schema)
         self._columns = columns_digest(schema)
-        self._row_bytes = _ROW_BYTES + decode_layout(layout_text(schema)).row_dtype().itemsize // 2 * (
-            table == "env_steps"
-        )
+        self._row_bytes = fixed_row_bytes(table, schema)
         self._loose: list[pa.Table] = []
         self._loose_bytes = 0
         self._waiting: list[pa.Table] = []
         self._weight = 0
         self._rows = 0
         self._episodes: list[str] = []
+        self._spans: list[tuple[str, str] | None] = []
 
     @property
     def memory(self) -> bytes:
@@ -78,31 +76,30 @@ class TableWriter:
         if not self._loose:
             return
         rows, self._loose, self._loose_bytes = pa.concat_tables(self._loose), [], 0
-        rows = rows.take(np.arange(len(rows)))  # a slice would keep its whole row group alive
         self._rows += len(rows)
         self._observe(rows)
-        if "episode_id" in rows.column_names:
-            ids = self._episodes + rows["episode_id"].unique().drop_null().to_pylist()
-            ends = _ends_of_each_length(ids)
-            self._episodes = ends and [min(ends), max(ends), min(ends, key=episode_order), max(ends, key=episode_order)]
-        while len(rows):
-            weights = self._weight + np.cumsum(_weights(rows, self._row_bytes))
-            count = min(int(np.searchsorted(weights, _GROUP_BYTES)) + 1, len(rows))
+        weights = self._weight + np.cumsum(_weights(rows, self._row_bytes))
+        while len(rows) and weights[-1] >= _GROUP_BYTES:
+            count = int(np.searchsorted(weights, _GROUP_BYTES)) + 1
             self._waiting.append(rows.slice(0, count))
-            self._weight, rows = int(weights[count - 1]), rows.slice(count)
-            if self._weight >= _GROUP_BYTES:
-                self._flush()
+            self._flush()
+            rows, weights = rows.slice(count), weights[count:] - weights[count - 1]
+        if len(rows):
+            self._waiting.append(rows.take(np.arange(len(rows))))  # a slice would keep all of its source alive
+            self._weight = int(weights[-1])
 
     def finish(self) -> Entry:
         """Complete and sync the file."""
         self._take_loose()
         self._flush()
+        entry_bounds = {}
+        if ids := self._episodes:
+            self._writer.add_key_value_metadata({SPANS_KEY: msgspec.json.encode(self._spans)})
+            entry_bounds = {"episodes": (min(ids), max(ids)), "span": _span(ids)}
         self._writer.close()
         self._sink.finish()
-        ids = self._episodes
-        bounds = {"episodes": (ids[0], ids[1]), "span": (ids[2], ids[3])} if ids else {}
         entry = Entry(self._path, self._sink.size, self._sink.hash.hexdigest(), self._table, self._rows)
-        return replace(entry, columns=self._columns, **bounds)
+        return replace(entry, columns=self._columns, **entry_bounds)
 
     def abandon(self) -> None:
         """Let go of the file. It is harmless after `finish`."""
@@ -111,9 +108,12 @@ class TableWriter:
 
     def _flush(self) -> None:
         if self._waiting:
-            group = pa.concat_tables(self._waiting)
+            group = pa.concat_tables(self._waiting).combine_chunks(_POOL)
             self._waiting, self._weight = [], 0
-            self._writer.write_table(group.combine_chunks(_POOL), row_group_size=len(group))
+            ids = _outermost_ids(group)
+            self._episodes += ids
+            self._spans.append(_span(ids) if ids else None)
+            self._writer.write_table(group, row_group_size=len(group))
             self._sink.check()
 
 
@@ -173,27 +173,39 @@ class _Sink(io.RawIOBase):
             self._failure = error
 
 
-def _ends_of_each_length(ids: list[str]) -> list[str]:
-    """Ids of one length sort as text, so the first and the last in any order are among these few."""
-    groups = [list(same) for _, same in groupby(sorted(ids, key=len), len)]
-    return [end(group) for group in groups for end in (min, max)]
+def _outermost_ids(rows: pa.Table) -> list[str]:
+    """Return the lowest and highest episode id of each length. The first and last in any order are among these few."""
+    if "episode_id" not in rows.column_names:
+        return []
+    ids = pc.run_end_encode(rows["episode_id"].combine_chunks()).values.drop_null()
+    lengths = pc.binary_length(ids)
+    extremes = (pc.min_max(ids.filter(pc.equal(lengths, length))) for length in lengths.unique())
+    return [episode_id for pair in extremes for episode_id in pair.as_py().values()]
 
 
-def _weights(rows: pa.Table, least: int) -> np.ndarray[tuple[int], np.dtype[np.int64]]:
-    weights = np.full(len(rows), least, np.int64)
-    for column in _binary_columns(rows):
-        weights += pc.binary_length(column).fill_null(0).to_numpy()
+def _span(ids: list[str]) -> tuple[str, str]:
+    return min(ids, key=episode_order), max(ids, key=episode_order)
+
+
+def _weights(rows: pa.Table, fixed_bytes: int) -> NDArray[np.int64]:
+    """Return about how many bytes each row takes in memory."""
+    weights = np.full(len(rows), fixed_bytes, np.int64)
+    for sizes in _varying_sizes(rows):
+        weights += sizes.fill_null(0).to_numpy()
     return weights
 
 
-def _binary_columns(rows: pa.Table) -> Iterator[pa.ChunkedArray]:
+def _varying_sizes(rows: pa.Table) -> Iterator[pa.ChunkedArray]:
+    """Yield the bytes of each value, for every column whose values have no fixed size."""
     for name, column in zip(rows.column_names, rows.columns, strict=True):
-        if column.null_count == len(column) or name in TYPED_COLUMNS:
+        if column.null_count == len(column) or name in (*TYPED_COLUMNS, "episode_id"):
             continue
-        if pa.types.is_binary(column.type) or name == "text":
-            yield column
-        elif pa.types.is_struct(column.type) and not name.endswith("observation"):
-            yield from _binary_columns(pa.table({"start": column}).flatten())
+        if pa.types.is_binary(column.type) or pa.types.is_string(column.type):
+            yield pc.binary_length(column)
+        elif pa.types.is_list(column.type) and pa.types.is_floating(column.type.value_type):
+            yield pc.multiply(pc.list_value_length(column), column.type.value_type.byte_width)
+        elif pa.types.is_struct(column.type):
+            yield from _varying_sizes(pa.table({name: column}).flatten())
 
 
 def _leaves(name: str, kind: pa.DataType) -> Iterator[tuple[str, pa.DataType]]:
@@ -210,15 +222,11 @@ def _repeats(name: str, kind: pa.DataType) -> bool:
     return not (pa.types.is_binary(kind) or name.endswith(("_json", "_digest")))
 
 
-def _is_noisy(leaf: str, schema: pa.Schema) -> bool:
-    """An Atari step's observation has floats too, but few distinct ones."""
-    return leaf.partition(".")[0] in _NOISY and "raw_frame" not in schema.names
-
-
-def _parquet_writer(sink: _Sink, schema: pa.Schema) -> pq.ParquetWriter:
+def _parquet_writer(sink: _Sink, table: str, schema: pa.Schema) -> pq.ParquetWriter:
     leaves = [leaf for field in schema for leaf in _leaves(field.name, field.type)]
-    counters = [name for name in _COUNTERS if name in schema.names]
-    noisy = [name for name, kind in leaves if pa.types.is_floating(kind) and _is_noisy(name, schema)]
+    counters = [name for name in COUNTERS if name in schema.names]
+    floats = [name for name, kind in leaves if pa.types.is_floating(kind)]
+    noisy = [name for name in floats if name.partition(".")[0] in noisy_columns(table)]
     encodings = dict.fromkeys(counters, "DELTA_BINARY_PACKED") | dict.fromkeys(noisy, "BYTE_STREAM_SPLIT")
     writer = pq.ParquetWriter(
         sink,

@@ -68,6 +68,11 @@ class EpisodeLog:
         return True
 
     @property
+    def fixed_length(self) -> int:
+        """Its length if that has been asked for, and else -1."""
+        return -1 if self._totals is None else self._totals.steps
+
+    @property
     def run(self) -> RunStarted:
         return run_start(self.log)
 

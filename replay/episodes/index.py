@@ -1,0 +1,299 @@
+"""Many episodes of one run as arrays, so that no job asks each of them for its start and its end."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+from itertools import groupby, islice
+from operator import attrgetter
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from observerbench.recorder.runs.reader import EpisodeLog
+from observerbench.replay.episodes.kind import Kind, kind_of
+from observerbench.schemas.errors import DamagedError
+from observerbench.schemas.events import KINDS, STEP_TABLES
+from observerbench.schemas.events.episodes import EpisodeEnded, EpisodeStarted, episode_id_of, run_id_of
+from observerbench.schemas.tables.arrow import schema_of
+from observerbench.schemas.tables.episode_ids import episode_ids, episode_numbers
+from observerbench.storage.log import Log
+from observerbench.storage.scan import ChosenEpisodes, Integers, OwnedRows, files_holding, scan
+
+POSITIONED = tuple(table for table, kind in KINDS.items() if "position" in kind.__struct_fields__)
+"""The tables whose rows make up an episode's own sequence."""
+
+_MOST_EPISODES = 2**15
+
+
+class _Starts(NamedTuple):
+    copies: Integers
+    ordinals: Integers
+    ticks: Integers
+    is_atari: NDArray[np.bool_]
+
+
+class _Ends(NamedTuple):
+    """`rows` has the end that stands for each episode, and nulls where none does."""
+
+    rows: pa.Table
+    ended: NDArray[np.bool_]
+
+
+class EpisodeIndex:
+    """Some distinct episodes of one run, in any order. An episode's *place* is its position among them.
+
+    Each array has an item for each episode, and is read in bulk when it is first asked for. `index[place]` is the
+    episode itself. Once `lengths` is read it stays fixed, even while a live episode grows.
+    """
+
+    def __init__(self, log: Log, run_id: str, numbers: Integers, lengths: Integers | None = None) -> None:
+        self.log = log
+        self.run_id = run_id
+        self.numbers = numbers
+        self._fixed_lengths = np.full(len(numbers), -1) if lengths is None else lengths
+
+    @classmethod
+    def of(cls, episodes: Sequence[EpisodeLog]) -> "EpisodeIndex":
+        """Index episodes that share one log. One whose length has already been asked for keeps that length."""
+        run_id = run_id_of(episodes[0].id)
+        numbers = episode_numbers(run_id, pa.array([episode.id for episode in episodes], pa.string()))
+        if (numbers < 0).any():
+            raise episodes[int(numbers.argmin())].damage("its id does not go with its run and number")
+        return cls(episodes[0].log, run_id, numbers, np.array([episode.fixed_length for episode in episodes]))
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def __getitem__(self, place: int) -> EpisodeLog:
+        return EpisodeLog(self.log, episode_id_of(self.run_id, int(self.numbers[place])))
+
+    def __iter__(self) -> Iterator[EpisodeLog]:
+        return (EpisodeLog(self.log, episode_id) for episode_id in self.ids().to_pylist())
+
+    def take(self, places: NDArray[Any] | slice) -> "EpisodeIndex":
+        """Return the index of some of the episodes, by places or by a mask. It keeps what has been read of them."""
+        part = EpisodeIndex(self.log, self.run_id, self.numbers[places], self.lengths[places])
+        if "_starts" in vars(self):
+            part._starts = _Starts._make(array[places] for array in self._starts)
+        return part
+
+    @cached_property
+    def chosen(self) -> ChosenEpisodes:
+        """The episodes, as `storage/scan.py` takes them."""
+        return ChosenEpisodes(self.run_id, self.numbers)
+
+    def ids(self) -> pa.Array:
+        return episode_ids(self.run_id, self.numbers)
+
+    @cached_property
+    def lengths(self) -> Integers:
+        """The steps of each episode: as its end says, or without one as many as there are."""
+        lengths = self._fixed_lengths.copy()
+        if (unknown := lengths < 0).any():
+            lengths[unknown] = self._ends.rows["steps"].fill_null(0).to_numpy()[unknown]
+            if (open_ended := unknown & ~self._ends.ended).any():
+                lengths[open_ended] = self._count_steps(open_ended)[0]
+        return lengths
+
+    @cached_property
+    def total_rewards(self) -> NDArray[np.float64]:
+        """The return of each episode, which is NaN while only a replay could tell it."""
+        rewards: NDArray[np.float64] = self._ends.rows["total_reward"].fill_null(np.nan).to_numpy().copy()
+        if (open_ended := ~self._ends.ended).any():
+            rewards[open_ended] = self._count_steps(open_ended)[1]
+        for place in np.flatnonzero(self.is_atari).tolist():  # a game's may be in the log of its first replay
+            rewards[place] = self[place].totals.total_reward
+        return rewards
+
+    @property
+    def ended(self) -> NDArray[np.bool_]:
+        """Whether each episode has an end, and was not resumed after it."""
+        return self._ends.ended
+
+    @property
+    def finished(self) -> NDArray[np.bool_]:
+        """Whether the environment ended each episode, so that its return is that of a whole one."""
+        found = pc.is_in(self._ends.rows["reason"], pa.array(["terminated", "truncated"]))
+        return np.asarray(found.to_numpy(), bool)
+
+    @property
+    def copies(self) -> Integers:
+        """The `env_index` of each episode, or 0 if it has none."""
+        return self._starts.copies
+
+    @property
+    def ordinals(self) -> Integers:
+        """Each episode's number among those of its copy. In format 1 a run is one copy."""
+        return self._starts.ordinals
+
+    @property
+    def ticks(self) -> Integers:
+        """How many vector steps came before each episode's first, or -1 if that was not recorded."""
+        return self._starts.ticks
+
+    @property
+    def is_atari(self) -> NDArray[np.bool_]:
+        """Whether each episode's steps are in `atari_steps`, and not in `env_steps`."""
+        return self._starts.is_atari
+
+    def kinds(self) -> list[tuple[Kind, Integers]]:
+        """Return each kind of recording among the episodes, with the places of those that are of that kind."""
+        found: dict[Kind, list[Integers]] = {}
+        left = np.ones(len(self), bool)
+        while left.any():
+            first = int(left.argmax())
+            kind = kind_of(self[first])
+            if kind.is_atari:  # each game's own start tells its form
+                places = np.array([first])
+            else:
+                attached = (self.copies >= kind.copies.start) & (self.copies < kind.copies.stop)
+                places = np.flatnonzero(left & ~self.is_atari & (attached | (self.copies == self.copies[first])))
+            found.setdefault(kind, []).append(places)
+            left[places] = False
+        return [(kind, np.sort(np.concatenate(places))) for kind, places in found.items()]
+
+    def starts(self, columns: Sequence[str]) -> pa.Table:
+        """Return these columns of `episode_starts`, with a row for each episode. Raises unless each has one start.
+
+        The column `env` has each first observation, so take it for a few episodes at a time.
+        """
+        rows, places = self._gather(EpisodeStarted, columns)
+        counts = np.bincount(places, minlength=len(self))
+        if (wrong := np.flatnonzero(counts != 1)).size:
+            raise self[wrong[0]].damage(f"it has {counts[wrong[0]]} start events, and needs one valid one")
+        return rows.take(places.argsort())
+
+    def ends(self, columns: Sequence[str]) -> pa.Table:
+        """Return these columns of `episode_ends`, with a row for each episode.
+
+        That is its latest end. The row is all nulls if it has none, or was resumed after it.
+        """
+        rows, places = self._gather(EpisodeEnded, list(dict.fromkeys(["position", *columns])))
+        positions = rows["position"].to_numpy()
+        latest = np.full(len(self), -1)
+        np.maximum.at(latest, places, positions)
+        for resumes in self.scan("episode_resumes", ["position"]):
+            np.maximum.at(latest, resumes.places, resumes.rows["position"].to_numpy())
+        standing = np.flatnonzero(positions == latest[places])
+        found = np.full(len(self), -1)
+        found[places[standing]] = standing
+        return rows.select(list(columns)).take(pa.array(found, mask=found < 0))
+
+    def scan(self, table: str, columns: Sequence[str] | None) -> Iterator[OwnedRows]:
+        """Yield the episodes' rows of any table, in the order written, with the place of each row's episode."""
+        return scan(self.log, table, self.chosen, columns)
+
+    def check_files(self) -> None:
+        """Check the hash of every file that could hold one of the episodes."""
+        self.log.check_files(lambda: files_holding(self.log, None, self.chosen))
+
+    def faults(self) -> dict[int, DamagedError]:
+        """Return what is wrong with each episode that is not whole, by its place. A damaged file raises.
+
+        A whole episode has one valid start, uses each position from 0 up once, and has its steps in order, as many as
+        its end says.
+        """
+        found: dict[int, str] = {}
+        positions, steps = _Sequences(), _Sequences()
+        for table in POSITIONED:
+            for rows, places in self.scan(table, ["position", "step"] if table in STEP_TABLES else ["position"]):
+                positions.add(places, rows["position"].to_numpy())
+                if table in STEP_TABLES:
+                    steps.add(places, rows["step"].to_numpy())
+        for place in np.flatnonzero(steps.counts(len(self)) != self.lengths).tolist():
+            found[place] = "its end does not agree with its steps"
+        for place, step in steps.first_gaps(in_any_order=False).items():
+            found[place] = f"step {step} is missing or out of order"
+        for place, position in positions.first_gaps(in_any_order=True).items():
+            found[place] = f"event {position} of its sequence is missing or repeated"
+        found |= self._start_faults()
+        return {place: self[place].damage(found[place]) for place in sorted(found)}
+
+    def check(self) -> None:
+        """Raise `DamagedError` unless every file that holds the episodes is sound, and every episode is whole."""
+        self.check_files()
+        for fault in self.faults().values():
+            raise fault
+
+    @cached_property
+    def _starts(self) -> _Starts:
+        rows = self.starts(["index", "env_index", "ordinal", "tick", "atari"])
+        return _Starts(
+            copies=rows["env_index"].fill_null(0).to_numpy(),
+            ordinals=pc.coalesce(rows["ordinal"], rows["index"]).to_numpy(),
+            ticks=rows["tick"].fill_null(-1).to_numpy(),
+            is_atari=rows["atari"].is_valid().to_numpy(),
+        )
+
+    @cached_property
+    def _ends(self) -> _Ends:
+        rows = self.ends(["steps", "total_reward", "reason"])
+        return _Ends(rows, rows["steps"].is_valid().to_numpy())
+
+    def _gather(self, kind: type[EpisodeStarted | EpisodeEnded], columns: Sequence[str]) -> OwnedRows:
+        pieces = list(self.scan("episode_starts" if kind is EpisodeStarted else "episode_ends", columns))
+        if not pieces:
+            return OwnedRows(schema_of(kind).empty_table().select(list(columns)), np.empty(0, np.int64))
+        rows = pa.concat_tables([piece.rows for piece in pieces], promote_options="permissive")
+        return OwnedRows(rows, np.concatenate([piece.places for piece in pieces]))
+
+    def _count_steps(self, wanted: NDArray[np.bool_]) -> tuple[Integers, NDArray[np.float64]]:
+        """Return how many steps these episodes really have, and the sums of their rewards in the recorder's order."""
+        chosen = ChosenEpisodes(self.run_id, self.numbers[wanted])
+        steps, rewards = np.zeros(len(chosen), np.int64), np.zeros(len(chosen))
+        for table in STEP_TABLES:
+            for rows, places in scan(self.log, table, chosen, ["reward"]):
+                np.add.at(steps, places, 1)
+                with np.errstate(all="ignore"):
+                    np.add.at(rewards, places, rows["reward"].to_numpy())
+        return steps, rewards
+
+    def _start_faults(self) -> dict[int, str]:
+        found: dict[int, str] = {}
+        counts = np.zeros(len(self), np.int64)
+        for rows, places in self.scan("episode_starts", ["run_id", "index", "atari", "env"]):
+            np.add.at(counts, places, 1)
+            named = pc.and_(pc.equal(rows["run_id"], self.run_id), pc.equal(rows["index"], self.numbers[places]))
+            misnamed = places[~named.fill_null(False).to_numpy()]
+            found |= dict.fromkeys(misnamed.tolist(), "its id does not go with its run and number")
+            invalid = places[rows["atari"].is_valid().to_numpy() == rows["env"].is_valid().to_numpy()]
+            found |= dict.fromkeys(invalid.tolist(), "its start event is not valid")
+        for place in np.flatnonzero(counts != 1).tolist():
+            found[place] = f"it has {counts[place]} start events, and needs one valid one"
+        return found
+
+
+def index_episodes(episodes: Iterable[EpisodeLog], most: int = _MOST_EPISODES) -> Iterator[EpisodeIndex]:
+    """Yield indexes of distinct episodes, in the order given: one for each stretch of at most `most` of one run."""
+    for _, of_one_run in groupby(episodes, attrgetter("log")):
+        stretch = iter(of_one_run)
+        while some := list(islice(stretch, most)):
+            yield EpisodeIndex.of(some)
+
+
+class _Sequences:
+    """Numbers that should count up from 0 in each episode, held as intervals of consecutive ones."""
+
+    def __init__(self) -> None:
+        self._intervals = [np.empty((3, 0), np.int64)]  # each one's place, first number and length
+
+    def add(self, places: Integers, numbers: Integers) -> None:
+        breaks = (places[1:] != places[:-1]) | (numbers[1:] != numbers[:-1] + 1)
+        firsts = np.append(0, np.flatnonzero(breaks) + 1)
+        self._intervals.append(np.stack([places[firsts], numbers[firsts], np.diff(firsts, append=len(places))]))
+
+    def counts(self, episodes: int) -> Integers:
+        places, _, lengths = np.concatenate(self._intervals, axis=1)
+        return np.bincount(places, lengths, episodes).astype(np.int64)
+
+    def first_gaps(self, *, in_any_order: bool) -> dict[int, int]:
+        """Return the first number that is not where it should be, by the place of each episode that has one."""
+        intervals = np.concatenate(self._intervals, axis=1)
+        order = np.lexsort(intervals[1::-1]) if in_any_order else intervals[0].argsort(kind="stable")
+        places, firsts, lengths = intervals[:, order]
+        before = lengths.cumsum() - lengths
+        expected = before - before[places.searchsorted(places)]
+        wrong = np.flatnonzero(firsts != expected)[::-1]
+        return dict(zip(places[wrong].tolist(), expected[wrong].tolist(), strict=True))

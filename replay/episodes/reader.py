@@ -1,0 +1,274 @@
+"""The one reader of steps: many episodes as chunks of arrays, with no Python work for each row.
+
+`read` gives the steps by episode, and `read_by_tick` in the order in which a vector environment took them. Either
+decodes each row group once, however the episodes are interleaved in the files, and holds a bounded number of rows.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from observerbench.recorder.runs.reader import EpisodeLog
+from observerbench.replay.episodes.index import EpisodeIndex, index_episodes
+from observerbench.replay.episodes.stored import Values, column_values
+from observerbench.schemas.errors import DamagedError
+from observerbench.schemas.tables.steps import TYPED_COLUMNS
+from observerbench.schemas.values import decode
+from observerbench.storage.scan import (
+    BUCKET_BYTES,
+    Integers,
+    OwnedRows,
+    RowOrder,
+    bucket_edges,
+    consecutive_numbers,
+    regroup,
+    row_bytes,
+)
+
+_OBSERVATIONS = ("observation", "next_observation")
+
+
+class _Plan(NamedTuple):
+    """What to read: the steps from `firsts[place]` up to `stops[place]` of each episode, in some order."""
+
+    episodes: EpisodeIndex
+    table: str
+    columns: Sequence[str]
+    firsts: Integers
+    stops: Integers
+    order: RowOrder
+
+
+class Chunk:
+    """Some steps of one run: a stretch of one long episode, or many short ones.
+
+    `places` has the place of each row's episode in `episodes`, and `steps` has each row's step. The columns that were
+    asked for come from `column` and `array`, but for three of `env_steps`, which come whole as `observations`,
+    `actions` and `next_observations`, wherever and however they are stored.
+    """
+
+    def __init__(self, plan: _Plan, bucket: int, pieces: list[OwnedRows]) -> None:
+        self.episodes = plan.episodes
+        self._plan = plan
+        self._tables = _joined_alike([piece.rows for piece in pieces])
+        # These cover the stored rows, which are unsorted and may include a neighbour on each side of the chunk's own.
+        self._stored_places = np.concatenate([np.empty(0, np.int64), *(piece.places for piece in pieces)])
+        self._stored_steps = np.concatenate([np.empty(0, np.int64), *(t["step"].to_numpy() for t in self._tables)])
+        self._stored_keys = self._keys()
+        self._rows = self._own_rows(bucket)
+        self.places: Integers = self._stored_places[self._rows]
+        self.steps: Integers = self._stored_steps[self._rows]
+
+    def __len__(self) -> int:
+        return len(self.steps)
+
+    @property
+    def is_last(self) -> NDArray[np.bool_]:
+        """Whether each row is the last step of its episode."""
+        last: NDArray[np.bool_] = self.steps == self.episodes.lengths[self.places] - 1
+        return last
+
+    def stretches(self) -> Iterator[tuple[int, slice]]:
+        """Yield the place of each episode in a chunk of `read`, with the rows that it has."""
+        edges = [0, *(np.flatnonzero(self.places[1:] != self.places[:-1]) + 1).tolist(), len(self)]
+        return ((int(self.places[first]), slice(first, stop)) for first, stop in pairwise(edges))
+
+    def column(self, name: str) -> pa.Array:
+        """Return a column as it is stored, with its nulls."""
+        parts = [part for table in self._tables for part in table[name].chunks]
+        stored = parts[0] if len(parts) == 1 else pa.concat_arrays(parts)
+        return stored if self._is_as_stored else stored.take(self._rows)
+
+    def array(self, name: str) -> NDArray[Any]:
+        """Return a column of numbers or flags as a new array. A null among numbers becomes NaN."""
+        parts = [table[name].to_numpy() for table in self._tables]
+        return (parts[0] if len(parts) == 1 else np.concatenate(parts))[self._rows]
+
+    @cached_property
+    def actions(self) -> Values:
+        values, positions = column_values(self._tables, "action")
+        return self._picked(values, positions[self._rows])
+
+    @cached_property
+    def observations(self) -> Values:
+        """The observation before each step. In format 1 the row before has it, or else the episode's start."""
+        values, befores, afters = self._stored_observations
+        positions = befores[self._rows]
+        if (lacking := np.flatnonzero(positions < 0)).size:
+            positions[lacking] = self._of_neighbours(afters, lacking, -1)
+            firsts = lacking[self.steps[lacking] == 0]
+            positions[firsts] = len(values) + np.arange(len(firsts))
+            starts = (self.episodes[place].start.env for place in self.places[firsts].tolist())
+            values = Values.join([values, Values.of([decode(start.observation) for start in starts if start])])
+        return self._picked(values, positions)
+
+    @cached_property
+    def next_observations(self) -> Values:
+        """The observation after each step. A row that lacks its own has left it to the next row."""
+        values, befores, afters = self._stored_observations
+        positions = afters[self._rows]
+        lacking = np.flatnonzero(positions < 0)
+        positions[lacking] = self._of_neighbours(befores, lacking, 1)
+        return self._picked(values, positions)
+
+    @cached_property
+    def _stored_observations(self) -> tuple[Values, Integers, Integers]:
+        """All observations in the stored rows, and the position among them of each row's two, or -1."""
+        (before, befores), (after, afters) = (column_values(self._tables, name) for name in _OBSERVATIONS)
+        return Values.join([before, after]), befores, np.where(afters < 0, -1, afters + len(before))
+
+    @cached_property
+    def _by_key(self) -> Integers:
+        return self._stored_keys.argsort(kind="stable")
+
+    @cached_property
+    def _is_as_stored(self) -> bool:
+        return len(self._rows) == len(self._stored_keys) and bool((self._rows[1:] > self._rows[:-1]).all())
+
+    def _keys(self) -> Integers:
+        """Return each stored row's key. A row far outside its episode's steps gets one that is nobody's neighbour."""
+        plan, places, steps = self._plan, self._stored_places, self._stored_steps
+        near = (steps >= plan.firsts[places] - 1) & (steps <= plan.stops[places])
+        return np.where(near, plan.order.first_keys[places] + plan.order.stride * steps, np.iinfo(np.int64).max)
+
+    def _own_rows(self, bucket: int) -> Integers:
+        """Return the positions of the chunk's own rows among the stored ones. Raises unless each step is there once."""
+        plan, places, steps, keys = self._plan, self._stored_places, self._stored_steps, self._stored_keys
+        low, high = plan.order.edges[bucket : bucket + 2]
+        own = (keys >= low) & (keys < high) & (steps >= plan.firsts[places]) & (steps < plan.stops[places])
+        rows: Integers = self._by_key[own[self._by_key]]
+        # Each episode's first step with a key of at least `low`, and of at least `high`: a division that rounds up.
+        begins, ends = (
+            np.minimum(np.maximum(-((plan.order.first_keys - edge) // plan.order.stride), plan.firsts), plan.stops)
+            for edge in (low, high)
+        )
+        sorted_keys = keys[rows]
+        if len(rows) != (ends - begins).sum() or (sorted_keys[1:] == sorted_keys[:-1]).any():
+            raise self._missing_step(rows, begins, ends)
+        return rows
+
+    def _missing_step(self, rows: Integers, begins: Integers, ends: Integers) -> DamagedError:
+        for place in np.flatnonzero(begins < ends).tolist():
+            found = self._stored_steps[rows[self._stored_places[rows] == place]].tolist()
+            for expected, step in enumerate([*found, ends[place]], begins[place]):
+                if step != expected:
+                    return self.episodes[place].damage(f"step {min(step, expected)} is missing or out of order")
+        return DamagedError(f"Run {self.episodes.run_id} is damaged: two episodes of one copy overlap.")
+
+    def _of_neighbours(self, positions: Integers, rows: Integers, offset: int) -> Integers:
+        """Return `positions` at the step before (-1) or after (1) each of these rows, or -1 where there is none."""
+        wanted = self._stored_keys[self._rows[rows]] + offset * self._plan.order.stride
+        nearest = self._stored_keys[self._by_key].searchsorted(wanted)
+        found = self._by_key[np.minimum(nearest, len(self._by_key) - 1)]
+        there = (self._stored_keys[found] == wanted) & (self._stored_places[found] == self.places[rows])
+        return np.where(there, positions[found], -1)
+
+    def _picked(self, values: Values, positions: Integers) -> Values:
+        if positions.min() < 0:
+            raise self.episodes[self.places[positions.argmin()]].damage("a step lacks its observation or its action")
+        return values.take(positions)
+
+
+def read(
+    episodes: EpisodeIndex | Iterable[EpisodeLog], columns: Sequence[str], steps: range | None = None
+) -> Iterator[Chunk]:
+    """Yield the steps of distinct episodes: one episode after another in the order given, and each in its own order.
+
+    `columns` are those of the episodes' table of steps, and one that it lacks is left out. `steps` limits each episode
+    to those of its steps. No chunk is empty, and a short episode is never cut in two. A step that is missing or
+    repeated raises `DamagedError`, so a job that must go on past one leaves out `EpisodeIndex.faults` first.
+
+    The rows are as stored. For the frame counts of ALE's vector environment, which older logs overstate, use
+    `EpisodeLog.steps`.
+    """
+    for index in [episodes] if isinstance(episodes, EpisodeIndex) else index_episodes(episodes):
+        for table, some in _by_table(index):
+            stops = some.lengths if steps is None else np.minimum(some.lengths, steps.stop)
+            firsts = np.minimum(0 if steps is None else steps.start, stops)
+            order = _episode_order(firsts, stops, _chunk_rows(some, table), _margin(columns))
+            yield from _chunks(_Plan(some, table, columns, firsts, stops, order))
+
+
+def read_by_tick(episodes: EpisodeIndex, columns: Sequence[str]) -> Iterator[Chunk]:
+    """Yield the steps of a vector environment's episodes by tick and then by copy. Each chunk holds whole ticks.
+
+    A row's tick is `episodes.ticks[chunk.places] + chunk.steps`. The episodes must all have ticks, and one table.
+    """
+    ((table, _),) = _by_table(episodes)
+    copies = episodes.copies - episodes.copies.min()
+    width = int(copies.max()) + 1
+    at_once = max(1, _chunk_rows(episodes, table) // len(np.unique(copies)))
+    ticks = np.arange(episodes.ticks.min(), (episodes.ticks + episodes.lengths).max() + at_once, at_once)
+    order = RowOrder(
+        episodes.ticks * width + copies, stride=width, edges=ticks * width, margin=width * _margin(columns)
+    )
+    return _chunks(_Plan(episodes, table, columns, np.zeros(len(episodes), np.int64), episodes.lengths, order))
+
+
+def _by_table(index: EpisodeIndex) -> Iterator[tuple[str, EpisodeIndex]]:
+    """Yield each stretch of episodes whose steps are in one table. That is the index itself, unless it mixes both."""
+    if not index.log.files("atari_steps"):
+        yield "env_steps", index
+    elif not index.log.files("env_steps"):
+        yield "atari_steps", index
+    else:
+        edges = [0, *(np.flatnonzero(np.diff(index.is_atari)) + 1).tolist(), len(index)]
+        for first, stop in pairwise(edges):
+            table = "atari_steps" if index.is_atari[first] else "env_steps"
+            yield table, index if stop - first == len(index) else index.take(slice(first, stop))
+
+
+def _chunk_rows(episodes: EpisodeIndex, table: str) -> int:
+    return max(1, BUCKET_BYTES // episodes.log.retrying(lambda: row_bytes(episodes.log, table, episodes.chosen)))
+
+
+def _margin(columns: Sequence[str]) -> int:
+    """Return how many neighbouring steps a chunk needs on each side, to make its observations whole."""
+    return 1 if any(name in columns for name in _OBSERVATIONS) else 0
+
+
+def _episode_order(firsts: Integers, stops: Integers, chunk_rows: int, margin: int) -> RowOrder:
+    """Number the steps one episode after another, and cut them into chunks: between episodes, and within long ones."""
+    sizes = stops - firsts + 2  # with a key for the step on each side, which is no other episode's
+    offsets = np.append(0, sizes.cumsum())
+    between = offsets[bucket_edges(sizes, chunk_rows)]
+    cuts = -(-np.diff(between) // chunk_rows)
+    within = between[:-1].repeat(cuts) + chunk_rows * consecutive_numbers(np.zeros_like(cuts), cuts)
+    return RowOrder(offsets[:-1] + 1 - firsts, stride=1, edges=np.append(within, offsets[-1]), margin=margin)
+
+
+def _chunks(plan: _Plan) -> Iterator[Chunk]:
+    """Yield each bucket that has rows. If the log's files are merged on the way, go on in the new ones."""
+    log, columns, bucket = plan.episodes.log, _stored_columns(plan.columns), 0
+    while bucket < len(plan.order.edges) - 1:
+        listed = log.files()
+        try:
+            for pieces in regroup(log, plan.table, plan.episodes.chosen, columns, plan.order, first_bucket=bucket):
+                chunk = Chunk(plan, bucket, list(pieces))
+                bucket += 1
+                if len(chunk):
+                    yield chunk
+        except DamagedError:
+            if not log.has_replaced(listed):
+                raise
+
+
+def _stored_columns(columns: Sequence[str]) -> list[str]:
+    names = ["step", *columns, *(_OBSERVATIONS if _margin(columns) else ())]
+    return list(dict.fromkeys([*names, *(f"encoded_{name}" for name in names if name in TYPED_COLUMNS)]))
+
+
+def _joined_alike(tables: list[pa.Table]) -> list[pa.Table]:
+    """Join each stretch of tables that have one schema, as converting a table costs as much as thousands of rows."""
+    stretches: list[list[pa.Table]] = []
+    for table in tables:
+        if stretches and table.schema.equals(stretches[-1][0].schema, check_metadata=True):
+            stretches[-1].append(table)
+        else:
+            stretches.append([table])
+    return [alike[0] if len(alike) == 1 else pa.concat_tables(alike) for alike in stretches]
