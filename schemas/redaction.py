@@ -5,11 +5,13 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import pyarrow as pa
+import pyarrow.compute as pc
 from msgspec import Struct
 from msgspec.structs import replace
 
 from observerbench.schemas import values
-from observerbench.schemas.credentials import SECRET, Redaction, is_credential_key
+from observerbench.schemas.credentials import HOME, SECRET, Redaction, is_credential_key
+from observerbench.schemas.errors import DamagedError
 from observerbench.schemas.events.base import Event, table_of
 from observerbench.schemas.events.checks import DoctorCheck, Verification
 from observerbench.schemas.events.counterfactuals import Predicted
@@ -35,8 +37,13 @@ def redacted_rows(table: str, rows: pa.Table, redaction: Redaction) -> pa.Table:
     """Return whole rows of a table as `redacted` would give their events. Columns of a later release are kept."""
     if (kind := _BY_TABLE.get(table)) is None:
         return rows
-    stored = to_events(kind, rows)
-    kept = [redacted(event, redaction) for event in stored]
+    try:
+        if _is_plainly_public(kind, rows, redaction):
+            return rows
+        stored = to_events(kind, rows)
+        kept = [redacted(event, redaction) for event in stored]
+    except (ValueError, TypeError, AttributeError) as error:  # an archive's rows can hold anything
+        raise DamagedError(f"A row of {table} is damaged: {error}.") from None
     changed = [(old, new) for old, new in zip(stored, kept, strict=True) if new is not old]
     if not changed:
         return rows
@@ -60,6 +67,26 @@ def redacted_json(text: str | None, place: str, redaction: Redaction, key: str =
 def notice_of(redaction: Redaction) -> str:
     """Tell the user what was kept out of the store."""
     return f"What looks like a credential is stored as {SECRET}, in: {redaction.named_places()}."
+
+
+def export_notes(redaction: Redaction) -> list[str]:
+    """Tell the user what was kept out of an export, if anything was."""
+    if not redaction.places:
+        return []
+    return [f"Credentials and home folders are left out, as {SECRET} and {HOME}, in: {redaction.named_places()}."]
+
+
+def _is_plainly_public(kind: type[Event], rows: pa.Table, redaction: Redaction) -> bool:
+    """Clear the starts and ends of episodes by their few distinct values. Making events of them all is slow."""
+    if kind is EpisodeEnded:
+        return bool(rows["error"].null_count == len(rows))
+    if kind is not EpisodeStarted:
+        return False
+    labels = rows["labels"].unique().to_pylist()
+    options = pc.struct_field(rows["env"], "options").unique().drop_null().to_pylist()
+    return all(redacted_json(text, "labels", redaction) is text for text in labels) and all(
+        _options(data, redaction) is data for data in options
+    )
 
 
 def _run_started(event: RunStarted, redaction: Redaction) -> RunStarted:

@@ -9,6 +9,7 @@ from observerbench.compare.identity import is_custom, observer_metadata
 from observerbench.compare.samples import RunSamples
 from observerbench.recorder.runs.describe import describe
 from observerbench.schemas.atari import Setup
+from observerbench.schemas.credentials import without_homes
 from observerbench.schemas.environment import Environment
 from observerbench.schemas.events.observers import OBSERVER_METADATA
 
@@ -101,5 +102,5 @@ def _digest(data: bytes | None) -> str | None:
 
 
 def _shown(value: object) -> str:
-    text = "unset" if value is None else value if isinstance(value, str) else json.dumps(value)
+    text = without_homes("unset" if value is None else value if isinstance(value, str) else json.dumps(value))
     return text if len(text) <= 160 else text[:159] + "…"

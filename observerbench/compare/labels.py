@@ -9,6 +9,7 @@ from typing import Any
 from observerbench.compare.conditions import conditions, subject
 from observerbench.compare.identity import Traits, observer_metadata, traits
 from observerbench.compare.samples import RunSamples
+from observerbench.schemas.credentials import without_homes
 
 _MOST_KEYS = 3
 _VALUE_WIDTH = 28
@@ -20,7 +21,7 @@ def labels_of(runs: Sequence[RunSamples]) -> list[str]:
     for name in dict.fromkeys(labels):
         places = [place for place, run in enumerate(runs) if run.started.policy == name]
         for place, words in zip(places, _differing([_facts(runs[place]) for place in places]), strict=True):
-            labels[place] = " ".join([name, *words])
+            labels[place] = " ".join([without_homes(name), *words])
     counts = Counter(labels)
     return [
         label if counts[label] == 1 else f"{label} ({run.started.run_id})"
@@ -51,9 +52,7 @@ def _differing(arms: list[Traits]) -> list[list[str]]:
 
 
 def _text(value: Any) -> str:
-    if isinstance(value, str):
-        return value
-    return json.dumps(value, sort_keys=True).removesuffix(".0")
+    return without_homes(value if isinstance(value, str) else json.dumps(value, sort_keys=True).removesuffix(".0"))
 
 
 def _shortened(texts: list[str | None]) -> list[str | None]:

@@ -11,13 +11,15 @@ from typing import Any
 from observerbench.compare.choice import Choice, choose
 from observerbench.compare.samples import Ending, RunSamples, Sample
 from observerbench.query.database import Database, open_database
-from observerbench.recorder.runs.copies import description_of
+from observerbench.recorder.runs.copies import attachment_of
 from observerbench.recorder.runs.reader import EpisodeLog, run_start
 from observerbench.replay.simulators.choice import simulator_of
+from observerbench.schemas.environment import Environment
 from observerbench.schemas.errors import UnreadableError
 from observerbench.schemas.events.counterfactuals import Predicted
 from observerbench.schemas.events.episodes import run_id_of
 from observerbench.schemas.events.scores import ScoredEpisode
+from observerbench.schemas.redaction import redacted
 from observerbench.schemas.values import encode
 from observerbench.storage.log import Log
 from observerbench.storage.sources.source import Source
@@ -49,7 +51,7 @@ def read_runs(stores: Sequence[Source], ids: Sequence[str], where: str | None, m
         unsummed = _unsummed(database, [name for name in metrics if name in reading.extras])
     for run_id in choice.stores if ids else statuses:
         if run_id in statuses:
-            started = run_start(log := choice.stores[run_id].run(run_id))
+            started = redacted(run_start(log := choice.stores[run_id].run(run_id)))  # an earlier release stored secrets
             run = RunSamples(started, json.loads(started.settings), statuses[run_id], own[run_id], [], counts[run_id])
             if episodes[run_id]:
                 _add_recorded(run, log, episodes[run_id], scores)
@@ -94,9 +96,13 @@ def _unsummed(database: Database, extras: list[str]) -> Scores:
 
 def _add_recorded(run: RunSamples, log: Log, rows: list[dict[str, Any]], scores: Scores) -> None:
     first = EpisodeLog(log, rows[0]["episode_id"])
-    run.games, run.atari, run.environment = {row["game"] for row in rows}, first.atari, description_of(first)
+    run.games, run.atari = {row["game"] for row in rows}, first.atari
+    if (described := redacted(attachment_of(first) or first.run).environment) is not None:
+        run.environment = Environment.decode(described)
     if run.settings.get("own_policy") is False:  # evaluations log their predictions here too
-        run.models = sorted({row.model for row in log.events(Predicted) if row.run_id == log.name and row.model})
+        run.models = sorted(
+            {row.model for row in map(redacted, log.events(Predicted)) if row.run_id == log.name and row.model}
+        )
     seeds, seen = Counter(row["seed"] for row in rows), set()
     for row in rows:
         returns = _finite({"return": row["total_reward"], "agent_return": row["agent_return"]})

@@ -23,7 +23,9 @@ from observerbench.replay.arrays.stacking import mixed, shared_spaces
 from observerbench.replay.dependence import dependence_notes
 from observerbench.replay.options import MakeEnv, ReplayOptions
 from observerbench.replay.simulators.console.simulator import PIXELS
+from observerbench.schemas.credentials import Redaction
 from observerbench.schemas.errors import CannotVerifyError, InputError, suggestion
+from observerbench.schemas.redaction import export_notes
 from observerbench.storage.manifest import episode_order
 from observerbench.storage.sources.source import Source
 from observerbench.storage.urls import Url
@@ -94,14 +96,17 @@ def export_logs(
         batches = checked_batches(_in_order(chosen))
         workers = stack.enter_context(execution.pool(frames))
         progress = stack.enter_context(execution.progress("Exporting", sum(batch.steps for batch in batches)))
+        redaction = Redaction(homes=True)
         if request.format == "archive":
-            return _export_archive(stores, batches, request, progress, warn)
-        try:
-            return _export_transitions(batches, request, workers, progress)
-        except CannotVerifyError as error:
-            raise CannotVerifyError(
-                f"{error} What is stored still exports, with --observations ram or --format archive."
-            ) from None
+            done = _export_archive(stores, batches, request, redaction, progress, warn)
+        else:
+            try:
+                done = _export_transitions(batches, request, redaction, workers, progress)
+            except CannotVerifyError as error:
+                raise CannotVerifyError(
+                    f"{error} What is stored still exports, with --observations ram or --format archive."
+                ) from None
+        return replace(done, notes=[*done.notes, *export_notes(redaction)])
 
 
 def _check_outside_logs(out: Path | None, store: Source) -> None:
@@ -122,6 +127,7 @@ def _export_archive(
     stores: Sequence[Source],
     batches: list[Batch],
     request: Request,
+    redaction: Redaction,
     progress: Callable[[int], None],
     warn: Callable[[str], None],
 ) -> Exported:
@@ -129,7 +135,8 @@ def _export_archive(
     notes = list(dependence_notes(list(_of_partial_runs(batches)), ReplayOptions(request.make_env)))
     for note in notes:
         warn(note)
-    contents = Contents(batches, scoring_runs(stores, ids, notes), standing_checks(stores, ids), request.license)
+    scorings, checks = scoring_runs(stores, ids, notes), standing_checks(stores, ids)
+    contents = Contents(batches, scorings, checks, request.license, redaction)
     write_archive(contents, out, request.overwrite, progress)
     return Exported(out, len(ids), sum(batch.steps for batch in batches), notes)
 
@@ -142,7 +149,7 @@ def _of_partial_runs(batches: list[Batch]) -> Iterator[EpisodeLog]:
 
 
 def _export_transitions(
-    chosen: list[Batch], request: Request, workers: Workers, progress: Callable[[int], None]
+    chosen: list[Batch], request: Request, redaction: Redaction, workers: Workers, progress: Callable[[int], None]
 ) -> Exported:
     empty = [outline.episode.id for outline in outlines_of(chosen) if not outline.steps]
     if not (batches := without(chosen, set(empty))):
@@ -158,6 +165,7 @@ def _export_transitions(
             overwrite=request.overwrite,
             workers=workers,
             progress=progress,
+            redaction=redaction,
             make_env=request.make_env,
         )
     else:
@@ -166,6 +174,7 @@ def _export_transitions(
             kind,
             Path(request.path or ""),
             images=request.images,
+            redaction=redaction,
             overwrite=request.overwrite,
             workers=workers,
             progress=progress,

@@ -12,7 +12,7 @@ from observerbench.observers.contract import API_CONTRACT_VERSION, Observer, Obs
 from observerbench.observers.numbers import as_scalar, finite_or_none
 from observerbench.recorder.policy import config_of
 from observerbench.recorder.runs.describe import describe, describe_component
-from observerbench.schemas.credentials import Redaction
+from observerbench.schemas.credentials import Redaction, with_own_home
 from observerbench.schemas.errors import InputError
 from observerbench.schemas.events.observers import OBSERVER_METADATA, Metric, component_traits
 from observerbench.schemas.events.runs import RunStarted
@@ -64,7 +64,7 @@ def check_same_observer(
 
 def _traits(described: dict[str, Any]) -> dict[str, Any]:
     """Return what identifies a component. Its credentials do not, and the log does not have them."""
-    return component_traits(Redaction().value(described, "component"))
+    return component_traits(with_own_home(Redaction().value(described, "component")))
 
 
 def _described(component: Any) -> dict[str, Any]:

@@ -24,7 +24,7 @@ from observerbench.recording.policies import bundled_policy, check_policy, polic
 from observerbench.recording.settings import NOT_CONTENT, TASKS, RecordSettings, resolve
 from observerbench.recording.sights import Sight, kind_of, live_sight
 from observerbench.schemas.atari import Setup
-from observerbench.schemas.credentials import Redaction
+from observerbench.schemas.credentials import Redaction, with_own_home
 from observerbench.schemas.errors import InputError
 from observerbench.schemas.events.observers import OBSERVER_METADATA
 from observerbench.schemas.events.runs import RunEnded, RunResumed, RunStarted
@@ -172,7 +172,8 @@ def _check_same_policy(started: RunStarted, policy: Policy, *, has_config: bool)
     if redaction.text(policy.name, "name") != redaction.text(started.policy, "name"):
         raise InputError(f"Run {started.run_id} was recorded with the policy {started.policy!r}, not {policy.name!r}.")
     recorded, given = (
-        redaction.value(json.loads(text or "{}"), "config") for text in (started.config, config_of(policy))
+        with_own_home(redaction.value(json.loads(text or "{}"), "config"))
+        for text in (started.config, config_of(policy))
     )
     changed = [key for key in recorded | given if recorded.get(key, ...) != given.get(key, ...)]
     if has_config and changed:

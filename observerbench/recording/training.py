@@ -92,7 +92,8 @@ def start_run(
 
     Args:
         policy: The name that the run has in SQL.
-        config: Any settings to keep with it: a mapping, a dataclass or an argparse namespace.
+        config: Any settings to keep with it: a mapping, a namespace, a dataclass or the like. Credentials in it
+            are stored as `<secret>`.
         labels: Names and values to filter and group by.
         split: That of all its episodes: `train`, `development` or `test`.
         ignore_info: Keys of `info` to store, and leave out of verification.

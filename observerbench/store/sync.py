@@ -1,8 +1,14 @@
 """Copying a store to object storage."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from itertools import chain
 
-from observerbench.schemas.errors import InputError
+from observerbench.schemas.credentials import Redaction
+from observerbench.schemas.errors import InputError, ObenchError, warn
+from observerbench.schemas.events.notes import Label
+from observerbench.schemas.events.runs import EnvironmentAttached, RunStarted
+from observerbench.schemas.redaction import redacted
 from observerbench.storage.remote.bucket import Bucket
 from observerbench.storage.sources.folder_store import FolderStore
 from observerbench.storage.sources.opening import open_source
@@ -38,4 +44,21 @@ def sync_store(url: str, *, store: StorePath | None = None, progress: Callable[[
     bucket, source = Bucket(target), open_source(store)
     if not isinstance(source, FolderStore):
         raise InputError(f"Only a store's folder can be synced, and {source.path} is not one.")
-    return sync_source(source, bucket, progress or (lambda size: None))
+    done = sync_source(source, bucket, progress or (lambda size: None))
+    _warn_of_credentials(source, done.runs)
+    return done
+
+
+def _warn_of_credentials(source: FolderStore, run_ids: Sequence[str]) -> None:
+    """A sync copies files as they are, so it also copies what an earlier release stored of a run's settings."""
+    for run_id in run_ids:
+        redaction = Redaction()
+        with suppress(ObenchError):  # the run may have been removed since it was sent
+            log = source.run(run_id)
+            for event in chain(log.events(RunStarted), log.events(EnvironmentAttached), log.events(Label)):
+                redacted(event, redaction)
+        if redaction.places:
+            warn(
+                f"Run {run_id} holds what looks like a credential, in: {redaction.named_places()}. The bucket's copy "
+                "has it too. Before sharing the run, export it, which leaves credentials out."
+            )

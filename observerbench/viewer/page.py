@@ -9,7 +9,9 @@ from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.replay.options import MakeEnv
 from observerbench.replay.seek import check_step
 from observerbench.replay.simulators.base import Frame
-from observerbench.schemas.errors import InputError
+from observerbench.schemas.credentials import Redaction
+from observerbench.schemas.errors import InputError, warn
+from observerbench.schemas.redaction import export_notes
 from observerbench.storage.disk import replacing
 from observerbench.storage.sources.source import Source
 from observerbench.store.episode import Episode, log_of, store_of
@@ -66,7 +68,8 @@ def write_page(
 ) -> str | None:
     """Returns why the page lacks some or all of its pictures, if it does."""
     chosen = chosen_steps(episode, steps)
-    about = about_episode(store, episode, chosen)
+    redaction = Redaction(homes=True)
+    about = about_episode(store, episode, chosen, redaction)
     about["opening_step"] = _opening_step(episode, chosen, step)
     with replacing(path) as temporary, temporary.open("w", encoding="utf-8", errors="replace") as page:
         page.write(_page(about).head)
@@ -77,13 +80,27 @@ def write_page(
             about["agent"] = _write_pictures(page, "agent", chosen, agent_pictures(episode, chosen), lambda more: None)
         # A step's RAM is shown against that of the step before, and its score counts all the earlier ones.
         for sheet in _sheets(max(0, chosen.start - 1), chosen.stop):
-            _write_block(page, "rows", sheet, to_json(rows_of(episode, sheet)).encode())
+            _write_block(page, "rows", sheet, to_json(_shareable_rows(episode, sheet, redaction)).encode())
         for sheet in _sheets(0, chosen.stop):
             _write_block(page, "marks", sheet, to_json(marks_of(episode, sheet)).encode())
         _write_block(page, "series", chosen, to_json(series_of(episode, chosen)).encode())
+        for pictures in (about["pictures"], about.get("agent", {})):
+            if pictures.get("fault"):
+                pictures["fault"] = redaction.message(pictures["fault"], "error")
         page.write(_page(about).tail)
+    for note in export_notes(redaction):
+        warn(note)
     fault: str | None = about["pictures"].get("fault") or about.get("agent", {}).get("fault")
     return fault
+
+
+def _shareable_rows(episode: EpisodeLog, steps: range, redaction: Redaction) -> list[dict[str, Any]]:
+    """Return the steps' rows. Only their predictions hold settings: the names of a policy and of a model."""
+    rows = rows_of(episode, steps)
+    for row in rows:
+        if "predictions" in row:
+            row["predictions"] = redaction.value(row["predictions"], "predictions")
+    return rows
 
 
 def _opening_step(episode: EpisodeLog, chosen: range, step: int | None) -> int:

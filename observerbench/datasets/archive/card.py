@@ -13,8 +13,10 @@ import pyarrow as pa
 from observerbench.datasets.archive.front_matter import front_matter
 from observerbench.datasets.batches import Batch, Outline, outlines_of
 from observerbench.query.formats import printable
+from observerbench.schemas.credentials import Redaction
 from observerbench.schemas.events import STEP_TABLES
 from observerbench.schemas.events.checks import Verification
+from observerbench.schemas.redaction import export_notes, redacted
 from observerbench.storage.log import Log
 from observerbench.storage.manifest import Entry
 
@@ -37,7 +39,7 @@ Atari pixels are not stored: ObserverBench regenerates them from the recorded in
 ## Runs
 
 {runs}
-
+{left_out}
 ## Verification
 
 {verified:,} of {episodes:,} episodes are verified:
@@ -85,6 +87,7 @@ class Contents(NamedTuple):
     scorings: Sequence[Log]
     checks: Mapping[str, Verification]
     license: str | None
+    redaction: Redaction
 
 
 def dataset_card(contents: Contents, files: Sequence[tuple[Entry, pa.Schema]]) -> str:
@@ -99,7 +102,8 @@ def dataset_card(contents: Contents, files: Sequence[tuple[Entry, pa.Schema]]) -
         episodes=len(episodes),
         steps=sum(outline.steps for outline in episodes),
         splits=_splits(episodes),
-        runs=_runs(episodes),
+        runs=_runs(episodes, contents.redaction),
+        left_out="".join(f"\n{_text(note)}\n" for note in export_notes(contents.redaction)),
         verified=states.count("verified"),
         checks=_checks(episodes, states),
         tables=_table(["File", "Rows", "Bytes"], ([file.path, file.rows, file.size] for file in entries)),
@@ -126,11 +130,12 @@ def _splits(episodes: Sequence[Outline]) -> str:
     return _table(["Split", *_FIGURES], ([split, *_figures(group)] for split, group in groups.items() if group))
 
 
-def _runs(episodes: Sequence[Outline]) -> str:
+def _runs(episodes: Sequence[Outline], redaction: Redaction) -> str:
     rows = []
     for run_id, members in groupby(episodes, lambda outline: outline.episode.log.name):
         group = list(members)
-        run, games = group[0].episode.run, ", ".join(sorted({outline.game for outline in group}))
+        run = redacted(group[0].episode.run, redaction)
+        games = ", ".join(sorted({outline.game for outline in group}))
         versions = run.software.package_version, run.software.git_revision, run.software.ale_py_version, run.rom_sha256
         rows.append([run_id, run.task, games, run.policy, *_figures(group), *versions])
     names = ["Run", "Task", "Game", "Policy", *_FIGURES, "ObserverBench", "Revision", "ale-py", "ROM SHA-256"]

@@ -13,7 +13,9 @@ from observerbench.datasets.archive.rows import all_rows, owned_rows, travelling
 from observerbench.datasets.batches import POSITIONED
 from observerbench.datasets.bulk import Ids
 from observerbench.recorder.runs.reader import EpisodeLog, run_start
+from observerbench.schemas.credentials import Redaction
 from observerbench.schemas.errors import DamagedError, InputError
+from observerbench.schemas.redaction import redacted, redacted_rows
 from observerbench.schemas.tables.steps import layout_text
 from observerbench.storage.log import Log
 
@@ -40,25 +42,25 @@ def missing_rows(source: Log, held: Log, episode_id: str | None) -> Iterator[tup
             yield from ((table, rows) for rows in missing if len(rows))
         elif table == "run_starts" and episode_id is None:
             # Two imports of one Minari dataset are one run, which each began at its own time.
-            other, own = run_start(source), run_start(held)
+            other, own = (redacted(run_start(log), Redaction(homes=True)) for log in (source, held))
             if replace(other, started_at=own.started_at, software=own.software) != own:
                 raise _conflict(f"a run {source.name}")
         elif episode_id is not None and table in POSITIONED:
-            for rows in _continuation(theirs, ours, episode_id):
+            for rows in _continuation(table, theirs, ours, episode_id):
                 if pc.min(rows["position"]).as_py() < EpisodeLog(held, episode_id).count_events():
                     raise _conflict(episode_id)
                 yield table, rows
         else:
-            yield from ((table, rows) for rows in _unseen(theirs, ours))
+            yield from ((table, rows) for rows in _unseen(table, theirs, ours))
 
 
-def _continuation(theirs: Iterable[pa.Table], ours: Iterator[pa.Table], owner: str) -> Iterator[pa.Table]:
+def _continuation(table: str, theirs: Iterable[pa.Table], ours: Iterator[pa.Table], owner: str) -> Iterator[pa.Table]:
     """What follows our rows in a sequence, which must agree as far as both go."""
     own = next(ours, None)
     for rows in theirs:
         while own is not None and len(rows):
             count = min(len(own), len(rows))
-            one, other = _settled(own.slice(0, count)), _settled(rows.slice(0, count))
+            one, other = _settled(table, own.slice(0, count)), _settled(table, rows.slice(0, count))
             if not one.equals(other) and _fingerprints(one) != _fingerprints(other):  # to Arrow, NaN is not NaN
                 raise _conflict(owner)
             own, rows = own.slice(count) if count < len(own) else next(ours, None), rows.slice(count)
@@ -66,18 +68,27 @@ def _continuation(theirs: Iterable[pa.Table], ours: Iterator[pa.Table], owner: s
             yield rows
 
 
-def _settled(rows: pa.Table) -> pa.Table:
-    """Without the next observation of typed steps, which a row has or leaves to the next as sealing fell."""
-    unsettled = {"next_observation", "encoded_next_observation"} if layout_text(rows.schema) else set()
-    return rows.drop_columns(list(unsettled & set(rows.column_names)))
+def _settled(table: str, rows: pa.Table) -> pa.Table:
+    """Return what must be equal in two copies of the same rows.
+
+    A typed step has its next observation or leaves it to the next row, as sealing fell. How much of an error's text is
+    redacted depends on the credentials that the exporting process knew.
+    """
+    unsettled = {"next_observation", "encoded_next_observation"} if layout_text(rows.schema) else {"error"}
+    return _as_exported(table, rows).drop_columns(list(unsettled & set(rows.column_names)))
 
 
-def _unseen(theirs: Iterable[pa.Table], ours: Iterable[pa.Table]) -> Iterator[pa.Table]:
+def _as_exported(table: str, rows: pa.Table) -> pa.Table:
+    """Redact rows, so that those of a store are equal to their own export."""
+    return redacted_rows(table, rows, Redaction(homes=True))
+
+
+def _unseen(table: str, theirs: Iterable[pa.Table], ours: Iterable[pa.Table]) -> Iterator[pa.Table]:
     """Facts in no set order. One that they hold twice and we once is missing once."""
-    held = Counter(fingerprint for rows in ours for fingerprint in _fingerprints(rows))
+    held = Counter(fingerprint for rows in ours for fingerprint in _fingerprints(_as_exported(table, rows)))
     for rows in theirs:
         new = []
-        for fingerprint in _fingerprints(rows):
+        for fingerprint in _fingerprints(_as_exported(table, rows)):
             held[fingerprint] -= 1
             new.append(held[fingerprint] < 0)
         if any(new):

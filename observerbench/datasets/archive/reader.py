@@ -14,9 +14,11 @@ from observerbench.datasets.bulk import Ids, count_rows
 from observerbench.datasets.results import Imported
 from observerbench.datasets.staging import new_segment, one_import_at_a_time, stored_run
 from observerbench.recorder.runs.reader import episodes_of, run_start
+from observerbench.schemas.credentials import Redaction
 from observerbench.schemas.errors import DamagedError, InputError
 from observerbench.schemas.events import STEP_TABLES
 from observerbench.schemas.format import MIB
+from observerbench.schemas.redaction import notice_of, redacted_rows
 from observerbench.storage.log import Log
 from observerbench.storage.sources.archive import Archive
 from observerbench.storage.sources.opening import open_source
@@ -43,16 +45,21 @@ def import_archive(archive: Archive, target: StorePath | None, progress: Callabl
             # Reading all of the news is what finds a contradiction.
             if held.tables() and sum(1 for _ in _news(run, held)) and held.recording:
                 raise InputError(f"Run {held.name} is still being recorded in {store.path}. Import when it is done.")
+        redaction = Redaction()  # an earlier release exported credentials
         for run in runs:
-            _import_run(run, store, done, progress)
+            _import_run(run, store, done, redaction, progress)
+    if redaction.places:
+        done.notes.append(notice_of(redaction))
     return done
 
 
-def _import_run(run: _Run, store: Source, done: Imported, progress: Callable[[int], None]) -> None:
+def _import_run(
+    run: _Run, store: Source, done: Imported, redaction: Redaction, progress: Callable[[int], None]
+) -> None:
     held, changed = stored_run(store, run.log.name), set()
     with new_segment(store, held.name) as segment:
         for extended, table, rows in _news(run, held):
-            segment.write_rows(table, rows)
+            segment.write_rows(table, redacted_rows(table, rows, redaction))
             changed.add(extended)
             progress(len(rows) if table in STEP_TABLES else 0)
     known = {episode.id for episode in episodes_of(held)}

@@ -8,14 +8,19 @@ from observerbench.datasets.batches import POSITIONED
 from observerbench.datasets.bulk import Ids, rows_by_episode
 from observerbench.schemas.events.base import table_of
 from observerbench.schemas.events.checks import DoctorCheck, Verification
+from observerbench.schemas.events.episodes import EpisodeEnded
 from observerbench.storage.log import Log
 
 _HISTORY = {table_of(Verification), table_of(DoctorCheck)}
 
 
 def travelling_tables(log: Log) -> list[str]:
-    """A check says what one installation found, so it is never taken from another."""
-    return [table for table in log.tables() if table not in _HISTORY]
+    """List the tables that an archive carries. A check says what one installation found, so it stays behind.
+
+    The ends come last: an error's text is cleared of the credentials that were found in the rows before it.
+    """
+    tables = [table for table in log.tables() if table not in _HISTORY]
+    return sorted(tables, key=lambda table: table == table_of(EpisodeEnded))
 
 
 def all_rows(log: Log, ids: Ids | None) -> Iterator[tuple[str, pa.Table]]:

@@ -12,6 +12,8 @@ import pyarrow as pa
 from observerbench.datasets.archive.card import RUN_FOLDER, Contents, dataset_card
 from observerbench.datasets.archive.rows import all_rows
 from observerbench.datasets.destination import files_in, published
+from observerbench.schemas.credentials import Redaction
+from observerbench.schemas.redaction import redacted_rows
 from observerbench.storage import disk
 from observerbench.storage.manifest import MANIFEST, Entry, write_manifest
 from observerbench.storage.sources.archive import CARD
@@ -32,14 +34,16 @@ def write_archive(contents: Contents, out: Path, overwrite: bool, progress: Call
 class _DataFiles:
     """One file for each folder and table. A table whose columns vary gets more, named alike in every folder."""
 
-    def __init__(self, root: Path, stack: ExitStack) -> None:
+    def __init__(self, root: Path, stack: ExitStack, redaction: Redaction) -> None:
+        self._redaction = redaction
         self._root = root
         self._stack = stack
         self._variants: defaultdict[str, dict[str, int]] = defaultdict(dict)
         self._writers: dict[str, TableWriter] = {}
 
     def write(self, folder: str, pieces: Iterable[tuple[str, pa.Table]]) -> None:
-        for table, rows in pieces:
+        for table, stored in pieces:
+            rows = redacted_rows(table, stored, self._redaction)
             variants = self._variants[table]
             number = variants.setdefault(columns_digest(rows.schema), len(variants))
             path = f"data/{folder}/{table}{f'-{number}' if number else ''}.parquet"
@@ -55,7 +59,7 @@ class _DataFiles:
 
 def _write_data(contents: Contents, root: Path, progress: Callable[[int], None]) -> list[tuple[Entry, pa.Schema]]:
     with ExitStack() as stack:
-        files = _DataFiles(root, stack)
+        files = _DataFiles(root, stack, contents.redaction)
         runs = {log.name: log for log in (*contents.scorings, *(batch.log for batch in contents.batches))}
         for run_id in sorted(runs):
             files.write(RUN_FOLDER, all_rows(runs[run_id], None))

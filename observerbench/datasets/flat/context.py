@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,8 @@ from observerbench.datasets.flat.piece import PIECE_BYTES, Piece
 from observerbench.datasets.flat.survey import filled_columns, left_out
 from observerbench.recorder.runs.reader import run_start
 from observerbench.replay.arrays.reading import AGENT
+from observerbench.schemas.credentials import Redaction
+from observerbench.schemas.redaction import redacted_json
 
 _STEP_TYPES = {
     "hold_frames": pa.int32(),
@@ -28,10 +30,19 @@ _STEP_TYPES = {
 class Context:
     """A column is there only if some of the episodes have a use for it."""
 
-    def __init__(self, batches: Sequence[Batch], kind: str) -> None:
+    def __init__(self, batches: Sequence[Batch], kind: str, redaction: Redaction) -> None:
         filled = filled_columns(batches)
         self._extras, self._by_agent = Extras(batches), kind == AGENT
-        self._runs = {batch.log.name: run_start(batch.log) for batch in batches}
+        runs = {batch.log.name: run_start(batch.log) for batch in batches}
+        self._runs = {
+            run_id: {
+                "task": redaction.text(run.task, "the task's name"),
+                "policy": redaction.text(run.policy, "the policy's name"),
+                "config": redaction.value(json.loads(run.config or "null"), "config"),
+            }
+            for run_id, run in runs.items()
+        }
+        self._redacted = lru_cache(maxsize=64)(partial(redacted_json, place="labels", redaction=redaction))
         self._labelled = any(_labels(outline) != "{}" for outline in outlines_of(batches))
         first = batches[0].outlines[0].episode
         self._step_table = first.step_table
@@ -41,11 +52,7 @@ class Context:
 
     def runs_text(self) -> str:
         """For the file's metadata."""
-        runs = {
-            run_id: {"task": run.task, "policy": run.policy, "config": json.loads(run.config or "null")}
-            for run_id, run in self._runs.items()
-        }
-        return json.dumps({"runs": runs})
+        return json.dumps({"runs": self._runs})
 
     def tables(self, piece: Piece) -> Iterator[pa.Table]:
         count, total = max(1, PIECE_BYTES // max(1, self._extras.step_bytes)), len(piece.steps)
@@ -66,7 +73,7 @@ class Context:
         if self._by_agent:
             after["agent_episode"] = np.full(len(piece.steps), piece.part)
         if self._labelled:
-            after["labels"] = repeated(list(map(_labels, outlines)), pa.string())
+            after["labels"] = repeated([self._redacted(_labels(outline)) for outline in outlines], pa.string())
         before = {"episode_id": repeated(piece.batch.ids, pa.string()), "step": piece.steps}
         return side_by_side(arrow_table(before), piece.transitions, arrow_table(after | self._extras.columns(piece)))
 

@@ -20,6 +20,7 @@ from observerbench.recorder.wrapper.spaces import Spaces
 from observerbench.replay.arrays.parts import parts_of
 from observerbench.replay.arrays.reading import AGENT
 from observerbench.replay.arrays.stacking import mixed
+from observerbench.schemas.credentials import Redaction
 from observerbench.schemas.errors import InputError
 from observerbench.schemas.format import MIB
 
@@ -39,13 +40,14 @@ def write_flat(
     out: Path,
     *,
     images: bool,
+    redaction: Redaction,
     overwrite: bool,
     workers: Workers,
     progress: Callable[[int], None],
 ) -> Exported:
     """Of episodes that all have steps."""
     batches, notes = _with_agent_steps(batches) if kind == AGENT else (batches, [])
-    spaces, context = _shared_spaces(batches, kind), Context(batches, kind)
+    spaces, context = _shared_spaces(batches, kind), Context(batches, kind, redaction)
 
     def tables() -> Iterator[pa.Table]:
         pieces = transition_pieces(batches, kind, spaces, workers, images=images)

@@ -12,6 +12,7 @@ from observerbench.datasets.foreign.episode import ForeignEpisode, Step
 from observerbench.datasets.foreign.equality import RoundedError, alike, compare, decoded, diverged
 from observerbench.recorder.runs.value_rows import Storer, scalar_reward
 from observerbench.recorder.wrapper.generators import NO_STATE, state_reader
+from observerbench.schemas.credentials import with_own_home
 from observerbench.schemas.errors import DivergedError
 from observerbench.schemas.values import decode
 
@@ -64,7 +65,7 @@ class Replayer:
         action = decoded(stored.action)
         try:
             if number < 0:
-                return Step(*self._env.reset(seed=episode.seed, options=deepcopy(episode.options)))
+                return Step(*self._env.reset(seed=episode.seed, options=with_own_home(deepcopy(episode.options))))
             observation, reward, terminated, truncated, info = self._env.step(deepcopy(action))
             outcome = scalar_reward(reward), bool(terminated), bool(truncated)
             return Step(observation, info, action, *outcome, extras=stored.extras)

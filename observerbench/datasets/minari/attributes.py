@@ -10,16 +10,19 @@ from observerbench.datasets.minari.infos import regular_array
 from observerbench.datasets.minari.libraries import libraries
 from observerbench.datasets.minari.names import OPTIONS, escaped, is_name
 from observerbench.recorder.runs.reader import EpisodeLog
+from observerbench.schemas.credentials import Redaction
+from observerbench.schemas.redaction import redacted
 from observerbench.schemas.values import decode
 
 
-def label_attributes(episode: EpisodeLog, note: Callable[[str], None]) -> dict[str, Any]:
-    return _flattened("labels", {escaped(name): value for name, value in episode.labels.items()}, note)
+def label_attributes(episode: EpisodeLog, redaction: Redaction, note: Callable[[str], None]) -> dict[str, Any]:
+    labels = redaction.value(episode.labels, "labels")
+    return _flattened("labels", {escaped(name): value for name, value in labels.items()}, note)
 
 
-def reset_attributes(episode: EpisodeLog, note: Callable[[str], None]) -> dict[str, Any]:
+def reset_attributes(episode: EpisodeLog, redaction: Redaction, note: Callable[[str], None]) -> dict[str, Any]:
     """Its seed and options. Attributes have no tuples, lists or None, so the options are also kept as stored."""
-    start = episode.start
+    start = redacted(episode.start, redaction)
     found: dict[str, Any] = {} if start.seed is None else {"seed": start.seed}
     if start.env is None or (options := decode(start.env.options)) is None:
         return found

@@ -1,5 +1,6 @@
 """The `env_spec` of an exported dataset. It is tried as Minari will use it, by way of JSON, before it is written."""
 
+import json
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import closing
@@ -24,6 +25,7 @@ from observerbench.replay.options import MakeEnv, ReplayOptions
 from observerbench.replay.simulators.environment.checks import check_copy, required_description
 from observerbench.replay.simulators.environment.rebuild import fresh_environment
 from observerbench.replay.simulators.environment.simulator import VALUES
+from observerbench.schemas.credentials import HOME, SECRET, Redaction
 from observerbench.schemas.environment import Environment
 from observerbench.schemas.errors import CannotVerifyError
 
@@ -39,11 +41,11 @@ class Declaration(NamedTuple):
 
 
 def declare_environment(
-    episodes: Sequence[EpisodeLog], kind: str, shared: Spaces, make_env: MakeEnv | None
+    episodes: Sequence[EpisodeLog], kind: str, shared: Spaces, make_env: MakeEnv | None, redaction: Redaction
 ) -> Declaration:
     try:
         if kind == VALUES or (kind == AGENT and all(map(description_of, episodes))):
-            return _rebuilt(episodes, kind, shared, make_env)
+            return _rebuilt(episodes, kind, shared, make_env, redaction)
         text = stock_spec(episodes, _shown(episodes) if kind == AGENT else kind).to_json()
         return Declaration({"env_spec": text}, []) if (fault := _fault(text, shared)) is None else _without(fault)
     except NoEnvironment as reason:
@@ -59,7 +61,9 @@ def _shown(episodes: Sequence[EpisodeLog]) -> str:
     return kind if stack is None else f"stacked {kind}"
 
 
-def _rebuilt(episodes: Sequence[EpisodeLog], kind: str, shared: Spaces, make_env: MakeEnv | None) -> Declaration:
+def _rebuilt(
+    episodes: Sequence[EpisodeLog], kind: str, shared: Spaces, make_env: MakeEnv | None, redaction: Redaction
+) -> Declaration:
     descriptions = _descriptions(episodes)
     make = partial(fresh_environment, _recipe(descriptions[0]), make_env)
     try:
@@ -67,9 +71,10 @@ def _rebuilt(episodes: Sequence[EpisodeLog], kind: str, shared: Spaces, make_env
             spec, attributes = _spec_of(env), attribute_digests(env.unwrapped)
     except CannotVerifyError as error:
         raise NoEnvironment(f"the environment cannot be rebuilt here. {str(error).rstrip('.')}") from None
-    text = _json(spec, ())
+    text = _shareable(_json(spec, ()), redaction)
     # A dataset's rewards are the unwrapped environment's, unless they are the agent's.
     written = _json(spec, _REWARD_WRAPPERS if descriptions[0].own_reward and kind != AGENT else ())
+    written = _shareable(written, redaction)
     if fault := _fault(text, shared):
         return _without(fault, {ENV_SPEC: written})
     replayable = [one for one in episodes if one.start.seed is not None or not required_description(one).copied]
@@ -78,6 +83,8 @@ def _rebuilt(episodes: Sequence[EpisodeLog], kind: str, shared: Spaces, make_env
         if unseeded := len(episodes) - len(replayable):
             notes.append(f"The env_spec is not checked against imported episodes without a seed ({unseeded:,} here).")
         return Declaration({"env_spec": written}, notes)
+    if SECRET in text or text != _json(spec, ()):
+        return _without(f"episode {failed.id} does not replay without what is private in the spec's arguments")
     if _first_failure([failed], make) is None:
         return _without(f"episode {failed.id} does not replay once JSON has changed the spec's arguments")
     if required_description(failed).attributes not in (None, attributes):
@@ -125,6 +132,14 @@ def _json(spec: EnvSpec | None, dropped: Sequence[str]) -> str:
         return replace(spec, additional_wrappers=tuple(kept)).to_json()
     except (TypeError, ValueError):
         raise NoEnvironment("the environment cannot be described in JSON") from None
+
+
+def _shareable(text: str, redaction: Redaction) -> str:
+    """Redact a spec. Minari knows nothing of markers, so a home folder becomes `~`, which an environment may expand."""
+    spec = json.loads(text)
+    private = {"kwargs": "env", "additional_wrappers": "env.wrappers"}
+    kept = spec | {field: redaction.value(spec[field], place) for field, place in private.items()}
+    return text if all(kept[field] is spec[field] for field in private) else json.dumps(kept).replace(HOME, "~")
 
 
 def _recovered(text: str) -> gymnasium.Env[Any, Any]:

@@ -22,12 +22,14 @@ from observerbench.replay.arrays.parts import Part, parts_of
 from observerbench.replay.arrays.reading import AGENT
 from observerbench.replay.arrays.stacking import in_lists, stacked, stacked_outcomes
 from observerbench.replay.simulators.console.simulator import PIXELS
+from observerbench.schemas.credentials import Redaction
 
 
 class EpisodeWriter:
     """Each part of an episode becomes one of Minari's. `screens` are those of all the episodes, if of pixels."""
 
-    def __init__(self, file: Any, kind: str, shared: Spaces, screens: Iterator[bytes]) -> None:
+    def __init__(self, file: Any, kind: str, shared: Spaces, screens: Iterator[bytes], redaction: Redaction) -> None:
+        self._redaction = redaction
         self.episodes = self.steps = 0
         self.notes = Notes()
         self._file, self._kind, self._spaces, self._screens = file, kind, shared, screens
@@ -45,9 +47,10 @@ class EpisodeWriter:
             group.attrs.update(
                 id=self.episodes, total_steps=len(part), episode_id=episode.id, split=episode.start.split
             )
-            group.attrs.update(label_attributes(episode, note) | ({"part": part.number} if len(parts) > 1 else {}))
+            labels = label_attributes(episode, self._redaction, note)
+            group.attrs.update(labels | ({"part": part.number} if len(parts) > 1 else {}))
             if part.number == 0:
-                group.attrs.update(reset_attributes(episode, note))
+                group.attrs.update(reset_attributes(episode, self._redaction, note))
             self._write_observations(group, part, note)
             self._write_outcomes(group, part, note)
             write_infos(group, partial(infos.rows, part), len(part) + 1, note)

@@ -19,7 +19,9 @@ from observerbench.recorder.runs.copies import copy_of
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recorder.workers.pool import Workers
 from observerbench.replay.options import MakeEnv
+from observerbench.schemas.credentials import Redaction
 from observerbench.schemas.events.runs import RunStarted
+from observerbench.schemas.redaction import redacted
 from observerbench.storage import disk
 
 # What an imported dataset said of itself, and is as true of a part of it.
@@ -35,6 +37,7 @@ def write_minari(
     overwrite: bool,
     workers: Workers,
     progress: Callable[[int], None],
+    redaction: Redaction,
     make_env: MakeEnv | None = None,
 ) -> Exported:
     """`make_env` makes the environment of its `env_spec`, where Gymnasium's registry cannot."""
@@ -42,16 +45,18 @@ def write_minari(
     episodes = _copy_by_copy(episodes)
     folder, recorded = dataset_folder(root, dataset_id), recorded_spaces(episodes, kind)
     shared = regular_spaces(recorded, episodes, kind, "minari")
+    runs = [redacted(run, redaction) for run in {episode.log.name: episode.run for episode in episodes}.values()]
     with published(folder, overwrite, _is_only_a_dataset) as staged:
-        declared = declare_environment(episodes, kind, shared, make_env)
+        declared = declare_environment(episodes, kind, shared, make_env, redaction)
         staged.mkdir()
         storage = libraries().storage.MinariStorage.new(staged / "data", *shared, None, "hdf5", jpeg_encoding=False)
         with libraries().h5py.File(staged / "data" / MAIN_FILE, "w", track_order=True) as file:
-            writer = EpisodeWriter(file, kind, shared, encoded_screens(episodes, kind, deflated, workers))
+            writer = EpisodeWriter(file, kind, shared, encoded_screens(episodes, kind, deflated, workers), redaction)
             for episode in episodes:
                 writer.write(episode)
                 progress(len(episode))
         notes = [*declared.notes, *space_notes(recorded), *writer.notes.sentences()]
+        notes = [redaction.message(note, "an error's text") for note in notes]
         metadata = {
             "dataset_id": dataset_id,
             "minari_version": oldest_version(shared),
@@ -60,7 +65,7 @@ def write_minari(
             "dataset_size": float(storage.get_size()),
             "description": " ".join(["Exported from ObserverBench.", *notes]),
         }
-        storage.update_metadata(_of_runs([episode.run for episode in episodes]) | declared.metadata | metadata)
+        storage.update_metadata(_of_runs(runs) | declared.metadata | metadata)
     for namespace in Path(dataset_id).parents[:-1]:
         if not (marker := root / namespace / "namespace_metadata.json").exists():
             disk.write_whole(marker, b"{}")
