@@ -1,53 +1,76 @@
 """Which of some episodes would no longer verify without the others of their run."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
 
-from observerbench.recorder.runs.copies import episodes_of_copies
+import numpy as np
+
 from observerbench.recorder.runs.reader import EpisodeLog
+from observerbench.replay.episodes.index import EpisodeIndex
+from observerbench.replay.episodes.kind import Replays, kind_of
+from observerbench.replay.groups import groups_in
 from observerbench.replay.options import ReplayOptions
-from observerbench.replay.simulators.base import Group
-from observerbench.replay.simulators.choice import simulator_of
-from observerbench.replay.simulators.environment.checks import required_description
-from observerbench.replay.simulators.environment.player import Player
+from observerbench.replay.values.copies import check_alone
+from observerbench.replay.values.stored import index_of_copies
 from observerbench.schemas.errors import CannotVerifyError
 from observerbench.schemas.events.episodes import EpisodeReplayed
+from observerbench.storage.log import Log
+from observerbench.storage.scan import Integers
 
 _MOST_TRIED = 16
 
 
 def dependence_notes(chosen: Sequence[EpisodeLog], options: ReplayOptions) -> Iterator[str]:
-    """A sentence for each run of which the choice leaves out something that a replay needs."""
-    groups: defaultdict[Group, list[EpisodeLog]] = defaultdict(list)
+    """Yield a sentence for each run of which the choice leaves out something that a replay needs."""
+    by_run: defaultdict[Log, list[EpisodeLog]] = defaultdict(list)
     for episode in chosen:
-        if group := simulator_of(episode).group():
-            groups[group].append(episode)
-    runs: dict[str, EpisodeLog] = {}
-    for group, episodes in groups.items():
-        if group.log.name not in runs and (needy := _first_needy(group, episodes, options)):
-            runs[group.log.name] = needy
-    for run_id, episode in runs.items():
-        yield (
-            f"Episode {episode.id} does not replay alone here, and others that it needs are left out. Such episodes "
-            f"will be `cannot verify` in the export. To keep them verifiable, export the whole run, {run_id}."
-        )
+        by_run[episode.log].append(episode)
+    for log, of_one_run in by_run.items():
+        episodes = EpisodeIndex.of(of_one_run)
+        for _, places in groups_in(episodes):
+            group = episodes.take(places)
+            if (needy := _FIRST_NEEDY[kind_of(group[0]).replays](group, options)) is not None:
+                yield (
+                    f"Episode {needy.id} does not replay alone here, and others that it needs are left out. Such "
+                    "episodes will be `cannot verify` in the export. To keep them verifiable, export the whole run, "
+                    f"{log.name}."
+                )
+                break
 
 
-def _first_needy(group: Group, episodes: list[EpisodeLog], options: ReplayOptions) -> EpisodeLog | None:
-    described, last = required_description(episodes[0]), max(episode.start.index for episode in episodes)
-    whole = not group.divisible and not group.fills
-    copies = range(group.first_copy, group.first_copy + (described.vector.size if whole and described.vector else 1))
-    ids = {episode.id for episode in episodes}
-    gap = next((one for one in episodes_of_copies(group.log, copies) if one.id not in ids), None)
-    if gap is None or (gap.start.index > last and not whole):
-        return None
-    later = [episode for episode in episodes if whole or episode.start.index > gap.start.index]
-    if whole or group.fills:
-        return next((one for one in later if whole or not any(one.log.events(EpisodeReplayed, one.id))), None)
-    for episode in later[:_MOST_TRIED]:
-        with suppress(CannotVerifyError), Player(described, options) as player:
-            if player.play(episode, in_order=False).outcome == "match":
-                continue
-        return episode
+def _first_that_fails_alone(group: EpisodeIndex, options: ReplayOptions) -> EpisodeLog | None:
+    for episode in islice(_after_a_gap(group), _MOST_TRIED):
+        try:
+            if check_alone(episode, options).outcome != "match":
+                return episode
+        except CannotVerifyError:
+            return episode
     return None
+
+
+def _first_without_a_logged_start(group: EpisodeIndex, options: ReplayOptions) -> EpisodeLog | None:
+    later = _after_a_gap(group)
+    return next((episode for episode in later if not any(episode.log.events(EpisodeReplayed, episode.id))), None)
+
+
+def _first_of_a_partial_vector(group: EpisodeIndex, options: ReplayOptions) -> EpisodeLog | None:
+    return group[0] if len(_left_out(group, kind_of(group[0]).copies)) else None
+
+
+def _after_a_gap(group: EpisodeIndex) -> Iterator[EpisodeLog]:
+    """Yield the episodes of one copy that come after the first that is left out."""
+    copy = group.copies.item(0)
+    if len(left_out := _left_out(group, range(copy, copy + 1))):
+        yield from group.take(group.numbers > left_out[0])
+
+
+def _left_out(group: EpisodeIndex, copies: range) -> Integers:
+    return np.setdiff1d(index_of_copies(group.log, group.run_id, copies).numbers, group.numbers)
+
+
+_FIRST_NEEDY: dict[Replays, Callable[[EpisodeIndex, ReplayOptions], EpisodeLog | None]] = {
+    Replays.ALONE: _first_that_fails_alone,
+    Replays.IN_ORDER: _first_without_a_logged_start,
+    Replays.AS_A_WHOLE: _first_of_a_partial_vector,
+}

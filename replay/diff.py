@@ -13,7 +13,7 @@ from observerbench.recorder.runs.copies import description_of
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recorder.runs.value_rows import integer_action
 from observerbench.recorder.runs.values import stored_observations
-from observerbench.replay.simulators.choice import simulator_of
+from observerbench.replay.arrays.contents import contents_of
 from observerbench.replay.verdict import first_difference
 from observerbench.schemas.values import decode
 
@@ -83,8 +83,8 @@ class _Signs(dict[str, Any]):
 
 
 def _streams(episode: EpisodeLog) -> dict[str, Iterator[Any]]:
-    simulator = simulator_of(episode)
-    streams = {"action": simulator.actions(), "end": _ends(episode)}
+    contents = contents_of(episode)
+    streams = {"action": contents.actions(), "end": _ends(episode)}
     if (atari := episode.atari) is None:
         return streams | {"observation": stored_observations(episode), "reward": episode.column("reward")}
     # A wrapped step's digest is of its last screen, and another's of all of them.

@@ -3,59 +3,93 @@
 import dataclasses
 import math
 import pickle
-from collections.abc import Sequence
+from collections.abc import Iterator
 from functools import partial
 
-from observerbench.recorder.runs.reader import EpisodeLog
+import numpy as np
+
 from observerbench.recorder.workers.execution import Progress, no_progress
 from observerbench.recorder.workers.pool import Workers
+from observerbench.replay.episodes.index import EpisodeIndex
+from observerbench.replay.episodes.kind import Replays
 from observerbench.replay.options import ReplayOptions
-from observerbench.replay.simulators.base import Group, GroupCheck
+from observerbench.replay.replayers.base import GroupCheck
+from observerbench.replay.replayers.choice import REPLAYERS
 from observerbench.replay.verdict import Verdict, verdict_of
 from observerbench.schemas.errors import InputError, ObenchError, StorageError
 from observerbench.storage.log import Log
-from observerbench.storage.manifest import episode_order
+from observerbench.storage.scan import Integers
 
 _MOST_SENT_BYTES = 256 * 2**20
 
 
+def groups_in(episodes: EpisodeIndex) -> Iterator[tuple[GroupCheck, Integers]]:
+    """Yield the check of each group among the episodes, with the places of those that it takes together."""
+    for kind, places in episodes.kinds():
+        if (check := REPLAYERS[kind.form].group_check) is None:
+            continue
+        if kind.replays is Replays.AS_A_WHOLE:
+            yield check, places
+            continue
+        copies = episodes.copies[places]
+        by_copy = copies.argsort(kind="stable")
+        for of_one_copy in np.split(places[by_copy], np.flatnonzero(np.diff(copies[by_copy])) + 1):
+            yield check, of_one_copy
+
+
 def check_group(
-    group: Group, chosen: list[tuple[EpisodeLog, int]], options: ReplayOptions, workers: Workers, progress: Progress
-) -> dict[str, Verdict]:
-    """A worker may lack an environment that is registered here, so what it cannot verify is tried here again."""
-    chosen = sorted(chosen, key=lambda pair: episode_order(pair[0].id))
-    verdicts: dict[str, Verdict] = {}
-    options = options if group.fills else dataclasses.replace(options, store=None)
-    if workers.executor is not None and (log := _portable(group.log, options, workers)) is not None:
-        size = math.ceil(len(chosen) / workers.count) if group.divisible else len(chosen)
-        parts = [[(episode.id, stop) for episode, stop in chosen[at : at + size]] for at in range(0, len(chosen), size)]
-        for found in workers.map(partial(_check_there, group.check, log, options), parts):
-            verdicts |= {name: verdict for name, verdict in found.items() if verdict.outcome != "cannot_verify"}
-        progress(sum(stop for episode, stop in chosen if episode.id in verdicts))
-    left = [pair for pair in chosen if pair[0].id not in verdicts]
-    return verdicts | (_check(group.check, left, options, progress) if left else {})
+    group: GroupCheck,
+    episodes: EpisodeIndex,
+    stops: Integers,
+    options: ReplayOptions,
+    workers: Workers,
+    progress: Progress,
+) -> list[Verdict]:
+    """Return a verdict for each episode.
+
+    A worker may lack an environment that is registered here, so what it cannot verify is tried here again.
+    """
+    if not group.fills:
+        options = dataclasses.replace(options, store=None)
+    if workers.executor is None or (log := _portable(episodes.log, options, workers)) is None:
+        return _check(group, episodes, stops, options, progress)
+    size = math.ceil(len(episodes) / workers.count) if group.divisible else len(episodes)
+    everything = np.stack([episodes.numbers, episodes.lengths, stops])
+    parts = [everything[:, first : first + size] for first in range(0, len(episodes), size)]
+    verdicts: list[Verdict] = []
+    for found in workers.map(partial(_check_there, group, log, episodes.run_id, options), parts):
+        verdicts += found
+    left = np.flatnonzero([verdict.outcome == "cannot_verify" for verdict in verdicts])
+    progress(int(stops.sum() - stops[left].sum()))
+    if len(left):
+        again = _check(group, episodes.take(left), stops[left], options, progress)
+        for place, verdict in zip(left.tolist(), again, strict=True):
+            verdicts[place] = verdict
+    return verdicts
 
 
 def _check(
-    check: GroupCheck, chosen: Sequence[tuple[EpisodeLog, int]], options: ReplayOptions, progress: Progress
-) -> dict[str, Verdict]:
+    group: GroupCheck, episodes: EpisodeIndex, stops: Integers, options: ReplayOptions, progress: Progress
+) -> list[Verdict]:
     try:
-        return check(chosen, options, progress)
+        return group.check(episodes, stops, options, progress)
     except (InputError, StorageError):
         raise
     except ObenchError as error:
-        return {episode.id: verdict_of(error) for episode, _ in chosen}
+        return [verdict_of(error)] * len(episodes)
 
 
-def _check_there(
-    check: GroupCheck, log: Log, options: ReplayOptions, part: list[tuple[str, int]]
-) -> dict[str, Verdict]:
+def _check_there(group: GroupCheck, log: Log, run_id: str, options: ReplayOptions, part: Integers) -> list[Verdict]:
     options.import_modules()
-    return _check(check, [(EpisodeLog(log, name), stop) for name, stop in part], options, no_progress)
+    numbers, lengths, stops = part
+    return _check(group, EpisodeIndex(log, run_id, numbers, lengths), stops, options, no_progress)
 
 
 def _portable(log: Log, options: ReplayOptions, workers: Workers) -> Log | None:
-    """None if the job must stay here: its function cannot be sent, its run is too large to, or it writes to a store."""
+    """Return a log to send to workers.
+
+    There is none if the job's function cannot be sent, if its run is too large to send, or if it writes to a store.
+    """
     if workers.local:
         try:
             pickle.dumps(options)

@@ -8,11 +8,16 @@ from importlib import import_module
 from operator import attrgetter
 from typing import Any
 
-from observerbench.schemas.errors import InputError
+from observerbench.schemas.errors import CannotVerifyError, InputError
+from observerbench.schemas.events.runs import RunStarted
 from observerbench.storage.sources.source import Source
 
 MakeEnv = Callable[[], Any]
 """Makes the environment that was wrapped, or the vector environment that it was a copy in."""
+
+
+class RebuildError(CannotVerifyError):
+    """The environment cannot be made here as it was recorded, unless the user gives `make_env`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +35,10 @@ class ReplayOptions:
     def __post_init__(self) -> None:
         if self.make_env is not None and not callable(self.make_env):
             raise InputError(f"make_env must be a function that makes the environment, found {self.make_env!r}.")
+
+    def ignored_info(self, run: RunStarted) -> tuple[str, ...]:
+        """Return the keys of `info` that are not compared: those that the run named, and then those named here."""
+        return tuple(dict.fromkeys([*(run.ignore_info or ()), *self.ignore_info]))
 
     def import_modules(self) -> None:
         for module in self.imports:
@@ -57,7 +66,7 @@ class NamedFunction:
 
 
 def import_named(module: str) -> Any:
-    """A module that the user named. The current folder is searched last, as the installed command leaves it out."""
+    """Import a module that the user named. The current folder is searched last, as the `obench` command omits it."""
     if (here := os.getcwd()) not in sys.path:
         sys.path.append(here)
     try:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from observerbench.recorder.runs.reader import EpisodeLog
+from observerbench.replay.options import RebuildError
 from observerbench.schemas.errors import CannotVerifyError, DamagedError, DivergedError, ObenchError, UnreadableError
 from observerbench.schemas.events.checks import Outcome
 from observerbench.schemas.events.episodes import split_of
@@ -22,13 +23,17 @@ class Difference(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Verdict:
+    """What one check found. With `needs_make_env`, the environment could not be rebuilt as it was recorded."""
+
     outcome: Outcome
     step: int | None = None
     channel: str | None = None
     difference: Difference | None = None
     detail: str | None = None
+    needs_make_env: bool = False
 
     def noting(self, sentence: str | None) -> "Verdict":
+        """Return the verdict with one more sentence in its detail."""
         return dataclasses.replace(self, detail=" ".join(filter(None, (self.detail, sentence))) or None)
 
 
@@ -39,14 +44,25 @@ def diverged(step: int, channel: str, difference: Difference) -> Verdict:
     return Verdict("diverged", step, channel, difference)
 
 
+class ExactComparer:
+    """The base of the comparers that verify. It keeps the `first` difference, and the replay may go on past it."""
+
+    def __init__(self) -> None:
+        self.first = MATCH
+
+    def note(self, step: int, channel: str, difference: Difference | None) -> None:
+        if difference is not None and self.first is MATCH:
+            self.first = diverged(step, channel, difference)
+
+
 def verdict_of(error: ObenchError) -> Verdict:
     if isinstance(error, CannotVerifyError | UnreadableError) and not isinstance(error, DamagedError):
-        return Verdict("cannot_verify", detail=str(error))
+        return Verdict("cannot_verify", detail=str(error), needs_make_env=isinstance(error, RebuildError))
     return Verdict("diverged" if isinstance(error, DivergedError) else "damaged", detail=str(error))
 
 
 def check_split(episode: EpisodeLog, **expected: object) -> Verdict:
-    """Its start must have the `expected` fields and, unless one of them is its split, that of its run or its seed."""
+    """Check that the start has the `expected` fields and, unless they give one, the split of its run or its seed."""
     start = episode.start
     if episode.run.task == TRAINING_TASK:
         expected = {"split": json.loads(episode.run.settings).get("split"), **expected}
@@ -57,7 +73,7 @@ def check_split(episode: EpisodeLog, **expected: object) -> Verdict:
 
 
 def first_difference(field: str, recorded: Any, replayed: Any) -> Difference | None:
-    """Exact, with no tolerance: types, dtypes and shapes count, and NaN equals NaN."""
+    """Compare two values exactly: types, dtypes and shapes count, and NaN equals NaN."""
     if type(recorded) is not type(replayed):
         return Difference(field, _show(recorded), _show(replayed))
     if isinstance(recorded, np.ndarray):
@@ -89,8 +105,18 @@ def _show(value: object) -> str:
     return text if len(text) <= 200 else text[:199] + "…"
 
 
-def diverged_at(episode_id: str, where: str) -> DivergedError:
-    return DivergedError(
+class DivergedAtError(DivergedError):
+    """A replay differs from its recording at `step`, which is 0 for its start."""
+
+    step = 0
+
+
+def diverged_at(episode_id: str, step: int | None) -> DivergedAtError:
+    """Return the error for a replay that differs at `step`, or with None at its start."""
+    where = "its start" if step is None else f"step {step}"
+    error = DivergedAtError(
         f"Episode {episode_id} diverged from its recording at {where}. "
         f"For the details: obench replay {episode_id} --verify"
     )
+    error.step = step or 0
+    return error

@@ -1,25 +1,71 @@
-"""Verifying whole episodes, here or on workers. Nothing empty or skipped is a match."""
+"""Verifying whole episodes, here or on workers. Nothing empty or skipped is a match.
+
+It has three passes. Episodes of values are screened in bulk, for a log that agrees with itself. Every episode that this
+does not clear gets its own checks, which for Atari include the replay. Then those that replay together are played.
+"""
 
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from datetime import datetime
+from typing import NamedTuple, overload
+
+import numpy as np
+import pyarrow as pa
 
 from observerbench.recorder.runs.reader import EpisodeLog, Totals
 from observerbench.recorder.workers.execution import HERE, Execution, Progress
-from observerbench.replay.groups import check_group
+from observerbench.recorder.workers.pool import Workers
+from observerbench.replay.episodes.index import EpisodeIndex
+from observerbench.replay.episodes.kind import kind_of
+from observerbench.replay.groups import check_group, groups_in
 from observerbench.replay.options import ReplayOptions
-from observerbench.replay.simulators.base import Group, Work
-from observerbench.replay.simulators.choice import simulator_of
-from observerbench.replay.simulators.environment.player import ignored_info
+from observerbench.replay.replayers.base import Replayer, Work
+from observerbench.replay.replayers.choice import replayer_of
+from observerbench.replay.steps import step_range
+from observerbench.replay.values.screening import cleared_lengths
 from observerbench.replay.verdict import MATCH, Verdict, diverged, first_difference, verdict_of
 from observerbench.schemas.errors import CannotVerifyError, InputError, ObenchError, StorageError, UnreadableError
 from observerbench.schemas.events.base import now
 from observerbench.schemas.events.checks import Verification
+from observerbench.schemas.events.episodes import run_id_of
 from observerbench.schemas.redaction import redacted
+from observerbench.schemas.tables.episode_ids import episode_numbers
+from observerbench.storage.log import Log
+from observerbench.storage.scan import Integers
 
 _FRAMES_PER_STEP = 0.3  # what a step of a small environment costs, in the emulator's frames
+_SCREENED_AT_ONCE = 2**15
 _NO_OPTIONS = ReplayOptions()
+
+
+class Verifications(Sequence[Verification]):
+    """A result for each episode. Plain matches are made as they are read, as a run may have millions of them.
+
+    `held` has all the others, by their positions.
+    """
+
+    def __init__(self, count: int, held: dict[int, Verification], plain_match: Callable[[int], Verification]) -> None:
+        self.held = held
+        self._count, self._plain_match = count, plain_match
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __iter__(self) -> Iterator[Verification]:
+        return map(self._at, range(self._count))
+
+    @overload
+    def __getitem__(self, index: int) -> Verification: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Verification]: ...
+    def __getitem__(self, index: int | slice) -> Verification | list[Verification]:
+        chosen = range(self._count)[index]
+        return list(map(self._at, chosen)) if isinstance(chosen, range) else self._at(chosen)
+
+    def _at(self, position: int) -> Verification:
+        return self.held[position] if position in self.held else self._plain_match(position)
 
 
 def verify_logs(
@@ -28,47 +74,150 @@ def verify_logs(
     *,
     steps: slice | None = None,
     options: ReplayOptions = _NO_OPTIONS,
-) -> list[Verification]:
-    """One result for each episode, in order. They depend neither on the workers nor on what else is chosen."""
-    total, frames = _size(episodes)
+) -> Verifications:
+    """Return a result for each episode, in order. They depend neither on the workers nor on what else is chosen."""
     if steps is not None and episodes and not any(_has_steps(episode, steps) for episode in episodes):
         step_range(episodes[0], steps)
-    verdicts: dict[int, Verdict] = {}
-    groups: defaultdict[Group, list[int]] = defaultdict(list)
+    job = _VerifyJob(episodes, steps, options)
+    with execution.progress("Reading", None) as progress:
+        job.screen(progress)
+    total, frames = job.size()
     with execution.pool(frames) as workers, execution.progress("Verifying", total) as progress:
+        job.check_each(workers, progress)
+        job.check_groups(workers, progress)
+    return job.results()
 
+
+class _Run(NamedTuple):
+    """The distinct chosen episodes of one run, in their order: their numbers, and their positions among all chosen."""
+
+    log: Log
+    run_id: str
+    numbers: Integers
+    positions: Integers
+
+
+class _VerifyJob:
+    """What is known so far of each chosen episode, by its position among them."""
+
+    def __init__(self, episodes: Sequence[EpisodeLog], steps: slice | None, options: ReplayOptions) -> None:
+        self._episodes, self._steps, self._options = episodes, steps, options
+        self._first_given = np.arange(len(episodes))  # an episode that is given twice is checked once
+        self._cleared = np.zeros(len(episodes), bool)
+        self._lengths = np.zeros(len(episodes), np.int64)  # 0 for an episode that is not fit to be played
+        self._replayed = [MATCH] * len(episodes)
+        self._faults: dict[int, Verdict] = {}  # what the log says against itself
+        self._runs = list(self._by_run())
+
+    def screen(self, progress: Progress) -> None:
+        for log, run_id, numbers, positions in self._runs:
+            for first in range(0, len(numbers), _SCREENED_AT_ONCE):
+                some = slice(first, first + _SCREENED_AT_ONCE)
+                self._lengths[positions[some]] = cleared_lengths(EpisodeIndex(log, run_id, numbers[some]), progress)
+        self._cleared = self._stops(self._lengths) > 0
+        self._lengths[~self._cleared] = 0
+
+    def size(self) -> tuple[int, int]:
+        """Return the number of steps, and about how many of the emulator's frames they cost."""
+        steps = int(self._lengths.sum())
+        frames = steps * _FRAMES_PER_STEP
+        for position in self._not_cleared():
+            with suppress(UnreadableError):  # verifying it says why
+                episode = self._episodes[position]
+                steps += len(episode)
+                frames += episode.totals.raw_frames or len(episode) * _FRAMES_PER_STEP
+        return steps, int(frames)
+
+    def check_each(self, workers: Workers, progress: Progress) -> None:
         def jobs() -> Iterator[tuple[int, Callable[[], Verdict]]]:
-            for place, episode in enumerate(episodes):
-                for work in _work(episode, steps, progress, portable=workers.executor is not None):
-                    if isinstance(work, Group):
-                        groups[work].append(place)
-                    elif not isinstance(work, Verdict):
-                        yield place, work
+            for position in self._not_cleared():
+                for work in self._work(position, progress, portable=workers.executor is not None):
+                    if not isinstance(work, Verdict):
+                        yield position, work
                     elif work is not MATCH:
-                        late.setdefault(place, work)
+                        self._faults.setdefault(position, work)
 
-        late: dict[int, Verdict] = {}
-        for place, verdict in workers.map(_settle, jobs()):
-            if verdict is not MATCH and verdict.outcome != "match":
-                verdicts.setdefault(place, verdict)
-        for group, places in groups.items():
-            chosen = {
-                episodes[place].id: (episodes[place], step_range(episodes[place], steps).stop) for place in places
-            }
-            found = check_group(group, list(chosen.values()), options, workers, progress)
-            verdicts |= {place: found[episodes[place].id] for place in places}
-    return [
-        redacted(_conclude(episode, _worse(verdicts.get(place, MATCH), late.get(place)), steps, options))
-        for place, episode in enumerate(episodes)
-    ]
+        for position, verdict in workers.map(_settle, jobs()):
+            if verdict.outcome != "match" and self._replayed[position] is MATCH:
+                self._replayed[position] = verdict
 
+    def check_groups(self, workers: Workers, progress: Progress) -> None:
+        for log, run_id, numbers, positions in self._runs:
+            fit = self._lengths[positions] > 0
+            if not fit.any():
+                continue
+            episodes, positions = EpisodeIndex(log, run_id, numbers[fit], self._lengths[positions[fit]]), positions[fit]
+            for group, places in groups_in(episodes):
+                members = episodes.take(places)
+                verdicts = check_group(group, members, self._stops(members.lengths), self._options, workers, progress)
+                for position, verdict in zip(positions[places].tolist(), verdicts, strict=True):
+                    self._replayed[position] = verdict
 
-def step_range(episode: EpisodeLog, steps: slice | None) -> range:
-    """The chosen steps that the episode has."""
-    chosen = range(len(episode))[steps or slice(None)]
-    if steps is not None and not chosen:
-        raise InputError(f"Episode {episode.id} has {len(episode)} steps, and none of them is among the chosen ones.")
-    return chosen
+    def results(self) -> Verifications:
+        checked_at = now()
+
+        def plain_match(position: int) -> Verification:
+            episode, first = self._episodes[position], self._first_given.item(position)
+            findings = _Findings(self._replayed[first], self._lengths.item(first), complete=True, uses_environment=True)
+            return _verification(episode, findings, self._steps, self._options, checked_at)
+
+        held = {}
+        for position, first in enumerate(self._first_given.tolist()):
+            if not self._cleared[first] or self._replayed[first].outcome != "match":
+                episode = self._episodes[position]
+                findings = _findings(episode, _worse(self._replayed[first], self._faults.get(first)))
+                held[position] = redacted(_verification(episode, findings, self._steps, self._options, checked_at))
+        return Verifications(len(self._episodes), held, plain_match)
+
+    def _by_run(self) -> Iterator[_Run]:
+        given: defaultdict[tuple[Log, str], list[int]] = defaultdict(list)
+        for position, episode in enumerate(self._episodes):
+            given[episode.log, run_id_of(episode.id)].append(position)
+        for (log, run_id), listed in given.items():
+            numbers = episode_numbers(run_id, pa.array([self._episodes[position].id for position in listed]))
+            positions = np.array(listed)
+            for position in positions[numbers < 0].tolist():
+                damage = self._episodes[position].damage("its id does not go with its run and number")
+                self._faults[position] = verdict_of(damage)
+            positions = positions[numbers >= 0]
+            numbers, firsts, places = np.unique(numbers[numbers >= 0], return_index=True, return_inverse=True)
+            self._first_given[positions] = positions[firsts][places]
+            yield _Run(log, run_id, numbers, positions[firsts])
+
+    def _not_cleared(self) -> list[int]:
+        distinct = self._first_given == np.arange(len(self._episodes))
+        positions: list[int] = np.flatnonzero(distinct & ~self._cleared).tolist()
+        return positions
+
+    def _stops(self, lengths: Integers) -> Integers:
+        """Return where the chosen steps stop in episodes of these lengths, or 0 if none is chosen."""
+        if self._steps is None:
+            return lengths
+        chosen = (range(length)[self._steps] for length in lengths.tolist())
+        return np.array([steps.stop if steps else 0 for steps in chosen], np.int64)
+
+    def _work(self, position: int, progress: Progress, *, portable: bool) -> Iterator[Work]:
+        """Yield an episode's own checks. If none of them raises, it is fit to be played with its group."""
+        episode = self._episodes[position]
+        try:
+            episode.log.check(episode.id)
+            episode.count_events()
+            if not (chosen := range(len(episode))[self._steps or slice(None)]):
+                raise CannotVerifyError(
+                    f"The episode has {len(episode)} steps, and none is among the chosen ones."
+                    if self._steps
+                    else "The episode has no steps."
+                )
+            replayer = replayer_of(episode)
+            yield from replayer.checks(chosen, progress, portable=portable)
+            if self._steps is None:
+                yield _check_end(replayer)
+            if replayer.group_check is not None:
+                self._lengths[position] = len(episode)
+        except (InputError, StorageError):
+            raise
+        except ObenchError as error:
+            yield verdict_of(error)
 
 
 def _has_steps(episode: EpisodeLog, steps: slice) -> bool:
@@ -77,113 +226,91 @@ def _has_steps(episode: EpisodeLog, steps: slice) -> bool:
     return True
 
 
-def _size(episodes: Sequence[EpisodeLog]) -> tuple[int, int]:
-    steps = frames = 0.0
-    for episode in episodes:
-        with suppress(UnreadableError):  # verifying it says why
-            steps += len(episode)
-            frames += episode.totals.raw_frames or len(episode) * _FRAMES_PER_STEP
-    return int(steps), int(frames)
-
-
-def _work(episode: EpisodeLog, steps: slice | None, progress: Progress, *, portable: bool) -> Iterator[Work | Group]:
-    try:
-        episode.log.check(episode.id)
-        episode.count_events()
-        if not (chosen := range(len(episode))[steps or slice(None)]):
-            raise CannotVerifyError(
-                f"The episode has {len(episode)} steps, and none is among the chosen ones."
-                if steps
-                else "The episode has no steps."
-            )
-        simulator = simulator_of(episode)
-        yield from simulator.checks(chosen, progress, portable=portable)
-        if steps is None:
-            yield _check_end(episode)
-        if group := simulator.group():
-            yield group
-    except (InputError, StorageError):
-        raise
-    except ObenchError as error:
-        yield verdict_of(error)
-
-
 def _settle(job: tuple[int, Callable[[], Verdict]]) -> tuple[int, Verdict]:
-    place, work = job
+    position, work = job
     try:
-        return place, work()
+        return position, work()
     except StorageError:
         raise
     except ObenchError as error:
-        return place, verdict_of(error)
+        return position, verdict_of(error)
 
 
 def _worse(replayed: Verdict, stored: Verdict | None) -> Verdict:
-    """Of what the replay found and what the log says against itself, the earlier fault."""
+    """Return the earlier fault, of what the replay found and what the log says against itself."""
     if stored is None or replayed.outcome == "damaged":
         return replayed
     both = replayed.outcome == stored.outcome == "diverged"
     return replayed if both and (replayed.step or 0) <= (stored.step or 0) and stored.channel != "start" else stored
 
 
-def _check_end(episode: EpisodeLog) -> Verdict:
-    """The end event must agree with the steps, or a shortened episode could pass for a whole one."""
+def _check_end(replayer: Replayer) -> Verdict:
+    """Check that the end event agrees with the steps, or a shortened episode could pass for a whole one."""
+    episode = replayer.episode
     if (end := episode.end) is None:
         return MATCH
     stated = Totals(end.steps, end.raw_frames, math.nan if end.total_reward is None else end.total_reward)
-    found = (
-        None
-        if stated == (counted := episode.count_totals())
-        else first_difference("end", stated._asdict(), counted._asdict())
-    )
+    found = first_difference("end", stated._asdict(), episode.count_totals()._asdict())
     if found is None and end.reason in ("terminated", "truncated"):
-        # A game is also truncated by a wrapper that starts another when the agent's own episode ends.
-        cuts = ["agent_terminated", "agent_truncated"] if end.reason == "truncated" and episode.atari else []
-        flags = (episode.log.numbers(episode.step_table, episode.id, name)[-1][-1] for name in [end.reason, *cuts])
+        names = replayer.end_flags(end.reason)
+        flags = (episode.log.numbers(episode.step_table, episode.id, name)[-1][-1] for name in names)
         found = first_difference(f"end.{end.reason}", True, any(flags))
     return diverged(end.steps, "end", found) if found else MATCH
 
 
-def _conclude(episode: EpisodeLog, verdict: Verdict, steps: slice | None, options: ReplayOptions) -> Verification:
-    checked, finished, wrapped, branches = 0, False, False, 0
-    ignored: tuple[str, ...] = ()
+class _Findings(NamedTuple):
+    """A verdict, with what a report says beside it. `version_notes` are sentences for the end of its detail."""
+
+    verdict: Verdict
+    length: int = 0
+    complete: bool = False
+    uses_environment: bool = False
+    version_notes: Sequence[str] = ()
+
+
+def _findings(episode: EpisodeLog, verdict: Verdict) -> _Findings:
     try:
-        chosen, finished = range(len(episode))[steps or slice(None)], episode.complete
-        checked = len(chosen) if verdict.outcome == "match" else max(0, (verdict.step or 0) - chosen.start)
-        wrapped = episode.start.env is not None
-        if verdict.outcome == "match" and checked == len(episode) and episode.log.files("branches"):
-            branches = sum(map(len, episode.log.rows("branches", episode.id, columns=["step"])))
-        ignored = ignored_info(episode, options) if wrapped else ()
-        for sentence in _notes(episode, verdict, chosen, ignored):
-            verdict = verdict.noting(sentence)
+        notes = []
+        if verdict.outcome in ("match", "diverged"):
+            notes = list(replayer_of(episode).version_notes(matched=verdict.outcome == "match"))
+        return _Findings(verdict, len(episode), episode.complete, not kind_of(episode).is_atari, notes)
     except ObenchError as error:
-        verdict = verdict_of(error) if verdict.outcome == "match" else verdict
+        return _Findings(verdict_of(error) if verdict.outcome == "match" else verdict)
+
+
+def _verification(
+    episode: EpisodeLog, findings: _Findings, steps: slice | None, options: ReplayOptions, checked_at: datetime
+) -> Verification:
+    verdict, length, complete, uses_environment, version_notes = findings
+    chosen = range(length) if steps is None else range(length)[steps]
+    checked = len(chosen) if verdict.outcome == "match" else max(0, (verdict.step or 0) - chosen.start)
+    ignored = options.ignored_info(episode.run) if uses_environment else ()
+    sentences = [verdict.detail] if verdict.detail else []
+    if length and verdict.outcome in ("match", "diverged"):
+        if len(chosen) < length:
+            sentences.append(f"Only steps {chosen.start}:{chosen.stop} of {length} were chosen.")
+        if not complete:
+            sentences.append(f"The episode is unfinished ({episode.end_reason or 'still being recorded'}).")
+        if ignored:
+            sentences.append(f"Left out of info: {', '.join(ignored)}.")
+        sentences += version_notes
+    branches = 0
+    if verdict.outcome == "match" and checked == length and episode.log.files("branches"):
+        branches = sum(map(len, episode.log.rows("branches", episode.id, columns=["step"])))
     field, recorded, replayed = verdict.difference or (None, None, None)
     return Verification(
-        episode.id,
-        now(),
-        verdict.outcome,
-        checked,
-        finished,
+        episode_id=episode.id,
+        checked_at=checked_at,
+        outcome=verdict.outcome,
+        steps_checked=checked,
+        finished=complete,
         step=verdict.step,
         channel=verdict.channel,
         field=field,
         recorded=recorded,
         replayed=replayed,
-        detail=verdict.detail,
+        detail=" ".join(sentences) or None,
         ignored_info=ignored or None,
-        used_make_env=(wrapped and options.make_env is not None) or None,
+        used_make_env=(uses_environment and options.make_env is not None) or None,
         branches_checked=branches or None,
     )
-
-
-def _notes(episode: EpisodeLog, verdict: Verdict, chosen: range, ignored: Sequence[str]) -> Iterator[str]:
-    if verdict.outcome not in ("match", "diverged"):
-        return
-    if len(chosen) < len(episode):
-        yield f"Only steps {chosen.start}:{chosen.stop} of {len(episode)} were chosen."
-    if not episode.complete:
-        yield f"The episode is unfinished ({episode.end_reason or 'still being recorded'})."
-    if ignored:
-        yield f"Left out of info: {', '.join(ignored)}."
-    yield from simulator_of(episode).version_notes(matched=verdict.outcome == "match")

@@ -66,7 +66,7 @@ class EpisodeList:
         checks = self._store.checks()
         logs: dict[str, Log] = {}
         for row in rows:
-            if (check := standing_among(checks, row["episode_id"])) is not None:
+            if (check := standing_among(checks, row["episode_id"], row["steps"])) is not None:
                 if row["run_id"] not in logs:
                     (open_log,) = self._store.logs([row["run_id"]], ["branches"])
                     logs[row["run_id"]] = open_log()

@@ -12,8 +12,8 @@ from observerbench.browser.queries import EpisodeQuery, PairQuery, PictureQuery,
 from observerbench.browser.workers import Setup
 from observerbench.recorder.runs.reader import EpisodeLog, episode_of
 from observerbench.replay.diff import diff_logs, differing_settings
-from observerbench.replay.seek import check_step
 from observerbench.replay.simulators.base import Frame
+from observerbench.replay.steps import check_step
 from observerbench.schemas.errors import InputError, UnreadableError
 from observerbench.schemas.events.episodes import episode_id_of
 from observerbench.schemas.values import as_lists

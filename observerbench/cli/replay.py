@@ -84,7 +84,7 @@ def _only_episode(selection: Selection) -> EpisodeLog:
 
 
 def _film(episode: EpisodeLog, video: Video, steps: slice | None, make_env: Callable[[], object] | None) -> None:
-    from observerbench.replay.verify import step_range
+    from observerbench.replay.steps import step_range
     from observerbench.viewer.video import write_video
 
     total = len(step_range(episode, steps))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import click
@@ -13,20 +14,22 @@ if TYPE_CHECKING:
     from observerbench.schemas.events.checks import Verification
     from observerbench.store.selection import Selection
 
+_LINES_AT_ONCE = 1024
+
 
 def report_verification(
-    results: list[Verification], selection: Selection, store_flag: str, *, as_json: bool, unchecked_runs: int
+    results: Sequence[Verification], selection: Selection, store_flag: str, *, as_json: bool, unchecked_runs: int
 ) -> None:
-    """Ends the command, unless all matched."""
+    """Print the results, and end the command unless all matched."""
     from msgspec.structs import asdict
 
     from observerbench.replay.verdict import verdict_of
 
     if as_json:
         print_json([asdict(result) for result in results])
-    for result in [] if as_json else sorted(results, key=lambda result: not result.ok):  # faults stay in sight
-        click.echo(_report(result, store_flag))
-    outcomes = Counter(result.outcome for result in results)
+        outcomes = Counter[str](result.outcome for result in results)
+    else:
+        outcomes = _print_reports(results, store_flag)
     say(
         ", ".join(f"{count:,} {outcome.replace('_', ' ')}" for outcome, count in outcomes.items())
         or "Nothing was checked"
@@ -41,6 +44,20 @@ def report_verification(
     fail_if_unreadable(selection.unreadable, status)
     if status:
         raise click.exceptions.Exit(status)
+
+
+def _print_reports(results: Sequence[Verification], store_flag: str) -> Counter[str]:
+    """Print the matches and then the others, which so stay in sight. Return how many there are of each outcome."""
+    outcomes, faults = Counter[str](), []
+    for first in range(0, len(results), _LINES_AT_ONCE):
+        some = results[first : first + _LINES_AT_ONCE]
+        outcomes.update(result.outcome for result in some)
+        faults += [result for result in some if not result.ok]
+        if lines := [_report(result, store_flag) for result in some if result.ok]:
+            click.echo("\n".join(lines))
+    for result in faults:
+        click.echo(_report(result, store_flag))
+    return outcomes
 
 
 def _report(result: Verification, store_flag: str) -> str:

@@ -13,7 +13,7 @@ from observerbench.compare.samples import Ending, RunSamples, Sample
 from observerbench.query.database import Database, open_database
 from observerbench.recorder.runs.copies import attachment_of
 from observerbench.recorder.runs.reader import EpisodeLog, run_start
-from observerbench.replay.simulators.choice import simulator_of
+from observerbench.replay.arrays.contents import contents_of
 from observerbench.schemas.environment import Environment
 from observerbench.schemas.errors import UnreadableError
 from observerbench.schemas.events.counterfactuals import Predicted
@@ -117,7 +117,7 @@ def _add_recorded(run: RunSamples, log: Log, rows: list[dict[str, Any]], scores:
 def _inputs(episode: EpisodeLog) -> bytes:
     """A digest of its actions, and of the options that it was reset with."""
     digest = hashlib.sha256(b"" if episode.start.env is None else episode.start.env.options)
-    for action in simulator_of(episode).actions():
+    for action in contents_of(episode).actions():
         digest.update(encode(action))
     return digest.digest()
 

@@ -20,9 +20,9 @@ from observerbench.recorder.workers.execution import Execution
 from observerbench.recorder.workers.pool import Workers
 from observerbench.replay.arrays.reading import observation_kind
 from observerbench.replay.arrays.stacking import mixed, shared_spaces
+from observerbench.replay.atari.screens import PIXELS
 from observerbench.replay.dependence import dependence_notes
 from observerbench.replay.options import MakeEnv, ReplayOptions
-from observerbench.replay.simulators.console.simulator import PIXELS
 from observerbench.schemas.credentials import Redaction
 from observerbench.schemas.errors import CannotVerifyError, InputError, suggestion
 from observerbench.schemas.redaction import export_notes
@@ -135,8 +135,8 @@ def _export_archive(
     notes = list(dependence_notes(list(_of_partial_runs(batches)), ReplayOptions(request.make_env)))
     for note in notes:
         warn(note)
-    scorings, checks = scoring_runs(stores, ids, notes), standing_checks(stores, ids)
-    contents = Contents(batches, scorings, checks, request.license, redaction)
+    checks = standing_checks(stores, {outline.episode.id: outline.steps for outline in outlines_of(batches)})
+    contents = Contents(batches, scoring_runs(stores, ids, notes), checks, request.license, redaction)
     write_archive(contents, out, request.overwrite, progress)
     return Exported(out, len(ids), sum(batch.steps for batch in batches), notes)
 

@@ -9,9 +9,9 @@ import numpy as np
 
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recorder.workers.pool import Workers
+from observerbench.replay.atari.screens import screens, split_inputs
+from observerbench.replay.atari.seek import RecordedInputs, read_inputs
 from observerbench.replay.gray import Picture
-from observerbench.replay.screens.regenerate import screens, split_script
-from observerbench.replay.seek import Script, read_script
 
 Encode = Callable[[Picture], bytes]
 
@@ -20,13 +20,13 @@ _LEVEL = 3  # the last of zlib's fast levels
 
 
 def encoded_screens(episodes: Sequence[EpisodeLog], kind: str, encode: Encode, workers: Workers) -> Iterator[bytes]:
-    """Each episode's T+1 screens, one episode after another. A worker gets a script, and needs no disk."""
+    """Each episode's T+1 screens, one episode after another. A worker gets their inputs, and needs no disk."""
     if workers.executor is None:
         for episode in episodes:
-            yield from map(encode, screens(read_script(episode), kind))
+            yield from map(encode, screens(read_inputs(episode), kind))
         return
-    scripts = (script for episode in episodes for script in split_script(episode, _STRETCH_STEPS))
-    for stretch in workers.map(partial(_encode_stretch, kind, encode), scripts, ahead=2):
+    stretches = (inputs for episode in episodes for inputs in split_inputs(episode, _STRETCH_STEPS))
+    for stretch in workers.map(partial(_encode_stretch, kind, encode), stretches, ahead=2):
         yield from stretch
 
 
@@ -45,5 +45,5 @@ def png(picture: Picture) -> bytes:
     return b"\x89PNG\r\n\x1a\n" + b"".join(framed)
 
 
-def _encode_stretch(kind: str, encode: Encode, script: Script) -> list[bytes]:
-    return [encode(screen) for screen in screens(script, kind)]
+def _encode_stretch(kind: str, encode: Encode, inputs: RecordedInputs) -> list[bytes]:
+    return [encode(screen) for screen in screens(inputs, kind)]

@@ -9,9 +9,9 @@ from gymnasium.spaces import Discrete
 from observerbench.recorder.atari.console import Console
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recording.sights import Sight
+from observerbench.replay.arrays.contents import contents_of
 from observerbench.replay.arrays.parts import parts_of
 from observerbench.replay.arrays.reading import AGENT
-from observerbench.replay.simulators.choice import simulator_of
 from observerbench.schemas.errors import InputError
 
 
@@ -42,7 +42,7 @@ def decisions(episode: EpisodeLog, sight: Sight | AgentSight) -> Iterator[Decide
 def action_count(episode: EpisodeLog) -> int:
     if episode.atari is not None:
         return Console(episode.atari.setup).action_count
-    space = simulator_of(episode).spaces().action
+    space = contents_of(episode).spaces().action
     if not isinstance(space, Discrete) or space.start:
         raise InputError(f"Agreement needs actions numbered from 0, and episode {episode.id} has {space}.")
     return int(space.n)

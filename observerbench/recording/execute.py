@@ -18,8 +18,8 @@ from observerbench.recorder.workers.execution import Execution, Progress
 from observerbench.recorder.workers.pool import Workers
 from observerbench.recording.runs import Attempt
 from observerbench.recording.sights import LiveSight, Sight, recorded_sight
-from observerbench.replay.history import StoredHistory
-from observerbench.replay.seek import console_at
+from observerbench.replay.atari.history import StoredHistory
+from observerbench.replay.atari.seek import console_at
 from observerbench.schemas.errors import InputError
 from observerbench.storage.compact import Compaction, compact_log
 from observerbench.storage.folder import LogFolder

@@ -10,7 +10,7 @@ from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recording.moments import StoredScreens, stored_rams
 from observerbench.recording.sights import no_objects
 from observerbench.recording.turns import taking_turn
-from observerbench.replay.seek import atari_start
+from observerbench.replay.atari.seek import atari_start
 from observerbench.schemas.events.base import table_of
 from observerbench.schemas.events.objects import ObjectsFound
 from observerbench.storage import disk

@@ -9,9 +9,9 @@ from observerbench.recorder.atari.console import Console
 from observerbench.recorder.games.extracted import LastStep
 from observerbench.recorder.games.extractor import Frame, Screens
 from observerbench.recorder.runs.reader import EpisodeLog
+from observerbench.replay.arrays.contents import contents_of
+from observerbench.replay.atari.seek import atari_start
 from observerbench.replay.gray import Picture, luminance, shrink
-from observerbench.replay.seek import atari_start
-from observerbench.replay.simulators.choice import simulator_of
 from observerbench.schemas.errors import InputError
 
 
@@ -39,7 +39,7 @@ def stored_moments(episode: EpisodeLog) -> Iterator[Moment]:
 def stored_rams(episode: EpisodeLog) -> Iterator[bytes]:
     """All T+1."""
     atari_start(episode)
-    return (ram.tobytes() for ram in simulator_of(episode).observations("ram"))
+    return (ram.tobytes() for ram in contents_of(episode).observations("ram"))
 
 
 class StoredScreens:
@@ -54,7 +54,7 @@ class StoredScreens:
         if step <= self._step:
             raise _too_late(step)
         if kind not in self._replays:
-            self._replays[kind] = enumerate(simulator_of(self._episode).observations(kind))
+            self._replays[kind] = enumerate(contents_of(self._episode).observations(kind))
         self._step = step
         picture: Picture = next(picture for at, picture in self._replays[kind] if at == step)
         return picture
@@ -69,7 +69,7 @@ def _live_screen(console: Console, kind: str, step: int) -> Picture:
 
 
 def _last_steps(episode: EpisodeLog) -> Iterator[LastStep]:
-    rewards = simulator_of(episode).rewards()
+    rewards = contents_of(episode).rewards()
     for rows in episode.steps(columns=["requested_action", "hold_frames", "rewards", "events"]):
         for action, hold, by_frame, events in zip(*rows.to_pydict().values(), strict=True):
             total = next(rewards)  # a wrapped environment tells only the sum

@@ -20,7 +20,7 @@ from observerbench.recording.policies import bundled_policy, check_policy, polic
 from observerbench.recording.scores import OfflineScores, episodes_to_score, log_scores
 from observerbench.recording.settings import RecordSettings
 from observerbench.recording.sights import Sight, kind_of, recorded_sight
-from observerbench.replay.seek import atari_start
+from observerbench.replay.atari.seek import atari_start
 from observerbench.schemas.errors import InputError
 from observerbench.schemas.events.scores import ScoredAction
 from observerbench.storage.sources.source import StorePath

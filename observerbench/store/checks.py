@@ -28,42 +28,54 @@ def verify_in_store(
     options: ReplayOptions,
     steps: slice | None = None,
     save: bool = True,
-) -> list[Verification]:
+) -> Sequence[Verification]:
+    """Verify the episodes and, with `save`, add the results to the store's history."""
     options = dataclasses.replace(options, store=store if save and store.writable else None)
     results = verify_logs(episodes, execution, steps=steps, options=options)
-    results = [_in_context(store, result) if result.outcome == "diverged" else result for result in results]
+    for position, result in results.held.items():
+        if result.outcome == "diverged":
+            results.held[position] = _in_context(store, episodes[position], result)
     if save:
         save_checks(store, results)
     return results
 
 
-def standing_check(store: Source, episode_id: str) -> Verification | None:
-    return standing_among(store.checks(), episode_id)
+def standing_check(store: Source, episode: EpisodeLog) -> Verification | None:
+    return standing_among(store.checks(), episode.id, len(episode))
 
 
-def standing_among(checks: Log, episode_id: str) -> Verification | None:
-    """The latest check that found something.
-
-    One that could not verify, or matched in part, undoes no earlier finding.
-    """
+def standing_among(checks: Log, episode_id: str, length: int) -> Verification | None:
+    """Return the latest check that found something, for an episode of `length` steps."""
     standing = None
     for check in sorted(checks.events(Verification, episode_id), key=lambda check: check.checked_at):
-        standing = stronger_check(standing, check)
+        standing = stronger_check(standing, check, length)
     return standing
 
 
-def stronger_check(earlier: Verification | None, later: Verification) -> Verification:
+def stronger_check(earlier: Verification | None, later: Verification, length: int) -> Verification:
+    """Return the check that stands, of two of an episode that has `length` steps.
+
+    One that could not verify undoes no earlier finding. One that matched in part undoes only a match of fewer steps.
+    """
     if earlier is None or earlier.outcome == "cannot_verify":
         return later
-    partial_match = later.ok and "Only steps" in (later.detail or "")
-    return earlier if later.outcome == "cannot_verify" or partial_match else later
+    if later.outcome == "cannot_verify":
+        return earlier
+    if later.ok and later.steps_checked < length:
+        return later if earlier.ok and earlier.steps_checked < later.steps_checked else earlier
+    return later
 
 
-def _in_context(store: Source, result: Verification) -> Verification:
+def _in_context(store: Source, episode: EpisodeLog, result: Verification) -> Verification:
     with suppress(UnreadableError):  # whoever reads the history is told
-        earlier = standing_check(store, result.episode_id)
+        earlier = standing_check(store, episode)
         if earlier and earlier.used_make_env and not result.used_make_env and result.channel not in ("start", "end"):
             return Verification(
-                result.episode_id, result.checked_at, "cannot_verify", 0, result.finished, detail=_ELSEWHERE
+                result.episode_id,
+                result.checked_at,
+                "cannot_verify",
+                steps_checked=0,
+                finished=result.finished,
+                detail=_ELSEWHERE,
             )
     return result

@@ -13,7 +13,7 @@ from observerbench.recorder.runs.labels import checked_keys
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.replay.arrays.whole import episode_arrays
 from observerbench.replay.options import MakeEnv, ReplayOptions
-from observerbench.replay.simulators.choice import simulator_of
+from observerbench.replay.replayers.choice import replayer_of
 from observerbench.schemas.errors import InputError
 from observerbench.schemas.events.checks import Verification
 from observerbench.schemas.events.episodes import run_id_of
@@ -109,7 +109,7 @@ class Episode:
 
         Raises `DivergedError` if the replay differs, and `CannotVerifyError` if the environment cannot be rebuilt.
         """
-        return simulator_of(self._log, make_env).env_at(step)
+        return replayer_of(self._log, make_env).env_at(step)
 
     def extras(self) -> dict[str, NDArray[Any]]:
         """What was logged for its steps: an array for each name, with NaN or None where a step has no value."""
@@ -121,7 +121,7 @@ class Episode:
 
     def frame(self, step: int, *, make_env: MakeEnv | None = None) -> NDArray[np.uint8]:
         """The exact RGB screen before `step`. `len(episode)` gives the last one."""
-        return simulator_of(self._log, make_env).frame(step)
+        return replayer_of(self._log, make_env).frame(step)
 
     def arrays(self, observations: str | None = None) -> dict[str, Any]:
         """`observations` (T+1), and `actions`, `rewards`, `terminations` and `truncations` (T).
@@ -136,7 +136,7 @@ class Episode:
 
     def snapshot(self, step: int) -> Snapshot:
         """The state of an Atari game before `step`."""
-        return Snapshot(simulator_of(self._log).save(step))
+        return Snapshot(replayer_of(self._log).snapshot(step))
 
 
 def log_of(episode: Episode) -> EpisodeLog:

@@ -9,7 +9,7 @@ from msgspec.structs import asdict
 
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recorder.runs.value_rows import integer_action
-from observerbench.replay.seek import check_step
+from observerbench.replay.steps import check_step
 from observerbench.schemas.events.notes import Extra
 from observerbench.schemas.tables.steps import TYPED_COLUMNS, layout_text, stored_values
 from observerbench.schemas.values import small_json
@@ -33,7 +33,7 @@ _ONLY_IF_SET = {
 
 def describe_episode(store: Source, episode: EpisodeLog) -> dict[str, Any]:
     episode.log.check(episode.id)
-    start, run, checked = episode.start, episode.run, standing_check(store, episode.id)
+    start, run, checked = episode.start, episode.run, standing_check(store, episode)
     return {
         "episode_id": episode.id,
         "run_id": run.run_id,

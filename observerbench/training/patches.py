@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from observerbench.replay.atari.screens import consoles
+from observerbench.replay.atari.seek import RecordedInputs
 from observerbench.replay.gray import Picture
-from observerbench.replay.screens.regenerate import consoles
-from observerbench.replay.seek import Script
 from observerbench.schemas.errors import InputError
 
 _PIXEL = np.dtype("V3")
@@ -26,13 +26,13 @@ class Patched(NamedTuple):
     colours: NDArray[np.void]
 
 
-def patched_screens(script: Script) -> Iterator[Patched]:
+def patched_screens(inputs: RecordedInputs) -> Iterator[Patched]:
     """RGB is a fixed look-up of the palette screen that the digests cover. Colours are learnt as they appear."""
     # Few NumPy calls on purpose: the emulator leaves the caches cold, and each then costs 1% of a step.
     palette, known = np.empty(256, _PIXEL), b""
     base: Picture | None = None
     base_indices: NDArray[np.uint64] | None = None
-    for console in consoles(script):
+    for console in consoles(inputs):
         if console.steps == 0:  # a restored start has no palette screen
             yield Patched(console.rgb, *_NOWHERE)
             continue

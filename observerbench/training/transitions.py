@@ -14,9 +14,8 @@ from observerbench.recorder.runs.values import stored_observations
 from observerbench.replay.arrays.parts import Part, parts_of
 from observerbench.replay.arrays.reading import AGENT, Outcome
 from observerbench.replay.arrays.stacking import in_lists
-from observerbench.replay.screens.regenerate import screens, split_script
-from observerbench.replay.seek import Script, read_script
-from observerbench.replay.simulators.console.simulator import PIXELS
+from observerbench.replay.atari.screens import PIXELS, screens, split_inputs
+from observerbench.replay.atari.seek import RecordedInputs, read_inputs
 from observerbench.schemas.errors import DamagedError, DivergedError
 from observerbench.training.held import shared_frames, unshared
 from observerbench.training.patches import patched_screens
@@ -61,7 +60,7 @@ def stretches_of(
 
 
 def _in_order(part: Part, depth: int) -> Iterator[list[Transition]]:
-    seen = _screens(read_script(part.episode), part.kind) if part.kind in PIXELS else part.observations()
+    seen = _screens(read_inputs(part.episode), part.kind) if part.kind in PIXELS else part.observations()
     seen = seen if part.stack is None else shared_frames(seen, part.stack)
     return in_lists(_transitions(part, 0, seen, part.outcomes(), depth), _STRETCH_STEPS)
 
@@ -76,24 +75,24 @@ def _from_values(part: Part, depth: int, share: slice, random: np.random.Generat
 
 def _from_checkpoints(part: Part, depth: int, share: slice, random: np.random.Generator) -> Iterator[list[Transition]]:
     """A checkpoint is only a cache. If one fails its digests, what is left comes from one replay of the inputs."""
-    scripts = split_script(part.episode, _STRETCH_STEPS, depth, any_game=True)[share]
-    left, outcomes = [scripts[index] for index in random.permutation(len(scripts))], list(part.outcomes())
+    stretches = split_inputs(part.episode, _STRETCH_STEPS, depth, any_game=True)[share]
+    left, outcomes = [stretches[index] for index in random.permutation(len(stretches))], list(part.outcomes())
 
-    def steps_of(script: Script) -> range:  # the steps before them fill the stack
-        return range(0 if script.checkpoint is None else script.begin + depth, script.stop)
+    def steps_of(inputs: RecordedInputs) -> range:  # the steps before them fill the stack
+        return range(0 if inputs.checkpoint is None else inputs.begin + depth, inputs.stop)
 
     with suppress(DivergedError, DamagedError):
         while left and len(steps := steps_of(left[-1])) <= _LONGEST_STRETCH:
             seen = _screens(left[-1], part.kind)
             yield list(_transitions(part, steps.start, seen, outcomes[steps.start : steps.stop], depth))
             left.pop()
-    wanted = {step for script in left for step in steps_of(script)}
+    wanted = {step for inputs in left for step in steps_of(inputs)}
     for stretch in _in_order(part, depth) if wanted else ():
         yield [transition for transition in stretch if transition.step in wanted]
 
 
-def _screens(script: Script, kind: str) -> Iterator[Any]:
-    return patched_screens(script) if kind == "rgb" else screens(script, kind)
+def _screens(inputs: RecordedInputs, kind: str) -> Iterator[Any]:
+    return patched_screens(inputs) if kind == "rgb" else screens(inputs, kind)
 
 
 def _transitions(

@@ -8,7 +8,7 @@ from observerbench.recorder.atari.console import Console
 from observerbench.recorder.games.registry import PROFILES
 from observerbench.recorder.runs.copies import attachment_of
 from observerbench.recorder.runs.reader import EpisodeLog
-from observerbench.replay.simulators.choice import simulator_of
+from observerbench.replay.replayers.choice import replayer_of
 from observerbench.schemas.credentials import Redaction
 from observerbench.schemas.errors import CannotVerifyError
 from observerbench.schemas.events.objects import ObjectsFound
@@ -45,7 +45,7 @@ def about_episode(
         "boxes": (atari is not None and atari.setup.objects is not None)
         or any(episode.log.events(ObjectsFound, episode.id)),
         "agent_pictures": has_agent_pictures(episode),
-        "pictures": {"source": simulator_of(episode).picture_source},
+        "pictures": {"source": replayer_of(episode).picture_source},
     }
 
 

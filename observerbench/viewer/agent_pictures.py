@@ -3,15 +3,15 @@
 from collections.abc import Generator, Iterator
 from contextlib import suppress
 from itertools import chain, islice
+from typing import cast
 
 import numpy as np
 
 from observerbench.recorder.runs.reader import EpisodeLog
-from observerbench.replay.agent.screen import AgentRow, AgentScreen, agent_rows, agent_view_of
-from observerbench.replay.agent.stages import Image
-from observerbench.replay.seek import console_at
+from observerbench.replay.atari.agent import agent_simulator, agent_steps
+from observerbench.replay.episodes.kind import kind_of
 from observerbench.replay.simulators.base import Frame
-from observerbench.replay.verdict import diverged_at
+from observerbench.replay.simulators.console.stages import Image
 from observerbench.schemas.environment import AgentView
 from observerbench.schemas.errors import DivergedError
 
@@ -21,40 +21,33 @@ NOTHING = np.zeros((1, 1, 3), np.uint8)
 
 def has_agent_pictures(episode: EpisodeLog) -> bool:
     """Whether wrappers made the screen into another picture, in a way that the log knows."""
-    view = None if episode.atari is None else agent_view_of(episode)
+    view = kind_of(episode).agent_view
     return view is not None and view.screen != "ram" and (view.screen, view.stages, view.skip) != ("rgb", (), 1)
 
 
 def agent_pictures(episode: EpisodeLog, steps: range) -> Generator[Frame]:
-    """One before each of the steps, and one after the last.
+    """Yield a picture before each of the steps, and one after the last.
 
     Frame stacks forget, so it is enough to start a little earlier. The digests tell whether it was.
     """
-    view = agent_view_of(episode)
-    assert view is not None
+    view = cast(AgentView, kind_of(episode).agent_view)
     memory = 2 + sum(settings.get("size", 0) for _, settings in (*view.stages, *view.vector_stages))
-    observations = _observations(episode, view, steps, begin=0, checked_from=0)
+    observations = _observations(episode, steps, begin=0, checked_from=0)
     if steps.start > 2 * memory:
         with suppress(DivergedError):
-            near = _observations(episode, view, steps, steps.start - 2 * memory, steps.start - memory)
+            near = _observations(episode, steps, begin=steps.start - 2 * memory, checked_from=steps.start - memory)
             observations = chain(list(islice(near, 1)), near)
     for observation in observations:
         yield NOTHING if observation is None else _newest_frame(observation, view)
 
 
-def _observations(
-    episode: EpisodeLog, view: AgentView, steps: range, begin: int, checked_from: int
-) -> Iterator[Image | None]:
-    screen, last = AgentScreen(view, console_at(episode, begin)), None
-    pieces = episode.steps(begin, min(steps.stop + 1, len(episode)), AgentRow._fields)
-    for at, row in enumerate(chain.from_iterable(map(agent_rows, pieces)), begin):
-        step, first, following = screen.play(row, episode.id)
-        if at >= checked_from and (step.agent_digest, step.reset_digest) != (row.agent_digest, row.reset_digest):
-            raise diverged_at(episode.id, f"step {at}")
-        before = last if first is None else screen.past_vector(first, first=True)
-        if at >= steps.start:
-            yield before if row.by_agent else None
-        last = screen.past_vector(following, first=False)
+def _observations(episode: EpisodeLog, steps: range, *, begin: int, checked_from: int) -> Iterator[Image | None]:
+    simulator, stop, last = agent_simulator(episode, begin), min(steps.stop + 1, len(episode)), None
+    for step, first, after in agent_steps(episode, simulator, stop, checked_from=checked_from):
+        before = last if first is None else first
+        if step.step >= steps.start:
+            yield before if step.by_agent else None
+        last = after
     if steps.stop == len(episode):
         yield last
 

@@ -9,8 +9,8 @@ import numpy as np
 from observerbench.recorder.games.registry import PROFILES
 from observerbench.recorder.games.stored import boxes_of
 from observerbench.recorder.runs.reader import EpisodeLog
+from observerbench.replay.arrays.contents import contents_of
 from observerbench.replay.simulators.base import Frame
-from observerbench.replay.simulators.choice import simulator_of
 from observerbench.schemas.events.objects import ObjectsFound
 from observerbench.viewer.pillow import Image, ImageDraw, ImageFont
 
@@ -24,7 +24,7 @@ _OTHER = "#8dff7d"
 
 def overlaid(episode: EpisodeLog, steps: range, by_step: Iterable[list[Frame]], scale: int) -> Iterator[list[Frame]]:
     """`by_step` has each step's frames, already enlarged by `scale`."""
-    names = simulator_of(episode).action_meanings()
+    names = contents_of(episode).action_meanings()
     for row, frames in zip(_rows(episode, steps), by_step, strict=True):
         objects = (row["observation"]["objects"] if row.get("observation") else []) + row["found"]
         captions = _captions(row, names)

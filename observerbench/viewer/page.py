@@ -7,8 +7,8 @@ from typing import Any, TextIO
 
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.replay.options import MakeEnv
-from observerbench.replay.seek import check_step
 from observerbench.replay.simulators.base import Frame
+from observerbench.replay.steps import check_step
 from observerbench.schemas.credentials import Redaction
 from observerbench.schemas.errors import InputError, warn
 from observerbench.schemas.redaction import export_notes

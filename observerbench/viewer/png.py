@@ -4,7 +4,7 @@ from pathlib import Path
 
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.replay.options import MakeEnv
-from observerbench.replay.simulators.choice import simulator_of
+from observerbench.replay.replayers.choice import replayer_of
 from observerbench.storage.disk import replacing
 from observerbench.viewer.headless import render_without_display
 from observerbench.viewer.pillow import Image
@@ -13,6 +13,6 @@ from observerbench.viewer.pillow import Image
 def write_png(episode: EpisodeLog, step: int, path: Path, make_env: MakeEnv | None = None) -> None:
     """The exact picture before `step`."""
     render_without_display()
-    image = Image.fromarray(simulator_of(episode, make_env).frame(step))
+    image = Image.fromarray(replayer_of(episode, make_env).frame(step))
     with replacing(path) as temporary:
         image.save(temporary, "PNG")

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.replay.options import MakeEnv
+from observerbench.replay.replayers.choice import replayer_of
 from observerbench.replay.simulators.base import Frame
-from observerbench.replay.simulators.choice import simulator_of
 from observerbench.schemas.errors import InputError
 from observerbench.storage.disk import replacing
 from observerbench.store.episode import Episode, log_of
@@ -86,7 +86,7 @@ def write_video(
     if not (chosen := chosen_steps(episode, steps)):
         raise InputError(f"Episode {episode.id} has no steps, so there is nothing to film.")
     render_without_display()
-    with closing(simulator_of(episode, make_env).frames(chosen)) as source, replacing(video.path) as temporary:
+    with closing(replayer_of(episode, make_env).frames(chosen)) as source, replacing(video.path) as temporary:
         (first,) = next(source)
         scale = _scale_for(video, first)
         by_step = _enlarged(source, first.shape, scale, progress)

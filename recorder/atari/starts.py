@@ -1,6 +1,5 @@
-"""The ways to put a console in a state: a reset, a snapshot, an episode's start or a checkpoint."""
+"""The ways to put a console in a state: a reset, a snapshot or an episode's start."""
 
-import msgspec
 import numpy as np
 from msgspec.structs import replace
 
@@ -11,7 +10,6 @@ from observerbench.recorder.games.registry import tracked_profile_of
 from observerbench.schemas.atari import Origin, Setup
 from observerbench.schemas.errors import DamagedError, DivergedError
 from observerbench.schemas.events.episodes import AtariStart, Checkpoint
-from observerbench.schemas.observation import ObjectObservation
 from observerbench.schemas.snapshot import GameState, decode_snapshot
 
 
@@ -33,14 +31,14 @@ def from_reset(setup: Setup, origin: Origin, reset_frames: int = 0) -> Console:
 
 
 def from_state(state: GameState) -> Console:
-    """A console at a snapshot, with its counters at 0."""
+    """Return a console at a snapshot, with its counters at 0."""
     trusted = state.ale_version == ale_version() and state.setup.cartridge.game not in HIDDEN_STATE
     if trusted:
         console = Console(state.setup)
         console.emulator.restore(state.state)
     else:
         console = _from_inputs(state)
-    _check_action(console, state.previous_action)
+    check_stored_action(console, state.previous_action)
     console.set_draws(state.draws, state.previous_action)
     console.kept_rgb, console.ram, console.tracker = state.screen.rgb(), state.ram, state.tracker
     console.terminated, console.truncated = state.terminated, state.truncated
@@ -54,23 +52,6 @@ def from_start(start: AtariStart) -> Console:
             console.set_draws(start.draws, console.emulator.noop)
         return console
     return from_state(replace(parent_state(start.snapshot), setup=start.setup))
-
-
-def from_checkpoint(start: AtariStart, checkpoint: Checkpoint) -> Console:
-    """Its screen and RAM are right only once it has played a step."""
-    console = Console(start.setup)
-    console.emulator.restore(checkpoint.state or b"")
-    _check_action(console, checkpoint.previous_action)
-    draws = replace(start.draws, frames=start.draws.frames + checkpoint.raw_frame)
-    console.set_draws(draws, checkpoint.previous_action)
-    console.steps, console.raw_frames = checkpoint.step, checkpoint.raw_frame
-    try:
-        if checkpoint.tracker is not None:
-            console.tracker = msgspec.msgpack.decode(checkpoint.tracker, type=ObjectObservation)
-            console.tracker.check()
-    except (msgspec.DecodeError, ValueError) as error:
-        raise DamagedError(f"The checkpoint before step {checkpoint.step} is damaged: {error}.") from None
-    return console
 
 
 def usable(checkpoint: Checkpoint) -> bool:
@@ -89,10 +70,11 @@ def parent_state(snapshot: bytes) -> GameState:
 def _from_inputs(state: GameState) -> Console:
     console = from_reset(replace(state.setup, objects=None), state.origin)
     console.setup, console.profile = state.setup, tracked_profile_of(state.setup)
+    # These are executed actions, which skip the sticky draws, so they go straight to the emulator.
     ale, codes = console.emulator.ale, console.emulator.codes
     inputs = np.frombuffer(state.inputs, np.int8).tolist()
     for action in set(inputs):
-        _check_action(console, action)
+        check_stored_action(console, action)
     for action in inputs:
         ale.act(codes[action])
     rgb, ram = (ale.getScreenRGB(), ale.getRAM().tobytes()) if inputs else (console.rgb, console.ram)
@@ -104,6 +86,6 @@ def _from_inputs(state: GameState) -> Console:
     return console
 
 
-def _check_action(console: Console, action: int) -> None:
+def check_stored_action(console: Console, action: int) -> None:
     if not -1 <= action < console.action_count:
         raise DamagedError(f"The stored state is damaged: {console.setup.cartridge.game} has no action {action}.")

@@ -10,10 +10,10 @@ from observerbench.recorder.atari.console import Console
 from observerbench.recorder.runs.copies import description_of
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recorder.wrapper.spaces import spaces_of
-from observerbench.replay.agent.stages import Stages
+from observerbench.replay.atari import objects
+from observerbench.replay.atari.screens import PIXELS
 from observerbench.replay.gray import SIDE
-from observerbench.replay.simulators.console import objects
-from observerbench.replay.simulators.console.simulator import PIXELS
+from observerbench.replay.simulators.console.stages import Stages
 from observerbench.schemas.environment import AgentView
 from observerbench.schemas.errors import InputError
 

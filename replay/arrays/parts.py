@@ -13,16 +13,15 @@ from numpy.typing import NDArray
 from observerbench.recorder.runs.copies import description_of
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recorder.wrapper.spaces import Spaces, spaces_of
-from observerbench.replay.agent.screen import agent_view_of
-from observerbench.replay.agent.stages import Stages
+from observerbench.replay.arrays.contents import VALUES, contents_of
 from observerbench.replay.arrays.inputs import shown_space, shown_to_actor, viewed_space
 from observerbench.replay.arrays.reading import AGENT, Outcome, observations_of, outcomes_of
 from observerbench.replay.arrays.stacks import FrameStack, stack_of
-from observerbench.replay.screens.regenerate import screens
-from observerbench.replay.seek import read_script
-from observerbench.replay.simulators.choice import simulator_of
-from observerbench.replay.simulators.console.agent import AgentReplay
-from observerbench.replay.simulators.environment.simulator import VALUES
+from observerbench.replay.atari.agent import AgentReplay
+from observerbench.replay.atari.screens import screens
+from observerbench.replay.atari.seek import read_inputs
+from observerbench.replay.episodes.kind import kind_of
+from observerbench.replay.simulators.console.stages import Stages
 
 _GOT = ("requested_action", "agent_reward", "agent_terminated", "agent_truncated")
 
@@ -45,7 +44,7 @@ class Part:
 
     @property
     def spaces(self) -> Spaces:
-        return simulator_of(self.episode).spaces()
+        return contents_of(self.episode).spaces()
 
     def observations(self) -> Iterator[Any]:
         """One more than its steps."""
@@ -72,7 +71,7 @@ class _Values(Part):
         return observations_of(self.episode, VALUES)
 
     def _outcomes(self) -> Iterator[Outcome]:
-        actions = simulator_of(self.episode).actions()
+        actions = contents_of(self.episode).actions()
         for rows in self.episode.steps(columns=["reward", "agent_reward", "terminated", "truncated"]):
             for own, got, *ends in zip(*rows.to_pydict().values(), strict=True):
                 yield Outcome(next(actions), own if got is None else got, *ends)
@@ -88,13 +87,13 @@ class _Unwrapped(Part):
 
     @cached_property
     def spaces(self) -> Spaces:
-        actions = len(simulator_of(self.episode).action_meanings()) or 18
+        actions = len(contents_of(self.episode).action_meanings()) or 18
         return Spaces(shown_space(self.episode, self._shown), Discrete(actions))
 
     def observations(self) -> Iterator[Any]:
         stages = Stages([("stack", {"size": self.stack.size, "padding": "reset"})] if self.stack else [])
         kind = self._shown.kind
-        seen = screens(read_script(self.episode), kind) if kind == "grayscale" else observations_of(self.episode, kind)
+        seen = screens(read_inputs(self.episode), kind) if kind == "grayscale" else observations_of(self.episode, kind)
         return (stages(observation, first=False) for observation in seen)
 
     def _outcomes(self) -> Iterator[Outcome]:
@@ -131,7 +130,7 @@ def parts_of(episode: EpisodeLog, kind: str) -> list[Part]:
         return [Part(episode, kind)]
     if episode.atari is None:
         return [_Values(episode, kind)]
-    return [_Unwrapped(episode)] if agent_view_of(episode) is None else _wrapped_parts(episode)
+    return [_Unwrapped(episode)] if kind_of(episode).agent_view is None else _wrapped_parts(episode)
 
 
 def _wrapped_parts(episode: EpisodeLog) -> list[Part]:

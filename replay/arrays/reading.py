@@ -4,8 +4,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from observerbench.recorder.runs.reader import EpisodeLog
-from observerbench.replay.simulators.choice import simulator_of
-from observerbench.replay.simulators.console.simulator import ATARI_KINDS
+from observerbench.replay.arrays.contents import ATARI_KINDS, contents_of
 from observerbench.schemas.errors import InputError, suggestion
 
 AGENT = "agent"
@@ -24,19 +23,19 @@ def observation_kind(episode: EpisodeLog, asked: str | None, default: str = "rgb
         return AGENT
     if asked is not None and asked not in ATARI_KINDS:
         raise InputError(f"Unknown observations {asked!r}. {suggestion(str(asked), (*ATARI_KINDS, AGENT))}")
-    return simulator_of(episode).observation_kind(asked, default)
+    return contents_of(episode).observation_kind(asked, default)
 
 
 def observations_of(episode: EpisodeLog, kind: str) -> Iterator[Any]:
     if kind == AGENT:
         raise InputError(f"The observations 'agent' of {episode.id} cannot be read as one stream. Choose another kind.")
-    return simulator_of(episode).observations(kind)
+    return contents_of(episode).observations(kind)
 
 
 def outcomes_of(episode: EpisodeLog) -> Iterator[Outcome]:
     """An episode that stopped without terminating has its last step truncated."""
-    simulator, last = simulator_of(episode), len(episode) - 1
-    actions, rewards = simulator.actions(), simulator.rewards()
+    contents, last = contents_of(episode), len(episode) - 1
+    actions, rewards = contents.actions(), contents.rewards()
     for rows in episode.steps(columns=["step", "terminated", "truncated"]):
         for step, terminated, truncated in zip(*rows.to_pydict().values(), strict=True):
             yield Outcome(next(actions), next(rewards), terminated, truncated or (step == last and not terminated))

@@ -10,8 +10,8 @@ from gymnasium import spaces
 from observerbench.recorder.runs.copies import copy_of
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recorder.wrapper.spaces import ARRAY_SPACES, CustomSpace, Space, Spaces
+from observerbench.replay.arrays.contents import contents_of
 from observerbench.replay.arrays.reading import Outcome
-from observerbench.replay.simulators.choice import simulator_of
 from observerbench.schemas.errors import InputError
 from observerbench.schemas.layout import layout_of
 
@@ -21,9 +21,9 @@ T = TypeVar("T")
 def shared_spaces(episodes: Sequence[EpisodeLog]) -> Spaces:
     """The spaces of episodes that are to be stacked together."""
     first, *others = {(episode.log.name, copy_of(episode)): episode for episode in episodes}.values()
-    shared = simulator_of(first).spaces()
+    shared = contents_of(first).spaces()
     for other in others:
-        if simulator_of(other).spaces() != shared:
+        if contents_of(other).spaces() != shared:
             raise mixed(first, other)
     return shared
 

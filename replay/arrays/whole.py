@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 
 from observerbench.recorder.runs.reader import EpisodeLog
+from observerbench.replay.arrays.contents import contents_of
 from observerbench.replay.arrays.parts import Part, parts_of
 from observerbench.replay.arrays.reading import AGENT, observation_kind
 from observerbench.replay.arrays.stacking import stacked, stacked_outcomes
-from observerbench.replay.simulators.choice import simulator_of
 from observerbench.schemas.errors import InputError
 
 
 def episode_arrays(episode: EpisodeLog, observations: str | None) -> dict[str, Any]:
-    kind, spaces = observation_kind(episode, observations), simulator_of(episode).spaces()
+    kind, spaces = observation_kind(episode, observations), contents_of(episode).spaces()
     if not (parts := parts_of(episode, kind)):
         raise InputError(f"Episode {episode.id} stopped before its agent took a step, so it has no 'agent' arrays.")
     finals: list[Any] = []

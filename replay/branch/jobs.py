@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from observerbench.recorder.atari.starts import usable
 from observerbench.recorder.runs.reader import EpisodeLog
+from observerbench.replay.atari.seek import RecordedInputs, read_inputs
 from observerbench.replay.branch.fork import Fork, fresh_draws
-from observerbench.replay.seek import Script, read_script
 from observerbench.schemas.events.counterfactuals import Branch, root_id_of
 from observerbench.schemas.events.episodes import Checkpoint
 from observerbench.schemas.observation import ACTIONS
@@ -32,9 +32,9 @@ class Trial(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class BranchJob:
-    """`script` reaches the root of each trial."""
+    """Some trials of one episode, and the `inputs` that reach the root of each."""
 
-    script: Script
+    inputs: RecordedInputs
     seed: int | None
     split: str
     trials: list[Trial]
@@ -49,10 +49,10 @@ def trial_of(branch: Branch) -> Trial:
 
 
 def branch_jobs(episode: EpisodeLog, trials: Iterable[Trial]) -> Iterator[BranchJob]:
-    """`trials` are in the order of their steps."""
+    """Cut trials, which are in the order of their steps, into jobs."""
 
     def job(begin: Checkpoint | None, chosen: list[Trial]) -> BranchJob:
-        return BranchJob(read_script(episode, chosen[-1].step, begin), episode.start.seed, episode.start.split, chosen)
+        return BranchJob(read_inputs(episode, chosen[-1].step, begin), episode.start.seed, episode.start.split, chosen)
 
     begin, frames = None, 0
     chosen: list[Trial] = []
@@ -73,11 +73,11 @@ def branch_jobs(episode: EpisodeLog, trials: Iterable[Trial]) -> Iterator[Branch
 
 
 def run_job(job: BranchJob) -> list[Branch]:
-    """Six rows for each trial. The way to each root is checked against the recorded digests."""
-    console = job.script.console_at(job.trials[0].step)
+    """Return six rows for each trial. The way to each root is checked against the recorded digests."""
+    console = job.inputs.console_at(job.trials[0].step)
     branches: list[Branch] = []
     for step, trials in groupby(job.trials, attrgetter("step")):
-        for _ in job.script.play(console, step):
+        for _ in job.inputs.play(console, step):
             pass
         fork = Fork(console)
         for trial in trials:
@@ -88,7 +88,7 @@ def run_job(job: BranchJob) -> list[Branch]:
 
 def _run_trial(job: BranchJob, fork: Fork, trial: Trial) -> Iterator[Branch]:
     step, horizon, sample = trial
-    episode_id = job.script.episode_id
+    episode_id = job.inputs.episode_id
     root = root_id_of(episode_id, step, horizon), episode_id, step, job.split
     sticky = fork.sticky_from(fresh_draws(job.seed, step, sample)) if sample else None
     for action in range(len(ACTIONS)):

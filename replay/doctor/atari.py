@@ -24,11 +24,11 @@ from observerbench.recorder.runs.interrupts import Interrupts
 from observerbench.recorder.runs.provenance import run_started
 from observerbench.recorder.runs.reader import EpisodeLog, episodes_of
 from observerbench.recorder.runs.writer import RunWriter
+from observerbench.replay.atari.seek import state_at
 from observerbench.replay.doctor import trace
 from observerbench.replay.doctor.checks import CheckFailedError, expect_same, run_checks
 from observerbench.replay.doctor.freeway import FREEWAY_CHECKS
 from observerbench.replay.doctor.pong import PONG_CHECKS
-from observerbench.replay.seek import state_at
 from observerbench.replay.verify import verify_logs
 from observerbench.schemas.atari import Origin, Setup
 from observerbench.schemas.events.checks import DoctorCheck

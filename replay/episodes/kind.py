@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from enum import Enum
-from typing import Protocol
+from typing import Any, Protocol
 
 from observerbench.schemas.environment import AgentView, Environment
 from observerbench.schemas.errors import DamagedError
@@ -69,6 +69,11 @@ class Kind:
         return _REPLAYS.get(self.form, Replays.ALONE)
 
     @property
+    def arguments(self) -> dict[str, Any]:
+        """The arguments that the environment was made with. There are none for our own console."""
+        return {} if self.description is None else self.description.kwargs
+
+    @property
     def environment(self) -> Environment:
         """The description, for a caller that cannot do without one."""
         if self.description is None:
@@ -125,10 +130,12 @@ class _KindsOfRun:
     def _work_out(self, copies: range | None, form: Form | None) -> Kind:
         stored = self._run.environment if copies is None else self._attached[copies]
         description = None if stored is None else Environment.decode(stored)
-        agent_view = description.agent if description is not None and self._run.task == TRAINING_TASK else None
+        agent_view = None
         if form is None:
             form = _form_of_values(description)
-        elif form is Form.STOCK_ATARI and agent_view is not None:
+        elif description is not None and self._run.task == TRAINING_TASK:
+            agent_view = description.agent
+        if form is Form.STOCK_ATARI and agent_view is not None:
             form = Form.AGENT_ATARI
         return Kind(self._run.run_id, form, description, agent_view, copies or range(1))
 

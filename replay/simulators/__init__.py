@@ -1,1 +1,1 @@
-"""What plays a recorded episode again: the console, or a Gymnasium environment."""
+"""Simulators, which can be reset and stepped. They know nothing of logs."""

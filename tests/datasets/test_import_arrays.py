@@ -8,7 +8,7 @@ from gymnasium import spaces
 
 from observerbench import InputError, export_episodes, import_arrays, open_store
 from observerbench.recorder.runs.values import stored_infos
-from observerbench.replay.simulators.choice import simulator_of
+from observerbench.replay.arrays.contents import contents_of
 from observerbench.store.episode import log_of
 from tests.datasets.helpers import Structured, recorded
 
@@ -78,7 +78,7 @@ def test_the_spaces_cover_every_episode_and_an_episode_may_have_no_end_or_no_ste
     ]
     import_arrays(given)
     episodes = open_store().episodes()
-    assert simulator_of(log_of(episodes[0])).spaces() == (
+    assert contents_of(log_of(episodes[0])).spaces() == (
         spaces.Box(-np.inf, np.inf, (2,)),
         spaces.Discrete(7, start=-1),
     )

@@ -9,7 +9,7 @@ import pytest
 from observerbench import Decision, InputError, Prediction, record
 from observerbench.recorder.atari.emulator import ale_py
 from observerbench.recorder.games.pong import perception as pong
-from observerbench.replay.seek import read_script
+from observerbench.replay.atari.seek import read_inputs
 from observerbench.schemas.observation import unpack_boxes
 from observerbench.store.episode import log_of
 from tests.support.policies import Constant, Spy
@@ -42,9 +42,9 @@ def test_stock_gymnasium_has_the_same_ram_and_rgb_at_every_step(sticky, store):
     env = stock(3, repeat_action_probability=sticky)
     for _ in range(np.random.default_rng(3).integers(0, 31)):
         env.step(0)
-    script = read_script(log_of(episode))
-    console = script.console_at(0)
-    for row, _ in zip(steps_of(store).to_pylist(), script.play(console), strict=True):
+    inputs = read_inputs(log_of(episode))
+    console = inputs.console_at(0)
+    for row, _ in zip(steps_of(store).to_pylist(), inputs.play(console), strict=True):
         frames = [env.step(row["requested_action"]) for _ in range(row["hold_frames"])]
         assert row["rewards"] == [frame[1] for frame in frames]
         assert row["ram"] == env.unwrapped.ale.getRAM().tobytes()

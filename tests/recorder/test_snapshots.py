@@ -9,8 +9,8 @@ from msgspec.structs import replace
 
 from observerbench import InputError, ObenchError, Snapshot, load_snapshot, record
 from observerbench.recorder.atari.snapshots import state_of
+from observerbench.replay.atari.seek import read_inputs
 from observerbench.replay.doctor.trace import look, trace
-from observerbench.replay.seek import read_script
 from observerbench.store.episode import log_of
 from tests.support.policies import Constant
 from tests.support.stores import steps_of
@@ -27,13 +27,13 @@ print(json.dumps([trace(load_snapshot(f"{step}.msgpack").restore(), actions) for
 
 def test_300_restores_in_another_process_and_shuffled_order_never_diverge():
     (episode,) = record("atari_pong", policy="random", sticky=0.25, max_steps=308).episodes
-    script = read_script(log_of(episode))
-    console = script.console_at(0)
-    straight = [look(console, 0.0)] + [look(console, step.reward) for step in script.play(console)]
+    inputs = read_inputs(log_of(episode))
+    console = inputs.console_at(0)
+    straight = [look(console, 0.0)] + [look(console, step.reward) for step in inputs.play(console)]
     roots = random.Random(0).sample(range(300), 300)
     for step in roots:
         episode.snapshot(step).save(f"{step}.msgpack")
-    jobs = json.dumps([(step, script.inputs[step : step + 8, 0].tolist()) for step in roots])
+    jobs = json.dumps([(step, inputs.rows[step : step + 8, 0].tolist()) for step in roots])
     done = subprocess.run([sys.executable, "-c", RESTORE_ALL], input=jobs, capture_output=True, text=True, check=True)
     for step, found in zip(roots, json.loads(done.stdout), strict=True):
         assert found == [{**straight[step], "reward": 0.0}, *straight[step + 1 : step + 9]], step

@@ -7,7 +7,7 @@ from gymnasium.vector import AutoresetMode
 
 from observerbench import start_run, verify_episodes
 from observerbench.recorder.runs.values import value_steps
-from observerbench.replay.simulators.console.agent import agent_screen, checked_agent_steps
+from observerbench.replay.atari.agent import agent_simulator, agent_steps
 from observerbench.replay.verdict import first_difference
 from observerbench.store.episode import log_of
 
@@ -126,7 +126,7 @@ def stored_by_agent(episode):
             }
         ]
     kept = Kept(1)
-    for step, first, observation in checked_agent_steps(log, agent_screen(log)):
+    for step, first, observation in agent_steps(log, agent_simulator(log)):
         if first is not None:
             kept.begin(0, first)
         if step.by_agent:

@@ -6,8 +6,8 @@ from functools import partial
 from observerbench import record
 from observerbench.recorder.atari.emulator import HIDDEN_STATE
 from observerbench.recorder.atari.snapshots import Snapshot
+from observerbench.replay.atari.seek import read_inputs, state_at
 from observerbench.replay.doctor.trace import look, trace
-from observerbench.replay.seek import read_script, state_at
 from observerbench.store.episode import log_of
 
 ODD_RESETS = ["adventure", "assault", "backgammon", "berzerk", "double_dunk", "tennis", "video_cube"]
@@ -22,18 +22,18 @@ def mismatches(game, steps, stride=1):
     while steps > 0:
         with tempfile.TemporaryDirectory() as store:
             (episode,) = record("atari", game=game, seed=seed, max_steps=steps, store=store).episodes
-            script = read_script(log_of(episode))
-            console, roots = script.console_at(0), {}
+            inputs = read_inputs(log_of(episode))
+            console, roots = inputs.console_at(0), {}
             straight = [look(console, 0.0)]
             for step in range(len(episode)):
                 if step % stride == 0:
                     roots[step] = Snapshot(state_at(log_of(episode), step, console))
-                straight.append(look(console, next(script.play(console, step + 1)).reward))
+                straight.append(look(console, next(inputs.play(console, step + 1)).reward))
         for step, snapshot in roots.items():
             expected = [{**straight[step], "reward": 0.0}, *straight[step + 1 : step + 1 + AHEAD]]
-            if trace(snapshot.restore(), script.inputs[step : step + AHEAD, 0].tolist()) != expected:
+            if trace(snapshot.restore(), inputs.rows[step : step + AHEAD, 0].tolist()) != expected:
                 wrong.append((seed, step))
-        restores, steps, seed = restores + len(roots), steps - len(script.inputs), seed + 1
+        restores, steps, seed = restores + len(roots), steps - len(inputs.rows), seed + 1
     return restores, wrong
 
 

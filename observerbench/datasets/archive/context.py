@@ -1,6 +1,6 @@
 """What an archive takes from the rest of a store: the checks of its episodes, and the runs that scored them."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from observerbench.schemas.errors import UnreadableError, warn
 from observerbench.schemas.events.checks import Verification
@@ -11,13 +11,14 @@ from observerbench.store.checks import stronger_check
 _SCORED = "scored_episodes"
 
 
-def standing_checks(stores: Sequence[Source], chosen: Collection[str]) -> dict[str, Verification]:
+def standing_checks(stores: Sequence[Source], lengths: Mapping[str, int]) -> dict[str, Verification]:
+    """Return the check that stands for each chosen episode. `lengths` has the steps of those, by id."""
     standing: dict[str, Verification] = {}
     try:
         for check in (check for store in stores for check in store.checks().events(Verification)):
-            if check.episode_id in chosen:
-                pair = standing.get(check.episode_id, check), check
-                standing[check.episode_id] = stronger_check(*sorted(pair, key=lambda check: check.checked_at))
+            if check.episode_id in lengths:
+                earlier, later = sorted((standing.get(check.episode_id, check), check), key=lambda one: one.checked_at)
+                standing[check.episode_id] = stronger_check(earlier, later, lengths[check.episode_id])
     except UnreadableError as error:
         warn(f"The card calls no episode verified, as the history is unreadable. {error}")
         return {}

@@ -20,8 +20,8 @@ from observerbench.recorder.wrapper.spaces import ARRAY_SPACES, Space, Spaces
 from observerbench.replay.arrays.parts import Part, parts_of
 from observerbench.replay.arrays.reading import AGENT
 from observerbench.replay.arrays.stacking import in_lists, stacked, stacked_outcomes
-from observerbench.replay.simulators.console.objects import object_columns
-from observerbench.replay.simulators.console.simulator import PIXELS
+from observerbench.replay.atari.objects import object_columns
+from observerbench.replay.atari.screens import PIXELS
 
 _MOST_STEPS = 512
 

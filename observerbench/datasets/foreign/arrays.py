@@ -22,7 +22,7 @@ from observerbench.recorder.runs.writer import RunWriter
 from observerbench.recorder.wrapper.environment import describe_environment
 from observerbench.recorder.wrapper.spaces import Spaces, describe_space, spaces_of
 from observerbench.replay.options import MakeEnv, ReplayOptions
-from observerbench.replay.simulators.environment.rebuild import fresh_environment
+from observerbench.replay.simulators.rebuild import fresh_environment
 from observerbench.schemas.environment import Environment
 from observerbench.schemas.errors import CannotVerifyError, DivergedError, InputError
 from observerbench.schemas.events.runs import RunStarted

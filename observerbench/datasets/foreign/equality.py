@@ -1,7 +1,7 @@
 """Whether re-execution gives what the source has. Other formats keep no Python types, so those do not count."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -67,7 +67,31 @@ class RoundedError(DivergedError):
         )
 
 
-def compare(step: int, stored: Step, made: Step, *, last: bool) -> None:
+class LenientComparer:
+    """Raises `DivergedError` where a replay differs from a source's episode, which has `length` steps.
+
+    The first difference that is only one of rounding is kept in `rounding`, and the replay goes on. `as_step` turns a
+    simulator's result into a step like the source's, which it is given too.
+    """
+
+    def __init__(self, length: int, as_step: Callable[[Step, Any], Step]) -> None:
+        self.rounding: RoundedError | None = None
+        self._length, self._as_step = length, as_step
+        self._step = -1
+
+    def reset(self, stored: Step, result: Any) -> None:
+        self._step = -1
+        self.step(stored, result)
+
+    def step(self, stored: Step, result: Any) -> None:
+        try:
+            _compare(self._step, stored, self._as_step(stored, result), last=self._step + 1 == self._length)
+        except RoundedError as error:
+            self.rounding = self.rounding or error
+        self._step += 1
+
+
+def _compare(step: int, stored: Step, made: Step, *, last: bool) -> None:
     """Raise `DivergedError` if the steps differ, and `RoundedError` if they do so only by rounding.
 
     Step -1 is the reset. The `last` may be marked truncated, whoever stopped the episode.

@@ -1,6 +1,6 @@
 """Writing foreign episodes as values: those that their environment gives again, or else those that they came with."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count
 from typing import Any
@@ -10,12 +10,15 @@ from msgspec.structs import replace
 
 from observerbench.datasets.foreign.episode import ForeignEpisode, Step
 from observerbench.datasets.foreign.equality import decoded
-from observerbench.datasets.foreign.replaying import Replayer
+from observerbench.datasets.foreign.replaying import ImportReplay
 from observerbench.recorder.runs.value_episode import ValueWriter
 from observerbench.recorder.runs.value_rows import Storer
 from observerbench.recorder.runs.writer import RunWriter
 from observerbench.recorder.wrapper.generators import NO_STATE, ResetState
+from observerbench.replay.ordering import alone_or_in_order
+from observerbench.replay.verdict import MATCH, Verdict
 from observerbench.schemas.environment import Environment
+from observerbench.schemas.errors import DivergedError
 from observerbench.schemas.events.episodes import EpisodeStarted
 from observerbench.schemas.events.runs import EnvironmentAttached, RunStarted
 
@@ -41,16 +44,16 @@ class ValueImporter:
 
     def __init__(self, run: RunWriter, make_env: Callable[[], gymnasium.Env[Any, Any]] | None) -> None:
         self._run, self._make_env, self._storer = run, make_env, Storer()
-        self._replayer: Replayer | None = None
+        self._replay: ImportReplay | None = None
         self._indices = count(2)
         self._played, self._copied = _Copy(None), _Copy(None if make_env is None else 1)
         self._kept_keys: set[str] = set()
 
     def close(self) -> None:
         """The next episode is played in a new environment."""
-        replayer, self._replayer = self._replayer, None
-        if replayer is not None:
-            replayer.close()
+        replay, self._replay = self._replay, None
+        if replay is not None:
+            replay.close()
         if self._played.episodes:
             self._played = _Copy(next(self._indices))
 
@@ -60,18 +63,24 @@ class ValueImporter:
         Raises:
             DivergedError: It has a seed, and the environment gives something else.
         """
-        alone = self._replayer is None
-        if self._make_env is None or (alone and episode.seed is None):
+        if (make_env := self._make_env) is None:
             return False
-        replayer = self._replayer = self._replayer or Replayer(self._make_env(), self._storer)
-        if (difference := replayer.play(episode)) is None:
-            self._kept_keys |= replayer.kept_keys
-            self._write(self._played.joined_by(started), episode, replayer.steps(), replayer.before)
-            return True
-        self.close()
-        if alone:
-            raise difference
-        return self.replay(started, episode)
+
+        def attempt(numbers: Sequence[int]) -> dict[int, Verdict]:
+            replay = self._replay = self._replay or ImportReplay(make_env(), self._storer)
+            if (verdict := replay.play(episode)) is MATCH:
+                self._kept_keys |= replay.kept_keys
+                self._write(self._played.joined_by(started), episode, replay.steps(), replay.before)
+            else:
+                self.close()
+            return {episode.number: verdict}
+
+        in_order = [] if self._replay is None else [attempt]
+        alone = [] if episode.seed is None else [attempt]
+        verdict = alone_or_in_order([episode.number], *in_order, *alone).get(episode.number)
+        if alone and verdict is not None and verdict is not MATCH:
+            raise DivergedError(verdict.detail)
+        return verdict is MATCH
 
     def copy(self, started: EpisodeStarted, episode: ForeignEpisode) -> None:
         self._write(self._copied.joined_by(started), episode, episode.steps(), NO_STATE)

@@ -1,6 +1,7 @@
 """An episode of a stock Atari environment, re-executed on the console into a full recording."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from itertools import tee
 from typing import Any
 
 import gymnasium
@@ -8,20 +9,22 @@ import numpy as np
 from msgspec.structs import replace
 
 from observerbench.datasets.foreign.episode import ForeignEpisode, Step, leaves
-from observerbench.datasets.foreign.equality import compare, diverged
+from observerbench.datasets.foreign.equality import LenientComparer, diverged
 from observerbench.recorder.atari.console import Console
 from observerbench.recorder.atari.emulator import ale_version
 from observerbench.recorder.atari.probe import checkpoint_follows
-from observerbench.recorder.atari.starts import describe_start, from_reset
+from observerbench.recorder.atari.starts import describe_start
 from observerbench.recorder.atari.stock import stock_setup
 from observerbench.recorder.games.registry import PROFILES
 from observerbench.recorder.policy import checked_action
 from observerbench.recorder.runs.extras import ExtraValue, extra_events, extra_value
 from observerbench.recorder.runs.writer import RunWriter
-from observerbench.replay.gray import luminance
-from observerbench.schemas.atari import Origin, Setup
+from observerbench.replay.atari.screens import screen_of
+from observerbench.replay.loop import ResetCommand, StepCommand, replay, replay_all
+from observerbench.replay.simulators.console.simulator import ConsoleSimulator, StepRow
+from observerbench.schemas.atari import Draws, Origin, Setup
 from observerbench.schemas.errors import InputError
-from observerbench.schemas.events.episodes import EpisodeStarted
+from observerbench.schemas.events.episodes import AtariStart, AtariStep, EpisodeStarted
 
 # A replay gives ALE's own infos again, and `hold_frames` is our export's copy of a column of the steps.
 _REPLAYED_INFOS = {"lives", "episode_frame_number", "frame_number", "seeds", "hold_frames"}
@@ -56,7 +59,7 @@ class SourceInfos:
 
 
 def full_setup(env: gymnasium.Env[Any, Any]) -> Setup | None:
-    """On our console, an episode gets a digest of every frame and, in a game with a profile, its objects."""
+    """Return the setup for our console, which gives a digest of every frame and, in a game with a profile, objects."""
     if (setup := stock_setup(env)) is None:
         return None
     game = setup.cartridge
@@ -72,11 +75,37 @@ def write_atari(
     `shown` is the environment's `obs_type`.
     """
     origin, steps = Origin(ale_version(), source.seed), source.steps()
-    console, played = from_reset(setup, origin), []
-    stored = next(steps)
-    compare(-1, stored, made := Step(_shown(console, shown), None), last=False)
+    simulator, of_reset = ConsoleSimulator(started.episode_id), next(steps)
+    infos, played = SourceInfos(of_reset.info), []
+
+    def as_step(stored: Step, result: Console | AtariStep) -> Step:
+        seen = _shown(simulator.console, shown)
+        if isinstance(result, Console):
+            return Step(seen, None)
+        return Step(seen, None, result.requested_action, result.reward, result.terminated, result.truncated)
+
+    comparer = LenientComparer(source.length, as_step)
+    fresh = AtariStart(setup, origin, reset_frames=0, draws=Draws(), ram=b"", rgb_digest=0)
+    replay_all(simulator, [ResetCommand(fresh, recorded=of_reset)], comparer)
+    console, ending = simulator.console, of_reset.ending
     episode = run.start_episode(replace(started, atari=describe_start(console, origin, 0)))
-    position, infos = episode.position, SourceInfos(stored.info)
+    position, (to_play, to_keep) = episode.position, tee(steps)
+    for step, stored in zip(replay(simulator, _commands(console, to_play), comparer), to_keep, strict=True):
+        step = replace(step, position=position)
+        checkpoint = console.probe.checkpoint_after(step, console.tracker) if checkpoint_follows(step) else None
+        extras = extra_events(started.episode_id, step.step, infos.as_extras(stored.info))
+        played.append((step, checkpoint, extras + stored.extra_events(started.episode_id, step.step)))
+        position += 1 if checkpoint is None else 2
+        ending = Step(None, None, terminated=step.terminated, truncated=step.truncated).ending
+    if comparer.rounding is not None:
+        raise comparer.rounding
+    for events in played:
+        episode.step(*events)
+    episode.end(ending, final_observation=console.tracker)
+    return infos
+
+
+def _commands(console: Console, steps: Iterator[Step]) -> Iterator[StepCommand]:
     for number, stored in enumerate(steps):
         try:
             action = checked_action(stored.action, console.action_count)
@@ -84,24 +113,8 @@ def write_atari(
             raise diverged(number, f"the game has no action {stored.action}") from None
         if console.over:
             raise diverged(number, "the game is already over")
-        step = console.play(action, setup.hold, started.episode_id, position)
-        assert step.reward is not None
-        made = Step(_shown(console, shown), None, action, step.reward, step.terminated, step.truncated)
-        compare(number, stored, made, last=number + 1 == source.length)
-        checkpoint = console.probe.checkpoint_after(step, console.tracker) if checkpoint_follows(step) else None
-        extras = extra_events(started.episode_id, number, infos.as_extras(stored.info))
-        played.append((step, checkpoint, extras + stored.extra_events(started.episode_id, number)))
-        position += 1 + (checkpoint is not None)
-    for events in played:
-        episode.step(*events)
-    episode.end(made.ending, final_observation=console.tracker)
-    return infos
+        yield StepCommand(StepRow(action, console.setup.hold), recorded=stored)
 
 
 def _shown(console: Console, kind: str) -> Any:
-    if kind == "ram":
-        return np.frombuffer(console.ram, np.uint8)
-    if kind == "rgb":
-        return console.rgb
-    # In some games ALE's gray is not the luminance of its colours.
-    return console.emulator.ale.getScreenGrayscale() if console.kept_rgb is None else luminance(console.kept_rgb)
+    return np.frombuffer(console.ram, np.uint8) if kind == "ram" else screen_of(console, kind)

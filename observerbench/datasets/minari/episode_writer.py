@@ -21,7 +21,7 @@ from observerbench.recorder.wrapper.spaces import Space, Spaces
 from observerbench.replay.arrays.parts import Part, parts_of
 from observerbench.replay.arrays.reading import AGENT
 from observerbench.replay.arrays.stacking import in_lists, stacked, stacked_outcomes
-from observerbench.replay.simulators.console.simulator import PIXELS
+from observerbench.replay.atari.screens import PIXELS
 from observerbench.schemas.credentials import Redaction
 
 

@@ -18,7 +18,7 @@ from observerbench.datasets.staging import new_segment, one_import_at_a_time, st
 from observerbench.recorder.runs.reader import episodes_of
 from observerbench.recorder.runs.writer import RunWriter
 from observerbench.replay.options import MakeEnv
-from observerbench.replay.simulators.environment.rebuild import fresh_environment
+from observerbench.replay.simulators.rebuild import fresh_environment
 from observerbench.schemas.errors import DivergedError
 from observerbench.schemas.events.episodes import EpisodeStarted
 from observerbench.storage.sources.opening import open_source

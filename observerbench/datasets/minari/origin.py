@@ -20,7 +20,7 @@ from observerbench.recorder.runs.labels import config_text
 from observerbench.recorder.runs.provenance import run_started
 from observerbench.recorder.wrapper.spaces import Spaces, describe_space
 from observerbench.replay.options import MakeEnv
-from observerbench.replay.simulators.environment.rebuild import fresh_environment
+from observerbench.replay.simulators.rebuild import fresh_environment
 from observerbench.schemas.atari import Setup
 from observerbench.schemas.environment import Environment
 from observerbench.schemas.errors import CannotVerifyError, InputError

@@ -9,11 +9,11 @@ from observerbench.datasets.minari.libraries import libraries
 from observerbench.datasets.minari.stock import atari_spaces
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recorder.wrapper.spaces import CustomSpace, Space, Spaces
+from observerbench.replay.arrays.contents import VALUES
 from observerbench.replay.arrays.parts import parts_of
 from observerbench.replay.arrays.reading import AGENT
 from observerbench.replay.arrays.stacking import mixed, shared_spaces
-from observerbench.replay.seek import atari_start
-from observerbench.replay.simulators.environment.simulator import VALUES
+from observerbench.replay.atari.seek import atari_start
 from observerbench.schemas.errors import InputError
 
 

@@ -17,10 +17,10 @@ from observerbench.recorder.workers.execution import HERE, no_progress
 from observerbench.recording.execute import execute
 from observerbench.recording.runs import Attempt, first_attempt
 from observerbench.recording.settings import RecordSettings
+from observerbench.replay.atari.seek import state_at
 from observerbench.replay.branch.fork import fresh_draws
 from observerbench.replay.branch.jobs import Trial
 from observerbench.replay.branch.stored import stored_trials
-from observerbench.replay.seek import state_at
 from observerbench.schemas.errors import DivergedError, InputError
 from observerbench.schemas.events.counterfactuals import Branch
 from observerbench.schemas.observation import ACTIONS

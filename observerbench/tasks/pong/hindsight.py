@@ -13,7 +13,7 @@ from observerbench.policies.pong.intercept import CONTACT_X
 from observerbench.recorder.atari.console import Console
 from observerbench.recorder.games.pong.perception import player_centre, ram_boxes
 from observerbench.recorder.games.pong.tracking import NOOP, centre
-from observerbench.replay.seek import Script
+from observerbench.replay.atari.seek import RecordedInputs
 from observerbench.schemas.observation import Box
 
 
@@ -29,11 +29,11 @@ class Hindsight:
         return sum(errors) / len(errors) if errors else math.nan
 
 
-def hindsight(script: Script, console: Console) -> Hindsight:
+def hindsight(inputs: RecordedInputs, console: Console) -> Hindsight:
     """`console` stands at the episode's start."""
     rams = [console.ram]  # before each raw frame, and after the last
     decided_at, reward, moves, lost = [], 0.0, 0, 0
-    for step in script.play(console, on_frame=lambda _: rams.append(console.ram)):
+    for step in inputs.play(console, on_frame=lambda _: rams.append(console.ram)):
         decided_at.append(step.raw_frame)
         reward += step.reward
         moves += step.requested_action != NOOP

@@ -13,7 +13,7 @@ from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recorder.runs.writer import RunWriter
 from observerbench.recording.scores import OfflineScores, episodes_to_score, log_scores
 from observerbench.recording.sights import Sight
-from observerbench.replay.seek import seek
+from observerbench.replay.atari.seek import seek
 from observerbench.schemas.errors import InputError
 from observerbench.schemas.events.scores import ScoredEstimate
 from observerbench.storage.sources.source import StorePath

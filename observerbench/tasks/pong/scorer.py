@@ -6,7 +6,7 @@ import numpy as np
 
 from observerbench.observers.numbers import finite_or_none
 from observerbench.recorder.runs.reader import EpisodeLog
-from observerbench.replay.seek import Script, read_script
+from observerbench.replay.atari.seek import RecordedInputs, read_inputs
 from observerbench.schemas.events.base import Event
 from observerbench.schemas.events.episodes import AtariStep, EpisodeStarted
 from observerbench.schemas.events.observers import EpisodeMetric, ObserverStep, ObserverTruth
@@ -26,7 +26,7 @@ class ObserverScorer:
         self._estimates: list[float] = []
         self._scored = False
         if earlier is not None:
-            self._inputs = read_script(earlier).inputs.tolist()
+            self._inputs = read_inputs(earlier).rows.tolist()
             self._estimates = [each.estimate or 0.0 for each in earlier.log.events(ObserverStep, earlier.id)]
             self._scored = any(earlier.log.events(EpisodeMetric, earlier.id))
 
@@ -40,8 +40,8 @@ class ObserverScorer:
         start = self._start
         if self._scored or start.atari is None:
             return ()
-        script = Script(start.episode_id, start.atari, None, np.array(self._inputs, np.int64))
-        found, ids = hindsight(script, script.console_at(0)), (start.run_id, start.episode_id)
+        inputs = RecordedInputs(start.episode_id, start.atari, None, np.array(self._inputs, np.int64))
+        found, ids = hindsight(inputs, inputs.console_at(0)), (start.run_id, start.episode_id)
         metrics = found.metrics | {"estimate_error": found.error_of(self._estimates)}
         return [
             *(ObserverTruth(*ids, step, truth) for step, truth in found.truths.items()),

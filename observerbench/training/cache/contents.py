@@ -10,12 +10,12 @@ from xxhash import xxh3_128_hexdigest
 
 from observerbench.recorder.runs.extras import stored_extras
 from observerbench.recorder.wrapper.spaces import Spaces, describe_space
+from observerbench.replay.arrays.contents import contents_of
 from observerbench.replay.arrays.inputs import Shown, shown_space
 from observerbench.replay.arrays.parts import Part
 from observerbench.replay.arrays.reading import AGENT, Outcome, observation_kind
 from observerbench.replay.arrays.stacking import in_lists, stacked, stacked_outcomes
 from observerbench.replay.arrays.stacks import FrameStack
-from observerbench.replay.simulators.choice import simulator_of
 from observerbench.schemas.errors import InputError, suggestion
 from observerbench.schemas.values import encode
 from observerbench.training.cache.layout import OBJECTS, Leaf, Tree, layout_of, leaves, widened
@@ -70,7 +70,7 @@ class Transitions:
 
     def _slots(self, part: Part) -> Iterator[Slot]:
         episode = part.episode
-        if part.number == 0 and (simulator_of(episode).spaces() != self.spaces or _screen_of(part) != self.screen):
+        if part.number == 0 and (contents_of(episode).spaces() != self.spaces or _screen_of(part) != self.screen):
             raise InputError(
                 f"Episode {episode.id} ({episode.start.game}) and the first one have different observation or action "
                 "spaces. Choose episodes of one kind."
@@ -104,7 +104,7 @@ class Extras:
 
 def transitions_like(part: Part) -> Transitions:
     """Nothing is replayed to learn the form of a game's observations."""
-    spaces, screen = simulator_of(part.episode).spaces(), _screen_of(part)
+    spaces, screen = contents_of(part.episode).spaces(), _screen_of(part)
     if screen is None:
         return Transitions(part.kind, layout_of(_arrays(spaces, islice(_slots(part, None), 2))), spaces, None, None)
     blank = np.zeros(screen.shape, screen.dtype)

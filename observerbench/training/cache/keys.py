@@ -13,7 +13,7 @@ from xxhash import xxh3_128, xxh3_128_digest
 
 from observerbench.recorder.runs.copies import attachment_of
 from observerbench.recorder.runs.reader import EpisodeLog
-from observerbench.replay.agent.screen import AgentRow
+from observerbench.replay.simulators.console.simulator import StepRow
 from observerbench.schemas.errors import StorageError
 from observerbench.storage import private
 from observerbench.storage.cache.folders import mark_used
@@ -24,7 +24,7 @@ from observerbench.storage.log import Log
 _OUTCOME = ("reward", "terminated", "truncated")
 _VALUES = ("observation", "next_observation", "action")
 _COLUMNS = {
-    "atari_steps": (*_OUTCOME, *AgentRow._fields, "ram", "ram_digest", "screen_digest"),
+    "atari_steps": (*_OUTCOME, *StepRow._fields, "ram", "ram_digest", "screen_digest"),
     "env_steps": (*_OUTCOME, "agent_reward", *_VALUES, *(f"encoded_{name}" for name in _VALUES)),
 }
 

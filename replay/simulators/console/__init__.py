@@ -1,1 +1,1 @@
-"""Atari episodes, played on the console from their inputs."""
+"""The Atari console as a simulator, bare or under an agent's wrappers."""

@@ -1,75 +1,176 @@
-"""The steps of an Atari episode as its agent had them."""
+"""The console under an agent's wrappers: their frame skip, and then their preprocessing."""
 
-from collections.abc import Iterator
-from itertools import islice
+import itertools
+import zlib
+from typing import NamedTuple
 
-from observerbench.recorder.runs.reader import EpisodeLog
-from observerbench.replay.agent.screen import AgentRow, AgentScreen, AgentStep, agent_rows, agent_view_of
-from observerbench.replay.agent.stages import Image
-from observerbench.replay.seek import read_script
-from observerbench.replay.verdict import diverged_at
-from observerbench.schemas.errors import InputError
+import numpy as np
+from msgspec.structs import replace
 
-_ROWS_AHEAD = 16
-
-
-def agent_screen(episode: EpisodeLog) -> AgentScreen:
-    if (view := agent_view_of(episode)) is None:
-        raise InputError(
-            f"Episode {episode.id} was not recorded by start_run, so its log does not know what the agent saw."
-        )
-    return AgentScreen(view, read_script(episode, 0).console_at(0))
+from observerbench.recorder.atari.console import Console
+from observerbench.recorder.atari.probe import agent_digest, observation_digest
+from observerbench.replay.gray import luminance
+from observerbench.replay.simulators.console.simulator import ConsoleSimulator, StepRow
+from observerbench.replay.simulators.console.stages import Image, Stages
+from observerbench.schemas.environment import AgentView
+from observerbench.schemas.errors import DamagedError
+from observerbench.schemas.events.episodes import AtariStart, AtariStep
 
 
-def checked_agent_steps(episode: EpisodeLog, screen: AgentScreen, stop: int | None = None) -> Iterator[AgentStep]:
-    """Each row once its digests have matched, with the observations as they came out of any vector wrappers."""
-    for rows in episode.steps(0, stop, [*AgentRow._fields, "ram_digest"]):
-        for row, ram_digest in zip(agent_rows(rows), rows["ram_digest"].to_pylist(), strict=True):
-            step, first, observation = screen.play(row, episode.id)
-            if (step.agent_digest, step.reset_digest) != (row.agent_digest, row.reset_digest) or ram_digest not in (
-                None,
-                step.ram_digest,
-            ):
-                raise diverged_at(episode.id, f"step {step.step}")
-            yield AgentStep(step, screen.past_vector(first, first=True), screen.past_vector(observation, first=False))
+class AgentImages(NamedTuple):
+    """What one row brought the agent. Both are None for a row that its wrappers took by themselves.
 
-
-def _observed(episode: EpisodeLog) -> Iterator[tuple[int, list[Image]]]:
-    """For each of the agent's rows, its number and the checked observations that it brought.
-
-    The emulator leaves the caches cold, so it plays several rows before any of their screens is preprocessed.
+    `first` is set if one of the agent's episodes began just before the row, and `after` is from after the row.
     """
-    screen = agent_screen(episode)
-    for rows in episode.steps(columns=[*AgentRow._fields, "ram_digest"]):
-        stored = zip(agent_rows(rows), rows["ram_digest"].to_pylist(), strict=True)
-        while played := [(row, ram, screen.emulate(row, episode.id)) for row, ram in islice(stored, _ROWS_AHEAD)]:
-            for row, ram_digest, (step, *screens) in played:
-                if ram_digest not in (None, step.ram_digest):
-                    raise diverged_at(episode.id, f"step {step.step}")
-                if not row.by_agent:
-                    continue
-                first, observation, *digests = screen.preprocess(row, *screens)
-                if digests != [row.agent_digest, row.reset_digest]:
-                    raise diverged_at(episode.id, f"step {step.step}")
-                images = screen.past_vector(first, first=True), screen.past_vector(observation, first=False)
-                yield step.step, [image for image in images if image is not None]
+
+    first: Image | None = None
+    after: Image | None = None
 
 
-class AgentReplay:
-    """One replay of a game, which each reader takes on from where the last one stopped, if that is early enough."""
+class FrameSkipSimulator(ConsoleSimulator):
+    """Plays rows as the agent's frame skip did. After a step, `screens` has what the frame skip gave."""
 
-    def __init__(self, episode: EpisodeLog) -> None:
-        self.episode = episode
-        self._idle: tuple[int, Iterator[tuple[int, list[Image]]]] | None = None
+    def __init__(self, episode_id: str, view: AgentView, console: Console | None = None) -> None:
+        super().__init__(episode_id, console)
+        self.view = view
+        self.screens = AgentImages()
+        self._pooled: Image | None  # what the frame skip gave last, if that is not the screen itself
+        self._fired: Image | None
+        self._older: Image
+        self._newer: Image
+        if console is not None:
+            self._forget_screens()
 
-    def observations(self, first: int, last: int) -> Iterator[Image]:
-        """Those of the agent's episode that has the steps from `first` to `last`."""
-        idle, self._idle = self._idle, None
-        steps = idle[1] if idle is not None and idle[0] < first else _observed(self.episode)
-        for step, images in steps:
-            if step == last and last + 1 < len(self.episode):  # now, as a reader need not exhaust this iterator
-                self._idle = last, steps
-            if step >= first:
-                yield from images
-            if step == last:
-                return
+    def reset(self, start: AtariStart) -> Console:
+        console = super().reset(start)
+        self._forget_screens()
+        return console
+
+    def step(self, row: StepRow) -> AtariStep:
+        self._check(row)
+        first = None if row.reset_digest is None else self.first_screen(row.carried_screen)
+        view, steps = self.view, row.hold_frames // self.console.setup.hold
+        if view.pooling == "none" or not (row.by_agent or (view.pooling == "sb3" and steps > 1)):
+            step, self._pooled = self._play(row, None), None
+        else:
+            step = self._play_and_pool(row, steps)
+        if row.by_agent:
+            self.screens = AgentImages(first, self._current())
+        else:
+            self.screens = AgentImages()
+            if row.requested_action == 2:
+                self._fired = self._current()
+        return step
+
+    def save(self) -> None:
+        """Return None, because the wrappers hold screens of earlier steps."""
+
+    def screen(self) -> Image:
+        """Return the console's screen, in the form that the wrappers took it."""
+        console = self.console
+        if self.view.screen == "ram":
+            return np.frombuffer(console.ram, np.uint8)
+        if self.view.screen == "rgb":
+            return console.rgb
+        ale = console.emulator.ale
+        if console.kept_rgb is not None and not np.array_equal(console.kept_rgb, ale.getScreenRGB()):
+            return luminance(console.rgb)
+        gray: Image = ale.getScreenGrayscale()
+        return gray
+
+    def first_screen(self, carried: bytes | None) -> Image:
+        """Return the screen that one of the agent's episodes begins with. `carried` is one from the game before."""
+        if carried is not None:
+            try:
+                pixels = zlib.decompressobj().decompress(carried, self._newer.size)
+                return np.frombuffer(pixels, np.uint8).reshape(self._newer.shape)
+            except (zlib.error, ValueError):
+                raise DamagedError("A stored screen is damaged.") from None
+        if self.view.pooling == "gymnasium":
+            self._older, self._newer, self._pooled = np.zeros_like(self._newer), self.screen(), None
+        return self._fired if self.view.fire and self._fired is not None else self._current()
+
+    def _forget_screens(self) -> None:
+        self._pooled = self._fired = None
+        self._older = self._newer = np.zeros_like(self.screen())
+
+    def _current(self) -> Image:
+        return self.screen() if self._pooled is None else self._pooled
+
+    def _play_and_pool(self, row: StepRow, steps: int) -> AtariStep:
+        view, frames = self.view, itertools.count(1)
+        before_last = (view.skip - 1) * self.console.setup.hold
+
+        def keep_older(action: int) -> None:
+            if next(frames) == before_last:
+                self._older = self.screen()
+
+        step = self._play(row, keep_older if steps == view.skip else None)
+        if view.pooling == "sb3":
+            if steps == view.skip - 1:
+                self._older = self.screen()
+            if steps == view.skip:
+                self._newer = self.screen()
+            self._pooled = np.maximum(self._older, self._newer)
+            return step
+        cut = ("life" in view.cut_by and row.agent_terminated) or ("limit" in view.cut_by and row.agent_truncated)
+        if steps == view.skip and not (cut or step.terminated or step.truncated):
+            self._newer = self.screen()
+        if view.skip > 1 and view.maximum:
+            # Gymnasium takes the maximum in place, so a step that is cut short starts from the last one.
+            self._newer = np.maximum(self._older, self._newer)
+        self._pooled = self._newer
+        return step
+
+
+class Preprocessing:
+    """Makes an agent's observations from the screens of its frame skip. It must be given every row, in order."""
+
+    def __init__(self, view: AgentView) -> None:
+        self._stages, self._vector_stages = Stages(view.stages), Stages(view.vector_stages)
+
+    def apply(self, row: StepRow, step: AtariStep, screens: AgentImages) -> tuple[AtariStep, AgentImages]:
+        """Return the step with the agent's columns filled in, and the observations of the agent's own copy."""
+        if screens.after is None:
+            return replace(step, by_agent=row.by_agent, frame_requests=row.frame_requests), screens
+        first = None if screens.first is None else self.first(screens.first)
+        after = self._stages(screens.after, first=False)
+        outcome = row.agent_reward or 0.0, bool(row.agent_terminated), bool(row.agent_truncated)
+        step = replace(
+            step,
+            frame_requests=row.frame_requests,
+            by_agent=row.by_agent,
+            agent_reward=row.agent_reward,
+            agent_terminated=row.agent_terminated,
+            agent_truncated=row.agent_truncated,
+            agent_digest=agent_digest(observation_digest(after), *outcome),
+            reset_digest=None if first is None else agent_digest(observation_digest(first)),
+            carried_screen=row.carried_screen,
+        )
+        return step, AgentImages(first, after)
+
+    def first(self, screen: Image) -> Image:
+        """Return the observation that one of the agent's episodes begins with."""
+        return self._stages(screen, first=True)
+
+    def past_vector_wrappers(self, observations: AgentImages) -> AgentImages:
+        """Return what the vector wrappers made of a copy's observations."""
+        first, after = observations
+        return AgentImages(
+            None if first is None else self._vector_stages(first, first=True),
+            None if after is None else self._vector_stages(after, first=False),
+        )
+
+
+class AgentSimulator(FrameSkipSimulator):
+    """Plays rows as the agent's wrappers did. After a step, `observations` has those of the agent's own copy."""
+
+    def __init__(self, episode_id: str, view: AgentView, console: Console | None = None) -> None:
+        super().__init__(episode_id, view, console)
+        self.preprocessing = Preprocessing(view)
+        self.observations = AgentImages()
+
+    def step(self, row: StepRow) -> AtariStep:
+        step = super().step(row)
+        step, self.observations = self.preprocessing.apply(row, step, self.screens)
+        return step

@@ -1,89 +1,160 @@
-"""An Atari episode, played on the console from its inputs."""
+"""The console as a simulator."""
 
-from collections.abc import Generator, Iterator
-from functools import partial
-from itertools import chain
-from typing import Any
+from collections.abc import Callable, Iterator
+from copy import copy
+from typing import NamedTuple
 
-import gymnasium
-import numpy as np
+import msgspec
+import pyarrow as pa
+from msgspec.structs import replace
 
 from observerbench.recorder.atari.console import Console
-from observerbench.recorder.atari.emulator import ale_version
-from observerbench.recorder.games.registry import PROFILE_TASKS
-from observerbench.recorder.workers.execution import Progress
-from observerbench.recorder.wrapper.spaces import Spaces
-from observerbench.replay.branch.stored import branch_checks
-from observerbench.replay.screens.regenerate import screens
-from observerbench.replay.seek import atari_start, read_script, seek, state_at
-from observerbench.replay.simulators.base import Frame, Simulator, Work, version_note
-from observerbench.replay.simulators.console.checks import check_origin, check_stretch, stretches
-from observerbench.replay.simulators.console.live import console_env
-from observerbench.replay.simulators.console.objects import object_columns, object_features
-from observerbench.schemas.errors import CannotVerifyError, InputError, warn
-from observerbench.schemas.snapshot import GameState
-
-PIXELS = ("rgb", "gray84")
-ATARI_KINDS = (*PIXELS, "ram", "objects")
-
-# For stacking, every Atari observation is some array and every action some integer.
-_SPACES = Spaces(gymnasium.spaces.Box(0, 255, (), np.uint8), gymnasium.spaces.Discrete(18))
+from observerbench.recorder.atari.emulator import HIDDEN_STATE
+from observerbench.recorder.atari.starts import check_stored_action, from_start
+from observerbench.recorder.atari.sticky import Sticky
+from observerbench.replay.simulators.base import Frame
+from observerbench.schemas.atari import Setup
+from observerbench.schemas.errors import DamagedError
+from observerbench.schemas.events.episodes import AtariStart, AtariStep, Checkpoint
+from observerbench.schemas.observation import ObjectObservation
 
 
-class ConsoleSimulator(Simulator):
-    picture_source = "replayed"
+class StepRow(NamedTuple):
+    """The columns of a stored step that say what to play, and what an agent under wrappers got from it."""
 
-    def checks(self, steps: range, progress: Progress, *, portable: bool) -> Iterator[Work]:
-        yield check_origin(self.episode)
-        for stretch in stretches(self.episode, steps, progress, portable=portable):
-            yield partial(check_stretch, stretch)
-        yield from branch_checks(self.episode, steps)
+    requested_action: int
+    hold_frames: int
+    frame_requests: list[int] | None = None
+    by_agent: bool = True
+    agent_reward: float = 0.0
+    agent_terminated: bool = False
+    agent_truncated: bool = False
+    agent_digest: int | None = None
+    reset_digest: int | None = None
+    carried_screen: bytes | None = None
 
-    def frames(self, steps: range) -> Generator[list[Frame]]:
-        script, console = seek(self.episode, steps.start, steps.stop)
-        yield [console.rgb]
-        frames: list[Frame] = []
-        for _ in script.play(console, on_frame=lambda action: frames.append(console.rgb)):
-            yield frames.copy()
-            frames.clear()
 
-    def save(self, step: int) -> GameState:
-        return state_at(self.episode, step)
+def step_rows(rows: pa.Table) -> Iterator[StepRow]:
+    return map(StepRow, *rows.select(StepRow._fields).to_pydict().values())
 
-    def observation_kind(self, asked: str | None, default: str) -> str:
-        if (asked or default) == "objects" and atari_start(self.episode).setup.objects is None:
-            raise InputError(
-                f"Episode {self.episode.id} has no object observations, which the task {PROFILE_TASKS} records. "
-                "Choose rgb, gray84 or ram."
-            )
-        return asked or default
 
-    def observations(self, kind: str) -> Iterator[Any]:
-        if kind in PIXELS:
-            yield from screens(read_script(self.episode), kind)
-        elif kind == "objects":
-            for column in object_columns(self.episode):
-                yield from object_features(column)
-        else:
-            for ram in chain([atari_start(self.episode).ram], self.episode.column("ram")):
-                yield np.frombuffer(ram, np.uint8)
+class ConsoleState(NamedTuple):
+    """Where a console stands. A checkpoint has no `ram` or `rgb`, which are then right only after the next step."""
 
-    def actions(self) -> Iterator[Any]:
-        return self.episode.column("requested_action")
+    setup: Setup
+    emulator: bytes
+    sticky: Sticky
+    tracker: ObjectObservation | None
+    steps: int
+    raw_frames: int
+    ram: bytes = b""
+    rgb: Frame | None = None
+    terminated: bool = False
+    truncated: bool = False
 
-    def spaces(self) -> Spaces:
-        return _SPACES
 
-    def action_meanings(self) -> list[str]:
+def checkpoint_state(start: AtariStart, checkpoint: Checkpoint) -> ConsoleState:
+    """Return the state that a checkpoint holds, in the episode that has this start."""
+    tracker = None
+    if checkpoint.tracker is not None:
         try:
-            return list(Console(atari_start(self.episode).setup).emulator.meanings)
-        except CannotVerifyError:  # without the ROM
-            return []
+            tracker = msgspec.msgpack.decode(checkpoint.tracker, type=ObjectObservation)
+            tracker.check()
+        except (msgspec.DecodeError, ValueError) as error:
+            raise DamagedError(f"The checkpoint before step {checkpoint.step} is damaged: {error}.") from None
+    draws = replace(start.draws, frames=start.draws.frames + checkpoint.raw_frame)
+    return ConsoleState(
+        setup=start.setup,
+        emulator=checkpoint.state or b"",
+        sticky=Sticky(start.setup.sticky, draws, checkpoint.previous_action),
+        tracker=tracker,
+        steps=checkpoint.step,
+        raw_frames=checkpoint.raw_frame,
+    )
 
-    def version_notes(self, *, matched: bool) -> Iterator[str]:
-        return version_note("ale-py", self.episode.run.software.ale_py_version, ale_version())
 
-    def env_at(self, step: int) -> gymnasium.Env[Any, Any]:
-        if self.make_env is not None:
-            warn("An Atari recording replays on the console, so make_env is not used.")
-        return console_env(self.episode, step)
+class InvalidActionError(DamagedError):
+    """A row has an action or a hold that the console could not have played."""
+
+
+class ConsoleSimulator:
+    """Plays rows on a console: the one that it is given, or else one that `reset` or `restore` makes.
+
+    `on_frame` gets each raw frame's executed action while the console shows that frame. With `until_reward`, a step
+    stops at the first frame that has a reward.
+    """
+
+    def __init__(
+        self,
+        episode_id: str = "",
+        console: Console | None = None,
+        *,
+        on_frame: Callable[[int], None] | None = None,
+        until_reward: bool = False,
+    ) -> None:
+        self.episode_id = episode_id
+        self.on_frame = on_frame
+        self._console = console
+        self._until_reward = until_reward
+
+    @property
+    def console(self) -> Console:
+        assert self._console is not None, "reset or restore comes first"
+        return self._console
+
+    def reset(self, start: AtariStart) -> Console:
+        self._console = from_start(start)
+        return self._console
+
+    def step(self, row: StepRow) -> AtariStep:
+        self._check(row)
+        return self._play(row, self.on_frame)
+
+    def render(self) -> Frame:
+        return self.console.rgb
+
+    def save(self) -> ConsoleState | None:
+        console = self.console
+        if console.setup.cartridge.game in HIDDEN_STATE:
+            return None
+        return ConsoleState(
+            setup=console.setup,
+            emulator=console.emulator.ale.cloneState().serialize(),
+            sticky=copy(console.sticky),
+            tracker=console.tracker,
+            steps=console.steps,
+            raw_frames=console.raw_frames,
+            ram=console.ram,
+            rgb=console.rgb,
+            terminated=console.terminated,
+            truncated=console.truncated,
+        )
+
+    def restore(self, state: ConsoleState) -> None:
+        console = self._console = self._console or Console(state.setup)
+        console.emulator.restore(state.emulator)
+        check_stored_action(console, state.sticky.previous)
+        console.sticky = copy(state.sticky)  # so that each restore has its own place in the stream of draws
+        console.tracker, console.ram, console.kept_rgb = state.tracker, state.ram, state.rgb
+        console.steps, console.raw_frames = state.steps, state.raw_frames
+        console.terminated, console.truncated = state.terminated, state.truncated
+
+    def _check(self, row: StepRow) -> None:
+        accepts, hold, requests = self.console.accepts, row.hold_frames, row.frame_requests
+        if not accepts(row.requested_action, hold):
+            raise InvalidActionError(self._no_valid_action())
+        if requests and (len(requests) != hold or not all(accepts(action, hold) for action in requests)):
+            raise DamagedError(self._no_valid_action())
+
+    def _no_valid_action(self) -> str:
+        return f"Episode {self.episode_id} is damaged: step {self.console.steps} has no valid action."
+
+    def _play(self, row: StepRow, on_frame: Callable[[int], None] | None) -> AtariStep:
+        return self.console.play(
+            row.requested_action,
+            row.hold_frames,
+            self.episode_id,
+            until_reward=self._until_reward,
+            on_frame=on_frame,
+            requests=row.frame_requests,
+        )

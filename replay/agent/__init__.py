@@ -1,1 +1,0 @@
-"""What an agent saw of an Atari game, made again from the log."""

@@ -1,0 +1,138 @@
+"""What each stored form holds of an episode: its observations, actions and rewards, and their spaces."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from itertools import chain
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from observerbench.recorder.atari.console import Console
+from observerbench.recorder.games.registry import PROFILE_TASKS
+from observerbench.recorder.runs.reader import EpisodeLog
+from observerbench.recorder.runs.values import stored_actions, stored_observations
+from observerbench.recorder.wrapper.spaces import Spaces, spaces_of
+from observerbench.replay.atari.objects import object_columns, object_features
+from observerbench.replay.atari.screens import PIXELS, consoles, screens
+from observerbench.replay.atari.seek import logged_start, read_inputs
+from observerbench.replay.episodes.kind import Form, kind_of
+from observerbench.schemas.errors import CannotVerifyError, InputError
+from observerbench.schemas.events.episodes import StepReplayed
+
+ATARI_KINDS = (*PIXELS, "ram", "objects")
+VALUES = "values"
+"""The one kind of observation that other environments have: what they returned."""
+
+# For stacking, every Atari observation is some array and every action some integer.
+_ATARI_SPACES = Spaces(gymnasium.spaces.Box(0, 255, (), np.uint8), gymnasium.spaces.Discrete(18))
+
+
+class EpisodeContents(ABC):
+    def __init__(self, episode: EpisodeLog) -> None:
+        self.episode = episode
+
+    @abstractmethod
+    def observation_kind(self, asked: str | None, default: str) -> str:
+        """Return the kind that `observations` takes, for what the user asked."""
+
+    @abstractmethod
+    def observations(self, kind: str) -> Iterator[Any]:
+        """Yield all T+1 observations."""
+
+    @abstractmethod
+    def actions(self) -> Iterator[Any]: ...
+
+    def rewards(self) -> Iterator[float]:
+        """Yield the environment's own rewards."""
+        return self.episode.column("reward")
+
+    @abstractmethod
+    def spaces(self) -> Spaces:
+        """Return the spaces that decide how the observations and actions stack."""
+
+    def action_meanings(self) -> list[str]:
+        """Return the name of each action id, where they are known."""
+        return []
+
+
+class _StoredValues(EpisodeContents):
+    def observation_kind(self, asked: str | None, default: str) -> str:
+        if asked is not None:
+            raise InputError(
+                f"Episode {self.episode.id} is of {self.episode.start.game}, and holds only the observations that it "
+                f"returned. Leave out the choice of {asked}, which is for Atari recordings."
+            )
+        return VALUES
+
+    def observations(self, kind: str) -> Iterator[Any]:
+        return stored_observations(self.episode)
+
+    def actions(self) -> Iterator[Any]:
+        return stored_actions(self.episode)
+
+    def spaces(self) -> Spaces:
+        return spaces_of(kind_of(self.episode).environment)
+
+
+class _AtariContents(EpisodeContents):
+    def observation_kind(self, asked: str | None, default: str) -> str:
+        if (asked or default) == "objects" and logged_start(self.episode).setup.objects is None:
+            raise InputError(
+                f"Episode {self.episode.id} has no object observations, which the task {PROFILE_TASKS} records. "
+                "Choose rgb, gray84 or ram."
+            )
+        return asked or default
+
+    def observations(self, kind: str) -> Iterator[Any]:
+        if kind in PIXELS:
+            yield from screens(read_inputs(self.episode), kind)
+        elif kind == "objects":
+            for column in object_columns(self.episode):
+                yield from object_features(column)
+        else:
+            yield from (np.frombuffer(ram, np.uint8) for ram in self._rams())
+
+    def actions(self) -> Iterator[Any]:
+        return self.episode.column("requested_action")
+
+    def spaces(self) -> Spaces:
+        return _ATARI_SPACES
+
+    def action_meanings(self) -> list[str]:
+        try:
+            return list(Console(logged_start(self.episode).setup).emulator.meanings)
+        except CannotVerifyError:  # without the ROM
+            return []
+
+    def _rams(self) -> Iterator[bytes]:
+        return chain([logged_start(self.episode).ram], self.episode.column("ram"))
+
+
+class _AleVectorContents(_AtariContents):
+    """The log of ALE's vector environment lacks the RAM and the game's own rewards, so a replay finds them."""
+
+    def rewards(self) -> Iterator[float]:
+        logged = {row.step: row.reward for row in self.episode.log.events(StepReplayed, self.episode.id)}
+        if len(logged) >= len(self.episode):
+            return map(logged.__getitem__, range(len(self.episode)))
+        inputs = read_inputs(self.episode)
+        return (step.reward for step in inputs.play(inputs.console_at(0)))
+
+    def _rams(self) -> Iterator[bytes]:
+        return (console.ram for console in consoles(read_inputs(self.episode)))
+
+
+_CONTENTS: dict[Form, type[EpisodeContents]] = {
+    Form.CONSOLE: _AtariContents,
+    Form.STOCK_ATARI: _AtariContents,
+    Form.AGENT_ATARI: _AtariContents,
+    Form.ALE_VECTOR: _AleVectorContents,
+    Form.ENVIRONMENT: _StoredValues,
+    Form.VECTOR_COPY: _StoredValues,
+    Form.WHOLE_VECTOR: _StoredValues,
+}
+
+
+def contents_of(episode: EpisodeLog) -> EpisodeContents:
+    return _CONTENTS[kind_of(episode).form](episode)

@@ -1,0 +1,101 @@
+"""Verifying an Atari episode in stretches: each is recorded again from the requested actions, and compared."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from observerbench.recorder.atari.starts import parent_state, usable
+from observerbench.recorder.runs.reader import EpisodeLog
+from observerbench.recorder.workers.execution import Progress
+from observerbench.replay.atari.seek import logged_start, splittable
+from observerbench.replay.comparers.console import ConsoleComparer, StepBlock
+from observerbench.replay.episodes.kind import kind_of
+from observerbench.replay.loop import ResetCommand, RestoreCommand, StepCommand, replay, replay_all
+from observerbench.replay.simulators.console.agent import AgentSimulator
+from observerbench.replay.simulators.console.simulator import (
+    ConsoleSimulator,
+    InvalidActionError,
+    checkpoint_state,
+    step_rows,
+)
+from observerbench.replay.verdict import MATCH, Verdict, check_split
+from observerbench.schemas.environment import AgentView
+from observerbench.schemas.events.episodes import AtariStart, Checkpoint, EpisodeEnded
+
+_BLOCK_STEPS = 1024
+_STRETCH_STEPS = 512
+
+
+@dataclass(frozen=True, slots=True)
+class Stretch:
+    """Steps from `begin`, or from the start. The next stretch's `begin` is checked as this one's last checkpoint."""
+
+    episode_id: str
+    start: AtariStart
+    begin: Checkpoint | None
+    blocks: Iterable[StepBlock]
+    end: EpisodeEnded | None = None
+    view: AgentView | None = None
+
+
+def stretches(episode: EpisodeLog, steps: range, progress: Progress, *, portable: bool) -> Iterator[Stretch]:
+    """Yield one stretch that is read as it is played, or `portable` ones that can be sent to workers."""
+    start, view, begin = logged_start(episode), kind_of(episode).agent_view, None
+    if splittable(episode) and view is None:  # an agent's observation depends on earlier steps
+        if (nearest := episode.checkpoint_before(steps.start + 1)) is not None and usable(nearest):
+            begin = nearest
+        if portable:
+            for checkpoint in episode.checkpoints(steps.start + 1, steps.stop):
+                first = begin.step if begin else 0
+                if usable(checkpoint) and checkpoint.step >= first + _STRETCH_STEPS:
+                    blocks = list(_blocks(episode, range(first, checkpoint.step), progress))
+                    yield Stretch(episode.id, start, begin, blocks)
+                    begin = checkpoint
+    rest = _blocks(episode, range(begin.step if begin else 0, steps.stop), progress)
+    end = episode.end if steps.stop == len(episode) else None
+    yield Stretch(episode.id, start, begin, blocks=list(rest) if portable else rest, end=end, view=view)
+
+
+def check_stretch(stretch: Stretch) -> Verdict:
+    simulator = ConsoleSimulator(stretch.episode_id)
+    if stretch.view is not None:
+        simulator = AgentSimulator(stretch.episode_id, stretch.view)
+    comparer = ConsoleComparer(simulator)
+    if stretch.begin is None:
+        replay_all(simulator, [ResetCommand(stretch.start, recorded=stretch.start)], comparer)
+    else:
+        replay_all(simulator, [RestoreCommand(checkpoint_state(stretch.start, stretch.begin))])
+    for block in stretch.blocks:
+        if comparer.first is not MATCH:
+            return comparer.first
+        try:
+            for _ in replay(simulator, [StepCommand(row, recorded=block) for row in step_rows(block.rows)], comparer):
+                if comparer.first is not MATCH:
+                    return comparer.first
+        except InvalidActionError:
+            comparer.refused(block)
+    if stretch.end is not None:
+        comparer.end(stretch.end)
+    return comparer.first
+
+
+def check_origin(episode: EpisodeLog) -> Verdict:
+    """Check that the seed, split and game that SQL shows are those that the replay uses."""
+    start = logged_start(episode)
+    game = start.setup.cartridge.game
+    if start.snapshot is None:
+        return check_split(episode, seed=start.origin.seed, game=game)
+    parent = parent_state(start.snapshot)
+    return check_split(
+        episode, split=parent.split, parent_episode_id=parent.episode_id, parent_step=parent.step, game=game
+    )
+
+
+def _blocks(episode: EpisodeLog, steps: range, progress: Progress) -> Iterator[StepBlock]:
+    start = steps.start
+    for table in episode.steps(start, steps.stop):
+        for offset in range(0, len(table), _BLOCK_STEPS):
+            rows = table.slice(offset, _BLOCK_STEPS)
+            checkpoints = episode.checkpoints(start + 1, start + len(rows) + 1)
+            yield StepBlock(rows, {checkpoint.step: checkpoint for checkpoint in checkpoints})
+            start += len(rows)
+            progress(len(rows))

@@ -1,0 +1,1 @@
+"""Comparers, which hold what a simulator returns against what was recorded."""

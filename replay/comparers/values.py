@@ -1,0 +1,203 @@
+"""Comparing what an environment returns with what an episode stored. Nothing is given a tolerance."""
+
+import dataclasses
+import shlex
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
+from functools import lru_cache
+from types import NoneType
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium import spaces
+
+from observerbench.recorder.runs.value_rows import scalar_reward
+from observerbench.recorder.wrapper.spaces import Space, build_space, passage_digest, spaces_of
+from observerbench.replay.episodes.kind import Form, Kind
+from observerbench.replay.episodes.reader import Chunk
+from observerbench.replay.simulators.environment import StepResult
+from observerbench.replay.verdict import MATCH, Difference, ExactComparer, Verdict, diverged, first_difference
+from observerbench.schemas.events.episodes import EnvStart
+from observerbench.schemas.values import as_lists, decode, encode, storable
+
+_FLAGS = ("terminated", "truncated")
+_NO_INFO = encode({})
+
+
+class RecordedStep(NamedTuple):
+    """What the log has of a step's result. `info` is still a stored value, and None if it was empty."""
+
+    step: int
+    observation: Any
+    reward: float
+    terminated: bool
+    truncated: bool
+    info: bytes | None
+    agent_reward: float | None
+    env_digest: int | None
+
+
+RECORDED_COLUMNS = ("next_observation", *RecordedStep._fields[2:])
+
+
+def recorded_steps(chunk: Chunk) -> Iterator[RecordedStep]:
+    """Yield each row of a chunk that has the `RECORDED_COLUMNS`."""
+    columns = (chunk.column(name) for name in RECORDED_COLUMNS[1:])
+    lists = [[None] * len(column) if column.null_count == len(column) else column.to_pylist() for column in columns]
+    return map(RecordedStep, chunk.steps.tolist(), chunk.next_observations.tolist(), *lists)
+
+
+class ValueComparer(ExactComparer):
+    """Keeps the `first` difference in one episode's trajectory, and apart from it the keys of `info` that differ.
+
+    `differs_at_reset` tells whether that first difference is in what the reset returned.
+    """
+
+    def __init__(self, kind: Kind, ignored: Collection[str]) -> None:
+        super().__init__()
+        described = kind.environment
+        self.differs_at_reset = False
+        self._info: Verdict | None = None
+        self._keys: dict[str, None] = {}
+        self._ignored = {*ignored, *described.clocked_info}
+        self._batched = kind.form is not Form.ENVIRONMENT
+        self._sb3 = described.vector is not None and described.vector.kind == "sb3"
+        if self._sb3:
+            self._ignored.add("TimeLimit.truncated")  # it writes over the copy's own
+        self._described, self._wrapper_spaces = described, wrapper_spaces(kind)
+        self._copied = described.copied
+
+    @property
+    def verdict(self) -> Verdict:
+        if self.first is not MATCH or self._info is None:
+            return self.first
+        flags = " ".join(f"--ignore-info {shlex.quote(key)}" for key in self._keys)
+        keys = " and ".join(f"info[{key!r}]" for key in self._keys)
+        detail = f"The trajectory is the same: only {keys} {'differ' if len(self._keys) > 1 else 'differs'}."
+        return dataclasses.replace(
+            self._info, detail=f"{detail} To leave that out: {flags}, or ignore_info= in Python."
+        )
+
+    def reset(self, start: EnvStart, result: StepResult) -> None:
+        observation = decode(start.observation)
+        self._observation(0, "reset.observation", observation, result.observation, start.env_digest, 0.0)
+        if start.info != _NO_INFO or type(result.info) is not dict or result.info:
+            self._compare_info(0, "reset.info", decode(start.info), result.info)
+        self.differs_at_reset = self.first is not MATCH
+
+    def step(self, recorded: RecordedStep, result: StepResult) -> None:
+        step, observation, reward, terminated, truncated, info, agent_reward, digest = recorded
+        if agent_reward is None:
+            agent_reward = reward
+        self._observation(step, "next_observation", observation, result.observation, digest, agent_reward)
+        made, is_terminated, is_truncated = scalar_reward(result.reward), result.terminated, result.truncated
+        if self._copied and truncated:  # other formats mark any episode that was cut short so
+            is_truncated = True
+        if self._sb3:  # it has one flag, and rewards of 32 bits
+            is_truncated = is_truncated and not is_terminated
+            if (narrow := float(np.float32(made))) == (reward if result.own_reward is None else agent_reward):
+                made = narrow
+        own = made if result.own_reward is None else result.own_reward
+        found = own, made if digest is None else agent_reward, bool(is_terminated), bool(is_truncated)
+        if found != (expected := (reward, agent_reward, terminated, truncated)):
+            for name, *pair in zip(("reward", "agent_reward", *_FLAGS), expected, found, strict=True):
+                self.note(step, name if name in _FLAGS else "rewards", first_difference(name, *pair))
+        if info is not None or result.info:
+            self._compare_info(step, "info", {} if info is None else decode(info), result.info)
+
+    def _observation(
+        self, step: int, name: str, stored: Any, made: Any, digest: int | None, agent_reward: float
+    ) -> None:
+        if digest is not None and self._wrapper_spaces is not None:
+            found = passage_digest(self._wrapper_spaces, made, stored, agent_reward)
+            self.note(step, "observation", first_difference(f"the digest of {name} and agent_reward", digest, found))
+        elif not (
+            type(made) is np.ndarray is type(stored)
+            and made.dtype == stored.dtype
+            and made.shape == stored.shape
+            and made.tobytes() == stored.tobytes()
+        ):
+            if self._batched:
+                made = _within(spaces_of(self._described).observation, stored, made)
+            self.note(step, "observation", self._difference(name, stored, made, batched=self._batched))
+
+    def _compare_info(self, step: int, name: str, stored: Any, made: Any) -> None:
+        batched = self._batched and not self._sb3
+        if not (isinstance(stored, dict) and isinstance(made, Mapping)):
+            self.note(step, "info", self._difference(name, stored, made, batched=batched))
+            return
+        made = _plain(made)
+        for key in (key for key in (stored if self._copied else stored | made) if str(key) not in self._ignored):
+            pair = (_without_clock(side.get(key, _MISSING)) for side in (stored, made))
+            if found := self._difference(f"{name}.{key}", *pair, batched=batched):
+                self._info = self._info or diverged(step, "info", found)
+                self._keys[str(key)] = None
+
+    def _difference(self, name: str, stored: Any, made: Any, *, batched: bool) -> Difference | None:
+        made = decode(encode(_plain(made))) if made is not _MISSING else made
+        if self._copied and (stored := as_lists(stored)) == (made := as_lists(made)):
+            return None
+        return first_difference(name, stored, _as_batched(stored, made) if batched else made)
+
+
+class _Missing:
+    def __repr__(self) -> str:
+        return "nothing"
+
+
+_MISSING = _Missing()
+
+
+@lru_cache(maxsize=64)
+def wrapper_spaces(kind: Kind) -> tuple[Space, Space] | None:
+    """Return the observation space under the vector wrappers and that over them, if there are any."""
+    described = kind.environment
+    if described.vector is None or described.vector.copy_space is None:
+        return None
+    return build_space(described.vector.copy_space), build_space(described.observation_space)
+
+
+def _plain(value: Any) -> Any:
+    return storable(value, lambda name, kind: None)
+
+
+def _without_clock(value: Any) -> Any:
+    """Leave the time out of an entry of RecordEpisodeStatistics, which reads the wall clock."""
+    timed = isinstance(value, dict) and value.keys() == {"r", "l", "t"}
+    return {key: value[key] for key in "rl"} if timed else value
+
+
+def _within(space: Space, stored: Any, made: Any) -> Any:
+    """Return `made` without the keys that its space lacks, where a vector environment left them out."""
+    if isinstance(space, spaces.Dict) and isinstance(stored, dict) and isinstance(made, Mapping):
+        return {
+            key: _within(space[key], stored.get(key), item) if key in space.spaces else item
+            for key, item in made.items()
+            if key in space.spaces or key in stored
+        }
+    if (
+        isinstance(space, spaces.Tuple)
+        and type(stored) is type(made) is tuple
+        and len(stored) == len(made) == len(space)
+    ):
+        return tuple(map(_within, space.spaces, stored, made))
+    return made
+
+
+def _as_batched(stored: Any, made: Any) -> Any:
+    """Cast a replayed value as a vector environment does when it puts its copies' numbers in arrays of one type."""
+    if isinstance(stored, dict) and isinstance(made, dict):
+        return {key: _as_batched(stored.get(key), item) for key, item in made.items()}
+    if type(stored) is tuple and isinstance(made, tuple | list) and len(stored) == len(made):
+        return tuple(map(_as_batched, stored, made))
+    numeric = (int, float, np.number, np.bool_, np.ndarray)
+    if not (isinstance(stored, numeric) and isinstance(made, (*numeric, list, tuple, NoneType))):
+        return made
+    with suppress(ValueError, TypeError, OverflowError), np.errstate(all="ignore"):
+        cast = np.asarray(made).astype(np.asarray(stored).dtype)
+        if cast.squeeze().shape == np.squeeze(stored).shape:  # a batch's row takes a value with other axes of length 1
+            cast = cast.reshape(np.shape(stored))
+            return (
+                cast if isinstance(stored, np.ndarray) else cast[()] if isinstance(stored, np.generic) else cast.item()
+            )
+    return made

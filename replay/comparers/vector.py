@@ -1,0 +1,186 @@
+"""Comparing a vector environment exactly with its log, a whole tick at a time.
+
+Arrays can show only that a row is the same. Any other row goes to a `ValueComparer`, which decides and explains.
+"""
+
+from collections.abc import Collection, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from xxhash import xxh3_64_intdigest
+
+from observerbench.recorder.wrapper.spaces import ARRAY_SPACES
+from observerbench.replay.comparers.values import RecordedStep, ValueComparer, recorded_steps, wrapper_spaces
+from observerbench.replay.episodes.index import EpisodeIndex
+from observerbench.replay.episodes.kind import Kind
+from observerbench.replay.episodes.reader import Chunk
+from observerbench.replay.episodes.stored import Values
+from observerbench.replay.simulators.environment import StepResult
+from observerbench.replay.simulators.vector import VectorResult, VectorSimulator
+from observerbench.replay.verdict import MATCH, Verdict
+from observerbench.schemas import trees
+from observerbench.schemas.events.episodes import EnvStart
+from observerbench.schemas.layout import layout_of_batch
+from observerbench.schemas.values import encode
+from observerbench.storage.scan import Integers
+
+_NO_INFO = encode({})
+
+
+class RecordedRows:
+    """A chunk of whole ticks, as the arrays that results are compared with. `copies` count within the vector.
+
+    Each episode is compared up to its step in `stops`, which is 0 for one that is only played.
+    """
+
+    def __init__(self, chunk: Chunk, copies: Integers, stops: Integers) -> None:
+        self._chunk = chunk
+        self.copies = copies
+        self.places = chunk.places
+        self.compared = chunk.steps < stops[chunk.places]
+        self.is_last_compared = chunk.steps + 1 == stops[chunk.places]
+        self.observations = chunk.next_observations
+        self.rewards = chunk.array("reward")
+        self.terminated, self.truncated = chunk.array("terminated"), chunk.array("truncated")
+        self.has_info = _is_set(chunk, "info")
+        self.has_digest = _is_set(chunk, "env_digest")
+        self.digests = chunk.column("env_digest").fill_null(0).to_numpy()
+        self.agent_rewards = np.where(_is_set(chunk, "agent_reward"), chunk.array("agent_reward"), self.rewards)
+
+    @cached_property
+    def steps(self) -> list[RecordedStep]:
+        return list(recorded_steps(self._chunk))
+
+
+class Tick(NamedTuple):
+    """What is recorded of one vector step: its `rows` of a chunk, and the episodes that begin with it.
+
+    Each item of `begun` has an episode's place, its copy and its start.
+    """
+
+    number: int
+    chunk: RecordedRows
+    rows: slice
+    begun: Sequence[tuple[int, int, EnvStart]]
+
+
+class VectorComparer:
+    """Reaches a verdict on each episode at its last compared step, or at once where its trajectory differs."""
+
+    def __init__(self, episodes: EpisodeIndex, kind: Kind, ignored: Collection[str]) -> None:
+        self.tick = -1
+        """The last tick whose resets were compared."""
+        self._episodes, self._kind, self._ignored = episodes, kind, ignored
+        self._wrapper_spaces = wrapper_spaces(kind)
+        self._verdicts: dict[int, Verdict] = {}
+        self._by_row: dict[int, ValueComparer] = {}
+        self._done = np.zeros(len(episodes), bool)
+
+    def take_verdicts(self) -> dict[int, Verdict]:
+        """Return the verdicts that were reached since the last call, by the episodes' places."""
+        verdicts, self._verdicts = self._verdicts, {}
+        return verdicts
+
+    def of_episode(self, place: int) -> ValueComparer:
+        """Return the comparer that gets those of the episode's rows that arrays cannot show to be the same."""
+        if place not in self._by_row:
+            self._by_row[place] = ValueComparer(self._kind, self._ignored)
+        return self._by_row[place]
+
+    def reset(self, tick: Tick, simulator: VectorSimulator) -> None:
+        self.tick = tick.number
+        for place, copy, start in tick.begun:
+            if (result := simulator.standing(copy)) is None:
+                raise self._episodes[place].damage("no reset came before it")
+            if not _is_plainly_the_same(start, result):
+                self.of_episode(place).reset(start, result)
+                self._conclude_if_diverged(place)
+
+    def step(self, tick: Tick, result: VectorResult) -> None:
+        chunk, rows = tick.chunk, tick.rows
+        places, copies = chunk.places[rows], chunk.copies[rows]
+        compared = chunk.compared[rows] & ~self._done[places]
+        if not compared.any():
+            return
+        for row in np.flatnonzero(compared & ~self._same_rows(chunk, rows, result)).tolist():
+            place = int(places[row])
+            self.of_episode(place).step(chunk.steps[rows.start + row], result.of_copy(int(copies[row])))
+            self._conclude_if_diverged(place)
+        ended = places[compared & chunk.is_last_compared[rows] & ~self._done[places]]
+        self._done[ended] = True
+        for place in ended.tolist():
+            comparer = self._by_row.pop(place, None)
+            self._verdicts[place] = MATCH if comparer is None else comparer.verdict
+
+    def _conclude_if_diverged(self, place: int) -> None:
+        if self._by_row[place].first is not MATCH:
+            self._verdicts[place] = self._by_row.pop(place).first
+            self._done[place] = True
+
+    def _same_rows(self, chunk: RecordedRows, rows: slice, result: VectorResult) -> NDArray[np.bool_]:
+        batch, copies = result.batch, chunk.copies[rows]
+        rewards = np.asarray(batch.rewards)
+        if batch.infos or rewards.ndim != 1 or rewards.dtype.kind not in "biuf":
+            return np.zeros(len(copies), bool)
+        rewards = rewards[copies]
+        same: NDArray[np.bool_] = (
+            (rewards == chunk.rewards[rows])
+            & (batch.terminated[copies] == chunk.terminated[rows])
+            & (batch.truncated[copies] == chunk.truncated[rows])
+            & ~chunk.has_info[rows]
+        )
+        stored, has_digest = chunk.observations.take(rows), chunk.has_digest[rows]
+        shown = _same_values(stored, batch.observations, copies) & (rewards == chunk.agent_rewards[rows])
+        if has_digest.any():
+            digests = self._digests(batch.observations, copies, stored, chunk.agent_rewards[rows])
+            shown = np.where(has_digest, digests == chunk.digests[rows], shown)
+        same &= shown
+        return same
+
+    def _digests(self, made: Any, copies: Integers, stored: Values, agent_rewards: NDArray[Any]) -> Integers:
+        """Return the digest that each row should have, or -1 for all if the observations are not plain arrays."""
+        spaces = self._wrapper_spaces
+        if spaces is None or stored.layout is None or not all(isinstance(space, ARRAY_SPACES) for space in spaces):
+            return np.full(len(copies), -1)
+        own, seen = np.asarray(made, spaces[0].dtype)[copies], np.asarray(stored.arrays, spaces[1].dtype)
+        rows = np.hstack([_bytes_by_row(part) for part in (own, seen, agent_rewards.astype("<f8"))])
+        digests = map(xxh3_64_intdigest, rows.view(f"V{rows.shape[1]}").ravel().tolist())
+        return (np.fromiter(digests, np.uint64, len(rows)) & 0xFFFFFFFF).astype(np.int64)
+
+
+def _is_plainly_the_same(start: EnvStart, result: StepResult) -> bool:
+    return (
+        start.env_digest is None
+        and start.info == _NO_INFO
+        and not result.info
+        and type(result.observation) is np.ndarray
+        and not result.observation.dtype.hasobject
+        and start.observation == encode(result.observation)
+    )
+
+
+def same_rows(ours: trees.Tree, theirs: trees.Tree) -> NDArray[np.bool_]:
+    """Return whether each row has the same bytes in two trees of arrays that have one layout."""
+    same = np.ones(len(next(trees.leaves(ours))), bool)
+    for one, other in zip(trees.leaves(ours), trees.leaves(theirs), strict=True):
+        if one.tobytes() != other.tobytes():
+            same &= (_bytes_by_row(one) == _bytes_by_row(other)).all(axis=1)
+    return same
+
+
+def _same_values(stored: Values, batch: Any, copies: Integers) -> NDArray[np.bool_]:
+    """Return whether each stored value has the layout and the bytes of its copy's in the batch."""
+    if stored.layout is None or stored.layout != layout_of_batch(batch):
+        return np.zeros(len(copies), bool)
+    return same_rows(stored.arrays, trees.take(batch, copies))
+
+
+def _bytes_by_row(array: NDArray[Any]) -> NDArray[np.uint8]:
+    return np.frombuffer(array.tobytes(), np.uint8).reshape(len(array), -1)
+
+
+def _is_set(chunk: Chunk, name: str) -> NDArray[np.bool_]:
+    found: NDArray[np.bool_] = chunk.column(name).is_valid().to_numpy(zero_copy_only=False)
+    return found

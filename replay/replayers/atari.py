@@ -1,0 +1,64 @@
+"""Atari episodes, which are played on the console from their inputs."""
+
+from collections.abc import Generator, Iterator
+from functools import partial
+from typing import Any
+
+import gymnasium
+
+from observerbench.recorder.atari.emulator import ale_version
+from observerbench.recorder.workers.execution import Progress
+from observerbench.replay.atari.ale_vector import check_ale_copy
+from observerbench.replay.atari.checks import check_origin, check_stretch, stretches
+from observerbench.replay.atari.live import console_env
+from observerbench.replay.atari.seek import logged_start, seek, state_at
+from observerbench.replay.branch.stored import branch_checks
+from observerbench.replay.replayers.base import GroupCheck, Replayer, Work, version_note
+from observerbench.replay.simulators.base import Frame
+from observerbench.replay.steps import check_step
+from observerbench.replay.verdict import check_split
+from observerbench.schemas.errors import warn
+from observerbench.schemas.snapshot import GameState
+
+
+class AtariReplayer(Replayer):
+    picture_source = "replayed"
+
+    def checks(self, steps: range, progress: Progress, *, portable: bool) -> Iterator[Work]:
+        yield check_origin(self.episode)
+        for stretch in stretches(self.episode, steps, progress, portable=portable):
+            yield partial(check_stretch, stretch)
+        yield from branch_checks(self.episode, steps)
+
+    def end_flags(self, reason: str) -> tuple[str, ...]:
+        if reason == "truncated":  # also by a wrapper that starts another game when the agent's own episode ends
+            return "truncated", "agent_terminated", "agent_truncated"
+        return (reason,)
+
+    def version_notes(self, *, matched: bool) -> Iterator[str]:
+        return version_note("ale-py", self.episode.run.software.ale_py_version, ale_version())
+
+    def frames(self, steps: range) -> Generator[list[Frame]]:
+        inputs, console = seek(self.episode, steps.start, steps.stop)
+        yield [console.rgb]
+        frames: list[Frame] = []
+        for _ in inputs.play(console, on_frame=lambda action: frames.append(console.rgb)):
+            yield frames.copy()
+            frames.clear()
+
+    def env_at(self, step: int) -> gymnasium.Env[Any, Any]:
+        if self.make_env is not None:
+            warn("An Atari recording replays on the console, so make_env is not used.")
+        return console_env(self.episode, check_step(self.episode, step))
+
+    def snapshot(self, step: int) -> GameState:
+        return state_at(self.episode, step)
+
+
+class AleVectorReplayer(AtariReplayer):
+    """An episode of ALE's own vector environment starts from wherever the one before it in its copy stopped."""
+
+    group_check = GroupCheck(check_ale_copy, fills=True)
+
+    def checks(self, steps: range, progress: Progress, *, portable: bool) -> Iterator[Work]:
+        yield check_split(self.episode, seed=logged_start(self.episode).origin.seed)

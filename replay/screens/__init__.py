@@ -1,1 +1,0 @@
-"""Atari screens, made again from the inputs."""

@@ -1,1 +1,0 @@
-"""Episodes of any other environment, played in a fresh copy of it."""

@@ -1,0 +1,166 @@
+"""Making a recorded environment again, only from what Gymnasium already has or from the user's function."""
+
+import inspect
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import Any
+
+import gymnasium
+from gymnasium import wrappers
+from gymnasium.envs.registration import EnvSpec
+
+from observerbench.recorder.atari.emulator import ale_py
+from observerbench.recorder.wrapper.environment import entry_point_of, is_bystander, layers_of
+from observerbench.recorder.wrapper.single import RecordingWrapper
+from observerbench.replay.options import MakeEnv, RebuildError
+from observerbench.schemas.credentials import HOME, SECRET, with_own_home
+from observerbench.schemas.environment import Environment
+from observerbench.schemas.errors import CannotVerifyError, InputError, ObenchError
+from observerbench.schemas.values import encode
+
+_USE_YOUR_OWN = "Name a function that makes it: --make-env MODULE:NAME, or make_env= in Python."
+_SCRIPTS = ("__main__", "__mp_main__")
+
+
+def fresh_environment(
+    described: Environment, make_env: MakeEnv | None = None, render_mode: str | None = None
+) -> gymnasium.Env[Any, Any]:
+    """Make one copy of the environment, with `make_env` if there is one. The caller closes it."""
+    if make_env is None:
+        return rebuild_environment(described, render_mode)
+    made = _made_by(make_env, described)
+    if hasattr(made, "num_envs"):
+        made = getattr(getattr(made, "unwrapped", None), "envs", [made])[0]
+    if not isinstance(made, gymnasium.Env):
+        raise InputError(f"make_env must make one gymnasium.Env, and made {type(made).__name__}.")
+    # A user's usual factory includes the recorder. What it recorded is the environment inside it.
+    return next((layer.env for layer in layers_of(made) if isinstance(layer, RecordingWrapper)), made)
+
+
+def fresh_vector(described: Environment, size: int, make_env: MakeEnv | None, render_mode: str | None = None) -> Any:
+    """Make a vector environment that replays only as a whole, without its vector wrappers. The caller closes it."""
+    if make_env is None:
+        _registered(described)
+        with _making(described):
+            return _made(partial(gymnasium.make_vec, described.name), _arguments(described, render_mode))
+    made = _made_by(make_env, described)
+    if getattr(made, "num_envs", None) != size:
+        raise InputError(
+            f"{described.name} replays only as a whole: make_env must make the vector environment, with as many copies."
+        )
+    return made.unwrapped
+
+
+def rebuild_environment(described: Environment, render_mode: str | None = None) -> gymnasium.Env[Any, Any]:
+    """Make one copy from Gymnasium's registry. Nothing that the description names is imported."""
+    spec = _registered(described)
+    stack = [(_own_wrapper(described, entry_point), arguments) for entry_point, arguments in described.wrappers]
+    with _making(described):
+        limit = described.max_episode_steps or -1
+        make = partial(gymnasium.make, described.name, max_episode_steps=limit, disable_env_checker=True)
+        env: gymnasium.Env[Any, Any] = _made(make, _arguments(described, render_mode))
+        for wrapper, arguments in stack[len(spec.additional_wrappers) :]:
+            env = wrapper(env, **arguments)
+    return env
+
+
+def omitted_arguments(described: Environment, *, in_info: bool) -> list[str]:
+    """Name the wrappers' arguments that the spec left out, and that a rebuilt environment so has at their defaults.
+
+    Before Gymnasium 1.4, several of its wrappers did not record all of theirs. Those of `RecordEpisodeStatistics`
+    change nothing but `info`, so they are named only for a difference that is `in_info`.
+    """
+    omitted = []
+    for entry_point, arguments in described.wrappers:
+        wrapper = _own_wrapper(described, entry_point)
+        if in_info or wrapper is not wrappers.RecordEpisodeStatistics:
+            _env, *parameters = inspect.signature(wrapper).parameters
+            omitted += [f"{wrapper.__name__}({name}=)" for name in parameters if name not in arguments]
+    return omitted
+
+
+def withheld_arguments(described: Environment) -> list[str]:
+    """Name the arguments of the environment and of its wrappers that hold a marker."""
+    given = [described.kwargs, *(arguments for _, arguments in described.wrappers)]
+    return [name for arguments in given for name, value in arguments.items() if has_marker(encode(value))]
+
+
+def has_marker(stored: bytes) -> bool:
+    """Whether a stored value has a marker in place of something private."""
+    return SECRET.encode() in stored or HOME.encode() in stored
+
+
+def _is_same_maker(recorded: str, here: str) -> bool:
+    """Whether two entry points are the same. A script has one name when it is run, and another when imported."""
+    modules, names = zip(*(entry_point.partition(":")[::2] for entry_point in (recorded, here)), strict=True)
+    return recorded == here or (names[0] == names[1] and any(module in _SCRIPTS for module in modules))
+
+
+def _made_by(make_env: MakeEnv, described: Environment) -> Any:
+    try:
+        return make_env()
+    except ObenchError:
+        raise
+    except Exception as error:
+        raise CannotVerifyError(
+            f"The function that makes {described.name} raised {type(error).__name__}: {error}"
+        ) from error
+
+
+def _registered(described: Environment) -> EnvSpec:
+    """Return the environment's spec in the registry here, if the same code would make it as made the recorded one."""
+    package = (described.entry_point or "").partition(".")[0].partition(":")[0]
+    if package == "ale_py":
+        ale_py()
+    if described.obstacle is not None:
+        raise _cannot(described, described.obstacle)
+    if (spec := gymnasium.registry.get(described.name)) is None:
+        named = package if package.isidentifier() and package not in (*_SCRIPTS, "gymnasium") else "MODULE"
+        raise _cannot(
+            described, f"it is not in Gymnasium's registry here. If a module registers it, add --import {named}"
+        )
+    if not _is_same_maker(described.entry_point or "", here := entry_point_of(spec.entry_point)):
+        raise _cannot(described, f"it was made by {described.entry_point}, and is registered here as {here}")
+    return spec
+
+
+def _arguments(described: Environment, render_mode: str | None) -> dict[str, Any]:
+    arguments: dict[str, Any] = with_own_home(described.kwargs)
+    if render_mode is not None or arguments.get("render_mode") == "human":
+        arguments["render_mode"] = render_mode
+    return arguments
+
+
+@contextmanager
+def _making(described: Environment) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        lacking = " and ".join(withheld_arguments(described))
+        without = f" without what was private in {lacking}" if lacking else ""
+        raise _cannot(described, f"making it{without} raised {type(error).__name__}: {error}") from None
+
+
+def _made(make: Callable[..., Any], kwargs: dict[str, Any]) -> Any:
+    """Leave out the credentials that were not stored, so that the environment looks where it does by default.
+
+    One that it requires is given as the marker.
+    """
+    known = {name: value for name, value in kwargs.items() if not (isinstance(value, str) and value == SECRET)}
+    if len(known) < len(kwargs):
+        with suppress(TypeError):
+            return make(**known)
+    return make(**kwargs)
+
+
+def _own_wrapper(described: Environment, entry_point: str) -> Any:
+    module, _, name = entry_point.partition(":")
+    found = vars(wrappers).get(name)
+    if is_bystander(entry_point) or not isinstance(found, type) or found.__module__ != module:
+        raise _cannot(described, f"the wrapper {entry_point} is not one of Gymnasium's own")
+    return found
+
+
+def _cannot(described: Environment, why: str) -> RebuildError:
+    return RebuildError(f"Cannot rebuild {described.name}: {why}. {_USE_YOUR_OWN}")

@@ -1,0 +1,169 @@
+"""A vector environment that cannot be taken apart, as one simulator."""
+
+from collections.abc import Sequence
+from copy import deepcopy
+from typing import Any, NamedTuple, NoReturn, cast
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+from gymnasium.vector.utils import concatenate, create_empty_array
+from numpy.typing import NDArray
+
+from observerbench.recorder.wrapper.ale_answers import AleAnswers, with_true_finals
+from observerbench.recorder.wrapper.batches import BatchStep, gymnasium_step, reset_copies, split_infos
+from observerbench.recorder.wrapper.generators import restore_generator
+from observerbench.recorder.wrapper.spaces import item_of, numpy_batch
+from observerbench.recorder.wrapper.vector_api import is_ale_vector
+from observerbench.replay.simulators.environment import StepResult
+from observerbench.schemas.credentials import with_own_home
+from observerbench.schemas.environment import ResetCall
+from observerbench.schemas.errors import CannotVerifyError, InputError
+from observerbench.schemas.values import decode
+
+_ARRAY_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+
+
+class VectorInputs(NamedTuple):
+    """The actions of some copies, as an array of numbers or of objects. Each other copy gets its last action again."""
+
+    copies: NDArray[np.int64]
+    actions: NDArray[Any]
+
+
+class VectorResult(NamedTuple):
+    """What a step returned for all the copies. `space` is that of one copy's observations."""
+
+    space: spaces.Space[Any]
+    batch: BatchStep
+
+    def of_copy(self, copy: int) -> StepResult:
+        """Return one copy's part. If the step also reset the copy, this is from before that reset."""
+        batch = self.batch
+        observation, info = batch.finals.get(copy) or (item_of(self.space, batch.observations, copy), batch.info(copy))
+        return StepResult(observation, batch.rewards[copy], batch.terminated[copy], batch.truncated[copy], info)
+
+
+class VectorSimulator:
+    """Plays all the copies of `env` together, and closes it in `close`.
+
+    `resetting` marks the copies that will spend the next step on an automatic reset.
+    """
+
+    def __init__(self, env: Any, *, same_step: bool) -> None:
+        self.env = env
+        self.resetting = np.zeros(env.num_envs, bool)
+        self._size: int = env.num_envs
+        self._same_step = same_step
+        self._ale_answers = AleAnswers(self._size) if is_ale_vector(env) else None
+        self._actions: NDArray[Any] = np.empty(self._size, object)
+        if isinstance(env.single_action_space, _ARRAY_SPACES):
+            self._actions = cast(NDArray[Any], create_empty_array(env.single_action_space, self._size))
+        # The batches of observations and of infos since the last step, and which of them shows each copy, or -1.
+        self._shown: list[tuple[Any, Sequence[Any]]] = []
+        self._shown_in = np.full(self._size, -1)
+
+    def reset(self, calls: Sequence[ResetCall]) -> "VectorSimulator":
+        """Make the resets that came between two steps. There may be none, as copies also reset themselves.
+
+        The result is the simulator itself, whose `standing` tells what an episode that begins now begins with.
+        """
+        for call in calls:
+            self._reset(call)
+        return self
+
+    def standing(self, copy: int) -> StepResult | None:
+        """Return the observation and info that the copy showed last, or None if it was never reset."""
+        if (which := self._shown_in[copy]) < 0:
+            return None
+        observations, infos = self._shown[which]
+        observation = item_of(self.env.single_observation_space, observations, copy)
+        return StepResult(observation, info=infos[copy] if infos else {})
+
+    def step(self, inputs: VectorInputs) -> VectorResult:
+        space = self.env.single_observation_space
+        observations, *others = deepcopy(self.env.step(self._all_actions(inputs)))  # it may reuse its arrays
+        batch = gymnasium_step((numpy_batch(space, observations), *others), same_step=self._same_step)
+        if self._ale_answers is not None:
+            batch = with_true_finals(batch, self._ale_answers.received(batch.infos))
+        self._shown = [(batch.observations, batch.infos)]
+        self._shown_in[:] = 0
+        if not self._same_step:
+            self.resetting = np.logical_or(batch.terminated, batch.truncated)
+        return VectorResult(space, batch)
+
+    def render(self) -> Any:
+        """Return a picture of each copy."""
+        return None if self.env.render_mode is None else self.env.render()
+
+    def save(self) -> None:
+        """Return None, because Gymnasium has no way to save a vector environment."""
+
+    def restore(self, state: NoReturn) -> None:
+        raise TypeError("A vector environment has no saved states.")
+
+    def close(self) -> None:
+        self.env.close()
+
+    def _all_actions(self, inputs: VectorInputs) -> Any:
+        space, actions = self.env.single_action_space, inputs.actions
+        if self._actions.dtype == object:
+            self._actions[inputs.copies] = actions
+            return concatenate(space, list(self._actions), cast(Any, create_empty_array(space, self._size)))
+        if actions.dtype == object and len(actions):
+            actions = np.stack(list(actions))
+        if len(actions):
+            self._actions[inputs.copies] = actions
+        return self._actions.copy()
+
+    def _reset(self, call: ResetCall) -> None:
+        if call.generator is not None:
+            restore_generator(self.env, call.generator)
+        elif not self._shown and (call.seed is None or self._leaves_ale_unseeded(call)):
+            raise CannotVerifyError("Its vector environment was first reset without a seed, and shows no generator.")
+        options = with_own_home(decode(call.options))
+        copies = reset_copies(options, self._size)
+        observations, infos = deepcopy(self.env.reset(seed=call.seed, options=options))
+        split = split_infos(infos, self._size)
+        if self._ale_answers is not None:
+            self._ale_answers.received(split)
+        self._shown_in[copies] = len(self._shown)
+        self._shown.append((numpy_batch(self.env.single_observation_space, observations), split))
+        self.resetting[copies] = False
+
+    def _leaves_ale_unseeded(self, call: ResetCall) -> bool:
+        """Whether the call gives any of ALE's copies a negative seed, which ALE takes for none."""
+        return self._ale_answers is not None and bool(np.min(call.seed) < 0)
+
+
+class CopyOfVector(gymnasium.Env[Any, Any]):
+    """One copy of such a vector environment, to step until its episode ends."""
+
+    def __init__(self, simulator: VectorSimulator, copy: int) -> None:
+        self._simulator, self._copy = simulator, copy
+        self.observation_space = simulator.env.single_observation_space
+        self.action_space = simulator.env.single_action_space
+        self.render_mode = simulator.env.render_mode
+        self._over = False
+
+    def render(self) -> Any:
+        pictures = self._simulator.render()
+        return None if pictures is None else pictures[self._copy]
+
+    def release(self) -> "CopyOfVector":
+        """Return the environment for the caller to keep, as `EnvironmentSimulator.release` does."""
+        return self
+
+    def step(self, action: Any) -> tuple[Any, Any, Any, Any, Any]:
+        if self._over:
+            raise InputError("The episode is over. Call env_at again for another.")
+        inputs = VectorInputs(np.array([self._copy]), np.fromiter([action], object, 1))
+        result = self._simulator.step(inputs).of_copy(self._copy)
+        self._over = bool(result.terminated or result.truncated)
+        return result.observation, result.reward, result.terminated, result.truncated, result.info
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
+        raise InputError("One copy of this vector environment cannot be reset alone. Call env_at again.")
+
+    def close(self) -> None:
+        self._simulator.close()

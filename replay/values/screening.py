@@ -1,0 +1,153 @@
+"""Finding in bulk the episodes of values whose log plainly agrees with itself.
+
+This only ever clears an episode. Any other is checked by itself, which decides whether it is sound and says why not.
+"""
+
+import json
+from contextlib import suppress
+from typing import Any, get_args
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from observerbench.recorder.runs.reader import run_start
+from observerbench.recorder.runs.value_rows import integer_action
+from observerbench.recorder.workers.execution import Progress
+from observerbench.replay.comparers.vector import same_rows
+from observerbench.replay.episodes.index import EpisodeIndex
+from observerbench.replay.episodes.reader import Chunk, read
+from observerbench.replay.episodes.stored import Values
+from observerbench.replay.verdict import first_difference
+from observerbench.schemas.errors import UnreadableError
+from observerbench.schemas.events.episodes import Split, split_of
+from observerbench.schemas.events.runs import TRAINING_TASK
+from observerbench.schemas.values import decode, encode, small_json
+
+Mask = NDArray[np.bool_]
+
+_COMPLETE = ("terminated", "truncated", "step_limit", "abandoned")
+_COLUMNS = (
+    *("observation", "next_observation", "reward", "terminated", "truncated"),
+    *("observation_json", "encoded_action", "action_json", "requested_action", "info", "info_json"),
+)
+
+
+def cleared_lengths(episodes: EpisodeIndex, progress: Progress) -> NDArray[np.int64]:
+    """Return the length of each episode that is cleared, and 0 for every other. Only a complete one is cleared."""
+    lengths = np.zeros(len(episodes), np.int64)
+    if not episodes.log.files("env_steps"):
+        return lengths
+    with suppress(UnreadableError):  # each episode is then checked by itself, and those that this touches say why
+        episodes.check_files()
+        whole = episodes.ended & (episodes.lengths > 0)
+        whole[list(episodes.faults())] = False
+        if whole.any():
+            whole[whole] = ~episodes.take(whole).is_atari
+        if whole.any():
+            candidates = episodes.take(whole)
+            cleared = _has_right_start(candidates) & _agrees_with_itself(candidates, progress)
+            lengths[whole] = np.where(cleared, candidates.lengths, 0)
+    return lengths
+
+
+def _has_right_start(episodes: EpisodeIndex) -> Mask:
+    starts, run = episodes.starts(["game", "seed", "split"]), run_start(episodes.log)
+    valid = pc.and_(starts["game"].is_valid(), pc.is_in(starts["split"], pa.array(get_args(Split))))
+    splits = starts["split"].to_pylist()
+    if run.task == TRAINING_TASK:
+        expected = [json.loads(run.settings).get("split")] * len(splits)
+    else:
+        seeds = starts["seed"].to_pylist()
+        expected = [split if seed is None else split_of(seed) for seed, split in zip(seeds, splits, strict=True)]
+    return _mask(valid) & _equal(splits, expected)
+
+
+def _agrees_with_itself(episodes: EpisodeIndex, progress: Progress) -> Mask:
+    agrees, returns = np.ones(len(episodes), bool), np.zeros(len(episodes))
+    ends = episodes.ends(["reason", "raw_frames", "total_reward"])
+    terminated, truncated = (_mask(pc.equal(ends["reason"], reason)) for reason in ("terminated", "truncated"))
+    last_seen = None
+    for chunk in read(episodes, _COLUMNS):
+        with np.errstate(all="ignore"):
+            np.add.at(returns, chunk.places, chunk.array("reward"))  # in order, as the recorder adds them
+        sound = _follows_on(chunk, last_seen) & _has_right_json(chunk)
+        if len(firsts := np.flatnonzero(chunk.steps == 0)):
+            sound[firsts] &= _begins_as_started(episodes.take(chunk.places[firsts]), chunk.observations.take(firsts))
+        if len(lasts := np.flatnonzero(chunk.is_last)):
+            places = chunk.places[lasts]
+            sound[lasts] &= _ends_as_stated(episodes.take(places), chunk.next_observations.take(lasts))
+            sound[lasts] &= ~terminated[places] | _mask(chunk.column("terminated"))[lasts]
+            sound[lasts] &= ~truncated[places] | _mask(chunk.column("truncated"))[lasts]
+        agrees[chunk.places[~sound]] = False
+        last_seen = chunk.next_observations.take(slice(-1, None))
+        progress(len(chunk))
+    complete = pc.and_(pc.is_in(ends["reason"], pa.array(_COMPLETE)), ends["raw_frames"].is_null())
+    right_end: Mask = _mask(complete) & (ends["total_reward"].to_numpy() == returns)
+    return agrees & right_end
+
+
+def _follows_on(chunk: Chunk, last_seen: Values | None) -> Mask:
+    """Return whether each row begins with the observation that the row before it ended with, if there is one."""
+    follows: Mask = chunk.steps == 0
+    follows[1:] |= _same(chunk.observations.take(slice(1, None)), chunk.next_observations.take(slice(None, -1)))
+    if last_seen is not None:
+        follows[:1] |= _same(chunk.observations.take(slice(1)), last_seen)
+    return follows
+
+
+def _has_right_json(chunk: Chunk) -> Mask:
+    right = np.ones(len(chunk), bool)
+    if chunk.observations.layout is None:
+        right &= _equal(
+            chunk.column("observation_json").to_pylist(), list(map(small_json, chunk.observations.tolist()))
+        )
+    if (has_info := _mask(chunk.column("info").is_valid())).any():
+        infos, shown = (chunk.column(name).filter(has_info).to_pylist() for name in ("info", "info_json"))
+        right[has_info] &= _equal(shown, _json_of(infos))
+    if (is_encoded := _mask(chunk.column("encoded_action").is_valid())).any():
+        names = ("encoded_action", "action_json", "requested_action")
+        encoded, shown, requested = (chunk.column(name).filter(is_encoded).to_pylist() for name in names)
+        right[is_encoded] &= _equal(shown, _json_of(encoded))
+        right[is_encoded] &= _equal(requested, [integer_action(decode(action)) for action in encoded])
+    return right
+
+
+def _begins_as_started(episodes: EpisodeIndex, observations: Values) -> Mask:
+    starts = episodes.starts(["env"])["env"].combine_chunks()
+    if any(starts.field(name).null_count for name in ("options", "observation", "info")):
+        return np.zeros(len(episodes), bool)
+    pairs = zip(starts.field("observation").to_pylist(), observations.tolist(), strict=True)
+    same = [stored == encode(first) or not first_difference("", decode(stored), first) for stored, first in pairs]
+    right = _equal(starts.field("info_json").to_pylist(), _json_of(starts.field("info").to_pylist()))
+    right &= np.array(same, bool)
+    return right
+
+
+def _ends_as_stated(episodes: EpisodeIndex, observations: Values) -> Mask:
+    shown = episodes.ends(["final_observation_json"])["final_observation_json"].to_pylist()
+    return _equal(shown, list(map(small_json, observations.tolist())))
+
+
+def _same(ours: Values, theirs: Values) -> Mask:
+    """Return whether the values are the same, one by one and bit for bit."""
+    if ours.layout is not None and ours.layout == theirs.layout:
+        return same_rows(ours.arrays, theirs.arrays)
+    pairs = zip(ours.tolist(), theirs.tolist(), strict=True)
+    return np.array([one is other or not first_difference("", one, other) for one, other in pairs], bool)
+
+
+def _json_of(stored: list[bytes]) -> list[str | None]:
+    texts = {value: small_json(decode(value)) for value in set(stored)}
+    return [texts[value] for value in stored]
+
+
+def _equal(found: list[Any], expected: list[Any]) -> Mask:
+    if found == expected:
+        return np.ones(len(found), bool)
+    return np.array([one == other for one, other in zip(found, expected, strict=True)], bool)
+
+
+def _mask(flags: pa.Array | pa.ChunkedArray) -> Mask:
+    return np.array(flags.fill_null(False).to_numpy(zero_copy_only=False), bool)
