@@ -4,6 +4,7 @@ from hypothesis import settings
 from observerbench import record
 from tests.support.cli import Obench
 
+pytest.register_assert_rewrite("tests.support.contract", "tests.support.loops")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 

@@ -34,10 +34,9 @@ FORKED = {"vec_env_cls": SubprocVecEnv, "vec_env_kwargs": {"start_method": "fork
     [lambda envs: envs, VecNormalize, lambda envs: VecFrameStack(envs, 3)],
     ids=["plain", "normalised", "stacked"],
 )
-@pytest.mark.parametrize("env_id", ["CartPole-v1", "Pendulum-v1"])
-def test_the_log_has_what_the_loop_saw_and_verifies(env_id, top, kind):
+def test_continuous_actions_and_time_limits_are_kept(top, kind):
     check_recording(
-        lambda wrap: top(make_vec_env(env_id, 2, env_kwargs={"max_episode_steps": 20}, **kind)), sb3_loop, 50
+        lambda wrap: top(make_vec_env("Pendulum-v1", 2, env_kwargs={"max_episode_steps": 20}, **kind)), sb3_loop, 50
     )
 
 

@@ -50,7 +50,6 @@ def outcomes(store, **options):
         ("ALE/DoubleDunk-v5", {"obs_type": "grayscale", "max_episode_steps": 30}, 60),
         ("QbertNoFrameskip-v4", {"full_action_space": True, "max_num_frames_per_episode": 100}, 200),
         ("Pong-v4", {"obs_type": "ram", "repeat_action_probability": 0.25}, 20),
-        ("CartPole-v1", {}, 500),
         ("Pendulum-v1", {}, 200),
         ("FrozenLake-v1", {}, 100),
         ("Blackjack-v1", {}, 100),

@@ -5,18 +5,15 @@ from copy import deepcopy
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
-from observerbench import start_run, verify_episodes
-from observerbench.recorder.runs.values import value_steps
-from observerbench.replay.atari.agent import agent_simulator, agent_steps
-from observerbench.replay.verdict import first_difference
-from observerbench.store.episode import log_of
+from observerbench import InputError, start_run, verify_episodes
+from tests.support.comparing import differences
 
 
 class Kept:
     """Each copy's episodes as its agent had them. An episode with no step is dropped, as in a recording."""
 
     def __init__(self, copies):
-        self.returned = []
+        self.copies, self.returned, self.infos = copies, [], []
         self._copies = [[] for _ in range(copies)]
 
     def begin(self, copy, observation):
@@ -31,18 +28,38 @@ class Kept:
         for column, item in found:
             column.append(item)
 
+    def drop_unfinished(self):
+        self._copies = [[one for one in self.of(copy) if any(one["ends"][-1])] for copy in range(self.copies)]
+
+    def begun(self, copy):
+        return bool(self._copies[copy])
+
+    def lengths(self):
+        """Return the number of steps that each copy has taken."""
+        return [sum(len(episode["actions"]) for episode in self.of(copy)) for copy in range(self.copies)]
+
     def of(self, copy):
         return [episode for episode in self._copies[copy] if episode["actions"]]
 
 
-def gymnasium_loop(envs, steps, log=None, seed=0, partial_reset_at=None):
+def without_clock(info):
+    """Copy an info, or a list of them, without the seconds that episode statistics have under the key `t`."""
+    if isinstance(info, dict):
+        return {key: without_clock(value) for key, value in info.items() if key != "t"}
+    return type(info)(map(without_clock, info)) if type(info) in (list, tuple) else deepcopy(info)
+
+
+def gymnasium_loop(envs, steps, log=None, seed=0, partial_reset_at=None, after_step=None):
     """Random play of a Gymnasium vector environment, in its own autoreset mode."""
     count, mode = envs.num_envs, AutoresetMode(envs.metadata["autoreset_mode"])
     kept, resetting = Kept(count), np.zeros(count, bool)
     envs.action_space.seed(0)
 
     def reset(mask=None, **arguments):
-        observations, _ = envs.reset(**arguments, **({} if mask is None else {"options": {"reset_mask": mask.copy()}}))
+        if mask is not None:
+            arguments["options"] = {"reset_mask": mask.copy()}
+        observations, infos = envs.reset(**arguments)
+        kept.infos.append(without_clock(infos))
         for copy in range(count) if mask is None else np.flatnonzero(mask):
             kept.begin(copy, observations[copy])
             resetting[copy] = False
@@ -54,6 +71,7 @@ def gymnasium_loop(envs, steps, log=None, seed=0, partial_reset_at=None):
             log(value=values)
         observations, rewards, terminated, truncated, infos = envs.step(actions)
         kept.returned.append(deepcopy((observations, rewards, terminated, truncated)))
+        kept.infos.append(without_clock(infos))
         done = terminated | truncated
         for copy in range(count):
             final = done[copy] and mode == AutoresetMode.SAME_STEP
@@ -63,6 +81,8 @@ def gymnasium_loop(envs, steps, log=None, seed=0, partial_reset_at=None):
             if resetting[copy] or final:
                 kept.begin(copy, observations[copy])
         resetting[:] = done & (mode == AutoresetMode.NEXT_STEP)
+        if after_step:
+            after_step(kept)
         if mode == AutoresetMode.DISABLED and done.any():
             reset(done)
         if tick == partial_reset_at:
@@ -71,7 +91,7 @@ def gymnasium_loop(envs, steps, log=None, seed=0, partial_reset_at=None):
     return kept
 
 
-def sb3_loop(envs, steps, log=None, seed=0):
+def sb3_loop(envs, steps, log=None, seed=0, after_step=None):
     kept = Kept(envs.num_envs)
     envs.seed(seed)
     envs.action_space.seed(0)
@@ -84,17 +104,20 @@ def sb3_loop(envs, steps, log=None, seed=0):
             log(value=values)
         observations, rewards, dones, infos = envs.step(actions)
         kept.returned.append(deepcopy((observations, rewards, dones)))
+        kept.infos.append(without_clock(infos))
         for copy, info in enumerate(infos):
             cut = info["TimeLimit.truncated"]
             last = info["terminal_observation"] if dones[copy] else observations[copy]
             kept.add(copy, actions[copy], last, rewards[copy], (dones[copy] and not cut, cut), values[copy])
             if dones[copy]:
                 kept.begin(copy, observations[copy])
+        if after_step:
+            after_step(kept)
     envs.close()
     return kept
 
 
-def single_loop(env, steps, log=None, seed=0):
+def single_loop(env, steps, log=None, seed=0, after_step=None):
     kept = Kept(1)
     env.action_space.seed(0)
     kept.begin(0, env.reset(seed=seed)[0])
@@ -102,9 +125,12 @@ def single_loop(env, steps, log=None, seed=0):
         action = env.action_space.sample()
         if log:
             log(value=np.float32(tick))
-        observation, reward, terminated, truncated, _ = env.step(action)
+        observation, reward, terminated, truncated, info = env.step(action)
+        kept.infos.append(without_clock(info))
         kept.returned.append(deepcopy((observation, reward, terminated, truncated)))
         kept.add(0, action, observation, reward, (terminated, truncated), tick)
+        if after_step:
+            after_step(kept)
         if terminated or truncated:
             kept.begin(0, env.reset()[0])
     env.close()
@@ -112,27 +138,31 @@ def single_loop(env, steps, log=None, seed=0):
 
 
 def stored_by_agent(episode):
-    """The same of one stored episode: a list, as a game may hold several of its agent's episodes."""
-    log, values = log_of(episode), episode.extras().get("value")
-    if log.atari is None:
-        steps = list(value_steps(log))
-        return [
-            {
-                "observations": list(episode.arrays()["observations"]),
-                "actions": [step.action for step in steps],
-                "rewards": [step.agent_reward for step in steps],
-                "ends": [(step.terminated, step.truncated) for step in steps],
-                "value": list(values),
-            }
-        ]
-    kept = Kept(1)
-    for step, first, observation in agent_steps(log, agent_simulator(log)):
-        if first is not None:
-            kept.begin(0, first)
-        if step.by_agent:
-            ends = step.agent_terminated, step.agent_truncated
-            kept.add(0, step.requested_action, observation, step.agent_reward, ends, values[step.step])
-    return kept.of(0)
+    """Return a stored episode in the form of `Kept.of`. That is a list, as a game may hold several of its agent's."""
+    try:
+        arrays = episode.arrays("agent")
+    except InputError:
+        assert not any(episode.step(step)["by_agent"] for step in range(len(episode)))
+        return []
+    values = episode.extras()["value"][arrays["steps"]]
+    stops = np.cumsum(arrays["episode_lengths"])
+    return [
+        {
+            "observations": [*arrays["observations"][part], final],
+            "actions": arrays["actions"][part],
+            "rewards": arrays["rewards"][part],
+            "ends": np.stack([arrays["terminations"][part], arrays["truncations"][part]], axis=1),
+            "value": values[part],
+        }
+        for part, final in zip(map(slice, [0, *stops], stops), arrays["final_observations"], strict=True)
+    ]
+
+
+def assert_same_episodes(stored, kept):
+    assert len(stored) == len(kept) > 0
+    for ours, theirs in zip(stored, kept, strict=True):
+        for name in theirs:
+            np.testing.assert_array_equal(np.array(ours[name]), np.array(theirs[name]), name)
 
 
 def check_recording(make, loop, steps, inside=None, make_env=None, **options):
@@ -141,17 +171,14 @@ def check_recording(make, loop, steps, inside=None, make_env=None, **options):
     with start_run() as run:
         envs = make(run.wrap if inside else lambda env: env)
         kept = loop(envs if inside == "only" else run.wrap(envs), steps, run.log, **options)
-    assert first_difference("returned", bare.returned, kept.returned) is None
+    assert not list(differences("returned", bare.returned, kept.returned))
     copies = run.store.sql(f"select copies from runs where run_id = '{run.run_id}'")[0][0].as_py()
-    assert copies == len(kept._copies)
+    assert copies == kept.copies
     for copy in range(copies):
         stored = [
             part for one in run.store.episodes(run.run_id, where=f"env_index = {copy}") for part in stored_by_agent(one)
         ]
-        assert len(stored) == len(kept.of(copy)) > 0
-        for ours, theirs in zip(stored, kept.of(copy), strict=True):
-            for name in theirs:
-                np.testing.assert_array_equal(np.array(ours[name]), np.array(theirs[name]), name)
+        assert_same_episodes(stored, kept.of(copy))
     results = verify_episodes(run.episodes, make_env=make_env)
     assert [result for result in results if not result.ok] == []
     return run

@@ -1,4 +1,4 @@
-"""Each kind of environment, wrapped: the loop sees no change, the log has what it saw, and the run verifies."""
+"""What is special to each kind of environment: autoreset modes, odd resets, wrappers and Atari's options."""
 
 from functools import partial
 
@@ -9,7 +9,7 @@ from gymnasium import spaces, wrappers
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
-from observerbench import open_store, start_run, verify_episodes
+from observerbench import start_run, verify_episodes
 from observerbench.recorder.atari.emulator import ale_py
 from tests.support.environments import Counter
 from tests.support.loops import check_recording, gymnasium_loop, single_loop
@@ -35,11 +35,6 @@ def vector(kind, make, mode=AutoresetMode.NEXT_STEP, copies=2):
     return lambda wrap: kind([lambda: wrap(make())] * copies, autoreset_mode=mode)
 
 
-@pytest.mark.parametrize("make", [partial(gymnasium.make, "CartPole-v1"), normalised, breakout])
-def test_one_environment(make):
-    check_recording(lambda wrap: make(), single_loop, 70)
-
-
 @pytest.mark.parametrize("mode", AutoresetMode)
 @pytest.mark.parametrize("kind", [SyncVectorEnv, AsyncVectorEnv])
 @pytest.mark.parametrize("make", [partial(gymnasium.make, "FrozenLake-v1"), normalised], ids=["lake", "normalised"])
@@ -49,14 +44,10 @@ def test_vector_environments_in_each_mode_with_a_partial_reset(make, kind, mode)
 
 @pytest.mark.parametrize("inside", ["only", "too"])
 @pytest.mark.parametrize("kind", [SyncVectorEnv, AsyncVectorEnv])
-@pytest.mark.parametrize("make", [partial(gymnasium.make, "CartPole-v1"), breakout], ids=["pole", "breakout"])
-def test_copies_wrapped_inside(make, kind, inside, store):
-    run = check_recording(vector(kind, make), gymnasium_loop, 45, inside)
-    assert len(open_store().sql("from runs")) == 1
-    assert bool(list(store.rglob("atari_steps.parquet"))) == (make is breakout)
-    assert run.store.sql("select max(global_step) = (select count(*) from steps where by_agent) from episodes")[0][
-        0
-    ].as_py()
+def test_copies_wrapped_inside_count_their_steps_in_one_run(kind, inside, obench):
+    check_recording(vector(kind, partial(gymnasium.make, "CartPole-v1")), gymnasium_loop, 45, inside)
+    (row,) = obench.rows("select count(distinct run_id) as runs, max(global_step) = sum(steps) as whole from episodes")
+    assert row == {"runs": 1, "whole": True}
 
 
 @pytest.mark.parametrize("context", ["fork", "spawn"])
@@ -167,14 +158,13 @@ def test_vector_wrappers_that_change_observations_rewards_and_actions(obench):
     assert obench.rows("select bool_and(reward != agent_reward) as apart from steps") == [{"apart": True}]
 
 
-@pytest.mark.parametrize("seed", [3, None])
-def test_a_numpy_vector_environment(seed):
+def test_a_numpy_vector_environment_verifies_without_a_seed():
     def make(wrap):
         envs = gymnasium.make_vec("CartPole-v1", 3)
         envs.np_random = np.random.default_rng(1)
         return envs
 
-    run = check_recording(make, gymnasium_loop, 60, seed=seed)
+    run = check_recording(make, gymnasium_loop, 60, seed=None)
     assert "whole vector" in run.episodes[-1].verify().detail
 
 
