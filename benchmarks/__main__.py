@@ -7,6 +7,7 @@ PARTS = (
     "recorders",
     "wrapper",
     "training_runs",
+    "wide",
     "reading",
     "parallel",
     "memory",

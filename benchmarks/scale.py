@@ -1,6 +1,6 @@
 """Reads and bulk jobs on many short episodes and many runs, and the longest step of a recording.
 
-python -m benchmarks.scale [episode] [bulk] [memory] [runs] [journals] [steps] [--size 0.1]
+python -m benchmarks.scale [episode] [episodes] [bulk] [memory] [runs] [journals] [steps] [--size 0.1]
 """
 
 import contextlib
@@ -127,6 +127,24 @@ def one_episode(folder: Path, episodes: int) -> Rows:
     yield "The same: peak memory", _growth(*map(in_new_process, reversed(reads)))
 
 
+def read_episodes(store: Path, episodes: int, count: int = 15) -> float:
+    """Open `count` episodes from all over the store's one run, each on its own, and return the peak megabytes."""
+    run_id = next((store / "runs").iterdir()).name
+    for number in np.linspace(0, episodes - 1, count, dtype=int):
+        read_episode(store, f"{run_id}-{number:04d}")
+    return peak_megabytes()
+
+
+def several_episodes(folder: Path, episodes: int) -> Rows:
+    reads = []
+    for size in (episodes, episodes // 100):
+        record_cartpole(store := folder / str(size), size, limit=3)
+        reads.append(partial(read_episodes, store, size))
+    sizes = f"of {episodes:,} three-step ones, over the same of {episodes // 100:,}"
+    yield f"Opening 15 different episodes {sizes}", ratio(*reads, rounds=9)
+    yield "The same: peak memory", _growth(*map(in_new_process, reversed(reads)))
+
+
 def many_runs(folder: Path, runs: int) -> Rows:
     many, few = folder / "many", folder / "few"
     for number in range(runs):
@@ -180,6 +198,7 @@ def longest_steps(folder: Path, steps: int) -> Rows:
 
 PARTS: dict[str, tuple[Callable[[Path, int], Rows], int]] = {
     "episode": (one_episode, 100_000),
+    "episodes": (several_episodes, 100_000),
     "bulk": (bulk_jobs, 6_500),
     "memory": (bulk_memory, 3_250),
     "runs": (many_runs, 1_000),
