@@ -17,10 +17,10 @@ from observerbench.schemas.events.base import Event
 from observerbench.schemas.events.episodes import run_id_of
 from observerbench.schemas.redaction import redacted
 from observerbench.storage import disk, locks
+from observerbench.storage.appending import new_segment
 from observerbench.storage.compact import Compaction, compact_log, delete_leftovers, merge, seal_dead
 from observerbench.storage.folder import LogFolder
 from observerbench.storage.folder_log import FolderLog, pinned
-from observerbench.storage.segment import SegmentWriter
 from observerbench.storage.sources.source import Source
 
 _MERGE_EVERY = 16
@@ -83,11 +83,9 @@ def _append(folder: LogFolder, events: Sequence[Event]) -> None:
     """They are all at hand, so they need no journal."""
     if not events:
         return
-    with folder.staging() as staged, SegmentWriter(staged) as segment:
+    with new_segment(folder) as segment:
         for event in events:
             segment.write_events([redacted(event)], _CHECK_BYTES)
-        segment.finish()
-        folder.add_segment(staged)
     if len(list(folder.path.glob("*.segment"))) > _MERGE_EVERY:
         with suppress(UnreadableError):  # whoever reads the history is told
             compact_log(folder, Compaction())

@@ -50,10 +50,6 @@ class Log:
         """Check the hash of every file, or of those that could hold the episode."""
         self.check_files(lambda: self._holding(None, episode_id))
 
-    def check_episodes(self, episode_ids: Sequence[str]) -> None:
-        """Check the hash of the files that could hold these, whose ids are sorted and of one length."""
-        self.check_files(lambda: [file for file in self._files if file.holds_any(episode_ids)])
-
     def check_files(self, listed: Callable[[], list[TableFile]]) -> None:
         """Check the hash of some of its files, which are listed again if others have taken their place."""
         self.retrying(lambda: [file.group_bounds() for file in listed()])

@@ -170,6 +170,22 @@ def regroup(
         yield from map(partial(pieces_of, waiting=_WaitingRows(stack)), range(first_bucket, len(order.edges) - 1))
 
 
+def read_buckets(
+    log: Log, table: str, chosen: ChosenEpisodes, columns: Sequence[str] | None, order: RowOrder
+) -> Iterator[list[OwnedRows]]:
+    """Yield the whole of each bucket of `regroup`. If the log's files are merged on the way, go on in the new ones."""
+    done = 0
+    while done < len(order.edges) - 1:
+        listed = log.files()
+        try:
+            for pieces in regroup(log, table, chosen, columns, order, first_bucket=done):
+                yield list(pieces)
+                done += 1
+        except DamagedError:
+            if not log.has_replaced(listed):
+                raise
+
+
 def rows_by_episode(
     log: Log, table: str, chosen: ChosenEpisodes, columns: Sequence[str] | None = None
 ) -> Iterator[OwnedRows]:
@@ -188,7 +204,12 @@ def rows_by_episode(
 
 def row_bytes(log: Log, table: str, chosen: ChosenEpisodes) -> int:
     """Return about how much memory one of the chosen episodes' heaviest rows takes."""
-    return max((candidate.row_bytes for candidate in _candidates(log, table, chosen)), default=_ROW_BYTES)
+    return log.retrying(lambda: max((one.row_bytes for one in _candidates(log, table, chosen)), default=_ROW_BYTES))
+
+
+def total_bytes(log: Log, table: str, chosen: ChosenEpisodes) -> int:
+    """Return about how much memory the row groups that hold the chosen episodes would take together."""
+    return log.retrying(lambda: sum(one.row_bytes * one.bounds.rows for one in _candidates(log, table, chosen)))
 
 
 def bucket_edges(weights: NDArray[np.number], limit: int) -> Integers:

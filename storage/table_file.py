@@ -3,7 +3,6 @@
 import hashlib
 import json
 import os
-from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
@@ -94,10 +93,6 @@ class TableFile:
             return self._span[0] <= episode_order(last) and episode_order(first) <= self._span[1]
         return self.covers((first, last))
 
-    def holds_any(self, episode_ids: Sequence[str]) -> bool:
-        """Whether it may have rows of these episodes, whose ids are sorted and of one length."""
-        return self.spans(episode_ids[0], episode_ids[-1]) and _any_within(self.entry.episodes, episode_ids)
-
     def covers(self, episodes: Bounds) -> bool:
         return _overlap(self.entry.episodes, episodes)
 
@@ -150,14 +145,6 @@ class TableFile:
         Columns that it lacks are left out.
         """
         return (group.take(places, columns) for group, places in self.find(episode_id, steps, columns))
-
-    def groups_of(self, episode_ids: Sequence[str], columns: Sequence[str] | None) -> Iterator[pa.Table]:
-        """The whole row groups that may have rows of these episodes, whose ids are sorted."""
-        self.check()
-        for index, bounds in enumerate(self._groups):
-            if _any_within(bounds.episodes, episode_ids):
-                group = self.group(index, None if columns is None else frozenset(columns))
-                yield group.take([range(len(group.rows))], columns)
 
     def find(
         self, episode_id: str | None, steps: range | None, columns: Sequence[str] | None = None
@@ -255,7 +242,3 @@ def _spans(metadata: pq.FileMetaData) -> list[Bounds | None]:
 
 def _overlap(held: tuple[object, object] | None, wanted: tuple[object, object] | None) -> bool:
     return held is None or wanted is None or (held[0] <= wanted[1] and wanted[0] <= held[1])  # type: ignore[operator]
-
-
-def _any_within(held: Bounds | None, episode_ids: Sequence[str]) -> bool:
-    return held is None or bisect_left(episode_ids, held[0]) < bisect_right(episode_ids, held[1])

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from observerbench.storage import disk
+from observerbench.storage.appending import staged_segment
 from observerbench.storage.folder import LogFolder
 from observerbench.storage.table_file import sealed_files
 
@@ -17,10 +18,9 @@ def pack_segments(folder: LogFolder) -> list[SegmentFiles]:
 
 def receive_segment(folder: LogFolder, files: SegmentFiles) -> None:
     """The segment keeps the hashes that its writer made, and is checked against them first."""
-    with disk.translated("write to", folder.path), folder.staging() as staged:
+    with staged_segment(folder) as staged:
         for name, data in files.items():
             disk.write_new(staged / Path(name).name, data)
         disk.sync_folder(staged)
         for file in sealed_files(staged):
             file.check()
-        folder.add_segment(staged)

@@ -75,7 +75,9 @@ def export(
         logs = open_to_salvage(logs)
         episodes, losses = whole_episodes(logs, options.choose(logs, ids, where, everything))
     else:
-        episodes, losses = options.choose(logs, ids, where, everything).whole(), []
+        selection = options.choose(logs, ids, where, everything)
+        selection.check_whole()
+        episodes, losses = selection.indexes, []
     done = export_logs([logs], episodes, request, options.execution(workers, scheduler))
     done.notes[:0] = losses
     for note in done.notes:

@@ -114,7 +114,7 @@ def choose(store: Source, ids: tuple[str, ...], where: str | None, everything: b
         say(_latest_run_note(ids[0], store.runs_by_age()))
     selection = select(store, ids, where)
     lost = isinstance(store, SalvagedStore) and any(store.losses.values())
-    if not (selection.episodes or selection.unreadable or lost):
+    if not (selection.indexes or selection.unreadable or lost):
         raise InputError(f"No episode in {store.path} matches. List them with: obench ls")
     return selection
 

@@ -10,6 +10,7 @@ from observerbench.datasets.exporting import Request, export_logs
 from observerbench.datasets.importing import import_path
 from observerbench.datasets.results import Exported, Imported
 from observerbench.recorder.workers.execution import Execution
+from observerbench.replay.episodes.index import index_episodes
 from observerbench.replay.options import MakeEnv, ReplayOptions
 from observerbench.storage.disk import user_path
 from observerbench.storage.sources.source import StorePath
@@ -68,8 +69,9 @@ def export_episodes(
         images=images,
     )
     chosen = given_episodes(episodes)
-    stores = {store_of(episode).location: store_of(episode) for episode in chosen}
-    return export_logs(list(stores.values()), list(map(log_of, chosen)), request, Execution(workers, executor))
+    stores = {store.location: store for store in dict.fromkeys(map(store_of, chosen))}
+    indexes = list(index_episodes(map(log_of, chosen)))
+    return export_logs(list(stores.values()), indexes, request, Execution(workers, executor))
 
 
 def import_dataset(

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from observerbench.datasets.features import IMAGE, array_field
 from observerbench.datasets.frames import png
 from observerbench.schemas.layout import MAX_LISTED_BYTES
+from observerbench.schemas.trees import map_leaves
 
 _SHORTEST_SIDE = 16
 
@@ -27,12 +28,8 @@ def side_by_side(*tables: pa.Table) -> pa.Table:
 
 
 def with_images(values: Any) -> Any:
-    """Stacked values, in which each stack of pictures is replaced by a column of images."""
-    if isinstance(values, dict):
-        return {name: with_images(item) for name, item in values.items()}
-    if isinstance(values, tuple):
-        return tuple(map(with_images, values))
-    return image_column([png(picture) for picture in values]) if _are_pictures(values) else values
+    """Return a tree of arrays in which each array of pictures is replaced by a column of images."""
+    return map_leaves(lambda array: image_column(list(map(png, array))) if _are_pictures(array) else array, values)
 
 
 def image_column(files: Sequence[bytes]) -> pa.Array:

@@ -7,10 +7,11 @@ from dataclasses import dataclass, replace
 from itertools import groupby
 from pathlib import Path
 
+import numpy as np
+
 from observerbench.datasets.archive.card import Contents
-from observerbench.datasets.archive.context import scoring_runs, standing_checks
+from observerbench.datasets.archive.context import ExportedEpisodes, scoring_runs, standing_checks
 from observerbench.datasets.archive.writer import write_archive
-from observerbench.datasets.batches import Batch, checked_batches, outlines_of, without
 from observerbench.datasets.flat.writer import write_flat
 from observerbench.datasets.minari.writer import write_minari
 from observerbench.datasets.remote import export_to_url
@@ -18,15 +19,14 @@ from observerbench.datasets.results import Exported
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recorder.workers.execution import Execution
 from observerbench.recorder.workers.pool import Workers
-from observerbench.replay.arrays.reading import observation_kind
-from observerbench.replay.arrays.stacking import mixed, shared_spaces
-from observerbench.replay.atari.screens import PIXELS
+from observerbench.replay.arrays.assembly import observation_kind
+from observerbench.replay.arrays.spaces import different_spaces, representatives, shared_spaces
 from observerbench.replay.dependence import dependence_notes
+from observerbench.replay.episodes.index import EpisodeIndex, in_order_of_ids
 from observerbench.replay.options import MakeEnv, ReplayOptions
 from observerbench.schemas.credentials import Redaction
 from observerbench.schemas.errors import CannotVerifyError, InputError, suggestion
 from observerbench.schemas.redaction import export_notes
-from observerbench.storage.manifest import episode_order
 from observerbench.storage.sources.source import Source
 from observerbench.storage.urls import Url
 
@@ -74,12 +74,12 @@ class Request:
 
 def export_logs(
     stores: Sequence[Source],
-    chosen: Sequence[EpisodeLog],
+    chosen: Sequence[EpisodeIndex],
     request: Request,
     execution: Execution,
     warn: Callable[[str], None] = lambda note: None,
 ) -> Exported:
-    """`warn` is also given the notes on episodes that will no longer verify."""
+    """Export each episode once, in the order of the ids. `warn` is also given the notes on what will not verify."""
     if isinstance(request.out, Url):
         return export_to_url(
             request.out,
@@ -88,20 +88,23 @@ def export_logs(
             dataset_id=request.dataset_id,
             overwrite=request.overwrite,
         )
-    frames = sum(episode.totals.raw_frames or 0 for episode in chosen) if request.replays else 0
     with ExitStack() as stack:
         for store in stores:  # with no segment deleted, a live run reads the same from first to last
             _check_outside_logs(request.path, store)
             stack.enter_context(store.pinned())
-        batches = checked_batches(_in_order(chosen))
-        workers = stack.enter_context(execution.pool(frames))
-        progress = stack.enter_context(execution.progress("Exporting", sum(batch.steps for batch in batches)))
+        indexes = in_order_of_ids(chosen)
+        with execution.progress("Checking", sum(map(len, indexes)), "episodes") as progress:
+            for index in indexes:
+                index.check()  # the rows are about to get a fresh checksum, which must not vouch for a hole
+                progress(len(index))
+        workers = stack.enter_context(execution.pool(_raw_frames(indexes) if request.replays else 0))
+        progress = stack.enter_context(execution.progress("Exporting", _steps(indexes)))
         redaction = Redaction(homes=True)
         if request.format == "archive":
-            done = _export_archive(stores, batches, request, redaction, progress, warn)
+            done = _export_archive(stores, indexes, request, redaction, progress, warn)
         else:
             try:
-                done = _export_transitions(batches, request, redaction, workers, progress)
+                done = _export_transitions(indexes, request, redaction, workers, progress)
             except CannotVerifyError as error:
                 raise CannotVerifyError(
                     f"{error} What is stored still exports, with --observations ram or --format archive."
@@ -117,48 +120,54 @@ def _check_outside_logs(out: Path | None, store: Source) -> None:
             )
 
 
-def _in_order(chosen: Iterable[EpisodeLog]) -> list[EpisodeLog]:
-    """Each episode once, read afresh, and in an order that the selection's does not affect."""
-    unique = {episode.id: EpisodeLog(episode.log, episode.id) for episode in chosen}.values()
-    return sorted(unique, key=lambda episode: episode_order(episode.id))
+def _steps(indexes: Iterable[EpisodeIndex]) -> int:
+    return sum(int(index.lengths.sum()) for index in indexes)
+
+
+def _raw_frames(indexes: Iterable[EpisodeIndex]) -> int:
+    return sum(index[place].totals.raw_frames or 0 for index in indexes for place in np.flatnonzero(index.is_atari))
 
 
 def _export_archive(
     stores: Sequence[Source],
-    batches: list[Batch],
+    indexes: list[EpisodeIndex],
     request: Request,
     redaction: Redaction,
     progress: Callable[[int], None],
     warn: Callable[[str], None],
 ) -> Exported:
-    out, ids = Path(request.path or ""), {outline.episode.id for outline in outlines_of(batches)}
-    notes = list(dependence_notes(list(_of_partial_runs(batches)), ReplayOptions(request.make_env)))
+    out, ids = Path(request.path or ""), ExportedEpisodes(indexes)
+    notes = list(dependence_notes(list(_of_partial_runs(indexes)), ReplayOptions(request.make_env)))
     for note in notes:
         warn(note)
-    checks = standing_checks(stores, {outline.episode.id: outline.steps for outline in outlines_of(batches)})
-    contents = Contents(batches, scoring_runs(stores, ids, notes), checks, request.license, redaction)
+    scorings, checks = scoring_runs(stores, ids, notes), standing_checks(stores, ids)
+    contents = Contents(indexes, scorings, checks, request.license, redaction)
     write_archive(contents, out, request.overwrite, progress)
-    return Exported(out, len(ids), sum(batch.steps for batch in batches), notes)
+    return Exported(out, sum(map(len, indexes)), _steps(indexes), notes)
 
 
-def _of_partial_runs(batches: list[Batch]) -> Iterator[EpisodeLog]:
-    for _, outlines in groupby(outlines_of(batches), lambda outline: outline.episode.log.name):
-        episodes = [outline.episode for outline in outlines]
-        if len(episodes) < sum(map(len, episodes[0].log.rows("episode_starts", columns=["episode_id"]))):
-            yield from episodes
+def _of_partial_runs(indexes: list[EpisodeIndex]) -> Iterator[EpisodeLog]:
+    """Yield the episodes of each run that is not exported whole."""
+    for _, group in groupby(indexes, lambda index: index.run_id):
+        of_run = list(group)
+        if sum(map(len, of_run)) < sum(map(len, of_run[0].log.rows("episode_starts", columns=["episode_id"]))):
+            yield from (episode for index in of_run for episode in index)
 
 
 def _export_transitions(
-    chosen: list[Batch], request: Request, redaction: Redaction, workers: Workers, progress: Callable[[int], None]
+    chosen: list[EpisodeIndex],
+    request: Request,
+    redaction: Redaction,
+    workers: Workers,
+    progress: Callable[[int], None],
 ) -> Exported:
-    empty = [outline.episode.id for outline in outlines_of(chosen) if not outline.steps]
-    if not (batches := without(chosen, set(empty))):
+    empty = [index[place].id for index in chosen for place in np.flatnonzero(index.lengths == 0)]
+    if not (indexes := [index.take(index.lengths > 0) for index in chosen if index.lengths.any()]):
         raise InputError("The chosen episodes have no steps, so there are no transitions to export.")
-    kind = _kind(batches, request)
+    kind = _kind(indexes, request)
     if request.dataset_id is not None:
-        episodes = [outline.episode for outline in outlines_of(batches)]
         done = write_minari(
-            episodes,
+            indexes,
             kind,
             request.dataset_id,
             request.path,
@@ -170,7 +179,7 @@ def _export_transitions(
         )
     else:
         done = write_flat(
-            batches,
+            indexes,
             kind,
             Path(request.path or ""),
             images=request.images,
@@ -182,12 +191,15 @@ def _export_transitions(
     return replace(done, notes=[f"Episode {name} has no steps, and is left out." for name in empty] + done.notes)
 
 
-def _kind(batches: list[Batch], request: Request) -> str:
-    samples = {(one.episode.log.name, one.copy, one.has_objects): one for one in outlines_of(batches)}.values()
-    episodes = [outline.episode for outline in samples]
+def _kind(indexes: list[EpisodeIndex], request: Request) -> str:
+    """Return the one kind of observation that the request means for all of the episodes."""
+    episodes = list(representatives(indexes))
     shared_spaces(episodes)
-    default = "rgb" if request.replays else "objects" if all(outline.has_objects for outline in samples) else "ram"
+    if request.replays:
+        default = "rgb"
+    else:
+        default = "objects" if all(one.atari and one.atari.setup.objects for one in episodes) else "ram"
     first, *others = kinds = {observation_kind(episode, request.observations, default): episode for episode in episodes}
     if others:
-        raise mixed(kinds[first], kinds[others[0]])
+        raise different_spaces(kinds[first], kinds[others[0]])
     return first

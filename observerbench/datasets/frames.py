@@ -2,7 +2,7 @@
 
 import struct
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
 import numpy as np
@@ -19,8 +19,8 @@ _STRETCH_STEPS = 512
 _LEVEL = 3  # the last of zlib's fast levels
 
 
-def encoded_screens(episodes: Sequence[EpisodeLog], kind: str, encode: Encode, workers: Workers) -> Iterator[bytes]:
-    """Each episode's T+1 screens, one episode after another. A worker gets their inputs, and needs no disk."""
+def encoded_screens(episodes: Iterable[EpisodeLog], kind: str, encode: Encode, workers: Workers) -> Iterator[bytes]:
+    """Each episode's T+1 screens, one episode after another. A worker gets a script, and needs no disk."""
     if workers.executor is None:
         for episode in episodes:
             yield from map(encode, screens(read_inputs(episode), kind))

@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 
-from observerbench.datasets.batches import check_whole
-from observerbench.recorder.runs.reader import EpisodeLog, run_start
+import numpy as np
+
+from observerbench.recorder.runs.reader import run_start
+from observerbench.replay.episodes.index import EpisodeIndex, in_order_of_ids
 from observerbench.schemas.errors import DamagedError, InputError
 from observerbench.storage.sources.folder_store import FolderStore
 from observerbench.storage.sources.salvage import SalvagedStore
@@ -17,17 +19,15 @@ def open_to_salvage(store: Source) -> SalvagedStore:
     return SalvagedStore(store.path)
 
 
-def whole_episodes(store: SalvagedStore, selection: Selection) -> tuple[list[EpisodeLog], list[str]]:
-    """The episodes that have their start, their end and all between, and a sentence for each loss."""
+def whole_episodes(store: SalvagedStore, selection: Selection) -> tuple[list[EpisodeIndex], list[str]]:
+    """Return the episodes that have their start, their end and all between, and a sentence for each loss."""
     notes = [*map(str, selection.unreadable), *(loss for losses in store.losses.values() for loss in losses)]
     kept = []
-    for episode in selection.episodes:
-        try:
-            _check(episode, store.losses[episode.log.name])
-        except DamagedError as error:
-            notes.append(f"Left out {episode.id}. {error}")
-        else:
-            kept.append(episode)
+    for index in in_order_of_ids(selection.indexes):
+        faults = _faults(index, store.losses[index.run_id])
+        notes += [f"Left out {index[place].id}. {faults[place]}" for place in sorted(faults)]
+        if len(faults) < len(index):
+            kept.append(index.take(np.delete(np.arange(len(index)), list(faults))))
     if not kept:
         raise DamagedError(" ".join(["No whole episode is left to export.", *notes[:5]]))
     if notes:
@@ -35,8 +35,13 @@ def whole_episodes(store: SalvagedStore, selection: Selection) -> tuple[list[Epi
     return kept, notes
 
 
-def _check(episode: EpisodeLog, losses: Sequence[str]) -> None:
-    run_start(episode.log)
-    if losses and episode.end is None:
-        raise episode.damage("it has no end")
-    check_whole(episode)
+def _faults(index: EpisodeIndex, losses: Sequence[str]) -> dict[int, DamagedError]:
+    """Return what is wrong with each episode that is not whole, by its place."""
+    try:
+        run_start(index.log)
+        faults = index.faults()
+    except DamagedError as error:
+        return dict.fromkeys(range(len(index)), error)
+    if losses:
+        faults |= {place: index[place].damage("it has no end") for place in np.flatnonzero(~index.ended).tolist()}
+    return faults

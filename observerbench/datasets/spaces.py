@@ -8,27 +8,27 @@ import numpy as np
 from gymnasium import spaces
 
 from observerbench.datasets.foreign.forms import covering
-from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recorder.wrapper.spaces import ARRAY_SPACES, CustomSpace, Space, Spaces
-from observerbench.replay.arrays.parts import Part, parts_of
-from observerbench.replay.arrays.stacking import in_lists
+from observerbench.replay.arrays.assembly import assemble
+from observerbench.replay.arrays.spaces import in_lists
+from observerbench.replay.episodes.index import EpisodeIndex
 from observerbench.schemas.errors import InputError
 
-Values = Callable[[], Iterator[Any]]
+_ReadValues = Callable[[], Iterator[Any]]
 
 _VALUES_AT_ONCE = 64
 
 
-def regular_spaces(shared: Spaces, episodes: Sequence[EpisodeLog], kind: str, form: str) -> Spaces:
-    """A space of the environment's own whose values are all text, such as MiniGrid's missions, becomes a `Text`."""
+def regular_spaces(shared: Spaces, indexes: Sequence[EpisodeIndex], kind: str, form: str) -> Spaces:
+    """Return the spaces to declare. A custom one whose values are all text, as in MiniGrid, becomes a `Text`."""
 
-    def parts() -> Iterator[Part]:
-        return (part for episode in episodes for part in parts_of(episode, kind))
+    def observations() -> Iterator[Any]:
+        return (value for index in indexes for chunk in assemble(index, kind) for value in chunk.frames.tolist())
 
-    return Spaces(
-        _regular(shared.observation, lambda: (seen for part in parts() for seen in part.observations()), form),
-        _regular(shared.action, lambda: (outcome.action for part in parts() for outcome in part.outcomes()), form),
-    )
+    def actions() -> Iterator[Any]:
+        return (value for index in indexes for chunk in assemble(index, kind) for value in chunk.actions.tolist())
+
+    return Spaces(_regular(shared.observation, observations, form), _regular(shared.action, actions, form))
 
 
 def stands_for(written: Space, own: Space) -> bool:
@@ -41,7 +41,7 @@ def stands_for(written: Space, own: Space) -> bool:
     return written == own if standard else isinstance(written, spaces.Text)
 
 
-def _regular(space: Space, values: Values, form: str) -> Space:
+def _regular(space: Space, values: _ReadValues, form: str) -> Space:
     if isinstance(space, spaces.Dict) and len(space):
         return spaces.Dict([(key, _regular(item, partial(_items, values, key), form)) for key, item in space.items()])
     if isinstance(space, spaces.Tuple) and len(space):
@@ -53,7 +53,7 @@ def _regular(space: Space, values: Values, form: str) -> Space:
     raise InputError(f"The {form} format cannot hold the space {space}. An archive can: --format archive")
 
 
-def _items(values: Values, key: Any) -> Iterator[Any]:
+def _items(values: _ReadValues, key: Any) -> Iterator[Any]:
     for value in values():
         try:
             yield value[key]

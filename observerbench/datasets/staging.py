@@ -4,15 +4,14 @@ import hashlib
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 
-from observerbench.storage import disk
-from observerbench.storage.compact import Compaction, seal_dead
+from observerbench.storage import appending, disk
 from observerbench.storage.log import Log
 from observerbench.storage.segment import SegmentWriter
 from observerbench.storage.sources.source import Source
 
 
 def one_import_at_a_time(store: Source) -> AbstractContextManager[object]:
-    """What a store lacks is only known for as long as no other import adds to it."""
+    """Keep other imports out, as what a store lacks is only known for as long as nothing adds to it."""
     return disk.locked(store.folder("runs").path / ".import.lock")
 
 
@@ -22,19 +21,16 @@ def run_id_from(content: str) -> str:
 
 
 def stored_run(store: Source, run_id: str) -> Log:
-    """The store's copy of a run, which may be empty."""
+    """Return the store's copy of a run, which may be empty."""
     return store.run(run_id) if store.run_folder(run_id).path.is_dir() else Log(run_id, [])
 
 
 @contextmanager
 def new_segment(store: Source, run_id: str) -> Iterator[SegmentWriter]:
-    """It joins the run when the block ends, if anything was written to it."""
+    """Yield a writer whose rows join the run when the block ends. If none do, a new run leaves no folder."""
     folder = store.run_folder(run_id)
     try:
-        with disk.translated("write to", folder.path), folder.staging() as staged, SegmentWriter(staged) as segment:
+        with appending.new_segment(folder, continues_episodes=True) as segment:
             yield segment
-            if segment.finish():
-                seal_dead(folder, Compaction())
-                folder.add_segment(staged)
     finally:
         folder.remove_if_empty()

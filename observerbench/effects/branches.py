@@ -14,7 +14,6 @@ from observerbench.recorder.games.registry import PROFILE_TASKS
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recorder.workers.execution import Execution, Progress
 from observerbench.recorder.workers.pool import Workers
-from observerbench.recording.turns import taking_turn
 from observerbench.replay.branch.fork import HORIZON, MAX_HORIZON
 from observerbench.replay.branch.jobs import Trial, branch_jobs, can_branch, run_job
 from observerbench.replay.branch.stored import stored_trials
@@ -22,8 +21,8 @@ from observerbench.schemas.errors import InputError
 from observerbench.schemas.events.counterfactuals import root_id_of
 from observerbench.schemas.events.episodes import run_id_of
 from observerbench.schemas.observation import ACTIONS
+from observerbench.storage.appending import appending
 from observerbench.storage.sources.source import Source
-from observerbench.storage.writer import LogWriter
 from observerbench.store.episode import Episode, given_episodes, log_of, store_of
 
 Chosen = Sequence[tuple[Source, EpisodeLog]]
@@ -119,7 +118,7 @@ def _add_missing(
 ) -> None:
     roots: set[str] = set()
     for (store, run_id), ids in runs.items():
-        with taking_turn(folder := store.run_folder(run_id), "branching"), LogWriter(folder) as writer:
+        with appending(store.run_folder(run_id), "branching") as writer:
             log = store.run(run_id)  # read under the lock, so that it holds what another command has just added
             episodes = [EpisodeLog(log, episode_id) for episode_id in sorted(ids)]
             roots |= {root_id_of(e.id, step, settings.horizon) for e in episodes for step in settings.steps(e)}

@@ -9,9 +9,10 @@ from gymnasium.spaces import Discrete
 from observerbench.recorder.atari.console import Console
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recording.sights import Sight
+from observerbench.replay.arrays.assembly import assemble
+from observerbench.replay.arrays.games import AGENT
+from observerbench.replay.episodes.index import EpisodeIndex
 from observerbench.replay.arrays.contents import contents_of
-from observerbench.replay.arrays.parts import parts_of
-from observerbench.replay.arrays.reading import AGENT
 from observerbench.schemas.errors import InputError
 
 
@@ -29,9 +30,9 @@ class AgentSight:
 def decisions(episode: EpisodeLog, sight: Sight | AgentSight) -> Iterator[Decided]:
     """The steps that an agent's wrappers took by themselves were no decisions, and are passed over."""
     if isinstance(sight, AgentSight):
-        for part in parts_of(episode, AGENT):
-            for observation, step, outcome in zip(part.observations(), part.steps, part.outcomes(), strict=False):
-                yield Decided(int(step), observation, int(outcome.action))
+        for chunk in assemble(EpisodeIndex.of([episode]), AGENT):
+            observations, actions = chunk.frames.take(chunk.before).tolist(), map(int, chunk.actions.tolist())
+            yield from map(Decided, chunk.steps.tolist(), observations, actions)
         return
     rows = sight.recorded(episode), episode.column("requested_action"), episode.column("by_agent")
     for step, (observation, action, by_agent) in enumerate(zip(*rows, strict=True)):

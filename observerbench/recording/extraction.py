@@ -9,13 +9,11 @@ from observerbench.recorder.games.registry import PROFILES, tracked_profile_of
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recording.moments import StoredScreens, stored_rams
 from observerbench.recording.sights import no_objects
-from observerbench.recording.turns import taking_turn
 from observerbench.replay.atari.seek import atari_start
 from observerbench.schemas.events.base import table_of
 from observerbench.schemas.events.objects import ObjectsFound
-from observerbench.storage import disk
+from observerbench.storage.appending import new_segment, taking_turn
 from observerbench.storage.folder import LogFolder
-from observerbench.storage.segment import SegmentWriter
 from observerbench.storage.sources.source import Source
 from observerbench.store.episode import Episode, given_episodes, log_of, store_of
 
@@ -97,12 +95,10 @@ def _groups(jobs: Iterable[_Job]) -> Iterator[list[_Job]]:
 
 
 def _add(folder: LogFolder, jobs: Sequence[_Job]) -> int:
-    with disk.translated("write to", folder.path), folder.staging() as staged, SegmentWriter(staged) as segment:
+    with new_segment(folder) as segment:
         for job in jobs:
             for found in _found(*job):
                 segment.write_events((found,), _BYTES_PER_OBJECT * len(found.objects))
-        segment.finish()
-        folder.add_segment(staged)
     return sum(len(steps) for _, _, steps in jobs)
 
 

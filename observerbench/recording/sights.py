@@ -1,7 +1,6 @@
 """What a policy is shown. Each kind makes the same observations live as from a recording."""
 
 import json
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
@@ -19,8 +18,9 @@ from observerbench.recorder.games.registry import PROFILES, TRACKED, profile_of
 from observerbench.recorder.games.stored import found_by
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recording.moments import Moment, live_moment, stored_moments
-from observerbench.replay.atari.screens import PIXELS
+from observerbench.replay.episodes.stacks import FrameStack, RecentFrames
 from observerbench.replay.atari.seek import atari_start
+from observerbench.replay.atari.screens import PIXELS
 from observerbench.schemas.atari import Setup
 from observerbench.schemas.errors import InputError
 from observerbench.schemas.events.base import Event
@@ -157,10 +157,10 @@ def _from_ram(profile: TrackedProfile, setup: Setup) -> Look:
 
 def _stacked(look: Look, depth: int) -> Look:
     """Oldest first. The episode's first observation fills the stack."""
-    recent: deque[Any] = deque(maxlen=depth)
+    recent = RecentFrames(FrameStack(depth))
 
     def stacked(moment: Moment) -> Any:
-        recent.extend([seen := look(moment)] * (1 if recent else depth))
-        return np.stack(recent) if isinstance(seen, np.ndarray) else [deepcopy(each) for each in recent]
+        frames = recent.push(seen := look(moment))
+        return np.stack(frames) if isinstance(seen, np.ndarray) else [deepcopy(frame) for frame in frames]
 
     return stacked

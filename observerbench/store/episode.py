@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from observerbench.recorder.atari.snapshots import Snapshot
-from observerbench.recorder.runs.extras import stored_extras
 from observerbench.recorder.runs.labels import checked_keys
 from observerbench.recorder.runs.reader import EpisodeLog
-from observerbench.replay.arrays.whole import episode_arrays
+from observerbench.replay.arrays.assembly import episode_arrays
+from observerbench.replay.episodes.extras import stored_extras
 from observerbench.replay.options import MakeEnv, ReplayOptions
 from observerbench.replay.replayers.choice import replayer_of
 from observerbench.schemas.errors import InputError

@@ -12,10 +12,10 @@ from observerbench.schemas.events.base import now
 from observerbench.schemas.events.episodes import run_id_of
 from observerbench.schemas.events.notes import Label
 from observerbench.storage import removal
+from observerbench.storage.appending import appending
 from observerbench.storage.compact import Compaction, compact_source
 from observerbench.storage.sources.opening import open_source
 from observerbench.storage.sources.source import Source, StorePath
-from observerbench.storage.writer import LogWriter
 from observerbench.store.episode import Episode, given_episodes, log_of, store_of
 from observerbench.store.selection import find_run, select
 
@@ -76,7 +76,7 @@ def _label(store: Source, owners: Sequence[str], labels: Mapping[str, Any]) -> N
         if gone := by_run.keys() - store.run_ids():
             raise InputError(f"Run {min(gone)} is no longer in {store.path}.")
         for run_id, episode_ids in by_run.items():
-            with LogWriter(store.run_folder(run_id)) as writer:
+            with appending(store.run_folder(run_id), "labelling") as writer:
                 for episode_id in episode_ids:
                     writer.append(*(Label(run_id, episode_id, moment, *pair) for pair in values.items()))
 

@@ -1,57 +1,78 @@
 """Choosing episodes by id, by prefix or by SQL."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
 
 from observerbench.query.database import open_database
-from observerbench.recorder.runs.reader import EpisodeLog, episode_of, episodes_of
+from observerbench.recorder.runs.reader import EpisodeLog, episode_of
+from observerbench.replay.episodes.index import EpisodeIndex, index_of_run
 from observerbench.schemas.errors import InputError, UnreadableError
 from observerbench.schemas.events.episodes import run_id_of
+from observerbench.schemas.tables.episode_ids import episode_numbers
 from observerbench.storage.log import Log
+from observerbench.storage.scan import Integers
 from observerbench.storage.sources.source import Source
 
 
 @dataclass
 class Selection:
-    """The chosen episodes, and what is wrong with each run that had to be left out."""
+    """The chosen episodes, and what is wrong with each run that had to be left out.
 
-    episodes: list[EpisodeLog] = field(default_factory=list)
+    `indexes` hold the episodes as arrays, so a bulk job needs no object for each.
+    """
+
+    indexes: list[EpisodeIndex] = field(default_factory=list)
     unreadable: list[UnreadableError] = field(default_factory=list)
 
-    def whole(self) -> list[EpisodeLog]:
-        """The episodes, for a caller that must not go on without some of them."""
+    @cached_property
+    def episodes(self) -> list[EpisodeLog]:
+        return [episode for index in self.indexes for episode in index]
+
+    def check_whole(self) -> None:
+        """Raise if a run was left out, for a caller that must not go on without some of the episodes."""
         if self.unreadable:
             raise self.unreadable[0]
+
+    def whole(self) -> list[EpisodeLog]:
+        """Return the episodes, unless a run was left out."""
+        self.check_whole()
         return self.episodes
 
 
 def select(store: Source, ids: Sequence[str] = (), where: str | None = None) -> Selection:
-    """The episodes that `ids` name, or with none the whole store's, that pass the filter."""
+    """Choose the episodes that `ids` name, or with none the whole store's, that pass the filter. Each comes once."""
     selection = Selection()
     named = [(find_run(store, name), name) for name in ids]
     wanted = named or [(run_id, run_id) for run_id in store.runs_by_age()]
     passing = None if where is None else _passing(store, [run for run, _ in wanted], where, selection)
     logs: dict[str, Log] = {}
-    chosen: dict[str, EpisodeLog] = {}
+    taken: defaultdict[str, list[Integers]] = defaultdict(list)
     for run_id, name in wanted:
         if passing is not None and run_id not in passing:
             continue
         try:
             if run_id not in logs:
                 logs[run_id] = store.run(run_id)
-            found = _named(logs[run_id], name)
+            numbers = _named(logs[run_id], name)
         except UnreadableError as error:
             selection.unreadable.append(error)
             continue
-        for episode in found:
-            if passing is None or episode.id in passing[run_id]:
-                chosen.setdefault(episode.id, episode)
-    selection.episodes = list(chosen.values())
+        if passing is not None:
+            numbers = numbers[np.isin(numbers, passing[run_id])]
+        if taken[run_id]:
+            numbers = numbers[~np.isin(numbers, np.concatenate(taken[run_id]))]
+        if len(numbers):
+            taken[run_id].append(numbers)
+            selection.indexes.append(EpisodeIndex(logs[run_id], run_id, numbers))
     return selection
 
 
 def find_run(store: Source, name: str) -> str:
-    """The run that an id, or a prefix of one, belongs to."""
+    """Return the run that an id, or a prefix of one, belongs to."""
     prefix = run_id_of(str(name).strip().lower())
     found = [run_id for run_id in store.run_ids() if prefix and run_id.startswith(prefix)]
     if not found:
@@ -62,7 +83,7 @@ def find_run(store: Source, name: str) -> str:
 
 
 def find_episode(store: Source, name: str) -> EpisodeLog:
-    """The one episode that `name` means. The id of a run with one episode will do."""
+    """Return the one episode that `name` means. The id of a run with one episode will do."""
     found = select(store, [name]).whole()
     if len(found) != 1:
         example = f" Name one, such as {found[0].id}." if found else ""
@@ -70,20 +91,21 @@ def find_episode(store: Source, name: str) -> EpisodeLog:
     return found[0]
 
 
-def _named(log: Log, name: str) -> list[EpisodeLog]:
-    index = name.strip().partition("-")[2]
-    if not index:
-        return episodes_of(log)
-    if (found := episode_of(log, f"{log.name}-{index.zfill(4)}")) is None:
-        raise InputError(f"Run {log.name} has no episode {index!r}. List them with: obench ls {log.name}")
-    return [found]
+def _named(log: Log, name: str) -> Integers:
+    """Return the numbers of the episodes that a name means: all of the run's, or one."""
+    number = name.strip().partition("-")[2]
+    if not number:
+        return index_of_run(log).numbers
+    if not number.isdecimal() or episode_of(log, f"{log.name}-{number.zfill(4)}") is None:
+        raise InputError(f"Run {log.name} has no episode {number!r}. List them with: obench ls {log.name}")
+    return np.array([int(number)])
 
 
-def _passing(store: Source, runs: list[str], where: str, selection: Selection) -> dict[str, set[str]]:
+def _passing(store: Source, runs: list[str], where: str, selection: Selection) -> dict[str, Integers]:
+    """Return the numbers of the episodes that pass the filter, by their run."""
     query = f"select run_id, episode_id from episodes where (\n{where}\n)"
-    passing: dict[str, set[str]] = {}
     with open_database([store], query, runs=runs) as database:
         selection.unreadable += database.unreadable
-        for row in database.table(query).to_pylist():
-            passing.setdefault(row["run_id"], set()).add(row["episode_id"])
-    return passing
+        by_run = database.table(query).group_by("run_id", use_threads=False).aggregate([("episode_id", "list")])
+    pairs = zip(by_run["run_id"].to_pylist(), by_run["episode_id_list"], strict=True)
+    return {run_id: episode_numbers(run_id, ids.values) for run_id, ids in pairs}

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from observerbench.replay.episodes.index import in_order_of_ids, index_episodes
 from observerbench.store.episode import Episode, given_episodes, log_of
 from observerbench.training.batches import BUFFER_BYTES, Batching, shuffled_batches
 
@@ -44,5 +45,5 @@ def transition_batches(
         (4, 128)
     """
     batching = Batching(batch_size, frame_stack, buffer_size, seed, shard, shards, buffer_bytes)
-    logs = {episode.episode_id: log_of(episode) for episode in given_episodes(episodes)}
-    return shuffled_batches([logs[name] for name in sorted(logs)], observations, batching)
+    indexes = in_order_of_ids(index_episodes(map(log_of, given_episodes(episodes))))
+    return shuffled_batches(indexes, observations, batching)

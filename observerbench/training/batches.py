@@ -8,21 +8,25 @@ from typing import Any
 
 import numpy as np
 
-from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recorder.wrapper.spaces import Spaces
-from observerbench.replay.arrays.reading import observation_kind
-from observerbench.replay.arrays.stacking import in_lists, shared_spaces, stacked, stacked_outcomes
+from observerbench.replay.arrays.assembly import Transitions, observation_kind
+from observerbench.replay.arrays.games import agent_stack
+from observerbench.replay.arrays.spaces import as_arrays, representatives, shared_spaces
+from observerbench.replay.episodes.index import EpisodeIndex
+from observerbench.schemas import trees
 from observerbench.schemas.errors import InputError
+from observerbench.storage.scan import Integers
 from observerbench.training.arguments import check_count
-from observerbench.training.held import Weight, whole
+from observerbench.training.buffer import Buffered
 from observerbench.training.patches import painted
-from observerbench.training.transitions import Transition, divisible, stretches_of
+from observerbench.training.sampling import Stacks
+from observerbench.training.stretches import Reading, Share, Source, divisible, game_source, value_sources
 
 BUFFER_BYTES = 256 * 2**20
 
-_OPEN_EPISODES = 16
+_OPEN_SOURCES = 16
 _ROUNDS = 8
-_OWN_BYTES = 300  # of a transition, apart from its observations and its action
+_LEAVING_SHARE = 4  # a full buffer lets at least a quarter go, as rearranging it costs the same for one
 _EPISODES_PER_SHARD = 8  # with fewer, shards of whole episodes would be too uneven
 
 
@@ -47,75 +51,106 @@ class Batching:
 
 
 def shuffled_batches(
-    episodes: Sequence[EpisodeLog], observations: str | None, batching: Batching
+    indexes: Sequence[EpisodeIndex], observations: str | None, batching: Batching
 ) -> Iterator[dict[str, Any]]:
-    """Checks the choice now, and reads as the batches are drawn."""
-    spaces = shared_spaces(episodes)
-    (kind,) = {observation_kind(episode, observations) for episode in episodes}
-    random = np.random.default_rng([batching.seed, batching.shard])
-    width = _OPEN_EPISODES
-    if not all(divisible(episode, kind) for episode in episodes):  # all at once, they would all be at the same step
-        width = min(width, len(episodes) // (_ROUNDS * batching.shards) + 1)
-    transitions = _shuffled(_interleaved(_shard(episodes, kind, batching, random), width, random), batching, random)
-    return (_batch(some, kind, spaces, batching.frame_stack) for some in in_lists(transitions, batching.batch_size))
+    """Check the choice now, and return an iterator that reads as the batches are drawn."""
+    samples = list(representatives(indexes))
+    spaces = shared_spaces(samples)
+    (kind,) = {observation_kind(episode, observations) for episode in samples}
+    stack, *other_stacks = {agent_stack(episode, kind) for episode in samples}
+    stacks = Stacks(None if other_stacks else stack, batching.frame_stack, zeros=False)
+    reading = Reading(kind, stacks.own, stacks.reach, np.random.default_rng([batching.seed, batching.shard]))
+    width = _OPEN_SOURCES
+    if not all(divisible(episode, kind) for episode in samples):  # all at once, they would all be at the same step
+        width = min(width, sum(map(len, indexes)) // (_ROUNDS * batching.shards) + 1)
+    stretches = _interleaved(_sources(indexes, batching, reading), width, reading.random)
+    shuffled = _shuffled((Buffered.of(stretch, stacks.reach) for stretch in stretches), batching, reading.random)
+    return (_batch(held, rows, kind, spaces, stacks) for held, rows in _in_batches(shuffled, batching.batch_size))
 
 
-def _shard(
-    episodes: Sequence[EpisodeLog], kind: str, batching: Batching, random: np.random.Generator
-) -> Iterator[Iterator[list[Transition]]]:
-    """What a shard holds does not depend on the seed, so shards stay disjoint whatever each is given."""
-    plenty = len(episodes) >= _EPISODES_PER_SHARD * batching.shards
-    depth = int(batching.frame_stack or 1)
-    for place in random.permutation(len(episodes)).tolist():
-        episode, offset = episodes[place], (batching.shard - place) % batching.shards
-        if not plenty and divisible(episode, kind):
-            yield stretches_of(episode, kind, depth, slice(offset, None, batching.shards), random)
-        elif offset == 0:
-            yield stretches_of(episode, kind, depth, slice(None), random)
+def _sources(indexes: Sequence[EpisodeIndex], batching: Batching, reading: Reading) -> Iterator[Source]:
+    """Yield the shard's sources. What they hold does not depend on the seed, so shards stay disjoint with any."""
+    plenty = sum(map(len, indexes)) >= _EPISODES_PER_SHARD * batching.shards
+    count = 0
+    for table, episodes in (stretch for index in indexes for stretch in index.by_table()):
+        turns = (batching.shard - np.arange(count, count + len(episodes))) % batching.shards
+        count += len(episodes)
+        if table == "atari_steps":
+            for place, turn in enumerate(turns.tolist()):
+                if not plenty and divisible(episodes[place], reading.kind):
+                    yield game_source(episodes, place, slice(turn, None, batching.shards), reading)
+                elif turn == 0:
+                    yield game_source(episodes, place, slice(None), reading)
+        elif not plenty:
+            yield from value_sources(episodes, Share(turns, batching.shards), reading)
+        elif (ours := turns == 0).any():
+            yield from value_sources(episodes.take(ours), Share(turns[ours], 1), reading)
 
 
-def _interleaved(
-    episodes: Iterator[Iterator[list[Transition]]], width: int, random: np.random.Generator
-) -> Iterator[list[Transition]]:
-    opened = list(islice(episodes, width))
+def _interleaved(sources: Iterable[Source], width: int, random: np.random.Generator) -> Iterator[Transitions]:
+    """Open the sources in a random order, `width` at a time, and take each stretch from a random open one."""
+    listed = list(sources)
+    waiting = (listed[number] for number in random.permutation(len(listed)))
+    opened = list(islice(waiting, width))
     while opened:
-        place = int(random.integers(len(opened)))
-        if (stretch := next(opened[place], None)) is not None:
+        number = int(random.integers(len(opened)))
+        if (stretch := next(opened[number], None)) is None:
+            opened[number : number + 1] = islice(waiting, 1)
+        elif len(stretch):
             yield stretch
-        else:
-            opened[place : place + 1] = islice(episodes, 1)
 
 
-def _shuffled(
-    stretches: Iterable[list[Transition]], batching: Batching, random: np.random.Generator
-) -> Iterator[Transition]:
-    """Whenever the buffer is over either limit, a random transition leaves it."""
-    buffer, weight, most = list[Transition](), Weight(), batching.buffer_size or math.inf
+def _shuffled(stretches: Iterable[Buffered], batching: Batching, random: np.random.Generator) -> Iterator[Buffered]:
+    """Whenever the buffer is over either limit, let random transitions leave it. At the end, all do."""
+    most = batching.buffer_size or math.inf
+    held: list[Buffered] = []
+    count = size = 0
     for stretch in stretches:
-        buffer += stretch
-        for transition in stretch:
-            weight.change((*transition.frames, transition.outcome.action), 1)
-        while len(buffer) > most or weight.bytes + _OWN_BYTES * len(buffer) > batching.buffer_bytes:
-            place = int(random.random() * len(buffer))
-            leaving, buffer[place] = buffer[place], buffer[-1]
-            buffer.pop()
-            weight.change((*leaving.frames, leaving.outcome.action), -1)
+        held.append(stretch)
+        count, size = count + len(stretch), size + stretch.weigh()
+        while count and (count > most or size > batching.buffer_bytes):
+            staying = int(min(most, count - 1 - count // _LEAVING_SHARE))
+            whole, order = Buffered.join(held), random.permutation(count)
+            held, leaving = [whole.take(order[:staying])], whole.take(order[staying:])
+            count, size = staying, held[0].weigh()
+            del whole
             yield leaving
-    yield from (buffer[place] for place in random.permutation(len(buffer)))
+    if count:
+        yield Buffered.join(held).take(random.permutation(count))
 
 
-def _batch(transitions: list[Transition], kind: str, spaces: Spaces, depth: int | None) -> dict[str, Any]:
-    shape = (len(transitions),) if depth is None else (len(transitions), depth)
-    before = [whole(frame) for transition in transitions for frame in transition.frames[:-1]]
-    after = [whole(frame) for transition in transitions for frame in transition.frames[1:]]
-    if kind == "rgb":  # as one block, which malloc reuses; two went back to the system after every batch
-        observations, next_observations = painted(before + after, (2, *shape))
-    else:
-        observations, next_observations = (stacked(spaces.observation, frames, shape) for frames in (before, after))
+def _in_batches(shuffled: Iterable[Buffered], size: int) -> Iterator[tuple[Buffered, slice]]:
+    """Yield the rows of each batch, with what holds them."""
+    waiting: list[Buffered] = []
+    for some in shuffled:
+        waiting.append(some)
+        if (count := sum(map(len, waiting))) >= size:
+            held = Buffered.join(waiting)
+            waiting = [held.take(slice(count - count % size, None))]
+            yield from ((held, slice(first, first + size)) for first in range(0, count - size + 1, size))
+            del held
+    if sum(map(len, waiting)):
+        yield Buffered.join(waiting), slice(None)
+
+
+def _batch(held: Buffered, rows: slice, kind: str, spaces: Spaces, stacks: Stacks) -> dict[str, Any]:
+    columns, history = trees.map_leaves(np.copy, trees.take(held.columns, rows)), held.history[rows]
+
+    def frames_at(slots: Integers) -> trees.Tree:
+        frames = held.frames.take(history.take(slots.ravel()))
+        if kind == "rgb":
+            return painted(frames.tolist(), slots.shape)
+        arrays = as_arrays(spaces.observation, frames)
+        return trees.map_leaves(lambda array: array.reshape(*slots.shape, *array.shape[1:]), arrays)
+
+    # Observations and next ones are one block, which malloc reuses. Two went back to the system after every batch.
+    before_and_after = np.arange(2)[:, None]
+    slots = np.arange(stacks.reach, history.size, history.shape[1]) + before_and_after
+    seen = stacks.take(frames_at, slots, columns.pop("ages") + before_and_after)
     return {
-        "observations": observations,
-        "next_observations": next_observations,
-        **stacked_outcomes(spaces.action, [transition.outcome for transition in transitions]),
-        "episode_ids": [transition.episode_id for transition in transitions],
-        "steps": np.array([transition.step for transition in transitions]),
+        "observations": trees.take(seen, 0),
+        "next_observations": trees.take(seen, 1),
+        "actions": as_arrays(spaces.action, held.actions.take(np.arange(len(held))[rows])),
+        **columns,
+        "episode_ids": columns["episode_ids"].tolist(),
     }

@@ -6,7 +6,7 @@ from functools import partial
 from operator import itemgetter
 from typing import Any
 
-from observerbench.training.cache.layout import Tree, leaves, mapped
+from observerbench.schemas.trees import Tree, leaves, map_leaves
 
 
 class MixedTransition(dict[str, Any]):
@@ -21,8 +21,8 @@ class MixedTransition(dict[str, Any]):
 
 def single_transitions(batch: dict[str, Any]) -> list[dict[str, Any]]:
     """Take a batch apart into transitions that a `DataLoader` can put together again."""
-    transitions = [mapped(itemgetter(place), batch) for place in range(len(batch["steps"]))]
-    objects = mapped(lambda values: not isinstance(values, list) and values.dtype == object, batch)
+    transitions = [map_leaves(itemgetter(place), batch) for place in range(len(batch["steps"]))]
+    objects = map_leaves(lambda values: not isinstance(values, list) and values.dtype == object, batch)
     if not any(leaves(objects)):
         return transitions
     # This is PyTorch's documented way to collate a type of one's own. Whoever has a loader has imported it.

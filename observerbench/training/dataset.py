@@ -1,22 +1,21 @@
 """`TransitionDataset`."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import Executor
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recorder.workers.bar import progress_bar
 from observerbench.recorder.workers.execution import Execution
-from observerbench.replay.arrays.parts import Part, parts_of
-from observerbench.replay.arrays.reading import observation_kind
+from observerbench.replay.arrays.assembly import observation_kind
+from observerbench.replay.episodes.index import distinct_indexes
 from observerbench.schemas.errors import InputError
 from observerbench.storage.cache.folders import TRANSITIONS, CachePath, cache_folder, prepare
 from observerbench.store.episode import Episode, given_episodes, log_of
 from observerbench.training.arguments import check_count
-from observerbench.training.cache.contents import extras_like, transitions_like
+from observerbench.training.cache.contents import extra_contents, step_contents
 from observerbench.training.cache.keys import episode_keys
 from observerbench.training.cache.opening import Selection, open_cached
 from observerbench.training.collation import single_transitions
@@ -77,14 +76,17 @@ class TransitionDataset:
         execution = Execution(workers, executor, bar=progress_bar if progress else None)
         logs, root = [log_of(episode) for episode in given_episodes(episodes)], cache_folder(cache)
         kind = observation_kind(logs[0], observations)
-        if (first := next(_stepped_parts(logs, kind), None)) is None:
-            raise InputError("These episodes have no steps, so there are no transitions.")
-        logged = extras_like(_stepped_parts(logs, kind), names, kind) if extras else None
+        indexes, positions = distinct_indexes(logs)
+        contents = step_contents(indexes, kind)
+        logged = extra_contents(indexes, names, kind) if extras else None
         prepare(root / TRANSITIONS)
-        chosen = Selection(logs, episode_keys(logs, root))
-        steps = open_cached(root, transitions_like(first), chosen, execution)
+        chosen = Selection(indexes, episode_keys(indexes, root, execution), positions)
+        steps = open_cached(root, contents, chosen, execution)
         ids = np.array([log.id for log in logs], object)[steps.episodes]
-        cached_extras = None if logged is None else open_cached(root, logged, chosen, execution)
+        cached_extras = None
+        if logged is not None:
+            chosen = chosen._replace(keys=episode_keys(indexes, root, execution, of_extras=True))
+            cached_extras = open_cached(root, logged, chosen, execution)
         self._sampler = Sampler(steps, cached_extras, ids, sampling)
 
     def __repr__(self) -> str:
@@ -114,10 +116,6 @@ class TransitionDataset:
         except (TypeError, ValueError):
             raise InputError(f"rng must be a NumPy generator or a seed of at least 0, found {rng!r}.") from None
         return self._sampler.batch(random.integers(len(self._sampler), size=n))
-
-
-def _stepped_parts(episodes: Sequence[EpisodeLog], kind: str) -> Iterator[Part]:
-    return (part for episode in episodes for part in parts_of(episode, kind) if len(part))
 
 
 def _extra_names(extras: Sequence[str] | bool) -> list[str] | None:

@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from observerbench.replay.arrays.stacks import FrameStack
+from observerbench.replay.episodes.stacks import FrameStack, StackOffsets
 from observerbench.schemas.errors import InputError
+from observerbench.schemas.trees import Tree, map_leaves
+from observerbench.storage.scan import consecutive_numbers
 from observerbench.training.arguments import check_count
 from observerbench.training.cache.columns import Array, Take
-from observerbench.training.cache.layout import Tree, mapped
-from observerbench.training.cache.opening import Cached, runs_from
+from observerbench.training.cache.opening import Cached
 
 Slots = NDArray[np.intp]
 
@@ -41,44 +42,35 @@ class Sampling:
 
 
 class Stacks:
-    """The observations in some slots: the agent's own `stack` of frames, within the stack that was asked for."""
+    """Makes observations from single frames: the agent's `own` stack of them, within the stack that was asked for."""
 
-    def __init__(self, frames: Take, stack: FrameStack | None, sampling: Sampling) -> None:
-        self._frames, self._stack = frames, stack
-        layers = [(sampling.frame_stack, sampling.padding == "zero"), stack and (stack.size, stack.zeros)]
-        sizes = [(int(size), zeros) for size, zeros in filter(None, layers) if size]
-        # For each number of steps since an episode began, while it matters: the frames, and which are blank.
-        ages = places = np.arange(1 + sum(size for size, _ in sizes))
-        blank = np.zeros(len(ages), bool)
-        for size, zeros in sizes:
-            places = places[..., None] + np.arange(1 - size, 1)
-            blank, places = blank[..., None] | (zeros & (places < 0)), places.clip(0)
-        self._spread = (..., *[None] * len(sizes))
-        self._offsets = places - ages[self._spread] if sizes else None
-        self._blank = blank if blank.any() else None
+    def __init__(self, own: FrameStack | None, frame_stack: int | None, *, zeros: bool) -> None:
+        self.own = own
+        asked = None if frame_stack is None else FrameStack(int(frame_stack), zeros=zeros)
+        stacks = [stack for stack in (asked, own) if stack is not None]
+        self._offsets = StackOffsets(stacks)
+        self.reach = self._offsets.reach
+        self.is_plain = not stacks
 
-    def take(self, slots: Slots, begins: Slots, owners: Array) -> Tree:
-        if self._offsets is None:
-            return self._frames(slots)
-        ages = slots - begins.take(owners)
-        places = self._offsets.take(ages, 0, mode="clip")
-        places += slots[self._spread]
-        frames = self._frames(places)
-        if self._blank is not None:
-            _blank(frames, self._blank.take(ages, 0, mode="clip"))
-        return frames if self._stack is None else self._stack.joined(frames, places.ndim - 1)
+    def take(self, frames_at: Take, slots: Slots, ages: Slots) -> Tree:
+        """Return the observations whose newest frames are in `slots`, and that follow `ages` steps of their episode."""
+        places = self._offsets.places(slots, ages)
+        frames = frames_at(places)
+        if (blank := self._offsets.blank(ages)) is not None:
+            _blank(frames, blank)
+        return frames if self.own is None else self.own.joined(frames, places.ndim - 1)
 
 
 class Sampler:
-    """It keeps 12 bytes of its own for each step: its slot, and the number of the part that owns it."""
+    """Gathers batches. It keeps 12 bytes for each step: its slot, and the number of the part that owns it."""
 
     def __init__(self, steps: Cached, extras: Cached | None, ids: Array, sampling: Sampling) -> None:
         self._made_from = steps, extras, ids, sampling
-        self._slots = runs_from(steps.begins, steps.steps)
+        self._slots = consecutive_numbers(steps.begins, steps.steps)
         self._owners = np.repeat(np.arange(len(steps.steps), dtype=np.int32), steps.steps)
         self._ids, self._begins, self._lasts = ids, steps.begins, steps.begins + steps.steps - 1
         self._take = {name: _taker(columns) for name, columns in steps.columns().items()}
-        self._stacks = Stacks(self._take["observations"], steps.contents.stack, sampling)
+        self._stacks = Stacks(steps.contents.stack, sampling.frame_stack, zeros=sampling.padding == "zero")
         self._extras = extras and (_taker(extras.columns()), extras.begins - steps.begins)
         self._window = None if sampling.window is None else np.arange(sampling.window)
         self._powers = None
@@ -112,11 +104,14 @@ class Sampler:
         else:
             lasts, rewards = self._returns(slots, owners, self._powers[:-1])
             both = np.stack([slots, lasts + 1])
-        seen = self._stacks.take(both, self._begins, owners)  # as one block, which malloc reuses
+        if self._stacks.is_plain:  # either way both come as one block, which malloc reuses
+            seen = take["observations"](both)
+        else:
+            seen = self._stacks.take(take["observations"], both, both - self._begins.take(owners))
         plain = type(seen) is np.ndarray
         batch = {
-            "observations": seen[0] if plain else mapped(itemgetter(0), seen),
-            "next_observations": seen[1] if plain else mapped(itemgetter(1), seen),
+            "observations": seen[0] if plain else map_leaves(itemgetter(0), seen),
+            "next_observations": seen[1] if plain else map_leaves(itemgetter(1), seen),
             "actions": take["actions"](slots),
             "rewards": rewards,
             "terminations": take["terminations"](lasts),
@@ -131,18 +126,18 @@ class Sampler:
         return batch
 
     def _returns(self, slots: Slots, owners: Slots, powers: Array) -> tuple[Slots, Array]:
-        """The last slot that each return covers, and the returns."""
+        """Return the last slot that each return covers, and the returns."""
         wanted, lasts = slots[..., None] + np.arange(len(powers)), self._lasts.take(owners)[..., None]
         covered = np.minimum(wanted, lasts)
         return covered[..., -1], (np.where(wanted > lasts, 0.0, self._take["rewards"](covered)) * powers).sum(axis=-1)
 
 
 def _taker(columns: Tree) -> Take:
-    return columns if callable(columns) else lambda slots: mapped(lambda take: take(slots), columns)
+    return columns if callable(columns) else lambda slots: map_leaves(lambda take: take(slots), columns)
 
 
 def _blank(arrays: Tree, where: NDArray[np.bool_]) -> None:
-    mapped(partial(_blank_array, where), arrays)
+    map_leaves(partial(_blank_array, where), arrays)
 
 
 def _blank_array(where: NDArray[np.bool_], array: Array) -> None:

@@ -1,7 +1,6 @@
-"""Values logged for a step, on their way into `extras` and back out."""
+"""Values logged for a step, on their way into `extras`."""
 
-import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import msgspec
@@ -9,7 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from observerbench.recorder.runs.provenance import checked_name
-from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.schemas.equivalents import as_numpy
 from observerbench.schemas.errors import InputError
 from observerbench.schemas.events.base import Event
@@ -71,24 +69,6 @@ def numeric_array(value: Any) -> NDArray[Any] | None:
     return array if array.dtype.kind in "biuf" and array.dtype.itemsize <= 8 else None
 
 
-def stored_extras(episode: EpisodeLog, steps: Sequence[int] | None = None) -> dict[str, NDArray[Any]]:
-    """An array for each name that any of the steps has, with an item for each. By default they are all of its steps."""
-    steps = range(len(episode)) if steps is None else steps
-    found = {
-        name: {place: values[step] for place, step in enumerate(steps) if step in values}
-        for name, values in logged_extras(episode).items()
-    }
-    return {name: _column(values, len(steps)) for name, values in found.items() if values}
-
-
-def logged_extras(episode: EpisodeLog) -> dict[str, dict[int, Any]]:
-    """For each name, its values by their step."""
-    found: dict[str, dict[int, Any]] = {}
-    for extra in episode.log.events(Extra, episode.id, range(len(episode))):
-        found.setdefault(extra.name, {})[extra.step] = _value(episode, extra)
-    return found
-
-
 def _json(name: str, value: Any) -> str:
     def refuse(place: str, kind: str) -> None:
         raise InputError(
@@ -106,31 +86,3 @@ def _listed(value: Any) -> Any:
     if not isinstance(value, np.ndarray | np.generic) or isinstance(listed := value.tolist(), np.generic):
         raise TypeError(f"it has no form for a {type(value).__name__}")
     return listed
-
-
-def _value(episode: EpisodeLog, extra: Extra) -> Any:
-    try:
-        if extra.text is not None:
-            return json.loads(extra.text) if extra.dtype == "json" else extra.text
-        if np.dtype(extra.dtype).kind not in "biuf":
-            raise TypeError(f"its type is {extra.dtype}")
-        return (
-            np.array(extra.numbers if extra.number is None else extra.number)
-            .astype(extra.dtype)
-            .reshape(extra.shape or ())[()]
-        )
-    except (ValueError, TypeError) as error:
-        raise episode.damage(f"its extra {extra.name} at step {extra.step} is not valid ({error})") from None
-
-
-def _column(values: dict[int, Any], steps: int) -> NDArray[Any]:
-    """Where a step has none, numbers of one shape have NaN, and anything else has None."""
-    shapes = {value.shape if isinstance(value, np.ndarray | np.generic) else None for value in values.values()}
-    if len(shapes) > 1 or None in shapes:
-        return np.fromiter(map(values.get, range(steps)), object, steps)
-    known = np.array([values[step] for step in sorted(values)])
-    if len(values) == steps:
-        return known
-    column = np.full((steps, *known.shape[1:]), np.nan, known.dtype if known.dtype.kind == "f" else np.float64)
-    column[sorted(values)] = known
-    return column

@@ -1,1 +1,1 @@
-"""Episodes as streams and arrays of observations and outcomes."""
+"""Episodes of any kind as arrays for learning: stored values as they are, and Atari games by replay."""

@@ -1,8 +1,9 @@
 """Many episodes of one run as arrays, so that no job asks each of them for its start and its end."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
-from itertools import groupby, islice
+from itertools import groupby, islice, pairwise
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -24,7 +25,10 @@ from observerbench.storage.scan import ChosenEpisodes, Integers, OwnedRows, file
 POSITIONED = tuple(table for table, kind in KINDS.items() if "position" in kind.__struct_fields__)
 """The tables whose rows make up an episode's own sequence."""
 
-_MOST_EPISODES = 2**15
+MOST_EPISODES = 2**15
+"""The size of an index that keeps a job's memory small, and still has few row groups in common with the next."""
+
+_MISNAMED = "its id does not go with its run and number"
 
 
 class _Starts(NamedTuple):
@@ -60,24 +64,31 @@ class EpisodeIndex:
         run_id = run_id_of(episodes[0].id)
         numbers = episode_numbers(run_id, pa.array([episode.id for episode in episodes], pa.string()))
         if (numbers < 0).any():
-            raise episodes[int(numbers.argmin())].damage("its id does not go with its run and number")
+            raise episodes[int(numbers.argmin())].damage(_MISNAMED)
         return cls(episodes[0].log, run_id, numbers, np.array([episode.fixed_length for episode in episodes]))
 
     def __len__(self) -> int:
         return len(self.numbers)
 
-    def __getitem__(self, place: int) -> EpisodeLog:
+    def __getitem__(self, place: int | np.integer[Any]) -> EpisodeLog:
         return EpisodeLog(self.log, episode_id_of(self.run_id, int(self.numbers[place])))
 
     def __iter__(self) -> Iterator[EpisodeLog]:
-        return (EpisodeLog(self.log, episode_id) for episode_id in self.ids().to_pylist())
+        for first in range(0, len(self), 1024):
+            numbers = self.numbers[first : first + 1024].tolist()
+            yield from (EpisodeLog(self.log, episode_id_of(self.run_id, number)) for number in numbers)
 
     def take(self, places: NDArray[Any] | slice) -> "EpisodeIndex":
         """Return the index of some of the episodes, by places or by a mask. It keeps what has been read of them."""
-        part = EpisodeIndex(self.log, self.run_id, self.numbers[places], self.lengths[places])
+        lengths = self.lengths if "lengths" in vars(self) else self._fixed_lengths
+        part = EpisodeIndex(self.log, self.run_id, self.numbers[places], lengths[places])
         if "_starts" in vars(self):
             part._starts = _Starts._make(array[places] for array in self._starts)
         return part
+
+    def in_log(self, log: Log) -> "EpisodeIndex":
+        """Return the index of the same episodes in a copy of their log, to send to another process."""
+        return EpisodeIndex(log, self.run_id, self.numbers, self.lengths)
 
     @cached_property
     def chosen(self) -> ChosenEpisodes:
@@ -113,6 +124,12 @@ class EpisodeIndex:
         return self._ends.ended
 
     @property
+    def complete(self) -> NDArray[np.bool_]:
+        """Whether each episode has ended, and `lengths` covers all of its steps."""
+        same: NDArray[np.bool_] = self._ends.rows["steps"].fill_null(-1).to_numpy() == self.lengths
+        return same
+
+    @property
     def finished(self) -> NDArray[np.bool_]:
         """Whether the environment ended each episode, so that its return is that of a whole one."""
         found = pc.is_in(self._ends.rows["reason"], pa.array(["terminated", "truncated"]))
@@ -137,6 +154,18 @@ class EpisodeIndex:
     def is_atari(self) -> NDArray[np.bool_]:
         """Whether each episode's steps are in `atari_steps`, and not in `env_steps`."""
         return self._starts.is_atari
+
+    def by_table(self) -> Iterator[tuple[str, "EpisodeIndex"]]:
+        """Yield each stretch of episodes whose steps are in one table. That is this index, unless it mixes both."""
+        if not self.log.files("atari_steps"):
+            yield "env_steps", self
+        elif not self.log.files("env_steps"):
+            yield "atari_steps", self
+        else:
+            edges = [0, *(np.flatnonzero(np.diff(self.is_atari)) + 1).tolist(), len(self)]
+            for first, stop in pairwise(edges):
+                table = "atari_steps" if self.is_atari[first] else "env_steps"
+                yield table, self if stop - first == len(self) else self.take(slice(first, stop))
 
     def kinds(self) -> list[tuple[Kind, Integers]]:
         """Return each kind of recording among the episodes, with the places of those that are of that kind."""
@@ -257,7 +286,7 @@ class EpisodeIndex:
             np.add.at(counts, places, 1)
             named = pc.and_(pc.equal(rows["run_id"], self.run_id), pc.equal(rows["index"], self.numbers[places]))
             misnamed = places[~named.fill_null(False).to_numpy()]
-            found |= dict.fromkeys(misnamed.tolist(), "its id does not go with its run and number")
+            found |= dict.fromkeys(misnamed.tolist(), _MISNAMED)
             invalid = places[rows["atari"].is_valid().to_numpy() == rows["env"].is_valid().to_numpy()]
             found |= dict.fromkeys(invalid.tolist(), "its start event is not valid")
         for place in np.flatnonzero(counts != 1).tolist():
@@ -265,12 +294,60 @@ class EpisodeIndex:
         return found
 
 
-def index_episodes(episodes: Iterable[EpisodeLog], most: int = _MOST_EPISODES) -> Iterator[EpisodeIndex]:
+def index_of_run(log: Log) -> EpisodeIndex:
+    """Index all of a run's episodes, by number."""
+    found = [np.empty(0, np.int64)]
+    for rows in log.rows("episode_starts", columns=["episode_id"]):
+        found.append(episode_numbers(log.name, ids := rows["episode_id"].combine_chunks()))
+        if (found[-1] < 0).any():
+            raise EpisodeLog(log, ids[found[-1].argmin()].as_py()).damage(_MISNAMED)
+    return EpisodeIndex(log, log.name, np.unique(np.concatenate(found)))
+
+
+def index_episodes(episodes: Iterable[EpisodeLog], most: int = MOST_EPISODES) -> Iterator[EpisodeIndex]:
     """Yield indexes of distinct episodes, in the order given: one for each stretch of at most `most` of one run."""
     for _, of_one_run in groupby(episodes, attrgetter("log")):
         stretch = iter(of_one_run)
         while some := list(islice(stretch, most)):
             yield EpisodeIndex.of(some)
+
+
+def in_order_of_ids(indexes: Iterable[EpisodeIndex]) -> list[EpisodeIndex]:
+    """Return indexes of the same episodes, each once, by run and then by number. They keep no fixed length.
+
+    An episode that comes in several logs of its run is taken from the last.
+    """
+    of_run: defaultdict[str, list[tuple[Log, Integers]]] = defaultdict(list)
+    for index in indexes:
+        of_run[index.run_id].append((index.log, index.numbers))
+    ordered = []
+    for run_id, given in sorted(of_run.items()):
+        logs = list(dict.fromkeys(log for log, _ in given))
+        numbers, firsts = np.unique(np.concatenate([some for _, some in given])[::-1], return_index=True)
+        sources = np.repeat([logs.index(log) for log, _ in given], [len(some) for _, some in given])[::-1][firsts]
+        edges = np.union1d(np.flatnonzero(np.diff(sources)) + 1, np.arange(0, len(numbers), MOST_EPISODES))
+        for first, stop in pairwise([*edges.tolist(), len(numbers)]):
+            ordered.append(EpisodeIndex(logs[sources[first]], run_id, numbers[first:stop]))
+    return ordered
+
+
+def distinct_indexes(episodes: Sequence[EpisodeLog]) -> tuple[list[EpisodeIndex], Integers]:
+    """Index episodes that come in any order and may repeat, each of them once and as the files have them.
+
+    Also return, for each episode given, its position among those of all the indexes.
+    """
+    given: defaultdict[Log, list[int]] = defaultdict(list)
+    for position, episode in enumerate(episodes):
+        given[episode.log].append(position)
+    indexes: list[EpisodeIndex] = []
+    positions, count = np.empty(len(episodes), np.int64), 0
+    for of_one_log in given.values():
+        whole = EpisodeIndex.of([episodes[position] for position in of_one_log])
+        _, firsts, ranks = np.unique(whole.numbers, return_index=True, return_inverse=True)
+        positions[of_one_log] = count + ranks
+        count += len(firsts)
+        indexes += [whole.take(firsts[at : at + MOST_EPISODES]) for at in range(0, len(firsts), MOST_EPISODES)]
+    return indexes, positions
 
 
 class _Sequences:

@@ -17,6 +17,8 @@ from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.replay.episodes.index import EpisodeIndex, index_episodes
 from observerbench.replay.episodes.stored import Values, column_values
 from observerbench.schemas.errors import DamagedError
+from observerbench.schemas.events import KINDS
+from observerbench.schemas.tables.arrow import schema_of
 from observerbench.schemas.tables.steps import TYPED_COLUMNS
 from observerbench.schemas.values import decode
 from observerbench.storage.scan import (
@@ -26,8 +28,9 @@ from observerbench.storage.scan import (
     RowOrder,
     bucket_edges,
     consecutive_numbers,
-    regroup,
+    read_buckets,
     row_bytes,
+    total_bytes,
 )
 
 _OBSERVATIONS = ("observation", "next_observation")
@@ -96,7 +99,30 @@ class Chunk:
 
     @cached_property
     def observations(self) -> Values:
-        """The observation before each step. In format 1 the row before has it, or else the episode's start."""
+        """The observation before each step."""
+        return self._picked(*self._befores())
+
+    @cached_property
+    def next_observations(self) -> Values:
+        """The observation after each step."""
+        return self._picked(self._stored_observations[0], self._afters())
+
+    def observation_sequence(self) -> tuple[Values, Integers]:
+        """Return each observation of a chunk of `read` once, in order, and the position of the one before each step.
+
+        The observation after a step is at the next position.
+        """
+        (values, befores), afters = self._befores(), self._afters()
+        self._check_present(np.minimum(befores, afters))
+        before = np.arange(len(self))
+        before[1:] += (self.places[1:] != self.places[:-1]).cumsum()
+        positions = np.empty(before[-1] + 2, np.int64)
+        positions[before] = befores
+        positions[before + 1] = afters
+        return values.take(positions), before
+
+    def _befores(self) -> tuple[Values, Integers]:
+        """Locate the observation before each step. In format 1 the row before has it, or else the episode's start."""
         values, befores, afters = self._stored_observations
         positions = befores[self._rows]
         if (lacking := np.flatnonzero(positions < 0)).size:
@@ -105,16 +131,15 @@ class Chunk:
             positions[firsts] = len(values) + np.arange(len(firsts))
             starts = (self.episodes[place].start.env for place in self.places[firsts].tolist())
             values = Values.join([values, Values.of([decode(start.observation) for start in starts if start])])
-        return self._picked(values, positions)
+        return values, positions
 
-    @cached_property
-    def next_observations(self) -> Values:
-        """The observation after each step. A row that lacks its own has left it to the next row."""
-        values, befores, afters = self._stored_observations
-        positions = afters[self._rows]
+    def _afters(self) -> Integers:
+        """Locate the observation after each step. A row that lacks its own has left it to the next row."""
+        _, befores, afters = self._stored_observations
+        positions: Integers = afters[self._rows]
         lacking = np.flatnonzero(positions < 0)
         positions[lacking] = self._of_neighbours(befores, lacking, 1)
-        return self._picked(values, positions)
+        return positions
 
     @cached_property
     def _stored_observations(self) -> tuple[Values, Integers, Integers]:
@@ -169,28 +194,76 @@ class Chunk:
         return np.where(there, positions[found], -1)
 
     def _picked(self, values: Values, positions: Integers) -> Values:
+        self._check_present(positions)
+        return values.take(positions)
+
+    def _check_present(self, positions: Integers) -> None:
         if positions.min() < 0:
             raise self.episodes[self.places[positions.argmin()]].damage("a step lacks its observation or its action")
-        return values.take(positions)
+
+
+class StepJoin:
+    """Finds the rows that another table, such as `extras`, has for steps that are asked for in an index's order."""
+
+    def __init__(self, episodes: EpisodeIndex, table: str, columns: Sequence[str]) -> None:
+        self._lengths = episodes.lengths
+        self._offsets = self._lengths.cumsum() - self._lengths
+        steps = int(self._lengths.sum())
+        count = total_bytes(episodes.log, table, episodes.chosen) // BUCKET_BYTES + 1  # of buckets
+        edges = np.unique(np.linspace(0, steps, count + 1).astype(np.int64))
+        names, order = ["step", *columns], RowOrder(self._offsets, stride=1, edges=edges)
+        self._buckets = zip(edges[1:], read_buckets(episodes.log, table, episodes.chosen, names, order), strict=True)
+        self._reached = 0
+        self._rows = schema_of(KINDS[table]).empty_table().select(names)
+        self._keys = np.empty(0, np.int64)
+
+    def rows_of(self, places: Integers, steps: Integers) -> tuple[pa.Table, Integers]:
+        """Return the rows of these steps, by step and then as written, and the position of each row's step."""
+        wanted = self._offsets[places] + steps
+        while self._reached <= wanted[-1]:
+            self._reached, pieces = next(self._buckets)
+            self._add(pieces)
+        count = int(self._keys.searchsorted(wanted[-1], "right"))
+        rows, keys = self._rows.slice(0, count), self._keys[:count]
+        self._rows, self._keys = self._rows.slice(count), self._keys[count:]
+        positions = wanted.searchsorted(keys)
+        asked = wanted[positions] == keys
+        return (rows, positions) if asked.all() else (rows.filter(asked), positions[asked])
+
+    def _add(self, pieces: list[OwnedRows]) -> None:
+        if not pieces:
+            return
+        rows = pa.concat_tables([piece.rows.replace_schema_metadata() for piece in pieces])
+        places, steps = np.concatenate([piece.places for piece in pieces]), rows["step"].to_numpy()
+        keys = self._offsets[places] + steps
+        taken = np.flatnonzero((steps >= 0) & (steps < self._lengths[places]))
+        by_key = taken[keys[taken].argsort(kind="stable")]
+        self._rows = pa.concat_tables([self._rows, rows.take(by_key)])
+        self._keys = np.concatenate([self._keys, keys[by_key]])
 
 
 def read(
-    episodes: EpisodeIndex | Iterable[EpisodeLog], columns: Sequence[str], steps: range | None = None
+    episodes: EpisodeIndex | Iterable[EpisodeLog],
+    columns: Sequence[str],
+    steps: range | None = None,
+    chunk_bytes: int = BUCKET_BYTES,
 ) -> Iterator[Chunk]:
     """Yield the steps of distinct episodes: one episode after another in the order given, and each in its own order.
 
     `columns` are those of the episodes' table of steps, and one that it lacks is left out. `steps` limits each episode
-    to those of its steps. No chunk is empty, and a short episode is never cut in two. A step that is missing or
-    repeated raises `DamagedError`, so a job that must go on past one leaves out `EpisodeIndex.faults` first.
+    to those of its steps. No chunk is empty, and an episode that fits in `chunk_bytes` is never cut in two. A step
+    that is missing or repeated raises `DamagedError`, so a job that must go on past one leaves out
+    `EpisodeIndex.faults` first.
 
     The rows are as stored. For the frame counts of ALE's vector environment, which older logs overstate, use
     `EpisodeLog.steps`.
     """
     for index in [episodes] if isinstance(episodes, EpisodeIndex) else index_episodes(episodes):
-        for table, some in _by_table(index):
+        for table, some in index.by_table():
             stops = some.lengths if steps is None else np.minimum(some.lengths, steps.stop)
             firsts = np.minimum(0 if steps is None else steps.start, stops)
-            order = _episode_order(firsts, stops, _chunk_rows(some, table), _margin(columns))
+            chunk_rows = max(1, chunk_bytes // row_bytes(some.log, table, some.chosen))
+            order = _episode_order(firsts, stops, chunk_rows, _margin(columns))
             yield from _chunks(_Plan(some, table, columns, firsts, stops, order))
 
 
@@ -199,32 +272,15 @@ def read_by_tick(episodes: EpisodeIndex, columns: Sequence[str]) -> Iterator[Chu
 
     A row's tick is `episodes.ticks[chunk.places] + chunk.steps`. The episodes must all have ticks, and one table.
     """
-    ((table, _),) = _by_table(episodes)
+    ((table, _),) = episodes.by_table()
     copies = episodes.copies - episodes.copies.min()
     width = int(copies.max()) + 1
-    at_once = max(1, _chunk_rows(episodes, table) // len(np.unique(copies)))
+    at_once = max(1, BUCKET_BYTES // row_bytes(episodes.log, table, episodes.chosen) // len(np.unique(copies)))
     ticks = np.arange(episodes.ticks.min(), (episodes.ticks + episodes.lengths).max() + at_once, at_once)
     order = RowOrder(
         episodes.ticks * width + copies, stride=width, edges=ticks * width, margin=width * _margin(columns)
     )
     return _chunks(_Plan(episodes, table, columns, np.zeros(len(episodes), np.int64), episodes.lengths, order))
-
-
-def _by_table(index: EpisodeIndex) -> Iterator[tuple[str, EpisodeIndex]]:
-    """Yield each stretch of episodes whose steps are in one table. That is the index itself, unless it mixes both."""
-    if not index.log.files("atari_steps"):
-        yield "env_steps", index
-    elif not index.log.files("env_steps"):
-        yield "atari_steps", index
-    else:
-        edges = [0, *(np.flatnonzero(np.diff(index.is_atari)) + 1).tolist(), len(index)]
-        for first, stop in pairwise(edges):
-            table = "atari_steps" if index.is_atari[first] else "env_steps"
-            yield table, index if stop - first == len(index) else index.take(slice(first, stop))
-
-
-def _chunk_rows(episodes: EpisodeIndex, table: str) -> int:
-    return max(1, BUCKET_BYTES // episodes.log.retrying(lambda: row_bytes(episodes.log, table, episodes.chosen)))
 
 
 def _margin(columns: Sequence[str]) -> int:
@@ -243,19 +299,10 @@ def _episode_order(firsts: Integers, stops: Integers, chunk_rows: int, margin: i
 
 
 def _chunks(plan: _Plan) -> Iterator[Chunk]:
-    """Yield each bucket that has rows. If the log's files are merged on the way, go on in the new ones."""
-    log, columns, bucket = plan.episodes.log, _stored_columns(plan.columns), 0
-    while bucket < len(plan.order.edges) - 1:
-        listed = log.files()
-        try:
-            for pieces in regroup(log, plan.table, plan.episodes.chosen, columns, plan.order, first_bucket=bucket):
-                chunk = Chunk(plan, bucket, list(pieces))
-                bucket += 1
-                if len(chunk):
-                    yield chunk
-        except DamagedError:
-            if not log.has_replaced(listed):
-                raise
+    log, chosen = plan.episodes.log, plan.episodes.chosen
+    for bucket, pieces in enumerate(read_buckets(log, plan.table, chosen, _stored_columns(plan.columns), plan.order)):
+        if len(chunk := Chunk(plan, bucket, pieces)):
+            yield chunk
 
 
 def _stored_columns(columns: Sequence[str]) -> list[str]:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from observerbench.schemas import trees
 from observerbench.schemas.errors import DamagedError
-from observerbench.schemas.layout import Layout
+from observerbench.schemas.layout import Layout, layout_of_batch
 from observerbench.schemas.tables.steps import decode_layout, layout_text
 from observerbench.schemas.trees import Tree
 from observerbench.schemas.values import decode
@@ -33,6 +33,11 @@ class Values:
         return cls(None, np.fromiter(values, object, len(values)))
 
     @classmethod
+    def of_array(cls, array: NDArray[Any]) -> "Values":
+        """Hold the items of an array of numbers that is not empty."""
+        return cls(layout_of_batch(array), array)
+
+    @classmethod
     def join(cls, parts: Sequence["Values"]) -> "Values":
         """Put sequences end to end. If their layouts differ, the values become objects."""
         filled = [part for part in parts if len(part)] or list(parts[:1])
@@ -45,6 +50,19 @@ class Values:
 
     def take(self, rows: NDArray[Any] | slice) -> "Values":
         return Values(self.layout, trees.take(self.arrays, rows))
+
+    def names(self) -> list[Any]:
+        """Return every key that any of some dictionaries has."""
+        if self.layout is not None and self.layout.kind == "dict":
+            return list(self.arrays)
+        return list({key: None for value in self.tolist() for key in value})
+
+    def item(self, key: Any) -> "Values":
+        """Return `value[key]` for each value."""
+        if self.layout is None or not self.layout.items:
+            return Values.of([value[key] for value in self.tolist()])
+        arrays = self.arrays[key]
+        return Values(dict(self.layout.items)[str(key)], arrays)
 
     def tolist(self) -> list[Any]:
         return list(self.arrays) if self.layout is None else self.layout.values(self.arrays)

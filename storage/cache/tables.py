@@ -20,11 +20,12 @@ from typing import Any
 
 import msgspec
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 from xxhash import xxh3_64, xxh3_64_digest, xxh3_128_hexdigest
 
 from observerbench.schemas.errors import StorageError
-from observerbench.schemas.events.episodes import run_id_of
 from observerbench.storage import disk, locks, private
 from observerbench.storage.cache.folders import TRANSITIONS, mark_used
 from observerbench.storage.cache.records import read_record, write_record
@@ -84,7 +85,7 @@ class Index(msgspec.Struct):
 
     def holding(self, keys: NDArray[np.bytes_]) -> list[Commit]:
         """Return the commits that hold any of these episodes."""
-        return self.commits_of(np.isin(self.spans()["key"], keys))
+        return self.commits_of(places_among(self.spans()["key"], keys) >= 0)
 
     def commits_of(self, chosen: NDArray[np.bool_] | NDArray[np.intp]) -> list[Commit]:
         """Return the commits that own the `chosen` ones among `spans()`."""
@@ -100,9 +101,21 @@ def read_index(folder: Path) -> Index | None:
     return read_record(folder / INDEX, Index)
 
 
-def episode_key(episode_id: str, content: bytes) -> bytes:
-    """Return the key of an episode, given a 16-byte hash of what it holds."""
-    return xxh3_64_digest(run_id_of(episode_id).encode()) + xxh3_64_digest(episode_id.encode()) + content
+def keys_of(run_id: str, numbers: NDArray[np.int64], contents: NDArray[np.uint64]) -> NDArray[np.bytes_]:
+    """Return the keys of a run's episodes, given for each a hash of what it holds, in two words."""
+    words = np.empty((len(numbers), 4), ">u8")
+    words[:, 0], words[:, 1], words[:, 2:] = run_number(run_id), numbers, contents
+    return words.view(KEY).ravel()
+
+
+def places_among(keys: NDArray[np.bytes_], others: NDArray[np.bytes_]) -> NDArray[np.int32]:
+    """Return the first place of each key in `others`, or -1. NumPy would sort them, which takes ten times as long."""
+
+    def column(some: NDArray[np.bytes_]) -> pa.Array:
+        return pa.Array.from_buffers(pa.binary(KEY.itemsize), len(some), [None, pa.py_buffer(some.tobytes())])
+
+    places: NDArray[np.int32] = pc.index_in(column(keys), column(others)).fill_null(-1).to_numpy()
+    return places
 
 
 def runs_of(keys: NDArray[np.bytes_]) -> frozenset[int]:

@@ -125,9 +125,10 @@ def test_batches_of_any_size_give_the_same_export(copies, monkeypatch):
         return contents(export_episodes(copies, name).path), pq.read_table(flat)
 
     together = exported("together")
-    monkeypatch.setattr("observerbench.datasets.batches._MOST_STEPS", 100)
+    monkeypatch.setattr("observerbench.replay.episodes.index.MOST_EPISODES", 5)
     assert exported("few") == together
-    monkeypatch.setattr("observerbench.datasets.bulk._GATHERED_BYTES", 0)
+    monkeypatch.setattr("observerbench.storage.scan.BUCKET_BYTES", 1)
+    monkeypatch.setattr("observerbench.datasets.flat.transitions.CHUNK_BYTES", 2000)
     assert exported("alone") == together
 
 
@@ -141,7 +142,8 @@ def test_the_values_of_each_row_group_are_decoded_once(copies, monkeypatch):
         return rows
 
     monkeypatch.setattr(pq.ParquetFile, "read_row_group", counting)
-    monkeypatch.setattr("observerbench.datasets.batches._MOST_STEPS", 100)
+    monkeypatch.setattr("observerbench.storage.scan.BUCKET_BYTES", 20_000)
+    monkeypatch.setattr("observerbench.datasets.flat.transitions.CHUNK_BYTES", 20_000)
     for job in (
         lambda: export_episodes(copies, "out"),
         lambda: import_dataset("out", store="new"),

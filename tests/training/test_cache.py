@@ -23,10 +23,10 @@ from observerbench import (
     start_run,
 )
 from observerbench.schemas.errors import DivergedError, ObenchWarning
-from observerbench.training.cache import building, table
+from observerbench.training.cache import building, contents, table
 from tests.support.loops import single_loop
 from tests.support.stores import alter, copy_store, flip_bit
-from tests.training.helpers import Camera, Scripted, assert_equal, lives, record_loop, transitions_kept
+from tests.training.helpers import Camera, RecordedInputsed, assert_equal, lives, record_loop, transitions_kept
 
 
 @pytest.fixture(scope="module")
@@ -39,9 +39,14 @@ def recording(tmp_path_factory):
 @pytest.fixture
 def built(monkeypatch):
     """The ids of the episodes that this process builds, each in a job of its own."""
-    ids, parts_of = [], building.parts_of
-    monkeypatch.setattr(building, "parts_of", lambda episode, kind: ids.append(episode.id) or parts_of(episode, kind))
-    monkeypatch.setattr(building, "_JOB_STEPS", 1)
+    ids, assemble = [], contents.assemble
+
+    def noting(episodes, *arguments):
+        ids.extend(episodes.ids().to_pylist())
+        return assemble(episodes, *arguments)
+
+    monkeypatch.setattr(contents, "assemble", noting)
+    monkeypatch.setattr(building, "_JOB_BYTES", 1)
     return ids
 
 
@@ -69,7 +74,7 @@ def test_a_labelled_copy_and_an_archive_use_what_the_store_built(recording, buil
 
 def test_an_episode_that_has_changed_or_grown_is_built_again(store, built):
     with start_run() as run:
-        env = run.wrap(Scripted([2, 9]))
+        env = run.wrap(RecordedInputsed([2, 9]))
         for _ in range(2):
             env.reset()
             env.step(0), env.step(0)
@@ -163,7 +168,7 @@ def test_workers_build_the_same(built, where):
 
 
 def test_a_worker_that_meets_a_wider_dtype_has_the_table_widened():
-    class Widening(Scripted):
+    class Widening(RecordedInputsed):
         def observe(self):
             return super().observe().astype(np.float64 if self.number else np.float32) + self.number / 10
 

@@ -4,24 +4,30 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from observerbench.datasets.archive.front_matter import front_matter
-from observerbench.datasets.batches import Batch, Outline, outlines_of
 from observerbench.query.formats import printable
+from observerbench.recorder.runs.reader import run_start
+from observerbench.replay.episodes.index import EpisodeIndex
 from observerbench.schemas.credentials import Redaction
 from observerbench.schemas.events import STEP_TABLES
 from observerbench.schemas.events.checks import Verification
+from observerbench.schemas.events.episodes import run_id_of
 from observerbench.schemas.redaction import export_notes, redacted
 from observerbench.storage.log import Log
 from observerbench.storage.manifest import Entry
+from observerbench.storage.scan import Integers
 
 RUN_FOLDER = "runs"
-_FOLDERS = ("train", "development", "test", RUN_FOLDER)
+SPLITS = ("train", "development", "test")
+_FOLDERS = (*SPLITS, RUN_FOLDER)
 _FIGURES = ("Episodes", "Steps", "Finished", "Their mean total reward")
 
 _TEXT = """\
@@ -83,41 +89,87 @@ arrays = open_store(".").episode("{example}").arrays()
 class Contents(NamedTuple):
     """What an archive is made of. `scorings` are runs that scored its episodes, and `checks` their standing ones."""
 
-    batches: Sequence[Batch]
+    indexes: Sequence[EpisodeIndex]
     scorings: Sequence[Log]
     checks: Mapping[str, Verification]
     license: str | None
     redaction: Redaction
 
 
+class _Figures(NamedTuple):
+    """The counts of some episodes, and the sum of the returns of those that are finished."""
+
+    episodes: int = 0
+    steps: int = 0
+    finished: int = 0
+    reward: float = 0.0
+
+    def including(self, index: EpisodeIndex, chosen: NDArray[np.bool_]) -> "_Figures":
+        finished = chosen & index.finished
+        return _Figures(
+            episodes=self.episodes + int(chosen.sum()),
+            steps=self.steps + int(index.lengths[chosen].sum()),
+            finished=self.finished + int(finished.sum()),
+            reward=sum(index.total_rewards[finished].tolist(), self.reward),
+        )
+
+    def cells(self) -> tuple[int, int, int, str]:
+        mean = self.reward / self.finished if self.finished else math.nan
+        return self.episodes, self.steps, self.finished, "" if math.isnan(mean) else f"{mean:.6g}"
+
+
 def dataset_card(contents: Contents, files: Sequence[tuple[Entry, pa.Schema]]) -> str:
-    episodes, files = list(outlines_of(contents.batches)), sorted(files, key=lambda file: _order(file[0]))
+    indexes, files = contents.indexes, sorted(files, key=lambda file: _order(file[0]))
     entries = [entry for entry, _ in files]
     shown = Path(min(entries, key=lambda file: (file.table not in STEP_TABLES, file.table != "episode_starts")).path)
-    states = [_state(outline, contents.checks.get(outline.episode.id)) for outline in episodes]
-    games = sorted({outline.game for outline in episodes})
+    of_splits: defaultdict[str, _Figures] = defaultdict(_Figures)
+    of_runs: defaultdict[str, _Figures] = defaultdict(_Figures)
+    games_of_runs: defaultdict[str, set[str]] = defaultdict(set)
+    for index in indexes:
+        starts = index.starts(["game", "split"])
+        games_of_runs[index.run_id].update(starts["game"].unique().to_pylist())
+        of_runs[index.run_id] = of_runs[index.run_id].including(index, np.ones(len(index), bool))
+        for split in starts["split"].unique().to_pylist():
+            of_splits[split] = of_splits[split].including(index, pc.equal(starts["split"], split).to_numpy())
+    states = _states(indexes, contents.checks)
+    games = sorted(set[str]().union(*games_of_runs.values()))
+    stepped = next((index for index in indexes if index.lengths.any()), indexes[0])
     return _TEXT.format(
         front=front_matter(files, shown.stem, contents.license),
         title=_text(f"Episodes of {', '.join(games) if len(games) <= 4 else f'{len(games)} games'}"),
-        episodes=len(episodes),
-        steps=sum(outline.steps for outline in episodes),
-        splits=_splits(episodes),
-        runs=_runs(episodes, contents.redaction),
+        episodes=sum(figures.episodes for figures in of_runs.values()),
+        steps=sum(figures.steps for figures in of_runs.values()),
+        splits=_table(["Split", *_FIGURES], ([name, *of_splits[name].cells()] for name in SPLITS if name in of_splits)),
+        runs=_runs(contents, of_runs, games_of_runs),
         left_out="".join(f"\n{_text(note)}\n" for note in export_notes(contents.redaction)),
-        verified=states.count("verified"),
-        checks=_checks(episodes, states),
+        verified=sum(len(numbers) for (_, state), numbers in states.items() if state == "verified"),
+        checks=_table(["Run", "State", "Episodes"], ([*key, _spans(numbers)] for key, numbers in states.items())),
         tables=_table(["File", "Rows", "Bytes"], ([file.path, file.rows, file.size] for file in entries)),
         table=shown.stem,
         split=shown.parent.name,
-        example=next((outline for outline in episodes if outline.steps), episodes[0]).episode.id,
+        example=stepped[int((stepped.lengths > 0).argmax())].id,
     )
 
 
-def _state(outline: Outline, check: Verification | None) -> str:
+def _states(indexes: Sequence[EpisodeIndex], checks: Mapping[str, Verification]) -> dict[tuple[str, str], Integers]:
+    """Return the numbers of the episodes of each run that are in each state, by the first of them."""
+    found: defaultdict[tuple[str, str], list[Integers]] = defaultdict(list)
+    checked_runs = set(map(run_id_of, checks))
+    for index in indexes:
+        if index.run_id not in checked_runs:
+            found[index.run_id, _state(None, 0)].append(index.numbers)
+            continue
+        states = np.array(list(map(_state, map(checks.get, index.ids().to_pylist()), index.lengths.tolist())), object)
+        for state in dict.fromkeys(states):
+            found[index.run_id, state].append(index.numbers[states == state])
+    return {key: np.concatenate(numbers) for key, numbers in found.items()}
+
+
+def _state(check: Verification | None, steps: int) -> str:
     if check is None:
         return "not checked"
     if check.ok:
-        return "verified" if check.steps_checked == outline.steps else "partly checked"
+        return "verified" if check.steps_checked == steps else "partly checked"
     return check.outcome.replace("_", " ")
 
 
@@ -125,42 +177,23 @@ def _order(file: Entry) -> tuple[str, int, str]:
     return file.table or "", _FOLDERS.index(file.path.split("/")[1]), file.path
 
 
-def _splits(episodes: Sequence[Outline]) -> str:
-    groups = {split: [outline for outline in episodes if outline.split == split] for split in _FOLDERS}
-    return _table(["Split", *_FIGURES], ([split, *_figures(group)] for split, group in groups.items() if group))
-
-
-def _runs(episodes: Sequence[Outline], redaction: Redaction) -> str:
+def _runs(contents: Contents, figures: Mapping[str, _Figures], games: Mapping[str, set[str]]) -> str:
     rows = []
-    for run_id, members in groupby(episodes, lambda outline: outline.episode.log.name):
-        group = list(members)
-        run = redacted(group[0].episode.run, redaction)
-        games = ", ".join(sorted({outline.game for outline in group}))
+    for run_id, log in {index.run_id: index.log for index in contents.indexes}.items():
+        run = redacted(run_start(log), contents.redaction)
         versions = run.software.package_version, run.software.git_revision, run.software.ale_py_version, run.rom_sha256
-        rows.append([run_id, run.task, games, run.policy, *_figures(group), *versions])
+        rows.append(
+            [run_id, run.task, ", ".join(sorted(games[run_id])), run.policy, *figures[run_id].cells(), *versions]
+        )
     names = ["Run", "Task", "Game", "Policy", *_FIGURES, "ObserverBench", "Revision", "ale-py", "ROM SHA-256"]
     return _table(names, rows)
 
 
-def _figures(episodes: Sequence[Outline]) -> tuple[int, int, int, str]:
-    rewards = [outline.total_reward for outline in episodes if outline.finished]
-    mean = sum(rewards) / len(rewards) if rewards else math.nan
-    steps = sum(outline.steps for outline in episodes)
-    return len(episodes), steps, len(rewards), "" if math.isnan(mean) else f"{mean:.6g}"
-
-
-def _checks(episodes: Sequence[Outline], states: Sequence[str]) -> str:
-    numbers: defaultdict[tuple[str, str], list[int]] = defaultdict(list)
-    for outline, state in zip(episodes, states, strict=True):
-        run_id, _, number = outline.episode.id.partition("-")
-        numbers[run_id, state].append(int(number))
-    return _table(["Run", "State", "Episodes"], ([*key, _spans(found)] for key, found in numbers.items()))
-
-
-def _spans(numbers: Sequence[int]) -> str:
-    """As in "0000 to 0003, 0007"."""
-    spans = [[number for _, number in span] for _, span in groupby(enumerate(numbers), lambda pair: pair[1] - pair[0])]
-    return ", ".join(f"{span[0]:04d}" + (f" to {span[-1]:04d}" if len(span) > 1 else "") for span in spans)
+def _spans(numbers: Integers) -> str:
+    """Write sorted numbers as in "0000 to 0003, 0007"."""
+    gaps = np.flatnonzero(np.diff(numbers) != 1)
+    spans = zip(numbers[np.append(0, gaps + 1)].tolist(), numbers[np.append(gaps, -1)].tolist(), strict=True)
+    return ", ".join(f"{first:04d}" if first == last else f"{first:04d} to {last:04d}" for first, last in spans)
 
 
 def _table(names: Sequence[str], rows: Iterable[Sequence[object]]) -> str:

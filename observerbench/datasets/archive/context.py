@@ -1,9 +1,12 @@
 """What an archive takes from the rest of a store: the checks of its episodes, and the runs that scored them."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 
+from observerbench.replay.episodes.index import EpisodeIndex
 from observerbench.schemas.errors import UnreadableError, warn
 from observerbench.schemas.events.checks import Verification
+from observerbench.schemas.events.episodes import episode_id_of
 from observerbench.storage.log import Log
 from observerbench.storage.sources.source import Source
 from observerbench.store.checks import stronger_check
@@ -11,36 +14,58 @@ from observerbench.store.checks import stronger_check
 _SCORED = "scored_episodes"
 
 
-def standing_checks(stores: Sequence[Source], lengths: Mapping[str, int]) -> dict[str, Verification]:
-    """Return the check that stands for each chosen episode. `lengths` has the steps of those, by id."""
+class ExportedEpisodes:
+    """Finds exported episodes by their ids, without holding a text for each. The indexes must be sorted."""
+
+    def __init__(self, indexes: Sequence[EpisodeIndex]) -> None:
+        self.of_runs: defaultdict[str, list[EpisodeIndex]] = defaultdict(list)
+        for index in indexes:
+            self.of_runs[index.run_id].append(index)
+
+    def __contains__(self, episode_id: str) -> bool:
+        return self.length_of(episode_id) is not None
+
+    def length_of(self, episode_id: str) -> int | None:
+        """Return the steps of the episode, or None if it is not exported."""
+        run_id, _, digits = episode_id.partition("-")
+        if not digits.isdecimal() or episode_id != episode_id_of(run_id, number := int(digits)):
+            return None
+        for index in self.of_runs.get(run_id, []):
+            if number <= index.numbers[-1]:
+                place = index.numbers.searchsorted(number)
+                return int(index.lengths[place]) if index.numbers[place] == number else None
+        return None
+
+
+def standing_checks(stores: Sequence[Source], chosen: ExportedEpisodes) -> dict[str, Verification]:
+    """Return the check that stands for each exported episode that has one."""
     standing: dict[str, Verification] = {}
     try:
         for check in (check for store in stores for check in store.checks().events(Verification)):
-            if check.episode_id in lengths:
+            if (length := chosen.length_of(check.episode_id)) is not None:
                 earlier, later = sorted((standing.get(check.episode_id, check), check), key=lambda one: one.checked_at)
-                standing[check.episode_id] = stronger_check(earlier, later, lengths[check.episode_id])
+                standing[check.episode_id] = stronger_check(earlier, later, length)
     except UnreadableError as error:
         warn(f"The card calls no episode verified, as the history is unreadable. {error}")
         return {}
     return standing
 
 
-def scoring_runs(stores: Sequence[Source], chosen: set[str], notes: list[str]) -> list[Log]:
-    """Those that scored nothing but chosen episodes. The metrics of the others would not be true of the archive."""
+def scoring_runs(stores: Sequence[Source], chosen: ExportedEpisodes, notes: list[str]) -> list[Log]:
+    """Return the runs that scored nothing but chosen episodes. Others' metrics would not be true of the archive."""
     logs = []
     for store in stores:
         for run_id, subjects in sorted(_subjects(store, chosen, notes).items()):
-            if subjects <= chosen:
+            if all(subject in chosen for subject in subjects):
                 logs.append(store.run(run_id))
-            elif not subjects.isdisjoint(chosen):
+            elif any(subject in chosen for subject in subjects):
                 notes.append(f"The scores of run {run_id} are left out, as it also scored episodes that are not here.")
     return logs
 
 
-def _subjects(store: Source, chosen: set[str], notes: list[str]) -> dict[str, set[str]]:
+def _subjects(store: Source, chosen: ExportedEpisodes, notes: list[str]) -> dict[str, set[str]]:
     found: dict[str, set[str]] = {}
-    exported = {episode_id.partition("-")[0] for episode_id in chosen}
-    for open_log in store.logs([run_id for run_id in store.run_ids() if run_id not in exported], [_SCORED]):
+    for open_log in store.logs([run_id for run_id in store.run_ids() if run_id not in chosen.of_runs], [_SCORED]):
         try:
             for run_id, subject in _scored(open_log()):
                 found.setdefault(run_id, set()).add(subject)

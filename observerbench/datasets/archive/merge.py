@@ -2,17 +2,15 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from itertools import zip_longest
 
 import pyarrow as pa
 import pyarrow.compute as pc
 from msgspec.structs import replace
 from xxhash import xxh3_128_digest
 
-from observerbench.datasets.archive.rows import all_rows, owned_rows, travelling_tables
-from observerbench.datasets.batches import POSITIONED
-from observerbench.datasets.bulk import Ids
+from observerbench.datasets.archive.rows import owned_rows, travelling_tables
 from observerbench.recorder.runs.reader import EpisodeLog, run_start
+from observerbench.replay.episodes.index import POSITIONED, EpisodeIndex
 from observerbench.schemas.credentials import Redaction
 from observerbench.schemas.errors import DamagedError, InputError
 from observerbench.schemas.redaction import redacted, redacted_rows
@@ -22,20 +20,22 @@ from observerbench.storage.log import Log
 _ATTEMPTS = ("run_resumes", "run_ends")
 
 
-def same_rows(source: Log, held: Log, ids: Ids) -> bool:
-    """Whether these episodes are plainly the same in both, which spares comparing them one by one."""
-    pairs = zip_longest(all_rows(source, ids), all_rows(held, ids))
+def same_rows(episodes: EpisodeIndex, held: Log) -> bool:
+    """Return whether the store plainly has the same rows of these episodes, which spares comparing them one by one."""
     try:
-        return all(theirs == ours for theirs, ours in pairs)
+        return all(
+            _equal(owned_rows(episodes.log, table, episodes.chosen), owned_rows(held, table, episodes.chosen))
+            for table in travelling_tables(episodes.log)
+        )
     except DamagedError:  # perhaps only compacted meanwhile, which the closer look can tell
         return False
 
 
 def missing_rows(source: Log, held: Log, episode_id: str | None) -> Iterator[tuple[str, pa.Table]]:
     """Those of an episode that `held` has too, or with None the run's own. Raises if the two contradict."""
-    ids = None if episode_id is None else [episode_id]
+    chosen = None if episode_id is None else EpisodeIndex.of([EpisodeLog(source, episode_id)]).chosen
     for table in travelling_tables(source):
-        theirs, ours = owned_rows(source, table, ids), owned_rows(held, table, ids)
+        theirs, ours = owned_rows(source, table, chosen), owned_rows(held, table, chosen)
         if table in _ATTEMPTS:  # two copies of a run may each have been resumed, and this store's account stands
             known = pa.array([number for rows in ours for number in rows["attempt"].to_pylist()], pa.int64())
             missing = (rows.filter(pc.invert(pc.is_in(rows["attempt"], known))) for rows in theirs)
@@ -52,6 +52,17 @@ def missing_rows(source: Log, held: Log, episode_id: str | None) -> Iterator[tup
                 yield table, rows
         else:
             yield from ((table, rows) for rows in _unseen(table, theirs, ours))
+
+
+def _equal(theirs: Iterable[pa.Table], ours: Iterator[pa.Table]) -> bool:
+    """Return whether two streams have the same rows, however they are cut."""
+    own = next(ours, None)
+    for rows in theirs:
+        while len(rows):
+            if own is None or not own.slice(0, len(rows)).equals(rows.slice(0, count := min(len(own), len(rows)))):
+                return False
+            own, rows = own.slice(count) if count < len(own) else next(ours, None), rows.slice(count)
+    return own is None
 
 
 def _continuation(table: str, theirs: Iterable[pa.Table], ours: Iterator[pa.Table], owner: str) -> Iterator[pa.Table]:

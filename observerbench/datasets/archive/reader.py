@@ -4,16 +4,16 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from observerbench.datasets.archive.merge import missing_rows, same_rows
-from observerbench.datasets.archive.rows import all_rows, travelling_tables
-from observerbench.datasets.batches import checked_batches
-from observerbench.datasets.bulk import Ids, count_rows
+from observerbench.datasets.archive.rows import all_rows, count_rows, travelling_tables
 from observerbench.datasets.results import Imported
 from observerbench.datasets.staging import new_segment, one_import_at_a_time, stored_run
-from observerbench.recorder.runs.reader import episodes_of, run_start
+from observerbench.recorder.runs.reader import run_start
+from observerbench.replay.episodes.index import EpisodeIndex, in_order_of_ids, index_of_run
 from observerbench.schemas.credentials import Redaction
 from observerbench.schemas.errors import DamagedError, InputError
 from observerbench.schemas.events import STEP_TABLES
@@ -28,11 +28,12 @@ from observerbench.storage.urls import Url
 
 MAX_GROUP_BYTES = 256 * MIB
 MAX_GROUP_ROWS = 2**20
+_COMPARED_AT_ONCE = 1024
 
 
 class _Run(NamedTuple):
     log: Log
-    batches: list[Ids]
+    indexes: list[EpisodeIndex]
 
 
 def import_archive(archive: Archive, target: StorePath | None, progress: Callable[[int], None]) -> Imported:
@@ -62,21 +63,28 @@ def _import_run(
             segment.write_rows(table, redacted_rows(table, rows, redaction))
             changed.add(extended)
             progress(len(rows) if table in STEP_TABLES else 0)
-    known = {episode.id for episode in episodes_of(held)}
-    for name in (name for ids in run.batches for name in ids):
-        (done.added if name not in known else done.extended if name in changed else done.unchanged).append(name)
+    known = index_of_run(held).numbers
+    for index in run.indexes:
+        stored = np.isin(index.numbers, known)
+        done.added.extend(index.ids().filter(~stored).to_pylist())
+        for name in index.ids().filter(stored).to_pylist():
+            (done.extended if name in changed else done.unchanged).append(name)
 
 
 def _news(run: _Run, held: Log) -> Iterator[tuple[str | None, str, pa.Table]]:
-    """Each piece that the store lacks, with its table and the stored episode that it extends, if any."""
-    source, known = run.log, {episode.id for episode in episodes_of(held)}
+    """Yield the rows that the store lacks, each with the stored episode that they extend, if any, and their table."""
+    source, known = run.log, index_of_run(held).numbers
     own = missing_rows(source, held, None) if held.tables() else all_rows(source, None)
     yield from ((None, table, rows) for table, rows in own)
-    for ids in run.batches:
-        if new := [name for name in ids if name not in known]:
-            yield from ((None, table, rows) for table, rows in all_rows(source, new))
-        if (old := [name for name in ids if name in known]) and not same_rows(source, held, old):
-            yield from ((name, table, rows) for name in old for table, rows in missing_rows(source, held, name))
+    for index in run.indexes:
+        stored = np.isin(index.numbers, known)
+        if not stored.all():
+            yield from ((None, table, rows) for table, rows in all_rows(source, index.take(~stored).chosen))
+        places = np.flatnonzero(stored)
+        for first in range(0, len(places), _COMPARED_AT_ONCE):
+            if not same_rows(old := index.take(places[first : first + _COMPARED_AT_ONCE]), held):
+                for name in old.ids().to_pylist():
+                    yield from ((name, table, rows) for table, rows in missing_rows(source, held, name))
 
 
 def _checked_runs(archive: Archive) -> list[_Run]:
@@ -112,9 +120,12 @@ def _checked_run(log: Log, path: Path | Url) -> _Run:
     if sum(map(len, log.rows("run_starts"))) != 1:
         raise DamagedError(f"{path} is damaged: run {log.name} has more than one start.")
     run_start(log)
-    return _Run(log, [batch.ids for batch in checked_batches(episodes_of(log))])
+    indexes = in_order_of_ids([index_of_run(log)])
+    for index in indexes:
+        index.check()
+    return _Run(log, indexes)
 
 
 def _count_events(run: _Run) -> int:
     own = sum(len(rows) for _, rows in all_rows(run.log, None))
-    return own + sum(count_rows(run.log, table, ids) for ids in run.batches for table in travelling_tables(run.log))
+    return own + sum(count_rows(index, table) for index in run.indexes for table in travelling_tables(run.log))

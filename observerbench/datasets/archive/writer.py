@@ -9,13 +9,15 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from observerbench.datasets.archive.card import RUN_FOLDER, Contents, dataset_card
-from observerbench.datasets.archive.rows import all_rows
+from observerbench.datasets.archive.card import RUN_FOLDER, SPLITS, Contents, dataset_card
+from observerbench.datasets.archive.rows import all_rows, travelling_tables
 from observerbench.datasets.destination import files_in, published
 from observerbench.schemas.credentials import Redaction
+from observerbench.schemas.events import STEP_TABLES
 from observerbench.schemas.redaction import redacted_rows
 from observerbench.storage import disk
 from observerbench.storage.manifest import MANIFEST, Entry, write_manifest
+from observerbench.storage.scan import rows_by_episode
 from observerbench.storage.sources.archive import CARD
 from observerbench.storage.table_writer import TableWriter, columns_digest
 
@@ -60,16 +62,21 @@ class _DataFiles:
 def _write_data(contents: Contents, root: Path, progress: Callable[[int], None]) -> list[tuple[Entry, pa.Schema]]:
     with ExitStack() as stack:
         files = _DataFiles(root, stack, contents.redaction)
-        runs = {log.name: log for log in (*contents.scorings, *(batch.log for batch in contents.batches))}
+        runs = {log.name: log for log in (*contents.scorings, *(index.log for index in contents.indexes))}
         for run_id in sorted(runs):
             files.write(RUN_FOLDER, all_rows(runs[run_id], None))
-        for batch in contents.batches:
-            splits: defaultdict[str, list[str]] = defaultdict(list)
-            for outline in batch.outlines:
-                splits[outline.split].append(outline.episode.id)
-            for split, ids in splits.items():
-                files.write(split, all_rows(batch.log, ids))
-            progress(batch.steps)
+        for index in contents.indexes:
+            splits = index.starts(["split"])["split"].combine_chunks().dictionary_encode()
+            names, codes = splits.dictionary.to_pylist(), splits.indices.to_numpy()
+            if unknown := set(names) - set(SPLITS):
+                episode = index[int((codes == names.index(unknown.pop())).argmax())]
+                raise episode.damage("its split is not one of train, development and test")
+            for table in travelling_tables(index.log):
+                for rows, places in rows_by_episode(index.log, table, index.chosen):
+                    for code, split in enumerate(names):
+                        if (ours := codes[places] == code).any():
+                            files.write(split, [(table, rows if ours.all() else rows.filter(ours))])
+                    progress(len(rows) if table in STEP_TABLES else 0)
         return files.finish()
 
 

@@ -1,23 +1,27 @@
 """The columns beside a transition: where it is from, and what else the log has of its step."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache, partial
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from observerbench.datasets.batches import Batch, Outline, outlines_of
+from observerbench.datasets.archive.rows import count_rows, travelling_tables
 from observerbench.datasets.columns import arrow_table, side_by_side
-from observerbench.datasets.flat.extras import Extras
-from observerbench.datasets.flat.piece import PIECE_BYTES, Piece
-from observerbench.datasets.flat.survey import filled_columns, left_out
+from observerbench.datasets.flat.extras import ExtrasColumn
+from observerbench.datasets.flat.transitions import CHUNK_BYTES
 from observerbench.recorder.runs.reader import run_start
-from observerbench.replay.arrays.reading import AGENT
+from observerbench.replay.arrays.assembly import Transitions
+from observerbench.replay.arrays.games import AGENT
+from observerbench.replay.episodes.extras import ExtrasReader
+from observerbench.replay.episodes.index import POSITIONED, EpisodeIndex
+from observerbench.replay.episodes.reader import StepJoin
 from observerbench.schemas.credentials import Redaction
+from observerbench.schemas.events import STEP_TABLES
 from observerbench.schemas.redaction import redacted_json
+from observerbench.schemas.values import encode
 
 _STEP_TYPES = {
     "hold_frames": pa.int32(),
@@ -25,15 +29,20 @@ _STEP_TYPES = {
     "by_agent": pa.bool_(),
     "agent_reward": pa.float64(),
 }
+_OPTIONAL = ("by_agent", "agent_reward", "info")
+# Their contents are in the file, or are only a cache.
+_PLACED = (*POSITIONED, "episode_replays", "replayed_steps", "labels", "extras")
 
 
 class Context:
-    """A column is there only if some of the episodes have a use for it."""
+    """Adds the columns beside the transitions. A column is there only if some of the episodes have a use for it."""
 
-    def __init__(self, batches: Sequence[Batch], kind: str, redaction: Redaction) -> None:
-        filled = filled_columns(batches)
-        self._extras, self._by_agent = Extras(batches), kind == AGENT
-        runs = {batch.log.name: run_start(batch.log) for batch in batches}
+    def __init__(self, indexes: Sequence[EpisodeIndex], kind: str, redaction: Redaction) -> None:
+        filled = _filled_columns(indexes)
+        self._extras = ExtrasColumn(indexes)
+        self._by_agent = kind == AGENT
+        self._games = bool(indexes[0].is_atari[0])
+        runs = {index.run_id: run_start(index.log) for index in indexes}
         self._runs = {
             run_id: {
                 "task": redaction.text(run.task, "the task's name"),
@@ -43,59 +52,90 @@ class Context:
             for run_id, run in runs.items()
         }
         self._redacted = lru_cache(maxsize=64)(partial(redacted_json, place="labels", redaction=redaction))
-        self._labelled = any(_labels(outline) != "{}" for outline in outlines_of(batches))
-        first = batches[0].outlines[0].episode
-        self._step_table = first.step_table
-        wanted = {"hold_frames", "executed_actions"} if first.atari is not None else set()
-        self._step_columns = [name for name in _STEP_TYPES if name in (wanted if self._by_agent else wanted | filled)]
-        self.notes = [*self._extras.notes(), *left_out(batches, filled)]
+        self._labelled = any(set(_labels(index).dictionary.to_pylist()) != {"{}"} for index in indexes)
+        wanted = {"hold_frames", "executed_actions"} if self._games else set()
+        if not self._by_agent:
+            wanted |= filled
+        self._step_columns = [name for name in _STEP_TYPES if name in wanted]
+        self.notes = [*self._extras.notes(), *_left_out(indexes, filled)]
 
     def runs_text(self) -> str:
-        """For the file's metadata."""
+        """Return what the file's metadata says of the runs."""
         return json.dumps({"runs": self._runs})
 
-    def tables(self, piece: Piece) -> Iterator[pa.Table]:
-        count, total = max(1, PIECE_BYTES // max(1, self._extras.step_bytes)), len(piece.steps)
-        return (self._table(piece.cut(first, count)) for first in range(0, total, count))
-
-    def _table(self, piece: Piece) -> pa.Table:
-        outlines = piece.batch.outlines
-
-        def repeated(values: Sequence[Any], kind: pa.DataType) -> pa.Array:
-            return pa.array(values, kind).take(piece.owners)
-
-        after = {
-            "game": repeated([outline.game for outline in outlines], pa.string()),
-            "seed": repeated([outline.seed for outline in outlines], pa.uint64()),
-            "split": repeated([outline.split for outline in outlines], pa.string()),
-            **self._of_steps(piece),
-        }
-        if self._by_agent:
-            after["agent_episode"] = np.full(len(piece.steps), piece.part)
+    def tables(self, episodes: EpisodeIndex, chunks: Iterable[tuple[Transitions, pa.Table]]) -> Iterator[pa.Table]:
+        """Yield the whole rows of one index, given its transitions in order, each with their own columns."""
+        of_episodes = episodes.starts(["episode_id", "game", "seed", "split"]).combine_chunks()
         if self._labelled:
-            after["labels"] = repeated([self._redacted(_labels(outline)) for outline in outlines], pa.string())
-        before = {"episode_id": repeated(piece.batch.ids, pa.string()), "step": piece.steps}
-        return side_by_side(arrow_table(before), piece.transitions, arrow_table(after | self._extras.columns(piece)))
+            labels = _labels(episodes)
+            kept = pa.array(map(self._redacted, labels.dictionary.to_pylist()), pa.string())
+        extras = ExtrasReader(episodes)
+        if self._games:
+            joined = StepJoin(episodes, "replayed_steps", ["executed_actions"])
+        else:
+            joined = StepJoin(episodes, "env_steps", self._step_columns)
+        at_once = max(1, CHUNK_BYTES // max(1, self._extras.step_bytes))
+        for whole, columns in chunks:
+            for first in range(0, len(whole), at_once):
+                chunk = whole.take(slice(first, first + at_once))
+                own = of_episodes.take(chunk.places)
+                after = {name: own[name] for name in ("game", "seed", "split")} | self._of_steps(chunk, joined)
+                if self._by_agent:
+                    after["agent_episode"] = np.full(len(chunk), chunk.part)
+                if self._labelled:
+                    after["labels"] = kept.take(labels.indices.take(chunk.places))
+                if self._extras.forms:
+                    after["extras"] = self._extras.column(extras.values(chunk.places, chunk.steps), len(chunk))
+                before = arrow_table({"episode_id": own["episode_id"], "step": chunk.steps})
+                yield side_by_side(before, columns.slice(first, at_once), arrow_table(after))
 
-    def _of_steps(self, piece: Piece) -> dict[str, pa.ChunkedArray]:
-        if not self._step_columns or (rows := piece.rows(self._step_table, self._step_columns)) is None:
+    def _of_steps(self, chunk: Transitions, joined: StepJoin) -> dict[str, pa.ChunkedArray]:
+        if not self._step_columns:
             return {}
-        rows = rows.take(piece.places_in(rows))
-        found = {name: rows[name] for name in self._step_columns}
-        if (replayed := piece.rows("replayed_steps", ["executed_actions"])) is not None:
-            later = replayed["executed_actions"].take(piece.places_in(replayed))
-            found["executed_actions"] = pc.coalesce(found["executed_actions"], later)
-        return {name: column.cast(_STEP_TYPES[name]) for name, column in found.items()}
+        rows, positions = joined.rows_of(chunk.places, chunk.steps)
+        if self._games:
+            latest = np.full(len(chunk), -1)
+            latest[positions] = np.arange(len(positions))
+            replayed = rows["executed_actions"].take(pa.array(latest, mask=latest < 0))
+            first, stop = int(chunk.steps[0]), int(chunk.steps[-1]) + 1
+            stored = chunk.episodes[chunk.places[0]].steps(first, stop, self._step_columns)
+            rows = pa.concat_tables(stored).take(chunk.steps - first)
+            executed = pc.coalesce(rows["executed_actions"], replayed)
+            rows = rows.drop_columns("executed_actions").append_column("executed_actions", executed)
+        return {name: rows[name].cast(_STEP_TYPES[name]) for name in self._step_columns}
 
 
-def _labels(outline: Outline) -> str:
-    episode = outline.episode
-    if episode.log.files("labels"):
-        return json.dumps(episode.labels)
-    return _overlaid(episode.run.labels, outline.labels)
+def _labels(episodes: EpisodeIndex) -> pa.DictionaryArray:
+    """Return each episode's labels as JSON: those of its run, overlaid by its own."""
+    if episodes.log.files("labels"):
+        return pa.array([json.dumps(episode.labels) for episode in episodes]).dictionary_encode()
+    own = episodes.starts(["labels"])["labels"].combine_chunks().fill_null("{}").dictionary_encode()
+    of_run = json.loads(run_start(episodes.log).labels or "{}")
+    overlaid = (of_run | json.loads(text) for text in own.dictionary.to_pylist())
+    texts = [json.dumps({name: value for name, value in labels.items() if value is not None}) for labels in overlaid]
+    return pa.DictionaryArray.from_arrays(own.indices, pa.array(texts, pa.string()))
 
 
-@lru_cache(maxsize=64)
-def _overlaid(of_run: str | None, own: str | None) -> str:
-    labels = json.loads(of_run or "{}") | json.loads(own or "{}")
-    return json.dumps({name: value for name, value in labels.items() if value is not None})
+def _filled_columns(indexes: Sequence[EpisodeIndex]) -> set[str]:
+    """Return which of the steps' optional columns have any value."""
+    pieces = (rows for index in indexes for table in STEP_TABLES for rows, _ in index.scan(table, _OPTIONAL))
+    return {name for rows in pieces for name in rows.column_names if rows[name].null_count < len(rows)}
+
+
+def _left_out(indexes: Sequence[EpisodeIndex], filled: set[str]) -> Iterator[str]:
+    """Yield a note on what the episodes hold that has no place in the file, if there is any."""
+    of_resets, nothing = set(), pa.array([encode(None), encode({}), None])
+    for index in indexes:
+        for rows, _ in index.scan("episode_starts", ["env"]):
+            for name in ("info", "options"):
+                if not pc.all(pc.is_in(pc.struct_field(rows["env"], name), nothing)).as_py():
+                    of_resets.add(name)
+    lost = []
+    if "info" in filled | of_resets:
+        lost.append("infos")
+    if "options" in of_resets:
+        lost.append("reset options")
+    others = ((index, table) for index in indexes for table in travelling_tables(index.log) if table not in _PLACED)
+    lost += sorted({table.replace("_", " ") for index, table in others if count_rows(index, table)})
+    if lost:
+        yield f"Flat Parquet has no place for these, which are left out: {', '.join(lost)}. An archive holds them."

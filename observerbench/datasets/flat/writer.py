@@ -5,21 +5,23 @@ from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from observerbench.datasets.batches import Batch, outlines_of, without
 from observerbench.datasets.destination import published
 from observerbench.datasets.features import file_features, plain_columns
 from observerbench.datasets.flat.context import Context
-from observerbench.datasets.flat.transitions import transition_pieces
+from observerbench.datasets.flat.transitions import TransitionColumns
 from observerbench.datasets.results import Exported
 from observerbench.datasets.spaces import regular_spaces
 from observerbench.recorder.workers.pool import Workers
 from observerbench.recorder.wrapper.spaces import Spaces
-from observerbench.replay.arrays.parts import parts_of
-from observerbench.replay.arrays.reading import AGENT
-from observerbench.replay.arrays.stacking import mixed
+from observerbench.replay.arrays.assembly import observed_spaces
+from observerbench.replay.arrays.games import AGENT, game_parts
+from observerbench.replay.arrays.spaces import different_spaces, representatives
+from observerbench.replay.episodes.index import EpisodeIndex
+from observerbench.replay.episodes.kind import kind_of
 from observerbench.schemas.credentials import Redaction
 from observerbench.schemas.errors import InputError
 from observerbench.schemas.format import MIB
@@ -35,7 +37,7 @@ class _OtherTypesError(Exception):
 
 
 def write_flat(
-    batches: Sequence[Batch],
+    indexes: Sequence[EpisodeIndex],
     kind: str,
     out: Path,
     *,
@@ -45,13 +47,13 @@ def write_flat(
     workers: Workers,
     progress: Callable[[int], None],
 ) -> Exported:
-    """Of episodes that all have steps."""
-    batches, notes = _with_agent_steps(batches) if kind == AGENT else (batches, [])
-    spaces, context = _shared_spaces(batches, kind), Context(batches, kind, redaction)
+    """Write the transitions of episodes that all have steps."""
+    indexes, notes = _with_agent_steps(indexes) if kind == AGENT else (indexes, [])
+    spaces, context = _shared_spaces(indexes, kind), Context(indexes, kind, redaction)
 
     def tables() -> Iterator[pa.Table]:
-        pieces = transition_pieces(batches, kind, spaces, workers, images=images)
-        return (rows for piece in pieces for rows in context.tables(piece))
+        columns = TransitionColumns(indexes, kind, spaces, workers, images=images)
+        return (rows for index in indexes for rows in context.tables(index, columns.tables(index)))
 
     with published(out, overwrite) as staged, _refusing_irregular():
         try:
@@ -59,7 +61,7 @@ def write_flat(
         except _OtherTypesError:  # an environment's dtypes need not be its spaces', or constant
             staged.unlink()
             steps = _write(_widened(tables), staged, context, lambda steps: None)
-    return Exported(out, sum(len(batch.outlines) for batch in batches), steps, notes + context.notes)
+    return Exported(out, sum(map(len, indexes)), steps, notes + context.notes)
 
 
 @contextmanager
@@ -70,22 +72,27 @@ def _refusing_irregular() -> Iterator[None]:
         raise InputError(f"The recorded values fit no one Parquet type ({error}). Use --format archive.") from None
 
 
-def _with_agent_steps(batches: Sequence[Batch]) -> tuple[list[Batch], list[str]]:
-    games = (outline for batch in batches if batch.log.files("atari_steps") for outline in batch.outlines)
-    idle = [outline.episode.id for outline in games if not parts_of(outline.episode, AGENT)]
-    kept = without(batches, set(idle))
+def _with_agent_steps(indexes: Sequence[EpisodeIndex]) -> tuple[list[EpisodeIndex], list[str]]:
+    """Return the episodes in which the agent took a step, and a note for each of the others."""
+    kept, notes = [], []
+    for index in indexes:
+        idle = [place for place in np.flatnonzero(index.is_atari) if not game_parts(index[place], AGENT)]
+        notes += [f"Episode {index[place].id} stopped before its agent took a step, and is left out." for place in idle]
+        if len(idle) < len(index):
+            kept.append(index.take(np.delete(np.arange(len(index)), idle)))
     if not kept:
         raise InputError("The agent took no step in the chosen episodes, so there are no transitions to export.")
-    return kept, [f"Episode {name} stopped before its agent took a step, and is left out." for name in idle]
+    return kept, notes
 
 
-def _shared_spaces(batches: Sequence[Batch], kind: str) -> Spaces:
-    copies = {(outline.episode.log.name, outline.copy): outline.episode for outline in outlines_of(batches)}
-    first, *others = (parts_of(episode, kind)[0] for episode in copies.values())
+def _shared_spaces(indexes: Sequence[EpisodeIndex], kind: str) -> Spaces:
+    first, *others = {kind_of(episode): episode for episode in representatives(indexes)}.values()
+    shared = observed_spaces(first, kind)
+    assert shared is not None
     for other in others:
-        if other.spaces != first.spaces or other.episode.step_table != first.episode.step_table:
-            raise mixed(first.episode, other.episode)
-    return regular_spaces(first.spaces, [outline.episode for outline in outlines_of(batches)], kind, "parquet")
+        if observed_spaces(other, kind) != shared or kind_of(other).step_table != kind_of(first).step_table:
+            raise different_spaces(first, other)
+    return regular_spaces(shared, indexes, kind, "parquet")
 
 
 def _alike(tables: Iterator[pa.Table]) -> Iterator[pa.Table]:
@@ -98,7 +105,7 @@ def _alike(tables: Iterator[pa.Table]) -> Iterator[pa.Table]:
 
 
 def _widened(tables: Callable[[], Iterator[pa.Table]]) -> Iterator[pa.Table]:
-    """All are read first, so that none is narrowed."""
+    """Yield the tables in types that hold them all. All are read first, so that none is narrowed."""
     schemas = dict.fromkeys(plain_columns(rows).schema for rows in tables())
     schema = pa.unify_schemas(list(schemas), promote_options="permissive")
     return (rows.cast(schema) for rows in tables())
@@ -120,7 +127,7 @@ def _write(tables: Iterator[pa.Table], path: Path, context: Context, progress: C
 
 
 def _groups(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
-    """Small pieces are joined as they come, as each weighs more than its rows."""
+    """Yield the row groups. Small tables are joined as they come, as each weighs more than its rows."""
     joined: list[pa.Table] = []
     loose, size = [], 0
     for rows in tables:

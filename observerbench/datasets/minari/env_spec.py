@@ -19,9 +19,8 @@ from observerbench.recorder.runs.copies import copy_of, description_of
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recorder.wrapper.environment import attribute_digests, describe_environment, is_bystander
 from observerbench.recorder.wrapper.spaces import Spaces
+from observerbench.replay.arrays.games import AGENT, actor_view
 from observerbench.replay.arrays.contents import VALUES
-from observerbench.replay.arrays.inputs import shown_to_actor
-from observerbench.replay.arrays.reading import AGENT
 from observerbench.replay.episodes.index import EpisodeIndex
 from observerbench.replay.episodes.kind import kind_of
 from observerbench.replay.options import MakeEnv, ReplayOptions
@@ -59,7 +58,7 @@ def _without(reason: str, metadata: dict[str, str] | None = None) -> Declaration
 
 
 def _shown(episodes: Sequence[EpisodeLog]) -> str:
-    kind, stack = shown_to_actor(episodes[0])
+    kind, stack = actor_view(episodes[0])
     return kind if stack is None else f"stacked {kind}"
 
 

@@ -7,22 +7,27 @@ from typing import Any
 
 import numpy as np
 from gymnasium import spaces
+from numpy.typing import NDArray
 
 from observerbench.datasets.foreign.episode import leaves, place_of
 from observerbench.datasets.foreign.notes import Notes
 from observerbench.datasets.minari.attributes import label_attributes, reset_attributes
-from observerbench.datasets.minari.columns import put, rows_in_a_piece
+from observerbench.datasets.minari.columns import put
 from observerbench.datasets.minari.infos import Row, write_infos
 from observerbench.datasets.minari.names import EXTRAS, PRESENT, escaped
-from observerbench.recorder.runs.extras import logged_extras
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recorder.runs.values import stored_infos
 from observerbench.recorder.wrapper.spaces import Space, Spaces
-from observerbench.replay.arrays.parts import Part, parts_of
-from observerbench.replay.arrays.reading import AGENT
-from observerbench.replay.arrays.stacking import in_lists, stacked, stacked_outcomes
+from observerbench.replay.arrays.assembly import Transitions, assemble
+from observerbench.replay.arrays.games import AGENT, GamePart, game_parts
+from observerbench.replay.arrays.spaces import as_arrays
+from observerbench.replay.episodes.extras import extras_by_step
+from observerbench.replay.episodes.index import EpisodeIndex
+from observerbench.replay.episodes.kind import kind_of
 from observerbench.replay.atari.screens import PIXELS
 from observerbench.schemas.credentials import Redaction
+from observerbench.schemas.events import STEP_TABLES
+from observerbench.storage.scan import Integers
 
 
 class EpisodeWriter:
@@ -34,41 +39,62 @@ class EpisodeWriter:
         self.notes = Notes()
         self._file, self._kind, self._spaces, self._screens = file, kind, shared, screens
 
-    def write(self, episode: EpisodeLog) -> None:
-        note = partial(self.notes.add, episode=episode.id)
-        if not (parts := parts_of(episode, self._kind)):
-            note("the agent took no step, so nothing is exported")
-        if self._kind != AGENT and _agent_got_other_rewards(episode):
-            note("the rewards are the environment's own. For those that the agent got: --observations agent")
+    def write(self, episodes: EpisodeIndex, progress: Callable[[int], None]) -> None:
+        chunks = (own for chunk in assemble(episodes, self._kind, self._observe) for own in chunk.closed().by_episode())
+        reshaped = _agent_got_other_rewards(episodes)
+        for place, episode in enumerate(episodes):
+            note = partial(self.notes.add, episode=episode.id)
+            if kind_of(episode).is_atari:
+                parts = [part.steps for part in game_parts(episode, self._kind)]
+            else:
+                parts = [np.arange(len(episode))]
+            if not parts:
+                note("the agent took no step, so nothing is exported")
+            if self._kind != AGENT and reshaped[place]:
+                note("the rewards are the environment's own. For those that the agent got: --observations agent")
+            self._write_episode(episode, parts, chunks, note)
+            progress(len(episode))
+
+    def _observe(self, part: GamePart) -> Iterator[Any]:
+        return islice(self._screens, len(part) + 1) if self._kind in PIXELS else part.observations()
+
+    def _write_episode(
+        self, episode: EpisodeLog, parts: list[Integers], chunks: Iterator[Transitions], note: Callable[[str], None]
+    ) -> None:
+        """Write a group for each part, which has these steps, and whose transitions are the next of `chunks`."""
         infos = _Infos(episode, note)
-        for part in parts:
+        for number, steps in enumerate(parts):
             # An order of creation also lifts HDF5's limit of 64 KiB on an attribute.
             group = self._file.create_group(f"episode_{self.episodes}", track_order=True)
             group.attrs.update(
-                id=self.episodes, total_steps=len(part), episode_id=episode.id, split=episode.start.split
+                id=self.episodes, total_steps=len(steps), episode_id=episode.id, split=episode.start.split
             )
             labels = label_attributes(episode, self._redaction, note)
-            group.attrs.update(labels | ({"part": part.number} if len(parts) > 1 else {}))
-            if part.number == 0:
+            group.attrs.update(labels | ({"part": number} if len(parts) > 1 else {}))
+            if number == 0:
                 group.attrs.update(reset_attributes(episode, self._redaction, note))
-            self._write_observations(group, part, note)
-            self._write_outcomes(group, part, note)
-            write_infos(group, partial(infos.rows, part), len(part) + 1, note)
-            self.episodes, self.steps = self.episodes + 1, self.steps + len(part)
+            for chunk in chunks:
+                self._write_transitions(group, chunk, len(steps), note)
+                if chunk.is_last[-1]:
+                    break
+            write_infos(group, partial(infos.rows, steps), len(steps) + 1, note)
+            self.episodes, self.steps = self.episodes + 1, self.steps + len(steps)
 
-    def _write_observations(self, group: Any, part: Part, note: Callable[[str], None]) -> None:
-        space, length = self._spaces.observation, len(part) + 1
+    def _write_transitions(self, group: Any, chunk: Transitions, length: int, note: Callable[[str], None]) -> None:
+        first, (observation_space, action_space) = int(chunk.ages[0]), self._spaces
+        frames = chunk.frames if chunk.is_last[-1] else chunk.frames.take(slice(-1))  # the next chunk repeats the last
         if self._kind in PIXELS:
-            _write_screens(group, space.shape or (), length, self._screens)
-            return
-        for start, some in _pieces(part.observations()):
-            put(group, {"observations": _within(space, stacked(space, some), "observations", note)}, start, length)
-
-    def _write_outcomes(self, group: Any, part: Part, note: Callable[[str], None]) -> None:
-        for start, some in _pieces(part.outcomes(closed=True)):
-            arrays = stacked_outcomes(self._spaces.action, some)
-            arrays["actions"] = _within(self._spaces.action, arrays["actions"], "actions", note)
-            put(group, arrays, start, len(part))
+            _write_screens(group, (length + 1, *(observation_space.shape or ())), first, frames.tolist())
+        else:
+            observations = _within(observation_space, as_arrays(observation_space, frames), "observations", note)
+            put(group, {"observations": observations}, first, length + 1)
+        outcomes = {
+            "actions": _within(action_space, as_arrays(action_space, chunk.actions), "actions", note),
+            "rewards": chunk.rewards,
+            "terminations": chunk.terminations,
+            "truncations": chunk.truncations,
+        }
+        put(group, outcomes, first, length)
 
 
 class _Infos:
@@ -76,11 +102,11 @@ class _Infos:
 
     def __init__(self, episode: EpisodeLog, note: Callable[[str], None]) -> None:
         self._episode, self._note = episode, note
-        self._extras = {escaped(name): values for name, values in logged_extras(episode).items()}
-        self._holds = None if episode.atari is None else list(episode.column("hold_frames"))
+        self._extras = {escaped(name): values for name, values in extras_by_step(episode).items()}
+        self._holds = list(episode.column("hold_frames")) if kind_of(episode).is_atari else None
 
-    def rows(self, part: Part) -> Iterator[Row]:
-        steps = part.steps.tolist()
+    def rows(self, of_steps: Integers) -> Iterator[Row]:
+        steps = of_steps.tolist()
         if (holds := self._holds) is None:
             infos = (self._checked(info) for info in stored_infos(self._episode))
         else:
@@ -98,32 +124,22 @@ class _Infos:
         return {key: value for key, value in info.items() if key not in (EXTRAS, PRESENT)}
 
 
-def _agent_got_other_rewards(episode: EpisodeLog) -> bool:
-    pairs = (
-        pair
-        for rows in episode.steps(columns=["reward", "agent_reward"])
-        for pair in zip(*rows.to_pydict().values(), strict=True)
-    )
-    return any(got is not None and got != own and got == got for own, got in pairs)
+def _agent_got_other_rewards(episodes: EpisodeIndex) -> NDArray[np.bool_]:
+    differs = np.zeros(len(episodes), bool)
+    for table in STEP_TABLES:
+        for rows, places in episodes.scan(table, ["reward", "agent_reward"]):
+            own, got = rows["reward"].to_numpy(), rows["agent_reward"].to_numpy()
+            differs[places[(got != own) & ~np.isnan(got)]] = True
+    return differs
 
 
-def _write_screens(group: Any, shape: tuple[int, ...], count: int, screens: Iterator[bytes]) -> None:
-    """A screen is one chunk, which has been compressed already, perhaps by a worker."""
-    dataset = group.create_dataset("observations", (count, *shape), np.uint8, chunks=(1, *shape), compression="gzip")
-    for index, screen in enumerate(islice(screens, count)):
-        dataset.id.write_direct_chunk((index, *(0 for _ in shape)), screen)
-
-
-def _pieces(values: Iterator[Any]) -> Iterator[tuple[int, list[Any]]]:
-    """Each with the number of its first value, whose size stands for all."""
-    size = rows_in_a_piece(_size(first := next(values)))
-    return ((number * size, some) for number, some in enumerate(in_lists(chain([first], values), size)))
-
-
-def _size(value: Any) -> int:
-    if isinstance(value, dict | tuple | list):
-        return sum(map(_size, value.values() if isinstance(value, dict) else value))
-    return len(value) if isinstance(value, str) else getattr(value, "nbytes", 8)
+def _write_screens(group: Any, shape: tuple[int, ...], first: int, screens: list[bytes]) -> None:
+    """Write screens from number `first` on. Each is one chunk, which has been compressed, perhaps by a worker."""
+    if not first:
+        group.create_dataset("observations", shape, np.uint8, chunks=(1, *shape[1:]), compression="gzip")
+    dataset = group["observations"]
+    for number, screen in enumerate(screens, first):
+        dataset.id.write_direct_chunk((number, *(0 for _ in shape[1:])), screen)
 
 
 def _within(space: Space, values: Any, place: str, note: Callable[[str], None]) -> Any:

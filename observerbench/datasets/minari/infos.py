@@ -11,7 +11,7 @@ from observerbench.datasets.foreign.episode import Keys, nested, place_of
 from observerbench.datasets.foreign.equality import alike
 from observerbench.datasets.minari.columns import put, rows_in_a_piece
 from observerbench.datasets.minari.names import EXTRAS, PRESENT, is_name, unescaped
-from observerbench.replay.arrays.stacking import in_lists
+from observerbench.replay.arrays.spaces import in_lists
 
 Row = dict[Keys, Any]
 """The leaves of one info."""

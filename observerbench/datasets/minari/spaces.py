@@ -9,11 +9,12 @@ from observerbench.datasets.minari.libraries import libraries
 from observerbench.datasets.minari.stock import atari_spaces
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recorder.wrapper.spaces import CustomSpace, Space, Spaces
-from observerbench.replay.arrays.contents import VALUES
-from observerbench.replay.arrays.parts import parts_of
-from observerbench.replay.arrays.reading import AGENT
-from observerbench.replay.arrays.stacking import mixed, shared_spaces
+from observerbench.replay.arrays.assembly import observed_spaces
+from observerbench.replay.arrays.games import AGENT
+from observerbench.replay.arrays.spaces import different_spaces, shared_spaces
+from observerbench.replay.episodes.kind import kind_of
 from observerbench.replay.atari.seek import atari_start
+from observerbench.replay.arrays.contents import VALUES
 from observerbench.schemas.errors import InputError
 
 
@@ -23,7 +24,7 @@ def recorded_spaces(episodes: Sequence[EpisodeLog], kind: str) -> Spaces:
         raise InputError("The agent took no step in the chosen episodes, so there are no transitions to export.")
     for episode, other in found:
         if other != first[1]:
-            raise mixed(first[0], episode)
+            raise different_spaces(first[0], episode)
     for space in first[1]:
         if any(isinstance(leaf, spaces.Box) and np.dtype(leaf.dtype).itemsize > 8 for leaf in _leaves(space)):
             raise InputError("The minari format cannot hold a space of long doubles. An archive can: --format archive")
@@ -47,15 +48,15 @@ def space_notes(recorded: Spaces) -> Iterator[str]:
 
 
 def _spaces(episodes: Sequence[EpisodeLog], kind: str) -> Iterator[tuple[EpisodeLog, Spaces]]:
-    """Of enough episodes to stand for all."""
+    """Yield enough episodes to stand for all, each with its spaces."""
     if kind == VALUES:
         yield episodes[0], shared_spaces(episodes)
     elif kind == AGENT:
         seen = set()
         for episode in episodes:
-            if (copy := (episode.log.name, episode.start.env_index)) not in seen and (parts := parts_of(episode, kind)):
-                seen.add(copy)
-                yield episode, parts[0].spaces
+            if kind_of(episode) not in seen and (found := observed_spaces(episode, kind)) is not None:
+                seen.add(kind_of(episode))
+                yield episode, found
     else:
         for setup, episode in {atari_start(episode).setup: episode for episode in episodes}.items():
             yield episode, atari_spaces(setup, kind)

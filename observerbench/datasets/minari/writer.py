@@ -1,10 +1,12 @@
 """Exporting a Minari dataset."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from observerbench.datasets.destination import files_in, published
 from observerbench.datasets.frames import deflated, encoded_screens
@@ -15,9 +17,9 @@ from observerbench.datasets.minari.location import MAIN_FILE, METADATA, dataset_
 from observerbench.datasets.minari.spaces import oldest_version, recorded_spaces, space_notes
 from observerbench.datasets.results import Exported
 from observerbench.datasets.spaces import regular_spaces
-from observerbench.recorder.runs.copies import copy_of
-from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recorder.workers.pool import Workers
+from observerbench.replay.arrays.spaces import representatives
+from observerbench.replay.episodes.index import EpisodeIndex
 from observerbench.replay.options import MakeEnv
 from observerbench.schemas.credentials import Redaction
 from observerbench.schemas.events.runs import RunStarted
@@ -29,7 +31,7 @@ _CREDITS = ("author", "author_email", "code_permalink", "ref_min_score", "ref_ma
 
 
 def write_minari(
-    episodes: Sequence[EpisodeLog],
+    indexes: Sequence[EpisodeIndex],
     kind: str,
     dataset_id: str,
     root: Path | None,
@@ -42,9 +44,10 @@ def write_minari(
 ) -> Exported:
     """`make_env` makes the environment of its `env_spec`, where Gymnasium's registry cannot."""
     root = root or datasets_root()
-    episodes = _copy_by_copy(episodes)
-    folder, recorded = dataset_folder(root, dataset_id), recorded_spaces(episodes, kind)
-    shared = regular_spaces(recorded, episodes, kind, "minari")
+    indexes = list(_copy_by_copy(indexes))
+    episodes = [episode for index in indexes for episode in index]
+    folder, recorded = dataset_folder(root, dataset_id), recorded_spaces(list(representatives(indexes)), kind)
+    shared = regular_spaces(recorded, indexes, kind, "minari")
     runs = [redacted(run, redaction) for run in {episode.log.name: episode.run for episode in episodes}.values()]
     with published(folder, overwrite, _is_only_a_dataset) as staged:
         declared = declare_environment(episodes, kind, shared, make_env, redaction)
@@ -52,9 +55,8 @@ def write_minari(
         storage = libraries().storage.MinariStorage.new(staged / "data", *shared, None, "hdf5", jpeg_encoding=False)
         with libraries().h5py.File(staged / "data" / MAIN_FILE, "w", track_order=True) as file:
             writer = EpisodeWriter(file, kind, shared, encoded_screens(episodes, kind, deflated, workers), redaction)
-            for episode in episodes:
-                writer.write(episode)
-                progress(len(episode))
+            for index in indexes:
+                writer.write(index, progress)
         notes = [*declared.notes, *space_notes(recorded), *writer.notes.sentences()]
         notes = [redaction.message(note, "an error's text") for note in notes]
         metadata = {
@@ -72,10 +74,17 @@ def write_minari(
     return Exported(folder, writer.episodes, writer.steps, notes)
 
 
-def _copy_by_copy(episodes: Sequence[EpisodeLog]) -> list[EpisodeLog]:
-    """An episode without a seed replays only after the one before it in its own copy of the environment."""
-    runs = (list(some) for _, some in groupby(episodes, lambda episode: episode.run.run_id))
-    return [episode for run in runs for episode in sorted(run, key=copy_of)]
+def _copy_by_copy(indexes: Sequence[EpisodeIndex]) -> Iterator[EpisodeIndex]:
+    """Sort each run by copy, as an episode without a seed replays only after the one before it in its own copy."""
+    for run_id, group in groupby(indexes, lambda index: index.run_id):
+        of_run = list(group)
+        owners = np.repeat(np.arange(len(of_run)), [len(index) for index in of_run])
+        logs = list(dict.fromkeys(index.log for index in of_run))
+        order = np.concatenate([index.copies for index in of_run]).argsort(kind="stable")
+        numbers = np.concatenate([index.numbers for index in of_run])[order]
+        sources = np.array([logs.index(index.log) for index in of_run])[owners[order]]
+        for stretch in np.split(np.arange(len(order)), np.flatnonzero(np.diff(sources)) + 1):
+            yield EpisodeIndex(logs[sources[stretch[0]]], run_id, numbers[stretch])
 
 
 def _of_runs(runs: Sequence[RunStarted]) -> dict[str, Any]:

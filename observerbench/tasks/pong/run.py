@@ -14,9 +14,9 @@ from observerbench.recorder.runs.writer import RunWriter
 from observerbench.recorder.workers.execution import Execution, Progress
 from observerbench.recording.execute import execute, pool_for
 from observerbench.recording.runs import first_attempt, has_work, next_attempt, reopened
-from observerbench.recording.turns import taking_turn
 from observerbench.schemas.events.observers import EpisodeMetric, Metric
 from observerbench.schemas.events.scores import mean_metrics
+from observerbench.storage.appending import appending
 from observerbench.storage.sources.opening import open_source
 from observerbench.storage.sources.source import Source
 from observerbench.storage.writer import LogWriter
@@ -59,7 +59,7 @@ def _offering_resume(run_id: str) -> Iterator[None]:
 
 
 def _conclude(store: Source, run_id: str, scorer: ObserverScorer) -> ObserverResult:
-    with taking_turn(folder := store.run_folder(run_id), "scoring"), LogWriter(folder) as writer:
+    with appending(store.run_folder(run_id), "scoring") as writer:
         episodes = episodes_of(log := store.run(run_id))
         scores = [_metrics(episode, scorer, writer) for episode in episodes]
         result = result_of(run_start(log), store, mean_metrics(scores))

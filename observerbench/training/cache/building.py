@@ -2,98 +2,134 @@
 
 from collections.abc import Iterator, Sequence
 from functools import cache, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from observerbench.recorder.runs.reader import EpisodeLog
+import numpy as np
+from numpy.typing import NDArray
+
 from observerbench.recorder.workers.execution import Execution, Progress, no_progress
-from observerbench.replay.arrays.parts import Part, parts_of
-from observerbench.storage.log import Log
+from observerbench.replay.episodes.index import EpisodeIndex
+from observerbench.schemas.trees import leaves
+from observerbench.storage.cache.tables import SPAN
 from observerbench.training.cache.columns import Array, column_of
 from observerbench.training.cache.contents import Contents, slot_bytes
-from observerbench.training.cache.layout import fitted, leaves
+from observerbench.training.cache.keys import Keys
+from observerbench.training.cache.layout import fitted
 from observerbench.training.cache.table import Addition, Table
 
-Keyed = tuple[bytes, EpisodeLog]
-
-_JOB_STEPS = 32_768  # a job's frames share their dictionaries, so short jobs make a larger cache
+_JOB_STEPS = 32_768  # of games. A job's frames share their dictionaries, so short jobs make a larger cache
 _FEWEST_JOB_STEPS = 2048
 _JOB_BYTES = 64 * 2**20
+_MOST_HELD_BYTES = 8 * 2**20
 _MOST_SENT_BYTES = 256 * 2**20
 
 
-class _Sent(NamedTuple):
-    key: bytes
-    log: Log
-    episode_id: str
+class KeyedEpisodes(NamedTuple):
+    """Some episodes of one run, and the key of each."""
+
+    episodes: EpisodeIndex
+    keys: Keys
+
+    def take(self, places: NDArray[Any] | slice) -> "KeyedEpisodes":
+        return KeyedEpisodes(self.episodes.take(places), self.keys[places])
 
 
-def build(table: Table, contents: Contents, episodes: Sequence[Keyed], execution: Execution) -> None:
-    """Each job is added as it ends, so a build that is stopped keeps what it has done."""
-    total = sum(len(episode) for _, episode in episodes)
+Job = list[KeyedEpisodes]
+
+
+def build(table: Table, contents: Contents, wanted: Sequence[KeyedEpisodes], execution: Execution) -> None:
+    """Build the episodes in jobs. Each is added as it ends, so a build that is stopped keeps what it has done."""
+    total = _steps(wanted)
     with execution.pool() as workers, execution.progress("Caching", total) as progress:
-        length = min(_JOB_STEPS, max(_FEWEST_JOB_STEPS, total // workers.count + 1))
+        share = max(_FEWEST_JOB_STEPS, total // workers.count + 1)
         portable = cache(lambda log: log.copy(in_memory=not workers.local))
 
-        def to_send() -> Iterator[list[_Sent]]:
-            for job in _jobs(contents, episodes, length):
-                if sum(_weight(contents, episode) for _, episode in job) > 2 * _JOB_BYTES:
+        def to_send() -> Iterator[Job]:
+            for job in _jobs(contents, wanted, share):
+                weight = sum(int(_weights(contents, some.episodes).sum()) for some in job)
+                here = workers.executor is None or not (workers.local or _sendable(job))
+                if weight > (_MOST_HELD_BYTES if here else 2 * _JOB_BYTES):
                     table.add(_addition(contents, job, progress))  # written as it is read
-                elif workers.executor is None or not (workers.local or _sendable(job)):
+                elif here:
                     table.add(_finished(_addition(contents, job, progress)))
                 else:
-                    yield [_Sent(key, portable(episode.log), episode.id) for key, episode in job]
+                    yield [some._replace(episodes=some.episodes.in_log(portable(some.episodes.log))) for some in job]
 
         for addition, steps in workers.map(partial(_build_there, contents), to_send(), ahead=2, ordered=False):
             table.add(addition)
             progress(steps)
 
 
-def _jobs(contents: Contents, episodes: Sequence[Keyed], length: int) -> Iterator[list[Keyed]]:
-    job: list[Keyed] = []
-    steps = weight = 0
-    for key, episode in episodes:
-        job.append((key, episode))
-        steps, weight = steps + len(episode), weight + _weight(contents, episode)
-        if steps >= length or weight >= _JOB_BYTES:
-            yield job
-            job, steps, weight = [], 0, 0
+def _jobs(contents: Contents, wanted: Sequence[KeyedEpisodes], share: int) -> Iterator[Job]:
+    """Yield jobs that end with the episode which brings them to their limit of steps or of bytes."""
+    job: Job = []
+    load = 0.0
+    for some in _by_table(wanted):
+        episodes = some.episodes
+        most_steps = min(share, _JOB_STEPS) if episodes.is_atari[0] else share
+        loads = np.maximum(episodes.lengths / most_steps, _weights(contents, episodes) / _JOB_BYTES).cumsum() + load
+        first = 0
+        while (stop := int(loads.searchsorted(1)) + 1) <= len(loads):
+            yield [*job, some.take(slice(first, stop))]
+            job, first, loads = [], stop, loads - loads[stop - 1]
+        if first < len(loads):
+            job.append(some.take(slice(first, None)))
+        load = float(loads[-1])
     if job:
         yield job
 
 
-def _weight(contents: Contents, episode: EpisodeLog) -> int:
-    """The bytes that it may take. A game's screens shrink so much that its steps are limit enough."""
-    return 0 if episode.atari else len(episode) * slot_bytes(contents)
+def _by_table(wanted: Sequence[KeyedEpisodes]) -> Iterator[KeyedEpisodes]:
+    for episodes, keys in wanted:
+        first = 0
+        for _, some in episodes.by_table():
+            yield KeyedEpisodes(some, keys[first : first + len(some)])
+            first += len(some)
 
 
-def _sendable(job: list[Keyed]) -> bool:
-    logs = {episode.log for _, episode in job}
+def _weights(contents: Contents, episodes: EpisodeIndex) -> NDArray[np.int64]:
+    """Return the bytes that each episode may take. A game's screens shrink so much that its steps are limit enough."""
+    return np.where(episodes.is_atari, 0, episodes.lengths * slot_bytes(contents))
+
+
+def _steps(job: Sequence[KeyedEpisodes]) -> int:
+    return sum(int(some.episodes.lengths.sum()) for some in job)
+
+
+def _sendable(job: Job) -> bool:
+    logs = {some.episodes.log for some in job}
     return sum(file.entry.size for log in logs for file in log.files()) <= _MOST_SENT_BYTES
 
 
-def _build_there(contents: Contents, job: list[_Sent]) -> tuple[Addition, int]:
-    episodes = [(key, EpisodeLog(log, episode_id)) for key, log, episode_id in job]
-    return _finished(_addition(contents, episodes, no_progress)), sum(len(episode) for _, episode in episodes)
+def _build_there(contents: Contents, job: Job) -> tuple[Addition, int]:
+    return _finished(_addition(contents, job, no_progress)), _steps(job)
 
 
 def _finished(addition: Addition) -> Addition:
-    """So that the table is locked only for the writing."""
+    """Draw all of the chunks now, so that the table is locked only for the writing."""
     return Addition(list(addition.chunks), addition.parts)
 
 
-def _addition(contents: Contents, episodes: list[Keyed], progress: Progress) -> Addition:
-    columns, done = [column_of(leaf) for leaf in leaves(contents.layout)], list[tuple[bytes, int]]()
-
-    def parts() -> Iterator[Part]:
-        for key, episode in episodes:
-            stepped = [part for part in parts_of(episode, contents.kind) if len(part)]
-            done.extend([(key, len(part)) for part in stepped] or [(key, 0)])
-            yield from stepped
-            progress(len(episode))
+def _addition(contents: Contents, job: Job, progress: Progress) -> Addition:
+    columns = [column_of(leaf) for leaf in leaves(contents.layout)]
+    parts: list[NDArray[Any]] = []
 
     def chunks() -> Iterator[list[Array]]:
-        for arrays in contents.chunks(parts()):
-            values = fitted(contents.layout, arrays, len(next(leaves(arrays))))
-            yield [array for column, some in zip(columns, values, strict=True) for array in column.write(some)]
+        for episodes, keys in job:
+            stepless, left = np.ones(len(episodes), bool), int(episodes.lengths.sum())
+            for slots in contents.slots(episodes):
+                values = fitted(contents.layout, slots.arrays, slots.steps + len(slots.places))
+                yield [array for column, some in zip(columns, values, strict=True) for array in column.write(some)]
+                parts.append(_parts(keys[slots.places], slots.lengths))
+                stepless[slots.places], left = False, left - slots.steps
+                progress(slots.steps)
+            parts.append(_parts(keys[stepless], 0))
+            progress(left)  # the steps that an agent's wrappers took by themselves
 
-    return Addition(chunks(), done)
+    return Addition(chunks(), parts)
+
+
+def _parts(keys: Keys, steps: NDArray[np.int64] | int) -> NDArray[Any]:
+    spans = np.zeros(len(keys), SPAN)
+    spans["key"], spans["steps"] = keys, steps
+    return spans

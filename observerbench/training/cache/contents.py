@@ -1,35 +1,54 @@
-"""What a table holds for each slot: a transition, or the extras that were logged for it."""
+"""What a table holds for each slot: a transition, or the extras that were logged for it.
 
-from collections.abc import Iterable, Iterator, Sequence
+A part has a slot for each step, and one more. That has its last observation, and otherwise repeats the slot before.
+"""
+
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain, islice
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 from xxhash import xxh3_128_hexdigest
 
-from observerbench.recorder.runs.extras import stored_extras
+from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recorder.wrapper.spaces import Spaces, describe_space
+from observerbench.replay.arrays.assembly import (
+    Transitions,
+    assemble,
+    observation_kind,
+    stored_transitions,
+)
+from observerbench.replay.arrays.games import AGENT, GamePart, agent_stack, game_parts
+from observerbench.replay.arrays.spaces import as_arrays, representatives
+from observerbench.replay.episodes.extras import NUMBER_TYPES, ExtraForm, ExtrasReader, extra_forms
+from observerbench.replay.episodes.index import EpisodeIndex
+from observerbench.replay.episodes.kind import kind_of
+from observerbench.replay.episodes.reader import read
+from observerbench.replay.episodes.stacks import FrameStack
 from observerbench.replay.arrays.contents import contents_of
-from observerbench.replay.arrays.inputs import Shown, shown_space
-from observerbench.replay.arrays.parts import Part
-from observerbench.replay.arrays.reading import AGENT, Outcome, observation_kind
-from observerbench.replay.arrays.stacking import in_lists, stacked, stacked_outcomes
-from observerbench.replay.arrays.stacks import FrameStack
 from observerbench.schemas.errors import InputError, suggestion
+from observerbench.schemas.trees import Tree, leaves
 from observerbench.schemas.values import encode
-from observerbench.training.cache.layout import OBJECTS, Leaf, Tree, layout_of, leaves, widened
+from observerbench.storage.scan import Integers
+from observerbench.training.cache.layout import OBJECTS, Leaf, item_types, widened
 
 _CHUNK_BYTES = 8 * 2**20
-_CHUNK_SLOTS = 1024
 
-Slot = tuple[Any, Outcome, int]
+
+class Slots(NamedTuple):
+    """Consecutive slots, as arrays that fit the layout.
+
+    For each part that ends among them, `places` has the place of its episode and `lengths` has its steps.
+    """
+
+    arrays: Tree
+    steps: int
+    places: Integers
+    lengths: Integers
 
 
 class Contents(Protocol):
-    @property
-    def kind(self) -> str: ...
-
     @property
     def layout(self) -> Tree: ...
 
@@ -38,10 +57,10 @@ class Contents(Protocol):
 
     @property
     def name(self) -> str:
-        """Of the table. It covers all that the bytes depend on, apart from the episodes."""
+        """The table's name, which covers all that its bytes depend on, apart from the episodes."""
 
-    def chunks(self, parts: Iterable[Part]) -> Iterator[Tree]:
-        """Arrays that fit the layout. A part's last slot has its last observation, and else repeats the one before."""
+    def slots(self, episodes: EpisodeIndex) -> Iterator[Slots]:
+        """Yield the slots of episodes whose steps are in one table, in order."""
 
 
 class TooNarrowError(Exception):
@@ -49,8 +68,8 @@ class TooNarrowError(Exception):
 
 
 @dataclass(frozen=True, slots=True)
-class Transitions:
-    """Of an observation that is a `stack`, only the newest frame is held. `screen` is a whole one, for Atari."""
+class StepContents:
+    """Transitions. Only the newest frame of an observation that is a `stack` is held. `screen` is a whole one."""
 
     kind: str
     layout: Tree
@@ -63,27 +82,37 @@ class Transitions:
         spaces = encode([describe_space(space, "") for space in self.spaces])
         return "steps-" + xxh3_128_hexdigest(repr((self.kind, self.layout, self.screen, self.stack)).encode() + spaces)
 
-    def chunks(self, parts: Iterable[Part]) -> Iterator[Tree]:
-        length = min(_CHUNK_SLOTS, _CHUNK_BYTES // slot_bytes(self) + 1)
-        for slots in in_lists(chain.from_iterable(map(self._slots, parts)), length):
-            yield _fitting(self, _arrays(self.spaces, slots))
+    def slots(self, episodes: EpisodeIndex) -> Iterator[Slots]:
+        for episode in representatives([episodes]):
+            self._check(episode)
+        for chunk in assemble(episodes, self.kind, self._observe, _CHUNK_BYTES):
+            arrays = _fitting(self, _step_arrays(self.spaces, chunk))
+            yield Slots(arrays, len(chunk), chunk.places[chunk.is_last], chunk.ages[chunk.is_last] + 1)
 
-    def _slots(self, part: Part) -> Iterator[Slot]:
-        episode = part.episode
-        if part.number == 0 and (contents_of(episode).spaces() != self.spaces or _screen_of(part) != self.screen):
+    def _observe(self, part: GamePart) -> Iterator[Any]:
+        return part.observations() if self.stack is None else map(self.stack.newest, part.observations())
+
+    def _check(self, episode: EpisodeLog) -> None:
+        """Raise unless the table suits this episode and those that it stands for."""
+        is_game = kind_of(episode).is_atari
+        if is_game and not any(parts := game_parts(episode, self.kind if self.screen else "ram")):
+            return
+        screen = _screen_of(parts[0]) if is_game else None
+        if contents_of(episode).spaces() != self.spaces or screen != self.screen:
             raise InputError(
                 f"Episode {episode.id} ({episode.start.game}) and the first one have different observation or action "
                 "spaces. Choose episodes of one kind."
             )
-        if part.kind == "objects":
-            observation_kind(episode, part.kind)
-        if self.stack not in (None, part.stack):
+        if self.kind == "objects":
+            observation_kind(episode, self.kind)
+        if self.stack not in (None, agent_stack(episode, self.kind)):
             raise TooNarrowError(replace(self, layout=self.layout | {"observations": self.screen}, stack=None))
-        return _slots(part, self.stack)
 
 
 @dataclass(frozen=True, slots=True)
-class Extras:
+class ExtraContents:
+    """The extras of the transitions that have this `kind` of observation."""
+
     kind: str
     layout: Tree
     stack: None = None
@@ -92,31 +121,41 @@ class Extras:
     def name(self) -> str:
         return "extras-" + xxh3_128_hexdigest(repr((self.kind == AGENT, self.layout)).encode())
 
-    def chunks(self, parts: Iterable[Part]) -> Iterator[Tree]:
-        for part in parts:
-            found, slots = stored_extras(part.episode, part.steps.tolist()), np.r_[: len(part), -1]
-            arrays = {
-                name: found[name][slots] if name in found else _absent(leaf, len(slots))
-                for name, leaf in self.layout.items()
-            }
-            yield _fitting(self, arrays)
+    def slots(self, episodes: EpisodeIndex) -> Iterator[Slots]:
+        reader = ExtrasReader(episodes)
+        at_once = max(1, _CHUNK_BYTES // slot_bytes(self))
+        for positions in _step_positions(episodes, self.kind):
+            for first in range(0, positions.shape[1], at_once):
+                places, steps, ages, last = positions[:, first : first + at_once]
+                found, rows = reader.arrays(places, steps), _rows_of_slots(last > 0)
+                arrays = {
+                    name: found[name][rows] if name in found else _absent(leaf, len(rows))
+                    for name, leaf in self.layout.items()
+                }
+                yield Slots(_fitting(self, arrays), len(steps), places[last > 0], ages[last > 0] + 1)
 
 
-def transitions_like(part: Part) -> Transitions:
-    """Nothing is replayed to learn the form of a game's observations."""
-    spaces, screen = contents_of(part.episode).spaces(), _screen_of(part)
-    if screen is None:
-        return Transitions(part.kind, layout_of(_arrays(spaces, islice(_slots(part, None), 2))), spaces, None, None)
-    blank = np.zeros(screen.shape, screen.dtype)
-    slot = blank if part.stack is None else part.stack.newest(blank), Outcome(0, 0.0, False, False), 0
-    return Transitions(part.kind, layout_of(_arrays(spaces, [slot])), spaces, screen, part.stack)
+def step_contents(indexes: Sequence[EpisodeIndex], kind: str) -> StepContents:
+    """Return contents in the form of the first transition. Nothing is replayed to learn that of a game."""
+    for episode in (episode for index in indexes for episode in index if len(episode)):
+        spaces, alone = contents_of(episode).spaces(), EpisodeIndex.of([episode])
+        if not kind_of(episode).is_atari:
+            first = next(stored_transitions(alone, kind, range(1)))
+            return StepContents(kind, item_types(_step_arrays(spaces, first)), spaces, screen=None, stack=None)
+        for part in game_parts(episode, kind):
+            screen, stack = _screen_of(part), agent_stack(episode, kind)
+            blank = np.zeros(screen.shape, screen.dtype)
+            frame = blank if stack is None else stack.newest(blank)
+            layout = {"observations": Leaf(frame.dtype, frame.shape), **_GAME_OUTCOMES}
+            return StepContents(kind, layout, spaces, screen, stack)
+    raise InputError("These episodes have no steps, so there are no transitions.")
 
 
-def extras_like(parts: Iterable[Part], names: Sequence[str] | None, kind: str) -> Extras:
-    """With the form that each has where it first appears. Without `names`, it has all that the parts do."""
+def extra_contents(indexes: Sequence[EpisodeIndex], names: Sequence[str] | None, kind: str) -> ExtraContents:
+    """Return contents in the form that each name has where it first appears. Without `names`, they have all."""
     found: dict[str, Leaf] = {}
-    for part in parts:
-        found = layout_of(stored_extras(part.episode, part.steps.tolist())) | found
+    for name, form in extra_forms(indexes):
+        found.setdefault(name, _leaf_of(form))
         if names is not None and found.keys() >= set(names):
             break
     for name in names or ():
@@ -125,38 +164,62 @@ def extras_like(parts: Iterable[Part], names: Sequence[str] | None, kind: str) -
             raise InputError(f"None of these episodes has the extra {name!r}. {hint}")
     if not found:
         raise InputError("None of these episodes has any extras. Log some with run.log, or leave out extras=.")
-    return Extras(kind, {name: found[name] for name in sorted(names or found)})
+    return ExtraContents(kind, {name: found[name] for name in sorted(names or found)})
 
 
 def slot_bytes(contents: Contents) -> int:
     return max(1, sum(leaf.bytes for leaf in leaves(contents.layout)))
 
 
-def _screen_of(part: Part) -> Leaf | None:
-    if part.episode.atari is None:
-        return None
-    space = part.spaces.observation if part.kind == AGENT else shown_space(part.episode, Shown(part.kind))
-    return Leaf(np.dtype(space.dtype), space.shape or ())
+_GAME_OUTCOMES = {
+    "actions": Leaf(np.dtype(np.int64)),
+    "rewards": Leaf(np.dtype(np.float64)),
+    "terminations": Leaf(np.dtype(bool)),
+    "truncations": Leaf(np.dtype(bool)),
+    "steps": Leaf(np.dtype(np.int64)),
+}
 
 
-def _slots(part: Part, stack: FrameStack | None) -> Iterator[Slot]:
-    observations = part.observations() if stack is None else map(stack.newest, part.observations())
-    for step, outcome in zip(part.steps.tolist(), part.outcomes(), strict=True):
-        yield next(observations), outcome, step
-    yield from ((last, outcome, step) for last in observations)
+def _screen_of(part: GamePart) -> Leaf:
+    space = part.observation_space
+    return Leaf(np.dtype(space.dtype), space.shape)
 
 
-def _arrays(spaces: Spaces, slots: Iterable[Slot]) -> Tree:
-    observations, outcomes, steps = zip(*slots, strict=True)
+def _leaf_of(form: ExtraForm) -> Leaf:
+    return Leaf(np.dtype(form.dtype), form.shape) if form.dtype in NUMBER_TYPES else OBJECTS
+
+
+def _rows_of_slots(is_last: NDArray[np.bool_]) -> Integers:
+    """Return the step that each slot holds."""
+    return np.arange(len(is_last)).repeat(1 + is_last)
+
+
+def _step_arrays(spaces: Spaces, chunk: Transitions) -> Tree:
+    rows = _rows_of_slots(chunk.is_last)
     return {
-        "observations": stacked(spaces.observation, observations),
-        **stacked_outcomes(spaces.action, outcomes),
-        "steps": np.array(steps),
+        "observations": as_arrays(spaces.observation, chunk.frames.take(slice(len(rows)))),
+        "actions": as_arrays(spaces.action, chunk.actions.take(rows)),
+        "rewards": chunk.rewards[rows],
+        "terminations": chunk.terminations[rows],
+        "truncations": chunk.truncations[rows],
+        "steps": chunk.steps[rows],
     }
 
 
-def _fitting(contents: Transitions | Extras, arrays: Tree) -> Tree:
-    if (layout := widened(contents.layout, layout_of(arrays))) != contents.layout:
+def _step_positions(episodes: EpisodeIndex, kind: str) -> Iterator[Integers]:
+    """Yield the place, the step, the age and whether it is last, for each transition. Nothing is replayed."""
+    if not episodes.is_atari.any():
+        for chunk in read(episodes, []):
+            yield np.stack([chunk.places, chunk.steps, chunk.steps, chunk.is_last])
+        return
+    for place, episode in enumerate(episodes):
+        for part in filter(len, game_parts(episode, kind)):
+            ages = np.arange(len(part))
+            yield np.stack([np.full(len(part), place), part.steps, ages, ages == len(part) - 1])
+
+
+def _fitting(contents: StepContents | ExtraContents, arrays: Tree) -> Tree:
+    if (layout := widened(contents.layout, item_types(arrays))) != contents.layout:
         raise TooNarrowError(replace(contents, layout=layout))
     return arrays
 

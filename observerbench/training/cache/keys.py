@@ -1,82 +1,209 @@
-"""The key of an episode: a hash of what it holds, which is the same in a copy of its store or in an archive."""
+"""The key of an episode: a hash of what it holds, which is the same in a copy of its store or in an archive.
+
+Each row is first made into bytes of a fixed width, on whole columns, and then each episode's rows are hashed at once.
+"""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
-from xxhash import xxh3_128, xxh3_128_digest
+from xxhash import xxh3_64_intdigest, xxh3_128, xxh3_128_digest
 
-from observerbench.recorder.runs.copies import attachment_of
-from observerbench.recorder.runs.reader import EpisodeLog
+from observerbench.recorder.workers.execution import Execution, Progress
 from observerbench.replay.simulators.console.simulator import StepRow
+from observerbench.replay.episodes import extras
+from observerbench.replay.episodes.index import EpisodeIndex
+from observerbench.replay.episodes.reader import read
+from observerbench.replay.episodes.stored import Values
 from observerbench.schemas.errors import StorageError
+from observerbench.schemas.tables.steps import TYPED_COLUMNS
+from observerbench.schemas.trees import leaves
+from observerbench.schemas.values import encode
 from observerbench.storage import private
 from observerbench.storage.cache.folders import mark_used
 from observerbench.storage.cache.records import read_record, write_record
-from observerbench.storage.cache.tables import KEY, episode_key, keys_file
+from observerbench.storage.cache.tables import KEY, keys_file, keys_of
 from observerbench.storage.log import Log
+from observerbench.storage.scan import ChosenEpisodes, Integers, rows_by_episode
+
+Keys = NDArray[np.bytes_]
 
 _OUTCOME = ("reward", "terminated", "truncated")
-_VALUES = ("observation", "next_observation", "action")
-_COLUMNS = {
+_PLAIN_COLUMNS = {
     "atari_steps": (*_OUTCOME, *StepRow._fields, "ram", "ram_digest", "screen_digest"),
-    "env_steps": (*_OUTCOME, "agent_reward", *_VALUES, *(f"encoded_{name}" for name in _VALUES)),
+    "env_steps": (*_OUTCOME, "agent_reward"),
 }
+_CHUNK_BYTES = 2 * 2**20
+_HASH = np.dtype([("number", "<i8"), ("words", "<u8", (2,))])
 
 
 class _Known(msgspec.Struct):
-    """The keys that were worked out for a run, while its files had the hash `files`."""
+    """The hashes that were worked out for the ended episodes of a run, while its files had the hash `files`.
+
+    `hashes` has an array of `_HASH` for their `steps`, and another for their `extras`.
+    """
 
     files: bytes
-    keys: dict[str, bytes]
+    hashes: dict[str, bytes]
 
 
-def episode_keys(episodes: Sequence[EpisodeLog], cache: Path) -> NDArray[np.bytes_]:
-    """Return their keys. The cache remembers those, so a run's steps are read again only if its files change."""
-    keys, places = np.empty(len(episodes), KEY), defaultdict(list)
-    for place, episode in enumerate(episodes):
-        places[episode.log].append(place)
-    for log, some in places.items():
-        keys[some] = _keys_in(log, [episodes[place] for place in some], keys_file(cache, log.name))
-    return keys
+def episode_keys(
+    indexes: Sequence[EpisodeIndex], cache: Path, execution: Execution, *, of_extras: bool = False
+) -> Keys:
+    """Return the keys of the episodes' transitions, or of their extras.
+
+    The cache remembers the hashes, so a run's rows are read again only if its files change.
+    """
+    of_log: defaultdict[Log, list[int]] = defaultdict(list)
+    for number, index in enumerate(indexes):
+        of_log[index.log].append(number)
+    keys = [np.empty(0, KEY)] * len(indexes)
+    with execution.progress("Reading", None) as progress:
+        for log, numbers in of_log.items():
+            memory = _Memory(keys_file(cache, log.name), log)
+            for number in numbers:
+                words = memory.hashes(indexes[number], "steps", progress)
+                if of_extras:  # which of an episode's extras are in its slots depends on its steps
+                    words ^= memory.hashes(indexes[number], "extras", progress)
+                keys[number] = keys_of(indexes[number].run_id, indexes[number].numbers, words)
+            memory.save()
+    return np.concatenate(keys)
 
 
-def _keys_in(log: Log, episodes: list[EpisodeLog], path: Path) -> list[bytes]:
-    files = xxh3_128_digest("".join(file.entry.sha256 for file in log.files()).encode())
-    if (known := read_record(path, _Known)) is None or known.files != files:
-        known = _Known(files, {})
-    keys, count = [], len(known.keys)
-    for episode in episodes:
-        keys.append(known.keys.get(episode.id) or episode_key(episode.id, _key(episode)))
-        if episode.id not in known.keys and episode.end is not None and episode.end.steps == len(episode):
-            known.keys[episode.id] = keys[-1]
-    if len(known.keys) > count:
-        with suppress(OSError, StorageError):  # a cache that we may only read still serves
-            private.make_folder(path.parent)
-            write_record(path, known)
-    mark_used(path)
-    return keys
+class _Memory:
+    """The hashes that the cache remembers of one run."""
+
+    def __init__(self, path: Path, log: Log) -> None:
+        self._path = path
+        self._files = xxh3_128_digest("".join(file.entry.sha256 for file in log.files()).encode())
+        known = read_record(path, _Known)
+        self._stored = known.hashes if known is not None and known.files == self._files else {}
+        self._added: defaultdict[str, list[bytes]] = defaultdict(list)
+
+    def hashes(self, index: EpisodeIndex, what: str, progress: Progress) -> NDArray[np.uint64]:
+        """Return each episode's hash of its `steps` or of its `extras`, and work out those that are not known."""
+        words, missing = np.empty((len(index), 2), np.uint64), np.ones(len(index), bool)
+        if len(known := np.frombuffer(self._stored.get(what, b""), _HASH)):
+            places = ChosenEpisodes(index.run_id, known["number"]).places_of(index.numbers)
+            words, missing = known["words"][places], places < 0
+        if missing.any():
+            some = index if missing.all() else index.take(missing)
+            new = np.empty(len(some), _HASH)
+            new["number"] = some.numbers
+            new["words"] = words[missing] = hash_steps(some, progress) if what == "steps" else _hash_extras(some)
+            self._added[what].append(new[some.complete].tobytes())
+        return words
+
+    def save(self) -> None:
+        if any(any(added) for added in self._added.values()):
+            hashes = self._stored | {
+                what: self._stored.get(what, b"") + b"".join(new) for what, new in self._added.items()
+            }
+            with suppress(OSError, StorageError):  # a cache that we may only read still serves
+                private.make_folder(self._path.parent)
+                write_record(self._path, _Known(self._files, hashes))
+        mark_used(self._path)
 
 
-def _key(episode: EpisodeLog) -> bytes:
-    run, attached = episode.run, attachment_of(episode)
-    described = run.environment if attached is None else attached.environment
-    digest = xxh3_128(msgspec.msgpack.encode([episode.start, run.task, run.settings, described]))
-    _add(digest, episode.steps(columns=_COLUMNS[episode.step_table]))
-    _add(digest, episode.log.rows("extras", episode.id, range(len(episode))))
-    return digest.digest()
+def hash_steps(index: EpisodeIndex, progress: Progress) -> NDArray[np.uint64]:
+    """Return a hash, in two words, of all that each episode's transitions depend on."""
+    hashes = []
+    for table, some in index.by_table():
+        stores_values, hasher = table == "env_steps", _Hasher(len(some))
+        names = (*_PLAIN_COLUMNS[table], *(TYPED_COLUMNS if stores_values else ()))
+        for chunk in read(some, names, chunk_bytes=_CHUNK_BYTES):
+            values = [chunk.observations, chunk.actions, chunk.next_observations] if stores_values else []
+            columns = [array for name in _PLAIN_COLUMNS[table] for array in _fixed_width(chunk.column(name))]
+            columns += [array for one in values for array in _fixed_width_values(one)]
+            hasher.add(chunk.places, columns)
+            progress(len(chunk))
+        hashes.append(hasher.finish())
+    return np.concatenate(hashes) ^ _hash_settings(index)
 
 
-def _add(digest: xxh3_128, pieces: Iterable[pa.Table]) -> None:
-    """A row at a time and without its nulls, so that it does not matter how the files were cut."""
-    for rows in pieces:
-        for batch in rows.select([name for name in rows.column_names if rows[name].null_count < len(rows)]).to_batches(
-            64
-        ):
-            for row in batch.to_pylist():
-                digest.update(msgspec.msgpack.encode([item for item in row.items() if item[1] is not None]))
+def _hash_settings(index: EpisodeIndex) -> NDArray[np.uint64]:
+    """Return a hash of how each episode was made, and of a game's start, which its observations come from."""
+    words, run = np.empty((len(index), 2), np.uint64), index[0].run
+    for kind, places in index.kinds():
+        made = msgspec.msgpack.encode([run.task, run.settings, kind.description and kind.description.encode()])
+        words[places] = np.frombuffer(xxh3_128_digest(made), np.uint64)
+        if kind.is_atari:
+            for place in places.tolist():
+                words[place] ^= np.frombuffer(xxh3_128_digest(msgspec.msgpack.encode(index[place].start)), np.uint64)
+    return words
+
+
+def _hash_extras(index: EpisodeIndex) -> NDArray[np.uint64]:
+    def hashed() -> NDArray[np.uint64]:
+        hasher = _Hasher(len(index))
+        for rows, places in rows_by_episode(index.log, "extras", index.chosen, ["step", *extras.COLUMNS]):
+            hasher.add(places, [array for column in rows.columns for array in _fixed_width(column.combine_chunks())])
+        return hasher.finish()
+
+    return index.log.retrying(hashed)
+
+
+class _Hasher:
+    """Hashes the rows of episodes that come one after another, however they are cut into chunks."""
+
+    def __init__(self, episodes: int) -> None:
+        self._words = np.zeros((episodes, 2), np.uint64)
+        self._open_place = -1
+        self._open = xxh3_128()
+
+    def add(self, places: Integers, columns: list[NDArray[Any]]) -> None:
+        """Add rows, given as arrays of any type and shape with an item for each."""
+        fields = [(f"f{number}", column.dtype, column.shape[1:]) for number, column in enumerate(columns)]
+        rows = np.empty(len(places), fields)
+        for (name, *_), column in zip(fields, columns, strict=True):
+            rows[name] = column
+        data = rows.view(np.uint8).data
+        firsts = np.flatnonzero(np.diff(places, prepend=self._open_place))
+        edges = (firsts * rows.itemsize).tolist()
+        self._open.update(data[: edges[0]] if edges else data)
+        if edges:
+            self.finish()
+            whole = b"".join(map(xxh3_128_digest, map(data.__getitem__, map(slice, edges, edges[1:]))))
+            self._words[places[firsts[:-1]]] = np.frombuffer(whole, np.uint64).reshape(-1, 2)
+            self._open_place, self._open = int(places[-1]), xxh3_128(data[edges[-1] :])
+
+    def finish(self) -> NDArray[np.uint64]:
+        if self._open_place >= 0:
+            self._words[self._open_place] = np.frombuffer(self._open.digest(), np.uint64)
+        return self._words
+
+
+def _fixed_width(column: pa.Array) -> Iterator[NDArray[Any]]:
+    """Yield arrays that stand for a column: which items are null, and the numbers or else a hash of each item."""
+    yield column.is_null().to_numpy(zero_copy_only=False)
+    if pa.types.is_primitive(column.type):
+        yield column.fill_null(pa.scalar(0).cast(column.type)).to_numpy(zero_copy_only=False)
+    elif column.null_count == len(column):
+        yield np.zeros(len(column), np.uint64)
+    elif pa.types.is_list(column.type):
+        items = column.values.to_numpy(zero_copy_only=False)
+        hashes = _hash_each([items[first:stop].data for first, stop in pairwise(column.offsets.to_pylist())])
+        yield np.where(column.is_valid().to_numpy(zero_copy_only=False), hashes, np.uint64(0))
+    else:
+        distinct = column.cast(pa.binary()).dictionary_encode()
+        hashes = np.append(_hash_each(distinct.dictionary.to_pylist()), np.uint64(0))
+        yield hashes[distinct.indices.fill_null(-1).to_numpy()]
+
+
+def _fixed_width_values(values: Values) -> Iterator[NDArray[Any]]:
+    if values.layout is None:
+        yield _hash_each([encode(value) for value in values.tolist()])
+    else:
+        yield np.broadcast_to(_hash_each([msgspec.json.encode(values.layout)]), len(values))
+        yield from leaves(values.arrays)
+
+
+def _hash_each(items: Sequence[Any]) -> NDArray[np.uint64]:
+    return np.fromiter(map(xxh3_64_intdigest, items), np.uint64, len(items))

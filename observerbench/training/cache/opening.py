@@ -6,19 +6,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from xxhash import xxh3_64_intdigest
 
-from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recorder.workers.execution import Execution
+from observerbench.replay.episodes.index import EpisodeIndex
 from observerbench.schemas.errors import StorageError
+from observerbench.schemas.trees import Tree, leaves, map_leaves
 from observerbench.storage import disk, private
 from observerbench.storage.cache import eviction
 from observerbench.storage.cache.folders import TRANSITIONS
 from observerbench.storage.cache.leases import Lease
-from observerbench.training.cache.building import build
+from observerbench.storage.cache.tables import places_among
+from observerbench.storage.scan import Integers, consecutive_numbers
+from observerbench.training.cache.building import KeyedEpisodes, build
 from observerbench.training.cache.columns import File, column_of
 from observerbench.training.cache.contents import Contents, TooNarrowError
-from observerbench.training.cache.layout import Tree, leaves, mapped
+from observerbench.training.cache.keys import Keys
 from observerbench.training.cache.table import Found, Table, map_files
 
 _BUILD_LOCKS = 256
@@ -39,7 +41,7 @@ class Cached(NamedTuple):
     lease: Lease | None
 
     def columns(self) -> Tree:
-        """A `Take` for each leaf of the layout."""
+        """Return a `Take` for each leaf of the layout."""
         folder = next(iter(self.sizes)).parent
         with disk.translated("read", folder):
             maps = map_files(self.sizes)
@@ -49,12 +51,15 @@ class Cached(NamedTuple):
             )
         items = (file.item for file in _files(self.contents))
         arrays = (data.view(item.dtype).reshape(-1, *item.shape) for data, item in zip(maps, items, strict=True))
-        return mapped(lambda leaf: column_of(leaf).reader(arrays), self.contents.layout)
+        return map_leaves(lambda leaf: column_of(leaf).reader(arrays), self.contents.layout)
 
 
 class Selection(NamedTuple):
-    episodes: Sequence[EpisodeLog]
-    keys: NDArray[np.bytes_]
+    """Distinct episodes with their keys, end to end, and the position among those of each episode that was given."""
+
+    indexes: Sequence[EpisodeIndex]
+    keys: Keys
+    positions: Integers
 
 
 def open_cached(cache: Path, contents: Contents, chosen: Selection, execution: Execution) -> Cached:
@@ -68,7 +73,7 @@ def open_cached(cache: Path, contents: Contents, chosen: Selection, execution: E
             lease.release()
             (contents,) = error.args
         else:
-            spans, episodes = _in_order(found.spans, chosen.keys)
+            spans, episodes = _in_order(found.spans, chosen.keys[chosen.positions])
             return Cached(contents, found.sizes, spans["begin"].copy(), spans["steps"].copy(), episodes, lease)
 
 
@@ -77,13 +82,13 @@ def _leased(
 ) -> Found:
     eviction.trim(cache)
     for _ in range(_ATTEMPTS):
-        complete = not _missing(found := table.find(chosen.keys), chosen.keys)
+        complete = not _missing(found := table.find(chosen.keys), chosen.keys).any()
         if not complete:
             _complete(table, contents, chosen, execution)
             with disk.translated("write", table.folder):
                 eviction.drop_outdated(table.folder)
             eviction.trim(cache)
-            complete = not _missing(found := table.find(chosen.keys), chosen.keys)
+            complete = not _missing(found := table.find(chosen.keys), chosen.keys).any()
         with disk.translated("read", table.folder):
             if complete and lease.hold(next(iter(found.sizes))):
                 return found
@@ -99,37 +104,42 @@ def _complete(table: Table, contents: Contents, chosen: Selection, execution: Ex
 
     Builders of the same episodes take turns, so that the second finds them there. Others work side by side.
     """
-    lock = table.folder.parent / f"build-{xxh3_64_intdigest(np.unique(chosen.keys).tobytes()) % _BUILD_LOCKS}.lock"
+    lock = table.folder.parent / f"build-{_lock_number(chosen.keys)}.lock"
     with disk.translated("write", lock.parent):
         private.make_folder(lock.parent)
         with disk.locked(lock):
-            places = _missing(table.find(chosen.keys), chosen.keys)
-            missing = [(chosen.keys[place], chosen.episodes[place]) for place in places]
-            ended = [(key, episode) for key, episode in missing if episode.end is not None]
-            growing = [(key, episode) for key, episode in missing if episode.end is None]
+            missing = _missing(table.find(chosen.keys), chosen.keys)
+            edges = np.cumsum([len(index) for index in chosen.indexes[:-1]], dtype=int)
+            keyed = list(map(KeyedEpisodes, chosen.indexes, np.split(chosen.keys, edges)))
             # Only whole commits can be dropped, so episodes that will be outdated share none with those that last.
-            for episodes in (ended, growing):
-                if episodes:
-                    build(table, contents, episodes, execution)
+            ended, growing = [], []
+            for some, lacking in zip(keyed, np.split(missing, edges), strict=True):
+                if lacking.any():
+                    ended.append(some.take(lacking & some.episodes.ended))
+                    growing.append(some.take(lacking & ~some.episodes.ended))
+            for group in (ended, growing):
+                if wanted := [some for some in group if len(some.keys)]:
+                    build(table, contents, wanted, execution)
 
 
-def _missing(found: Found, keys: NDArray[np.bytes_]) -> list[int]:
-    distinct, places = np.unique(keys, return_index=True)
-    return sorted(places[~np.isin(distinct, found.spans["key"])].tolist())
+def _lock_number(keys: Keys) -> int:
+    """Return a number that is the same for the same episodes in any order."""
+    return int(np.frombuffer(keys.tobytes(), np.uint64).sum()) % _BUILD_LOCKS
 
 
-def _in_order(spans: NDArray[Any], keys: NDArray[np.bytes_]) -> tuple[NDArray[Any], NDArray[np.intp]]:
-    """The spans that have steps, for each key in turn, and the place of each one's key."""
+def _missing(found: Found, keys: Keys) -> NDArray[np.bool_]:
+    """Return which episodes the table lacks. One that comes from two logs is marked only once."""
+    missing = places_among(keys, found.spans["key"]) < 0
+    if missing.any():
+        missing &= places_among(keys, keys) == np.arange(len(keys))
+    return missing
+
+
+def _in_order(spans: NDArray[Any], keys: Keys) -> tuple[NDArray[Any], NDArray[np.intp]]:
+    """Return the spans that have steps, for each key in turn, and the place of each one's key."""
     spans = spans[spans["steps"] > 0]
-    spans = spans[np.argsort(spans["key"], kind="stable")]
-    firsts = np.searchsorted(spans["key"], keys)
-    counts = np.searchsorted(spans["key"], keys, "right") - firsts
-    return spans[runs_from(firsts, counts)], np.repeat(np.arange(len(keys)), counts)
-
-
-def runs_from(firsts: NDArray[np.intp], counts: NDArray[np.intp]) -> NDArray[np.intp]:
-    """So many consecutive numbers from each first one, end to end."""
-    numbers = np.repeat(firsts - (np.cumsum(counts) - counts), counts)
-    for at in range(0, len(numbers), 2**16):  # in pieces, so that memory does not double on the way
-        numbers[at : at + 2**16] += np.arange(at, min(at + 2**16, len(numbers)))
-    return numbers
+    owners, wanted = places_among(spans["key"], keys), places_among(keys, keys)
+    by_owner = owners.argsort(kind="stable")
+    firsts = owners[by_owner].searchsorted(wanted)
+    counts = owners[by_owner].searchsorted(wanted, "right") - firsts
+    return spans[by_owner[consecutive_numbers(firsts, counts)]], np.repeat(np.arange(len(keys)), counts)

@@ -26,10 +26,13 @@ from observerbench.training.cache.columns import Array, File
 
 
 class Addition(NamedTuple):
-    """Each chunk has an array for each file. `parts` are keys and steps, and are complete once the chunks are drawn."""
+    """Each chunk has an array for each file. `parts` are spans that lack their beginnings, in the order of their slots.
+
+    They are complete once the chunks are drawn.
+    """
 
     chunks: Iterable[Sequence[Array]]
-    parts: list[tuple[bytes, int]]
+    parts: list[NDArray[Any]]
 
 
 class Found(NamedTuple):
@@ -52,7 +55,7 @@ class Table:
         with disk.translated("read", self.folder):
             index, maps = self._open()
         spans = index.spans()
-        used = index.commits_of(wanted := np.isin(spans["key"], keys))
+        used = index.commits_of(wanted := tables.places_among(spans["key"], keys) >= 0)
         if damaged := [commit for commit in used if not self._holds(index, commit, maps)]:
             warn(f"Some of the cache {self.folder} is damaged, and is built again.")
             self._forget(damaged)
@@ -69,7 +72,9 @@ class Table:
                 ends, checksums = self._write(index, addition.chunks)
                 spans = _spans(addition.parts, index.sizes[0] // self._files[0].item.bytes)
                 runs = tables.runs_of(spans["key"])
-                spans = spans[~np.isin(spans["key"], index.spans()["key"])]  # another builder may have been first
+                held = index.spans()["key"]  # another builder may have been first
+                held = held[tables.places_among(held, spans["key"]) >= 0]
+                spans = spans[tables.places_among(spans["key"], held) < 0]
                 commit = Commit(secrets.token_hex(8), index.sizes, ends, checksums, spans.tobytes(), runs)
                 index.commits.append(commit)
                 index.sizes = ends
@@ -138,8 +143,8 @@ def map_files(sizes: dict[Path, int]) -> list[NDArray[np.uint8]] | None:
     return maps
 
 
-def _spans(parts: list[tuple[bytes, int]], first: int) -> NDArray[Any]:
-    spans = np.array([(key, 0, steps) for key, steps in parts], SPAN)
+def _spans(parts: list[NDArray[Any]], first: int) -> NDArray[Any]:
+    spans = np.concatenate([np.empty(0, SPAN), *parts])
     slots = spans["steps"] + (spans["steps"] > 0)
     spans["begin"] = first + np.cumsum(slots) - slots
     return spans

@@ -26,6 +26,7 @@ from tests.support.loops import gymnasium_loop
 from tests.support.stores import alter, cartpole_run, copy_store, rewrite, small_segments
 
 COPIES, TICKS = 12, 150
+SMALL = 3000
 COLUMNS = ("observation", "action", "next_observation", "reward", "terminated")
 
 
@@ -41,8 +42,8 @@ def wide(tmp_path_factory):
 
 @pytest.fixture
 def small_chunks(monkeypatch):
-    monkeypatch.setattr(reader, "BUCKET_BYTES", 5000)
-    monkeypatch.setattr(scan, "BUCKET_BYTES", 5000)
+    monkeypatch.setattr(reader, "BUCKET_BYTES", SMALL)
+    monkeypatch.setattr(scan, "BUCKET_BYTES", SMALL)
 
 
 def logs_in(store):
@@ -74,7 +75,7 @@ def test_episodes_come_in_the_order_given(wide, steps, waiting_bytes, small_chun
     logs = logs_in(store)
     chosen = [logs[place] for place in np.random.default_rng(0).permutation(len(logs))[:60]]
     found = []
-    for chunk in read(chosen, COLUMNS, steps):
+    for chunk in read(chosen, COLUMNS, steps, SMALL):
         check_rows(chunk, kept)
         found += [(chunk.episodes[place].id, step) for place, step in zip(chunk.places, chunk.steps, strict=True)]
     lengths = {episode.id: len(seen_by_loop(kept, episode)["actions"]) for episode in chosen}
@@ -107,7 +108,7 @@ def test_each_row_group_is_decoded_once(wide, small_chunks, monkeypatch):
 
     monkeypatch.setattr(pq.ParquetFile, "read_row_group", counting)
     monkeypatch.setattr(row_groups.RECENT_GROUPS, "get", lambda key: None)
-    assert sum(map(len, read(index, COLUMNS))) == total
+    assert sum(map(len, read(index, COLUMNS, chunk_bytes=SMALL))) == total
     assert len(decoded) > 10
     assert set(decoded.values()) == {1}
 
@@ -123,7 +124,7 @@ def test_the_rows_of_any_table_come_by_episode(wide, small_chunks):
 def test_a_read_goes_on_when_its_segments_are_merged(wide, small_chunks, store):
     copy_store(wide[0], store)
     index = EpisodeIndex.of(logs_in(store))
-    chunks, scanned = read(index, COLUMNS), index.scan("env_steps", ["step"])
+    chunks, scanned = read(index, COLUMNS, chunk_bytes=SMALL), index.scan("env_steps", ["step"])
     counts = [len(next(chunks)), len(next(scanned).rows)]
     row_groups.RECENT_GROUPS.clear()
     assert compact_source(open_source(store)).segments_merged
@@ -165,7 +166,7 @@ def test_format_1_gives_what_its_environment_does(small_chunks):
     episode = next(log for log in logs_in(copy_store(golden, "old").path) if log.start.game == "CartPole-v1")
     env = gymnasium.make("CartPole-v1")
     before, steps = env.reset(seed=episode.start.seed)[0], 0
-    for chunk in read([episode], COLUMNS):
+    for chunk in read([episode], COLUMNS, chunk_bytes=SMALL):
         stored = zip(chunk.observations.tolist(), chunk.actions.tolist(), chunk.next_observations.tolist(), strict=True)
         for observation, action, following in stored:
             np.testing.assert_array_equal(observation, before)

@@ -1,0 +1,130 @@
+"""Episodes as short stretches of transitions, in a random order wherever that costs no replay."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice, pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from observerbench.recorder.atari.emulator import HIDDEN_STATE
+from observerbench.recorder.runs.reader import EpisodeLog
+from observerbench.replay.arrays.assembly import Transitions, frame_values, game_transitions, stored_transitions
+from observerbench.replay.arrays.games import AGENT, GamePart, game_parts
+from observerbench.replay.episodes.index import EpisodeIndex
+from observerbench.replay.episodes.kind import Replays, kind_of
+from observerbench.replay.episodes.stacks import FrameStack
+from observerbench.replay.atari.screens import screens, split_inputs
+from observerbench.replay.atari.seek import RecordedInputs, read_inputs
+from observerbench.replay.atari.screens import PIXELS
+from observerbench.schemas.errors import DamagedError, DivergedError
+from observerbench.storage.scan import Integers, bucket_edges, row_bytes
+from observerbench.training.patches import patched_screens
+
+Source = Iterator[Transitions]
+"""Gives stretches that are read together. It reads nothing until the first is asked for."""
+
+_STRETCH_STEPS = 64
+_LONGEST_STRETCH = 1024  # as it is held whole
+_SOURCE_BYTES = 2**20
+_ANY_SIZE = 2**62
+
+
+class Reading(NamedTuple):
+    """What to read. Each stretch also has the `reach` frames before its first, where its episode has them.
+
+    Only the newest frame of an observation that is a `stack` is kept.
+    """
+
+    kind: str
+    stack: FrameStack | None
+    reach: int
+    random: np.random.Generator
+
+
+class Share(NamedTuple):
+    """Which stretches a shard takes. Those of an episode are every `step`th, from its own first one on."""
+
+    firsts: Integers
+    step: int
+
+
+def divisible(episode: EpisodeLog, kind: str) -> bool:
+    """Return whether any of an episode's stretches can be had without replaying the others."""
+    recording = kind_of(episode)
+    if not recording.is_atari or kind not in (*PIXELS, AGENT):
+        return True
+    return kind != AGENT and recording.replays is Replays.ALONE and episode.start.game not in HIDDEN_STATE
+
+
+def value_sources(episodes: EpisodeIndex, share: Share, reading: Reading) -> Iterator[Source]:
+    """Yield sources of about one size: neighbouring short episodes together, and a long one in several."""
+    stretches = max(1, _SOURCE_BYTES // row_bytes(episodes.log, "env_steps", episodes.chosen) // _STRETCH_STEPS)
+    size = stretches * _STRETCH_STEPS
+    for first, stop in pairwise(bucket_edges(episodes.lengths, size).tolist()):
+        some, firsts = episodes.take(slice(first, stop)), share.firsts[first:stop]
+        for begin in range(0, int(some.lengths.max()), size):
+            if stop - first > 1 or (firsts[0] - begin // _STRETCH_STEPS) % share.step < stretches:
+                yield _from_values(some, range(begin, begin + size), Share(firsts, share.step), reading)
+
+
+def game_source(episodes: EpisodeIndex, place: int, share: slice, reading: Reading) -> Source:
+    """Yield the `share` of a game's stretches. One that is not divisible gives all."""
+    episode = episodes[place]
+    for part in filter(len, game_parts(episode, reading.kind)):
+        if not divisible(episode, reading.kind):
+            yield from _in_order(episodes, place, part, reading)
+        elif reading.kind in PIXELS:
+            yield from _from_checkpoints(episodes, place, part, share, reading)
+        else:
+            held = list(_in_order(episodes, place, part, reading))[share]
+            yield from (held[number] for number in reading.random.permutation(len(held)))
+
+
+def _from_values(episodes: EpisodeIndex, steps: range, share: Share, reading: Reading) -> Source:
+    with_earlier = range(max(0, steps.start - reading.reach), steps.stop)
+    (chunk,) = stored_transitions(episodes, reading.kind, with_earlier, _ANY_SIZE)
+    ours = (chunk.steps // _STRETCH_STEPS) % share.step == share.firsts[chunk.places]
+    rows = np.flatnonzero(ours & (chunk.steps >= steps.start))
+    firsts = reading.random.permutation(np.arange(0, len(rows), _STRETCH_STEPS))
+    stretches = [chunk.take(rows[first : first + _STRETCH_STEPS]) for first in firsts]
+    del chunk  # so that a source of one large stretch holds nothing once it has given that
+    while stretches:
+        yield stretches.pop()
+
+
+def _in_order(episodes: EpisodeIndex, place: int, part: GamePart, reading: Reading) -> Source:
+    observations = _screens(read_inputs(part.episode), part.kind) if part.kind in PIXELS else part.observations()
+    if reading.stack is not None:
+        observations = map(reading.stack.newest, observations)
+    earlier, age = [next(observations)], 0
+    while new := list(islice(observations, _STRETCH_STEPS)):
+        frames = earlier + new
+        stretch = game_transitions(episodes, place, part, age + 1 - len(earlier), frame_values(frames))
+        yield stretch.take(slice(len(earlier) - 1, None))
+        earlier, age = frames[-1 - reading.reach :], age + len(new)
+
+
+def _from_checkpoints(episodes: EpisodeIndex, place: int, part: GamePart, share: slice, reading: Reading) -> Source:
+    """A checkpoint is only a cache. If one fails its digests, what is left comes from one replay of the inputs."""
+    depth = reading.reach + 1
+    stretches = split_inputs(part.episode, _STRETCH_STEPS, depth, any_game=True)[share]
+    left = [stretches[number] for number in reading.random.permutation(len(stretches))]
+
+    def steps_of(inputs: RecordedInputs) -> range:  # the steps before them fill the stack
+        return range(0 if inputs.checkpoint is None else inputs.begin + depth, inputs.stop)
+
+    with suppress(DivergedError, DamagedError):
+        while left and len(steps := steps_of(left[-1])) <= _LONGEST_STRETCH:
+            frames = frame_values(list(_screens(left[-1], part.kind)))
+            stretch = game_transitions(episodes, place, part, steps.stop + 1 - len(frames), frames)
+            yield stretch.take(slice(len(stretch) - len(steps), None))
+            left.pop()
+    if left:
+        wanted = np.concatenate([np.array(steps_of(inputs), np.int64) for inputs in left])
+        for stretch in _in_order(episodes, place, part, reading):
+            yield stretch.take(np.isin(stretch.steps, wanted))
+
+
+def _screens(inputs: RecordedInputs, kind: str) -> Iterator[Any]:
+    return patched_screens(inputs) if kind == "rgb" else screens(inputs, kind)

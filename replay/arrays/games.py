@@ -1,0 +1,223 @@
+"""An Atari episode as the parts that training must keep apart, as a game may hold several of its agent's episodes."""
+
+import json
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from gymnasium.spaces import Box, Discrete
+from numpy.typing import NDArray
+
+from observerbench.recorder.atari.console import Console
+from observerbench.recorder.runs.reader import EpisodeLog
+from observerbench.recorder.wrapper.spaces import Spaces, spaces_of
+from observerbench.replay.simulators.console.stages import Stages
+from observerbench.replay.episodes.kind import kind_of
+from observerbench.replay.episodes.reader import read
+from observerbench.replay.episodes.stacks import FrameStack, RecentFrames, stack_of
+from observerbench.replay.gray import SIDE
+from observerbench.replay.atari.screens import screens
+from observerbench.replay.atari.seek import logged_start, read_inputs
+from observerbench.replay.arrays.contents import contents_of
+from observerbench.replay.atari import objects
+from observerbench.replay.atari.agent import AgentReplay
+from observerbench.replay.atari.screens import PIXELS
+from observerbench.schemas.environment import AgentView
+from observerbench.schemas.errors import InputError
+
+AGENT = "agent"
+"""The kind of observation that every environment has: just what its agent got."""
+
+_KIND_OF_AXES = {1: "ram", 2: "grayscale", 3: "rgb"}
+
+
+class Outcomes(NamedTuple):
+    """What was done and got at each step of a part."""
+
+    actions: NDArray[np.int64]
+    rewards: NDArray[np.float64]
+    terminations: NDArray[np.bool_]
+    truncations: NDArray[np.bool_]
+
+
+class ActorView(NamedTuple):
+    """A kind of observation that the console gives. In a stack, the first one fills the places before it."""
+
+    kind: str
+    frame_stack: int | None = None
+
+
+class GamePart:
+    """A whole game as one kind of observation shows it. For `agent`, a subclass is one of the agent's episodes.
+
+    `number` counts the parts of the game from 0, and `steps` are the numbers of the part's rows.
+    """
+
+    def __init__(self, episode: EpisodeLog, kind: str, number: int = 0, steps: NDArray[np.int64] | None = None) -> None:
+        self.episode = episode
+        self.kind = kind
+        self.number = number
+        self.steps = np.arange(len(episode)) if steps is None else steps
+
+    def __len__(self) -> int:
+        return len(self.steps)
+
+    @property
+    def spaces(self) -> Spaces:
+        """The agent's own spaces for `agent`, and else ones that fit every game."""
+        return contents_of(self.episode).spaces()
+
+    @property
+    def observation_space(self) -> Box:
+        """The space that its observations really have, which is known without a replay."""
+        return _console_space(self.episode, ActorView(self.kind))
+
+    def observations(self) -> Iterator[Any]:
+        """Yield the observation before each step, and the one after the last."""
+        return contents_of(self.episode).observations(self.kind)
+
+    @cached_property
+    def outcomes(self) -> Outcomes:
+        actions, terminations, truncations = _columns(self.episode, ["requested_action", "terminated", "truncated"])
+        return Outcomes(
+            actions=actions.to_numpy().astype(np.int64),
+            rewards=np.fromiter(contents_of(self.episode).rewards(), np.float64, len(self)),
+            terminations=terminations.to_numpy(),
+            truncations=truncations.to_numpy(),
+        )
+
+
+class _UnwrappedPart(GamePart):
+    """A game whose actor got what the console gives."""
+
+    def __init__(self, episode: EpisodeLog) -> None:
+        super().__init__(episode, AGENT)
+        self._view = actor_view(episode)
+
+    @cached_property
+    def spaces(self) -> Spaces:
+        actions = len(contents_of(self.episode).action_meanings()) or 18
+        return Spaces(self.observation_space, Discrete(actions))
+
+    @property
+    def observation_space(self) -> Box:
+        return _console_space(self.episode, self._view)
+
+    def observations(self) -> Iterator[Any]:
+        if self._view.kind == "grayscale":
+            frames: Iterator[Any] = screens(read_inputs(self.episode), self._view.kind)
+        else:
+            frames = contents_of(self.episode).observations(self._view.kind)
+        if self._view.frame_stack is None:
+            return frames
+        recent = RecentFrames(FrameStack(self._view.frame_stack))
+        return (np.array(recent.push(frame)) for frame in frames)
+
+
+class _WrappedPart(GamePart):
+    """One episode of an agent that played under wrappers. `rows` are the agent's own in it."""
+
+    def __init__(self, replay: AgentReplay, view: AgentView, number: int, rows: pa.Table) -> None:
+        super().__init__(replay.episode, AGENT, number, rows["step"].to_numpy())
+        self._replay = replay
+        self._view = view
+        self._rows = rows
+
+    @property
+    def spaces(self) -> Spaces:
+        return spaces_of(kind_of(self.episode).environment)._replace(observation=self.observation_space)
+
+    @property
+    def observation_space(self) -> Box:
+        """What any vector wrappers made of the observation space of one copy."""
+        space: Any = spaces_of(kind_of(self.episode).environment).observation
+        if self._view.vector_stages:
+            shape = Stages(self._view.vector_stages)(space.low, first=True).shape
+            space = Box(space.low.min(), space.high.max(), shape, space.dtype.type)
+        return space  # type: ignore[no-any-return]
+
+    def observations(self) -> Iterator[Any]:
+        return self._replay.observations(int(self.steps[0]), int(self.steps[-1]))
+
+    @cached_property
+    def outcomes(self) -> Outcomes:
+        return Outcomes(
+            actions=self._rows["requested_action"].to_numpy().astype(np.int64),
+            rewards=self._rows["agent_reward"].fill_null(0.0).to_numpy(),
+            terminations=self._rows["agent_terminated"].fill_null(False).to_numpy(),
+            truncations=self._rows["agent_truncated"].fill_null(False).to_numpy(),
+        )
+
+
+def game_parts(episode: EpisodeLog, kind: str) -> list[GamePart]:
+    """Return a game's parts in the order played, in which reading them all costs one replay.
+
+    Under wrappers it has none if its agent took no step.
+    """
+    if kind != AGENT:
+        return [GamePart(episode, kind)]
+    if (view := kind_of(episode).agent_view) is None:
+        return [_UnwrappedPart(episode)]
+    if not len(episode):
+        return []
+    names = ["step", "by_agent", "reset_digest", "requested_action", "agent_reward"]
+    names += ["agent_terminated", "agent_truncated"]
+    rows = pa.table(_columns(episode, names), names)
+    rows = rows.filter(rows["by_agent"])
+    begins = np.flatnonzero(rows["reset_digest"].is_valid().to_numpy()).tolist()
+    if len(rows) and begins[:1] != [0]:
+        raise episode.damage("its agent's first step follows no reset")
+    replay, ends = AgentReplay(episode), [*begins[1:], len(rows)]
+    return [_WrappedPart(replay, view, number, rows[begin : ends[number]]) for number, begin in enumerate(begins)]
+
+
+def agent_stack(episode: EpisodeLog, kind: str) -> FrameStack | None:
+    """Return the stack of frames that each observation of this kind is, if it is known to be one."""
+    recording = kind_of(episode)
+    if kind != AGENT or not recording.is_atari:
+        return None
+    if recording.agent_view is not None:
+        return stack_of(recording.agent_view, spaces_of(recording.environment).observation.shape or ())
+    depth = actor_view(episode).frame_stack
+    return None if depth is None else FrameStack(depth)
+
+
+def actor_view(episode: EpisodeLog) -> ActorView:
+    """Return what the actor was given in a game that had no preprocessing wrappers, as far as its log knows."""
+    if (described := kind_of(episode).description) is not None:
+        if episode.run.task == "gymnasium":
+            return ActorView(_KIND_OF_AXES[len(spaces_of(described).observation.shape or ())])
+        raise _unknown_view(episode, "it was imported")
+    settings = json.loads(episode.run.settings)
+    asked, depth = settings.get("observation"), settings.get("frame_stack")
+    if asked in PIXELS:
+        return ActorView(asked, depth)
+    if asked in ("ram", "vision") and logged_start(episode).setup.objects is not None:
+        return ActorView("objects", depth)
+    if asked == "ram" and episode.run.task == "atari":
+        return ActorView("ram", depth)
+    raise _unknown_view(episode, "its actor saw objects that have no fixed form as an array")
+
+
+def _console_space(episode: EpisodeLog, view: ActorView) -> Box:
+    stack = () if view.frame_stack is None else (view.frame_stack,)
+    if view.kind == "objects":
+        return Box(-np.inf, np.inf, (*stack, *objects.SHAPE), np.float64)
+    if (shape := {"ram": (128,), "gray84": (SIDE, SIDE)}.get(view.kind)) is None:
+        channels = (3,) if view.kind == "rgb" else ()
+        shape = (*Console(logged_start(episode).setup).emulator.ale.getScreenDims(), *channels)
+    return Box(0, 255, (*stack, *shape), np.uint8)
+
+
+def _columns(episode: EpisodeLog, names: Sequence[str]) -> list[pa.ChunkedArray]:
+    """Return whole columns of a game that has steps."""
+    chunks = [[chunk.column(name) for name in names] for chunk in read([episode], names)]
+    return [pa.chunked_array(parts) for parts in zip(*chunks, strict=True)]
+
+
+def _unknown_view(episode: EpisodeLog, reason: str) -> InputError:
+    return InputError(
+        f"Episode {episode.id} cannot give the observations 'agent', because {reason}. Choose rgb, gray84 or ram."
+    )

@@ -1,0 +1,90 @@
+"""Many values of one Gymnasium space as arrays, with the dtypes that were recorded."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+from typing import Any, TypeVar
+
+import numpy as np
+from gymnasium import spaces
+from numpy.typing import NDArray
+
+from observerbench.recorder.runs.reader import EpisodeLog
+from observerbench.recorder.wrapper.spaces import ARRAY_SPACES, Space, Spaces
+from observerbench.replay.episodes.index import EpisodeIndex
+from observerbench.replay.episodes.stored import Values
+from observerbench.replay.arrays.contents import contents_of
+from observerbench.schemas.errors import InputError
+from observerbench.schemas.layout import layout_of
+from observerbench.schemas.trees import Tree
+
+T = TypeVar("T")
+
+
+def representatives(indexes: Iterable[EpisodeIndex]) -> Iterator[EpisodeLog]:
+    """Yield enough episodes to stand for the spaces of all: one of each environment, and every Atari game."""
+    for index in indexes:
+        for kind, places in index.kinds():
+            yield from (index[place] for place in (places if kind.is_atari else places[:1]))
+
+
+def shared_spaces(episodes: Iterable[EpisodeLog]) -> Spaces:
+    """Return the spaces of episodes that are to be stacked together. Raises unless they are all the same."""
+    first, *others = episodes
+    shared = contents_of(first).spaces()
+    for other in others:
+        if (own := contents_of(other).spaces()) is not shared and own != shared:
+            raise different_spaces(first, other)
+    return shared
+
+
+def different_spaces(one: EpisodeLog, other: EpisodeLog) -> InputError:
+    return InputError(
+        f"Episodes {one.id} ({one.start.game}) and {other.id} ({other.start.game}) have different observation or "
+        "action spaces. Choose episodes of one kind: only an archive holds both."
+    )
+
+
+def as_arrays(space: Space, values: Values) -> Tree:
+    """Return the values as arrays: a dictionary of them for a Dict, and a tuple for a Tuple.
+
+    Values that already are arrays of the space's form are not copied.
+    """
+    try:
+        return _arrays(space, values)
+    except (LookupError, TypeError, ValueError) as error:
+        raise InputError(
+            f"The recorded values do not all have the form of one {type(space).__name__}: {error}"
+        ) from None
+
+
+def _arrays(space: Space, values: Values) -> Tree:
+    if isinstance(space, spaces.Dict):
+        arrays = {key: _arrays(item, values.item(key)) for key, item in space.items()}
+        return arrays | {key: _undeclared(values, key) for key in values.names() if key not in arrays}
+    if isinstance(space, spaces.Tuple):
+        return tuple(_arrays(item, values.item(place)) for place, item in enumerate(space.spaces))
+    if not isinstance(space, ARRAY_SPACES):
+        return _objects(values.tolist())
+    if values.layout is not None and not values.layout.items:
+        return values.arrays
+    return np.array(values.tolist()) if len(values) else np.empty((0, *(space.shape or ())), space.dtype)
+
+
+def _undeclared(values: Values, key: Any) -> NDArray[Any]:
+    """Return the values of a key that the space lacks: as an array if it is one at every step, and else as objects."""
+    found = [value.get(key) for value in values.tolist()] if values.layout is None else values.item(key).tolist()
+    layouts = set(map(layout_of, found))
+    if len(layouts) == 1 and (layout := layouts.pop()) is not None and not layout.items:
+        return np.array(found)
+    return _objects(found)
+
+
+def _objects(values: Sequence[Any]) -> NDArray[np.object_]:
+    return np.fromiter(values, object, len(values))
+
+
+def in_lists(items: Iterable[T], size: int) -> Iterator[list[T]]:
+    """Yield the items in lists of `size`, of which the last may be shorter."""
+    stream = iter(items)
+    while some := list(islice(stream, size)):
+        yield some
