@@ -1,28 +1,32 @@
 """Where two episodes part. It reads their logs, and replays nothing."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import chain
 from operator import attrgetter
 from typing import Any
 
+import numpy as np
 from msgspec.structs import asdict
 
-from observerbench.recorder.runs.copies import description_of
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recorder.runs.value_rows import integer_action
-from observerbench.recorder.runs.values import stored_observations
-from observerbench.replay.arrays.contents import contents_of
+from observerbench.replay.episodes.kind import Replays, kind_of
+from observerbench.replay.episodes.reader import Chunk, read
+from observerbench.replay.episodes.stored import Values
+from observerbench.replay.episodes.values import env_start
 from observerbench.replay.verdict import first_difference
 from observerbench.schemas.values import decode
 
 CHANNELS = ("observation", "action", "executed_actions", "reward", "end")
-"""In the order that they happen within a step."""
+"""The channels, in the order that they happen within a step."""
+
+_ENDS = np.array(["goes on", "stops", "truncated", "terminated"], object)
 
 
 @dataclass(frozen=True)
-class Parting:
+class ChannelDiff:
     """The first difference in one `channel`: at `step`, the `field` is `a` in one episode and `b` in the other.
 
     An observation is the one from before the step. The channel `end` is whether, and how, the episode ends after it.
@@ -36,23 +40,25 @@ class Parting:
 
 
 @dataclass(frozen=True)
-class EpisodeDiff(Parting):
+class EpisodeDiff(ChannelDiff):
     """Where two episodes first part.
 
     `channels` has that for each channel that does, and `settings` the pairs that differ.
     """
 
-    channels: dict[str, Parting]
+    channels: dict[str, ChannelDiff]
     settings: dict[str, tuple[Any, Any]]
 
 
+class _Fields(dict[str, Any]):
+    """What a game's log has in place of a value, such as its digests. Two are compared by the fields that both have."""
+
+
 def diff_logs(a: EpisodeLog, b: EpisodeLog) -> EpisodeDiff | None:
-    ours, theirs = _streams(a), _streams(b)
-    found = {}
-    for channel in (name for name in CHANNELS if name in ours and name in theirs):
-        pairs = zip(ours[channel], theirs[channel], strict=False)
-        if parting := next(filter(None, (_parting(step, channel, *pair) for step, pair in enumerate(pairs))), None):
-            found[channel] = parting
+    """Return where two episodes first part, or None if they are the same."""
+    ours, theirs = _channels(a), _channels(b)
+    shared = (channel for channel in CHANNELS if channel in ours and channel in theirs)
+    found = {channel: diff for channel in shared if (diff := _first_diff(channel, ours[channel], theirs[channel]))}
     if not found:
         return None
     first = min(found.values(), key=attrgetter("step"))
@@ -68,54 +74,78 @@ def differing_settings(a: EpisodeLog, b: EpisodeLog) -> dict[str, tuple[Any, Any
     return {name: pair for name, pair in differing.items() if name not in repeats}
 
 
-def _parting(step: int, channel: str, a: Any, b: Any) -> Parting | None:
-    if isinstance(a, _Signs) and isinstance(b, _Signs):
+def _first_diff(channel: str, ours: Iterator[Values], theirs: Iterator[Values]) -> ChannelDiff | None:
+    """Compare two streams as far as both go. Only values whose bytes differ are looked at one by one."""
+    step, a, b = 0, next(ours, None), next(theirs, None)
+    while a is not None and b is not None:
+        count = min(len(a), len(b))
+        rows = np.flatnonzero(a.take(slice(count)).may_differ(b.take(slice(count))))
+        for row, one, other in zip(rows.tolist(), a.take(rows).tolist(), b.take(rows).tolist(), strict=True):
+            if diff := _diff_at(step + row, channel, one, other):
+                return diff
+        step += count
+        a = a.take(slice(count, None)) if count < len(a) else next(ours, None)
+        b = b.take(slice(count, None)) if count < len(b) else next(theirs, None)
+    return None
+
+
+def _diff_at(step: int, channel: str, a: Any, b: Any) -> ChannelDiff | None:
+    if isinstance(a, _Fields) and isinstance(b, _Fields):
         name = next((name for name in a if name in b and a[name] != b[name]), None)
-        return None if name is None else Parting(step, channel, name, a[name], b[name])
+        return None if name is None else ChannelDiff(step, channel, name, a[name], b[name])
     if channel == "action":  # 1 and np.int64(1) are one action
         a, b = (value if (whole := integer_action(value)) is None else whole for value in (a, b))
     found = first_difference(channel, a, b)
-    return found and Parting(step, channel, found.field, a, b)
+    return found and ChannelDiff(step, channel, found.field, a, b)
 
 
-class _Signs(dict[str, Any]):
-    """What a log has of a value. Two are compared by what both have."""
+def _channels(episode: EpisodeLog) -> dict[str, Iterator[Values]]:
+    """Return a stream of values for each channel that the episode has, which reads only as far as it is drawn."""
 
+    def stream(column: str, values_of: Callable[[Chunk], Values]) -> Iterator[Values]:
+        return map(values_of, read([episode], [column]))
 
-def _streams(episode: EpisodeLog) -> dict[str, Iterator[Any]]:
-    contents = contents_of(episode)
-    streams = {"action": contents.actions(), "end": _ends(episode)}
     if (atari := episode.atari) is None:
-        return streams | {"observation": stored_observations(episode), "reward": episode.column("reward")}
+        first = Values.of([decode(env_start(episode).observation)])
+        return {
+            "observation": chain([first], stream("next_observation", attrgetter("next_observations"))),
+            "action": stream("action", attrgetter("actions")),
+            "reward": stream("reward", lambda chunk: Values.of_numbers(chunk.array("reward"))),
+            "end": _ends(episode),
+        }
+    start = _Fields(game=episode.start.game)
+    if kind_of(episode).replays is Replays.ALONE:
+        start.update(ram=atari.ram, rgb_digest=atari.rgb_digest)
     # A wrapped step's digest is of its last screen, and another's of all of them.
     screen = "screen_digest" if atari.setup.wrapped else "screens_digest"
-    first = _Signs(
-        game=episode.start.game, **({} if atari.origin.in_order else {"ram": atari.ram, "rgb_digest": atari.rgb_digest})
-    )
-    later = _signs(episode, {"ram": "ram", "screen_digest": screen, "agent_digest": "agent_digest"})
-    return streams | {
-        "observation": chain([first], later),
-        "executed_actions": _signs(episode, {"executed_actions": "executed_actions"}),
-        "reward": _signs(episode, {"reward": "reward", "agent_reward": "agent_reward"}),
+    later = _fields(episode, {"ram": "ram", "screen_digest": screen, "agent_digest": "agent_digest"})
+    return {
+        "observation": chain([Values.of([start])], later),
+        "action": stream(
+            "requested_action", lambda chunk: Values.of_numbers(chunk.array("requested_action").astype(int))
+        ),
+        "executed_actions": _fields(episode, {"executed_actions": "executed_actions"}),
+        "reward": _fields(episode, {"reward": "reward", "agent_reward": "agent_reward"}),
+        "end": _ends(episode),
     }
 
 
-def _signs(episode: EpisodeLog, names: dict[str, str]) -> Iterator[_Signs]:
-    for row in zip(*map(episode.column, names), strict=True):
-        yield _Signs({name: value for name, value in zip(names.values(), row, strict=True) if value is not None})
+def _fields(episode: EpisodeLog, names: Mapping[str, str]) -> Iterator[Values]:
+    """Yield these columns of a game's steps under their new `names`, without their nulls."""
+    for rows in episode.steps(columns=list(names)):
+        named = rows.rename_columns(list(names.values())).to_pylist()
+        yield Values.of([_Fields({name: value for name, value in row.items() if value is not None}) for row in named])
 
 
-def _ends(episode: EpisodeLog) -> Iterator[str]:
-    flags = zip(episode.column("terminated"), episode.column("truncated"), strict=True)
-    for step, (terminated, truncated) in enumerate(flags, 1):
-        yield (
-            "terminated" if terminated else "truncated" if truncated else "stops" if step == len(episode) else "goes on"
-        )
-    yield "has no more steps"
+def _ends(episode: EpisodeLog) -> Iterator[Values]:
+    for chunk in read([episode], ["terminated", "truncated"]):
+        codes = np.select([chunk.array("terminated"), chunk.array("truncated"), chunk.is_last], [3, 2, 1])
+        yield Values(None, _ENDS[codes])
+    yield Values.of(["has no more steps"])
 
 
 def _settings(episode: EpisodeLog) -> dict[str, Any]:
-    run, described = episode.run, description_of(episode)
+    run, described = episode.run, kind_of(episode).description
     found = {
         "task": run.task,
         **json.loads(run.settings),

@@ -21,6 +21,7 @@ from observerbench.recorder.workers.execution import Execution
 from observerbench.recorder.workers.pool import Workers
 from observerbench.replay.arrays.assembly import observation_kind
 from observerbench.replay.arrays.spaces import different_spaces, representatives, shared_spaces
+from observerbench.replay.atari.screens import PIXELS
 from observerbench.replay.dependence import dependence_notes
 from observerbench.replay.episodes.index import EpisodeIndex, in_order_of_ids
 from observerbench.replay.options import MakeEnv, ReplayOptions

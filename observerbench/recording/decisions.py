@@ -10,9 +10,9 @@ from observerbench.recorder.atari.console import Console
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recording.sights import Sight
 from observerbench.replay.arrays.assembly import assemble
+from observerbench.replay.arrays.contents import contents_of
 from observerbench.replay.arrays.games import AGENT
 from observerbench.replay.episodes.index import EpisodeIndex
-from observerbench.replay.arrays.contents import contents_of
 from observerbench.schemas.errors import InputError
 
 

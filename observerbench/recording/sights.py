@@ -18,9 +18,9 @@ from observerbench.recorder.games.registry import PROFILES, TRACKED, profile_of
 from observerbench.recorder.games.stored import found_by
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recording.moments import Moment, live_moment, stored_moments
-from observerbench.replay.episodes.stacks import FrameStack, RecentFrames
-from observerbench.replay.atari.seek import atari_start
 from observerbench.replay.atari.screens import PIXELS
+from observerbench.replay.atari.seek import atari_start
+from observerbench.replay.episodes.stacks import FrameStack, RecentFrames
 from observerbench.schemas.atari import Setup
 from observerbench.schemas.errors import InputError
 from observerbench.schemas.events.base import Event

@@ -9,9 +9,10 @@ from msgspec.structs import asdict
 
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recorder.runs.value_rows import integer_action
+from observerbench.replay.episodes.stored import stored_values
 from observerbench.replay.steps import check_step
 from observerbench.schemas.events.notes import Extra
-from observerbench.schemas.tables.steps import TYPED_COLUMNS, layout_text, stored_values
+from observerbench.schemas.tables.steps import TYPED_COLUMNS, layout_text
 from observerbench.schemas.values import small_json
 from observerbench.storage.sources.source import Source
 from observerbench.store.checks import standing_check

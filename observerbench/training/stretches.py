@@ -11,12 +11,11 @@ from observerbench.recorder.atari.emulator import HIDDEN_STATE
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.replay.arrays.assembly import Transitions, frame_values, game_transitions, stored_transitions
 from observerbench.replay.arrays.games import AGENT, GamePart, game_parts
+from observerbench.replay.atari.screens import PIXELS, screens, split_inputs
+from observerbench.replay.atari.seek import RecordedInputs, read_inputs
 from observerbench.replay.episodes.index import EpisodeIndex
 from observerbench.replay.episodes.kind import Replays, kind_of
 from observerbench.replay.episodes.stacks import FrameStack
-from observerbench.replay.atari.screens import screens, split_inputs
-from observerbench.replay.atari.seek import RecordedInputs, read_inputs
-from observerbench.replay.atari.screens import PIXELS
 from observerbench.schemas.errors import DamagedError, DivergedError
 from observerbench.storage.scan import Integers, bucket_edges, row_bytes
 from observerbench.training.patches import patched_screens

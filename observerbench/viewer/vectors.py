@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from observerbench.recorder.runs.reader import EpisodeLog
-from observerbench.recorder.runs.values import env_start, stored_observations
+from observerbench.replay.episodes.values import env_start, stored_observations
 from observerbench.schemas.values import MAX_JSON_ITEMS, decode
 
 Values = dict[str, Any]

@@ -14,14 +14,13 @@ from numpy.typing import NDArray
 
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recorder.wrapper.spaces import Spaces
+from observerbench.replay.arrays.contents import ATARI_KINDS, contents_of
 from observerbench.replay.arrays.games import AGENT, GamePart, game_parts
 from observerbench.replay.arrays.spaces import as_arrays
 from observerbench.replay.episodes.index import EpisodeIndex
 from observerbench.replay.episodes.kind import kind_of
 from observerbench.replay.episodes.reader import Chunk, read
 from observerbench.replay.episodes.stored import Values
-from observerbench.replay.arrays.contents import contents_of
-from observerbench.replay.arrays.contents import ATARI_KINDS
 from observerbench.schemas.errors import InputError, suggestion
 from observerbench.storage.scan import BUCKET_BYTES, Integers
 

@@ -11,12 +11,12 @@ import numpy as np
 from observerbench.recorder.atari.console import Console
 from observerbench.recorder.games.registry import PROFILE_TASKS
 from observerbench.recorder.runs.reader import EpisodeLog
-from observerbench.recorder.runs.values import stored_actions, stored_observations
 from observerbench.recorder.wrapper.spaces import Spaces, spaces_of
 from observerbench.replay.atari.objects import object_columns, object_features
 from observerbench.replay.atari.screens import PIXELS, consoles, screens
 from observerbench.replay.atari.seek import logged_start, read_inputs
 from observerbench.replay.episodes.kind import Form, kind_of
+from observerbench.replay.episodes.values import stored_actions, stored_observations
 from observerbench.schemas.errors import CannotVerifyError, InputError
 from observerbench.schemas.events.episodes import StepReplayed
 

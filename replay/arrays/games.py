@@ -13,17 +13,16 @@ from numpy.typing import NDArray
 from observerbench.recorder.atari.console import Console
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recorder.wrapper.spaces import Spaces, spaces_of
-from observerbench.replay.simulators.console.stages import Stages
+from observerbench.replay.arrays.contents import contents_of
+from observerbench.replay.atari import objects
+from observerbench.replay.atari.agent import AgentReplay
+from observerbench.replay.atari.screens import PIXELS, screens
+from observerbench.replay.atari.seek import logged_start, read_inputs
 from observerbench.replay.episodes.kind import kind_of
 from observerbench.replay.episodes.reader import read
 from observerbench.replay.episodes.stacks import FrameStack, RecentFrames, stack_of
 from observerbench.replay.gray import SIDE
-from observerbench.replay.atari.screens import screens
-from observerbench.replay.atari.seek import logged_start, read_inputs
-from observerbench.replay.arrays.contents import contents_of
-from observerbench.replay.atari import objects
-from observerbench.replay.atari.agent import AgentReplay
-from observerbench.replay.atari.screens import PIXELS
+from observerbench.replay.simulators.console.stages import Stages
 from observerbench.schemas.environment import AgentView
 from observerbench.schemas.errors import InputError
 

@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recorder.wrapper.spaces import ARRAY_SPACES, Space, Spaces
+from observerbench.replay.arrays.contents import contents_of
 from observerbench.replay.episodes.index import EpisodeIndex
 from observerbench.replay.episodes.stored import Values
-from observerbench.replay.arrays.contents import contents_of
 from observerbench.schemas.errors import InputError
 from observerbench.schemas.layout import layout_of
 from observerbench.schemas.trees import Tree

@@ -9,8 +9,8 @@ import numpy as np
 
 from observerbench.recorder.policy import Decision
 from observerbench.recorder.runs.reader import EpisodeLog
-from observerbench.replay.episodes.extras import stored_extras
 from observerbench.replay.atari.seek import atari_start
+from observerbench.replay.episodes.extras import stored_extras
 from observerbench.schemas.events.notes import Extra
 
 Past = tuple[Any, Decision]

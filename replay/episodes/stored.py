@@ -1,5 +1,6 @@
 """Many stored observations or actions: as arrays where they share a layout, and else as the objects that they were."""
 
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,6 +14,8 @@ from observerbench.schemas.layout import Layout, layout_of_batch
 from observerbench.schemas.tables.steps import decode_layout, layout_text
 from observerbench.schemas.trees import Tree
 from observerbench.schemas.values import decode
+
+ABSENT_VALUE = object()
 
 
 class Values:
@@ -38,6 +41,11 @@ class Values:
         return cls(layout_of_batch(array), array)
 
     @classmethod
+    def of_numbers(cls, array: NDArray[np.int64] | NDArray[np.float64]) -> "Values":
+        """Hold numbers that `tolist` gives as Python's own."""
+        return cls(Layout("python", array.dtype.str), array)
+
+    @classmethod
     def join(cls, parts: Sequence["Values"]) -> "Values":
         """Put sequences end to end. If their layouts differ, the values become objects."""
         filled = [part for part in parts if len(part)] or list(parts[:1])
@@ -50,6 +58,18 @@ class Values:
 
     def take(self, rows: NDArray[Any] | slice) -> "Values":
         return Values(self.layout, trees.take(self.arrays, rows))
+
+    def may_differ(self, other: "Values") -> NDArray[np.bool_]:
+        """Compare two sequences of one length. A pair is marked unless it has the same bytes, or is the same object."""
+        if self.layout is None and other.layout is None:
+            return np.fromiter(map(operator.is_not, self.arrays, other.arrays), bool, len(self))
+        if self.layout != other.layout:
+            return np.ones(len(self), bool)
+        differs = np.zeros(len(self), bool)
+        for ours, theirs in zip(trees.leaves(self.arrays), trees.leaves(other.arrays), strict=True):
+            bits = f"u{ours.itemsize}"
+            differs |= (ours.view(bits) != theirs.view(bits)).any(axis=tuple(range(1, ours.ndim)))
+        return differs
 
     def names(self) -> list[Any]:
         """Return every key that any of some dictionaries has."""
@@ -83,6 +103,13 @@ def column_values(tables: Sequence[pa.Table], name: str) -> tuple[Values, NDArra
             count += len(values)
         first_row += len(rows)
     return Values.join(parts), positions
+
+
+def stored_values(rows: pa.Table, name: str) -> list[Any]:
+    """Return each row's value in a typed column or in its `encoded_` twin, and `ABSENT_VALUE` where it has neither."""
+    values, positions = column_values([rows], name)
+    found = [*values.tolist(), ABSENT_VALUE]
+    return [found[position] for position in positions.tolist()]
 
 
 def _typed_and_encoded(rows: pa.Table, name: str) -> list[tuple[Values, NDArray[np.bool_] | slice]]:

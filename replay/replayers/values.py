@@ -10,10 +10,10 @@ from typing import Any, ClassVar, Protocol
 
 import gymnasium
 
-from observerbench.recorder.runs.values import env_start, stored_observations
 from observerbench.recorder.workers.execution import Progress, no_progress
 from observerbench.replay.episodes.index import EpisodeIndex
 from observerbench.replay.episodes.kind import kind_of
+from observerbench.replay.episodes.values import env_start, stored_observations
 from observerbench.replay.options import RebuildError, ReplayOptions
 from observerbench.replay.replayers.base import GroupCheck, Replayer, Work, version_note
 from observerbench.replay.simulators.base import Frame

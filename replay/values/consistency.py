@@ -11,9 +11,9 @@ import pyarrow as pa
 
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recorder.runs.value_rows import integer_action
-from observerbench.recorder.runs.values import env_start
+from observerbench.replay.episodes.stored import ABSENT_VALUE, stored_values
+from observerbench.replay.episodes.values import env_start
 from observerbench.replay.verdict import MATCH, Difference, Verdict, diverged, first_difference
-from observerbench.schemas.tables.steps import ABSENT_VALUE, stored_values
 from observerbench.schemas.values import decode, small_json
 
 _COLUMNS = (

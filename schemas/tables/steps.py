@@ -24,7 +24,6 @@ from observerbench.schemas.format import MAX_RECORD_BYTES
 from observerbench.schemas.layout import Layout
 from observerbench.schemas.observation_column import fields_of
 from observerbench.schemas.tables.arrow import schema_of
-from observerbench.schemas.values import decode
 
 LAYOUT_KEY = b"observerbench.layout"
 TYPED_COLUMNS = ("observation", "action", "next_observation")
@@ -125,37 +124,3 @@ def _details(batches: list[EnvStepBatch], row_bytes: int, order: NDArray[np.intp
         raise ValueError("they and their details differ in number")
     fields = zip(StepDetails.__struct_fields__, fields_of(StepDetails, found), strict=True)
     return {name: pa.array(values, types.field(name).type).take(order) for name, values in fields}
-
-
-def stored_values(rows: pa.Table, name: str) -> list[Any]:
-    """Each row's value in a typed column or in its `encoded_` twin, and `ABSENT_VALUE` where it has neither."""
-    layouts = decode_layout(layout_text(rows.schema))
-    if (layout := layouts.action if name == "action" else layouts.observation) is None:
-        return _decoded(rows, name)
-    pieces = rows.column(name)
-    column = pieces.chunk(0) if pieces.num_chunks == 1 else pieces.combine_chunks()
-    try:
-        typed = layout.values(layout.stacked(column))
-    except (ValueError, TypeError, AttributeError) as error:
-        raise DamagedError(f"A stored {name} is damaged: {error}.") from None
-    if not column.null_count:
-        return typed
-    left = iter(typed)
-    return [
-        next(left) if valid else other for valid, other in zip(_validity(column), _decoded(rows, name), strict=True)
-    ]
-
-
-def _decoded(rows: pa.Table, name: str) -> list[Any]:
-    return [ABSENT_VALUE if data is None else decode(data) for data in rows.column(f"encoded_{name}").to_pylist()]
-
-
-def _validity(column: pa.Array) -> list[int]:
-    """Of a column with nulls."""
-    first, skipped = divmod(column.offset, 8)
-    bits = np.frombuffer(column.buffers()[0], np.uint8, offset=first)
-    valid: list[int] = np.unpackbits(bits, count=skipped + len(column), bitorder="little")[skipped:].tolist()
-    return valid
-
-
-ABSENT_VALUE = object()

@@ -13,10 +13,10 @@ from observerbench.recorder.wrapper.spaces import Spaces
 from observerbench.replay.arrays.assembly import Transitions, assemble
 from observerbench.replay.arrays.games import GamePart
 from observerbench.replay.arrays.spaces import as_arrays
-from observerbench.replay.episodes.index import EpisodeIndex
-from observerbench.replay.episodes.stored import Values
 from observerbench.replay.atari.objects import object_columns
 from observerbench.replay.atari.screens import PIXELS
+from observerbench.replay.episodes.index import EpisodeIndex
+from observerbench.replay.episodes.stored import Values
 from observerbench.schemas.format import MIB
 from observerbench.schemas.observation_column import OBSERVATION_TYPE
 from observerbench.schemas.trees import Tree

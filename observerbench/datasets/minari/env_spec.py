@@ -19,8 +19,8 @@ from observerbench.recorder.runs.copies import copy_of, description_of
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recorder.wrapper.environment import attribute_digests, describe_environment, is_bystander
 from observerbench.recorder.wrapper.spaces import Spaces
-from observerbench.replay.arrays.games import AGENT, actor_view
 from observerbench.replay.arrays.contents import VALUES
+from observerbench.replay.arrays.games import AGENT, actor_view
 from observerbench.replay.episodes.index import EpisodeIndex
 from observerbench.replay.episodes.kind import kind_of
 from observerbench.replay.options import MakeEnv, ReplayOptions

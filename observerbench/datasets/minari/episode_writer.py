@@ -16,15 +16,15 @@ from observerbench.datasets.minari.columns import put
 from observerbench.datasets.minari.infos import Row, write_infos
 from observerbench.datasets.minari.names import EXTRAS, PRESENT, escaped
 from observerbench.recorder.runs.reader import EpisodeLog
-from observerbench.recorder.runs.values import stored_infos
 from observerbench.recorder.wrapper.spaces import Space, Spaces
 from observerbench.replay.arrays.assembly import Transitions, assemble
 from observerbench.replay.arrays.games import AGENT, GamePart, game_parts
 from observerbench.replay.arrays.spaces import as_arrays
+from observerbench.replay.atari.screens import PIXELS
 from observerbench.replay.episodes.extras import extras_by_step
 from observerbench.replay.episodes.index import EpisodeIndex
 from observerbench.replay.episodes.kind import kind_of
-from observerbench.replay.atari.screens import PIXELS
+from observerbench.replay.episodes.values import stored_infos
 from observerbench.schemas.credentials import Redaction
 from observerbench.schemas.events import STEP_TABLES
 from observerbench.storage.scan import Integers

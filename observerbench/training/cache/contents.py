@@ -19,6 +19,7 @@ from observerbench.replay.arrays.assembly import (
     observation_kind,
     stored_transitions,
 )
+from observerbench.replay.arrays.contents import contents_of
 from observerbench.replay.arrays.games import AGENT, GamePart, agent_stack, game_parts
 from observerbench.replay.arrays.spaces import as_arrays, representatives
 from observerbench.replay.episodes.extras import NUMBER_TYPES, ExtraForm, ExtrasReader, extra_forms
@@ -26,7 +27,6 @@ from observerbench.replay.episodes.index import EpisodeIndex
 from observerbench.replay.episodes.kind import kind_of
 from observerbench.replay.episodes.reader import read
 from observerbench.replay.episodes.stacks import FrameStack
-from observerbench.replay.arrays.contents import contents_of
 from observerbench.schemas.errors import InputError, suggestion
 from observerbench.schemas.trees import Tree, leaves
 from observerbench.schemas.values import encode

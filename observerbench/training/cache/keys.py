@@ -17,11 +17,11 @@ from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest, xxh3_128, xxh3_128_digest
 
 from observerbench.recorder.workers.execution import Execution, Progress
-from observerbench.replay.simulators.console.simulator import StepRow
 from observerbench.replay.episodes import extras
 from observerbench.replay.episodes.index import EpisodeIndex
 from observerbench.replay.episodes.reader import read
 from observerbench.replay.episodes.stored import Values
+from observerbench.replay.simulators.console.simulator import StepRow
 from observerbench.schemas.errors import StorageError
 from observerbench.schemas.tables.steps import TYPED_COLUMNS
 from observerbench.schemas.trees import leaves

@@ -1,6 +1,5 @@
 """The stages between a screen and an observation, each done as the wrapper that it stands for does it."""
 
-from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -8,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from observerbench.recorder.atari.preprocessing import Stage
+from observerbench.replay.episodes.stacks import FrameStack, RecentFrames
 from observerbench.replay.simulators.console.resizing import Resizer, opencv
 from observerbench.schemas.errors import CannotVerifyError
 
@@ -24,17 +24,18 @@ class Stages:
         self._stages = [
             (name, settings, Resizer(**settings) if name == "resize" else _PLAIN.get(name)) for name, settings in stages
         ]
-        self._frames: dict[int, deque[Image]] = {}
+        self._recent = {
+            place: RecentFrames(FrameStack(settings["size"], zeros=settings.get("padding") != "reset"))
+            for place, (name, settings) in enumerate(stages)
+            if name in _STACKING
+        }
 
     def __call__(self, image: Image, *, first: bool) -> Image:
         for place, (name, settings, change) in enumerate(self._stages):
             if change is not None:
                 image = change(image)
                 continue
-            if first or place not in self._frames:
-                padding = image if settings.get("padding") == "reset" else np.zeros_like(image)
-                self._frames[place] = deque([padding] * settings["size"], settings["size"])
-            (frames := self._frames[place]).append(image)
+            frames = self._recent[place].push(image, first=first)
             image = np.array(frames) if name == "stack" else np.concatenate(frames, settings["axis"])
         return image
 
