@@ -1,5 +1,6 @@
 """The docs' examples run, their links lead somewhere, and the command reference is current."""
 
+import importlib.util
 import os
 import re
 import shlex
@@ -14,12 +15,16 @@ import observerbench
 from observerbench import open_store
 from tests.project.reference import command_reference
 from tests.support.cli import ROOT, Obench
+from tests.support.release import released_files, unpack_release
 
 MANUAL = sorted((ROOT / "docs").rglob("*.md"))
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *MANUAL]
 DIRECTIVES = ("{toctree}", "{eval-rst}", "{include}")
 # A command of ours whose words the shell would only unquote, and perhaps a comment.
 PLAIN_COMMAND = re.compile(r"""(obench|observerbench)( +([\w./:=,@%+-]|"[^"$`\\]*"|'[^']*')+)*( +#.*)? *""")
+# What a user of the last release must change in its examples: the page, the old text, the new text, and words of the
+# step in CHANGELOG.md that says so.
+UPGRADES = []
 
 
 def name_of(page):
@@ -43,22 +48,45 @@ def test_a_failing_example_fails(line):
         run_shell(line)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=name_of)
-def test_the_examples_run_in_order(page, tmp_path, monkeypatch):
-    shutil.copytree(ROOT / "configs", "configs")
+def run_examples(name, text, configs, monkeypatch):
+    """Run a page's examples in order, in the current folder."""
+    shutil.copytree(configs, "configs")
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
-    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "minari"))
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(Path.cwd() / "minari"))
     monkeypatch.setenv("BROWSER", "true")
     namespace = {"__name__": "__main__"}
-    for language, code in re.findall(r"^```(\S*)[^\n]*\n(.*?)^```$", page.read_text(), re.M | re.S):
+    for language, code in re.findall(r"^```(\S*)[^\n]*\n(.*?)^```$", text, re.M | re.S):
         if language == "python":
-            exec(compile(code, page.name, "exec"), namespace)
+            exec(compile(code, name, "exec"), namespace)
         elif language == "sh":
             run_shell(code)
         elif language == "sql":
             assert len(open_store().sql(code)) > 0, code
         else:
             assert language in ("text", "console", "yaml", "json", "py", "csv", *DIRECTIVES), code
+
+
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
+def test_the_examples_run_in_order(page, monkeypatch):
+    run_examples(page.name, page.read_text(), ROOT / "configs", monkeypatch)
+
+
+@pytest.fixture(scope="module")
+def release(tmp_path_factory):
+    return unpack_release(tmp_path_factory.mktemp("release"))
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("name", [name for name in released_files("README.md", "docs") if name.endswith(".md")])
+def test_the_examples_of_the_last_release_still_run(name, release, monkeypatch):
+    text = (release / name).read_text()
+    for page, old, new, step in UPGRADES:
+        if page == name:
+            assert old in text and step in (ROOT / "CHANGELOG.md").read_text()
+            text = text.replace(old, new)
+    if name == "docs/training-runs.md" and importlib.util.find_spec("stable_baselines3"):
+        text = text.replace("```py\n", "```python\n")  # these need the peers
+    run_examples(name, text, release / "configs", monkeypatch)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=name_of)

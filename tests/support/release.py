@@ -10,6 +10,12 @@ from tests.support.cli import ROOT
 RELEASE = "2b2434c"
 
 
+def released_files(*paths):
+    """Return the names of the release's files under `paths`, or none if the history lacks the commit."""
+    command = ["git", "-C", str(ROOT), "ls-tree", "-r", "--name-only", RELEASE, *paths]
+    return subprocess.run(command, capture_output=True, text=True).stdout.splitlines()
+
+
 def unpack_release(folder):
     """Unpack the release into `folder` and return that, or skip the test if the history lacks the commit."""
     git = ["git", "-C", str(ROOT)]
