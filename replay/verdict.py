@@ -12,7 +12,7 @@ from observerbench.replay.options import RebuildError
 from observerbench.schemas.errors import CannotVerifyError, DamagedError, DivergedError, ObenchError, UnreadableError
 from observerbench.schemas.events.checks import Outcome
 from observerbench.schemas.events.episodes import split_of
-from observerbench.schemas.events.runs import TRAINING_TASK
+from observerbench.schemas.events.runs import TRAINING_TASK, RunStarted
 
 
 class Difference(NamedTuple):
@@ -61,13 +61,18 @@ def verdict_of(error: ObenchError) -> Verdict:
     return Verdict("diverged" if isinstance(error, DivergedError) else "damaged", detail=str(error))
 
 
+def expected_split(run: RunStarted, seed: int | None) -> str | None:
+    """Return the split that a training run gave all its episodes, or else the one that follows from the seed."""
+    if run.task == TRAINING_TASK:
+        return str(json.loads(run.settings).get("split"))
+    return None if seed is None else split_of(seed)
+
+
 def check_split(episode: EpisodeLog, **expected: object) -> Verdict:
     """Check that the start has the `expected` fields and, unless they give one, the split of its run or its seed."""
     start = episode.start
-    if episode.run.task == TRAINING_TASK:
-        expected = {"split": json.loads(episode.run.settings).get("split"), **expected}
-    elif start.seed is not None:
-        expected = {"split": split_of(start.seed), **expected}
+    if (split := expected_split(episode.run, start.seed)) is not None:
+        expected = {"split": split, **expected}
     found = first_difference("start", {name: getattr(start, name) for name in expected}, expected)
     return diverged(0, "start", found) if found else MATCH
 

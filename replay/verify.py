@@ -24,7 +24,7 @@ from observerbench.replay.options import ReplayOptions
 from observerbench.replay.replayers.base import Replayer, Work
 from observerbench.replay.replayers.choice import replayer_of
 from observerbench.replay.steps import step_range
-from observerbench.replay.values.screening import cleared_lengths
+from observerbench.replay.values.screening import screen
 from observerbench.replay.verdict import MATCH, Verdict, diverged, first_difference, verdict_of
 from observerbench.schemas.errors import CannotVerifyError, InputError, ObenchError, StorageError, UnreadableError
 from observerbench.schemas.events.base import now
@@ -104,6 +104,7 @@ class _VerifyJob:
         self._episodes, self._steps, self._options = episodes, steps, options
         self._first_given = np.arange(len(episodes))  # an episode that is given twice is checked once
         self._cleared = np.zeros(len(episodes), bool)
+        self._complete = np.zeros(len(episodes), bool)  # known only of those that are cleared
         self._lengths = np.zeros(len(episodes), np.int64)  # 0 for an episode that is not fit to be played
         self._replayed = [MATCH] * len(episodes)
         self._faults: dict[int, Verdict] = {}  # what the log says against itself
@@ -113,7 +114,8 @@ class _VerifyJob:
         for log, run_id, numbers, positions in self._runs:
             for first in range(0, len(numbers), _SCREENED_AT_ONCE):
                 some = slice(first, first + _SCREENED_AT_ONCE)
-                self._lengths[positions[some]] = cleared_lengths(EpisodeIndex(log, run_id, numbers[some]), progress)
+                cleared = screen(EpisodeIndex(log, run_id, numbers[some]), progress)
+                self._lengths[positions[some]], self._complete[positions[some]] = cleared
         self._cleared = self._stops(self._lengths) > 0
         self._lengths[~self._cleared] = 0
 
@@ -158,7 +160,8 @@ class _VerifyJob:
 
         def plain_match(position: int) -> Verification:
             episode, first = self._episodes[position], self._first_given.item(position)
-            findings = _Findings(self._replayed[first], self._lengths.item(first), complete=True, uses_environment=True)
+            length, complete = self._lengths.item(first), self._complete.item(first)
+            findings = _Findings(self._replayed[first], length, complete, uses_environment=True)
             return _verification(episode, findings, self._steps, self._options, checked_at)
 
         held = {}

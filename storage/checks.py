@@ -14,6 +14,7 @@ from xxhash import xxh32_hexdigest
 
 from observerbench.schemas.errors import StorageError, UnreadableError, warn
 from observerbench.schemas.events.base import Event
+from observerbench.schemas.events.checks import Verification
 from observerbench.schemas.events.episodes import run_id_of
 from observerbench.schemas.redaction import redacted
 from observerbench.storage import disk, locks
@@ -85,7 +86,8 @@ def _append(folder: LogFolder, events: Sequence[Event]) -> None:
         return
     with new_segment(folder) as segment:
         for event in events:
-            segment.write_events([redacted(event)], _CHECK_BYTES)
+            matched = isinstance(event, Verification) and event.ok  # a match quotes no value and no error
+            segment.write_events([event if matched else redacted(event)], _CHECK_BYTES)
     if len(list(folder.path.glob("*.segment"))) > _MERGE_EVERY:
         with suppress(UnreadableError):  # whoever reads the history is told
             compact_log(folder, Compaction())

@@ -7,6 +7,7 @@ from observerbench.compare.arms import Side, can_pair, in_order, listed
 from observerbench.compare.bootstrap import ENOUGH_VALUES
 from observerbench.compare.identity import is_vague
 from observerbench.compare.result import Score
+from observerbench.replay.episodes.kind import Form
 
 
 def notes_on(sides: Sequence[Side], metrics: Sequence[str], scores: Sequence[Score]) -> Iterator[str]:
@@ -45,7 +46,7 @@ def _left_out(side: Side, metrics: Sequence[str]) -> Iterator[str]:
         yield f"{count:,} without a finite {names}, and in no mean of that."
     for name, count in sum((run.unsummed for run in side.runs), Counter[str]()).items():
         yield f"{count:,} of the values of {name} are not single numbers, and are in no sum."
-    if "return" in lacking and (start := side.runs[0].atari) is not None and start.origin.in_order:
+    if "return" in lacking and side.runs[0].form is Form.ALE_VECTOR:
         yield f"its returns are known after: obench replay {side.runs[0].started.run_id} --verify"
     for run in side.runs:
         planned = run.settings.get("episodes")

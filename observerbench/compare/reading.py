@@ -14,6 +14,7 @@ from observerbench.query.database import Database, open_database
 from observerbench.recorder.runs.copies import attachment_of
 from observerbench.recorder.runs.reader import EpisodeLog, run_start
 from observerbench.replay.arrays.contents import contents_of
+from observerbench.replay.episodes.kind import kind_of
 from observerbench.schemas.environment import Environment
 from observerbench.schemas.errors import UnreadableError
 from observerbench.schemas.events.counterfactuals import Predicted
@@ -96,7 +97,7 @@ def _unsummed(database: Database, extras: list[str]) -> Scores:
 
 def _add_recorded(run: RunSamples, log: Log, rows: list[dict[str, Any]], scores: Scores) -> None:
     first = EpisodeLog(log, rows[0]["episode_id"])
-    run.games, run.atari = {row["game"] for row in rows}, first.atari
+    run.games, run.form, run.atari = {row["game"] for row in rows}, kind_of(first).form, first.atari
     if (described := redacted(attachment_of(first) or first.run).environment) is not None:
         run.environment = Environment.decode(described)
     if run.settings.get("own_policy") is False:  # evaluations log their predictions here too

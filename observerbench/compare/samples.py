@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from observerbench.replay.episodes.kind import Form
 from observerbench.schemas.environment import Environment
 from observerbench.schemas.events.episodes import AtariStart
 from observerbench.schemas.events.runs import RunStarted
@@ -29,7 +30,10 @@ class Sample:
 
 @dataclass
 class RunSamples:
-    """`atari` and `environment` are of its first chosen episode. `models` answered its bundled policy."""
+    """What is read of one run. `form`, `atari` and `environment` are those of its first chosen episode.
+
+    `models` answered its bundled policy.
+    """
 
     started: RunStarted
     settings: dict[str, Any]
@@ -39,6 +43,7 @@ class RunSamples:
     episodes: int = 0
     """How many it has, chosen or not."""
     games: set[str] = field(default_factory=set)
+    form: Form | None = None
     atari: AtariStart | None = None
     environment: Environment | None = None
     models: list[str] = field(default_factory=list)

@@ -2,15 +2,16 @@
 
 import json
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
-from observerbench.recorder.atari.console import Console
 from observerbench.recorder.games.registry import PROFILES
 from observerbench.recorder.runs.copies import attachment_of
 from observerbench.recorder.runs.reader import EpisodeLog
+from observerbench.replay.arrays.contents import contents_of
+from observerbench.replay.atari.seek import logged_start
+from observerbench.replay.episodes.kind import Form, kind_of
 from observerbench.replay.replayers.choice import replayer_of
 from observerbench.schemas.credentials import Redaction
-from observerbench.schemas.errors import CannotVerifyError
 from observerbench.schemas.events.objects import ObjectsFound
 from observerbench.schemas.redaction import redacted
 from observerbench.storage.sources.source import Source
@@ -25,25 +26,23 @@ def about_episode(
 
     A page that is saved, and so may be passed on, is given a `redaction`.
     """
-    about, atari = describe_episode(store, episode), episode.atari
+    about, kind = describe_episode(store, episode), kind_of(episode)
+    of_form = _OF_FORM[kind.form](episode)
     if redaction is not None:
         about = _shareable(about, episode, redaction)
     effects = PROFILES[about["game"]].action_effects if about["game"] in PROFILES else {}
-    ram_is_logged = atari is not None and not atari.origin.in_order
-    awaits_replay = atari is not None and atari.origin.in_order and math.isnan(about["total_reward"])
     return about | {
         "first": steps.start,
         "last": steps.stop,
         "opening_step": steps.start,
         **{name: _as_texts(about[name] or {}) for name in ("settings", "config", "labels")},
         "finished": episode.complete,
-        "total_reward": None if awaits_replay else about["total_reward"],
-        "atari": atari is not None,
-        "first_ram": atari.ram if atari and ram_is_logged else None,
-        "actions": [{"name": name, "effect": effects.get(name)} for name in _action_names(episode)],
+        "total_reward": None if of_form.awaits_replay else about["total_reward"],
+        "atari": kind.is_atari,
+        "first_ram": of_form.first_ram,
+        "actions": [{"name": name, "effect": effects.get(name)} for name in contents_of(episode).action_meanings()],
         "branches": count_branches(episode),
-        "boxes": (atari is not None and atari.setup.objects is not None)
-        or any(episode.log.events(ObjectsFound, episode.id)),
+        "boxes": of_form.has_objects or any(episode.log.events(ObjectsFound, episode.id)),
         "agent_pictures": has_agent_pictures(episode),
         "pictures": {"source": replayer_of(episode).picture_source},
     }
@@ -66,12 +65,37 @@ def count_branches(episode: EpisodeLog) -> int:
     return sum(map(len, episode.log.rows("branches", episode.id, columns=["step"])))
 
 
-def _action_names(episode: EpisodeLog) -> list[str]:
-    """From the setup alone: in ALE's vector environment, the simulator would first replay the earlier episodes."""
-    try:
-        return [] if episode.atari is None else list(Console(episode.atari.setup).emulator.meanings)
-    except CannotVerifyError:  # without the ROM
-        return []
+class _OfForm(NamedTuple):
+    """What a page says that depends on the stored form."""
+
+    first_ram: bytes | None = None
+    has_objects: bool = False
+    awaits_replay: bool = False
+
+
+def _of_console(episode: EpisodeLog) -> _OfForm:
+    start = logged_start(episode)
+    return _OfForm(first_ram=start.ram, has_objects=start.setup.objects is not None)
+
+
+def _of_ale_vector(episode: EpisodeLog) -> _OfForm:
+    """Its log lacks the RAM, and has the game's own score only once the episode has been replayed."""
+    return _OfForm(awaits_replay=math.isnan(episode.totals.total_reward))
+
+
+def _of_values(episode: EpisodeLog) -> _OfForm:
+    return _OfForm()
+
+
+_OF_FORM = {
+    Form.CONSOLE: _of_console,
+    Form.STOCK_ATARI: _of_console,
+    Form.AGENT_ATARI: _of_console,
+    Form.ALE_VECTOR: _of_ale_vector,
+    Form.ENVIRONMENT: _of_values,
+    Form.VECTOR_COPY: _of_values,
+    Form.WHOLE_VECTOR: _of_values,
+}
 
 
 def _as_texts(values: dict[str, Any]) -> dict[str, str]:

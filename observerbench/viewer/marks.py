@@ -1,14 +1,18 @@
 """Each step's part of the timeline. It reads few columns, so that a long episode's are soon there."""
 
 from observerbench.recorder.runs.reader import EpisodeLog
+from observerbench.replay.episodes.kind import kind_of
 from observerbench.viewer.page_steps import Row, attached, fill_from_replay
 
-_ATARI = ("reward", "agent_reward", "hold_frames", "executed_actions", "sticky_frames", "events")
+_COLUMNS = {
+    "atari_steps": ("reward", "agent_reward", "hold_frames", "executed_actions", "sticky_frames", "events"),
+    "env_steps": ("reward",),
+}
 
 
 def marks_of(episode: EpisodeLog, steps: range) -> list[Row]:
-    """What is nothing or zero is left out. The episode's end has a mark too."""
-    pieces = episode.steps(steps.start, min(steps.stop, len(episode)), ["reward"] if episode.atari is None else _ATARI)
+    """Return a mark for each step, and for the episode's end. What is nothing or zero is left out."""
+    pieces = episode.steps(steps.start, min(steps.stop, len(episode)), _COLUMNS[kind_of(episode).step_table])
     rows = [row for piece in pieces for row in piece.to_pylist()] + [{}] * (len(episode) in steps)
     fill_from_replay(episode, rows, steps)
     marks = list(map(_mark, rows))

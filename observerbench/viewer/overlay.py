@@ -10,6 +10,7 @@ from observerbench.recorder.games.registry import PROFILES
 from observerbench.recorder.games.stored import boxes_of
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.replay.arrays.contents import contents_of
+from observerbench.replay.episodes.kind import kind_of
 from observerbench.replay.simulators.base import Frame
 from observerbench.schemas.events.objects import ObjectsFound
 from observerbench.viewer.pillow import Image, ImageDraw, ImageFont
@@ -19,6 +20,7 @@ ARROW_FRAMES = 8
 
 COLOURS = {name: colour for profile in PROFILES.values() for name, colour in profile.colours.items()}
 _GROUND, _TEXT, _FAINT, _STICKY = "#14171c", "#f2f4f7", "#9aa4b2", "#ffb020"
+_COLUMNS = {"atari_steps": ("observation", "requested_action", "executed_actions"), "env_steps": ("action_json",)}
 _OTHER = "#8dff7d"
 
 
@@ -36,7 +38,7 @@ Caption = list[tuple[str, str, str]]
 
 
 def _rows(episode: EpisodeLog, steps: range) -> Iterator[dict[str, Any]]:
-    columns = ["action_json"] if episode.atari is None else ["observation", "requested_action", "executed_actions"]
+    columns = _COLUMNS[kind_of(episode).step_table]
     for rows in episode.steps(steps.start, steps.stop, ["step", *columns]):
         for batch in rows.to_batches(256):
             first, last = batch["step"][0].as_py(), batch["step"][-1].as_py()

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from observerbench.recorder.runs.reader import EpisodeLog
+from observerbench.replay.episodes.kind import kind_of
 from observerbench.replay.episodes.values import env_start, stored_observations
 from observerbench.schemas.values import MAX_JSON_ITEMS, decode
 
@@ -25,7 +26,7 @@ MOST_VALUES = 2 * MAX_JSON_ITEMS
 
 def observed_values(episode: EpisodeLog, start: int, stop: int) -> Iterator[Values]:
     """Before each step from `start` to `stop`, that one included. Nothing, if observations are images or Atari's."""
-    if episode.atari is not None or not any(_leaves("", decode(env_start(episode).observation))):
+    if kind_of(episode).is_atari or not any(_leaves("", decode(env_start(episode).observation))):
         return
     meanings = _MEANINGS.get(episode.start.game.partition("-v")[0], ())
     for observation in stored_observations(episode, start, stop):

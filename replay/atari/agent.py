@@ -33,7 +33,7 @@ class AgentStep(NamedTuple):
 
 def agent_simulator(episode: EpisodeLog, step: int = 0) -> AgentSimulator:
     """Return a simulator just before `step`. After step 0, its frame stacks are right only once they have refilled."""
-    return AgentSimulator(episode.id, _view_of(episode), console_at(episode, step))
+    return AgentSimulator(episode.id, agent_view(episode), console_at(episode, step))
 
 
 def agent_steps(
@@ -75,7 +75,7 @@ def _all_agent_steps(episode: EpisodeLog) -> Iterator[AgentStep]:
     The emulator leaves the caches cold, so it plays several rows before any of their screens is preprocessed. Only then
     are there digests to compare.
     """
-    view = _view_of(episode)
+    view = agent_view(episode)
     simulator = FrameSkipSimulator(episode.id, view, console_at(episode, 0))
     preprocessing, comparer = Preprocessing(view), DigestComparer(episode.id)
     commands, to_play = tee(_recorded_steps(episode, 0, None))
@@ -95,7 +95,7 @@ def _recorded_steps(episode: EpisodeLog, begin: int, stop: int | None) -> Iterat
             yield StepCommand(row, Digests(ram=ram_digest, agent=(row.agent_digest, row.reset_digest)))
 
 
-def _view_of(episode: EpisodeLog) -> AgentView:
+def agent_view(episode: EpisodeLog) -> AgentView:
     if (view := kind_of(episode).agent_view) is None:
         raise InputError(
             f"Episode {episode.id} was not recorded by start_run, so its log does not know what the agent saw."

@@ -1,16 +1,14 @@
 """Verifying an Atari episode in stretches: each is recorded again from the requested actions, and compared."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 from observerbench.recorder.atari.starts import parent_state, usable
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recorder.workers.execution import Progress
-from observerbench.replay.atari.seek import logged_start, splittable
+from observerbench.replay.atari.seek import logged_start
 from observerbench.replay.comparers.console import ConsoleComparer, StepBlock
-from observerbench.replay.episodes.kind import kind_of
 from observerbench.replay.loop import ResetCommand, RestoreCommand, StepCommand, replay, replay_all
-from observerbench.replay.simulators.console.agent import AgentSimulator
 from observerbench.replay.simulators.console.simulator import (
     ConsoleSimulator,
     InvalidActionError,
@@ -18,7 +16,6 @@ from observerbench.replay.simulators.console.simulator import (
     step_rows,
 )
 from observerbench.replay.verdict import MATCH, Verdict, check_split
-from observerbench.schemas.environment import AgentView
 from observerbench.schemas.events.episodes import AtariStart, Checkpoint, EpisodeEnded
 
 _BLOCK_STEPS = 1024
@@ -29,18 +26,25 @@ _STRETCH_STEPS = 512
 class Stretch:
     """Steps from `begin`, or from the start. The next stretch's `begin` is checked as this one's last checkpoint."""
 
-    episode_id: str
+    make_simulator: Callable[[], ConsoleSimulator]
     start: AtariStart
     begin: Checkpoint | None
     blocks: Iterable[StepBlock]
     end: EpisodeEnded | None = None
-    view: AgentView | None = None
 
 
-def stretches(episode: EpisodeLog, steps: range, progress: Progress, *, portable: bool) -> Iterator[Stretch]:
+def stretches(
+    episode: EpisodeLog,
+    steps: range,
+    make_simulator: Callable[[], ConsoleSimulator],
+    progress: Progress,
+    *,
+    portable: bool,
+    from_checkpoints: bool,
+) -> Iterator[Stretch]:
     """Yield one stretch that is read as it is played, or `portable` ones that can be sent to workers."""
-    start, view, begin = logged_start(episode), kind_of(episode).agent_view, None
-    if splittable(episode) and view is None:  # an agent's observation depends on earlier steps
+    start, begin = logged_start(episode), None
+    if from_checkpoints:
         if (nearest := episode.checkpoint_before(steps.start + 1)) is not None and usable(nearest):
             begin = nearest
         if portable:
@@ -48,17 +52,15 @@ def stretches(episode: EpisodeLog, steps: range, progress: Progress, *, portable
                 first = begin.step if begin else 0
                 if usable(checkpoint) and checkpoint.step >= first + _STRETCH_STEPS:
                     blocks = list(_blocks(episode, range(first, checkpoint.step), progress))
-                    yield Stretch(episode.id, start, begin, blocks)
+                    yield Stretch(make_simulator, start, begin, blocks)
                     begin = checkpoint
     rest = _blocks(episode, range(begin.step if begin else 0, steps.stop), progress)
     end = episode.end if steps.stop == len(episode) else None
-    yield Stretch(episode.id, start, begin, blocks=list(rest) if portable else rest, end=end, view=view)
+    yield Stretch(make_simulator, start, begin, blocks=list(rest) if portable else rest, end=end)
 
 
 def check_stretch(stretch: Stretch) -> Verdict:
-    simulator = ConsoleSimulator(stretch.episode_id)
-    if stretch.view is not None:
-        simulator = AgentSimulator(stretch.episode_id, stretch.view)
+    simulator = stretch.make_simulator()
     comparer = ConsoleComparer(simulator)
     if stretch.begin is None:
         replay_all(simulator, [ResetCommand(stretch.start, recorded=stretch.start)], comparer)

@@ -1,7 +1,6 @@
 """A console as a live Gymnasium environment."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import gymnasium
@@ -60,19 +59,15 @@ class ConsoleEnv(gymnasium.Env[Any, Any]):
         return {"lives": self._simulator.console.emulator.ale.lives()}
 
 
-def console_env(episode: EpisodeLog, step: int) -> ConsoleEnv:
-    """Return the game just before `step`."""
-    reach = _bare_console_at if kind_of(episode).agent_view is None else _agent_at
-    return ConsoleEnv(partial(reach, episode, step))
-
-
-def _bare_console_at(episode: EpisodeLog, step: int) -> tuple[AgentSimulator, Any]:
+def bare_console_at(episode: EpisodeLog, step: int) -> tuple[AgentSimulator, Any]:
+    """Return a simulator with no wrappers just before `step`, and its screen."""
     view = AgentView(kind_of(episode).arguments.get("obs_type", "rgb"))
     simulator = AgentSimulator(episode.id, view, console_at(episode, step))
     return simulator, simulator.screen()
 
 
-def _agent_at(episode: EpisodeLog, step: int) -> tuple[AgentSimulator, Any]:
+def agent_at(episode: EpisodeLog, step: int) -> tuple[AgentSimulator, Any]:
+    """Return a simulator under the agent's wrappers just before `step`, and what the agent observed there."""
     simulator, observation = agent_simulator(episode), None
     for played in agent_steps(episode, simulator, step):
         observation = played.observation

@@ -2,7 +2,7 @@
 
 import dataclasses
 import shlex
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import lru_cache
 from types import NoneType
@@ -13,7 +13,7 @@ from gymnasium import spaces
 
 from observerbench.recorder.runs.value_rows import scalar_reward
 from observerbench.recorder.wrapper.spaces import Space, build_space, passage_digest, spaces_of
-from observerbench.replay.episodes.kind import Form, Kind
+from observerbench.replay.episodes.kind import Kind
 from observerbench.replay.episodes.reader import Chunk
 from observerbench.replay.simulators.environment import StepResult
 from observerbench.replay.verdict import MATCH, Difference, ExactComparer, Verdict, diverged, first_difference
@@ -50,22 +50,17 @@ def recorded_steps(chunk: Chunk) -> Iterator[RecordedStep]:
 class ValueComparer(ExactComparer):
     """Keeps the `first` difference in one episode's trajectory, and apart from it the keys of `info` that differ.
 
-    `differs_at_reset` tells whether that first difference is in what the reset returned.
+    `differs_at_reset` tells whether that first difference is in what the reset returned. Where something changed the
+    values on their way to the log, a subclass does the same to the replayed ones.
     """
 
     def __init__(self, kind: Kind, ignored: Collection[str]) -> None:
         super().__init__()
-        described = kind.environment
         self.differs_at_reset = False
+        self._kind = kind
         self._info: Verdict | None = None
         self._keys: dict[str, None] = {}
-        self._ignored = {*ignored, *described.clocked_info}
-        self._batched = kind.form is not Form.ENVIRONMENT
-        self._sb3 = described.vector is not None and described.vector.kind == "sb3"
-        if self._sb3:
-            self._ignored.add("TimeLimit.truncated")  # it writes over the copy's own
-        self._described, self._wrapper_spaces = described, wrapper_spaces(kind)
-        self._copied = described.copied
+        self._ignored = {*ignored, *kind.environment.clocked_info}
 
     @property
     def verdict(self) -> Verdict:
@@ -90,15 +85,9 @@ class ValueComparer(ExactComparer):
         if agent_reward is None:
             agent_reward = reward
         self._observation(step, "next_observation", observation, result.observation, digest, agent_reward)
-        made, is_terminated, is_truncated = scalar_reward(result.reward), result.terminated, result.truncated
-        if self._copied and truncated:  # other formats mark any episode that was cut short so
-            is_truncated = True
-        if self._sb3:  # it has one flag, and rewards of 32 bits
-            is_truncated = is_truncated and not is_terminated
-            if (narrow := float(np.float32(made))) == (reward if result.own_reward is None else agent_reward):
-                made = narrow
+        made = scalar_reward(result.reward)
         own = made if result.own_reward is None else result.own_reward
-        found = own, made if digest is None else agent_reward, bool(is_terminated), bool(is_truncated)
+        found = own, made if digest is None else agent_reward, bool(result.terminated), bool(result.truncated)
         if found != (expected := (reward, agent_reward, terminated, truncated)):
             for name, *pair in zip(("reward", "agent_reward", *_FLAGS), expected, found, strict=True):
                 self.note(step, name if name in _FLAGS else "rewards", first_difference(name, *pair))
@@ -108,8 +97,8 @@ class ValueComparer(ExactComparer):
     def _observation(
         self, step: int, name: str, stored: Any, made: Any, digest: int | None, agent_reward: float
     ) -> None:
-        if digest is not None and self._wrapper_spaces is not None:
-            found = passage_digest(self._wrapper_spaces, made, stored, agent_reward)
+        if digest is not None and (both := wrapper_spaces(self._kind)) is not None:
+            found = passage_digest(both, made, stored, agent_reward)
             self.note(step, "observation", first_difference(f"the digest of {name} and agent_reward", digest, found))
         elif not (
             type(made) is np.ndarray is type(stored)
@@ -117,27 +106,84 @@ class ValueComparer(ExactComparer):
             and made.shape == stored.shape
             and made.tobytes() == stored.tobytes()
         ):
-            if self._batched:
-                made = _within(spaces_of(self._described).observation, stored, made)
-            self.note(step, "observation", self._difference(name, stored, made, batched=self._batched))
+            self.note(step, "observation", self._observation_difference(name, stored, made))
 
     def _compare_info(self, step: int, name: str, stored: Any, made: Any) -> None:
-        batched = self._batched and not self._sb3
         if not (isinstance(stored, dict) and isinstance(made, Mapping)):
-            self.note(step, "info", self._difference(name, stored, made, batched=batched))
+            self.note(step, "info", self._info_difference(name, stored, made))
             return
         made = _plain(made)
-        for key in (key for key in (stored if self._copied else stored | made) if str(key) not in self._ignored):
+        for key in self._info_keys(stored, made):
+            if str(key) in self._ignored:
+                continue
             pair = (_without_clock(side.get(key, _MISSING)) for side in (stored, made))
-            if found := self._difference(f"{name}.{key}", *pair, batched=batched):
+            if found := self._info_difference(f"{name}.{key}", *pair):
                 self._info = self._info or diverged(step, "info", found)
                 self._keys[str(key)] = None
 
-    def _difference(self, name: str, stored: Any, made: Any, *, batched: bool) -> Difference | None:
-        made = decode(encode(_plain(made))) if made is not _MISSING else made
-        if self._copied and (stored := as_lists(stored)) == (made := as_lists(made)):
-            return None
-        return first_difference(name, stored, _as_batched(stored, made) if batched else made)
+    def _info_keys(self, stored: dict[Any, Any], made: dict[Any, Any]) -> Iterable[Any]:
+        return stored | made
+
+    def _observation_difference(self, name: str, stored: Any, made: Any) -> Difference | None:
+        return first_difference(name, stored, _as_stored(made))
+
+    def _info_difference(self, name: str, stored: Any, made: Any) -> Difference | None:
+        return first_difference(name, stored, _as_stored(made))
+
+
+class _GymnasiumVectorComparer(ValueComparer):
+    """A vector environment cast the copy's values to the types of its arrays, and dropped keys that its space lacks."""
+
+    def _observation_difference(self, name: str, stored: Any, made: Any) -> Difference | None:
+        made = _within(spaces_of(self._kind.environment).observation, stored, made)
+        return first_difference(name, stored, _as_batched(stored, _as_stored(made)))
+
+    def _info_difference(self, name: str, stored: Any, made: Any) -> Difference | None:
+        return first_difference(name, stored, _as_batched(stored, _as_stored(made)))
+
+
+class _Sb3VectorComparer(_GymnasiumVectorComparer):
+    """SB3's vector environment has one flag and rewards of 32 bits. It leaves infos as they are, but for one key."""
+
+    def __init__(self, kind: Kind, ignored: Collection[str]) -> None:
+        super().__init__(kind, {*ignored, "TimeLimit.truncated"})
+
+    def step(self, recorded: RecordedStep, result: StepResult) -> None:
+        reward, stored = scalar_reward(result.reward), recorded.reward
+        if result.own_reward is not None and recorded.agent_reward is not None:
+            stored = recorded.agent_reward
+        if float(np.float32(reward)) == stored:
+            reward = stored
+        super().step(recorded, result._replace(reward=reward, truncated=result.truncated and not result.terminated))
+
+    def _info_difference(self, name: str, stored: Any, made: Any) -> Difference | None:
+        return first_difference(name, stored, _as_stored(made))
+
+
+class _CopiedComparer(ValueComparer):
+    """Another format kept its own types and only some keys of `info`, and marked an episode cut short as truncated."""
+
+    def step(self, recorded: RecordedStep, result: StepResult) -> None:
+        super().step(recorded, result._replace(truncated=True) if recorded.truncated else result)
+
+    def _info_keys(self, stored: dict[Any, Any], made: dict[Any, Any]) -> Iterable[Any]:
+        return stored
+
+    def _observation_difference(self, name: str, stored: Any, made: Any) -> Difference | None:
+        stored, made = as_lists(stored), as_lists(_as_stored(made))
+        return None if stored == made else first_difference(name, stored, made)
+
+    _info_difference = _observation_difference
+
+
+_OF_VECTOR = {"copies": _GymnasiumVectorComparer, "whole": _GymnasiumVectorComparer, "sb3": _Sb3VectorComparer}
+
+
+def value_comparer(kind: Kind, ignored: Collection[str]) -> ValueComparer:
+    """Return a comparer for one episode of this kind. `ignored` are keys of `info`."""
+    if kind.vector is not None:
+        return _OF_VECTOR[kind.vector.kind](kind, ignored)
+    return _CopiedComparer(kind, ignored) if kind.environment.copied else ValueComparer(kind, ignored)
 
 
 class _Missing:
@@ -155,6 +201,11 @@ def wrapper_spaces(kind: Kind) -> tuple[Space, Space] | None:
     if described.vector is None or described.vector.copy_space is None:
         return None
     return build_space(described.vector.copy_space), build_space(described.observation_space)
+
+
+def _as_stored(made: Any) -> Any:
+    """Return a replayed value as the log would give it back."""
+    return made if made is _MISSING else decode(encode(_plain(made)))
 
 
 def _plain(value: Any) -> Any:

@@ -12,7 +12,13 @@ from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
 from observerbench.recorder.wrapper.spaces import ARRAY_SPACES
-from observerbench.replay.comparers.values import RecordedStep, ValueComparer, recorded_steps, wrapper_spaces
+from observerbench.replay.comparers.values import (
+    RecordedStep,
+    ValueComparer,
+    recorded_steps,
+    value_comparer,
+    wrapper_spaces,
+)
 from observerbench.replay.episodes.index import EpisodeIndex
 from observerbench.replay.episodes.kind import Kind
 from observerbench.replay.episodes.reader import Chunk
@@ -70,7 +76,7 @@ class VectorComparer:
     """Reaches a verdict on each episode at its last compared step, or at once where its trajectory differs."""
 
     def __init__(self, episodes: EpisodeIndex, kind: Kind, ignored: Collection[str]) -> None:
-        self.tick = -1
+        self.reached = -1
         """The last tick whose resets were compared."""
         self._episodes, self._kind, self._ignored = episodes, kind, ignored
         self._wrapper_spaces = wrapper_spaces(kind)
@@ -86,11 +92,11 @@ class VectorComparer:
     def of_episode(self, place: int) -> ValueComparer:
         """Return the comparer that gets those of the episode's rows that arrays cannot show to be the same."""
         if place not in self._by_row:
-            self._by_row[place] = ValueComparer(self._kind, self._ignored)
+            self._by_row[place] = value_comparer(self._kind, self._ignored)
         return self._by_row[place]
 
     def reset(self, tick: Tick, simulator: VectorSimulator) -> None:
-        self.tick = tick.number
+        self.reached = tick.number
         for place, copy, start in tick.begun:
             if (result := simulator.standing(copy)) is None:
                 raise self._episodes[place].damage("no reset came before it")

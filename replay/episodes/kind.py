@@ -1,10 +1,11 @@
 """Which kind of recording an episode is. This is the only module that works that out from the stored fields."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from enum import Enum
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
-from observerbench.schemas.environment import AgentView, Environment
+from observerbench.schemas.environment import AgentView, Environment, Vector
 from observerbench.schemas.errors import DamagedError
 from observerbench.schemas.events.episodes import AtariStart, EpisodeStarted
 from observerbench.schemas.events.runs import TRAINING_TASK, EnvironmentAttached, RunStarted
@@ -45,33 +46,31 @@ class Replays(Enum):
 class Kind:
     """The stored form of an episode, and what follows from it. The episodes of one environment share one `Kind`.
 
-    `description` is that of the environment that was wrapped, if one was, and `agent_view` says what its wrappers made
-    of an Atari game. `copies` are the run's copies that were attached together with the episode's.
+    `description` is that of the environment that was wrapped, if one was, and `arguments` are those that it was made
+    with. `agent_view` says what its wrappers made of an Atari game, and `vector` what stood between a copy and the
+    agent. `copies` are the run's copies that were attached together with the episode's.
     """
 
     run_id: str
     form: Form
-    description: Environment | None
-    agent_view: AgentView | None
     copies: range
+    description: Environment | None = None
+    arguments: Mapping[str, Any] = field(default_factory=dict)
+    agent_view: AgentView | None = None
+    vector: Vector | None = None
+
+    @property
+    def step_table(self) -> str:
+        return _FACTS[self.form].step_table
 
     @property
     def is_atari(self) -> bool:
         """Whether the log holds a console's inputs, and not the values that an environment returned."""
-        return self.form in _ATARI_FORMS
-
-    @property
-    def step_table(self) -> str:
-        return "atari_steps" if self.is_atari else "env_steps"
+        return self.step_table == "atari_steps"
 
     @property
     def replays(self) -> Replays:
-        return _REPLAYS.get(self.form, Replays.ALONE)
-
-    @property
-    def arguments(self) -> dict[str, Any]:
-        """The arguments that the environment was made with. There are none for our own console."""
-        return {} if self.description is None else self.description.kwargs
+        return _FACTS[self.form].replays
 
     @property
     def environment(self) -> Environment:
@@ -81,15 +80,29 @@ class Kind:
         return self.description
 
 
+class _Facts(NamedTuple):
+    step_table: str
+    replays: Replays
+
+
+_FACTS = {
+    Form.CONSOLE: _Facts("atari_steps", Replays.ALONE),
+    Form.STOCK_ATARI: _Facts("atari_steps", Replays.ALONE),
+    Form.AGENT_ATARI: _Facts("atari_steps", Replays.ALONE),
+    Form.ALE_VECTOR: _Facts("atari_steps", Replays.IN_ORDER),
+    Form.ENVIRONMENT: _Facts("env_steps", Replays.ALONE),
+    Form.VECTOR_COPY: _Facts("env_steps", Replays.ALONE),
+    Form.WHOLE_VECTOR: _Facts("env_steps", Replays.AS_A_WHOLE),
+}
+_UNDER_AN_AGENT = {Form.STOCK_ATARI: Form.AGENT_ATARI, Form.ALE_VECTOR: Form.ALE_VECTOR}
+_FORM_OF_VECTOR = {"copies": Form.VECTOR_COPY, "sb3": Form.VECTOR_COPY, "whole": Form.WHOLE_VECTOR}
+
+
 class _Episode(Protocol):
     @property
     def log(self) -> Log: ...
     @property
     def start(self) -> EpisodeStarted: ...
-
-
-_ATARI_FORMS = frozenset({Form.CONSOLE, Form.STOCK_ATARI, Form.AGENT_ATARI, Form.ALE_VECTOR})
-_REPLAYS = {Form.ALE_VECTOR: Replays.IN_ORDER, Form.WHOLE_VECTOR: Replays.AS_A_WHOLE}
 
 
 def kind_of(episode: _Episode) -> Kind:
@@ -117,7 +130,7 @@ class _KindsOfRun:
             range(one.env_index, one.env_index + one.copies): one.environment for one in log.events(EnvironmentAttached)
         }
         self._copies: dict[int, range | None] = {}
-        self._kinds: dict[tuple[range | None, Form | None], Kind] = {}
+        self._kinds: dict[tuple[range | None, Form], Kind] = {}
 
     def find(self, env_index: int, atari: AtariStart | None) -> Kind:
         if env_index not in self._copies:
@@ -127,29 +140,30 @@ class _KindsOfRun:
             self._kinds[key] = self._work_out(*key)
         return self._kinds[key]
 
-    def _work_out(self, copies: range | None, form: Form | None) -> Kind:
+    def _work_out(self, copies: range | None, form: Form) -> Kind:
         stored = self._run.environment if copies is None else self._attached[copies]
-        description = None if stored is None else Environment.decode(stored)
-        agent_view = None
-        if form is None:
-            form = _form_of_values(description)
-        elif description is not None and self._run.task == TRAINING_TASK:
-            agent_view = description.agent
-        if form is Form.STOCK_ATARI and agent_view is not None:
-            form = Form.AGENT_ATARI
-        return Kind(self._run.run_id, form, description, agent_view, copies or range(1))
+        if stored is None:
+            return Kind(self._run.run_id, form, range(1))
+        described, agent_view = Environment.decode(stored), None
+        if form is Form.ENVIRONMENT and described.vector is not None:
+            form = _FORM_OF_VECTOR[described.vector.kind]
+        elif form in _UNDER_AN_AGENT and described.agent is not None and self._run.task == TRAINING_TASK:
+            form, agent_view = _UNDER_AN_AGENT[form], described.agent
+        return Kind(
+            run_id=self._run.run_id,
+            form=form,
+            copies=copies or range(1),
+            description=described,
+            arguments=described.kwargs,
+            agent_view=agent_view,
+            vector=described.vector,
+        )
 
 
-def _form_of_start(atari: AtariStart | None) -> Form | None:
-    """Return as much of the form as a start event tells, or None if the episode stores values."""
+def _form_of_start(atari: AtariStart | None) -> Form:
+    """Return the form as far as a start event tells it. The description of the environment tells the rest."""
     if atari is None:
-        return None
+        return Form.ENVIRONMENT
     if atari.origin.in_order:
         return Form.ALE_VECTOR
     return Form.STOCK_ATARI if atari.setup.wrapped else Form.CONSOLE
-
-
-def _form_of_values(description: Environment | None) -> Form:
-    if description is None or description.vector is None:
-        return Form.ENVIRONMENT
-    return Form.WHOLE_VECTOR if description.vector.kind == "whole" else Form.VECTOR_COPY

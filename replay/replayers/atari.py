@@ -8,13 +8,16 @@ import gymnasium
 
 from observerbench.recorder.atari.emulator import ale_version
 from observerbench.recorder.workers.execution import Progress
+from observerbench.replay.atari.agent import agent_view
 from observerbench.replay.atari.ale_vector import check_ale_copy
-from observerbench.replay.atari.checks import check_origin, check_stretch, stretches
-from observerbench.replay.atari.live import console_env
-from observerbench.replay.atari.seek import logged_start, seek, state_at
+from observerbench.replay.atari.checks import Stretch, check_origin, check_stretch, stretches
+from observerbench.replay.atari.live import ConsoleEnv, agent_at, bare_console_at
+from observerbench.replay.atari.seek import logged_start, seek, splittable, state_at
 from observerbench.replay.branch.stored import branch_checks
 from observerbench.replay.replayers.base import GroupCheck, Replayer, Work, version_note
 from observerbench.replay.simulators.base import Frame
+from observerbench.replay.simulators.console.agent import AgentSimulator
+from observerbench.replay.simulators.console.simulator import ConsoleSimulator
 from observerbench.replay.steps import check_step
 from observerbench.replay.verdict import check_split
 from observerbench.schemas.errors import warn
@@ -22,11 +25,13 @@ from observerbench.schemas.snapshot import GameState
 
 
 class AtariReplayer(Replayer):
+    """An episode whose actor got what the console gives."""
+
     picture_source = "replayed"
 
     def checks(self, steps: range, progress: Progress, *, portable: bool) -> Iterator[Work]:
         yield check_origin(self.episode)
-        for stretch in stretches(self.episode, steps, progress, portable=portable):
+        for stretch in self._stretches(steps, progress, portable=portable):
             yield partial(check_stretch, stretch)
         yield from branch_checks(self.episode, steps)
 
@@ -49,13 +54,31 @@ class AtariReplayer(Replayer):
     def env_at(self, step: int) -> gymnasium.Env[Any, Any]:
         if self.make_env is not None:
             warn("An Atari recording replays on the console, so make_env is not used.")
-        return console_env(self.episode, check_step(self.episode, step))
+        return ConsoleEnv(partial(self._simulator_at, check_step(self.episode, step)))
 
     def snapshot(self, step: int) -> GameState:
         return state_at(self.episode, step)
 
+    def _stretches(self, steps: range, progress: Progress, *, portable: bool) -> Iterator[Stretch]:
+        episode, make = self.episode, partial(ConsoleSimulator, self.episode.id)
+        return stretches(episode, steps, make, progress, portable=portable, from_checkpoints=splittable(episode))
 
-class AleVectorReplayer(AtariReplayer):
+    def _simulator_at(self, step: int) -> tuple[AgentSimulator, Any]:
+        return bare_console_at(self.episode, step)
+
+
+class AgentAtariReplayer(AtariReplayer):
+    """An episode under an agent's wrappers. Their observations depend on earlier steps, so checkpoints do not serve."""
+
+    def _stretches(self, steps: range, progress: Progress, *, portable: bool) -> Iterator[Stretch]:
+        make = partial(AgentSimulator, self.episode.id, agent_view(self.episode))
+        return stretches(self.episode, steps, make, progress, portable=portable, from_checkpoints=False)
+
+    def _simulator_at(self, step: int) -> tuple[AgentSimulator, Any]:
+        return agent_at(self.episode, step)
+
+
+class AleVectorReplayer(AgentAtariReplayer):
     """An episode of ALE's own vector environment starts from wherever the one before it in its copy stopped."""
 
     group_check = GroupCheck(check_ale_copy, fills=True)

@@ -3,14 +3,14 @@
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.replay.episodes.kind import Form, kind_of
 from observerbench.replay.options import MakeEnv
-from observerbench.replay.replayers.atari import AleVectorReplayer, AtariReplayer
+from observerbench.replay.replayers.atari import AgentAtariReplayer, AleVectorReplayer, AtariReplayer
 from observerbench.replay.replayers.base import Replayer
 from observerbench.replay.replayers.values import CopyReplayer, WholeVectorReplayer
 
 REPLAYERS: dict[Form, type[Replayer]] = {
     Form.CONSOLE: AtariReplayer,
     Form.STOCK_ATARI: AtariReplayer,
-    Form.AGENT_ATARI: AtariReplayer,
+    Form.AGENT_ATARI: AgentAtariReplayer,
     Form.ALE_VECTOR: AleVectorReplayer,
     Form.ENVIRONMENT: CopyReplayer,
     Form.VECTOR_COPY: CopyReplayer,

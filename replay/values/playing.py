@@ -6,7 +6,7 @@ from typing import Self
 import gymnasium
 
 from observerbench.recorder.runs.reader import run_start
-from observerbench.replay.comparers.values import ValueComparer
+from observerbench.replay.comparers.values import ValueComparer, value_comparer
 from observerbench.replay.episodes.index import EpisodeIndex
 from observerbench.replay.episodes.kind import kind_of
 from observerbench.replay.loop import replay, replay_all
@@ -46,7 +46,7 @@ class CopyReplay:
         self._stored = StoredCopy(episodes)
 
     def comparer(self) -> ValueComparer:
-        return ValueComparer(self._kind, self._ignored)
+        return value_comparer(self._kind, self._ignored)
 
     def check(self, place: int, stop: int, *, in_order: bool) -> Verdict:
         """Play an episode to its end whatever differs, so that the next starts as it did. Steps before `stop` count."""

@@ -3,9 +3,8 @@
 This only ever clears an episode. Any other is checked by itself, which decides whether it is sound and says why not.
 """
 
-import json
 from contextlib import suppress
-from typing import Any, get_args
+from typing import Any, NamedTuple, get_args
 
 import numpy as np
 import pyarrow as pa
@@ -19,26 +18,31 @@ from observerbench.replay.comparers.vector import same_rows
 from observerbench.replay.episodes.index import EpisodeIndex
 from observerbench.replay.episodes.reader import Chunk, read
 from observerbench.replay.episodes.stored import Values
-from observerbench.replay.verdict import first_difference
+from observerbench.replay.verdict import expected_split, first_difference
 from observerbench.schemas.errors import UnreadableError
-from observerbench.schemas.events.episodes import Split, split_of
-from observerbench.schemas.events.runs import TRAINING_TASK
+from observerbench.schemas.events.episodes import EndReason, Split
 from observerbench.schemas.values import decode, encode, small_json
 
 Mask = NDArray[np.bool_]
 
-_COMPLETE = ("terminated", "truncated", "step_limit", "abandoned")
 _COLUMNS = (
     *("observation", "next_observation", "reward", "terminated", "truncated"),
     *("observation_json", "encoded_action", "action_json", "requested_action", "info", "info_json"),
 )
 
 
-def cleared_lengths(episodes: EpisodeIndex, progress: Progress) -> NDArray[np.int64]:
-    """Return the length of each episode that is cleared, and 0 for every other. Only a complete one is cleared."""
-    lengths = np.zeros(len(episodes), np.int64)
+class Cleared(NamedTuple):
+    """The length of each episode that is cleared, or else 0, and whether it reached an end that was meant."""
+
+    lengths: NDArray[np.int64]
+    complete: Mask
+
+
+def screen(episodes: EpisodeIndex, progress: Progress) -> Cleared:
+    """Clear those of the episodes that store values, have an end, and agree with themselves."""
+    cleared = Cleared(np.zeros(len(episodes), np.int64), np.zeros(len(episodes), bool))
     if not episodes.log.files("env_steps"):
-        return lengths
+        return cleared
     with suppress(UnreadableError):  # each episode is then checked by itself, and those that this touches say why
         episodes.check_files()
         whole = episodes.ended & (episodes.lengths > 0)
@@ -47,26 +51,23 @@ def cleared_lengths(episodes: EpisodeIndex, progress: Progress) -> NDArray[np.in
             whole[whole] = ~episodes.take(whole).is_atari
         if whole.any():
             candidates = episodes.take(whole)
-            cleared = _has_right_start(candidates) & _agrees_with_itself(candidates, progress)
-            lengths[whole] = np.where(cleared, candidates.lengths, 0)
-    return lengths
+            ends = candidates.ends(["reason", "raw_frames", "total_reward"])
+            sound = _has_right_start(candidates) & _agrees_with_itself(candidates, ends, progress)
+            cleared.lengths[whole] = np.where(sound, candidates.lengths, 0)
+            cleared.complete[whole] = ~_mask(pc.is_in(ends["reason"], pa.array(["interrupted", "error"])))
+    return cleared
 
 
 def _has_right_start(episodes: EpisodeIndex) -> Mask:
     starts, run = episodes.starts(["game", "seed", "split"]), run_start(episodes.log)
     valid = pc.and_(starts["game"].is_valid(), pc.is_in(starts["split"], pa.array(get_args(Split))))
-    splits = starts["split"].to_pylist()
-    if run.task == TRAINING_TASK:
-        expected = [json.loads(run.settings).get("split")] * len(splits)
-    else:
-        seeds = starts["seed"].to_pylist()
-        expected = [split if seed is None else split_of(seed) for seed, split in zip(seeds, splits, strict=True)]
-    return _mask(valid) & _equal(splits, expected)
+    splits, seeds = starts["split"].to_pylist(), starts["seed"].to_pylist()
+    expected = {seed: expected_split(run, seed) for seed in set(seeds)}
+    return _mask(valid) & _equal(splits, [expected[seed] or split for seed, split in zip(seeds, splits, strict=True)])
 
 
-def _agrees_with_itself(episodes: EpisodeIndex, progress: Progress) -> Mask:
+def _agrees_with_itself(episodes: EpisodeIndex, ends: pa.Table, progress: Progress) -> Mask:
     agrees, returns = np.ones(len(episodes), bool), np.zeros(len(episodes))
-    ends = episodes.ends(["reason", "raw_frames", "total_reward"])
     terminated, truncated = (_mask(pc.equal(ends["reason"], reason)) for reason in ("terminated", "truncated"))
     last_seen = None
     for chunk in read(episodes, _COLUMNS):
@@ -83,8 +84,8 @@ def _agrees_with_itself(episodes: EpisodeIndex, progress: Progress) -> Mask:
         agrees[chunk.places[~sound]] = False
         last_seen = chunk.next_observations.take(slice(-1, None))
         progress(len(chunk))
-    complete = pc.and_(pc.is_in(ends["reason"], pa.array(_COMPLETE)), ends["raw_frames"].is_null())
-    right_end: Mask = _mask(complete) & (ends["total_reward"].to_numpy() == returns)
+    valid = pc.and_(pc.is_in(ends["reason"], pa.array(get_args(EndReason))), ends["raw_frames"].is_null())
+    right_end: Mask = _mask(valid) & (ends["total_reward"].to_numpy() == returns)
     return agrees & right_end
 
 

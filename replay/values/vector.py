@@ -79,7 +79,7 @@ def vector_positions(
     comparer = whole.comparer.of_episode(whole.chosen_places.item())
     commands, first_tick = whole.commands(), only.ticks.item()
     replay_all(whole.simulator, _through_resets_of(first_tick, commands), whole.comparer)
-    if whole.comparer.tick != first_tick:
+    if whole.comparer.reached != first_tick:
         return
     steps = replay(whole.simulator, commands, whole.comparer)
     for step in range(len(episode) + 1):

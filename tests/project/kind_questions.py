@@ -102,7 +102,9 @@ def _asks(node, answers):
             return function in FUNCTIONS
         case ast.BoolOp(values=parts):
             return any(_asks(part, answers) for part in parts)
-        case ast.UnaryOp(operand=part) | ast.NamedExpr(value=part) | ast.GeneratorExp(elt=part) | ast.ListComp(elt=part):
+        case (
+            ast.UnaryOp(operand=part) | ast.NamedExpr(value=part) | ast.GeneratorExp(elt=part) | ast.ListComp(elt=part)
+        ):
             return _asks(part, answers)
         case ast.IfExp(body=one, orelse=other):
             return _asks(one, answers) or _asks(other, answers)

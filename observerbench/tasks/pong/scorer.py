@@ -1,6 +1,7 @@
 """An observer's measurements, written with each step, and its metrics, written as each episode ends."""
 
 from collections.abc import Sequence
+from typing import cast
 
 import numpy as np
 
@@ -8,7 +9,7 @@ from observerbench.observers.numbers import finite_or_none
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.replay.atari.seek import RecordedInputs, read_inputs
 from observerbench.schemas.events.base import Event
-from observerbench.schemas.events.episodes import AtariStep, EpisodeStarted
+from observerbench.schemas.events.episodes import AtariStart, AtariStep, EpisodeStarted
 from observerbench.schemas.events.observers import EpisodeMetric, ObserverStep, ObserverTruth
 from observerbench.tasks.pong.hindsight import hindsight
 from observerbench.tasks.pong.policy import TARGET, ObserverPolicy
@@ -38,9 +39,9 @@ class ObserverScorer:
 
     def end_facts(self) -> Sequence[Event]:
         start = self._start
-        if self._scored or start.atari is None:
+        if self._scored:
             return ()
-        inputs = RecordedInputs(start.episode_id, start.atari, None, np.array(self._inputs, np.int64))
+        inputs = RecordedInputs(start.episode_id, cast(AtariStart, start.atari), None, np.array(self._inputs, np.int64))
         found, ids = hindsight(inputs, inputs.console_at(0)), (start.run_id, start.episode_id)
         metrics = found.metrics | {"estimate_error": found.error_of(self._estimates)}
         return [
