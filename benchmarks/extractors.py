@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from observerbench import Episode, extract_objects, record
-from observerbench.recorder.games.extractor import Frame
+from observerbench.recorder.games.extractor import ConsoleFrame
 from observerbench.recorder.games.freeway import FreewayObjects
 
 SIZES = (10_000, 100_000)
@@ -28,7 +28,7 @@ class Named(FreewayObjects):
 def added_microseconds(episodes: Sequence[Episode]) -> tuple[float, float, float]:
     """For a step: the extractor's own time, and the CPU and wall time added to it. Medians of interleaved rounds."""
     rams = [ram.tobytes() for episode in episodes for ram in episode.arrays("ram")["observations"][:-1]]
-    frames = [Frame(ram, lambda kind, step: episodes[0].frame(0), 0) for ram in rams]
+    frames = [ConsoleFrame(ram, lambda kind, step: episodes[0].frame(0), 0) for ram in rams]
     rounds = []
     for number in range(_ROUNDS):
         extractor = Named(f"{len(rams)}-{number}")

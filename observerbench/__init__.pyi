@@ -19,7 +19,7 @@ from .effects.evaluation import evaluate_effect_prediction_csv as evaluate_effec
 from .effects.evaluation import run_effect_prediction_task as run_effect_prediction_task
 from .effects.pong.branch_episode import record_branch as record_branch
 from .effects.pong.evaluate import evaluate_effects as evaluate_effects
-from .effects.pong.report import Evaluation as Evaluation
+from .effects.pong.scores import Evaluation as Evaluation
 from .effects.pong.task import make_pong_effect_task as make_pong_effect_task
 from .observers.contract import API_CONTRACT_VERSION as API_CONTRACT_VERSION
 from .observers.contract import ActuationDirectionProvider as ActuationDirectionProvider

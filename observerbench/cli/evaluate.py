@@ -15,7 +15,7 @@ from observerbench.cli.output import counted, offering_resume, print_json, print
 from observerbench.schemas.errors import InputError
 
 if TYPE_CHECKING:
-    from observerbench.effects.pong.report import Evaluation
+    from observerbench.effects.pong.scores import Evaluation
     from observerbench.effects.pong.task import PongEffects
 
 _TASK = {"ids", "where", "all", "split", "budget", "horizon"}
@@ -84,7 +84,7 @@ def _spelt(name: str) -> str:
 
 
 def _write_task(folder: Path, pong: PongEffects, as_json: bool) -> None:
-    from observerbench.effects.files import write_task
+    from observerbench.effects.evaluation import write_task
 
     write_task(folder, pong.task)
     measurements, queries = len(pong.task.measurements), len(pong.task.queries)

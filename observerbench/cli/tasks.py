@@ -33,12 +33,12 @@ def list_tasks(as_json: bool) -> None:
 def run(task: str, config: str | None, outdir: str | None, store: str | None, as_json: bool) -> None:
     """Run a task with its bundled observers."""
     from observerbench.storage.disk import user_path
-    from observerbench.tasks.report import Request
+    from observerbench.tasks.report import TaskRequest
     from observerbench.tasks.run import run_task
 
     folder = user_path(outdir or f"runs/{task}")
     with progress_bar("Running", None) as advance:
-        report = run_task(Request(task, config, folder, store, advance))
+        report = run_task(TaskRequest(task, config, folder, store, advance))
     if as_json:
         print_json(report.data)
     else:

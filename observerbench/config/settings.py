@@ -6,15 +6,16 @@ import re
 from collections.abc import Iterable, Mapping
 from decimal import Context, Decimal
 from numbers import Integral, Real
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
-from msgspec import Struct, convert, inspect, structs
+from msgspec import Meta, Struct, convert, inspect, structs
 from yaml import SafeLoader
 
 from observerbench.config.yaml_file import normal_key, read_config
 from observerbench.schemas.errors import InputError, suggestion
 
 S = TypeVar("S", bound=Struct)
+Seed = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 
 
 def load_settings(kind: type[S], config: str | os.PathLike[str] | None = None, /, **overrides: object) -> S:

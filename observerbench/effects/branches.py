@@ -25,7 +25,7 @@ from observerbench.storage.appending import appending
 from observerbench.storage.sources.source import Source
 from observerbench.store.episode import Episode, given_episodes, log_of, store_of
 
-Chosen = Sequence[tuple[Source, EpisodeLog]]
+ChosenEpisodes = Sequence[tuple[Source, EpisodeLog]]
 
 
 class BranchSettings(Struct, frozen=True):
@@ -40,7 +40,7 @@ class BranchSettings(Struct, frozen=True):
 
 @dataclass
 class BranchReport:
-    """`roots` were asked for, and `added` branches were new, which took `raw_frames`.
+    """What `branch_episodes` did: the `roots` that were asked for, and the branches `added` with their `raw_frames`.
 
     `shared_roots` are the store's roots whose state occurs in two splits. `skipped` episodes have no objects.
     """
@@ -95,7 +95,7 @@ def missing_trials(episode: EpisodeLog, settings: BranchSettings) -> list[Trial]
     return [trial for trial in trials if trial not in stored]
 
 
-def branch_logs(chosen: Chosen, settings: BranchSettings, execution: Execution) -> BranchReport:
+def branch_logs(chosen: ChosenEpisodes, settings: BranchSettings, execution: Execution) -> BranchReport:
     _check_has_roots([episode for _, episode in chosen], settings)
     report = BranchReport(skipped=[episode.id for _, episode in chosen if not can_branch(episode)])
     runs: defaultdict[tuple[Source, str], set[str]] = defaultdict(set)

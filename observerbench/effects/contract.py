@@ -87,7 +87,7 @@ class EffectObserverCard:
 
 @dataclass(frozen=True)
 class FiniteEffectPredictionTask(Generic[Features]):
-    """Each query has exactly one target, in any order."""
+    """Measurements to learn from, and queries to predict. Each query has exactly one target, in any order."""
 
     name: str
     version: str
@@ -112,7 +112,7 @@ class FiniteEffectPredictionTask(Generic[Features]):
 
 @runtime_checkable
 class FiniteEffectPredictor(Protocol[Accepted]):
-    """`fit` is called once, and then `predict` gives one number for each query, in order."""
+    """Predicts the effects of interventions. `fit` is called once, and then `predict`."""
 
     @property
     def name(self) -> str:
@@ -122,12 +122,12 @@ class FiniteEffectPredictor(Protocol[Accepted]):
         """Learn from the measurements. What it returns is ignored."""
 
     def predict(self, queries: Sequence[FiniteEffectQuery[Accepted]], /) -> Iterable[float]:
-        """One finite effect for each query, in their order."""
+        """Return one finite effect for each query, in their order."""
 
 
 @dataclass(frozen=True)
 class EffectResult:
-    """`measurement_budget` is the number of measurements that the task gave."""
+    """A predictor's errors on a task. `measurement_budget` is the number of measurements that the task gave."""
 
     task_name: str
     task_version: str
@@ -140,6 +140,7 @@ class EffectResult:
 
 
 def finite(value: Any, what: str) -> float:
+    """Return the value as a float, or raise an `InputError` that calls it `what` if it is not one finite number."""
     try:
         if not isinstance(value, str | bytes) and not getattr(value, "ndim", 0) and math.isfinite(value):
             return float(value)

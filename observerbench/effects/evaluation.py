@@ -1,10 +1,14 @@
-"""Scoring a predictor, or its CSV, against a task's targets."""
+"""Scoring a predictor or its CSV against a task's targets, and the files that this reads and leaves."""
 
+import io
+import json
 import math
 import os
 from collections.abc import Iterable, Mapping, Sequence, Set
 from pathlib import Path
 from typing import Any
+
+import msgspec
 
 from observerbench.effects.contract import (
     EffectObserverCard,
@@ -13,9 +17,12 @@ from observerbench.effects.contract import (
     FiniteEffectPredictor,
     finite,
 )
-from observerbench.effects.files import write_evaluation
-from observerbench.effects.predictions_csv import read_predictions
-from observerbench.schemas.errors import InputError
+from observerbench.effects.predictions_csv import COLUMNS, SCHEMA_VERSION, read_predictions
+from observerbench.query.formats import plain, write_csv
+from observerbench.schemas.credentials import Redaction
+from observerbench.schemas.errors import InputError, warn
+from observerbench.schemas.redaction import notice_of
+from observerbench.storage.disk import write_whole
 
 Folder = str | os.PathLike[str]
 
@@ -92,6 +99,7 @@ def evaluate_effect_prediction_csv(
 
 
 def predict_effects(task: FiniteEffectPredictionTask[Any], predictor: FiniteEffectPredictor[Any]) -> list[float]:
+    """Fit the predictor, and return its effects once they are checked to be a finite number for each query."""
     if isinstance(predictor, type) or not isinstance(predictor, FiniteEffectPredictor):
         raise InputError(f"A predictor is an object with a name, fit() and predict(), found {predictor!r}.")
     predictor.fit(task.measurements)
@@ -114,7 +122,7 @@ def predict_effects(task: FiniteEffectPredictionTask[Any], predictor: FiniteEffe
 def score_effects(
     task: FiniteEffectPredictionTask[Any], effects: Sequence[float], card: EffectObserverCard, outdir: Folder | None
 ) -> EffectResult:
-    """`effects` are in the order of the queries."""
+    """Score `effects`, which are in the order of the queries, and write the files to `outdir` if there is one."""
     observed = {target.query_id: target.observed_effect for target in task.targets}
     errors = [effect - observed[query.query_id] for query, effect in zip(task.queries, effects, strict=True)]
     count = len(errors)
@@ -130,3 +138,49 @@ def score_effects(
     if outdir is not None:
         write_evaluation(Path(outdir), task, effects, card, result)
     return result
+
+
+def write_evaluation(
+    folder: Path,
+    task: FiniteEffectPredictionTask[Any],
+    effects: Sequence[float],
+    card: EffectObserverCard,
+    result: EffectResult,
+) -> None:
+    _write_predictions(folder / "effect_predictions.csv", task, effects)
+    _write_card(folder / "task_card.json", task.card)
+    _write_card(folder / "observer_card.json", card)
+    _write_card(folder / "effect_evaluation.json", result)
+
+
+def write_task(folder: Path, task: FiniteEffectPredictionTask[Any]) -> None:
+    """Write all that a method running elsewhere needs, which is everything but the targets."""
+    _write_json(folder / "measurements.jsonl", task.measurements)
+    _write_json(folder / "queries.jsonl", task.queries)
+    _write_card(folder / "task_card.json", task.card)
+    _write_predictions(folder / "predictions_template.csv", task, [None] * len(task.queries))
+
+
+def _write_predictions(path: Path, task: FiniteEffectPredictionTask[Any], effects: Sequence[float | None]) -> None:
+    rows = ((SCHEMA_VERSION, query.query_id, effect) for query, effect in zip(task.queries, effects, strict=True))
+    write_csv(text := io.StringIO(), COLUMNS, rows)
+    write_whole(path, text.getvalue().encode())
+
+
+def _write_card(path: Path, card: object) -> None:
+    """Write a record that describes a task, a method or a result, without the credentials in it."""
+    redaction = Redaction()
+    kept = redaction.value(msgspec.to_builtins(card, enc_hook=_simplified), path.stem)
+    if redaction.places:
+        warn(notice_of(redaction))
+    _write_json(path, [kept], indent=2)
+
+
+def _write_json(path: Path, records: Iterable[object], indent: int | None = None) -> None:
+    values = (plain(msgspec.to_builtins(record, enc_hook=_simplified)) for record in records)
+    write_whole(path, "".join(json.dumps(value, indent=indent) + "\n" for value in values).encode())
+
+
+def _simplified(value: Any) -> object:
+    """Turn a value of free-form metadata into JSON: NumPy's become lists and numbers, and the rest become text."""
+    return dict(value) if isinstance(value, Mapping) else getattr(value, "tolist", value.__str__)()

@@ -10,6 +10,6 @@ _SHARED = """
 
 
 def shared_roots(store: Source) -> set[str]:
-    """The roots, in all of the store's readable runs, whose state is also a root in another split."""
+    """Return the roots, in all of the store's readable runs, whose state is also a root in another split."""
     with open_database([store], _SHARED) as database:
         return set(database.table(_SHARED)["root_id"].to_pylist())

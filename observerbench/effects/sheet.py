@@ -21,15 +21,15 @@ _MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}", re.ASCII)
 Line = tuple[int, list[str]]
 
 
-class Row(NamedTuple):
-    """`number` counts from 1 at the top of the file, as a spreadsheet does."""
+class SheetRow(NamedTuple):
+    """A row's cells by column. Its `number` counts from 1 at the top of the file, as a spreadsheet does."""
 
     number: int
     cells: dict[str, str]
 
 
 class Sheet:
-    """The rows under the first line that names the `required` columns. Other columns are ignored."""
+    """Reads the rows under the first line that names the `required` columns. Other columns are ignored."""
 
     def __init__(self, path: str | os.PathLike[str], required: Sequence[str], optional: Sequence[str] = ()) -> None:
         self.path = path
@@ -51,13 +51,16 @@ class Sheet:
         self.rows = [self._row(line, width) for line in lines if line[0] > number and line[1] != header]
         plain = (cell for row in self.rows for cell in row.cells.values() if not _MAYBE_THOUSANDS.fullmatch(cell))
         marks = {mark for cell in plain if _NUMBER.fullmatch(cell) for mark in ".," if mark in cell}
-        self._decimal_marks = marks or {".", *"," * (self._delimiter == ";")}
+        self._decimal_marks = marks or ({".", ","} if self._delimiter == ";" else {"."})
 
     def error(self, number: int, fault: str) -> InputError:
         return InputError(f"{self.path}, row {number}: {fault}.")
 
-    def number(self, row: Row, column: str) -> float:
-        """A decimal point or comma. `1,234` is taken only where the rest of the file shows what its mark is."""
+    def number(self, row: SheetRow, column: str) -> float:
+        """Return a cell's number, which may have a decimal point or comma.
+
+        `1,234` is taken only where the rest of the file shows what its mark is.
+        """
         cell = row.cells[column]
         text = cell.replace("−", "-")
         if not _NUMBER.fullmatch(text) or not math.isfinite(value := float(text.replace(",", "."))):
@@ -67,12 +70,14 @@ class Sheet:
             raise self.error(row.number, f"{column} is {cell!r}, which could be thousands or a decimal. {fix}")
         return value
 
-    def _row(self, line: Line, width: int) -> Row:
+    def _row(self, line: Line, width: int) -> SheetRow:
         number, cells = line
         if any(cells[width:]):
-            hint = " Write decimals with a point, or save the file with semicolons" * (self._delimiter == ",")
-            raise self.error(number, f"it has more cells than the header's {width}.{hint}".rstrip("."))
-        return Row(number, {name: cells[at] if at < len(cells) else "" for name, at in self.columns.items()})
+            fault = f"it has more cells than the header's {width}"
+            if self._delimiter == ",":
+                fault += ". Write decimals with a point, or save the file with semicolons"
+            raise self.error(number, fault)
+        return SheetRow(number, {name: cells[at] if at < len(cells) else "" for name, at in self.columns.items()})
 
     def _lines(self, text: str) -> Iterator[Line]:
         reader, number = csv.reader(io.StringIO(text), delimiter=self._delimiter, skipinitialspace=True), 0

@@ -33,7 +33,7 @@ class StateEstimator(Protocol[State_contra, Estimate_co]):
         """What the results call it."""
 
     def estimate(self, state: State_contra, /) -> Estimate_co:
-        """The quantity that the task controls, as judged from `state`."""
+        """Return the quantity that the task controls, as judged from `state`."""
 
 
 @runtime_checkable
@@ -45,7 +45,7 @@ class ActuationDirectionProvider(Protocol[State_contra, Direction_co]):
         """What the results call it."""
 
     def direction(self, state: State_contra, /) -> Direction_co:
-        """The direction along which the task applies the controller's action."""
+        """Return the direction along which the task applies the controller's action."""
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,10 @@ class Observer(Generic[State, Estimate, Direction]):
             raise InputError(f"An observer's provenance must be a mapping, found {self.provenance!r}.")
 
     def observe(self, state: State) -> Observation[Estimate, Direction]:
-        """The direction comes first, so that nothing the estimator does can reach it."""
+        """Return the estimate and the direction for a state.
+
+        The direction is asked for first, so that nothing the estimator does can reach it.
+        """
         direction = self.direction_provider.direction(state)
         return Observation(self.estimator.estimate(state), direction)
 
@@ -102,7 +105,7 @@ class Controller(Protocol[State_contra, Estimate_contra]):
         """What the results call it."""
 
     def action(self, request: ControlRequest[State_contra, Estimate_contra], /) -> float:
-        """One signed number: how hard to push."""
+        """Return how hard to push, as one signed number."""
 
 
 class Runner(Protocol[Result_co]):
@@ -111,7 +114,7 @@ class Runner(Protocol[Result_co]):
 
 @dataclass(frozen=True)
 class ObserverTask(Generic[Result]):
-    """`runner` owns the plant, the intervention, the measurements and the metrics."""
+    """A task for observers. Its `runner` owns the plant, the intervention, the measurements and the metrics."""
 
     name: str
     summary: str
@@ -181,7 +184,7 @@ def make_outdir(outdir: str | os.PathLike[str]) -> Path:
 
 
 def reset_components(components: Iterable[object], seed: int) -> None:
-    """A `reset` gets the seed if it takes one. An object that plays two parts is reset once."""
+    """Call each component's `reset`, with the seed if it takes one. An object that plays two parts is reset once."""
     for component in {id(each): each for each in components}.values():
         if callable(reset := getattr(component, "reset", None)):
             if _takes_argument(reset):

@@ -1,4 +1,4 @@
-"""`ObserverLog`."""
+"""Logging an observer's measurements and metrics on a user's own task."""
 
 import json
 import os
@@ -88,7 +88,7 @@ class ObserverLog:
         writer.__exit__(kind, error, trace)
 
     def start_episode(self, seed: int | None = None) -> str:
-        """The steps that follow are one episode's, whose id it returns. `compare` pairs episodes by `seed`."""
+        """Begin an episode for the steps that follow, and return its id. `compare` pairs episodes by `seed`."""
         self._open_writer()
         self._check_between_episodes()
         if seed is not None and (not isinstance(seed, Integral) or not 0 <= int(seed) < 2**63):

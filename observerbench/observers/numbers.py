@@ -11,7 +11,7 @@ from observerbench.schemas.errors import InputError
 
 
 def as_array(value: Any) -> NDArray[np.float64] | None:
-    """None unless it is a real number or an array of them. Text and booleans are not."""
+    """Return a real number or an array of them as floats, and None for anything else, such as text or booleans."""
     try:
         array = np.asarray(value)
     except (TypeError, ValueError, RuntimeError):
@@ -20,6 +20,7 @@ def as_array(value: Any) -> NDArray[np.float64] | None:
 
 
 def as_scalar(value: Any) -> float | None:
+    """Return the value as a float, or None if it is not one real number."""
     if isinstance(value, float):
         return float(value)
     array = as_array(value)

@@ -23,12 +23,15 @@ RESULT_SCHEMA_VERSION = "observerbench.observer_result.v0"
 
 
 def store_for(named: StorePath | None, outdir: Path | None) -> StorePath | None:
-    """The store that is named, else one inside `outdir`. None stands for the default store."""
+    """Return the store that is named, or else one inside `outdir`. None stands for the default store."""
     return named or (None if outdir is None else outdir / "store")
 
 
 def observer_notes(observer: Observer[Any, Any, Any], controller: Any, *, custom_controller: bool) -> dict[str, Any]:
-    """What an observer run keeps in its stored settings, beside the task's own. An offline score has no controller."""
+    """Return what an observer run stores in its settings beside the task's own.
+
+    An offline score has no controller.
+    """
     if not all(hasattr(observer, part) for part in ("name", "estimator", "direction_provider", "provenance")):
         raise InputError(f"Expected an Observer(name, estimator, direction_provider), found {observer!r}.")
     metadata = {
@@ -47,7 +50,10 @@ def observer_notes(observer: Observer[Any, Any, Any], controller: Any, *, custom
 def check_same_observer(
     run_id: str, settings: Mapping[str, Any], observer: Observer[Any, Any, Any], controller: Any
 ) -> None:
-    """`settings` are those that the run stored. A component's attributes may be its state, so it is reset first."""
+    """Refuse to resume a run with other components than its stored `settings` describe.
+
+    A component's attributes may be its state, so one that differs is reset and compared again.
+    """
     parts = {"estimator": observer.estimator, "direction_provider": observer.direction_provider}
     for role, component in (parts | {"controller": controller}).items():
         recorded = _traits(settings[OBSERVER_METADATA][role])
@@ -73,7 +79,7 @@ def _described(component: Any) -> dict[str, Any]:
 
 
 def result_of(started: RunStarted, store: Source, metrics: Mapping[str, Any]) -> ObserverResult:
-    """Its metadata comes from the run's first event, so the files and the store cannot disagree."""
+    """Build a run's result. Its metadata comes from the run's first event, so files and store cannot disagree."""
     config = json.loads(started.settings)
     metadata = config.pop(OBSERVER_METADATA) | {
         "config": config,
@@ -87,19 +93,21 @@ def result_of(started: RunStarted, store: Source, metrics: Mapping[str, Any]) ->
 
 def metric_events(result: ObserverResult) -> list[Metric]:
     run_id = result.metadata["run_id"]
-    return [Metric(run_id, result.task, result.observer, name, value) for name, value in _strict(result).items()]
+    return [
+        Metric(run_id, result.task, result.observer, name, value) for name, value in _finite_metrics(result).items()
+    ]
 
 
 def write_result(result: ObserverResult, outdir: Path) -> None:
     write_json(outdir / "run_metadata.json", {"task": result.task, "observer": result.observer, **result.metadata})
-    write_json(outdir / "observer_result.json", {**vars(result), "metrics": _strict(result)})
+    write_json(outdir / "observer_result.json", {**vars(result), "metrics": _finite_metrics(result)})
 
 
 def write_json(path: Path, value: object) -> None:
     write_whole(path, (json.dumps(value, indent=2, allow_nan=False) + "\n").encode())
 
 
-def _strict(result: ObserverResult) -> dict[str, float | None]:
+def _finite_metrics(result: ObserverResult) -> dict[str, float | None]:
     return {name: finite_or_none(value) for name, value in result.metrics.items()}
 
 

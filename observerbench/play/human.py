@@ -3,8 +3,7 @@
 import time
 from typing import Any
 
-from observerbench.play.joystick import Joystick
-from observerbench.play.keyboard import Keyboard
+from observerbench.play.controls import Joystick, Keyboard
 from observerbench.play.window import Window
 from observerbench.recorder.atari.console import Console
 from observerbench.recorder.games.registry import PROFILES
@@ -30,7 +29,7 @@ class Human:
         self._due = 0.0
 
     def is_ready(self, number: int, games: int) -> bool:
-        """Wait for a key to begin a game with. False if the person stops instead."""
+        """Wait for a key that begins a game, and return False if the person stops instead."""
         self._game = f"Game {number} of {games}"
         self._keyboard.paused = True
         self._keyboard.take()
@@ -56,6 +55,7 @@ class Human:
             self._show(banner=banner)
 
     def _show(self, status: str | None = None, banner: str | None = None) -> None:
+        """Draw one frame, wait until the next is due, and read the keyboard."""
         self._window.draw(self._picture, self._keyboard.held, status or self._game, banner)
         now = time.monotonic()
         self._due = (self._due if now - self._due < _MOST_LATE else now) + 1 / FPS

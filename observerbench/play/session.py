@@ -20,7 +20,7 @@ from observerbench.store.api import Store
 
 
 def record_human(settings: RecordSettings, labels: Mapping[str, Any] | None = None) -> Run | None:
-    """None if the person stops before the first game."""
+    """Record the games that a person plays, and return the run, or None if they stop before the first."""
     console = from_reset(resolve(settings, None)[1], Origin(ale_version(), settings.seed or 0), 0)
     with display():
         human = Human(console)

@@ -34,7 +34,7 @@ def display() -> Iterator[None]:
 
 
 class Window:
-    """The keys that are not `usable` are drawn dark."""
+    """Draws the game above a strip of its keys. The keys that are not `usable` are dark."""
 
     def __init__(self, title: str, picture: Frame, usable: Set[str]) -> None:
         self._usable = usable
@@ -62,7 +62,8 @@ class Window:
 
     def _draw_key(self, strip: pygame.Surface, control: str, held: bool) -> None:
         key, usable = pygame.Rect(_KEYS[control]), control in self._usable
-        pygame.draw.rect(strip, _UNUSED if not usable else _HELD if held else _KEY, key, border_radius=6)
+        fill = _HELD if held else _KEY
+        pygame.draw.rect(strip, fill if usable else _UNUSED, key, border_radius=6)
         ink = _TEXT if usable else _KEY
         if control in _ARROWS:
             corners = (complex(*key.center) + _ARROWS[control] * corner for corner in (6, -4 + 6j, -4 - 6j))

@@ -9,7 +9,7 @@ _ROUNDING = 0.005
 
 
 def normalised(probabilities: Sequence[float]) -> tuple[float, ...]:
-    """Each may have been rounded to two decimals. Raises ValueError for any other fault."""
+    """Scale probabilities that were rounded to two decimals to a sum of 1. Any other fault raises ValueError."""
     if not all(0 <= probability <= 1 for probability in probabilities):
         raise ValueError(f"the probabilities {list(probabilities)} are not all from 0 to 1")
     total = sum(probabilities)
@@ -19,10 +19,11 @@ def normalised(probabilities: Sequence[float]) -> tuple[float, ...]:
 
 
 def value_of(probabilities: Sequence[float]) -> float:
+    """Return the expected outcome: the probability of scoring minus that of losing."""
     lost, _, scored = probabilities
     return round(scored - lost, 12)  # or 0.4 - 0.2 would beat 0.3 - 0.1, which is a tie
 
 
 def best_action(values: Sequence[float]) -> int:
-    """The lowest id breaks a tie."""
+    """Return the action with the highest value. The lowest id breaks a tie."""
     return values.index(max(values))

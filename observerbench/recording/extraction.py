@@ -4,7 +4,13 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 
-from observerbench.recorder.games.extractor import Extractor, Frame, check_extractor, find_objects, reset_extractor
+from observerbench.recorder.games.extractor import (
+    ConsoleFrame,
+    Extractor,
+    check_extractor,
+    find_objects,
+    reset_extractor,
+)
 from observerbench.recorder.games.registry import PROFILES, tracked_profile_of
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recording.moments import StoredScreens, stored_rams
@@ -107,6 +113,6 @@ def _found(episode: EpisodeLog, extractor: Extractor, steps: set[int]) -> Iterat
     screens, episode_id, name = StoredScreens(episode), episode.id, extractor.name
     reset_extractor(extractor, episode_id)
     for step, ram in enumerate(islice(stored_rams(episode), max(steps) + 1)):
-        objects, boxes = find_objects(extractor, Frame(ram, screens, step), episode_id, step)
+        objects, boxes = find_objects(extractor, ConsoleFrame(ram, screens, step), episode_id, step)
         if step in steps:
             yield ObjectsFound(episode_id, step, name, objects, boxes)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from observerbench.recorder.atari.console import Console
 from observerbench.recorder.games.extracted import LastStep
-from observerbench.recorder.games.extractor import Frame, Screens
+from observerbench.recorder.games.extractor import ConsoleFrame, Screens
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.replay.arrays.contents import contents_of
 from observerbench.replay.atari.seek import atari_start
@@ -21,8 +21,8 @@ class Moment(NamedTuple):
     screens: Screens
     last: LastStep | None
 
-    def frame(self) -> Frame:
-        return Frame(self.ram, self.screens, self.step)
+    def frame(self) -> ConsoleFrame:
+        return ConsoleFrame(self.ram, self.screens, self.step)
 
 
 def live_moment(console: Console, last: LastStep | None) -> Moment:

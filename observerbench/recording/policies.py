@@ -8,7 +8,7 @@ from observerbench.policies.pong.track import Track
 from observerbench.policies.random import Random
 from observerbench.recorder.atari.console import Console
 from observerbench.recorder.games.extractor import Extractor
-from observerbench.recorder.games.pong.profile import Pong
+from observerbench.recorder.games.pong import Pong
 from observerbench.recorder.games.registry import PROFILES
 from observerbench.recorder.policy import Policy
 from observerbench.recording.settings import RecordSettings

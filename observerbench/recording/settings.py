@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
-from observerbench.config.settings import load_settings
+from observerbench.config.settings import Seed, load_settings
 from observerbench.recorder.atari.cartridges import find_cartridge
 from observerbench.recorder.games.registry import PROFILE_TASKS, PROFILES, TASK_PROFILES, TRACKED, profile_of
 from observerbench.recording.sights import no_objects
@@ -21,8 +21,7 @@ if TYPE_CHECKING:
     Task = str
 else:
     Task = Literal[TASKS]
-Choice = Annotated[int, Meta(ge=0, le=255)]
-Seed = Annotated[int, Meta(ge=0, le=2**63 - 1)]
+GameOption = Annotated[int, Meta(ge=0, le=255)]
 Price = Annotated[float, Meta(ge=0)]
 _SOURCES = (None, "ram", "vision")
 
@@ -41,8 +40,8 @@ class RecordSettings(Struct, frozen=True):
     observation: Literal["ram", "vision", "objects", "rgb", "gray84"] | None = None
     deadband: Annotated[float, Meta(ge=0)] | None = None
     game: str | None = None
-    mode: Choice | None = None
-    difficulty: Choice | None = None
+    mode: GameOption | None = None
+    difficulty: GameOption | None = None
     from_snapshot: str | None = None
     model: str | None = None
     max_requests: Positive | None = None

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from observerbench.recorder.atari.console import Console
 from observerbench.recorder.games.extracted import LastStep, ObjectTracker
-from observerbench.recorder.games.extractor import Extractor, Found, Frame
+from observerbench.recorder.games.extractor import ConsoleFrame, Extractor, FoundObject
 from observerbench.recorder.games.profile import ObjectRules, TrackedProfile
 from observerbench.recorder.games.registry import PROFILES, TRACKED, profile_of
 from observerbench.recorder.games.stored import found_by
@@ -131,7 +131,7 @@ class _Logged:
     def reset(self) -> None:
         self._steps = found_by(self._episode, self.name)
 
-    def extract(self, frame: Frame) -> list[Found]:
+    def extract(self, frame: ConsoleFrame) -> list[FoundObject]:
         return next(self._steps)
 
 

@@ -8,32 +8,35 @@ from observerbench.observers.contract import ControlRequest, Direction_co
 
 @dataclass(frozen=True)
 class ProportionalController:
-    """gain × (target − estimate), clipped to ±`max_strength` if there is one."""
+    """Pushes by gain × (target − estimate), clipped to ±`max_strength` if there is one."""
 
     gain: float = 1.0
     max_strength: float | None = None
     name: str = "proportional"
 
     def action(self, request: ControlRequest[Any, float]) -> float:
-        """The push towards the target."""
+        """Return the push towards the target."""
         strength, limit = self.gain * (request.target - request.estimate), self.max_strength
         return strength if limit is None else min(max(strength, -limit), limit)
 
 
 @dataclass(frozen=True)
 class FixedDirection(Generic[Direction_co]):
-    """The same direction in every state."""
+    """Gives the same direction in every state."""
 
     value: Direction_co
     name: str = "fixed"
 
     def direction(self, state: object) -> Direction_co:
-        """`value`, whatever the state."""
+        """Return `value`, whatever the state."""
         return self.value
 
 
 def is_custom(controller: object, benchmark: ProportionalController) -> bool:
-    """Whether it could act otherwise than the benchmark's. A subclass could, and a name proves nothing."""
+    """Return whether `controller` could act otherwise than the benchmark's.
+
+    A subclass could, and a name proves nothing.
+    """
     if type(controller) is not ProportionalController:
         return True
     return (controller.gain, controller.max_strength) != (benchmark.gain, benchmark.max_strength)

@@ -9,7 +9,7 @@ from observerbench.schemas.errors import InputError, suggestion
 
 @dataclass(frozen=True)
 class TaskSpec:
-    """Every task runs from the command line. Some also take an outside observer."""
+    """Describes a bundled task. Every one runs from the command line, and some also take an outside observer."""
 
     name: str
     summary: str
@@ -29,29 +29,29 @@ TASKS = MappingProxyType({spec.name: spec for spec in _SPECS})
 
 
 def task_names() -> tuple[str, ...]:
-    """The names of the bundled tasks, sorted."""
+    """Return the names of the bundled tasks, sorted."""
     return tuple(sorted(TASKS))
 
 
 def task_specs() -> tuple[TaskSpec, ...]:
-    """The bundled tasks, sorted by name."""
+    """Return the bundled tasks, sorted by name."""
     return tuple(TASKS[name] for name in task_names())
 
 
 def get_task_spec(name: str) -> TaskSpec:
-    """The bundled task of this name. An unknown name is an `InputError` that is also a `KeyError`."""
+    """Return the bundled task of this name. An unknown name raises an `InputError` that is also a `KeyError`."""
     if name not in TASKS:
         raise UnknownTaskError(f"Unknown task {name!r}. {suggestion(str(name), TASKS)}")
     return TASKS[name]
 
 
 def observer_task_names() -> tuple[str, ...]:
-    """The names of the tasks that take an outside observer, sorted."""
+    """Return the names of the tasks that take an outside observer, sorted."""
     return tuple(spec.name for spec in task_specs() if spec.supports_external_observer)
 
 
 def make_observer_task(name: str) -> ObserverTask[ObserverResult]:
-    """The task, for `run_observer_task` with your own observer and controller.
+    """Make a bundled task, to give to `run_observer_task` with your own observer and controller.
 
     Args:
         name: One of `observer_task_names()`.
@@ -77,5 +77,5 @@ def make_observer_task(name: str) -> ObserverTask[ObserverResult]:
 
 
 def make_ctl1_analytic_task() -> ObserverTask[ObserverResult]:
-    """The same as `make_observer_task("ctl1_analytic")`."""
+    """Return `make_observer_task("ctl1_analytic")`."""
     return make_observer_task("ctl1_analytic")

@@ -18,8 +18,8 @@ S = TypeVar("S", bound=Struct)
 
 
 @dataclass(frozen=True)
-class Request:
-    """`config` is a YAML file. `progress` is told how many more measurements are done."""
+class TaskRequest:
+    """What `obench run` asks of a task. `config` is a YAML file, and `progress` counts finished measurements."""
 
     task: str
     config: str | None
@@ -28,7 +28,7 @@ class Request:
     progress: Callable[[int], None] = lambda steps: None
 
     def settings(self, kind: type[S]) -> S:
-        """The config's settings, with the store filled in. `outdir` is made once they have passed."""
+        """Load and check the config's settings, fill in their store, and only then make `outdir`."""
         if self.config is not None:
             _check_task(read_config(self.config), self.task, self.config)
         settings = load_settings(kind, self.config, store=self.store)
@@ -36,8 +36,8 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Report:
-    """`table` is for the terminal, and `data` for `--json`."""
+class TaskReport:
+    """What a task hands back to `obench run`: a `table` for the terminal, and `data` for `--json`."""
 
     store: str
     table: list[dict[str, Any]]
@@ -46,20 +46,20 @@ class Report:
 
 
 def task_settings(kind: type[S], task: str, config: Mapping[str, Any]) -> S:
-    """The settings in a config that was given in Python."""
+    """Check a config that was given in Python, and return its settings."""
     if not isinstance(config, Mapping):
         raise InputError(f"The config must be a mapping of settings, found {config!r}.")
     _check_task(config, task, "The config")
     return settings_from(kind, config)
 
 
-def side_by_side(results: Sequence[ObserverResult], notes: Sequence[str] = ()) -> Report:
-    """A row for each metric, and a column for each observer."""
+def side_by_side(results: Sequence[ObserverResult], notes: Sequence[str] = ()) -> TaskReport:
+    """Build a report with a row for each metric, and a column for each observer."""
     table = [
         {"metric": metric} | {result.observer: result.metrics[metric] for result in results}
         for metric in results[0].metrics
     ]
-    return Report(results[0].metadata["store"], table, [vars(result) for result in results], list(notes))
+    return TaskReport(results[0].metadata["store"], table, [vars(result) for result in results], list(notes))
 
 
 def _check_task(config: Mapping[str, object], task: str, source: str) -> None:

@@ -1,10 +1,10 @@
 """Running a task of the registry with its bundled observers."""
 
 from observerbench.tasks.registry import get_task_spec
-from observerbench.tasks.report import Report, Request
+from observerbench.tasks.report import TaskReport, TaskRequest
 
 
-def run_task(request: Request) -> Report:
+def run_task(request: TaskRequest) -> TaskReport:
     name = get_task_spec(request.task).name
     if name == "atari_pong":
         from observerbench.tasks.pong.task import run_bundled

@@ -13,7 +13,7 @@ from observerbench.recorder.atari.console import Console
 from observerbench.recorder.atari.emulator import ale_version
 from observerbench.recorder.atari.starts import from_state
 from observerbench.recorder.games.extracted import LastStep, ObjectTracker
-from observerbench.recorder.games.extractor import Frame
+from observerbench.recorder.games.extractor import ConsoleFrame
 from observerbench.recorder.games.registry import profile_of
 from observerbench.recorder.policy import checked_action, checked_hold
 from observerbench.schemas.errors import InputError
@@ -126,7 +126,7 @@ class Game:
     def _track(self, last: LastStep | None) -> None:
         if self._tracker is not None:
             console = self._console
-            frame = Frame(console.ram, lambda kind, step: console.rgb, console.steps)
+            frame = ConsoleFrame(console.ram, lambda kind, step: console.rgb, console.steps)
             self._seen = self._tracker.observe(frame, console.steps, last)
 
 

@@ -1,10 +1,10 @@
-"""`atari-extracted-objects-v1`: the dictionary that an actor gets of any extractor's objects."""
+"""Turning any extractor's objects into the dictionary that a policy is shown, `atari-extracted-objects-v1`."""
 
 from collections import Counter, deque
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from observerbench.recorder.games.extractor import Extractor, Frame, find_objects, reset_extractor
+from observerbench.recorder.games.extractor import ConsoleFrame, Extractor, find_objects, reset_extractor
 from observerbench.recorder.games.profile import ObjectRules
 from observerbench.schemas.atari import Setup
 from observerbench.schemas.events.episodes import AtariStep
@@ -15,7 +15,7 @@ SCHEMA_VERSION = "atari-extracted-objects-v1"
 
 
 class LastStep(NamedTuple):
-    """What an actor may know of the step before. There is a reward for each raw frame."""
+    """What a policy may know of the previous step: its action, a reward for each raw frame, and its events."""
 
     action: int
     rewards: list[int]
@@ -26,15 +26,21 @@ class LastStep(NamedTuple):
         return cls(step.requested_action, step.rewards or [], step.events)
 
 
-class _Entry(NamedTuple):
-    """`boxes` are by id. An object's id is its name, with a number if another has that name too."""
+class _HistoryEntry(NamedTuple):
+    """The boxes of one earlier observation, by object id.
+
+    An object's id is its name, with a number if another object has that name too.
+    """
 
     raw_frame: int
     boxes: dict[str, list[int] | None]
 
 
 class ObjectTracker:
-    """Follows one episode, from its first decision. `found` is the event for the latest observation."""
+    """Follows the objects of one episode from its first decision, to give them velocities and a history.
+
+    After each call of `observe`, `found` is the event that logs that observation.
+    """
 
     def __init__(
         self, extractor: Extractor, rules: ObjectRules, setup: Setup, meanings: Sequence[str], episode_id: str
@@ -42,16 +48,17 @@ class ObjectTracker:
         self.found: ObjectsFound
         self._extractor, self._rules, self._setup, self._meanings = extractor, rules, setup, meanings
         self._episode_id = episode_id
-        self._history: deque[_Entry] = deque(maxlen=HISTORY)
+        self._history: deque[_HistoryEntry] = deque(maxlen=HISTORY)
         reset_extractor(extractor, episode_id)
 
-    def observe(self, frame: Frame, step: int, last: LastStep | None) -> dict[str, Any]:
+    def observe(self, frame: ConsoleFrame, step: int, last: LastStep | None) -> dict[str, Any]:
+        """Run the extractor on `frame`, and return the policy's observation before `step`."""
         names, numbers = find_objects(self._extractor, frame, self._episode_id, step)
         ids, frames = _ids(names), len(last.rewards) if last else 0
         boxes = [list(numbers[at : at + 4]) for at in range(0, len(numbers), 4)]
         self._end_tracks(last.events if last else ())
-        before = self._history[-1] if self._history else _Entry(0, {})
-        self._history.append(_Entry(before.raw_frame + frames, dict(zip(ids, boxes, strict=True))))
+        before = self._history[-1] if self._history else _HistoryEntry(0, {})
+        self._history.append(_HistoryEntry(before.raw_frame + frames, dict(zip(ids, boxes, strict=True))))
         objects = [
             self._object(own_id, name, box, before.boxes.get(name) if own_id == name else None, frames)
             for own_id, name, box in zip(ids, names, boxes, strict=True)
@@ -61,8 +68,11 @@ class ObjectTracker:
         return self._dictionary(objects, last)
 
     def _end_tracks(self, events: Sequence[str]) -> None:
+        """Forget the earlier boxes of the objects that start afresh after `events`."""
         ended = self._rules.tracks_ended_by(events)
-        for entry in self._history if ended else ():
+        if not ended:
+            return
+        for entry in self._history:
             entry.boxes.update({name: None for name in entry.boxes if name in ended})
 
     def _object(self, own_id: str, name: str, box: list[int], old: list[int] | None, frames: int) -> dict[str, Any]:
@@ -106,7 +116,10 @@ class ObjectTracker:
 
 
 def _ids(names: Sequence[str]) -> list[str]:
-    """Nothing says which of several objects of one name is which, so their numbers hold for one decision only."""
+    """Return an id for each object: its name, with a number if several objects share the name.
+
+    Nothing says which of those objects is which, so the numbers hold for one decision only.
+    """
     counts, given = Counter(names), Counter[str]()
     ids = []
     for name in names:

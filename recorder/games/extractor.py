@@ -1,4 +1,4 @@
-"""What an extractor is, what it is given, and what it may answer."""
+"""The interface of an extractor, and the checks of what it returns."""
 
 import reprlib
 import struct
@@ -15,15 +15,22 @@ from observerbench.schemas.errors import InputError, ObenchError
 
 MAX_OBJECTS = 4096
 
-Found = tuple[str, int, int, int, int]
-Columns = tuple[tuple[str, ...], tuple[int, ...]]
-"""The objects' names, and their boxes end to end. Lists would keep the garbage collector busy while they wait."""
+FoundObject = tuple[str, int, int, int, int]
+"""An object's name, x, y, width and height."""
+ObjectColumns = tuple[tuple[str, ...], tuple[int, ...]]
+"""The objects' names, and their boxes end to end.
+
+They are tuples because lists would keep the garbage collector busy while they wait to be written.
+"""
 Screens = Callable[[str, int], NDArray[np.uint8]]
-"""Given `rgb` or `gray84` and a step, the picture before that step. It cannot go back to an earlier one."""
+"""Returns the `rgb` or `gray84` picture before a step. It cannot go back to an earlier step."""
 
 
-class Frame:
-    """The console before one step. `ram` is of `int64`, so that arithmetic on a byte does not wrap round."""
+class ConsoleFrame:
+    """The console's RAM and screen before one step, as an extractor is given them.
+
+    `ram` has the dtype `int64`, so that arithmetic on a byte does not wrap round.
+    """
 
     __slots__ = ("_rgb", "_screens", "_step", "ram")
 
@@ -34,7 +41,7 @@ class Frame:
 
     @property
     def rgb(self) -> NDArray[np.uint8]:
-        """Made only when it is asked for, which in a recording takes a replay."""
+        """The screen. It is made only when it is read, because in a recording that takes a replay."""
         if self._rgb is None:
             self._rgb = self._screens("rgb", self._step)
         return self._rgb
@@ -47,8 +54,8 @@ class Extractor(Protocol):
     def name(self) -> str:
         """What the `extractor` column calls it. An extractor that has changed needs a new name."""
 
-    def extract(self, frame: Frame, /) -> Iterable[Found]:
-        """An `(object, x, y, width, height)` for each object, from `frame.ram` or `frame.rgb`."""
+    def extract(self, frame: ConsoleFrame, /) -> Iterable[FoundObject]:
+        """Return an `(object, x, y, width, height)` for each object found in `frame.ram` or `frame.rgb`."""
 
 
 def check_extractor(extractor: Any) -> None:
@@ -65,7 +72,8 @@ def reset_extractor(extractor: Extractor, episode_id: str) -> None:
         raise _failed(extractor, f"in its reset before step 0 of {episode_id}", error) from error
 
 
-def find_objects(extractor: Extractor, frame: Frame, episode_id: str, step: int) -> Columns:
+def find_objects(extractor: Extractor, frame: ConsoleFrame, episode_id: str, step: int) -> ObjectColumns:
+    """Run the extractor on one frame, and raise `InputError` if it fails or returns something other than boxes."""
     try:
         found = list(islice(extractor.extract(frame), MAX_OBJECTS + 1))
     except ObenchError as error:  # the replay behind `frame.rgb` failed
@@ -85,10 +93,13 @@ def find_objects(extractor: Extractor, frame: Frame, episode_id: str, step: int)
     )
 
 
-def _columns(found: list[Any]) -> Columns | None:
-    """None if any is not a box. Packing checks all of the numbers in one call, in half the time of a loop."""
+def _columns(found: list[Any]) -> ObjectColumns | None:
+    """Return the objects as columns, or None if any of them is not a box.
+
+    Packing checks all of the numbers in one call, in half the time of a loop.
+    """
     try:
-        if not {5}.issuperset(map(len, found)):
+        if set(map(len, found)) - {5}:
             return None
         flat = list(chain.from_iterable(found))
         names, layout = _layout(*flat[::5])

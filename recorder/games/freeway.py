@@ -6,18 +6,18 @@ The RAM addresses derive from OCAtari (MIT licence, © 2023 Quentin Delfosse and
 from collections.abc import Container, Sequence
 from typing import ClassVar
 
-from observerbench.recorder.games.extractor import Found, Frame
+from observerbench.recorder.games.extractor import ConsoleFrame, FoundObject
 from observerbench.recorder.games.profile import GameProfile
 
 CARS = tuple(f"car_{lane}" for lane in range(10))
-"""From the top lane down."""
+"""The cars' names, from the top lane down."""
 _WIDTH = 160
 
 
 class FreewayObjects:
     name = "freeway-ocatari-derived-v1"
 
-    def extract(self, frame: Frame) -> list[Found]:
+    def extract(self, frame: ConsoleFrame) -> list[FoundObject]:
         ram = frame.ram.tolist()
         cars = [(name, ram[117 - lane] - 3, 27 + 16 * lane, 8, 10) for lane, name in enumerate(CARS)]
         return [("player", 44, 193 - ram[14], 6, 8), *cars]
@@ -36,9 +36,12 @@ class Freeway(GameProfile):
         return "chicken" if name == "player" else "car"
 
     def displacement(self, before: Sequence[int], now: Sequence[int]) -> tuple[int, int]:
-        """A car that leaves one side comes in at the other. None covers half the road in the longest hold."""
+        """Return how far an object moved, given that a car which leaves one side comes in at the other.
+
+        No car covers half the road in the longest hold, so the shorter way round is the right one.
+        """
         return (now[0] - before[0] + _WIDTH // 2) % _WIDTH - _WIDTH // 2, now[1] - before[1]
 
     def tracks_ended_by(self, events: Sequence[str]) -> Container[str]:
-        """A crossing puts the chicken back at the bottom."""
+        """End the chicken's track at a crossing, which puts it back at the bottom."""
         return ("player",) if "point_scored" in events else ()

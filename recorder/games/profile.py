@@ -10,7 +10,7 @@ from observerbench.schemas.observation import ObjectObservation
 
 
 class ObjectRules:
-    """How to follow objects from one decision to the next. As it stands, it serves any user's extractor."""
+    """Says how to follow objects from one decision to the next. The defaults serve any user's extractor."""
 
     source: ClassVar[str] = "extractor"
     action_effects: ClassVar[dict[str, str]] = {}
@@ -23,7 +23,7 @@ class ObjectRules:
         return now[0] - before[0], now[1] - before[1]
 
     def tracks_ended_by(self, events: Sequence[str]) -> Container[str]:
-        """The objects that start afresh after these events."""
+        """Return the names of the objects that start afresh after these events."""
         return ()
 
 
@@ -37,9 +37,9 @@ class GameProfile(ObjectRules):
     default_policy: ClassVar[str]
     extractor: ClassVar[Extractor]
     colours: ClassVar[dict[str, str]]
-    """Of each object's outline in an overlay."""
+    """The colour of each object's outline in an overlay."""
     restores_exactly: ClassVar[bool] = False
-    """Whether a restore is proved at every step, so that stretches of an episode may play apart."""
+    """Whether restoring is proved exact at every step, so that an episode's stretches can replay separately."""
 
 
 class TrackedProfile(GameProfile, ABC):
@@ -47,17 +47,17 @@ class TrackedProfile(GameProfile, ABC):
 
     @abstractmethod
     def first_observation(self, setup: Setup, ram: bytes, screen: bytes) -> ObjectObservation:
-        """`screen` holds palette indices."""
+        """Return the observation at the start of an episode. `screen` holds palette indices."""
 
     @abstractmethod
     def next_observation(
         self, last: ObjectObservation, action: int, rewards: list[int], ram: bytes, screen: memoryview
     ) -> ObjectObservation:
-        """What the actor sees, events included, after requesting `action` for a raw frame for each of `rewards`."""
+        """Return the observation after `action` was held for one raw frame for each of `rewards`."""
 
     @abstractmethod
     def continuation(self, observation: ObjectObservation) -> int:
-        """The action of the rule that continues every branch."""
+        """Return the action that the rule which continues every branch takes on `observation`."""
 
 
 def point_events(rewards: list[int]) -> tuple[str, ...]:

@@ -8,7 +8,7 @@ from typing import Any
 
 @contextmanager
 def progress_bar(doing: str, total: int | None, unit: str = "steps") -> Iterator[Callable[[int], None]]:
-    """Yields a function to tell of more work done. Only a terminal gets a bar."""
+    """Show a bar if standard error is a terminal, and yield a function that advances it."""
     if not sys.stderr.isatty():
         yield lambda more: None
         return

@@ -1,4 +1,4 @@
-"""The one place that talks to Dask."""
+"""Running jobs on a Dask cluster. No other module imports Dask."""
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -12,7 +12,7 @@ _WORKER_SECONDS = 60
 
 
 def cluster_workers(address: str) -> AbstractContextManager[Workers]:
-    """It connects at once, so that a wrong address fails before anything is written."""
+    """Connect to a Dask scheduler at once, so that a wrong address fails before anything is written."""
     with needs_extra("dask", "--scheduler"):
         import distributed
     try:

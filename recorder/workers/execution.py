@@ -10,22 +10,23 @@ from observerbench.recorder.workers.pool import Workers, local_workers, workers_
 from observerbench.schemas.errors import InputError
 
 Progress = Callable[[int], None]
-"""Told how much more is done."""
+"""Is called with the amount of work done since its last call."""
 ProgressBar = Callable[[str, int | None, str], AbstractContextManager[Progress]]
-"""Given what is being done, the total if it is known, and its unit."""
+"""Opens a bar, given what is being done, the total if it is known, and the unit."""
 
 _EXECUTOR_WIDTH = 32
 
 
 def no_progress(done: int) -> None:
-    """For a caller that does not listen."""
+    """Ignore a report of progress."""
 
 
 @dataclass(frozen=True, slots=True)
 class Execution:
-    """An `executor`, of which `workers` is then the width; else a Dask `scheduler`; else `workers` processes.
+    """Says where a job runs, and where its progress is shown.
 
-    With none of them the job runs here or, if `automatic`, on as many cores as it gains from.
+    The job goes to the `executor`, whose width is then `workers`; or else to a Dask `scheduler`; or else to `workers`
+    local processes. With none of those it runs in this process or, if `automatic`, on as many cores as it gains from.
     """
 
     workers: int | None = None
@@ -41,7 +42,7 @@ class Execution:
             raise InputError("Give --workers or --scheduler, not both.")
 
     def pool(self, frames: int = 0) -> AbstractContextManager[Workers]:
-        """The workers for a job of about this many raw frames."""
+        """Return the workers for a job of about this many raw frames."""
         if self.executor is not None:
             return nullcontext(Workers(self.executor, self.workers or _EXECUTOR_WIDTH, local=False))
         if self.scheduler is not None:

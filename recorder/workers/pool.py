@@ -17,8 +17,8 @@ from typing import TypeVar
 
 from observerbench.schemas.errors import ObenchError
 
-Job = TypeVar("Job")
-Result = TypeVar("Result")
+JobT = TypeVar("JobT")
+ResultT = TypeVar("ResultT")
 
 # A worker takes about a second to start, and the emulator plays 8,000 frames in that time.
 _FRAMES_PER_WORKER = 25_000
@@ -26,24 +26,25 @@ _FRAMES_PER_WORKER = 25_000
 
 @dataclass(frozen=True, slots=True)
 class Workers:
-    """`count` jobs can run at once. Only `local` workers share this machine's disk."""
+    """Runs up to `count` jobs at once, or with no executor runs them here. Only `local` workers share our disk."""
 
     executor: Executor | None = None
     count: int = 1
     local: bool = True
 
     def map(
-        self, function: Callable[[Job], Result], jobs: Iterable[Job], ahead: int = 3, *, ordered: bool = True
-    ) -> Iterator[Result]:
-        """Jobs are drawn lazily, `ahead` for each worker, so that memory stays bounded.
+        self, function: Callable[[JobT], ResultT], jobs: Iterable[JobT], ahead: int = 3, *, ordered: bool = True
+    ) -> Iterator[ResultT]:
+        """Yield the result of `function` for each job.
 
-        Unless `ordered`, results come as they are ready, so that a slow or failing job holds none back.
+        Jobs are drawn lazily, `ahead` for each worker, so that memory stays bounded. Unless `ordered`, results come as
+        they are ready, so that a slow or failing job holds none back.
         """
         if self.executor is None:
             yield from map(function, jobs)
             return
         task = partial(_run, function) if self.local else function
-        waiting: deque[Future[Result]] = deque()
+        waiting: deque[Future[ResultT]] = deque()
         try:
             for job in jobs:
                 waiting.append(self.executor.submit(task, job))
@@ -61,7 +62,8 @@ class Workers:
 SERIAL = Workers()
 
 
-def _take(waiting: deque[Future[Result]], ordered: bool) -> Result:
+def _take(waiting: deque[Future[ResultT]], ordered: bool) -> ResultT:
+    """Remove one future from `waiting`, and return its result. Unless `ordered`, results come before a failure."""
     chosen = waiting[0]
     if not ordered:
         chosen = min(wait(waiting, return_when=FIRST_COMPLETED).done, key=lambda done: done.exception() is not None)
@@ -70,14 +72,18 @@ def _take(waiting: deque[Future[Result]], ordered: bool) -> Result:
 
 
 def workers_for(frames: int) -> int:
-    """How many of the available cores a job of about this many raw frames gains from."""
+    """Return how many of the available cores a job of about this many raw frames gains from."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return max(1, min(cores, frames // _FRAMES_PER_WORKER))
 
 
 @contextmanager
 def local_workers(count: int) -> Iterator[Workers]:
-    """A pool of processes, or for one worker this process."""
+    """Yield a pool of `count` processes, or this process if `count` is 1.
+
+    Leaving the block raises KeyboardInterrupt in any job that is still running, so that the job ends its episode and
+    seals its journal. A pool that kills its workers would leave those as after a crash.
+    """
     if count == 1:
         yield SERIAL
         return
@@ -96,7 +102,8 @@ _busy = threading.Event()
 _stopping = threading.Event()
 
 
-def _run(function: Callable[[Job], Result], job: Job) -> Result:
+def _run(function: Callable[[JobT], ResultT], job: JobT) -> ResultT:
+    """Run one job in a worker, and turn an error that pickle cannot carry into one that it can."""
     _busy.set()
     try:
         if _stopping.is_set():
@@ -113,6 +120,8 @@ def _run(function: Callable[[Job], Result], job: Job) -> Result:
 
 
 def _start_worker(parent: Connection) -> None:
+    """Make SIGINT, SIGTERM and the parent's leaving each interrupt the worker's job, once."""
+
     def stop(number: int, frame: object) -> None:
         first = not _stopping.is_set()
         _stopping.set()

@@ -18,7 +18,7 @@ from observerbench.recorder.atari.loop import Plan, Recorder
 from observerbench.recorder.atari.snapshots import Snapshot
 from observerbench.recorder.atari.starts import from_reset
 from observerbench.recorder.games.freeway import Freeway
-from observerbench.recorder.games.pong.profile import Pong
+from observerbench.recorder.games.pong import Pong
 from observerbench.recorder.games.registry import TRACKED
 from observerbench.recorder.runs.interrupts import Interrupts
 from observerbench.recorder.runs.provenance import run_started

@@ -7,7 +7,7 @@ from observerbench.recorder.atari.cartridges import find_cartridge
 from observerbench.recorder.atari.console import Console
 from observerbench.recorder.atari.emulator import ale_version
 from observerbench.recorder.atari.starts import from_reset
-from observerbench.recorder.games.extractor import Frame
+from observerbench.recorder.games.extractor import ConsoleFrame
 from observerbench.recorder.games.freeway import CARS, Freeway
 from observerbench.replay.doctor.checks import Check, CheckFailedError, expect_same
 from observerbench.schemas.atari import Origin, Setup
@@ -51,7 +51,7 @@ def ram_observation() -> str:
         if console.play(action, 4).reward:
             continue  # the chicken may be back at the bottom in RAM, and not yet on the screen
         rgb = console.rgb
-        for name, x, y, width, height in Freeway.extractor.extract(Frame(console.ram, lambda *_: rgb, 0)):  # noqa: B023
+        for name, x, y, width, height in Freeway.extractor.extract(ConsoleFrame(console.ram, lambda *_: rgb, 0)):  # noqa: B023
             columns, rows = _drawn(rgb, name)
             across, down = (columns - x + _NEAR_PIXELS) % 160, rows - y + _NEAR_PIXELS
             inside = (across < width + 2 * _NEAR_PIXELS) & (down >= 0) & (down < height + 2 * _NEAR_PIXELS)

@@ -8,7 +8,7 @@ import pytest
 
 from observerbench import Decision, InputError, Prediction, record
 from observerbench.recorder.atari.emulator import ale_py
-from observerbench.recorder.games.pong import perception as pong
+from observerbench.recorder.games import pong
 from observerbench.replay.atari.seek import read_inputs
 from observerbench.schemas.observation import unpack_boxes
 from observerbench.store.episode import log_of
@@ -170,11 +170,11 @@ def test_vision_finds_the_tight_box_of_any_shape_inside_the_field_only():
     screen[[33, 194], :] = 14
     screen[40, 7] = screen[43, 2] = 14
     screen[190:200, 140:144] = 200
-    assert unpack_boxes(b"".join(pong.see_screen(screen.tobytes()))) == ((140, 190, 4, 4), None, (2, 40, 6, 4))
+    assert unpack_boxes(b"".join(pong.boxes_on_screen(screen.tobytes()))) == ((140, 190, 4, 4), None, (2, 40, 6, 4))
 
 
 def test_vision_never_reads_boxes_from_ram(monkeypatch):
-    monkeypatch.delattr(pong, "see_ram")
+    monkeypatch.delattr(pong, "boxes_in_ram")
     run = record("atari_pong", observation="vision", max_steps=60)
     assert run.store.sql("select max(height) as h from objects where object = 'player'")["h"].to_pylist() == [16]
 

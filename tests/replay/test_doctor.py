@@ -10,8 +10,7 @@ from msgspec.structs import replace
 
 import tests.support.environments
 from observerbench.recorder.atari import probe, snapshots, starts, sticky
-from observerbench.recorder.games.pong import perception as pong
-from observerbench.recorder.games.pong import profile
+from observerbench.recorder.games import pong
 from observerbench.recorder.runs.value_episode import ValueWriter
 from observerbench.replay.doctor import atari
 from observerbench.replay.doctor.checks import run_checks
@@ -70,8 +69,8 @@ def swapped_aliases(patch):
 
 
 def shifted_ram(patch):
-    real = pong.see_ram
-    patch.setattr(profile, "see_ram", lambda ram: real(ram[1:] + b"\0"))
+    real = pong.boxes_in_ram
+    patch.setattr(pong, "boxes_in_ram", lambda ram: real(ram[1:] + b"\0"))
 
 
 def wrong_colour(patch):

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from observerbench.play.joystick import Joystick
+from observerbench.play.controls import Joystick
 from tests.support.pictures import stock_atari
 
 

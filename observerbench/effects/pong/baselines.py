@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from observerbench.effects.contract import FiniteEffectMeasurement, FiniteEffectQuery
-from observerbench.recorder.games.pong.tracking import centre, tracking_action
+from observerbench.recorder.games.pong import centre, tracking_action
 from observerbench.schemas.errors import InputError
 from observerbench.schemas.observation import ACTIONS
 
@@ -21,17 +21,19 @@ _LEAD_FRAMES = 16
 
 
 class Zero:
+    """Predicts that no action has any effect."""
+
     name = "zero"
 
     def fit(self, measurements: Measurements) -> None:
-        """There is nothing to learn."""
+        """Learn nothing."""
 
     def predict(self, queries: Queries) -> list[float]:
         return [0.0] * len(queries)
 
 
 class Ridge:
-    """Linear in the action's terms less the tracking action's, so that the latter's effect is exactly 0."""
+    """Fits a linear model of the action's terms less the tracking action's, whose own effect is then exactly 0."""
 
     name = "ridge"
 

@@ -32,7 +32,7 @@ from observerbench.store.selection import find_episode
 
 
 class _BranchPolicy:
-    """The branch's action, and then the tracking rule. The last hold is cut where the branch stopped."""
+    """Plays the branch's action, and then the tracking rule. Its last hold is cut where the branch stopped."""
 
     name = "branch"
 

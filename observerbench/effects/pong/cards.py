@@ -4,7 +4,7 @@ from functools import partial
 from typing import Any
 
 from observerbench.effects.contract import EffectObserverCard, EffectTaskCard
-from observerbench.recorder.games.pong.tracking import RULE_ID
+from observerbench.recorder.games.pong import RULE_ID
 from observerbench.schemas.observation import SCHEMA_VERSION
 
 _ACCESS = f"The {SCHEMA_VERSION} dictionary and the action."

@@ -1,4 +1,4 @@
-"""`evaluate_effects`."""
+"""The entry point of an evaluation on the Pong task, which chooses between Jev and the local predictors."""
 
 import os
 from pathlib import Path
@@ -7,8 +7,8 @@ from typing import Any
 from observerbench.config.settings import load_settings
 from observerbench.effects.contract import FiniteEffectPredictor
 from observerbench.effects.pong.jev import evaluate_jev
-from observerbench.effects.pong.report import Evaluation
 from observerbench.effects.pong.runs import EvaluateSettings, evaluate_locally
+from observerbench.effects.pong.scores import Evaluation
 from observerbench.effects.pong.task import PongEffects, pong_effects
 from observerbench.recorder.workers.execution import HERE, Execution
 from observerbench.schemas.errors import InputError

@@ -8,11 +8,10 @@ from typing import NamedTuple
 
 from observerbench.config.settings import settings_from
 from observerbench.effects.pong.cards import BUNDLED_CARDS
-from observerbench.effects.pong.log import EvaluationLog, logged_predictions
-from observerbench.effects.pong.report import Evaluation, report_on
-from observerbench.effects.pong.runs import EvaluateSettings, evaluation_started
+from observerbench.effects.pong.runs import EvaluateSettings, EvaluationLog, evaluation_started, logged_predictions
+from observerbench.effects.pong.scores import Evaluation, report_on
 from observerbench.effects.pong.task import PongEffects, pong_effects
-from observerbench.effects.predictions_csv import Answer
+from observerbench.effects.predictions_csv import EffectPrediction
 from observerbench.policies.pong.jev.actors import Critic
 from observerbench.recorder.runs.reader import run_start
 from observerbench.recorder.runs.writer import RunWriter, next_attempt_of, resumable
@@ -31,7 +30,7 @@ def evaluate_jev(
     critic = _critic(settings, [])
     started = evaluation_started(pong, critic.name, settings)
     with RunWriter.start(store, started) as run:
-        return _finish(_Attempt(store, run, pong, started, []), critic, outdir, execution)
+        return _finish(_OpenEvaluation(store, run, pong, started, []), critic, outdir, execution)
 
 
 def resume_jev(
@@ -44,10 +43,12 @@ def resume_jev(
         logged = logged_predictions(store, run_id, pong.roots)
         critic = _critic(settings, logged)
         run.begin(next_attempt_of(log))
-        return _finish(_Attempt(store, run, pong, run_start(log), logged), critic, outdir, execution)
+        return _finish(_OpenEvaluation(store, run, pong, run_start(log), logged), critic, outdir, execution)
 
 
-class _Attempt(NamedTuple):
+class _OpenEvaluation(NamedTuple):
+    """A run of Jev's that is being written, with the predictions that it had `logged` before this attempt."""
+
     store: Source
     run: RunWriter
     pong: PongEffects
@@ -72,26 +73,28 @@ def _reopen(store: Source, log: Log, max_requests: int | None) -> tuple[PongEffe
     return pong_effects(store, select(store, stored["episode_ids"]).whole(), settings), settings
 
 
-def _finish(attempt: _Attempt, critic: Critic, outdir: Path | None, execution: Execution) -> Evaluation:
-    pong, run_id = attempt.pong, attempt.started.run_id
-    answered = {row.root_id for row in attempt.logged}
+def _finish(evaluation: _OpenEvaluation, critic: Critic, outdir: Path | None, execution: Execution) -> Evaluation:
+    pong, run_id = evaluation.pong, evaluation.started.run_id
+    answered = {row.root_id for row in evaluation.logged}
     left = [root for root in pong.roots if root.root_id not in answered]
     with (
-        resumable(attempt.run, "evaluate"),
-        EvaluationLog(attempt.store, attempt.run, attempt.started) as log,
+        resumable(evaluation.run, "evaluate"),
+        EvaluationLog(evaluation.store, evaluation.run, evaluation.started) as log,
         execution.progress("Asking Jev", len(left), "roots") as progress,
     ):
         for root in left:
             log.add(root, critic.predict(root.observation, pong.horizon))
             progress(1)
-        rows = logged_predictions(attempt.store, run_id, pong.roots)
+        rows = logged_predictions(evaluation.store, run_id, pong.roots)
         card = replace(BUNDLED_CARDS[critic.name], observer_version=rows[0].model or "unknown")
         report = report_on(pong, _answers(pong, rows), card, outdir)
         log.score(report.metrics)
     return replace(report, run_id=run_id)
 
 
-def _answers(pong: PongEffects, logged: list[Predicted]) -> list[Answer]:
+def _answers(pong: PongEffects, logged: list[Predicted]) -> list[EffectPrediction]:
     rows = {(row.root_id, row.action): row for row in logged}
     pairs = ((rows[root.root_id, action], rows[root.root_id, root.reference_action]) for root, action in pong.asked)
-    return [Answer((own.value or 0.0) - (reference.value or 0.0), own.probabilities) for own, reference in pairs]
+    return [
+        EffectPrediction((own.value or 0.0) - (reference.value or 0.0), own.probabilities) for own, reference in pairs
+    ]

@@ -29,7 +29,10 @@ PongTask = FiniteEffectPredictionTask[dict[str, Any]]
 
 
 class TaskSettings(Struct, frozen=True):
-    """Without a `budget` every training measurement is given. Without a `horizon`, only one may be stored."""
+    """The settings of the Pong task.
+
+    Without a `budget` every training measurement is given. Without a `horizon`, only one may be stored.
+    """
 
     split: Literal["test", "development"] = "test"
     budget: Annotated[int, Meta(ge=0)] | None = None
@@ -60,7 +63,7 @@ def make_pong_effect_task(
     budget: int | None = None,
     horizon: int | None = None,
 ) -> PongTask:
-    """At most `budget` measurements from the training split, and queries from the held-out `split`.
+    """Build the task: at most `budget` measurements from the training split, and queries from the held-out `split`.
 
     Args:
         store: By default `OBENCH_STORE`, else `data/store`.
@@ -118,7 +121,7 @@ def _id(root: Root, action: int) -> str:
 
 
 def _described(root: Root, action: int) -> tuple[str, dict[str, Any], dict[str, Any]]:
-    """The id, the features and the metadata, none of which depends on an outcome."""
+    """Return the id, the features and the metadata of an intervention, none of which depends on an outcome."""
     features = {"observation": deepcopy(root.observation), "action": action}
     return _id(root, action), features, {"root_id": root.root_id, "reference_action": root.reference_action}
 

@@ -5,7 +5,7 @@ The constants were fitted and tuned on the training seeds 0 to 5 and 10 to 15, a
 
 from typing import Any
 
-from observerbench.recorder.games.pong.tracking import DOWN, UP, centre, move_for
+from observerbench.recorder.games.pong import DOWN, UP, centre, move_for
 
 CONTACT_X = 138
 """The ball's x when it touches the paddle."""
@@ -31,7 +31,7 @@ class Intercept:
 
 
 def intercept_gap(observation: dict[str, Any]) -> float:
-    """Where the paddle's centre will come to rest, minus where it should be. 0 if the paddle or ball is missing."""
+    """Return where the paddle's centre will come to rest minus where it should be, or 0 without paddle or ball."""
     player, _, ball = observation["objects"]
     if not (player["present"] and ball["present"]):
         return 0.0
@@ -57,7 +57,10 @@ def _aim(ball: dict[str, Any], history: list[dict[str, Any]]) -> float:
 
 
 def _vertical_speed(ball: dict[str, Any], history: list[dict[str, Any]]) -> float:
-    """The observed velocity is an average, and misleads across a bounce. The one before, reversed, does not."""
+    """Return the ball's vertical speed now.
+
+    The observed velocity is an average, which misleads across a bounce. The one before, reversed, is used then.
+    """
     if len(history) > 2 and (old := history[-3]["boxes"]["ball"]):
         last, age = history[-2]["boxes"]["ball"], -history[-2]["offset_raw_frames"]
         speed = (last[1] - old[1]) / (-history[-3]["offset_raw_frames"] - age)

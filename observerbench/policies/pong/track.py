@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from observerbench.recorder.games.pong.tracking import DEADBAND, tracking_action
+from observerbench.recorder.games.pong import DEADBAND, tracking_action
 
 
 class Track:
-    """Keeps the paddle's centre at the ball's. At the default deadband it is `track-ball-center-v1`."""
+    """Keeps the paddle's centre at the ball's. At the default deadband it follows `track-ball-center-v1`."""
 
     name = "track"
 

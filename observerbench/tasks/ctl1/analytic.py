@@ -25,7 +25,7 @@ from observerbench.tasks.components import ProportionalController, is_custom
 from observerbench.tasks.ctl1.observers import bundled_observers
 from observerbench.tasks.ctl1.plant import Floats, draw_splits, score
 from observerbench.tasks.ctl1.settings import Ctl1Settings
-from observerbench.tasks.report import Report, Request, side_by_side, task_settings
+from observerbench.tasks.report import TaskReport, TaskRequest, side_by_side, task_settings
 
 TASK = "ctl1_analytic"
 
@@ -64,7 +64,8 @@ def run_observer(*, observer: Any, controller: Any, config: Mapping[str, Any], o
     return evaluate(TASK, observer, controller, task_settings(Ctl1Settings, TASK, config), outdir)
 
 
-def run_bundled(request: Request) -> Report:
+def run_bundled(request: TaskRequest) -> TaskReport:
+    """Evaluate each bundled observer, and report them side by side."""
     settings = request.settings(Ctl1Settings)
     results = []
     for observer in bundled_observers(settings):
@@ -86,6 +87,7 @@ def evaluate(
     settings: Ctl1Settings,
     outdir: Path | None,
 ) -> ObserverResult:
+    """Measure and push once in each test state, log that as a run, and return its result."""
     _, test = draw_splits(settings)
     config = asdict(settings) | {"task": task}
     custom = is_custom(controller, benchmark_controller(settings))
@@ -104,6 +106,7 @@ def evaluate(
 
 
 def _fixed_direction(value: Any, earlier: list[float] | None, provider: object, step: int) -> list[float]:
+    """Return the direction as a list, once it is checked to be three finite numbers that equal the `earlier` ones."""
     vector = as_array(value)
     direction: list[float] = [] if vector is None or vector.shape != (3,) else vector.tolist()
     if direction == earlier:
@@ -113,3 +116,24 @@ def _fixed_direction(value: Any, earlier: list[float] | None, provider: object, 
     if earlier is not None:
         raise bad_answer(value, "direction", provider, step, f"fixed, the same in every state: it was {earlier}")
     return direction
+
+
+def ctl1_training_split(config: Mapping[str, Any]) -> tuple[Floats, Floats]:
+    """Return the data that Ctl-1's bundled observers are fitted on, for fitting your own.
+
+    Args:
+        config: The settings that the observer will be evaluated with.
+
+    Returns:
+        The `n_train` states, each (x1, x2, x1·x2), and their noisy targets.
+
+    Raises:
+        InputError: A setting is not valid.
+
+    Example:
+        >>> states, targets = ctl1_training_split({"n_train": 100, "seed": 3})
+        >>> states.shape, targets.shape
+        ((100, 3), (100,))
+    """
+    train, _ = draw_splits(task_settings(Ctl1Settings, TASK, config))
+    return train.states.copy(), train.targets

@@ -6,7 +6,7 @@ import numpy as np
 
 from observerbench.observers.contract import Observer
 from observerbench.tasks.components import FixedDirection
-from observerbench.tasks.ctl1.plant import Floats, Split, draw_splits
+from observerbench.tasks.ctl1.plant import Dataset, Floats, draw_splits
 from observerbench.tasks.ctl1.settings import Ctl1Settings
 
 _FEATURES = {"first_order": [0, 1], "lifted_interaction": [0, 1, 2], "interaction_only": [2]}
@@ -33,7 +33,7 @@ def bundled_observers(settings: Ctl1Settings) -> list[Observer[Floats, float, Fl
     return observers
 
 
-def _fit(train: Split, features: list[int], ridge: float) -> LinearEstimator:
+def _fit(train: Dataset, features: list[int], ridge: float) -> LinearEstimator:
     design = np.column_stack([np.ones(len(train.targets)), train.states[:, features]])
     penalty = np.diag([0.0, *[ridge] * len(features)])
     # Not `solve`: with no ridge, a feature that never occurs makes the system singular.

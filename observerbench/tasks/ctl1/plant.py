@@ -14,8 +14,8 @@ _LEAST_GAIN = 1e-12
 
 
 @dataclass(frozen=True)
-class Split:
-    """Each row of `states` is (x1, x2, x1·x2), and read-only. `targets` are the noisy target readouts."""
+class Dataset:
+    """One split of the data. Each row of the read-only `states` is (x1, x2, x1·x2), with its noisy target readout."""
 
     states: Floats
     targets: Floats
@@ -31,24 +31,24 @@ def nuisance_readout(settings: Ctl1Settings) -> Floats:
     return np.array([*main_effects, weight * settings.nuisance_interaction_unit])
 
 
-def draw_splits(settings: Ctl1Settings) -> tuple[Split, Split]:
-    """The training split and the test split."""
+def draw_splits(settings: Ctl1Settings) -> tuple[Dataset, Dataset]:
+    """Draw the training split and the test split from the settings' seed."""
     generator = np.random.default_rng(settings.seed)
     return _draw(generator, settings.n_train, settings), _draw(generator, settings.n_test, settings)
 
 
-def _draw(generator: np.random.Generator, count: int, settings: Ctl1Settings) -> Split:
+def _draw(generator: np.random.Generator, count: int, settings: Ctl1Settings) -> Dataset:
     x1, x2 = (generator.binomial(1, settings.p_feature, count) for _ in range(2))
     noise = generator.normal(0, settings.target_noise, count)
     generator.normal(0, settings.collateral_noise, count)  # it cancels in every metric, but moves the stream
     states = np.column_stack([x1, x2, x1 * x2]).astype(np.float64)
     states.flags.writeable = False
-    return Split(states, states @ target_readout(settings) + noise)
+    return Dataset(states, states @ target_readout(settings) + noise)
 
 
 @np.errstate(all="ignore")  # a wild observer scores inf or nan, which the results hold as null
-def score(settings: Ctl1Settings, test: Split, estimates: Floats, actions: Floats, raw: Floats) -> dict[str, float]:
-    """The metrics of pushing each test state by its action, along the direction `raw` once that is scaled."""
+def score(settings: Ctl1Settings, test: Dataset, estimates: Floats, actions: Floats, raw: Floats) -> dict[str, float]:
+    """Return the metrics of pushing each test state by its action, along the direction `raw` once that is scaled."""
     raw_gain = float(target_readout(settings) @ raw)
     scale = _scale(settings, raw_gain)
     direction = raw * scale

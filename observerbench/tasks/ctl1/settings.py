@@ -4,23 +4,24 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-Samples = Annotated[int, Meta(ge=1, le=10**7)]
-Seed = Annotated[int, Meta(ge=0, le=2**63 - 1)]
+from observerbench.config.settings import Seed
+
+SampleCount = Annotated[int, Meta(ge=1, le=10**7)]
 Share = Annotated[float, Meta(ge=0, le=1)]
-Size = Annotated[float, Meta(ge=0)]
+NonNegative = Annotated[float, Meta(ge=0)]
 
 
 class SharedSettings(Struct, frozen=True):
-    """Those that a sweep holds fixed."""
+    """The settings that a sweep holds fixed."""
 
-    n_train: Samples = 4000
-    n_test: Samples = 4000
+    n_train: SampleCount = 4000
+    n_test: SampleCount = 4000
     p_feature: Share = 0.35
-    target_noise: Size = 0.03
-    collateral_noise: Size = 0.03
+    target_noise: NonNegative = 0.03
+    collateral_noise: NonNegative = 0.03
     target_ref: float = 1.0
     controller_gain: float = 0.8
-    max_strength: Size = 2.0
+    max_strength: NonNegative = 2.0
     beta1: float = 0.35
     beta2: float = 0.25
     nuisance_x1: float = 0.9
@@ -28,7 +29,7 @@ class SharedSettings(Struct, frozen=True):
     nuisance_interaction_unit: float = 1.0
     normalize_direction_to_target_gain: bool = True
     target_actuation_gain: float = 0.85
-    ridge: Size = 1e-6
+    ridge: NonNegative = 1e-6
     include_interaction_only: bool = False
     store: str | None = None
 

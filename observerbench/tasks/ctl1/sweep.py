@@ -18,15 +18,15 @@ from observerbench.storage.disk import write_whole
 from observerbench.tasks.ctl1.analytic import benchmark_controller, evaluate
 from observerbench.tasks.ctl1.observers import bundled_observers
 from observerbench.tasks.ctl1.settings import Ctl1Settings, SharedSettings, SweepSettings
-from observerbench.tasks.report import Report, Request
+from observerbench.tasks.report import TaskReport, TaskRequest
 
 _REFERENCE = "lifted_interaction"
 _PLOTTED = ("control_target_mse", "collateral_abs_delta")
 
 
 @dataclass(frozen=True)
-class Row:
-    """Means over the seeds. A ratio is to the reference observer, taken for each seed."""
+class SweepRow:
+    """One observer's means over the seeds of one cell. A ratio is to the reference observer, seed by seed."""
 
     gamma: float
     nuisance_weight: float
@@ -37,9 +37,9 @@ class Row:
     collateral_ratio: float
 
 
-def run_bundled(request: Request) -> Report:
+def run_bundled(request: TaskRequest) -> TaskReport:
     sweep = request.settings(SweepSettings)
-    rows: list[Row] = []
+    rows: list[SweepRow] = []
     run_ids: list[str] = []
     for gamma, weight in product(sorted(set(sweep.gammas)), sorted(set(sweep.nuisance_interaction_weights))):
         results = _run_cell(request, sweep, gamma, weight)
@@ -51,10 +51,12 @@ def run_bundled(request: Request) -> Report:
     provenance = {"api_contract_version": API_CONTRACT_VERSION, **structs.asdict(software()), "run_ids": run_ids}
     config = structs.asdict(sweep) | {"task": request.task}
     write_json(request.outdir / "run_metadata.json", {"task": request.task, "config": config, **provenance})
-    return Report(sweep.store or "", table, table, _try_plot(rows, request.outdir / "sweep.png"))
+    return TaskReport(sweep.store or "", table, table, _try_plot(rows, request.outdir / "sweep.png"))
 
 
-def _run_cell(request: Request, sweep: SweepSettings, gamma: float, weight: float) -> dict[str, list[ObserverResult]]:
+def _run_cell(
+    request: TaskRequest, sweep: SweepSettings, gamma: float, weight: float
+) -> dict[str, list[ObserverResult]]:
     shared = {name: getattr(sweep, name) for name in SharedSettings.__struct_fields__}
     results: dict[str, list[ObserverResult]] = {}
     for seed in sorted(set(sweep.seeds)):
@@ -67,15 +69,16 @@ def _run_cell(request: Request, sweep: SweepSettings, gamma: float, weight: floa
 
 
 @np.errstate(all="ignore")  # a reference of 0 gives a ratio that is not finite
-def _row(gamma: float, weight: float, own: list[ObserverResult], reference: list[ObserverResult]) -> Row:
+def _row(gamma: float, weight: float, own: list[ObserverResult], reference: list[ObserverResult]) -> SweepRow:
     cells = []
     for metric in _PLOTTED:
         values, base = (np.array([result.metrics[metric] for result in results]) for results in (own, reference))
         cells += [float(values.mean()), float((values / base).mean())]
-    return Row(gamma, weight, own[0].observer, *cells)
+    return SweepRow(gamma, weight, own[0].observer, *cells)
 
 
-def _try_plot(rows: list[Row], path: Path) -> list[str]:
+def _try_plot(rows: list[SweepRow], path: Path) -> list[str]:
+    """Write the plot, or return a note that says which extra it needs."""
     try:
         write_whole(path, _plot(rows))
     except InputError as missing_extra:
@@ -84,7 +87,7 @@ def _try_plot(rows: list[Row], path: Path) -> list[str]:
     return []
 
 
-def _plot(rows: list[Row]) -> bytes:
+def _plot(rows: list[SweepRow]) -> bytes:
     weights = list(dict.fromkeys(row.nuisance_weight for row in rows))
     observers = list(dict.fromkeys(row.observer for row in rows))
     with plots.new_figure(1.5 + 3 * len(weights), 5.5) as figure:
@@ -94,7 +97,9 @@ def _plot(rows: list[Row]) -> bytes:
                 line = [row for row in rows if (row.observer, row.nuisance_weight) == (name, weight)]
                 points = [row.gamma for row in line], [getattr(row, metric) for row in line]
                 axes.plot(*points, "o-", color=plots.colour(index), label=name)
-            axes.set(xlabel="gamma", ylabel=metric, title=f"nuisance weight {weight:g}" * (metric == _PLOTTED[0]))
+            axes.set(xlabel="gamma", ylabel=metric)
+            if metric == _PLOTTED[0]:
+                axes.set_title(f"nuisance weight {weight:g}")
             axes.grid()
             axes.label_outer()
         grid[0, 0].legend()

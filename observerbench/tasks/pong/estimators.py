@@ -3,25 +3,25 @@
 from typing import Any
 
 from observerbench.policies.pong.intercept import intercept_gap
-from observerbench.recorder.games.pong.tracking import centre
+from observerbench.recorder.games.pong import centre
 
 
 class CurrentGap:
-    """The paddle should be level with the ball. With either missing, the gap is 0."""
+    """Aims to keep the paddle level with the ball. With either missing, the gap is 0."""
 
     name = "current_gap"
 
     def estimate(self, state: dict[str, Any]) -> float:
-        """The paddle's centre minus the ball's, in pixels."""
+        """Return the paddle's centre minus the ball's, in pixels."""
         player, _, ball = state["objects"]
         return centre(player["bbox"]) - centre(ball["bbox"]) if player["present"] and ball["present"] else 0.0
 
 
 class InterceptGap:
-    """The paddle should be where the `intercept` policy would have it."""
+    """Aims to keep the paddle where the `intercept` policy would have it."""
 
     name = "intercept_gap"
 
     def estimate(self, state: dict[str, Any]) -> float:
-        """The paddle's centre minus the `intercept` policy's aim, in pixels."""
+        """Return the paddle's centre minus the `intercept` policy's aim, in pixels."""
         return intercept_gap(state)

@@ -11,15 +11,14 @@ from itertools import pairwise
 
 from observerbench.policies.pong.intercept import CONTACT_X
 from observerbench.recorder.atari.console import Console
-from observerbench.recorder.games.pong.perception import player_centre, ram_boxes
-from observerbench.recorder.games.pong.tracking import NOOP, centre
+from observerbench.recorder.games.pong import NOOP, centre, player_centre, ram_boxes
 from observerbench.replay.atari.seek import RecordedInputs
 from observerbench.schemas.observation import Box
 
 
 @dataclass(frozen=True)
 class Hindsight:
-    """`truths` are, by step, the paddle's centre minus the centre of the ball when it next arrived."""
+    """An episode's metrics, and its `truths`: by step, the paddle's centre minus the ball's when it next arrived."""
 
     metrics: dict[str, float]
     truths: dict[int, float]
@@ -30,7 +29,7 @@ class Hindsight:
 
 
 def hindsight(inputs: RecordedInputs, console: Console) -> Hindsight:
-    """`console` stands at the episode's start."""
+    """Replay an episode on a `console` that stands at its start, and return its metrics and truths."""
     rams = [console.ram]  # before each raw frame, and after the last
     decided_at, reward, moves, lost = [], 0.0, 0, 0
     for step in inputs.play(console, on_frame=lambda _: rams.append(console.ram)):
@@ -55,7 +54,7 @@ def hindsight(inputs: RecordedInputs, console: Console) -> Hindsight:
 
 
 def _arrivals(balls: list[Box | None]) -> dict[int, float]:
-    """For each frame at which the ball is on its way to the paddle, its centre when it got there."""
+    """Map each frame at which the ball is on its way to the paddle to the ball's centre when it got there."""
     found: dict[int, float] = {}
     for frame in reversed(range(len(balls) - 1)):
         ball, after = balls[frame], balls[frame + 1]
@@ -68,5 +67,5 @@ def _arrivals(balls: list[Box | None]) -> dict[int, float]:
 
 
 def _count_returns(balls: list[Box | None]) -> int:
-    """How often the ball came back out from the paddle's line. A missed one vanishes beyond it."""
+    """Count the times that the ball came back out from the paddle's line. A missed one vanishes beyond it."""
     return sum(1 for ball, after in pairwise(balls) if ball and after and after[0] < CONTACT_X <= ball[0])

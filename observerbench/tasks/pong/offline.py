@@ -1,4 +1,4 @@
-"""`score_observer`."""
+"""Scoring an observer on Pong games that were recorded without it."""
 
 from collections.abc import Iterable
 from functools import partial
@@ -6,7 +6,7 @@ from typing import Any
 
 from observerbench.observers.contract import Observer, reset_components
 from observerbench.observers.results import observer_notes
-from observerbench.recorder.games.pong.profile import Pong
+from observerbench.recorder.games.pong import Pong
 from observerbench.recorder.policy import policy_seed
 from observerbench.recorder.runs.provenance import run_started
 from observerbench.recorder.runs.reader import EpisodeLog

@@ -5,13 +5,16 @@ from typing import Any
 from observerbench.observers.contract import Controller, ControlRequest, Observer, reset_components
 from observerbench.observers.numbers import finite_scalar
 from observerbench.recorder.atari.loop import History
-from observerbench.recorder.games.pong.tracking import move_for
+from observerbench.recorder.games.pong import move_for
 
 TARGET = 0.0
 
 
 class ObserverPolicy:
-    """`measured` is the estimate, the direction and the action behind its last answer."""
+    """Steers the paddle by an observer and a controller.
+
+    `measured` holds the estimate, the direction and the action behind its last answer.
+    """
 
     def __init__(self, observer: Observer[Any, Any, Any], controller: Controller[Any, float], deadband: float) -> None:
         self.name = observer.name
@@ -27,7 +30,7 @@ class ObserverPolicy:
         reset_components(self._components, seed)
 
     def resume(self, history: History) -> None:
-        """A component with a `reset` has state, which comes back by seeing the episode again."""
+        """Show the episode so far again if any component has a `reset`, which is the sign that it keeps state."""
         if any(hasattr(component, "reset") for component in self._components):
             for state, _ in history:
                 self.act(state)
@@ -44,7 +47,7 @@ class ObserverPolicy:
 
 
 def measure(observer: Observer[Any, Any, Any], state: dict[str, Any], step: int) -> tuple[float, float]:
-    """The estimate and the direction, checked."""
+    """Return the observer's estimate and direction, each checked to be one finite number."""
     observation = observer.observe(state)
     direction = finite_scalar(observation.direction, "direction", observer.direction_provider, step)
     return finite_scalar(observation.estimate, "estimate", observer.estimator, step), direction

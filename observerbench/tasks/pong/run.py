@@ -29,7 +29,10 @@ from observerbench.tasks.pong.settings import PongSettings
 def play(
     observer: Observer[Any, Any, Any], controller: Controller[Any, float], settings: PongSettings, progress: Progress
 ) -> ObserverResult:
-    """`settings` have their store filled in, and those of the run that they resume."""
+    """Start or resume an observer's run, play it to its end, and return its result.
+
+    `settings` must have been through `filled_in`.
+    """
     custom = is_custom(controller, settings.benchmark_controller())
     notes = observer_notes(observer, controller, custom_controller=custom)
     scorer = ObserverScorer(policy := ObserverPolicy(observer, controller, settings.deadband))
@@ -59,6 +62,7 @@ def _offering_resume(run_id: str) -> Iterator[None]:
 
 
 def _conclude(store: Source, run_id: str, scorer: ObserverScorer) -> ObserverResult:
+    """Return the run's result, and log its metrics unless another process has."""
     with appending(store.run_folder(run_id), "scoring") as writer:
         episodes = episodes_of(log := store.run(run_id))
         scores = [_metrics(episode, scorer, writer) for episode in episodes]

@@ -16,7 +16,10 @@ from observerbench.tasks.pong.policy import TARGET, ObserverPolicy
 
 
 class ObserverScorer:
-    """It keeps the episode's inputs itself, as a worker may have no store to read them from."""
+    """Gives the recording loop an observer's measurements and metrics as events.
+
+    It keeps the episode's inputs itself, as a worker may have no store to read them from.
+    """
 
     def __init__(self, policy: ObserverPolicy) -> None:
         self._policy = policy

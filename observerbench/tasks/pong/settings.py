@@ -23,7 +23,7 @@ _FREE_ON_RESUME = ("policy", "store", "workers", "resume")
 
 
 class PongSettings(Struct, frozen=True):
-    """The recorder checks the ranges of the settings that it shares.
+    """The settings of an observer's Pong run. The recorder checks the ranges of those that it shares.
 
     `policy` is accepted so that a recording's config serves here too. The observer takes its place.
     """
@@ -53,7 +53,7 @@ class PongSettings(Struct, frozen=True):
 
 
 def filled_in(settings: PongSettings, outdir: Path) -> PongSettings:
-    """With their store and, if they resume a run, with its settings."""
+    """Return the settings with their store filled in and, if they resume a run, with that run's own settings."""
     settings = replace(settings, store=str(store_for(settings.store, outdir)))
     if settings.resume is None:
         return settings

@@ -16,7 +16,7 @@ from observerbench.tasks.components import FixedDirection
 from observerbench.tasks.pong.estimators import CurrentGap, InterceptGap
 from observerbench.tasks.pong.run import play
 from observerbench.tasks.pong.settings import TASK, PongSettings, filled_in
-from observerbench.tasks.report import Report, Request, side_by_side, task_settings
+from observerbench.tasks.report import TaskReport, TaskRequest, side_by_side, task_settings
 
 
 def evaluate_atari_pong_observer(
@@ -50,7 +50,7 @@ def run_observer(*, observer: Any, controller: Any, config: Mapping[str, Any], o
     return result
 
 
-def run_bundled(request: Request) -> Report:
+def run_bundled(request: TaskRequest) -> TaskReport:
     settings = filled_in(request.settings(PongSettings), request.outdir)
     results = []
     for observer in _bundled(settings):
@@ -61,7 +61,7 @@ def run_bundled(request: Request) -> Report:
 
 
 def _bundled(settings: PongSettings) -> list[Observer[Any, float, float]]:
-    """Of a run that is resumed, only its own."""
+    """Return the bundled observers, or only the one whose run is being resumed."""
     observers: list[Observer[Any, float, float]] = [
         Observer(estimator.name, estimator, FixedDirection(1.0, "down"), {"implementation": "bundled"})
         for estimator in (CurrentGap(), InterceptGap())

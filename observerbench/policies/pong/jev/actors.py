@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 class Prices(NamedTuple):
-    """For a million tokens. The service's replies do not say what they cost."""
+    """The price of a million tokens in each direction. The service's replies do not say what they cost."""
 
     input: float
     output: float
@@ -29,7 +29,10 @@ class _Actor:
         self._prices = prices
 
     def _ask(self, state: dict[str, Any], questions: Questions) -> tuple[Reply, dict[str, Any]]:
-        """With the extras that trace it. They hold bodies only, as the key is in the headers."""
+        """Ask Jev, and return its reply with the extras that trace it.
+
+        The extras hold the bodies alone, as the key is in the headers.
+        """
         reply = self._client.ask(state, questions)
         trace = {
             "request": {"model": self.model, "state": state, "questions": questions},
@@ -55,7 +58,9 @@ class Critic(_Actor):
     def act(self, observation: dict[str, Any]) -> Decision:
         reply, trace = self._ask(state_for(observation, HORIZON), questions := outcome_questions(observation))
         predictions = read_outcomes(reply, questions)
-        return Decision(best_action([prediction.value or 0.0 for prediction in predictions]), None, predictions, trace)
+        return Decision(
+            best_action([prediction.value or 0.0 for prediction in predictions]), predictions=predictions, extras=trace
+        )
 
 
 class DirectActor(_Actor):
@@ -66,4 +71,4 @@ class DirectActor(_Actor):
     def act(self, observation: dict[str, Any]) -> Decision:
         reply, trace = self._ask(state_for(observation, HORIZON), questions := choice_questions(observation))
         action, preferences = read_choice(reply, questions)
-        return Decision(action, None, preferences, trace)
+        return Decision(action, predictions=preferences, extras=trace)

@@ -12,7 +12,7 @@ from observerbench.schemas.errors import ObenchError
 
 @dataclass(frozen=True, slots=True)
 class Reply:
-    """`answers` are by question. `latency_seconds` includes any retries."""
+    """One reply of Jev's, with its `answers` by question. `latency_seconds` includes any retries."""
 
     model: str
     answers: dict[str, dict[str, Any]]
@@ -26,7 +26,7 @@ class Reply:
 
 
 def check_model(model: str, answered_by: str | None) -> None:
-    """`answered_by` gave the run's earlier answers, if it has any."""
+    """Refuse a reply whose model is not `answered_by`, which gave the run's earlier answers if it has any."""
     if not model.strip() or not model.isprintable():
         raise _invalid("it names no valid model")
     if answered_by not in (None, model):
@@ -37,7 +37,7 @@ def check_model(model: str, answered_by: str | None) -> None:
 
 
 def read_outcomes(reply: Reply, questions: Questions) -> list[Prediction]:
-    """For each action, the probabilities of a point lost, none and a point scored."""
+    """Return a prediction for each action, with the probabilities of a point lost, none and a point scored."""
     _check_reply(reply, questions)
     predictions = []
     for action, (name, question) in enumerate(questions.items()):
@@ -50,7 +50,7 @@ def read_outcomes(reply: Reply, questions: Questions) -> list[Prediction]:
 
 
 def read_choice(reply: Reply, questions: Questions) -> tuple[int, list[Prediction]]:
-    """The action chosen, which need not be the most preferred, and the preference for each."""
+    """Return the action that Jev chose, which need not be its most preferred, and its preference for each."""
     _check_reply(reply, questions)
     answer, options = reply.answers[CHOICE], list(questions[CHOICE]["criteria"])
     if answer["choice"] not in options:

@@ -16,7 +16,7 @@ _TIMEOUT_SECONDS = 10.0
 
 
 class JevClient:
-    """`answered_by` is the model that gave the run's earlier answers, if there are any."""
+    """Asks Jev at most `max_requests` times. `answered_by` is the model behind the run's earlier answers."""
 
     def __init__(self, model: str | None, max_requests: int | None, answered_by: str | None = None) -> None:
         if max_requests is None:
@@ -53,7 +53,10 @@ class JevClient:
         return Reply(model, answers, usage.input_tokens, usage.output_tokens, time.monotonic() - start)
 
     def _send(self, state: dict[str, Any], questions: Any) -> typesafe_sdk.SystemOneResponse | str:
-        """A failure comes back as text: an SDK error holds the key in its frames, and must not become a context."""
+        """Send one request, and return the response or a description of its failure.
+
+        An error of the SDK's holds the key in its frames, so it must not become the context of one of ours.
+        """
         try:
             return self._sdk.system_one(state, questions)
         except typesafe_sdk.TypeSafeAPIResponseValidationError as error:

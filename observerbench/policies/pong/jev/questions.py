@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from observerbench.recorder.games.pong.tracking import DEADBAND, DOWN, NOOP, RULE_ID, UP
+from observerbench.recorder.games.pong import DEADBAND, DOWN, NOOP, RULE_ID, UP
 
 Questions = dict[str, dict[str, Any]]
 
@@ -37,7 +37,7 @@ def state_for(observation: dict[str, Any], horizon: int) -> dict[str, Any]:
 
 
 def outcome_questions(observation: dict[str, Any]) -> Questions:
-    """One for each action, in order. The model never sees a question's key, so each names its action."""
+    """Return a question for each action, in order. Each names its action, as the model never sees a key."""
     return {
         f"action_{action['id']}": {
             "type": "score",

@@ -17,7 +17,10 @@ _DISTINCTIVE_KEY_LENGTH = 12
 
 
 class GuardedTransport(httpx2.BaseTransport):
-    """Hiding the key here, before the SDK sees a response, covers the SDK's own logs and errors too."""
+    """Counts requests against the budget, and takes the key out of each response.
+
+    It does so before the SDK sees the response, which covers the SDK's own logs and errors too.
+    """
 
     def __init__(self, url: httpx2.URL, key: str, max_requests: int) -> None:
         try:
@@ -55,7 +58,7 @@ class GuardedTransport(httpx2.BaseTransport):
 
 
 def proxy_for(url: httpx2.URL) -> str | None:
-    """The environment's proxy, which the HTTP library leaves to whoever brings a transport."""
+    """Return the environment's proxy for `url`. The HTTP library leaves that to whoever brings a transport."""
     with suppress(ValueError):
         if url.host == "localhost" or ipaddress.ip_address(url.host).is_loopback:
             return None
@@ -66,7 +69,7 @@ def proxy_for(url: httpx2.URL) -> str | None:
 
 
 def _read(response: httpx2.Response, deadline: float) -> bytes:
-    """The SDK's time-out is for each read, so a body that trickles would never reach it."""
+    """Read a body within a deadline and a size limit. The SDK's time-out is for each read, so a trickle escapes it."""
     body = b""
     for chunk in response.iter_bytes():
         body += chunk

@@ -1,1 +1,0 @@
-"""Pong's profile: its perception and its continuation rule."""
