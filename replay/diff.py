@@ -1,8 +1,9 @@
 """Where two episodes part. It reads their logs, and replays nothing."""
 
 import json
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain
 from operator import attrgetter
 from typing import Any
@@ -12,7 +13,9 @@ from msgspec.structs import asdict
 
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recorder.runs.value_rows import integer_action
-from observerbench.replay.episodes.kind import Replays, kind_of
+from observerbench.replay.arrays.contents import contents_of
+from observerbench.replay.atari.seek import logged_start
+from observerbench.replay.episodes.kind import Form, kind_of
 from observerbench.replay.episodes.reader import Chunk, read
 from observerbench.replay.episodes.stored import Values
 from observerbench.replay.episodes.values import env_start
@@ -101,33 +104,46 @@ def _diff_at(step: int, channel: str, a: Any, b: Any) -> ChannelDiff | None:
 
 def _channels(episode: EpisodeLog) -> dict[str, Iterator[Values]]:
     """Return a stream of values for each channel that the episode has, which reads only as far as it is drawn."""
+    return _CHANNELS_OF[kind_of(episode).form](episode) | {"end": _ends(episode)}
 
-    def stream(column: str, values_of: Callable[[Chunk], Values]) -> Iterator[Values]:
-        return map(values_of, read([episode], [column]))
 
-    if (atari := episode.atari) is None:
-        first = Values.of([decode(env_start(episode).observation)])
-        return {
-            "observation": chain([first], stream("next_observation", attrgetter("next_observations"))),
-            "action": stream("action", attrgetter("actions")),
-            "reward": stream("reward", lambda chunk: Values.of_numbers(chunk.array("reward"))),
-            "end": _ends(episode),
-        }
-    start = _Fields(game=episode.start.game)
-    if kind_of(episode).replays is Replays.ALONE:
-        start.update(ram=atari.ram, rgb_digest=atari.rgb_digest)
-    # A wrapped step's digest is of its last screen, and another's of all of them.
-    screen = "screen_digest" if atari.setup.wrapped else "screens_digest"
+def _channels_of_values(episode: EpisodeLog) -> dict[str, Iterator[Values]]:
+    first = Values.of([decode(env_start(episode).observation)])
+    return {
+        "observation": chain([first], _stream(episode, "next_observation", attrgetter("next_observations"))),
+        "action": _stream(episode, "action", attrgetter("actions")),
+        "reward": _stream(episode, "reward", lambda chunk: Values.of_numbers(chunk.array("reward"))),
+    }
+
+
+def _channels_of_game(episode: EpisodeLog, *, of_start: Sequence[str], screen: str) -> dict[str, Iterator[Values]]:
+    """Return the channels of a game whose start has these fields. `screen` is the name for its `screen_digest`."""
+    start = _Fields(game=episode.start.game, **{name: getattr(logged_start(episode), name) for name in of_start})
     later = _fields(episode, {"ram": "ram", "screen_digest": screen, "agent_digest": "agent_digest"})
     return {
         "observation": chain([Values.of([start])], later),
-        "action": stream(
-            "requested_action", lambda chunk: Values.of_numbers(chunk.array("requested_action").astype(int))
+        "action": _stream(
+            episode, "requested_action", lambda chunk: Values.of_numbers(chunk.array("requested_action").astype(int))
         ),
         "executed_actions": _fields(episode, {"executed_actions": "executed_actions"}),
         "reward": _fields(episode, {"reward": "reward", "agent_reward": "agent_reward"}),
-        "end": _ends(episode),
     }
+
+
+# On our own console a step's digest is of all its screens, and elsewhere of its last.
+_CHANNELS_OF: dict[Form, Callable[[EpisodeLog], dict[str, Iterator[Values]]]] = {
+    Form.CONSOLE: partial(_channels_of_game, of_start=("ram", "rgb_digest"), screen="screens_digest"),
+    Form.STOCK_ATARI: partial(_channels_of_game, of_start=("ram", "rgb_digest"), screen="screen_digest"),
+    Form.AGENT_ATARI: partial(_channels_of_game, of_start=("ram", "rgb_digest"), screen="screen_digest"),
+    Form.ALE_VECTOR: partial(_channels_of_game, of_start=(), screen="screen_digest"),
+    Form.ENVIRONMENT: _channels_of_values,
+    Form.VECTOR_COPY: _channels_of_values,
+    Form.WHOLE_VECTOR: _channels_of_values,
+}
+
+
+def _stream(episode: EpisodeLog, column: str, values_of: Callable[[Chunk], Values]) -> Iterator[Values]:
+    return map(values_of, read([episode], [column]))
 
 
 def _fields(episode: EpisodeLog, names: Mapping[str, str]) -> Iterator[Values]:
@@ -158,6 +174,5 @@ def _settings(episode: EpisodeLog) -> dict[str, Any]:
     if described is not None:
         found |= {f"env.{name}": value for name, value in described.kwargs.items()}
         found |= {"env.max_episode_steps": described.max_episode_steps, "env.wrappers": described.wrappers or None}
-    if episode.start.env is not None:
-        found["reset options"] = decode(episode.start.env.options)
+    found["reset options"] = decode(contents_of(episode).reset_options())
     return found | asdict(run.software)

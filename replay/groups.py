@@ -26,15 +26,21 @@ _MOST_SENT_BYTES = 256 * 2**20
 def groups_in(episodes: EpisodeIndex) -> Iterator[tuple[GroupCheck, Integers]]:
     """Yield the check of each group among the episodes, with the places of those that it takes together."""
     for kind, places in episodes.kinds():
-        if (check := REPLAYERS[kind.form].group_check) is None:
-            continue
-        if kind.replays is Replays.AS_A_WHOLE:
-            yield check, places
-            continue
-        copies = episodes.copies[places]
-        by_copy = copies.argsort(kind="stable")
-        for of_one_copy in np.split(places[by_copy], np.flatnonzero(np.diff(copies[by_copy])) + 1):
-            yield check, of_one_copy
+        if (check := REPLAYERS[kind.form].group_check) is not None:
+            yield from ((check, members) for members in _MEMBERS[kind.replays](episodes, places))
+
+
+def _by_copy(episodes: EpisodeIndex, places: Integers) -> list[Integers]:
+    copies = episodes.copies[places]
+    order = copies.argsort(kind="stable")
+    return np.split(places[order], np.flatnonzero(np.diff(copies[order])) + 1)
+
+
+def _all_together(episodes: EpisodeIndex, places: Integers) -> list[Integers]:
+    return [places]
+
+
+_MEMBERS = {Replays.ALONE: _by_copy, Replays.IN_ORDER: _by_copy, Replays.AS_A_WHOLE: _all_together}
 
 
 def check_group(

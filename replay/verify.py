@@ -5,19 +5,20 @@ does not clear gets its own checks, which for Atari include the replay. Then tho
 """
 
 import math
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from datetime import datetime
+from itertools import accumulate, chain
 from typing import NamedTuple, overload
 
 import numpy as np
-import pyarrow as pa
 
 from observerbench.recorder.runs.reader import EpisodeLog, Totals
 from observerbench.recorder.workers.execution import HERE, Execution, Progress
 from observerbench.recorder.workers.pool import Workers
-from observerbench.replay.episodes.index import EpisodeIndex
+from observerbench.replay.episodes.index import EpisodeIndex, index_episodes
 from observerbench.replay.episodes.kind import kind_of
 from observerbench.replay.groups import check_group, groups_in
 from observerbench.replay.options import ReplayOptions
@@ -29,9 +30,7 @@ from observerbench.replay.verdict import MATCH, Verdict, diverged, first_differe
 from observerbench.schemas.errors import CannotVerifyError, InputError, ObenchError, StorageError, UnreadableError
 from observerbench.schemas.events.base import now
 from observerbench.schemas.events.checks import Verification
-from observerbench.schemas.events.episodes import run_id_of
 from observerbench.schemas.redaction import redacted
-from observerbench.schemas.tables.episode_ids import episode_numbers
 from observerbench.storage.log import Log
 from observerbench.storage.scan import Integers
 
@@ -76,9 +75,20 @@ def verify_logs(
     options: ReplayOptions = _NO_OPTIONS,
 ) -> Verifications:
     """Return a result for each episode, in order. They depend neither on the workers nor on what else is chosen."""
-    if steps is not None and episodes and not any(_has_steps(episode, steps) for episode in episodes):
-        step_range(episodes[0], steps)
-    job = _VerifyJob(episodes, steps, options)
+    return verify_indexes(list(index_episodes(episodes)), execution, steps=steps, options=options)
+
+
+def verify_indexes(
+    indexes: Sequence[EpisodeIndex],
+    execution: Execution = HERE,
+    *,
+    steps: slice | None = None,
+    options: ReplayOptions = _NO_OPTIONS,
+) -> Verifications:
+    """Do the same for the episodes of some indexes, without an object for each."""
+    if steps is not None and indexes and not any(_has_steps(episode, steps) for episode in chain(*indexes)):
+        step_range(indexes[0][0], steps)
+    job = _VerifyJob(indexes, steps, options)
     with execution.progress("Reading", None) as progress:
         job.screen(progress)
     total, frames = job.size()
@@ -100,14 +110,17 @@ class _Run(NamedTuple):
 class _VerifyJob:
     """What is known so far of each chosen episode, by its position among them."""
 
-    def __init__(self, episodes: Sequence[EpisodeLog], steps: slice | None, options: ReplayOptions) -> None:
-        self._episodes, self._steps, self._options = episodes, steps, options
-        self._first_given = np.arange(len(episodes))  # an episode that is given twice is checked once
-        self._cleared = np.zeros(len(episodes), bool)
-        self._complete = np.zeros(len(episodes), bool)  # known only of those that are cleared
-        self._lengths = np.zeros(len(episodes), np.int64)  # 0 for an episode that is not fit to be played
-        self._replayed = [MATCH] * len(episodes)
+    def __init__(self, indexes: Sequence[EpisodeIndex], steps: slice | None, options: ReplayOptions) -> None:
+        self._indexes, self._steps, self._options = indexes, steps, options
+        self._offsets = [0, *accumulate(map(len, indexes))]
+        count = self._offsets[-1]
+        self._first_given = np.arange(count)  # an episode that is given twice is checked once
+        self._cleared = np.zeros(count, bool)
+        self._complete = np.zeros(count, bool)  # known only of those that are cleared
+        self._lengths = np.zeros(count, np.int64)  # 0 for an episode that is not fit to be played
+        self._replayed = [MATCH] * count
         self._faults: dict[int, Verdict] = {}  # what the log says against itself
+        self._not_cleared: dict[int, EpisodeLog] = {}
         self._runs = list(self._by_run())
 
     def screen(self, progress: Progress) -> None:
@@ -118,21 +131,22 @@ class _VerifyJob:
                 self._lengths[positions[some]], self._complete[positions[some]] = cleared
         self._cleared = self._stops(self._lengths) > 0
         self._lengths[~self._cleared] = 0
+        distinct = self._first_given == np.arange(len(self._cleared))
+        self._not_cleared = {at: self._episode(at) for at in np.flatnonzero(distinct & ~self._cleared).tolist()}
 
     def size(self) -> tuple[int, int]:
         """Return the number of steps, and about how many of the emulator's frames they cost."""
         steps = int(self._lengths.sum())
         frames = steps * _FRAMES_PER_STEP
-        for position in self._not_cleared():
+        for episode in self._not_cleared.values():
             with suppress(UnreadableError):  # verifying it says why
-                episode = self._episodes[position]
                 steps += len(episode)
                 frames += episode.totals.raw_frames or len(episode) * _FRAMES_PER_STEP
         return steps, int(frames)
 
     def check_each(self, workers: Workers, progress: Progress) -> None:
         def jobs() -> Iterator[tuple[int, Callable[[], Verdict]]]:
-            for position in self._not_cleared():
+            for position in self._not_cleared:
                 for work in self._work(position, progress, portable=workers.executor is not None):
                     if not isinstance(work, Verdict):
                         yield position, work
@@ -159,38 +173,33 @@ class _VerifyJob:
         checked_at = now()
 
         def plain_match(position: int) -> Verification:
-            episode, first = self._episodes[position], self._first_given.item(position)
+            episode, first = self._episode(position), self._first_given.item(position)
             length, complete = self._lengths.item(first), self._complete.item(first)
             findings = _Findings(self._replayed[first], length, complete, uses_environment=True)
             return _verification(episode, findings, self._steps, self._options, checked_at)
 
         held = {}
-        for position, first in enumerate(self._first_given.tolist()):
+        for position, first in enumerate(map(int, self._first_given)):
             if not self._cleared[first] or self._replayed[first].outcome != "match":
-                episode = self._episodes[position]
+                episode = self._not_cleared.get(first) or self._episode(first)
                 findings = _findings(episode, _worse(self._replayed[first], self._faults.get(first)))
                 held[position] = redacted(_verification(episode, findings, self._steps, self._options, checked_at))
-        return Verifications(len(self._episodes), held, plain_match)
+        return Verifications(len(self._cleared), held, plain_match)
+
+    def _episode(self, position: int) -> EpisodeLog:
+        which = bisect_right(self._offsets, position) - 1
+        return self._indexes[which][position - self._offsets[which]]
 
     def _by_run(self) -> Iterator[_Run]:
         given: defaultdict[tuple[Log, str], list[int]] = defaultdict(list)
-        for position, episode in enumerate(self._episodes):
-            given[episode.log, run_id_of(episode.id)].append(position)
+        for which, index in enumerate(self._indexes):
+            given[index.log, index.run_id].append(which)
         for (log, run_id), listed in given.items():
-            numbers = episode_numbers(run_id, pa.array([self._episodes[position].id for position in listed]))
-            positions = np.array(listed)
-            for position in positions[numbers < 0].tolist():
-                damage = self._episodes[position].damage("its id does not go with its run and number")
-                self._faults[position] = verdict_of(damage)
-            positions = positions[numbers >= 0]
-            numbers, firsts, places = np.unique(numbers[numbers >= 0], return_index=True, return_inverse=True)
+            numbers = np.concatenate([self._indexes[which].numbers for which in listed])
+            positions = np.concatenate([np.arange(*self._offsets[which : which + 2]) for which in listed])
+            numbers, firsts, places = np.unique(numbers, return_index=True, return_inverse=True)
             self._first_given[positions] = positions[firsts][places]
             yield _Run(log, run_id, numbers, positions[firsts])
-
-    def _not_cleared(self) -> list[int]:
-        distinct = self._first_given == np.arange(len(self._episodes))
-        positions: list[int] = np.flatnonzero(distinct & ~self._cleared).tolist()
-        return positions
 
     def _stops(self, lengths: Integers) -> Integers:
         """Return where the chosen steps stop in episodes of these lengths, or 0 if none is chosen."""
@@ -201,7 +210,7 @@ class _VerifyJob:
 
     def _work(self, position: int, progress: Progress, *, portable: bool) -> Iterator[Work]:
         """Yield an episode's own checks. If none of them raises, it is fit to be played with its group."""
-        episode = self._episodes[position]
+        episode = self._not_cleared[position]
         try:
             episode.log.check(episode.id)
             episode.count_events()

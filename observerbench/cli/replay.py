@@ -59,7 +59,7 @@ def replay(
     filmed = None if video is None else _only_episode(selection)
     if video is None or verify or as_json:
         execution = options.execution(workers, scheduler)
-        results = verify_in_store(logs, selection.episodes, execution, options=given, steps=steps, save=verify)
+        results = verify_in_store(logs, selection.indexes, execution, options=given, steps=steps, save=verify)
         unchecked = 0 if ids or where or everything else len(logs.run_ids()) - 1
         report_verification(results, selection, options.store_flag(store), as_json=as_json, unchecked_runs=unchecked)
     if video is not None and filmed is not None:

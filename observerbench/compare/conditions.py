@@ -39,7 +39,7 @@ def conditions(run: RunSamples, *, of_observer: bool) -> dict[str, Any]:
         if key not in left_out and (key in _OF_RECORDING or not run.games)
     }
     if run.environment is not None:
-        found |= _of_environment(run.environment, compact=run.atari is not None)
+        found |= _of_environment(run.environment, run.vector_wrappers, compact=run.atari is not None)
     if run.atari is not None:
         found |= _of_console(run.atari.setup) | {"snapshot": _digest(run.atari.snapshot)}
         found["max_steps"] = found.get("max_steps") or run.atari.setup.time_limit
@@ -80,11 +80,11 @@ def _of_console(setup: Setup) -> dict[str, Any]:
     }
 
 
-def _of_environment(environment: Environment, *, compact: bool) -> dict[str, Any]:
+def _of_environment(environment: Environment, vector_wrappers: tuple[str, ...], *, compact: bool) -> dict[str, Any]:
     """In a `compact` log the console's setup stands for the unwrapped environment."""
     found = {
         "wrappers": [[name.rpartition(":")[2], describe(arguments)] for name, arguments in environment.wrappers],
-        "vector_wrappers": list(environment.vector.wrappers) if environment.vector else [],
+        "vector_wrappers": list(vector_wrappers),
     }
     if compact:
         return found

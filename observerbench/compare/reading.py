@@ -99,7 +99,7 @@ def _add_recorded(run: RunSamples, log: Log, rows: list[dict[str, Any]], scores:
     first = EpisodeLog(log, rows[0]["episode_id"])
     run.games, run.form, run.atari = {row["game"] for row in rows}, kind_of(first).form, first.atari
     if (described := redacted(attachment_of(first) or first.run).environment) is not None:
-        run.environment = Environment.decode(described)
+        run.environment, run.vector_wrappers = Environment.decode(described), kind_of(first).vector_wrappers
     if run.settings.get("own_policy") is False:  # evaluations log their predictions here too
         run.models = sorted(
             {row.model for row in map(redacted, log.events(Predicted)) if row.run_id == log.name and row.model}
@@ -117,7 +117,7 @@ def _add_recorded(run: RunSamples, log: Log, rows: list[dict[str, Any]], scores:
 
 def _inputs(episode: EpisodeLog) -> bytes:
     """A digest of its actions, and of the options that it was reset with."""
-    digest = hashlib.sha256(b"" if episode.start.env is None else episode.start.env.options)
+    digest = hashlib.sha256(contents_of(episode).reset_options())
     for action in contents_of(episode).actions():
         digest.update(encode(action))
     return digest.digest()

@@ -46,6 +46,7 @@ class RunSamples:
     form: Form | None = None
     atari: AtariStart | None = None
     environment: Environment | None = None
+    vector_wrappers: tuple[str, ...] = ()
     models: list[str] = field(default_factory=list)
     offline: bool = False
     unsummed: Counter[str] = field(default_factory=Counter)

@@ -24,6 +24,7 @@ from observerbench.replay.arrays.spaces import different_spaces, representatives
 from observerbench.replay.atari.screens import PIXELS
 from observerbench.replay.dependence import dependence_notes
 from observerbench.replay.episodes.index import EpisodeIndex, in_order_of_ids
+from observerbench.replay.episodes.kind import kind_of
 from observerbench.replay.options import MakeEnv, ReplayOptions
 from observerbench.schemas.credentials import Redaction
 from observerbench.schemas.errors import CannotVerifyError, InputError, suggestion
@@ -196,10 +197,8 @@ def _kind(indexes: list[EpisodeIndex], request: Request) -> str:
     """Return the one kind of observation that the request means for all of the episodes."""
     episodes = list(representatives(indexes))
     shared_spaces(episodes)
-    if request.replays:
-        default = "rgb"
-    else:
-        default = "objects" if all(one.atari and one.atari.setup.objects for one in episodes) else "ram"
+    logged = "objects" if all(kind_of(one).has_objects for one in episodes) else "ram"
+    default = "rgb" if request.replays else logged
     first, *others = kinds = {observation_kind(episode, request.observations, default): episode for episode in episodes}
     if others:
         raise different_spaces(kinds[first], kinds[others[0]])

@@ -35,8 +35,9 @@ _FILLED = """
 
 def create_relations(connection: "DuckDBPyConnection", sources: Sources) -> None:
     filled = bool(sources.tables.get("replayed_steps"))
+    renamed = {"atari_steps": "_unfilled_steps"} if filled else {}
     for table, files in sources.tables.items():
-        name = "_unfilled_steps" if filled and table == "atari_steps" else f"_{table}"
+        name = renamed.get(table, f"_{table}")
         relation = _relation(connection, table, files)
         (relation.distinct() if sources.overlapping else relation).create_view(name)
         if sources.overlapping and "position" in relation.columns:

@@ -4,9 +4,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from gymnasium.spaces import Discrete
-
-from observerbench.recorder.atari.console import Console
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recording.sights import Sight
 from observerbench.replay.arrays.assembly import assemble
@@ -41,9 +38,8 @@ def decisions(episode: EpisodeLog, sight: Sight | AgentSight) -> Iterator[Decide
 
 
 def action_count(episode: EpisodeLog) -> int:
-    if episode.atari is not None:
-        return Console(episode.atari.setup).action_count
-    space = contents_of(episode).spaces().action
-    if not isinstance(space, Discrete) or space.start:
+    contents = contents_of(episode)
+    if (count := contents.action_count()) is None:
+        space = contents.spaces().action
         raise InputError(f"Agreement needs actions numbered from 0, and episode {episode.id} has {space}.")
-    return int(space.n)
+    return count

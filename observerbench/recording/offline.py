@@ -9,7 +9,6 @@ from typing import Any
 from observerbench.config.settings import load_settings
 from observerbench.recorder.games.extractor import Extractor, check_extractor
 from observerbench.recorder.policy import Policy, checked_decision, config_of, policy_seed
-from observerbench.recorder.runs.copies import description_of
 from observerbench.recorder.runs.describe import describe
 from observerbench.recorder.runs.extras import MAX_EXTRA_ITEMS, ExtraValue
 from observerbench.recorder.runs.provenance import run_started
@@ -21,6 +20,7 @@ from observerbench.recording.scores import OfflineScores, episodes_to_score, log
 from observerbench.recording.settings import RecordSettings
 from observerbench.recording.sights import Sight, kind_of, recorded_sight
 from observerbench.replay.atari.seek import atari_start
+from observerbench.replay.episodes import kind as recordings
 from observerbench.schemas.errors import InputError
 from observerbench.schemas.events.scores import ScoredAction
 from observerbench.storage.sources.source import StorePath
@@ -78,7 +78,7 @@ def score_policy(
 
 def _sight(episode: EpisodeLog, settings: RecordSettings, extractor: Extractor | None) -> Sight | AgentSight:
     chosen = settings.policy, settings.observation, settings.frame_stack, extractor
-    if description_of(episode) is not None and all(each is None for each in chosen):
+    if recordings.kind_of(episode).description is not None and all(each is None for each in chosen):
         return AgentSight()
     return _console_sight(episode, settings, extractor)
 
@@ -93,7 +93,7 @@ def _console_sight(episode: EpisodeLog, settings: RecordSettings, extractor: Ext
         return Sight(kind_of(shown, setup), None, settings.frame_stack)
     if settings.policy is not None:
         return Sight("ram" if settings.policy.strip().lower() == "random" else "objects", None, settings.frame_stack)
-    if description_of(episode) is not None:
+    if recordings.kind_of(episode).description is not None:
         raise InputError(f"Episode {episode.id} is from your own loop. To stack frames, give the observation too.")
     own = recorded_sight(episode)
     return Sight(own.kind, own.extractor, settings.frame_stack or own.frame_stack)

@@ -8,6 +8,7 @@ from functools import partial
 
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recorder.runs.writer import RunWriter
+from observerbench.replay.episodes.kind import kind_of
 from observerbench.schemas.errors import InputError, StorageError
 from observerbench.schemas.events.observers import Metric
 from observerbench.schemas.events.runs import RunStarted
@@ -46,8 +47,7 @@ def episodes_to_score(episodes: Iterable[Episode]) -> list[Episode]:
 
 
 def _game_of(episode: Episode) -> tuple[str, bool]:
-    atari = log_of(episode).atari
-    return episode.game, atari is not None and atari.setup.cartridge.full_action_space
+    return episode.game, kind_of(log_of(episode)).full_action_space
 
 
 def log_scores(

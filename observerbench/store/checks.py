@@ -6,10 +6,12 @@ from contextlib import suppress
 
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recorder.workers.execution import HERE, Execution
+from observerbench.replay.episodes.index import EpisodeIndex
 from observerbench.replay.options import ReplayOptions
-from observerbench.replay.verify import verify_logs
+from observerbench.replay.verify import verify_indexes
 from observerbench.schemas.errors import UnreadableError
 from observerbench.schemas.events.checks import Verification
+from observerbench.schemas.events.episodes import run_id_of
 from observerbench.storage.checks import save_checks
 from observerbench.storage.log import Log
 from observerbench.storage.sources.source import Source
@@ -22,7 +24,7 @@ _ELSEWHERE = (
 
 def verify_in_store(
     store: Source,
-    episodes: Sequence[EpisodeLog],
+    indexes: Sequence[EpisodeIndex],
     execution: Execution = HERE,
     *,
     options: ReplayOptions,
@@ -31,10 +33,12 @@ def verify_in_store(
 ) -> Sequence[Verification]:
     """Verify the episodes and, with `save`, add the results to the store's history."""
     options = dataclasses.replace(options, store=store if save and store.writable else None)
-    results = verify_logs(episodes, execution, steps=steps, options=options)
+    results = verify_indexes(indexes, execution, steps=steps, options=options)
+    logs = {index.run_id: index.log for index in indexes}
     for position, result in results.held.items():
         if result.outcome == "diverged":
-            results.held[position] = _in_context(store, episodes[position], result)
+            episode = EpisodeLog(logs[run_id_of(result.episode_id)], result.episode_id)
+            results.held[position] = _in_context(store, episode, result)
     if save:
         save_checks(store, results)
     return results

@@ -12,6 +12,7 @@ from observerbench.recorder.runs.labels import checked_keys
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.replay.arrays.assembly import episode_arrays
 from observerbench.replay.episodes.extras import stored_extras
+from observerbench.replay.episodes.index import EpisodeIndex
 from observerbench.replay.options import MakeEnv, ReplayOptions
 from observerbench.replay.replayers.choice import replayer_of
 from observerbench.schemas.errors import InputError
@@ -102,7 +103,8 @@ class Episode:
         `make_env` makes the environment that was wrapped, where Gymnasium's registry cannot. `ignore_info` are keys of
         `info` to leave out.
         """
-        return verify_in_store(self._store, [self._log], options=ReplayOptions(make_env, checked_keys(ignore_info)))[0]
+        options = ReplayOptions(make_env, checked_keys(ignore_info))
+        return verify_in_store(self._store, [EpisodeIndex.of([self._log])], options=options)[0]
 
     def env_at(self, step: int, make_env: MakeEnv | None = None) -> gymnasium.Env[Any, Any]:
         """A live environment just before `step`, checked against the log on the way. It records nothing.

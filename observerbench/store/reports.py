@@ -9,6 +9,7 @@ from msgspec.structs import asdict
 
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recorder.runs.value_rows import integer_action
+from observerbench.replay.arrays.contents import contents_of
 from observerbench.replay.episodes.stored import stored_values
 from observerbench.replay.steps import check_step
 from observerbench.schemas.events.notes import Extra
@@ -44,7 +45,7 @@ def describe_episode(store: Source, episode: EpisodeLog) -> dict[str, Any]:
         "seed": start.seed,
         "split": start.split,
         **episode.totals._asdict(),
-        "reset_frames": start.atari and start.atari.reset_frames,
+        "reset_frames": contents_of(episode).reset_frames(),
         "end_reason": episode.end_reason,
         "labels": episode.labels,
         "env_index": start.env_index,

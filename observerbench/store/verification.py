@@ -6,6 +6,7 @@ from itertools import groupby
 
 from observerbench.recorder.runs.labels import checked_keys
 from observerbench.recorder.workers.execution import Execution
+from observerbench.replay.episodes.index import index_episodes
 from observerbench.replay.options import MakeEnv, ReplayOptions
 from observerbench.schemas.events.checks import Verification
 from observerbench.store.checks import verify_in_store
@@ -43,5 +44,5 @@ def verify_episodes(
     return [
         result
         for store, some in by_store
-        for result in verify_in_store(store, list(map(log_of, some)), execution, options=options)
+        for result in verify_in_store(store, list(index_episodes(map(log_of, some))), execution, options=options)
     ]

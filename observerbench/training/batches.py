@@ -75,16 +75,29 @@ def _sources(indexes: Sequence[EpisodeIndex], batching: Batching, reading: Readi
     for table, episodes in (stretch for index in indexes for stretch in index.by_table()):
         turns = (batching.shard - np.arange(count, count + len(episodes))) % batching.shards
         count += len(episodes)
-        if table == "atari_steps":
-            for place, turn in enumerate(turns.tolist()):
-                if not plenty and divisible(episodes[place], reading.kind):
-                    yield game_source(episodes, place, slice(turn, None, batching.shards), reading)
-                elif turn == 0:
-                    yield game_source(episodes, place, slice(None), reading)
-        elif not plenty:
-            yield from value_sources(episodes, Share(turns, batching.shards), reading)
-        elif (ours := turns == 0).any():
-            yield from value_sources(episodes.take(ours), Share(turns[ours], 1), reading)
+        yield from _SOURCES[table](episodes, turns, batching.shards, reading, plenty=plenty)
+
+
+def _sources_of_games(
+    episodes: EpisodeIndex, turns: Integers, shards: int, reading: Reading, *, plenty: bool
+) -> Iterator[Source]:
+    for place, turn in enumerate(turns.tolist()):
+        if not plenty and divisible(episodes[place], reading.kind):
+            yield game_source(episodes, place, slice(turn, None, shards), reading)
+        elif turn == 0:
+            yield game_source(episodes, place, slice(None), reading)
+
+
+def _sources_of_values(
+    episodes: EpisodeIndex, turns: Integers, shards: int, reading: Reading, *, plenty: bool
+) -> Iterator[Source]:
+    if not plenty:
+        yield from value_sources(episodes, Share(turns, shards), reading)
+    elif (ours := turns == 0).any():
+        yield from value_sources(episodes.take(ours), Share(turns[ours], 1), reading)
+
+
+_SOURCES = {"atari_steps": _sources_of_games, "env_steps": _sources_of_values}
 
 
 def _interleaved(sources: Iterable[Source], width: int, random: np.random.Generator) -> Iterator[Transitions]:

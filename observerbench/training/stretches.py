@@ -23,6 +23,7 @@ from observerbench.training.patches import patched_screens
 Source = Iterator[Transitions]
 """Gives stretches that are read together. It reads nothing until the first is asked for."""
 
+_KINDS_FROM_A_REPLAY = {"atari_steps": (*PIXELS, AGENT), "env_steps": ()}
 _STRETCH_STEPS = 64
 _LONGEST_STRETCH = 1024  # as it is held whole
 _SOURCE_BYTES = 2**20
@@ -51,7 +52,7 @@ class Share(NamedTuple):
 def divisible(episode: EpisodeLog, kind: str) -> bool:
     """Return whether any of an episode's stretches can be had without replaying the others."""
     recording = kind_of(episode)
-    if not recording.is_atari or kind not in (*PIXELS, AGENT):
+    if kind not in _KINDS_FROM_A_REPLAY[recording.step_table]:
         return True
     return kind != AGENT and recording.replays is Replays.ALONE and episode.start.game not in HIDDEN_STATE
 

@@ -42,7 +42,7 @@ def about_episode(
         "first_ram": of_form.first_ram,
         "actions": [{"name": name, "effect": effects.get(name)} for name in contents_of(episode).action_meanings()],
         "branches": count_branches(episode),
-        "boxes": of_form.has_objects or any(episode.log.events(ObjectsFound, episode.id)),
+        "boxes": kind.has_objects or any(episode.log.events(ObjectsFound, episode.id)),
         "agent_pictures": has_agent_pictures(episode),
         "pictures": {"source": replayer_of(episode).picture_source},
     }
@@ -69,13 +69,11 @@ class _OfForm(NamedTuple):
     """What a page says that depends on the stored form."""
 
     first_ram: bytes | None = None
-    has_objects: bool = False
     awaits_replay: bool = False
 
 
 def _of_console(episode: EpisodeLog) -> _OfForm:
-    start = logged_start(episode)
-    return _OfForm(first_ram=start.ram, has_objects=start.setup.objects is not None)
+    return _OfForm(first_ram=logged_start(episode).ram)
 
 
 def _of_ale_vector(episode: EpisodeLog) -> _OfForm:

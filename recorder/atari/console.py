@@ -29,6 +29,10 @@ class Console:
         self.probe = Probe(ale, setup.cartridge.game)
         self.profile = tracked_profile_of(setup)
         self.action_count = len(self.emulator.meanings)
+        # A wrapper may hold an action for longer than a policy can, and may play a no-op that the game's set lacks.
+        self._longest_hold, self._wrappers_noop = (
+            (MAX_FRAMESKIP, [self.emulator.noop]) if setup.wrapped else (MAX_HOLD, [])
+        )
         self.sticky: Sticky
         self.tracker: ObjectObservation | None = None
         self.ram = b""
@@ -62,9 +66,9 @@ class Console:
     def accepts(self, action: int | None, hold: int | None) -> bool:
         """Whether a stored action and hold could have been played."""
         if hold == 0:  # the no-ops of a reset that turned out to have none: see runs/reset_frames.py
-            return self.setup.wrapped and action == self.emulator.noop and self.steps <= 1
-        known = action in range(self.action_count) or (action == self.emulator.noop and self.setup.wrapped)
-        return known and hold in range(1, (MAX_FRAMESKIP if self.setup.wrapped else MAX_HOLD) + 1)
+            return action in self._wrappers_noop and self.steps <= 1
+        known = action in range(self.action_count) or action in self._wrappers_noop
+        return known and hold in range(1, self._longest_hold + 1)
 
     def play(
         self,

@@ -1,18 +1,11 @@
 """Where an episode stands in its run: the environment and the copy that it is of, and what came before it there."""
 
 from observerbench.recorder.runs.reader import EpisodeLog
-from observerbench.schemas.environment import Environment, ResetCall
+from observerbench.schemas.environment import ResetCall
 from observerbench.schemas.errors import DamagedError
 from observerbench.schemas.events.runs import EnvironmentAttached, EnvironmentReset
 from observerbench.schemas.values import decode
 from observerbench.storage.log import Log
-
-
-def description_of(episode: EpisodeLog) -> Environment | None:
-    """Of the environment that was wrapped, if one was."""
-    attached = attachment_of(episode)
-    stored = episode.run.environment if attached is None else attached.environment
-    return None if stored is None else Environment.decode(stored)
 
 
 def attachment_of(episode: EpisodeLog) -> EnvironmentAttached | None:

@@ -99,9 +99,12 @@ def observation_kind(episode: EpisodeLog, asked: str | None, default: str = "rgb
 
 def observed_spaces(episode: EpisodeLog, kind: str) -> Spaces | None:
     """Return the spaces of an episode's transitions, or None for a game in which the agent took no step."""
-    if not kind_of(episode).is_atari:
-        return contents_of(episode).spaces()
-    return next((part.spaces for part in game_parts(episode, kind)), None)
+    return _assembler_of(episode).spaces(episode, kind)
+
+
+def part_steps(episode: EpisodeLog, kind: str) -> list[Integers]:
+    """Return the steps of each of an episode's parts. A game in which the agent took no step has no parts."""
+    return _assembler_of(episode).part_steps(episode, kind)
 
 
 def assemble(
@@ -109,14 +112,72 @@ def assemble(
 ) -> Iterator[Transitions]:
     """Yield the episodes' transitions in order, about `chunk_bytes` at a time. `observe` serves only for games."""
     for table, some in episodes.by_table():
-        if table == "env_steps":
-            yield from stored_transitions(some, kind, chunk_bytes=chunk_bytes)
-            continue
-        for place, episode in enumerate(some):
+        yield from _ASSEMBLERS[table].transitions(some, kind, observe, chunk_bytes)
+
+
+class _StoredAssembler:
+    """Assembles episodes that store their values. Each is one part."""
+
+    def spaces(self, episode: EpisodeLog, kind: str) -> Spaces | None:
+        return contents_of(episode).spaces()
+
+    def part_steps(self, episode: EpisodeLog, kind: str) -> list[Integers]:
+        return [np.arange(len(episode))]
+
+    def observations(self, episode: EpisodeLog, kind: str) -> Iterator[Any]:
+        return contents_of(episode).observations(kind)
+
+    def transitions(
+        self, episodes: EpisodeIndex, kind: str, observe: Observe | None, chunk_bytes: int
+    ) -> Iterator[Transitions]:
+        return stored_transitions(episodes, kind, chunk_bytes=chunk_bytes)
+
+    def joined(self, observations: Iterable[Values], count: int) -> Values:
+        return Values.join(list(observations))
+
+
+class _GameAssembler:
+    """Assembles Atari games, whose observations come from a replay."""
+
+    def spaces(self, episode: EpisodeLog, kind: str) -> Spaces | None:
+        return next((part.spaces for part in game_parts(episode, kind)), None)
+
+    def part_steps(self, episode: EpisodeLog, kind: str) -> list[Integers]:
+        return [part.steps for part in game_parts(episode, kind)]
+
+    def observations(self, episode: EpisodeLog, kind: str) -> Iterator[Any]:
+        """Yield the observations of the game's first part."""
+        return game_parts(episode, kind)[0].observations()
+
+    def transitions(
+        self, episodes: EpisodeIndex, kind: str, observe: Observe | None, chunk_bytes: int
+    ) -> Iterator[Transitions]:
+        for place, episode in enumerate(episodes):
             for part in filter(len, game_parts(episode, kind)):
                 observations = part.observations() if observe is None else observe(part)
                 for first, frames in _overlapping(observations, chunk_bytes):
-                    yield game_transitions(some, place, part, first, frames)
+                    yield game_transitions(episodes, place, part, first, frames)
+
+    def joined(self, observations: Iterable[Values], count: int) -> Values:
+        """Join `count` screens in place, as holding all of the pieces would double the memory."""
+        whole, filled = None, 0
+        for some in observations:
+            if whole is None:
+                whole = np.empty((count, *some.arrays.shape[1:]), some.arrays.dtype)
+            whole[filled : filled + len(some)] = some.arrays
+            filled += len(some)
+        assert whole is not None
+        return Values.of_array(whole)
+
+
+_ASSEMBLERS: dict[str, _StoredAssembler | _GameAssembler] = {
+    "env_steps": _StoredAssembler(),
+    "atari_steps": _GameAssembler(),
+}
+
+
+def _assembler_of(episode: EpisodeLog) -> _StoredAssembler | _GameAssembler:
+    return _ASSEMBLERS[kind_of(episode).step_table]
 
 
 def stored_transitions(
@@ -167,12 +228,11 @@ def game_transitions(episodes: EpisodeIndex, place: int, part: GamePart, first: 
 def episode_arrays(episode: EpisodeLog, observations: str | None) -> dict[str, Any]:
     """Return what `Episode.arrays` does."""
     kind, spaces = observation_kind(episode, observations), contents_of(episode).spaces()
-    is_game = kind_of(episode).is_atari
-    if is_game and not (parts := game_parts(episode, kind)):
+    assembler = _assembler_of(episode)
+    if not (parts := assembler.part_steps(episode, kind)):
         raise InputError(f"Episode {episode.id} stopped before its agent took a step, so it has no 'agent' arrays.")
     if not len(episode):
-        first = parts[0].observations() if is_game else contents_of(episode).observations(kind)
-        return _arrays_without_steps(spaces, kind, Values.of(list(first)))
+        return _arrays_without_steps(spaces, kind, Values.of(list(assembler.observations(episode, kind))))
 
     chunks: list[Transitions] = []
     finals: list[Values] = []
@@ -186,7 +246,7 @@ def episode_arrays(episode: EpisodeLog, observations: str | None) -> dict[str, A
             chunks.append(replace(chunk, frames=Values.of([])))
         yield finals[-1]
 
-    seen = _filled(chosen_on(), sum(map(len, parts)) + 1) if is_game else Values.join(list(chosen_on()))
+    seen = assembler.joined(chosen_on(), sum(map(len, parts)) + 1)
     arrays = {
         "observations": as_arrays(spaces.observation, seen),
         "actions": as_arrays(spaces.action, Values.join([chunk.actions for chunk in chunks])),
@@ -214,18 +274,6 @@ def _arrays_without_steps(spaces: Spaces, kind: str, first_observation: Values) 
         arrays["episode_lengths"] = np.zeros(1, np.int64)
         arrays["final_observations"] = as_arrays(spaces.observation, first_observation)
     return arrays
-
-
-def _filled(screens: Iterable[Values], count: int) -> Values:
-    """Join a game's screens in place, as holding all of the pieces would double the memory."""
-    whole, filled = None, 0
-    for some in screens:
-        if whole is None:
-            whole = np.empty((count, *some.arrays.shape[1:]), some.arrays.dtype)
-        whole[filled : filled + len(some)] = some.arrays
-        filled += len(some)
-    assert whole is not None
-    return Values.of_array(whole)
 
 
 def _agent_rewards(chunk: Chunk) -> NDArray[np.float64]:

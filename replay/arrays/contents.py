@@ -16,9 +16,10 @@ from observerbench.replay.atari.objects import object_columns, object_features
 from observerbench.replay.atari.screens import PIXELS, consoles, screens
 from observerbench.replay.atari.seek import logged_start, read_inputs
 from observerbench.replay.episodes.kind import Form, kind_of
-from observerbench.replay.episodes.values import stored_actions, stored_observations
+from observerbench.replay.episodes.values import env_start, stored_actions, stored_observations
 from observerbench.schemas.errors import CannotVerifyError, InputError
 from observerbench.schemas.events.episodes import StepReplayed
+from observerbench.schemas.values import encode
 
 ATARI_KINDS = (*PIXELS, "ram", "objects")
 VALUES = "values"
@@ -55,6 +56,18 @@ class EpisodeContents(ABC):
         """Return the name of each action id, where they are known."""
         return []
 
+    @abstractmethod
+    def action_count(self) -> int | None:
+        """Return how many actions there are, if they are numbered from 0."""
+
+    def reset_options(self) -> bytes:
+        """Return the options that the episode was reset with, as a stored value."""
+        return encode(None)
+
+    def reset_frames(self) -> int | None:
+        """Return the no-op frames that came before a game's first decision."""
+        return None
+
 
 class _StoredValues(EpisodeContents):
     def observation_kind(self, asked: str | None, default: str) -> str:
@@ -74,10 +87,17 @@ class _StoredValues(EpisodeContents):
     def spaces(self) -> Spaces:
         return spaces_of(kind_of(self.episode).environment)
 
+    def action_count(self) -> int | None:
+        space = self.spaces().action
+        return int(space.n) if isinstance(space, gymnasium.spaces.Discrete) and not space.start else None
+
+    def reset_options(self) -> bytes:
+        return env_start(self.episode).options
+
 
 class _AtariContents(EpisodeContents):
     def observation_kind(self, asked: str | None, default: str) -> str:
-        if (asked or default) == "objects" and logged_start(self.episode).setup.objects is None:
+        if (asked or default) == "objects" and not kind_of(self.episode).has_objects:
             raise InputError(
                 f"Episode {self.episode.id} has no object observations, which the task {PROFILE_TASKS} records. "
                 "Choose rgb, gray84 or ram."
@@ -104,6 +124,12 @@ class _AtariContents(EpisodeContents):
             return list(Console(logged_start(self.episode).setup).emulator.meanings)
         except CannotVerifyError:  # without the ROM
             return []
+
+    def action_count(self) -> int:
+        return Console(logged_start(self.episode).setup).action_count
+
+    def reset_frames(self) -> int:
+        return logged_start(self.episode).reset_frames
 
     def _rams(self) -> Iterator[bytes]:
         return chain([logged_start(self.episode).ram], self.episode.column("ram"))

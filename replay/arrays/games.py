@@ -15,10 +15,10 @@ from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recorder.wrapper.spaces import Spaces, spaces_of
 from observerbench.replay.arrays.contents import contents_of
 from observerbench.replay.atari import objects
-from observerbench.replay.atari.agent import AgentReplay
+from observerbench.replay.atari.agent import AgentReplay, agent_view
 from observerbench.replay.atari.screens import PIXELS, screens
 from observerbench.replay.atari.seek import logged_start, read_inputs
-from observerbench.replay.episodes.kind import kind_of
+from observerbench.replay.episodes.kind import Form, kind_of
 from observerbench.replay.episodes.reader import read
 from observerbench.replay.episodes.stacks import FrameStack, RecentFrames, stack_of
 from observerbench.replay.gray import SIDE
@@ -174,30 +174,51 @@ def game_parts(episode: EpisodeLog, kind: str) -> list[GamePart]:
 
 def agent_stack(episode: EpisodeLog, kind: str) -> FrameStack | None:
     """Return the stack of frames that each observation of this kind is, if it is known to be one."""
-    recording = kind_of(episode)
-    if kind != AGENT or not recording.is_atari:
-        return None
-    if recording.agent_view is not None:
-        return stack_of(recording.agent_view, spaces_of(recording.environment).observation.shape or ())
+    stack_in = _AGENT_STACKS.get(kind_of(episode).form)
+    return stack_in(episode) if stack_in is not None and kind == AGENT else None
+
+
+def _stack_of_wrappers(episode: EpisodeLog) -> FrameStack | None:
+    return stack_of(agent_view(episode), spaces_of(kind_of(episode).environment).observation.shape or ())
+
+
+def _stack_of_actor(episode: EpisodeLog) -> FrameStack | None:
     depth = actor_view(episode).frame_stack
     return None if depth is None else FrameStack(depth)
 
 
+_AGENT_STACKS = {
+    Form.CONSOLE: _stack_of_actor,
+    Form.STOCK_ATARI: _stack_of_actor,
+    Form.AGENT_ATARI: _stack_of_wrappers,
+    Form.ALE_VECTOR: _stack_of_wrappers,
+}
+
+
 def actor_view(episode: EpisodeLog) -> ActorView:
     """Return what the actor was given in a game that had no preprocessing wrappers, as far as its log knows."""
-    if (described := kind_of(episode).description) is not None:
-        if episode.run.task == "gymnasium":
-            return ActorView(_KIND_OF_AXES[len(spaces_of(described).observation.shape or ())])
+    return _ACTOR_VIEWS.get(kind_of(episode).form, _view_in_settings)(episode)
+
+
+def _view_of_stock_game(episode: EpisodeLog) -> ActorView:
+    return ActorView(_KIND_OF_AXES[len(spaces_of(kind_of(episode).environment).observation.shape or ())])
+
+
+def _view_in_settings(episode: EpisodeLog) -> ActorView:
+    if kind_of(episode).description is not None:
         raise _unknown_view(episode, "it was imported")
     settings = json.loads(episode.run.settings)
     asked, depth = settings.get("observation"), settings.get("frame_stack")
     if asked in PIXELS:
         return ActorView(asked, depth)
-    if asked in ("ram", "vision") and logged_start(episode).setup.objects is not None:
+    if asked in ("ram", "vision") and kind_of(episode).has_objects:
         return ActorView("objects", depth)
     if asked == "ram" and episode.run.task == "atari":
         return ActorView("ram", depth)
     raise _unknown_view(episode, "its actor saw objects that have no fixed form as an array")
+
+
+_ACTOR_VIEWS = {Form.STOCK_ATARI: _view_of_stock_game}
 
 
 def _console_space(episode: EpisodeLog, view: ActorView) -> Box:

@@ -146,7 +146,7 @@ def _play(episode: EpisodeLog, start: AtariStart) -> tuple[Replayed, Console]:
         start, ram=console.ram, rgb_digest=rgb_digest(console.rgb), reset_game_frames=console.emulator.reset_game_frames
     )
     logged = {row.step: row for row in episode.log.events(StepReplayed, episode.id)}
-    comparer = AleVectorComparer(described, {} if _was_replayed_with_surplus(episode) else logged)
+    comparer = AleVectorComparer(kind_of(episode), {} if _was_replayed_with_surplus(episode) else logged)
     replay_all(simulator, _recorded_steps(episode), comparer)
     total = sum(step.reward for step in comparer.steps)
     facts: list[Event] = []

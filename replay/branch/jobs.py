@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from observerbench.recorder.atari.starts import usable
 from observerbench.recorder.runs.reader import EpisodeLog
-from observerbench.replay.atari.seek import RecordedInputs, logged_start, read_inputs
+from observerbench.replay.atari.seek import RecordedInputs, read_inputs
 from observerbench.replay.branch.fork import Fork, fresh_draws
 from observerbench.replay.episodes.kind import kind_of
 from observerbench.schemas.events.counterfactuals import Branch, root_id_of
@@ -42,7 +42,7 @@ class BranchJob:
 
 
 def can_branch(episode: EpisodeLog) -> bool:
-    return kind_of(episode).is_atari and logged_start(episode).setup.objects is not None
+    return kind_of(episode).has_objects
 
 
 def trial_of(branch: Branch) -> Trial:

@@ -11,9 +11,9 @@ from msgspec.structs import asdict, astuple, replace
 from observerbench.recorder.atari.console import Console
 from observerbench.recorder.atari.emulator import ale_version
 from observerbench.recorder.atari.probe import rgb_digest
+from observerbench.replay.episodes.kind import Kind
 from observerbench.replay.simulators.console.simulator import ConsoleSimulator, StepRow
 from observerbench.replay.verdict import MATCH, Difference, ExactComparer, diverged, first_difference
-from observerbench.schemas.environment import Environment
 from observerbench.schemas.events.episodes import AtariStart, AtariStep, Checkpoint, EpisodeEnded, StepReplayed
 from observerbench.schemas.tables.arrow import to_table
 
@@ -134,12 +134,12 @@ class AleVectorComparer(ExactComparer):
     `logged` are the steps as an earlier replay found them, by number.
     """
 
-    def __init__(self, described: Environment, logged: Mapping[int, StepReplayed]) -> None:
+    def __init__(self, kind: Kind, logged: Mapping[int, StepReplayed]) -> None:
         super().__init__()
         self.steps: list[StepReplayed] = []
         self._logged = logged
-        self._clips_rewards = described.kwargs["reward_clipping"]
-        self._has_own_rewards = described.vector is None  # vector wrappers may have changed them
+        self._clips_rewards = kind.arguments["reward_clipping"]
+        self._has_own_rewards = not kind.vector_wrappers
 
     def reset(self, recorded: object, console: Console) -> None:
         """Compare nothing. The first row has the digest of the observation that the agent began with."""

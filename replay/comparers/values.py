@@ -197,10 +197,9 @@ _MISSING = _Missing()
 @lru_cache(maxsize=64)
 def wrapper_spaces(kind: Kind) -> tuple[Space, Space] | None:
     """Return the observation space under the vector wrappers and that over them, if there are any."""
-    described = kind.environment
-    if described.vector is None or described.vector.copy_space is None:
+    if kind.copy_space is None:
         return None
-    return build_space(described.vector.copy_space), build_space(described.observation_space)
+    return build_space(kind.copy_space), build_space(kind.environment.observation_space)
 
 
 def _as_stored(made: Any) -> Any:

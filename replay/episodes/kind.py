@@ -1,7 +1,7 @@
 """Which kind of recording an episode is. This is the only module that works that out from the stored fields."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum
 from typing import Any, NamedTuple, Protocol
 
@@ -46,18 +46,24 @@ class Replays(Enum):
 class Kind:
     """The stored form of an episode, and what follows from it. The episodes of one environment share one `Kind`.
 
-    `description` is that of the environment that was wrapped, if one was, and `arguments` are those that it was made
-    with. `agent_view` says what its wrappers made of an Atari game, and `vector` what stood between a copy and the
-    agent. `copies` are the run's copies that were attached together with the episode's.
+    `copies` are the run's copies that were attached together with the episode's. `description` is that of the
+    environment that was wrapped, if one was, and the fields after it are read from that. `agent_view` says what its
+    wrappers made of an Atari game. Under `vector_wrappers`, a copy's own observations were in `copy_space`.
     """
 
     run_id: str
     form: Form
     copies: range
+    has_objects: bool = False
+    """Whether each step of the game has an object observation."""
+    full_action_space: bool = False
     description: Environment | None = None
+    stored_description: bytes | None = None
     arguments: Mapping[str, Any] = field(default_factory=dict)
     agent_view: AgentView | None = None
     vector: Vector | None = None
+    vector_wrappers: tuple[str, ...] = ()
+    copy_space: dict[str, Any] | None = None
 
     @property
     def step_table(self) -> str:
@@ -95,7 +101,11 @@ _FACTS = {
     Form.WHOLE_VECTOR: _Facts("env_steps", Replays.AS_A_WHOLE),
 }
 _UNDER_AN_AGENT = {Form.STOCK_ATARI: Form.AGENT_ATARI, Form.ALE_VECTOR: Form.ALE_VECTOR}
-_FORM_OF_VECTOR = {"copies": Form.VECTOR_COPY, "sb3": Form.VECTOR_COPY, "whole": Form.WHOLE_VECTOR}
+_IN_A_VECTOR: dict[tuple[Form, str], Form] = {
+    (Form.ENVIRONMENT, "copies"): Form.VECTOR_COPY,
+    (Form.ENVIRONMENT, "sb3"): Form.VECTOR_COPY,
+    (Form.ENVIRONMENT, "whole"): Form.WHOLE_VECTOR,
+}
 
 
 class _Episode(Protocol):
@@ -130,40 +140,44 @@ class _KindsOfRun:
             range(one.env_index, one.env_index + one.copies): one.environment for one in log.events(EnvironmentAttached)
         }
         self._copies: dict[int, range | None] = {}
-        self._kinds: dict[tuple[range | None, Form], Kind] = {}
+        self._kinds: dict[tuple[range | None, _ToldByStart], Kind] = {}
 
     def find(self, env_index: int, atari: AtariStart | None) -> Kind:
         if env_index not in self._copies:
             self._copies[env_index] = next((copies for copies in self._attached if env_index in copies), None)
-        key = self._copies[env_index], _form_of_start(atari)
+        key = self._copies[env_index], _told_by_start(atari)
         if key not in self._kinds:
             self._kinds[key] = self._work_out(*key)
         return self._kinds[key]
 
-    def _work_out(self, copies: range | None, form: Form) -> Kind:
-        stored = self._run.environment if copies is None else self._attached[copies]
-        if stored is None:
-            return Kind(self._run.run_id, form, range(1))
-        described, agent_view = Environment.decode(stored), None
-        if form is Form.ENVIRONMENT and described.vector is not None:
-            form = _FORM_OF_VECTOR[described.vector.kind]
-        elif form in _UNDER_AN_AGENT and described.agent is not None and self._run.task == TRAINING_TASK:
-            form, agent_view = _UNDER_AN_AGENT[form], described.agent
-        return Kind(
-            run_id=self._run.run_id,
-            form=form,
-            copies=copies or range(1),
-            description=described,
-            arguments=described.kwargs,
-            agent_view=agent_view,
-            vector=described.vector,
-        )
+    def _work_out(self, copies: range | None, told: "_ToldByStart") -> Kind:
+        kind = Kind(self._run.run_id, copies=copies or range(1), **told._asdict())
+        if (stored := self._run.environment if copies is None else self._attached[copies]) is None:
+            return kind
+        described = Environment.decode(stored)
+        kind = replace(kind, description=described, stored_description=stored, arguments=described.kwargs)
+        if (vector := described.vector) is not None:
+            form = _IN_A_VECTOR.get((kind.form, vector.kind), kind.form)
+            kind = replace(
+                kind, form=form, vector=vector, vector_wrappers=vector.wrappers, copy_space=vector.copy_space
+            )
+        if kind.form in _UNDER_AN_AGENT and described.agent is not None and self._run.task == TRAINING_TASK:
+            kind = replace(kind, form=_UNDER_AN_AGENT[kind.form], agent_view=described.agent)
+        return kind
 
 
-def _form_of_start(atari: AtariStart | None) -> Form:
-    """Return the form as far as a start event tells it. The description of the environment tells the rest."""
+class _ToldByStart(NamedTuple):
+    """The kind, as far as a start event tells it. The description of the environment tells the rest."""
+
+    form: Form
+    has_objects: bool = False
+    full_action_space: bool = False
+
+
+def _told_by_start(atari: AtariStart | None) -> _ToldByStart:
     if atari is None:
-        return Form.ENVIRONMENT
+        return _ToldByStart(Form.ENVIRONMENT)
+    form = Form.STOCK_ATARI if atari.setup.wrapped else Form.CONSOLE
     if atari.origin.in_order:
-        return Form.ALE_VECTOR
-    return Form.STOCK_ATARI if atari.setup.wrapped else Form.CONSOLE
+        form = Form.ALE_VECTOR
+    return _ToldByStart(form, atari.setup.objects is not None, atari.setup.cartridge.full_action_space)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from itertools import chain
-from typing import Any
+from typing import Any, cast
 
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.replay.episodes.reader import read
@@ -13,8 +13,7 @@ _CHUNK_BYTES = 2**20  # a caller often wants only the first few
 
 
 def env_start(episode: EpisodeLog) -> EnvStart:
-    assert episode.start.env is not None
-    return episode.start.env
+    return cast(EnvStart, episode.start.env)
 
 
 def stored_observations(episode: EpisodeLog, start: int = 0, stop: int | None = None) -> Iterator[Any]:

@@ -81,9 +81,9 @@ class ValuesReplayer(Replayer):
         return position.release()
 
     def _stored(self, steps: range) -> Iterator[Frame]:
-        described = kind_of(self.episode).environment
+        kind = kind_of(self.episode)
         for observation in stored_observations(self.episode, steps.start, steps.stop):
-            if (image := image_in(unstacked(observation, described))) is None:
+            if (image := image_in(unstacked(observation, kind))) is None:
                 raise InputError(
                     f"Episode {self.episode.id} starts with images, and later has an observation that is not one."
                 )

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from observerbench.replay.episodes.kind import Kind
 from observerbench.replay.simulators.base import Frame
-from observerbench.schemas.environment import Environment
 
 _SMALLEST_IMAGE = 16  # smaller grids of bytes are boards and codes
 
@@ -24,17 +24,16 @@ def image_in(value: object) -> Frame | None:
     return np.ascontiguousarray(image) if image.shape[2] == 3 else np.repeat(image[..., -1:], 3, axis=2)
 
 
-def unstacked(observation: object, described: Environment) -> object:
+def unstacked(observation: object, kind: Kind) -> object:
     """Return the newest frame if a known wrapper stacked it. By shape alone, three grey frames pass for one in RGB."""
     if not isinstance(observation, np.ndarray) or observation.ndim != 3:
         return observation
-    vector = described.vector
-    if vector is not None and "VecFrameStack" in vector.wrappers:
-        frame_shape = np.shape((vector.copy_space or {}).get("low", ()))
+    if "VecFrameStack" in kind.vector_wrappers:
+        frame_shape = np.shape((kind.copy_space or {}).get("low", ()))
         if len(frame_shape) == 3:
             channels_last = np.moveaxis(observation, 0, -1) if len(observation) < _SMALLEST_IMAGE else observation
             return channels_last[..., -min(frame_shape) :]
-    for entry_point, arguments in described.wrappers:
+    for entry_point, arguments in kind.environment.wrappers:
         if entry_point.endswith(":FrameStackObservation") and arguments.get("stack_size") == len(observation):
             return observation[-1]
     return observation

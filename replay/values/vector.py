@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
+from typing import cast
 
 import numpy as np
 from gymnasium.vector import AutoresetMode
@@ -21,6 +22,7 @@ from observerbench.replay.simulators.vector import CopyOfVector, VectorInputs, V
 from observerbench.replay.values.stored import STEP_COLUMNS, given_actions, index_of_copies, stored_starts
 from observerbench.replay.values.withheld import unless_withheld
 from observerbench.replay.verdict import MATCH, Verdict, diverged_at, verdict_of
+from observerbench.schemas.environment import Vector
 from observerbench.schemas.errors import CannotVerifyError, ObenchError
 from observerbench.schemas.events.episodes import EnvStart
 from observerbench.storage.scan import Integers
@@ -101,7 +103,8 @@ class VectorReplay:
     ) -> None:
         first = chosen[0]
         kind = kind_of(first)
-        if (vector := kind.environment.vector) is None or vector.size != len(kind.copies):
+        vector = cast(Vector, kind.vector)
+        if vector.size != len(kind.copies):
             raise first.damage("its run does not describe its vector environment")
         if chosen.ticks.min() < 0:
             raise CannotVerifyError(

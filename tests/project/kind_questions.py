@@ -9,13 +9,22 @@ from pathlib import Path
 
 FLOORS = ("schemas", "storage", "recorder", "replay", "observerbench")
 
-# The stored fields that tell the forms apart, and the fields of `Kind`.
-FIELDS = {"atari", "in_order", "wrapped", "vector", "agent", "copied", "tick", "step_table"}
-FIELDS |= {"form", "replays", "is_atari", "agent_view", "description"}
-# These tell the kind only where they belong to one of those owners.
-OWNED_FIELDS = {"env": {"start", "started"}, "kind": {"vector"}, "environment": {"run", "started"}}
-FUNCTIONS = {"description_of", "attachment_of", "agent_view_of", "kind_of", "kind_in"}
-NAMES = {"atari", "is_atari", "Form", "Replays", "TRAINING_TASK"}
+# The stored fields that tell the forms apart, and the fields of `Kind` that repeat them.
+FIELDS = {"atari", "in_order", "wrapped", "agent", "step_table", "is_atari", "agent_view", "description"}
+# These names have other uses too, and tell the kind only where they belong to one of those owners.
+KINDS = {"kind", "_kind", "recording", "kind_of"}
+DESCRIPTIONS = {"described", "_described", "description", "environment", "one", "first"}
+OWNED_FIELDS = {
+    "env": {"start", "started"},
+    "tick": {"start", "started"},
+    "environment": {"run", "started"},
+    "kind": {"vector"},
+    "vector": KINDS | DESCRIPTIONS,
+    "form": KINDS,
+    "replays": KINDS,
+}
+FUNCTIONS = {"description_of", "agent_view_of"}
+NAMES = {"atari", "is_atari", "TRAINING_TASK"}
 TASKS = {"training", "gymnasium", "minari", "atari"}
 STEP_TABLES = {"atari_steps", "env_steps"}
 
@@ -61,8 +70,8 @@ def _tests(node):
 
 
 def _tests_within(test):
-    """Yield the conditionals nested in a test. Its own `and`, `or` and `not` are part of it."""
-    if isinstance(test, ast.BoolOp | ast.UnaryOp):
+    """Yield the conditionals nested in a test. Its own `and` and `or` are part of it, within `any` too."""
+    if isinstance(test, ast.BoolOp | ast.UnaryOp | ast.Call | ast.GeneratorExp):
         for child in ast.iter_child_nodes(test):
             yield from _tests_within(child)
     else:
@@ -88,7 +97,8 @@ def _asks(node, answers):
         case ast.Name(id=name):
             return name in NAMES or name in answers
         case ast.Attribute(value=owner, attr=field):
-            owner_name = getattr(owner, "attr", getattr(owner, "id", None))
+            named = getattr(owner, "func", owner)
+            owner_name = getattr(named, "attr", getattr(named, "id", None))
             owned = owner_name in OWNED_FIELDS.get(field, ()) or owner_name in ("Form", "Replays")
             return field in FIELDS or owned or ast.unparse(node) in answers
         case ast.Compare(left=left, comparators=others):

@@ -1,7 +1,7 @@
 """An exported episode's metadata, as attributes that Minari reads back as nested dictionaries."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -10,7 +10,9 @@ from observerbench.datasets.minari.infos import regular_array
 from observerbench.datasets.minari.libraries import libraries
 from observerbench.datasets.minari.names import OPTIONS, escaped, is_name
 from observerbench.recorder.runs.reader import EpisodeLog
+from observerbench.replay.arrays.contents import contents_of
 from observerbench.schemas.credentials import Redaction
+from observerbench.schemas.events.episodes import EnvStart
 from observerbench.schemas.redaction import redacted
 from observerbench.schemas.values import decode
 
@@ -24,14 +26,16 @@ def reset_attributes(episode: EpisodeLog, redaction: Redaction, note: Callable[[
     """Its seed and options. Attributes have no tuples, lists or None, so the options are also kept as stored."""
     start = redacted(episode.start, redaction)
     found: dict[str, Any] = {} if start.seed is None else {"seed": start.seed}
-    if start.env is None or (options := decode(start.env.options)) is None:
+    if decode(contents_of(episode).reset_options()) is None:
         return found
+    stored = cast(EnvStart, start.env).options
+    options = decode(stored)
     if not isinstance(options, Mapping):
         note("the reset options are left out of Minari's own, as they are not a dictionary")
         options = {}
     flat, kinds = _flattened("options", options, note), [type(value) for _, value in leaves(options)]
     if not 0 < len(flat) == len(kinds) or not set(kinds) <= {bool, int, float, str}:
-        found[OPTIONS] = np.frombuffer(start.env.options, np.uint8)
+        found[OPTIONS] = np.frombuffer(stored, np.uint8)
     return found | flat
 
 

@@ -1,7 +1,7 @@
 """Episodes in Minari's HDF5 layout. Its own writer neither compresses nor streams."""
 
 from collections.abc import Callable, Iterator, Mapping
-from functools import partial
+from functools import cached_property, partial
 from itertools import chain, islice
 from typing import Any
 
@@ -17,8 +17,8 @@ from observerbench.datasets.minari.infos import Row, write_infos
 from observerbench.datasets.minari.names import EXTRAS, PRESENT, escaped
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recorder.wrapper.spaces import Space, Spaces
-from observerbench.replay.arrays.assembly import Transitions, assemble
-from observerbench.replay.arrays.games import AGENT, GamePart, game_parts
+from observerbench.replay.arrays.assembly import Transitions, assemble, part_steps
+from observerbench.replay.arrays.games import AGENT, GamePart
 from observerbench.replay.arrays.spaces import as_arrays
 from observerbench.replay.atari.screens import PIXELS
 from observerbench.replay.episodes.extras import extras_by_step
@@ -44,10 +44,7 @@ class EpisodeWriter:
         reshaped = _agent_got_other_rewards(episodes)
         for place, episode in enumerate(episodes):
             note = partial(self.notes.add, episode=episode.id)
-            if kind_of(episode).is_atari:
-                parts = [part.steps for part in game_parts(episode, self._kind)]
-            else:
-                parts = [np.arange(len(episode))]
+            parts = part_steps(episode, self._kind)
             if not parts:
                 note("the agent took no step, so nothing is exported")
             if self._kind != AGENT and reshaped[place]:
@@ -103,17 +100,24 @@ class _Infos:
     def __init__(self, episode: EpisodeLog, note: Callable[[str], None]) -> None:
         self._episode, self._note = episode, note
         self._extras = {escaped(name): values for name, values in extras_by_step(episode).items()}
-        self._holds = list(episode.column("hold_frames")) if kind_of(episode).is_atari else None
+        self._infos = {"env_steps": self._stored, "atari_steps": self._holds}[kind_of(episode).step_table]
 
     def rows(self, of_steps: Integers) -> Iterator[Row]:
         steps = of_steps.tolist()
-        if (holds := self._holds) is None:
-            infos = (self._checked(info) for info in stored_infos(self._episode))
-        else:
-            infos = ({"hold_frames": 0 if step is None else holds[step]} for step in (None, *steps))
-        for step, info in zip([None, *steps], infos, strict=True):
+        for step, info in zip([None, *steps], self._infos(steps), strict=True):
             extras = {name: values[step] for name, values in self._extras.items() if step in values}
             yield dict(chain(leaves(info), leaves(extras, (EXTRAS,))))
+
+    def _stored(self, steps: list[int]) -> Iterator[dict[Any, Any]]:
+        return map(self._checked, stored_infos(self._episode))
+
+    def _holds(self, steps: list[int]) -> Iterator[dict[Any, Any]]:
+        """Yield the one info that a game's log has: for how many frames each action was held."""
+        return ({"hold_frames": hold} for hold in (0, *(self._hold_frames[step] for step in steps)))
+
+    @cached_property
+    def _hold_frames(self) -> list[int]:
+        return list(self._episode.column("hold_frames"))
 
     def _checked(self, info: Any) -> dict[Any, Any]:
         if not isinstance(info, Mapping):

@@ -94,10 +94,11 @@ class StepContents:
 
     def _check(self, episode: EpisodeLog) -> None:
         """Raise unless the table suits this episode and those that it stands for."""
-        is_game = kind_of(episode).is_atari
-        if is_game and not any(parts := game_parts(episode, self.kind if self.screen else "ram")):
-            return
-        screen = _screen_of(parts[0]) if is_game else None
+        screen = None
+        if kind_of(episode).is_atari:
+            if not any(parts := game_parts(episode, self.kind if self.screen else "ram")):
+                return
+            screen = _screen_of(parts[0])
         if contents_of(episode).spaces() != self.spaces or screen != self.screen:
             raise InputError(
                 f"Episode {episode.id} ({episode.start.game}) and the first one have different observation or action "

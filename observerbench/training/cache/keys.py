@@ -4,9 +4,10 @@ Each row is first made into bytes of a fixed width, on whole columns, and then e
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from itertools import pairwise
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -19,11 +20,10 @@ from xxhash import xxh3_64_intdigest, xxh3_128, xxh3_128_digest
 from observerbench.recorder.workers.execution import Execution, Progress
 from observerbench.replay.episodes import extras
 from observerbench.replay.episodes.index import EpisodeIndex
-from observerbench.replay.episodes.reader import read
+from observerbench.replay.episodes.reader import Chunk, read
 from observerbench.replay.episodes.stored import Values
 from observerbench.replay.simulators.console.simulator import StepRow
 from observerbench.schemas.errors import StorageError
-from observerbench.schemas.tables.steps import TYPED_COLUMNS
 from observerbench.schemas.trees import leaves
 from observerbench.schemas.values import encode
 from observerbench.storage import private
@@ -36,6 +36,14 @@ from observerbench.storage.scan import ChosenEpisodes, Integers, rows_by_episode
 Keys = NDArray[np.bytes_]
 
 _OUTCOME = ("reward", "terminated", "truncated")
+_TYPED_COLUMNS: dict[str, dict[str, Callable[[Chunk], Values]]] = {
+    "env_steps": {
+        "observation": attrgetter("observations"),
+        "action": attrgetter("actions"),
+        "next_observation": attrgetter("next_observations"),
+    },
+    "atari_steps": {},
+}
 _PLAIN_COLUMNS = {
     "atari_steps": (*_OUTCOME, *StepRow._fields, "ram", "ram_digest", "screen_digest"),
     "env_steps": (*_OUTCOME, "agent_reward"),
@@ -116,10 +124,9 @@ def hash_steps(index: EpisodeIndex, progress: Progress) -> NDArray[np.uint64]:
     """Return a hash, in two words, of all that each episode's transitions depend on."""
     hashes = []
     for table, some in index.by_table():
-        stores_values, hasher = table == "env_steps", _Hasher(len(some))
-        names = (*_PLAIN_COLUMNS[table], *(TYPED_COLUMNS if stores_values else ()))
-        for chunk in read(some, names, chunk_bytes=_CHUNK_BYTES):
-            values = [chunk.observations, chunk.actions, chunk.next_observations] if stores_values else []
+        hasher = _Hasher(len(some))
+        for chunk in read(some, (*_PLAIN_COLUMNS[table], *_TYPED_COLUMNS[table]), chunk_bytes=_CHUNK_BYTES):
+            values = [values_of(chunk) for values_of in _TYPED_COLUMNS[table].values()]
             columns = [array for name in _PLAIN_COLUMNS[table] for array in _fixed_width(chunk.column(name))]
             columns += [array for one in values for array in _fixed_width_values(one)]
             hasher.add(chunk.places, columns)
@@ -132,7 +139,7 @@ def _hash_settings(index: EpisodeIndex) -> NDArray[np.uint64]:
     """Return a hash of how each episode was made, and of a game's start, which its observations come from."""
     words, run = np.empty((len(index), 2), np.uint64), index[0].run
     for kind, places in index.kinds():
-        made = msgspec.msgpack.encode([run.task, run.settings, kind.description and kind.description.encode()])
+        made = msgspec.msgpack.encode([run.task, run.settings, kind.stored_description])
         words[places] = np.frombuffer(xxh3_128_digest(made), np.uint64)
         if kind.is_atari:
             for place in places.tolist():
