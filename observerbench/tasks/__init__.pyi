@@ -1,7 +1,7 @@
 from .components import FixedDirection as FixedDirection
 from .components import ProportionalController as ProportionalController
-from .ctl1.analytic import evaluate_ctl1_analytic_observer as evaluate_ctl1_analytic_observer
 from .ctl1.analytic import ctl1_training_split as ctl1_training_split
+from .ctl1.analytic import evaluate_ctl1_analytic_observer as evaluate_ctl1_analytic_observer
 from .pong.estimators import CurrentGap as CurrentGap
 from .pong.estimators import InterceptGap as InterceptGap
 from .pong.task import evaluate_atari_pong_observer as evaluate_atari_pong_observer

@@ -26,7 +26,7 @@ from observerbench.schemas.errors import DivergedError, ObenchWarning
 from observerbench.training.cache import building, contents, table
 from tests.support.loops import single_loop
 from tests.support.stores import alter, copy_store, flip_bit
-from tests.training.helpers import Camera, RecordedInputsed, assert_equal, lives, record_loop, transitions_kept
+from tests.training.helpers import Camera, Scripted, assert_equal, lives, record_loop, transitions_kept
 
 
 @pytest.fixture(scope="module")
@@ -74,7 +74,7 @@ def test_a_labelled_copy_and_an_archive_use_what_the_store_built(recording, buil
 
 def test_an_episode_that_has_changed_or_grown_is_built_again(store, built):
     with start_run() as run:
-        env = run.wrap(RecordedInputsed([2, 9]))
+        env = run.wrap(Scripted([2, 9]))
         for _ in range(2):
             env.reset()
             env.step(0), env.step(0)
@@ -168,7 +168,7 @@ def test_workers_build_the_same(built, where):
 
 
 def test_a_worker_that_meets_a_wider_dtype_has_the_table_widened():
-    class Widening(RecordedInputsed):
+    class Widening(Scripted):
         def observe(self):
             return super().observe().astype(np.float64 if self.number else np.float32) + self.number / 10
 

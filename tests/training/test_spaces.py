@@ -23,7 +23,7 @@ from observerbench.training.cache import rows
 from tests.datasets.helpers import Counting, Structured, recorded
 from tests.support.environments import Nested
 from tests.support.loops import single_loop
-from tests.training.helpers import Camera, RecordedInputsed, assert_equal, record_loop
+from tests.training.helpers import Camera, Scripted, assert_equal, record_loop
 
 
 @pytest.mark.parametrize("kind", ["rgb", "gray84", "ram", "objects", "agent"])
@@ -54,10 +54,10 @@ def test_every_standard_space_is_kept():
     assert repr(batch["next_observations"]) == repr(map_leaves(lambda values: values[1:], arrays["observations"]))
 
 
-class Undeclared(RecordedInputsed):
+class Undeclared(Scripted):
     """Its observations have a key that its space lacks, and from the second episode another."""
 
-    observation_space = spaces.Dict(place=RecordedInputsed.observation_space)
+    observation_space = spaces.Dict(place=Scripted.observation_space)
 
     def observe(self):
         return {"place": super().observe(), "count": np.int16(self.count)} | ({"late": "x"} if self.number else {})
@@ -81,7 +81,7 @@ def test_discrete_spaces_are_rebuilt_with_the_arguments_of_gymnasium_1_2_0(store
 
 
 def test_episodes_of_different_spaces_are_refused(store, pong_run):
-    values, (other, *_) = recorded(Counting(), store, [1]), record_loop(RecordedInputsed([2]), single_loop, 2)[0]
+    values, (other, *_) = recorded(Counting(), store, [1]), record_loop(Scripted([2]), single_loop, 2)[0]
     tall = record("atari", game="air_raid", max_steps=1).episodes
     for episodes in ([*values, other], [*values, *tall], [*tall, *values], [*tall, pong_run.episodes[0]]):
         with pytest.raises(InputError, match="different observation or action spaces"):
@@ -106,10 +106,10 @@ def test_rows_survive_any_number_of_full_dictionaries(chunks):
     assert np.array_equal(added[codes + begins[:, None]], np.concatenate(frames))
 
 
-class Unpowered(RecordedInputsed):
+class Unpowered(Scripted):
     """As in dm_control, one of its sensors has no readings."""
 
-    observation_space = spaces.Dict(activation=spaces.Box(0, 1, (0,)), place=RecordedInputsed.observation_space)
+    observation_space = spaces.Dict(activation=spaces.Box(0, 1, (0,)), place=Scripted.observation_space)
 
     def observe(self):
         return {"activation": np.zeros(0, np.float32), "place": super().observe()}
