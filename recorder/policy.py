@@ -7,11 +7,12 @@ from numbers import Real
 from operator import index
 from typing import Any, NamedTuple, Protocol, get_args
 
-from observerbench.recorder.runs.extras import ExtraValue, extra_value
+from observerbench.recorder.runs.extras import extra_value
 from observerbench.recorder.runs.labels import config_text
 from observerbench.recorder.runs.settings import settings_in
 from observerbench.schemas.atari import MAX_HOLD
 from observerbench.schemas.errors import InputError
+from observerbench.schemas.events.batches import ExtraValue
 from observerbench.schemas.events.counterfactuals import Predicted, PredictionKind
 
 

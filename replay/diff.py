@@ -12,7 +12,6 @@ import numpy as np
 from msgspec.structs import asdict
 
 from observerbench.recorder.runs.reader import EpisodeLog
-from observerbench.recorder.runs.value_rows import integer_action
 from observerbench.replay.arrays.contents import contents_of
 from observerbench.replay.atari.seek import logged_start
 from observerbench.replay.episodes.kind import Form, kind_of
@@ -20,7 +19,7 @@ from observerbench.replay.episodes.reader import Chunk, read
 from observerbench.replay.episodes.stored import Values
 from observerbench.replay.episodes.values import env_start
 from observerbench.replay.verdict import first_difference
-from observerbench.schemas.values import decode
+from observerbench.schemas.values import decode, integer_action
 
 CHANNELS = ("observation", "action", "executed_actions", "reward", "end")
 """The channels, in the order that they happen within a step."""

@@ -38,7 +38,7 @@ def plain_equivalent(value: Any) -> Any:
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     if isinstance(value, np.ndarray):
-        return value.tolist() if value.dtype.kind in "OVT" else np.asarray(value)
+        return value.tolist() if value.dtype.kind in "OVTU" else np.asarray(value)
     return as_numpy(value)
 
 
@@ -46,10 +46,10 @@ def as_numpy(value: Any) -> Any:
     """A torch or JAX array as a NumPy one, from any device. Anything else comes back itself."""
     if isinstance(value, np.ndarray | np.generic) or not hasattr(type(value), "__array__"):
         return value
-    if (torch := sys.modules.get("torch")) is not None and isinstance(value, torch.Tensor):
-        return (value.float() if value.dtype == torch.bfloat16 else value).numpy(force=True)
     try:
+        if (torch := sys.modules.get("torch")) is not None and isinstance(value, torch.Tensor):
+            return (value.float() if value.dtype == torch.bfloat16 else value).numpy(force=True)
         array = np.asarray(value)
-    except (TypeError, ValueError, RuntimeError):
+    except (TypeError, ValueError, RuntimeError):  # such as a sparse tensor
         return value
     return array.astype(np.float32) if array.dtype.name == "bfloat16" else array

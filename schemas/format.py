@@ -2,7 +2,7 @@
 
 from observerbench.schemas.errors import DamagedError, NewerFormatError
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 MIB = 2**20
 MAX_RECORD_BYTES = 64 * MIB

@@ -13,9 +13,10 @@ from observerbench.schemas import values
 from observerbench.schemas.credentials import HOME, SECRET, Redaction, is_credential_key
 from observerbench.schemas.errors import DamagedError
 from observerbench.schemas.events.base import Event, table_of
+from observerbench.schemas.events.batches import EpisodeEnds, EpisodeStarts
 from observerbench.schemas.events.checks import DoctorCheck, Verification
 from observerbench.schemas.events.counterfactuals import Predicted
-from observerbench.schemas.events.episodes import EpisodeEnded, EpisodeStarted
+from observerbench.schemas.events.episodes import NO_OPTIONS, EpisodeEnded, EpisodeStarted
 from observerbench.schemas.events.notes import Label
 from observerbench.schemas.events.observers import Metric
 from observerbench.schemas.events.runs import EnvironmentAttached, EnvironmentReset, RunStarted
@@ -23,8 +24,6 @@ from observerbench.schemas.tables.arrow import to_events, to_table
 
 E = TypeVar("E", bound=Event)
 S = TypeVar("S", bound=Struct)
-
-_NO_OPTIONS = values.encode(None)
 
 
 def redacted(event: E, redaction: Redaction | None = None) -> E:
@@ -116,7 +115,12 @@ def _episode_started(event: EpisodeStarted, redaction: Redaction) -> EpisodeStar
     return _with(event, env=env, labels=redacted_json(event.labels, "labels", redaction))
 
 
-def _episode_ended(event: EpisodeEnded, redaction: Redaction) -> EpisodeEnded:
+def _episode_starts(event: EpisodeStarts, redaction: Redaction) -> EpisodeStarts:
+    """Redact the reset options. The labels of a batch are the run's current ones, which were redacted when given."""
+    return _with(event, options=event.options and [data and _options(data, redaction) for data in event.options])
+
+
+def _episode_ended(event: E, redaction: Redaction) -> E:
     return _messages(event, redaction, "error")
 
 
@@ -149,7 +153,7 @@ def _messages(event: E, redaction: Redaction, *fields: str) -> E:
 
 
 def _options(data: bytes, redaction: Redaction) -> bytes:
-    if data == _NO_OPTIONS:
+    if data == NO_OPTIONS:
         return data
     stored = values.decode(data)
     kept = redaction.value(stored, "options")
@@ -183,7 +187,9 @@ _BY_KIND: dict[type[Event], Callable[[Any, Redaction], Any]] = {
     EnvironmentAttached: _environment_attached,
     EnvironmentReset: _environment_reset,
     EpisodeStarted: _episode_started,
+    EpisodeStarts: _episode_starts,
     EpisodeEnded: _episode_ended,
+    EpisodeEnds: _episode_ended,
     Label: _label,
     Predicted: _predicted,
     Metric: _metric,

@@ -4,10 +4,11 @@ It keeps dtypes, shapes and the difference between tuples and lists, and refuses
 A subclass, such as an IntEnum or a named tuple, is stored as its base.
 """
 
+import reprlib
 import struct
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import Any
 
 import msgpack
@@ -18,10 +19,12 @@ from observerbench.schemas.equivalents import plain_equivalent
 from observerbench.schemas.errors import DamagedError, InputError
 from observerbench.schemas.format import MAX_NESTING
 
+MARKER_START = "<not stored: "
 MAX_JSON_ITEMS = 256
-_MAX_JSON_BYTES = 16_384
+MAX_JSON_BYTES = 16_384
 _SMALL_BYTES = 4096
-_ARRAY, _SCALAR, _TUPLE, _BIG_INT, _GRAPH = range(1, 6)
+_MAX_INTEGER_BITS = 14_000  # Python refuses to print an integer of more than 4,300 digits
+_ARRAY, _SCALAR, TUPLE_CODE, BIG_INT_CODE, _GRAPH = range(1, 6)
 _DTYPE_KINDS = "biufcSUmM"
 _BASES: tuple[tuple[type, Any], ...] = ((int, int.__int__), (float, float.__float__), (str, str.__str__))
 _PLAIN = frozenset({type(None), bool, float, str, bytes})
@@ -30,7 +33,9 @@ _PLAIN = frozenset({type(None), bool, float, str, bytes})
 def encode(value: object, name: str = "value") -> bytes:
     """`name` says what the value is, for the message that refuses it."""
     try:
-        if type(value) is np.ndarray and 0 < value.nbytes <= _SMALL_BYTES:  # most observations
+        if (
+            type(value) is np.ndarray and 0 < value.nbytes <= _SMALL_BYTES and value.dtype.kind != "U"
+        ):  # most observations
             return _array_start(value.dtype, value.shape) + value.tobytes()
         return _pack(_flatten(value, 0))
     except _Refusal as refusal:
@@ -42,37 +47,78 @@ def encode(value: object, name: str = "value") -> bytes:
         raise InputError(f"Cannot store {name}: it holds text that is not valid Unicode ({error}).") from None
 
 
-def storable(value: Any, unstorable: Callable[[str, str], None], name: str = "value", depth: int = 0) -> Any:
-    """The value with a plain equivalent for each part that `encode` refuses, and a marker where there is none.
+def storable(value: Any, unstorable: Callable[[str, str], None], name: str = "value") -> Any:
+    """Return the value with a plain equivalent for each part that `encode` refuses, and a marker where there is none.
 
     `unstorable` is told the place and the type of each marked part.
     """
-    if type(value) in (int, float, bool, bytes, type(None)):
-        return value
-    if isinstance(value, str):
-        return str.__str__(value).encode(errors="backslashreplace").decode()
-    if depth < MAX_NESTING:
-        inner = partial(storable, unstorable=unstorable, depth=depth + 1)
-        if isinstance(value, Mapping):
-            return {_storable_key(key): inner(item, name=f"{name}[{key!r}]") for key, item in value.items()}
-        if isinstance(value, tuple) or type(value) is list:
-            items = [inner(item, name=f"{name}[…]") for item in value]
-            return items if type(value) is list else type(value)(*items) if _is_graph(value) else tuple(items)
-        with suppress(_Refusal):
-            _flatten(value, depth)
+    parents: list[int] = []
+    circular: set[int] = set()  # once a container is found inside itself, it is not entered again
+
+    def plain(value: Any, name: str) -> Any:
+        if type(value) in (float, bool, bytes, type(None)):
             return value
-        if (plain := plain_equivalent(value)) is not value:
-            return inner(plain, name=name)
-    kind = f"{type(value).__module__}.{type(value).__qualname__}".removeprefix("builtins.")
-    unstorable(name, kind)
-    return f"<not stored: {kind}>"
+        if id(value) in parents:
+            circular.add(id(value))
+        if id(value) not in circular and len(parents) < MAX_NESTING:
+            parents.append(id(value))
+            try:
+                with suppress(Exception):  # a user's type can raise anything when it is read
+                    return contents(value, name)
+            finally:
+                parents.pop()
+        unstorable(name, kind := type_name(value))
+        return marker(kind)
+
+    def contents(value: Any, name: str) -> Any:
+        if isinstance(value, Mapping):
+            return {(key := _storable_key(given)): plain(item, f"{name}[{key!r}]") for given, item in value.items()}
+        if isinstance(value, tuple) or type(value) is list:
+            items = [plain(item, f"{name}[…]") for item in value]
+            return items if type(value) is list else type(value)(*items) if _is_graph(value) else tuple(items)
+        if isinstance(value, str) and not (isinstance(value, np.str_) and _is_unicode(value)):
+            return str.__str__(value).encode(errors="backslashreplace").decode()
+        try:
+            _flatten(value, 0)
+        except _Refusal:
+            if (equivalent := plain_equivalent(value)) is value:
+                raise
+            return plain(equivalent, name)
+        return value
+
+    return plain(value, name)
+
+
+def type_name(value: object) -> str:
+    return f"{type(value).__module__}.{type(value).__qualname__}".removeprefix("builtins.")
+
+
+def marker(what: str) -> str:
+    """Return the text that is stored in place of something that cannot be."""
+    return f"{MARKER_START}{what}>"
+
+
+def integer_action(action: Any) -> int | None:
+    """Return the action as the integer that SQL shows in `requested_action`, or None if it is no such number."""
+    if isinstance(action, int | np.integer):
+        return int(action) if -(2**63) <= int(action) < 2**63 else None
+    return integer_action(action[()]) if type(action) is np.ndarray and action.ndim == 0 else None
+
+
+def _is_unicode(text: Any) -> bool:
+    """Whether NumPy's text, or an array of it, is free of the lone surrogates that UTF-8 cannot hold."""
+    points = np.frombuffer(text.tobytes(), np.dtype(np.uint32).newbyteorder(text.dtype.byteorder))
+    return not ((points >= 0xD800) & (points < 0xE000)).any()
 
 
 def _storable_key(key: object) -> object:
     try:
         return storable(_key(plain_equivalent(key)), lambda name, kind: None)
     except _Refusal:
-        return repr(key) if isinstance(key, tuple | frozenset | int) else f"<{type(key).__qualname__}>"
+        with suppress(ValueError):  # an integer too long to print
+            if isinstance(key, tuple | frozenset | int):
+                return repr(key)
+        return f"<{type(key).__qualname__}>"
 
 
 def _is_graph(value: object) -> bool:
@@ -105,7 +151,7 @@ def small_json(value: object) -> str | None:
         text = _to_json(value)
     except TypeError:  # a dictionary key that JSON has no form for
         return None
-    return text.decode() if len(text) <= _MAX_JSON_BYTES else None
+    return text.decode() if len(text) <= MAX_JSON_BYTES else None
 
 
 class _Refusal(Exception):
@@ -117,10 +163,16 @@ class _Refusal(Exception):
 def _flatten(value: Any, depth: int) -> Any:
     """The same value in types that msgpack has."""
     kind = type(value)
+    if (kind is np.ndarray or kind is np.str_) and value.dtype.kind == "U" and not _is_unicode(value):
+        raise _Refusal("text that is not valid Unicode")
     if kind is np.ndarray:
         return msgspec.msgpack.Ext(_ARRAY, _header(value.dtype, value.shape) + value.tobytes())
     if kind is int:
-        return value if -(2**63) <= value < 2**64 else msgspec.msgpack.Ext(_BIG_INT, hex(value).encode())
+        if -(2**63) <= value < 2**64:
+            return value
+        if value.bit_length() > _MAX_INTEGER_BITS:
+            raise _Refusal(f"an integer of {value.bit_length():,} bits")
+        return msgspec.msgpack.Ext(BIG_INT_CODE, hex(value).encode())
     if kind in _PLAIN:
         return value
     if kind is dict and depth < MAX_NESTING:  # every step's info, so its usual parts are spared a call
@@ -141,8 +193,8 @@ def _flatten(value: Any, depth: int) -> Any:
         return [_item(index, item, depth) for index, item in enumerate(value)]
     if isinstance(value, tuple):
         items = _pack([_item(index, item, depth) for index, item in enumerate(value)])
-        return msgspec.msgpack.Ext(_GRAPH if _is_graph(value) else _TUPLE, items)
-    raise _Refusal(f"a {kind.__module__}.{kind.__qualname__}".replace("builtins.", ""))
+        return msgspec.msgpack.Ext(_GRAPH if _is_graph(value) else TUPLE_CODE, items)
+    raise _Refusal(f"a {type_name(value)}")
 
 
 def _item(key: object, value: object, depth: int) -> Any:
@@ -158,7 +210,8 @@ def _key(key: object) -> object:
         key = key.item() if isinstance(key, np.generic) else _flatten(key, 0)
     if type(key) in _PLAIN or (type(key) is int and -(2**63) <= key < 2**64):
         return key
-    raise _Refusal(f"a dictionary with the key {key!r}, and keys must be text or plain numbers")
+    shown = "a long integer" if type(key) is int else reprlib.repr(key)
+    raise _Refusal(f"a dictionary with the key {shown}, and keys must be text or plain numbers")
 
 
 @lru_cache(maxsize=256)
@@ -191,12 +244,12 @@ def _unpack(data: bytes, depth: int) -> Any:
     def extension(code: int, body: bytes) -> object:
         if code in (_ARRAY, _SCALAR):
             return _array(body) if code == _ARRAY else _array(body)[()]
-        if code == _BIG_INT:
+        if code == BIG_INT_CODE:
             return int(body, 16)
-        if code not in (_TUPLE, _GRAPH) or depth >= MAX_NESTING:
+        if code not in (TUPLE_CODE, _GRAPH) or depth >= MAX_NESTING:
             raise ValueError(f"extension {code} is unknown, or nested more than {MAX_NESTING} deep")
         items = _unpack(body, depth + 1)
-        if code == _TUPLE:
+        if code == TUPLE_CODE:
             return tuple(items)
         from gymnasium.spaces import GraphInstance
 

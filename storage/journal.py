@@ -34,6 +34,10 @@ _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(list[Union[*JOURNAL_KINDS.values()]]).decode  # type: ignore[misc]
 
 
+class RecordTooLargeError(InputError):
+    """Some events are over the limit of one record. Nothing was written."""
+
+
 class _Preamble(msgspec.Struct):
     format: int
 
@@ -76,7 +80,7 @@ class JournalWriter:
     def append(self, events: Sequence[Event] | _Preamble) -> None:
         payload = _encode(events)
         if len(payload) > MAX_RECORD_BYTES:
-            raise InputError(
+            raise RecordTooLargeError(
                 f"Cannot store a step of {len(payload):,} bytes: the limit is {MAX_RECORD_BYTES:,} for one record."
             )
         record = frame(payload, self.records)

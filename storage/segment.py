@@ -4,19 +4,18 @@ import json
 from collections import Counter, defaultdict
 from collections.abc import Container, Mapping, Sequence
 from functools import partial
-from itertools import chain, product
+from itertools import chain
 from pathlib import Path
 from types import TracebackType
-from typing import Any, Self
+from typing import Self
 
 import pyarrow as pa
 from msgspec.structs import replace
 
 from observerbench.schemas.events import STEP_TABLES
-from observerbench.schemas.events.base import Event, table_of
-from observerbench.schemas.events.episodes import EnvStep, EnvStepBatch, EpisodeEnded
-from observerbench.schemas.tables.conversion import tables_of, tally_tables
-from observerbench.schemas.tables.tallies import Tally, tallies_of
+from observerbench.schemas.events.base import Event
+from observerbench.schemas.tables.conversion import Converter
+from observerbench.schemas.tables.tallies import OpenTallies
 from observerbench.storage import disk
 from observerbench.storage.journal import JournalReader
 from observerbench.storage.manifest import Entry, write_manifest
@@ -24,8 +23,7 @@ from observerbench.storage.table_file import TableFile
 from observerbench.storage.table_writer import TableWriter, writer_for
 
 _BATCH_EVENTS = 4096
-_BATCH_BYTES = 4 * 2**20
-_RESUMABLE = ("interrupted", "error")
+_BATCH_BYTES = 16 * 2**20  # the more steps of a wide run are sorted together, the fewer row groups an episode is in
 
 
 class SegmentWriter:
@@ -38,8 +36,8 @@ class SegmentWriter:
         self._folder = folder
         self._only = only
         self._files: defaultdict[str, list[TableWriter]] = defaultdict(list)
-        self._tallies: defaultdict[str, defaultdict[str, list[Tally]]] = defaultdict(lambda: defaultdict(list))
-        self._ended: set[str] = set()
+        self._converter = Converter()
+        self._tallies = OpenTallies()
         self._waiting: list[Event] = []
         self._waiting_bytes = 0
         self._skipped: Counter[str] = Counter()
@@ -56,7 +54,8 @@ class SegmentWriter:
         writers = self._files[table]
         if (writer := writer_for(rows.schema, writers)) is None:
             path = f"{table}{f'-{len(writers)}' if writers else ''}.parquet"
-            writers.append(writer := TableWriter(table, rows.schema, self._folder, path, partial(self._tally, table)))
+            writer = TableWriter(table, rows.schema, self._folder, path, partial(self._tallies.observe, table))
+            writers.append(writer)
         writer.write(rows)
 
     def write_events(self, events: Sequence[Event], size: int) -> None:
@@ -88,34 +87,17 @@ class SegmentWriter:
 
     def _convert(self) -> None:
         events, self._waiting, self._waiting_bytes = self._waiting, [], 0
-        kinds: defaultdict[type[Event], list[Any]] = defaultdict(list)
-        for event in events:
-            kinds[type(event)].append(event)
-        for kind, group in kinds.items():
-            table = table_of(EnvStep if kind is EnvStepBatch else kind)
-            if self._only is None or table in self._only:
-                for rows in tables_of(kind, group):
-                    self.write_rows(table, rows)
+        for found in self._converter.convert(events):
+            if self._only is None or found.table in self._only:
+                for rows in found.pieces():
+                    self.write_rows(found.table, rows)
             else:
-                self._skipped[table] += len(group)
-                for rows in tally_tables(kind, group):
-                    self._tally(table, rows)
-
-    def _tally(self, table: str, rows: pa.Table) -> None:
-        if table in STEP_TABLES:
-            for tally in tallies_of(rows):
-                if tally.episode_id not in self._ended:
-                    self._tallies[table][tally.episode_id].append(tally)
-        elif table == table_of(EpisodeEnded) and self._folder is not None:
-            ends = zip(rows["episode_id"].to_pylist(), rows["reason"].to_pylist(), strict=True)
-            self._ended.update(ids := [episode_id for episode_id, reason in ends if reason not in _RESUMABLE])
-            for tallies, episode_id in product(self._tallies.values(), ids):
-                tallies.pop(episode_id, None)
+                self._skipped[found.table] += found.size
+                for rows in found.brief():
+                    self._tallies.observe(found.table, rows)
 
     def _tallied(self, entry: Entry) -> Entry:
-        """A table's first file gets all of its tallies."""
+        """Give a step table's first file all of that table's tallies."""
         if entry.table not in STEP_TABLES:
             return entry
-        found: Mapping[str, list[Tally]] = self._tallies.pop(entry.table, {})
-        kept = [tally for parts in found.values() for tally in parts]
-        return replace(entry, tallies=json.dumps(kept))
+        return replace(entry, tallies=json.dumps(self._tallies.take(entry.table)))

@@ -1,18 +1,22 @@
 """Appending events to a log: journal first, then Parquet."""
 
 import threading
+from collections.abc import Callable, Sequence
 from functools import partial
 from types import TracebackType
 
 import msgspec
+import numpy as np
 
 from observerbench.schemas.credentials import Redaction
 from observerbench.schemas.errors import ObenchError, StorageError, warn
 from observerbench.schemas.events.base import Event
+from observerbench.schemas.events.batches import Batch, EpisodeStarts, select_rows
 from observerbench.schemas.redaction import REDACTED_KINDS, notice_of, redacted
+from observerbench.schemas.tables.stream import Stream
 from observerbench.storage import disk
 from observerbench.storage.folder import LogFolder
-from observerbench.storage.journal import JournalWriter
+from observerbench.storage.journal import JournalWriter, RecordTooLargeError
 from observerbench.storage.locks import HeldLock
 from observerbench.storage.sealing import BackgroundJob, seal
 from observerbench.storage.segment import SegmentWriter
@@ -21,6 +25,9 @@ from observerbench.storage.segment import SegmentWriter
 JOURNAL_BYTES = 32 * 2**20
 JOURNAL_EVENTS = 16_384
 _PATIENCE_SECONDS = 0.01
+# A writer keeps a stream's latest batches, to work out where its episodes stand. These bound them.
+_UNFOLDED_BYTES = 4 * 2**20
+_UNFOLDED_BATCHES = 4096
 
 
 class _Gate:
@@ -31,7 +38,7 @@ class _Gate:
 
     def passed(self, events: tuple[Event, ...]) -> tuple[Event, ...]:
         for event in events:  # every step comes this way, and pays only for this loop
-            if type(event) in REDACTED_KINDS:
+            if type(event) in REDACTED_KINDS and not (type(event) is EpisodeStarts and event.options is None):
                 break
         else:
             return events
@@ -55,9 +62,12 @@ class LogWriter:
         self._claim = claim
         self._gate = _Gate()
         self._begun = False
-        self._turn = threading.RLock()  # a signal's handler may close it
+        self._turn = threading.RLock()
+        self._busy = False
+        self._postponed: list[Callable[[], None]] = []
         self._journal: JournalWriter | None = None
         self._events = 0
+        self._byte_limit = JOURNAL_BYTES
         self._sealing: BackgroundJob | None = None
 
     def __enter__(self) -> "LogWriter":
@@ -71,34 +81,77 @@ class LogWriter:
                 raise
             error.add_note(f"Sealing failed too: {failure}")
 
-    def append(self, *events: Event) -> None:
-        """When this returns, the events outlast the process. They are kept together or not at all."""
-        events = self._gate.passed(events)
-        with self._turn:
-            journal = self._journal
-            if journal is None or self._events >= JOURNAL_EVENTS or journal.size >= JOURNAL_BYTES or not journal.intact:
-                journal = self._next_journal()
-            journal.append(events)
-            self._events += len(events)
+    def append(self, *events: Event, stream: Stream | None = None, rows: int = 0) -> None:
+        """Write the events as one record. When this returns, they outlast the process.
+
+        Batches among them are of `stream`. Those too large for one record are divided among several. `rows` counts the
+        further objects that a reader will decode from them, so that a journal of such batches is sealed sooner.
+        """
+        self.when_idle(self._append, self._gate.passed(events), stream, rows)
 
     def close(self) -> None:
         """Seal what has been written. A later `append` opens a new journal."""
+        self.when_idle(self._close)
+
+    def when_idle(self, action: Callable[..., None], *arguments: object) -> None:
+        """Do an action while no other is under way. That of a signal's handler waits for the one it interrupted."""
         with self._turn:
-            journal, self._journal = self._journal, None
+            if self._busy:
+                self._postponed.append(partial(action, *arguments))
+                return
             try:
-                self._sealed(None)
-                if journal is not None:
-                    seal(self._folder, journal.path, journal.records)
+                self._busy = True
+                action(*arguments)
             finally:
-                if journal is not None:
-                    journal.close()
+                self._busy = False
+                while self._postponed:
+                    self.when_idle(self._postponed.pop(0))
+
+    def _append(self, events: tuple[Event, ...], stream: Stream | None, rows: int) -> None:
+        journal = self._journal
+        if journal is None or self._events >= JOURNAL_EVENTS or journal.size >= self._byte_limit or not journal.intact:
+            journal = self._next_journal()
+        self._events += len(events) + rows
+        if stream is None:
+            journal.append(events)
+            return
+        if stream.journal is not journal:
+            self._introduce(stream, journal)
+        size = journal.size
+        try:
+            journal.append(events)
+        except RecordTooLargeError:
+            _append_divided(journal, events)
+        stream.batches += [event for event in events if isinstance(event, Batch)]
+        stream.unfolded_bytes += journal.size - size
+        if stream.unfolded_bytes > _UNFOLDED_BYTES or len(stream.batches) > _UNFOLDED_BATCHES:
+            stream.fold()
+
+    def _introduce(self, stream: Stream, journal: JournalWriter) -> None:
+        """Write what a reader of this journal alone needs, to place the stream's later batches."""
+        size = journal.size
+        if stream.batches:
+            stream.fold()
+        _append_divided(journal, [stream.header, *stream.batches])
+        self._byte_limit += 2 * (journal.size - size)  # or large observations would fill each journal by themselves
+        stream.journal = journal
+
+    def _close(self) -> None:
+        journal, self._journal = self._journal, None
+        try:
+            self._sealed(None)
+            if journal is not None:
+                seal(self._folder, journal.path, journal.records)
+        finally:
+            if journal is not None:
+                journal.close()
 
     def _next_journal(self) -> JournalWriter:
         """A full journal is sealed in the background. Until the last one is done it grows, and slows its writer."""
         full = self._journal
         if full is None or not full.intact:
-            self.close()
-        elif not self._sealed(None if full.size >= 4 * JOURNAL_BYTES else _PATIENCE_SECONDS):
+            self._close()
+        elif not self._sealed(None if full.size >= 4 * self._byte_limit else _PATIENCE_SECONDS):
             return full
         with disk.translated("write to", self._folder.path):
             if not self._begun:  # a folder that was deleted since must not come back with half a run
@@ -107,7 +160,8 @@ class LogWriter:
         self._begun = True
         if self._claim is not None:
             self._claim.release()
-        full, self._journal, self._events = self._journal, journal, 0
+        full, self._journal = self._journal, journal
+        self._events, self._byte_limit = 0, JOURNAL_BYTES
         if full is not None:
             full.close()
             self._sealing = BackgroundJob(partial(self._seal_full, full))
@@ -134,6 +188,18 @@ class LogWriter:
             journal.close()
 
 
+def _append_divided(journal: JournalWriter, events: Sequence[Event]) -> None:
+    """Write each event as a record of its own, and a batch that is still too large in halves."""
+    for event in events:
+        try:
+            journal.append([event])
+        except RecordTooLargeError:
+            if not isinstance(event, Batch) or event.size == 1:
+                raise
+            halves = np.array_split(np.arange(event.size), 2)
+            _append_divided(journal, [select_rows(event, rows, event.size) for rows in halves])
+
+
 class StagedWriter:
     """Appends like a `LogWriter`, to a segment that its caller adds to the log whole or not at all."""
 
@@ -141,9 +207,14 @@ class StagedWriter:
         self._segment = segment
         self._gate = _Gate()
 
-    def append(self, *events: Event) -> None:
+    def append(self, *events: Event, stream: Stream | None = None, rows: int = 0) -> None:
         events = self._gate.passed(events)
+        if stream is not None and stream.journal is not self:
+            events, stream.journal = (stream.header, *events), self
         self._segment.write_events(events, len(msgspec.msgpack.encode(events)))
+
+    def when_idle(self, action: Callable[..., None], *arguments: object) -> None:
+        action(*arguments)
 
     def close(self) -> None:
         """The caller finishes the segment."""

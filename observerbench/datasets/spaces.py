@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium import spaces
 
 from observerbench.datasets.foreign.forms import covering
-from observerbench.recorder.wrapper.spaces import ARRAY_SPACES, CustomSpace, Space, Spaces
+from observerbench.recorder.spaces import ARRAY_SPACES, CustomSpace, Space, Spaces
 from observerbench.replay.arrays.assembly import assemble
 from observerbench.replay.arrays.spaces import in_lists
 from observerbench.replay.episodes.index import EpisodeIndex

@@ -7,7 +7,7 @@ from typing import Any
 from observerbench.play.human import Human, Stopped
 from observerbench.play.window import display
 from observerbench.recorder.atari.emulator import ale_version
-from observerbench.recorder.atari.loop import Recorder
+from observerbench.recorder.atari.loop import ConsoleLoop
 from observerbench.recorder.atari.starts import from_reset
 from observerbench.recorder.runs.interrupts import Interrupts
 from observerbench.recorder.runs.writer import RunWriter
@@ -30,7 +30,7 @@ def record_human(settings: RecordSettings, labels: Mapping[str, Any] | None = No
             return None
         with Interrupts() as interrupts, RunWriter(store.run_folder(attempt.plan.run_id)) as run, suppress(Stopped):
             run.begin(attempt.opening)
-            recorder = Recorder(attempt.plan, human, run, interrupts=interrupts, watch=human.watch)
+            recorder = ConsoleLoop(attempt.plan, human, run, interrupts=interrupts, watch=human.watch)
             for index in attempt.indices:
                 interrupts.allowed = True
                 if index and not human.is_ready(index + 1, games):

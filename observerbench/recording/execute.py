@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from observerbench.recorder.atari.loop import Plan, Recorder, Scorer
+from observerbench.recorder.atari.loop import ConsoleLoop, Plan, Scorer
 from observerbench.recorder.policy import Policy
 from observerbench.recorder.runs.interrupts import Interrupts
 from observerbench.recorder.runs.reader import EpisodeLog
@@ -37,9 +37,9 @@ class _Player(NamedTuple):
     sight: Sight | None
     scorer: Scorer | None
 
-    def recorder(self, plan: Plan, run: RunWriter, interrupts: Interrupts, progress: Progress) -> Recorder:
+    def recorder(self, plan: Plan, run: RunWriter, interrupts: Interrupts, progress: Progress) -> ConsoleLoop:
         sight = None if self.sight is None else LiveSight(self.sight)
-        return Recorder(
+        return ConsoleLoop(
             plan, self.policy, run, interrupts=interrupts, progress=progress, sight=sight, scorer=self.scorer
         )
 

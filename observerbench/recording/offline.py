@@ -10,7 +10,7 @@ from observerbench.config.settings import load_settings
 from observerbench.recorder.games.extractor import Extractor, check_extractor
 from observerbench.recorder.policy import Policy, checked_decision, config_of, policy_seed
 from observerbench.recorder.runs.describe import describe
-from observerbench.recorder.runs.extras import MAX_EXTRA_ITEMS, ExtraValue
+from observerbench.recorder.runs.extras import MAX_EXTRA_ITEMS
 from observerbench.recorder.runs.provenance import run_started
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recorder.runs.writer import RunWriter
@@ -22,6 +22,7 @@ from observerbench.recording.sights import Sight, kind_of, recorded_sight
 from observerbench.replay.atari.seek import atari_start
 from observerbench.replay.episodes import kind as recordings
 from observerbench.schemas.errors import InputError
+from observerbench.schemas.events.batches import ExtraValue
 from observerbench.schemas.events.scores import ScoredAction
 from observerbench.storage.sources.source import StorePath
 from observerbench.store.episode import Episode, log_of

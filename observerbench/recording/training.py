@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from types import TracebackType
 from typing import Any, Self, TypeVar, cast, get_args
 
+from observerbench.recorder.adapters.wrap import wrap
+from observerbench.recorder.live.run import LiveRun, RunHandle, begin_run, say_ended
 from observerbench.recorder.runs.labels import run_notes
 from observerbench.recorder.runs.provenance import run_started
-from observerbench.recorder.wrapper.live_run import LiveRun
-from observerbench.recorder.wrapper.wrapping import RunHandle, begin_run, wrap
 from observerbench.schemas.errors import InputError, suggestion
 from observerbench.schemas.events.episodes import Split
 from observerbench.schemas.events.runs import TRAINING_TASK
@@ -65,18 +65,25 @@ class TrainingRun:
 
     def label(self, **labels: Any) -> None:
         """Label the episodes whose first step is still to come. None takes a label away."""
-        self._handle.live().label(labels)
+        if (run := self._live()) is not None:
+            run.label(labels)
 
     def log(self, **extras: Any) -> None:
         """Attach values to the next step, with one item for each copy of a vector environment.
 
         They appear in the view `extras`. A value of the wrong length is an `InputError`.
         """
-        self._handle.live().log(extras)
+        if (run := self._live()) is not None:
+            run.log(extras)
 
     def close(self) -> None:
         """End the open episodes as `interrupted`, and seal the run. Its environments go on unrecorded."""
         self.__exit__(None, None, None)
+
+    def _live(self) -> LiveRun | None:
+        if (run := self._handle.live()) is None:
+            say_ended(self.run_id)
+        return run
 
 
 def start_run(

@@ -8,13 +8,12 @@ import pyarrow as pa
 from msgspec.structs import asdict
 
 from observerbench.recorder.runs.reader import EpisodeLog
-from observerbench.recorder.runs.value_rows import integer_action
 from observerbench.replay.arrays.contents import contents_of
 from observerbench.replay.episodes.stored import stored_values
 from observerbench.replay.steps import check_step
 from observerbench.schemas.events.notes import Extra
 from observerbench.schemas.tables.steps import TYPED_COLUMNS, layout_text
-from observerbench.schemas.values import small_json
+from observerbench.schemas.values import integer_action, small_json
 from observerbench.storage.sources.source import Source
 from observerbench.store.checks import standing_check
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from observerbench.recorder.wrapper.spaces import Spaces
+from observerbench.recorder.spaces import Spaces
 from observerbench.replay.arrays.assembly import Transitions, observation_kind
 from observerbench.replay.arrays.games import agent_stack
 from observerbench.replay.arrays.spaces import as_arrays, representatives, shared_spaces

@@ -1,4 +1,4 @@
-"""The recording loop: ask the policy, play the step, append it to the journal."""
+"""The loop that records a policy on our console: ask the policy, play the step, and hand it to the recorder."""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -18,15 +18,19 @@ from observerbench.recorder.atari.starts import (
     reset_frames_for,
 )
 from observerbench.recorder.policy import Decision, Policy, checked_decision, policy_seed, predicted
-from observerbench.recorder.runs.extras import extra_events
+from observerbench.recorder.recorder import Recorder
+from observerbench.recorder.runs.extras import Extras, as_one_row
 from observerbench.recorder.runs.interrupts import Interrupts
 from observerbench.recorder.runs.reader import EpisodeLog
-from observerbench.recorder.runs.writer import EpisodeWriter, RunWriter, ending_of
+from observerbench.recorder.runs.writer import RunWriter
+from observerbench.recorder.steps import ONLY_COPY, AtariRow, StepBatch
 from observerbench.schemas.atari import Origin, Setup
 from observerbench.schemas.errors import StorageError
 from observerbench.schemas.events.base import Event
 from observerbench.schemas.events.episodes import (
     AtariStep,
+    EndReason,
+    EpisodeResumed,
     EpisodeStarted,
     episode_id_of,
     split_of,
@@ -80,8 +84,8 @@ class _Opening(NamedTuple):
     history: History | None = None
 
 
-class Recorder:
-    """Records episodes of one plan through one writer."""
+class ConsoleLoop:
+    """Plays the episodes of one plan on our console, and hands each step to the recorder."""
 
     def __init__(
         self,
@@ -99,6 +103,7 @@ class Recorder:
         self._plan = plan
         self._policy = policy
         self._run = run
+        self._recorder = Recorder(run, plan.run_id)
         self._interrupts = interrupts
         self._progress = progress
         self._sight = sight
@@ -106,31 +111,32 @@ class Recorder:
         self._watch = watch
 
     def record(self, index: int) -> None:
+        """Play the plan's episode of that number."""
         self._interrupts.deliver()
         console, started = _begin(self._plan, index)
-        self._finish(self._run.start_episode(started), console, _Opening(started))
+        self._recorder.open(started)
+        self._finish(console, _Opening(started))
 
     def resume(self, episode: EpisodeLog, console: Console, history: History) -> None:
-        """`console` stands after the episode's last step."""
-        self._finish(self._run.resume_episode(episode), console, _Opening(episode.start, episode, history))
+        """Play the rest of a stopped episode. `console` stands after its last step."""
+        self._recorder.open(EpisodeResumed(episode.id, episode.count_events(), len(episode)), episode.totals)
+        self._finish(console, _Opening(episode.start, episode, history))
 
-    def _finish(self, episode: EpisodeWriter, console: Console, opening: _Opening) -> None:
-        episode.write()
+    def _finish(self, console: Console, opening: _Opening) -> None:
         try:
             self._prepare(opening, console)
-            self._play(episode, console)
+            self._play(opening.start.episode_id, console)
             if self._scorer is not None and (facts := self._scorer.end_facts()):
-                episode.write(*facts)
+                self._run.append(*facts)
         except StorageError:
             raise  # the console may be a step ahead of the log, so no end can be written
         except BaseException as error:
             self._interrupts.allowed = False
-            reason, message = ending_of(error)
             with suppress(StorageError):
-                episode.end(reason, final_observation=console.tracker, error=message)
+                self._recorder.close(error, final_observation=console.tracker)
             raise
-        reason = "terminated" if console.terminated else "truncated" if console.over else "step_limit"
-        episode.end(reason, final_observation=console.tracker)
+        reason: EndReason = "terminated" if console.terminated else "truncated" if console.over else "step_limit"
+        self._recorder.end(reason, final_observation=console.tracker)
 
     def _prepare(self, opening: _Opening, console: Console) -> None:
         self._interrupts.allowed = True
@@ -144,9 +150,9 @@ class Recorder:
             self._scorer.begin(opening.start, opening.earlier)
         self._interrupts.allowed = False
 
-    def _play(self, episode: EpisodeWriter, console: Console) -> None:
+    def _play(self, episode_id: str, console: Console) -> None:
         interrupts, act, sight, scorer = self._interrupts, self._policy.act, self._sight, self._scorer
-        limit, step, watch = self._plan.max_steps, None, self._watch
+        limit, step, watch, record = self._plan.max_steps, None, self._watch, self._recorder.step
         on_frame = None if watch is None else lambda executed: watch(console)
         facts: list[Event]
         while not (console.terminated or console.truncated or console.steps == limit):
@@ -156,24 +162,24 @@ class Recorder:
             answer = act(console.observation if sight is None else sight.look(step))
             interrupts.allowed = False
             if type(answer) is int and 0 <= answer < console.action_count:
-                action, hold, facts = answer, console.setup.hold, []
+                action, hold, extras, facts = answer, console.setup.hold, None, []
             else:
-                action, hold, facts = self._read(answer, episode, console)
-            step = console.play(action, hold, episode.id, episode.position, on_frame=on_frame)
+                action, hold, extras, facts = self._read(answer, episode_id, console)
+            step = console.play(action, hold, episode_id, on_frame=on_frame)
             if sight is not None:
                 facts += sight.facts()
             if scorer is not None:
                 facts += scorer.step_facts(step)
             checkpoint = console.probe.checkpoint_after(step, console.tracker) if checkpoint_follows(step) else None
-            episode.step(step, checkpoint, facts)
+            record(StepBatch(ONLY_COPY, extras=extras, atari=[AtariRow(step, checkpoint)], facts=facts))
             self._progress(1)
 
-    def _read(self, answer: Any, episode: EpisodeWriter, console: Console) -> tuple[int, int, list[Event]]:
+    def _read(self, answer: Any, episode_id: str, console: Console) -> tuple[int, int, Extras, list[Event]]:
+        """Return a decision's action, hold, extras and predictions."""
         policy, step = self._policy, console.steps
-        action, hold, extras, predictions = checked_decision(answer, console.action_count, policy, episode.id, step)
-        facts = extra_events(episode.id, step, extras)
-        facts += [predicted(each, self._plan.run_id, episode.id, step, policy.name) for each in predictions]
-        return action, hold or console.setup.hold, facts
+        action, hold, extras, predictions = checked_decision(answer, console.action_count, policy, episode_id, step)
+        facts: list[Event] = [predicted(each, self._plan.run_id, episode_id, step, policy.name) for each in predictions]
+        return action, hold or console.setup.hold, as_one_row(extras), facts
 
 
 def _begin(plan: Plan, index: int) -> tuple[Console, EpisodeStarted]:

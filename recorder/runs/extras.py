@@ -1,61 +1,83 @@
 """Values logged for a step, on their way into `extras`."""
 
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
 from observerbench.recorder.runs.provenance import checked_name
+from observerbench.recorder.steps import ExtraColumn
 from observerbench.schemas.equivalents import as_numpy
 from observerbench.schemas.errors import InputError
-from observerbench.schemas.events.base import Event
-from observerbench.schemas.events.notes import Extra
-from observerbench.schemas.values import storable
+from observerbench.schemas.events.batches import ExtraValue
+from observerbench.schemas.values import marker, storable, type_name
 
 MAX_EXTRA_ITEMS = 2**20
+MAX_EXTRA_CHARACTERS = 15 * 2**20  # four bytes each still fit in a record
 _EXACT_INTEGERS = 2**53
 
 
-class ExtraValue(NamedTuple):
-    """The value fields of an `Extra`."""
-
-    number: float | None = None
-    numbers: list[float] | None = None
-    text: str | None = None
-    dtype: str | None = None
-    shape: tuple[int, ...] | None = None
+Extras = dict[str, ExtraColumn]
+"""The values logged for one step of some copies, by name."""
 
 
 def extra_value(name: str, given: Any) -> ExtraValue:
     """Numbers, and arrays or even lists of them, stay numbers. Text stays text, and anything else becomes JSON."""
     checked_name("extra", name)
     if isinstance(given, str):
-        return ExtraValue(text=storable(given, lambda place, kind: None))
+        return ExtraValue(text=_short_enough(name, str(storable(given, lambda place, kind: None))))
     array = numeric_array(given)
     if array is None:
-        return ExtraValue(text=_json(name, given), dtype="json")
+        return ExtraValue(text=_short_enough(name, _json(name, given)), dtype="json")
     if array.size > MAX_EXTRA_ITEMS:
         raise InputError(f"The extra {name} has {array.size:,} numbers, over the limit of {MAX_EXTRA_ITEMS:,}.")
+    return _numeric_value(array)
+
+
+def _numeric_value(array: NDArray[Any]) -> ExtraValue:
     numbers = array.astype(np.float64).ravel().tolist()
     if array.ndim == 0:
         return ExtraValue(number=numbers[0], dtype=array.dtype.name)
     return ExtraValue(numbers=numbers, dtype=array.dtype.name, shape=array.shape)
 
 
-def extra_values(name: str, batch: Any) -> list[ExtraValue]:
-    """One for each item of a batch."""
-    array = numeric_array(batch)
-    if array is None or array.ndim != 1:
-        return [extra_value(name, item) for item in (batch if array is None else array)]
-    dtype = array.dtype.name
+def extra_or_marker(name: str, given: Any, say: Callable[[str], None]) -> ExtraValue:
+    """Return what `extra_value` does, and for a value that it refuses a marker, of which `say` is told."""
     checked_name("extra", name)
-    return [ExtraValue(number, dtype=dtype) for number in array.astype(np.float64).tolist()]
+    try:
+        return extra_value(name, given)
+    except InputError:
+        say(f"The extra {name} has no stored form, or is over the limit of its size. A marker is logged in its place.")
+        return ExtraValue(text=marker(type_name(given)))
 
 
-def extra_events(episode_id: str, step: int, values: Mapping[str, ExtraValue]) -> list[Event]:
-    return [Extra(episode_id, step, name, *value) for name, value in values.items()]
+def extra_column(name: str, batch: Any, say: Callable[[str], None]) -> ExtraColumn:
+    """Return a copy of a value that has an item for each copy. Numbers stay one array."""
+    checked_name("extra", name)
+    array = numeric_array(batch)
+    if array is not None and array[:1].size <= MAX_EXTRA_ITEMS:
+        return array.copy()
+    return [extra_or_marker(name, item, say) for item in (batch if array is None else array)]
+
+
+def as_one_row(values: Mapping[str, ExtraValue]) -> Extras:
+    """Return one environment's values as the extras of a batch of one."""
+    return {name: [value] for name, value in values.items()}
+
+
+def extra_items(column: ExtraColumn) -> list[ExtraValue | None]:
+    """Return each row of a column as a value of its own."""
+    return column if isinstance(column, list) else [_numeric_value(np.asarray(row)) for row in column]
+
+
+def length_of(value: Any) -> int | None:
+    """Return the number of a logged value's items, or None if it is one value."""
+    if isinstance(value, list | tuple):
+        return len(value)
+    shape = getattr(value, "shape", None)
+    return int(shape[0]) if shape else None
 
 
 def numeric_array(value: Any) -> NDArray[Any] | None:
@@ -67,6 +89,12 @@ def numeric_array(value: Any) -> NDArray[Any] | None:
     if array.dtype.kind in "iu" and array.size and max(-int(array.min()), int(array.max())) > _EXACT_INTEGERS:
         return None
     return array if array.dtype.kind in "biuf" and array.dtype.itemsize <= 8 else None
+
+
+def _short_enough(name: str, text: str) -> str:
+    if len(text) > MAX_EXTRA_CHARACTERS:
+        raise InputError(f"The extra {name} has {len(text):,} characters, over the limit of {MAX_EXTRA_CHARACTERS:,}.")
+    return text
 
 
 def _json(name: str, value: Any) -> str:

@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -21,6 +21,7 @@ from observerbench.schemas.events.episodes import (
     EpisodeReplayed,
     EpisodeResumed,
     EpisodeStarted,
+    Totals,
 )
 from observerbench.schemas.events.notes import Label
 from observerbench.schemas.events.runs import RunStarted
@@ -28,14 +29,6 @@ from observerbench.schemas.tables.arrow import to_events
 from observerbench.storage.log import Log, StepOrderError
 
 _BETWEEN_START_AND_END = (*STEP_TABLES, "checkpoints")
-
-
-class Totals(NamedTuple):
-    """`total_reward` is NaN while only a replay could tell it."""
-
-    steps: int
-    raw_frames: int | None
-    total_reward: float
 
 
 class _Facts:

@@ -1,1 +1,1 @@
-"""Recording through a user's own Gymnasium environment."""
+"""The home of `RecordEpisodes`, whose module path is stored in users' environment specs."""

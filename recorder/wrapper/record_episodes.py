@@ -9,15 +9,14 @@ import gymnasium
 from gymnasium.core import ActType, ObsType
 from msgspec.structs import replace
 
-from observerbench.recorder.atari.stock import stock_setup
+from observerbench.recorder.adapters.ale_env import stock_setup
+from observerbench.recorder.adapters.description import describe_environment, entry_point_of, is_bystander
+from observerbench.recorder.adapters.gymnasium_env import EnvRecording, RecordingWrapper, record_env
+from observerbench.recorder.live.run import LiveRun
+from observerbench.recorder.live.shared import SharedRunState
 from observerbench.recorder.runs.labels import run_notes, training_labels
 from observerbench.recorder.runs.provenance import checked_name, run_started
 from observerbench.recorder.runs.writer import RunWriter
-from observerbench.recorder.wrapper.board import LONE, Board
-from observerbench.recorder.wrapper.environment import describe_environment, entry_point_of, is_bystander
-from observerbench.recorder.wrapper.live_run import LiveRun
-from observerbench.recorder.wrapper.seat import Seat
-from observerbench.recorder.wrapper.single import CopyRecording, RecordingWrapper
 from observerbench.schemas.errors import InputError, warn
 from observerbench.storage.sources.opening import open_source, store_path
 from observerbench.storage.sources.source import StorePath
@@ -103,7 +102,7 @@ class RecordEpisodes(RecordingWrapper[ObsType, ActType], gymnasium.utils.RecordC
         """A copy writes a run of its own, from its next reset."""
         return super().__getstate__() | {"_run_id": None}
 
-    def _begin_recording(self) -> CopyRecording:
+    def _begin_recording(self) -> EnvRecording:
         setup = stock_setup(self.env, lambda layer: is_bystander(entry_point_of(type(layer))))
         described = replace(describe_environment(self.env), atari=setup)
         settings: dict[str, object] = {"env_id": described.name}
@@ -118,14 +117,13 @@ class RecordEpisodes(RecordingWrapper[ObsType, ActType], gymnasium.utils.RecordC
             environment=described.encode(),
             **self._notes,
         )
-        run = LiveRun(
-            started.run_id, RunWriter.start(open_source(self._store, create=True), started), Board(None), None
-        )
+        writer = RunWriter.start(open_source(self._store, create=True), started)
+        run = LiveRun(started.run_id, writer, SharedRunState(), split=None)
         if self._labels:
             run.label(self._labels)
         weakref.finalize(self, run.drop).atexit = False
         self._run_id = run.id
-        return CopyRecording(self.env, Seat(run, run.board.add(LONE), [described], described=True), described)
+        return record_env(self.env, run, described, in_run_start=True)
 
-    def _end_recording(self, recording: CopyRecording) -> None:
+    def _end_recording(self, recording: EnvRecording) -> None:
         recording.run.close()

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from observerbench.recorder.runs.reader import EpisodeLog
-from observerbench.recorder.wrapper.spaces import Spaces
+from observerbench.recorder.spaces import Spaces
 from observerbench.replay.arrays.contents import ATARI_KINDS, contents_of
 from observerbench.replay.arrays.games import AGENT, GamePart, game_parts
 from observerbench.replay.arrays.spaces import as_arrays

@@ -11,7 +11,7 @@ import numpy as np
 from observerbench.recorder.atari.console import Console
 from observerbench.recorder.games.registry import PROFILE_TASKS
 from observerbench.recorder.runs.reader import EpisodeLog
-from observerbench.recorder.wrapper.spaces import Spaces, spaces_of
+from observerbench.recorder.spaces import Spaces, spaces_of
 from observerbench.replay.atari.objects import object_columns, object_features
 from observerbench.replay.atari.screens import PIXELS, consoles, screens
 from observerbench.replay.atari.seek import logged_start, read_inputs

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from observerbench.recorder.atari.console import Console
 from observerbench.recorder.runs.reader import EpisodeLog
-from observerbench.recorder.wrapper.spaces import Spaces, spaces_of
+from observerbench.recorder.spaces import Spaces, spaces_of
 from observerbench.replay.arrays.contents import contents_of
 from observerbench.replay.atari import objects
 from observerbench.replay.atari.agent import AgentReplay, agent_view

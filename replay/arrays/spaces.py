@@ -9,7 +9,7 @@ from gymnasium import spaces
 from numpy.typing import NDArray
 
 from observerbench.recorder.runs.reader import EpisodeLog
-from observerbench.recorder.wrapper.spaces import ARRAY_SPACES, Space, Spaces
+from observerbench.recorder.spaces import ARRAY_SPACES, Space, Spaces
 from observerbench.replay.arrays.contents import contents_of
 from observerbench.replay.episodes.index import EpisodeIndex
 from observerbench.replay.episodes.stored import Values

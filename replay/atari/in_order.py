@@ -6,7 +6,7 @@ from typing import NamedTuple, cast
 
 from msgspec.structs import replace
 
-from observerbench.recorder.atari.ale_vector import reset_steps
+from observerbench.recorder.adapters.ale_options import reset_steps
 from observerbench.recorder.atari.console import Console
 from observerbench.recorder.atari.emulator import ale_version
 from observerbench.recorder.atari.probe import rgb_digest

@@ -9,7 +9,7 @@ import numpy as np
 from observerbench.recorder.atari.sticky import ale_seed
 from observerbench.recorder.policy import checked_action
 from observerbench.recorder.runs.reader import EpisodeLog
-from observerbench.recorder.runs.value_rows import Stepped
+from observerbench.recorder.steps import Stepped
 from observerbench.replay.atari.agent import agent_simulator, agent_steps
 from observerbench.replay.atari.seek import console_at
 from observerbench.replay.episodes.kind import kind_of

@@ -12,7 +12,7 @@ import numpy as np
 from gymnasium import spaces
 
 from observerbench.recorder.runs.value_rows import scalar_reward
-from observerbench.recorder.wrapper.spaces import Space, build_space, passage_digest, spaces_of
+from observerbench.recorder.spaces import Space, build_space, passage_digest, spaces_of
 from observerbench.replay.episodes.kind import Kind
 from observerbench.replay.episodes.reader import Chunk
 from observerbench.replay.simulators.environment import StepResult

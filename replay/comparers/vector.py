@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
-from observerbench.recorder.wrapper.spaces import ARRAY_SPACES
+from observerbench.recorder.spaces import ARRAY_SPACES
 from observerbench.replay.comparers.values import (
     RecordedStep,
     ValueComparer,

@@ -14,7 +14,7 @@ import numpy as np
 from observerbench.recorder.atari.cartridges import find_cartridge
 from observerbench.recorder.atari.console import Console
 from observerbench.recorder.atari.emulator import ale_version
-from observerbench.recorder.atari.loop import Plan, Recorder
+from observerbench.recorder.atari.loop import ConsoleLoop, Plan
 from observerbench.recorder.atari.snapshots import Snapshot
 from observerbench.recorder.atari.starts import from_reset
 from observerbench.recorder.games.freeway import Freeway
@@ -142,5 +142,5 @@ class _Examination:
         store, started = open_source(self._scratch / "store", create=True), run_started("doctor", "doctor", {})
         with RunWriter.start(store, started) as run:
             plan = Plan(started.run_id, self._setup, _SEED, 0, _STEPS)
-            Recorder(plan, _Scripted(self._actions), run, interrupts=Interrupts()).record(0)
+            ConsoleLoop(plan, _Scripted(self._actions), run, interrupts=Interrupts()).record(0)
         return episodes_of(store.run(started.run_id))[0]

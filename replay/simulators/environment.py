@@ -5,11 +5,11 @@ from typing import Any, NamedTuple, NoReturn
 import gymnasium
 from gymnasium.wrappers import Autoreset
 
+from observerbench.recorder.adapters.ale_env import atari_core
+from observerbench.recorder.adapters.description import layers_of
+from observerbench.recorder.adapters.gymnasium_env import OwnReward
+from observerbench.recorder.adapters.reset_state import restore_generator
 from observerbench.recorder.atari.emulator import restore_state
-from observerbench.recorder.atari.stock import atari_core
-from observerbench.recorder.wrapper.environment import layers_of
-from observerbench.recorder.wrapper.generators import restore_generator
-from observerbench.recorder.wrapper.own_reward import OwnReward
 from observerbench.schemas.credentials import with_own_home
 from observerbench.schemas.environment import ResetCall
 from observerbench.schemas.values import decode
@@ -71,7 +71,7 @@ class EnvironmentSimulator:
     def release(self) -> gymnasium.Env[Any, Any]:
         """Stop listening to the environment, and return it for the caller to keep."""
         if self._own is not None:
-            self._own.undo()
+            self._own.unhook()
             self._own = None
         return self.env
 

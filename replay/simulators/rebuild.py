@@ -10,9 +10,9 @@ import gymnasium
 from gymnasium import wrappers
 from gymnasium.envs.registration import EnvSpec
 
+from observerbench.recorder.adapters.description import entry_point_of, is_bystander, layers_of
+from observerbench.recorder.adapters.gymnasium_env import RecordingWrapper
 from observerbench.recorder.atari.emulator import ale_py
-from observerbench.recorder.wrapper.environment import entry_point_of, is_bystander, layers_of
-from observerbench.recorder.wrapper.single import RecordingWrapper
 from observerbench.replay.options import MakeEnv, RebuildError
 from observerbench.schemas.credentials import HOME, SECRET, with_own_home
 from observerbench.schemas.environment import Environment

@@ -10,11 +10,13 @@ from gymnasium import spaces
 from gymnasium.vector.utils import concatenate, create_empty_array
 from numpy.typing import NDArray
 
-from observerbench.recorder.wrapper.ale_answers import AleAnswers, with_true_finals
-from observerbench.recorder.wrapper.batches import BatchStep, gymnasium_step, reset_copies, split_infos
-from observerbench.recorder.wrapper.generators import restore_generator
-from observerbench.recorder.wrapper.spaces import item_of, numpy_batch
-from observerbench.recorder.wrapper.vector_api import is_ale_vector
+from observerbench.recorder.adapters.ale_vector import Answers, is_ale_vector, with_true_finals
+from observerbench.recorder.adapters.gymnasium_vector import read_infos, read_step, reset_copies
+from observerbench.recorder.adapters.reset_state import restore_generator
+from observerbench.recorder.adapters.vector_api import VectorStep
+from observerbench.recorder.packing import info_of, row_of
+from observerbench.recorder.spaces import batch_values
+from observerbench.recorder.steps import Info, Values
 from observerbench.replay.simulators.environment import StepResult
 from observerbench.schemas.credentials import with_own_home
 from observerbench.schemas.environment import ResetCall
@@ -35,12 +37,13 @@ class VectorResult(NamedTuple):
     """What a step returned for all the copies. `space` is that of one copy's observations."""
 
     space: spaces.Space[Any]
-    batch: BatchStep
+    batch: VectorStep
 
     def of_copy(self, copy: int) -> StepResult:
         """Return one copy's part. If the step also reset the copy, this is from before that reset."""
         batch = self.batch
-        observation, info = batch.finals.get(copy) or (item_of(self.space, batch.observations, copy), batch.info(copy))
+        observation = batch.finals[copy] if copy in batch.finals else row_of(batch.observations, copy)
+        info = info_of(batch.info, copy)
         return StepResult(observation, batch.rewards[copy], batch.terminated[copy], batch.truncated[copy], info)
 
 
@@ -55,12 +58,12 @@ class VectorSimulator:
         self.resetting = np.zeros(env.num_envs, bool)
         self._size: int = env.num_envs
         self._same_step = same_step
-        self._ale_answers = AleAnswers(self._size) if is_ale_vector(env) else None
+        self._ale_answers = Answers(self._size) if is_ale_vector(env) else None
         self._actions: NDArray[Any] = np.empty(self._size, object)
         if isinstance(env.single_action_space, _ARRAY_SPACES):
             self._actions = cast(NDArray[Any], create_empty_array(env.single_action_space, self._size))
         # The batches of observations and of infos since the last step, and which of them shows each copy, or -1.
-        self._shown: list[tuple[Any, Sequence[Any]]] = []
+        self._shown: list[tuple[Values, Info]] = []
         self._shown_in = np.full(self._size, -1)
 
     def reset(self, calls: Sequence[ResetCall]) -> "VectorSimulator":
@@ -77,16 +80,15 @@ class VectorSimulator:
         if (which := self._shown_in[copy]) < 0:
             return None
         observations, infos = self._shown[which]
-        observation = item_of(self.env.single_observation_space, observations, copy)
-        return StepResult(observation, info=infos[copy] if infos else {})
+        return StepResult(row_of(observations, copy), info=info_of(infos, copy))
 
     def step(self, inputs: VectorInputs) -> VectorResult:
         space = self.env.single_observation_space
         observations, *others = deepcopy(self.env.step(self._all_actions(inputs)))  # it may reuse its arrays
-        batch = gymnasium_step((numpy_batch(space, observations), *others), same_step=self._same_step)
+        batch = read_step((batch_values(space, observations, self._size), *others), same_step=self._same_step)
         if self._ale_answers is not None:
-            batch = with_true_finals(batch, self._ale_answers.received(batch.infos))
-        self._shown = [(batch.observations, batch.infos)]
+            batch = with_true_finals(batch, self._ale_answers.received(batch.reset_info))
+        self._shown = [(batch.observations, batch.reset_info)]
         self._shown_in[:] = 0
         if not self._same_step:
             self.resetting = np.logical_or(batch.terminated, batch.truncated)
@@ -124,11 +126,11 @@ class VectorSimulator:
         options = with_own_home(decode(call.options))
         copies = reset_copies(options, self._size)
         observations, infos = deepcopy(self.env.reset(seed=call.seed, options=options))
-        split = split_infos(infos, self._size)
+        info = read_infos(infos, self._size)
         if self._ale_answers is not None:
-            self._ale_answers.received(split)
+            self._ale_answers.received(info)
         self._shown_in[copies] = len(self._shown)
-        self._shown.append((numpy_batch(self.env.single_observation_space, observations), split))
+        self._shown.append((batch_values(self.env.single_observation_space, observations, self._size), info))
         self.resetting[copies] = False
 
     def _leaves_ale_unseeded(self, call: ResetCall) -> bool:

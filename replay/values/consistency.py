@@ -10,11 +10,10 @@ from typing import Any
 import pyarrow as pa
 
 from observerbench.recorder.runs.reader import EpisodeLog
-from observerbench.recorder.runs.value_rows import integer_action
 from observerbench.replay.episodes.stored import ABSENT_VALUE, stored_values
 from observerbench.replay.episodes.values import env_start
 from observerbench.replay.verdict import MATCH, Difference, Verdict, diverged, first_difference
-from observerbench.schemas.values import decode, small_json
+from observerbench.schemas.values import decode, integer_action, small_json
 
 _COLUMNS = (
     *("observation", "encoded_observation", "next_observation", "encoded_next_observation", "encoded_action", "info"),

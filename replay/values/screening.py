@@ -12,7 +12,6 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from observerbench.recorder.runs.reader import run_start
-from observerbench.recorder.runs.value_rows import integer_action
 from observerbench.recorder.workers.execution import Progress
 from observerbench.replay.comparers.vector import same_rows
 from observerbench.replay.episodes.index import EpisodeIndex
@@ -21,7 +20,7 @@ from observerbench.replay.episodes.stored import Values
 from observerbench.replay.verdict import expected_split, first_difference
 from observerbench.schemas.errors import UnreadableError
 from observerbench.schemas.events.episodes import EndReason, Split
-from observerbench.schemas.values import decode, encode, small_json
+from observerbench.schemas.values import decode, encode, integer_action, small_json
 
 Mask = NDArray[np.bool_]
 

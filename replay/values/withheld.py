@@ -8,7 +8,7 @@ from observerbench.replay.episodes.kind import kind_of
 from observerbench.replay.options import ReplayOptions
 from observerbench.replay.simulators.rebuild import has_marker, withheld_arguments
 from observerbench.replay.verdict import Verdict
-from observerbench.schemas.values import decode, encode
+from observerbench.schemas.values import MARKER_START, decode, encode
 from observerbench.storage.log import Log
 
 
@@ -27,8 +27,8 @@ def unless_withheld(verdict: Verdict, episode: EpisodeLog, options: ReplayOption
     if names := _withheld_options(episode.log):
         return Verdict(
             "cannot_verify",
-            detail=f"The log has a marker in place of what was private in the reset option {' and '.join(names)}, and "
-            "the episode does not replay without it.",
+            detail=f"The log has a marker in place of what was private, or had no stored form, in the reset option "
+            f"{' and '.join(names)}, and the episode does not replay without it.",
         )
     return verdict
 
@@ -37,13 +37,17 @@ def _withheld_options(log: Log) -> list[str]:
     """Name the reset options that hold a marker anywhere in the run, as an episode may depend on earlier resets."""
     if _withheld_options not in log.memo:
         stored = [call.options for calls in logged_resets(log).values() for call in calls]
-        marked = set(filter(has_marker, stored))
+        marked = set(filter(_is_marked, stored))
         for rows in log.rows("episode_starts", columns=["env"]):
-            marked.update(filter(has_marker, pc.struct_field(rows["env"], "options").drop_null().unique().to_pylist()))
+            marked.update(filter(_is_marked, pc.struct_field(rows["env"], "options").drop_null().unique().to_pylist()))
         names = set()
         for given in map(decode, marked):
             named = given if isinstance(given, dict) else {"options": given}
-            names |= {str(name) for name, value in named.items() if has_marker(encode([name, value]))}
+            names |= {str(name) for name, value in named.items() if _is_marked(encode([name, value]))}
         log.memo[_withheld_options] = sorted(names)
     found: list[str] = log.memo[_withheld_options]
     return found
+
+
+def _is_marked(stored: bytes) -> bool:
+    return has_marker(stored) or MARKER_START.encode() in stored

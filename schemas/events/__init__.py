@@ -1,6 +1,7 @@
 """Every kind of event, by its stable name."""
 
 from observerbench.schemas.events.base import Event, table_of
+from observerbench.schemas.events.batches import BATCH_KINDS
 from observerbench.schemas.events.checks import DoctorCheck, Verification
 from observerbench.schemas.events.counterfactuals import Branch, Predicted
 from observerbench.schemas.events.episodes import (
@@ -53,5 +54,5 @@ KINDS: dict[str, type[Event]] = {
     )
 }
 
-JOURNAL_KINDS = {**KINDS, table_of(EnvStepBatch): EnvStepBatch}
+JOURNAL_KINDS = KINDS | {table_of(kind): kind for kind in (*BATCH_KINDS, EnvStepBatch)}
 STEP_TABLES = (table_of(AtariStep), table_of(EnvStep))

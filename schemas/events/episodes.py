@@ -1,7 +1,7 @@
 """The events that make up an episode. Their positions count from 0 without a gap."""
 
 from datetime import datetime
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
@@ -12,6 +12,16 @@ from observerbench.schemas.types import Int8, Int32, Replayed, UInt32, UInt64
 
 EndReason = Literal["terminated", "truncated", "step_limit", "abandoned", "interrupted", "error"]
 Split = Literal["train", "development", "test"]
+NO_OPTIONS = b"\xc0"
+"""The stored form of None, which a reset without options has."""
+
+
+class Totals(NamedTuple):
+    """What an episode's steps add up to. `total_reward` is NaN while only a replay could tell it."""
+
+    steps: int
+    raw_frames: int | None
+    total_reward: float
 
 
 def split_of(seed: int) -> Split:
@@ -167,7 +177,7 @@ class StepDetails(Struct, array_like=True, gc=False, omit_defaults=True):
 
 
 class EnvStepBatch(Event, frozen=True, tag="env_step_batches"):
-    """Steps as a journal holds them: `rows` are packed as `layout` says, and sealing makes them rows of `env_steps`."""
+    """Steps as a journal of format 2 holds them, with `rows` packed as `layout` says."""
 
     run_id: str
     layout: str

@@ -36,7 +36,7 @@ def schema_of(kind: type[Event]) -> pa.Schema:
 def to_table(kind: type[E], events: Sequence[E]) -> pa.Table:
     schema = schema_of(kind)
     try:
-        columns = list(map(_column, fields_of(kind, events), schema.types))
+        columns = list(map(to_column, fields_of(kind, events), schema.types))
     except (OverflowError, ValueError) as error:
         raise DamagedError(f"An event of {table_of(kind)} is damaged: {error}.") from None
     return pa.Table.from_arrays(columns, schema=schema)
@@ -54,7 +54,8 @@ def to_events(kind: type[E], table: pa.Table) -> list[E]:
         raise DamagedError(f"A row of {table_of(kind)} is damaged: {error}.") from None
 
 
-def _column(values: Sequence[object], kind: pa.DataType) -> pa.Array:
+def to_column(values: Sequence[object], kind: pa.DataType) -> pa.Array:
+    """Convert the values of one field of some events."""
     if kind == OBSERVATION_TYPE:
         return observation_column(values)  # type: ignore[arg-type]
     if values and values[0] is None and values.count(None) == len(values):

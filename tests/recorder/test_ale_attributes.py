@@ -5,7 +5,7 @@ import ast
 import ale_py
 import pytest
 
-from observerbench.recorder.atari.stock import PRIVATE_ATTRIBUTES
+from observerbench.recorder.adapters.ale_env import PRIVATE_ATTRIBUTES
 from tests.support.cli import ROOT
 
 STOCK = "recorder/atari/stock.py"

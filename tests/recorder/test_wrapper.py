@@ -15,7 +15,7 @@ from gymnasium.vector import AutoresetMode
 
 from observerbench import InputError, RecordEpisodes, open_store, record
 from observerbench.recorder.atari.emulator import ale_py
-from observerbench.recorder.wrapper.spaces import build_space, describe_space
+from observerbench.recorder.spaces import build_space, describe_space
 from observerbench.replay.verdict import first_difference
 from observerbench.schemas.values import decode, encode
 from tests.support.environments import Counter, Nested
@@ -175,11 +175,9 @@ def test_a_fault_at_step_7_ends_that_episode_in_error_and_the_next_is_clean(stor
     assert outcomes(store, make_env=Counter) == ["match"] * 3
 
 
-def test_what_cannot_be_stored_is_refused_before_the_first_step(store):
+def test_a_vector_environment_is_refused(store):
     with pytest.raises(InputError, match="wrap each of its environments"):
         RecordEpisodes(gymnasium.make_vec("CartPole-v1", 2))
-    with RecordEpisodes(Counter()) as env, pytest.raises(InputError, match=r"reset options\['callback'\]"):
-        env.reset(options={"callback": print})
 
 
 @pytest.mark.parametrize(

@@ -146,7 +146,7 @@ def test_parts_stay_if_what_supersedes_them_is_damaged_or_deleting_is_refused(st
 def test_a_query_on_episodes_fetches_no_steps_of_a_resumed_run(store, url, fetched, compacted):
     run_id = interrupt(store, at=10)
     sync_store(url)
-    with unsealed(), mock.patch("observerbench.recorder.runs.writer.EpisodeWriter.end"), pytest.raises(OSError):
+    with unsealed(), mock.patch("observerbench.recorder.recorder.Recorder.end"), pytest.raises(OSError):
         resume(run_id, policy=Spy(fail_at=5, error=OSError()))
     for expected in ((15, "interrupted"), (30, "step_limit")):
         if compacted:

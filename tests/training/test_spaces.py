@@ -75,7 +75,7 @@ def test_a_key_that_the_space_lacks_is_kept():
 
 def test_discrete_spaces_are_rebuilt_with_the_arguments_of_gymnasium_1_2_0(store, monkeypatch):
     episodes, build = recorded(Counting(), store, [0]), spaces.Discrete.__init__
-    monkeypatch.setattr("observerbench.recorder.wrapper.spaces._built", {})
+    monkeypatch.setattr("observerbench.recorder.spaces._built", {})
     monkeypatch.setattr(spaces.Discrete, "__init__", lambda self, n, seed=None, start=0: build(self, n, seed, start))
     assert episodes[0].arrays()["actions"].tolist() == [step % 7 for step in range(9)]
 

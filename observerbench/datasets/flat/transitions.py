@@ -8,8 +8,8 @@ import pyarrow as pa
 
 from observerbench.datasets.columns import arrow_table, image_column, side_by_side, with_images
 from observerbench.datasets.frames import encoded_screens, png
+from observerbench.recorder.spaces import Spaces
 from observerbench.recorder.workers.pool import Workers
-from observerbench.recorder.wrapper.spaces import Spaces
 from observerbench.replay.arrays.assembly import Transitions, assemble
 from observerbench.replay.arrays.games import GamePart
 from observerbench.replay.arrays.spaces import as_arrays

@@ -19,7 +19,7 @@ from observerbench.datasets.foreign.episode import (
 )
 from observerbench.datasets.foreign.forms import checked_array, checked_tree, rows
 from observerbench.recorder.runs.labels import checked_labels
-from observerbench.recorder.wrapper.spaces import Spaces
+from observerbench.recorder.spaces import Spaces
 from observerbench.schemas.equivalents import as_numpy
 from observerbench.schemas.errors import InputError, suggestion
 

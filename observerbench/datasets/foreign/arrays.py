@@ -15,12 +15,12 @@ from observerbench.datasets.foreign.notes import Notes
 from observerbench.datasets.foreign.values import ValueImporter
 from observerbench.datasets.results import Imported
 from observerbench.datasets.staging import new_segment
+from observerbench.recorder.adapters.description import describe_environment
 from observerbench.recorder.atari.emulator import ale_py
 from observerbench.recorder.runs.labels import run_notes
 from observerbench.recorder.runs.provenance import checked_name, run_started
 from observerbench.recorder.runs.writer import RunWriter
-from observerbench.recorder.wrapper.environment import describe_environment
-from observerbench.recorder.wrapper.spaces import Spaces, describe_space, spaces_of
+from observerbench.recorder.spaces import Spaces, describe_space, spaces_of
 from observerbench.replay.options import MakeEnv, ReplayOptions
 from observerbench.replay.simulators.rebuild import fresh_environment
 from observerbench.schemas.environment import Environment

@@ -6,7 +6,7 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
 
-from observerbench.recorder.wrapper.spaces import ARRAY_SPACES, Space
+from observerbench.recorder.spaces import ARRAY_SPACES, Space
 from observerbench.schemas.errors import InputError
 
 

@@ -5,9 +5,11 @@ from dataclasses import dataclass, field
 from itertools import chain, repeat
 from typing import Any, NamedTuple
 
-from observerbench.recorder.runs.extras import extra_events, extra_value
+from observerbench.recorder.packing import scalar_reward
+from observerbench.recorder.runs.extras import extra_value
 from observerbench.recorder.runs.labels import labels_text
-from observerbench.schemas.events.base import Event
+from observerbench.schemas.errors import InputError
+from observerbench.schemas.events.batches import ExtraValue
 from observerbench.schemas.events.episodes import EndReason, EpisodeStarted, Split, episode_id_of, split_of
 
 ABSENT = object()
@@ -15,6 +17,12 @@ ABSENT = object()
 
 Keys = tuple[Any, ...]
 """The way to a value in nested dictionaries."""
+
+
+def foreign_reward(reward: Any) -> float:
+    if (number := scalar_reward(reward)) is None:
+        raise InputError(f"Cannot store the reward {reward!r}: it must be one real number.")
+    return number
 
 
 class Step(NamedTuple):
@@ -30,12 +38,11 @@ class Step(NamedTuple):
 
     @property
     def ending(self) -> EndReason:
-        """Of an episode that stops here."""
+        """The reason that ends an episode which stops here."""
         return "terminated" if self.terminated else "truncated" if self.truncated else "abandoned"
 
-    def extra_events(self, episode_id: str, step: int) -> list[Event]:
-        values = {name: extra_value(name, value) for name, value in self.extras.items() if value is not None}
-        return extra_events(episode_id, step, values)
+    def extra_values(self) -> dict[str, ExtraValue]:
+        return {name: extra_value(name, value) for name, value in self.extras.items() if value is not None}
 
 
 @dataclass(frozen=True, slots=True)

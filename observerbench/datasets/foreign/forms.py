@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from observerbench.recorder.wrapper.spaces import ARRAY_SPACES, CustomSpace, Space
+from observerbench.recorder.spaces import ARRAY_SPACES, CustomSpace, Space
 from observerbench.schemas.equivalents import as_numpy
 from observerbench.schemas.errors import InputError
 

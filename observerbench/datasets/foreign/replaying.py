@@ -9,10 +9,10 @@ from typing import Any
 import gymnasium
 import msgpack
 
-from observerbench.datasets.foreign.episode import ForeignEpisode, Step
+from observerbench.datasets.foreign.episode import ForeignEpisode, Step, foreign_reward
 from observerbench.datasets.foreign.equality import LenientComparer, alike, decoded, diverged
-from observerbench.recorder.runs.value_rows import Storer, scalar_reward
-from observerbench.recorder.wrapper.generators import NO_STATE, state_reader
+from observerbench.recorder.adapters.reset_state import NO_STATE, state_reader
+from observerbench.recorder.packing import ValueEncoder
 from observerbench.replay.loop import Command, ResetCommand, StepCommand, replay_all
 from observerbench.replay.simulators.environment import EnvironmentSimulator, StepResult
 from observerbench.replay.verdict import MATCH, Verdict, verdict_of
@@ -28,10 +28,10 @@ class ImportReplay:
     keys of `info` whose values are the source's, as the environment gave others or none.
     """
 
-    def __init__(self, env: gymnasium.Env[Any, Any], storer: Storer) -> None:
+    def __init__(self, env: gymnasium.Env[Any, Any], encoder: ValueEncoder) -> None:
         self.before = NO_STATE
         self.kept_keys: set[str] = set()
-        self._simulator, self._storer = _ImportSimulator(env), storer
+        self._simulator, self._encoder = _ImportSimulator(env), encoder
         self._spool = TemporaryFile()  # noqa: SIM115
 
     def close(self) -> None:
@@ -61,7 +61,7 @@ class ImportReplay:
 
     def _commands(self, episode: ForeignEpisode) -> Iterator[Command]:
         steps = episode.steps()
-        call = ResetCall(episode.seed, self._storer.stored(episode.options, "the reset options"))
+        call = ResetCall(episode.seed, self._encoder.stored(episode.options, "the reset options"))
         yield ResetCommand(call, recorded=next(steps))
         for stored in steps:
             stored = stored._replace(action=decoded(stored.action))
@@ -76,13 +76,13 @@ class ImportReplay:
             terminated=result.terminated,
             truncated=result.truncated,
         )
-        self._spool.write(msgpack.packb(self._storer.stored(made, "the step")))
+        self._spool.write(msgpack.packb(self._encoder.stored(made, "the step")))
         return made
 
     def _info(self, stored: Mapping[str, Any], made: Any) -> Any:
         if not stored:
             return made
-        made = self._storer.plain(made if isinstance(made, Mapping) else {}, "info")
+        made = self._encoder.plain(made if isinstance(made, Mapping) else {}, "info")
         kept = {key: value for key, value in stored.items() if key not in made or not _within(value, made[key])}
         self.kept_keys.update(kept)
         return made | kept
@@ -100,7 +100,7 @@ class _ImportSimulator(EnvironmentSimulator):
         self._step += 1
         with self._errors_as_differences():
             observation, reward, terminated, truncated, info, _ = super().step(action)
-            return StepResult(observation, scalar_reward(reward), bool(terminated), bool(truncated), info)
+            return StepResult(observation, foreign_reward(reward), bool(terminated), bool(truncated), info)
 
     @contextmanager
     def _errors_as_differences(self) -> Iterator[None]:

@@ -11,10 +11,12 @@ from msgspec.structs import replace
 from observerbench.datasets.foreign.episode import ForeignEpisode, Step
 from observerbench.datasets.foreign.equality import decoded
 from observerbench.datasets.foreign.replaying import ImportReplay
-from observerbench.recorder.runs.value_episode import ValueWriter
-from observerbench.recorder.runs.value_rows import Storer
+from observerbench.recorder.adapters.reset_state import NO_STATE, ResetState
+from observerbench.recorder.packing import ValueEncoder
+from observerbench.recorder.recorder import Recorder
+from observerbench.recorder.runs.extras import as_one_row
 from observerbench.recorder.runs.writer import RunWriter
-from observerbench.recorder.wrapper.generators import NO_STATE, ResetState
+from observerbench.recorder.steps import ONLY_COPY, PerCopy, ResetBatch, StepBatch
 from observerbench.replay.ordering import alone_or_in_order
 from observerbench.replay.verdict import MATCH, Verdict
 from observerbench.schemas.environment import Environment
@@ -43,8 +45,9 @@ class ValueImporter:
     """
 
     def __init__(self, run: RunWriter, make_env: Callable[[], gymnasium.Env[Any, Any]] | None) -> None:
-        self._run, self._make_env, self._storer = run, make_env, Storer()
+        self._run, self._make_env, self._encoder = run, make_env, ValueEncoder()
         self._replay: ImportReplay | None = None
+        self._recorder: Recorder | None = None
         self._indices = count(2)
         self._played, self._copied = _Copy(None), _Copy(None if make_env is None else 1)
         self._kept_keys: set[str] = set()
@@ -67,7 +70,7 @@ class ValueImporter:
             return False
 
         def attempt(numbers: Sequence[int]) -> dict[int, Verdict]:
-            replay = self._replay = self._replay or ImportReplay(make_env(), self._storer)
+            replay = self._replay = self._replay or ImportReplay(make_env(), self._encoder)
             if (verdict := replay.play(episode)) is MATCH:
                 self._kept_keys |= replay.kept_keys
                 self._write(self._played.joined_by(started), episode, replay.steps(), replay.before)
@@ -106,11 +109,29 @@ class ValueImporter:
     def _write(
         self, started: EpisodeStarted, episode: ForeignEpisode, steps: Iterator[Step], before: ResetState
     ) -> None:
-        values, step = ValueWriter(self._run, self._storer), next(steps)
-        options = self._storer.stored(episode.options, "the reset options")
-        values.begin(replace(started, env=values.reset(decoded(step.observation), step.info, options, *before)))
-        for number, step in enumerate(steps):
-            values.act(decoded(step.action))
-            result = decoded(step.observation), step.reward, step.terminated, step.truncated, step.info
-            values.step(result, facts=step.extra_events(started.episode_id, number))
-        values.end(step.ending)
+        if self._recorder is None:
+            self._recorder = Recorder(self._run, started.run_id, encoder=self._encoder)
+        step, (generator, emulator_state) = next(steps), before
+        reset = ResetBatch(
+            ONLY_COPY,
+            PerCopy([decoded(step.observation)]),
+            PerCopy([step.info]),
+            generator=[generator],
+            emulator_state=[emulator_state],
+            options=[episode.options],
+        )
+        self._recorder.open(started, reset=reset)
+        for step in steps:
+            self._recorder.step(
+                StepBatch(
+                    ONLY_COPY,
+                    action=PerCopy([decoded(step.action)]),
+                    next_observation=PerCopy([decoded(step.observation)]),
+                    reward=step.reward,
+                    terminated=step.terminated,
+                    truncated=step.truncated,
+                    info=PerCopy([step.info]),
+                    extras=as_one_row(step.extra_values()),
+                )
+            )
+        self._recorder.end(step.ending)

@@ -14,7 +14,7 @@ from observerbench.config.text import read_text
 from observerbench.datasets.foreign.episode import Keys
 from observerbench.datasets.minari.jpeg import picture_or_value
 from observerbench.datasets.minari.location import MAX_METADATA_BYTES, METADATA
-from observerbench.recorder.wrapper.spaces import Space
+from observerbench.recorder.spaces import Space
 
 _BATCH_ROWS = 64
 

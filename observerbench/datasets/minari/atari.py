@@ -10,20 +10,23 @@ from msgspec.structs import replace
 
 from observerbench.datasets.foreign.episode import ForeignEpisode, Step, leaves
 from observerbench.datasets.foreign.equality import LenientComparer, diverged
+from observerbench.recorder.adapters.ale_env import stock_setup
 from observerbench.recorder.atari.console import Console
 from observerbench.recorder.atari.emulator import ale_version
 from observerbench.recorder.atari.probe import checkpoint_follows
 from observerbench.recorder.atari.starts import describe_start
-from observerbench.recorder.atari.stock import stock_setup
 from observerbench.recorder.games.registry import PROFILES
 from observerbench.recorder.policy import checked_action
-from observerbench.recorder.runs.extras import ExtraValue, extra_events, extra_value
+from observerbench.recorder.recorder import Recorder
+from observerbench.recorder.runs.extras import as_one_row, extra_value
 from observerbench.recorder.runs.writer import RunWriter
+from observerbench.recorder.steps import ONLY_COPY, AtariRow, StepBatch
 from observerbench.replay.atari.screens import screen_of
 from observerbench.replay.loop import ResetCommand, StepCommand, replay, replay_all
 from observerbench.replay.simulators.console.simulator import ConsoleSimulator, StepRow
 from observerbench.schemas.atari import Draws, Origin, Setup
 from observerbench.schemas.errors import InputError
+from observerbench.schemas.events.batches import ExtraValue
 from observerbench.schemas.events.episodes import AtariStart, AtariStep, EpisodeStarted
 
 # A replay gives ALE's own infos again, and `hold_frames` is our export's copy of a column of the steps.
@@ -88,20 +91,19 @@ def write_atari(
     fresh = AtariStart(setup, origin, reset_frames=0, draws=Draws(), ram=b"", rgb_digest=0)
     replay_all(simulator, [ResetCommand(fresh, recorded=of_reset)], comparer)
     console, ending = simulator.console, of_reset.ending
-    episode = run.start_episode(replace(started, atari=describe_start(console, origin, 0)))
-    position, (to_play, to_keep) = episode.position, tee(steps)
+    started, (to_play, to_keep) = replace(started, atari=describe_start(console, origin, 0)), tee(steps)
     for step, stored in zip(replay(simulator, _commands(console, to_play), comparer), to_keep, strict=True):
-        step = replace(step, position=position)
         checkpoint = console.probe.checkpoint_after(step, console.tracker) if checkpoint_follows(step) else None
-        extras = extra_events(started.episode_id, step.step, infos.as_extras(stored.info))
-        played.append((step, checkpoint, extras + stored.extra_events(started.episode_id, step.step)))
-        position += 1 if checkpoint is None else 2
+        extras = as_one_row(infos.as_extras(stored.info) | stored.extra_values())
+        played.append(StepBatch(ONLY_COPY, extras=extras, atari=[AtariRow(step, checkpoint)]))
         ending = Step(None, None, terminated=step.terminated, truncated=step.truncated).ending
     if comparer.rounding is not None:
         raise comparer.rounding
-    for events in played:
-        episode.step(*events)
-    episode.end(ending, final_observation=console.tracker)
+    recorder = Recorder(run, started.run_id)
+    recorder.open(started)
+    for batch in played:
+        recorder.step(batch)
+    recorder.end(ending, final_observation=console.tracker)
     return infos
 
 

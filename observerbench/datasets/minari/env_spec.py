@@ -14,10 +14,10 @@ from msgspec import structs
 from observerbench.datasets.minari.names import ENV_SPEC
 from observerbench.datasets.minari.stock import NoEnvironment, stock_spec
 from observerbench.datasets.spaces import stands_for
+from observerbench.recorder.adapters.description import attribute_digests, describe_environment, is_bystander
 from observerbench.recorder.runs.reader import EpisodeLog
+from observerbench.recorder.spaces import Spaces
 from observerbench.recorder.workers.execution import no_progress
-from observerbench.recorder.wrapper.environment import attribute_digests, describe_environment, is_bystander
-from observerbench.recorder.wrapper.spaces import Spaces
 from observerbench.replay.arrays.contents import VALUES
 from observerbench.replay.arrays.games import AGENT, actor_view
 from observerbench.replay.episodes.index import index_episodes

@@ -15,6 +15,7 @@ from observerbench.datasets.foreign.episode import (
     ForeignEpisode,
     Keys,
     Step,
+    foreign_reward,
     info_rows,
     leaves,
     nested,
@@ -23,8 +24,7 @@ from observerbench.datasets.foreign.episode import (
 from observerbench.datasets.minari.names import EXTRAS, OPTIONS, PRESENT, unescaped
 from observerbench.datasets.minari.source import StoredEpisode
 from observerbench.recorder.runs.labels import checked_labels
-from observerbench.recorder.runs.value_rows import scalar_reward
-from observerbench.recorder.wrapper.spaces import Space, Spaces
+from observerbench.recorder.spaces import Space, Spaces
 from observerbench.schemas.errors import InputError
 from observerbench.schemas.events.episodes import Split, split_of
 from observerbench.schemas.values import decode
@@ -95,7 +95,7 @@ def _steps(number: int, stored: StoredEpisode, spaces: Spaces) -> Iterator[Step]
         info = next(infos)
         extras = info.pop(EXTRAS) if isinstance(info.get(EXTRAS), dict) else {}
         extras = {unescaped(name): value for name, value in extras.items()}
-        yield Step(observation, info, action, scalar_reward(reward), bool(terminated), bool(truncated), extras)
+        yield Step(observation, info, action, foreign_reward(reward), bool(terminated), bool(truncated), extras)
 
 
 def _with_gaps(columns: dict[Keys, Iterator[Any]]) -> dict[Keys, Iterator[Any]]:

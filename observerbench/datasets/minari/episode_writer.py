@@ -16,7 +16,7 @@ from observerbench.datasets.minari.columns import put
 from observerbench.datasets.minari.infos import Row, write_infos
 from observerbench.datasets.minari.names import EXTRAS, PRESENT, escaped
 from observerbench.recorder.runs.reader import EpisodeLog
-from observerbench.recorder.wrapper.spaces import Space, Spaces
+from observerbench.recorder.spaces import Space, Spaces
 from observerbench.replay.arrays.assembly import Transitions, assemble, part_steps
 from observerbench.replay.arrays.games import AGENT, GamePart
 from observerbench.replay.arrays.spaces import as_arrays

@@ -10,7 +10,7 @@ from gymnasium import spaces
 from observerbench.datasets.foreign.episode import Keys, from_the_reset
 from observerbench.datasets.minari.jpeg import picture_or_value
 from observerbench.datasets.minari.libraries import libraries
-from observerbench.recorder.wrapper.spaces import Space
+from observerbench.recorder.spaces import Space
 from observerbench.schemas.format import MAX_RECORD_BYTES, MIB
 
 _READ_BYTES = 4 * MIB

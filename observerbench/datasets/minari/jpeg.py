@@ -8,7 +8,7 @@ import numpy as np
 
 from observerbench.datasets.foreign.equality import Lossy
 from observerbench.datasets.minari.libraries import libraries
-from observerbench.recorder.wrapper.spaces import Space
+from observerbench.recorder.spaces import Space
 
 # JPEG libraries round differently. A small ball out of place changes a pixel's brightness by three times as much.
 JPEG_TOLERANCE = 24

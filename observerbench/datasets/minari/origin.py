@@ -14,11 +14,11 @@ from observerbench.datasets.minari.atari import full_setup
 from observerbench.datasets.minari.episode_reader import seed_of
 from observerbench.datasets.minari.specs import declared_environment, rebuilt
 from observerbench.datasets.staging import run_id_from
-from observerbench.recorder.atari.stock import observation_type
+from observerbench.recorder.adapters.ale_env import observation_type
 from observerbench.recorder.runs.describe import MAX_CONFIG_ITEMS, describe
 from observerbench.recorder.runs.labels import config_text
 from observerbench.recorder.runs.provenance import run_started
-from observerbench.recorder.wrapper.spaces import Spaces, describe_space
+from observerbench.recorder.spaces import Spaces, describe_space
 from observerbench.replay.options import MakeEnv
 from observerbench.replay.simulators.rebuild import fresh_environment
 from observerbench.schemas.atari import Setup

@@ -17,7 +17,7 @@ from observerbench.datasets.minari.hdf5 import Hdf5Episode
 from observerbench.datasets.minari.libraries import libraries
 from observerbench.datasets.minari.location import MAIN_FILE, MAX_METADATA_BYTES, METADATA
 from observerbench.datasets.minari.names import ENV_SPEC
-from observerbench.recorder.wrapper.spaces import Spaces
+from observerbench.recorder.spaces import Spaces
 from observerbench.schemas.errors import DamagedError, ObenchError
 
 StoredEpisode = Hdf5Episode | ArrowEpisode

@@ -8,7 +8,7 @@ from gymnasium import spaces
 from observerbench.datasets.minari.libraries import libraries
 from observerbench.datasets.minari.stock import atari_spaces
 from observerbench.recorder.runs.reader import EpisodeLog
-from observerbench.recorder.wrapper.spaces import CustomSpace, Space, Spaces
+from observerbench.recorder.spaces import CustomSpace, Space, Spaces
 from observerbench.replay.arrays.assembly import observed_spaces
 from observerbench.replay.arrays.contents import VALUES
 from observerbench.replay.arrays.games import AGENT

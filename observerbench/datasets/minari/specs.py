@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from observerbench.recorder.wrapper.environment import BYSTANDERS
+from observerbench.recorder.adapters.description import BYSTANDERS
 from observerbench.replay.simulators.rebuild import rebuild_environment
 from observerbench.schemas.environment import Environment
 from observerbench.schemas.errors import CannotVerifyError

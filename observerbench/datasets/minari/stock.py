@@ -12,7 +12,7 @@ from msgspec import structs
 from observerbench.recorder.atari.console import Console
 from observerbench.recorder.atari.emulator import ale_py, rom_sha256
 from observerbench.recorder.runs.reader import EpisodeLog
-from observerbench.recorder.wrapper.spaces import Spaces
+from observerbench.recorder.spaces import Spaces
 from observerbench.replay.atari.objects import SHAPE
 from observerbench.replay.atari.seek import atari_start
 from observerbench.replay.gray import SIDE

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from xxhash import xxh3_128_hexdigest
 
 from observerbench.recorder.runs.reader import EpisodeLog
-from observerbench.recorder.wrapper.spaces import Spaces, describe_space
+from observerbench.recorder.spaces import Spaces, describe_space
 from observerbench.replay.arrays.assembly import (
     Transitions,
     assemble,

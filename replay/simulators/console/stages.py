@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from observerbench.recorder.atari.preprocessing import Stage
+from observerbench.recorder.adapters.atari_wrappers import Stage
 from observerbench.replay.episodes.stacks import FrameStack, RecentFrames
 from observerbench.replay.simulators.console.resizing import Resizer, opencv
 from observerbench.schemas.errors import CannotVerifyError

@@ -14,8 +14,8 @@ from gymnasium.wrappers.utils import RunningMeanStd
 from msgspec.structs import replace
 from xxhash import xxh3_64_intdigest
 
-from observerbench.recorder.wrapper.intercept import original_type
-from observerbench.recorder.wrapper.spaces import Spaces, describe_space
+from observerbench.recorder.adapters.hooks import original_type
+from observerbench.recorder.spaces import Spaces, describe_space
 from observerbench.schemas import values
 from observerbench.schemas.environment import Environment
 from observerbench.schemas.errors import InputError

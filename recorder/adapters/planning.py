@@ -6,10 +6,10 @@ from typing import Any, NamedTuple, cast
 import gymnasium
 from msgspec.structs import replace
 
-from observerbench.recorder.atari.ale_vector import ale_rules
-from observerbench.recorder.atari.preprocessing import NotRegenerable, Stage, agent_view, known_name
-from observerbench.recorder.atari.stock import atari_core, core_setup, observation_type
-from observerbench.recorder.wrapper.environment import (
+from observerbench.recorder.adapters.ale_env import atari_core, core_setup, observation_type
+from observerbench.recorder.adapters.ale_options import ALE_VECTOR, ale_rules
+from observerbench.recorder.adapters.atari_wrappers import NotRegenerable, Stage, agent_view, known_name
+from observerbench.recorder.adapters.description import (
     describe_environment,
     describe_spec,
     entry_point_of,
@@ -17,14 +17,14 @@ from observerbench.recorder.wrapper.environment import (
     layers_of,
     library_versions,
 )
-from observerbench.recorder.wrapper.remote import ASK, Description
-from observerbench.recorder.wrapper.spaces import describe_space
-from observerbench.recorder.wrapper.vector_api import ALE_VECTOR, VectorApi
+from observerbench.recorder.adapters.vector_api import VectorAdapter
+from observerbench.recorder.adapters.workers import describe_copies
+from observerbench.recorder.spaces import describe_space
 from observerbench.schemas.atari import Setup
 from observerbench.schemas.environment import AgentView, Environment, Vector
 
-SEAT, DESCRIPTION = "observerbench_seat", "observerbench_description"
-"""The attributes by which a wrapped vector environment speaks to copies that are wrapped too."""
+_PLAN = "observerbench_plan"
+"""The attribute by which a copy that is wrapped too tells a vector environment how it would be recorded."""
 
 _NEUTRAL_VECTOR = {
     *("RecordEpisodeStatistics", "DictInfoToList", "RecordVideo", "HumanRendering", "NumpyToTorch", "ArrayConversion"),
@@ -34,7 +34,7 @@ _REWARD_VECTOR = {"NormalizeReward", "ClipReward", "TransformReward", "Vectorize
 _KNOWN_WRAPPERS = "Gymnasium's AtariPreprocessing and FrameStackObservation, or SB3's AtariWrapper and VecFrameStack"
 
 
-class Plan(NamedTuple):
+class RecordingPlan(NamedTuple):
     """`advice` says how an Atari environment that is stored as values could have the compact log."""
 
     descriptions: list[Environment]
@@ -48,86 +48,95 @@ class Obstacle(NamedTuple):
     remedy: str
 
 
-def plan_copy(env: gymnasium.Env[Any, Any]) -> Plan:
+def plan_copy(env: gymnasium.Env[Any, Any]) -> RecordingPlan:
     described, layers = describe_environment(env), layers_of(env)
     described = replace(described, own_reward=not all(map(_keeps_rewards, layers)))
     if atari_core(env) is None:
-        return Plan([described])
+        return RecordingPlan([described])
     try:
         if (setup := core_setup(env)) is None:
             raise NotRegenerable("its frame skip is random, or it has continuous actions, sound or altered settings")
-        return Plan([replace(described, atari=setup, agent=agent_view(layers, observation_type(env), _is_bystander))])
+        return RecordingPlan(
+            [replace(described, atari=setup, agent=agent_view(layers, observation_type(env), _is_bystander))]
+        )
     except NotRegenerable as reason:
-        return Plan([described], _advice(described, reason, f"use the stock game under {_KNOWN_WRAPPERS}"))
+        return RecordingPlan([described], _advice(described, reason, f"use the stock game under {_KNOWN_WRAPPERS}"))
 
 
-def plan_vector(api: VectorApi) -> Plan:
-    if not api.has_copies:
-        return Plan([_as_values(api, _describe_whole(api), "whole")] * api.size)
-    if api.copies is not None:
-        plans = [plan_copy(env) for env in api.copies]
-    elif has_wrapped_copies(api):
-        plans = list(api.get(DESCRIPTION))
+def plan_vector(adapter: VectorAdapter) -> RecordingPlan:
+    if not adapter.has_copies:
+        return RecordingPlan([_as_values(adapter, _describe_whole(adapter), "whole")] * adapter.size)
+    if adapter.copies is not None:
+        plans = [plan_copy(env) for env in adapter.copies]
+    elif has_wrapped_copies(adapter):
+        plans = list(adapter.get(_PLAN))
     else:
         way = "put run.wrap around each copy too, last in the function that makes it"
-        found = api.call(ASK, Description())
-        atari = (found[0].entry_point or "").startswith("ale_py.") or api.call("has_wrapper_attr", "ale")[0]
+        found = describe_copies(adapter.call)
+        atari = (found[0].entry_point or "").startswith("ale_py.") or adapter.call("has_wrapper_attr", "ale")[0]
         plans = [
-            Plan([one], _advice(one, "its copies are in other processes", way) if atari else None) for one in found
+            RecordingPlan([one], _advice(one, "its copies are in other processes", way) if atari else None)
+            for one in found
         ]
     copies, advice = [plan.descriptions[0] for plan in plans], next(filter(None, (plan.advice for plan in plans)), None)
     if all(described.agent for described in copies):
         try:
-            stages = _vector_stages(api.wrappers, rewards=api.copies is not None)
-            return Plan(
+            stages = _vector_stages(adapter.wrappers, rewards=adapter.copies is not None)
+            return RecordingPlan(
                 [replace(one, agent=replace(cast(AgentView, one.agent), vector_stages=stages)) for one in copies]
             )
         except NotRegenerable as reason:
             advice = _advice(copies[0], reason, f"use {_KNOWN_WRAPPERS}")
     # SB3 narrows rewards to 32 bits, so a copy's own are worth listening for there too.
-    own = api.copies is not None and (api.kind == "sb3" or any(described.own_reward for described in copies))
-    return Plan([_as_values(api, replace(described, own_reward=own), api.kind) for described in copies], advice)
+    own = adapter.copies is not None and (adapter.kind == "sb3" or any(described.own_reward for described in copies))
+    return RecordingPlan(
+        [_as_values(adapter, replace(described, own_reward=own), adapter.kind) for described in copies], advice
+    )
 
 
-def has_wrapped_copies(api: VectorApi) -> bool:
-    return api.has_copies and all(api.call("has_wrapper_attr", SEAT))
+def has_wrapped_copies(adapter: VectorAdapter) -> bool:
+    return adapter.has_copies and all(adapter.call("has_wrapper_attr", "observerbench_place"))
 
 
-def plan_ale_vector(api: VectorApi, obstacle_of: Callable[[Setup], Obstacle | None]) -> Plan:
+def plan_ale_vector(adapter: VectorAdapter, obstacle_of: Callable[[Setup], Obstacle | None]) -> RecordingPlan:
     """Plan for ALE's own vector environment. `obstacle_of` judges the way in which it is being used."""
-    described = _describe_whole(api)
+    described = _describe_whole(adapter)
     try:
-        if described.obstacle is not None or entry_point_of(type(api.base)) != ALE_VECTOR:
+        if described.obstacle is not None or entry_point_of(type(adapter.base)) != ALE_VECTOR:
             raise NotRegenerable("it is not ALE's own class, or does not tell the arguments that it was made with")
-        _vector_stages(api.wrappers, rewards=True)
+        _vector_stages(adapter.wrappers, rewards=True)
     except NotRegenerable as reason:
         way = 'make it with gymnasium.make_vec("ALE/Breakout-v5", ...), under no other preprocessing'
-        return _plan_ale_values(api, described, Obstacle(str(reason), way))
+        return _plan_ale_values(adapter, described, Obstacle(str(reason), way))
     try:
         arguments, setup, view = ale_rules(described.kwargs)
     except NotRegenerable as reason:
         way = f'change that, or use vectorization_mode="sync" and {_KNOWN_WRAPPERS}'
-        return _plan_ale_values(api, described, Obstacle(str(reason), way))
+        return _plan_ale_values(adapter, described, Obstacle(str(reason), way))
     if (obstacle := obstacle_of(setup)) is not None:
-        return _plan_ale_values(api, described, obstacle)
-    vector = _as_values(api, described, "whole").vector if api.wrappers else None
-    return Plan([replace(described, kwargs=arguments, atari=setup, agent=view, vector=vector)] * api.size)
+        return _plan_ale_values(adapter, described, obstacle)
+    vector = _as_values(adapter, described, "whole").vector if adapter.wrappers else None
+    return RecordingPlan([replace(described, kwargs=arguments, atari=setup, agent=view, vector=vector)] * adapter.size)
 
 
-def _plan_ale_values(api: VectorApi, described: Environment, obstacle: Obstacle) -> Plan:
-    return Plan([_as_values(api, described, "whole")] * api.size, _advice(described, obstacle.reason, obstacle.remedy))
+def _plan_ale_values(adapter: VectorAdapter, described: Environment, obstacle: Obstacle) -> RecordingPlan:
+    return RecordingPlan(
+        [_as_values(adapter, described, "whole")] * adapter.size, _advice(described, obstacle.reason, obstacle.remedy)
+    )
 
 
-def _describe_whole(api: VectorApi) -> Environment:
-    base = api.base
-    described = describe_spec(getattr(base, "spec", None), api.spaces(base), type(base).__name__)
+def _describe_whole(adapter: VectorAdapter) -> Environment:
+    base = adapter.base
+    described = describe_spec(getattr(base, "spec", None), adapter.spaces(base), type(base).__name__)
     return replace(described, libraries=library_versions(type(base).__module__))
 
 
-def _as_values(api: VectorApi, described: Environment, kind: Any) -> Environment:
-    observation, action = (describe_space(space, "a space") for space in api.spaces(api.envs))
-    beneath = describe_space(api.spaces(api.base).observation, "a space") if api.wrappers else None
-    vector = Vector(kind, api.autoreset.value, api.size, tuple(type(one).__name__ for one in api.wrappers), beneath)
+def _as_values(adapter: VectorAdapter, described: Environment, kind: Any) -> Environment:
+    observation, action = (describe_space(space, "a space") for space in adapter.spaces(adapter.envs))
+    beneath = describe_space(adapter.spaces(adapter.base).observation, "a space") if adapter.wrappers else None
+    vector = Vector(
+        kind, adapter.autoreset.value, adapter.size, tuple(type(one).__name__ for one in adapter.wrappers), beneath
+    )
     return replace(described, observation_space=observation, action_space=action, vector=vector, atari=None, agent=None)
 
 

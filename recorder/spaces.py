@@ -2,12 +2,16 @@
 
 import struct
 from collections.abc import Mapping
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
+from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
+from observerbench.recorder.packing import row_of
+from observerbench.recorder.steps import PerCopy, Replaced, Values
 from observerbench.schemas.environment import Environment
 from observerbench.schemas.equivalents import as_numpy
 from observerbench.schemas.errors import DamagedError
@@ -128,17 +132,39 @@ def item_of(space: Space, batch: Any, index: int) -> Any:
     return batch[index]
 
 
-def numpy_batch(space: Space, batch: Any) -> Any:
-    """A batch with NumPy's arrays in place of torch's or JAX's, or of lists."""
-    if type(batch) is np.ndarray:
-        return batch
-    if isinstance(space, spaces.Dict) and isinstance(batch, Mapping):
-        return {key: numpy_batch(space.spaces.get(key, space), part) for key, part in batch.items()}
+def batch_values(space: Space, batch: Any, size: int) -> Values:
+    """Return a vector environment's batch as NumPy arrays or, where its space has no such form, copy by copy."""
+    if _is_of_arrays(space):
+        return _numpy_batch(space, batch)
+    return PerCopy(item_of(space, batch, row) for row in range(size))
+
+
+def _is_of_arrays(space: Space) -> bool:
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        return all(map(_is_of_arrays, space.values() if isinstance(space, spaces.Dict) else space.spaces))
+    return isinstance(space, ARRAY_SPACES)
+
+
+def _numpy_batch(space: Space | None, batch: Any) -> Any:
+    if isinstance(batch, Mapping):
+        known = space.spaces if isinstance(space, spaces.Dict) else {}
+        return {key: _numpy_batch(known.get(key), part) for key, part in batch.items()}
     if isinstance(space, spaces.Tuple):
-        return tuple(numpy_batch(item, part) for item, part in zip(space.spaces, batch, strict=True))
-    if isinstance(space, ARRAY_SPACES):
-        return np.asarray([as_numpy(item) for item in batch] if isinstance(batch, list | tuple) else as_numpy(batch))
-    return batch
+        return tuple(map(_numpy_batch, space.spaces, batch))
+    return np.asarray([as_numpy(item) for item in batch] if isinstance(batch, list | tuple) else as_numpy(batch))
+
+
+def same_values(one: Values, other: Values) -> bool:
+    """Return whether two batches are the same in every type and bit."""
+    if type(one) is not type(other):
+        return False
+    if type(one) is np.ndarray:
+        return bool(one.dtype == other.dtype and one.shape == other.shape and one.tobytes() == other.tobytes())
+    if isinstance(one, Mapping):
+        return list(one) == list(other) and all(map(same_values, one.values(), other.values()))
+    if isinstance(one, list | tuple):
+        return len(one) == len(other) and all(map(same_values, one, other))
+    return isinstance(one, int | float | str | np.generic) and bool(one == other)
 
 
 def space_bytes(space: Space, value: Any) -> bytes:
@@ -156,6 +182,29 @@ def passage_digest(spaces_: tuple[Space, Space], own: Any, seen: Any, agent_rewa
     """Ties a copy's `own` observation to the one that the agent had `seen` past vector wrappers, and to its reward."""
     data = space_bytes(spaces_[0], own) + space_bytes(spaces_[1], seen) + struct.pack("<d", agent_reward)
     return xxh3_64_intdigest(data) & 0xFFFFFFFF
+
+
+def env_digests(spaces_: tuple[Space, Space], own: Values, seen: Values, agent_rewards: Any) -> NDArray[np.uint32]:
+    """Return the `env_digest` of each row of two batches."""
+    rewards = np.asarray(agent_rewards, "<f8")
+    batches = [values.batch if type(values) is Replaced else values for values in (own, seen)]
+    digests, apart = np.zeros(len(rewards), np.uint32), list(range(len(rewards)))
+    if PerCopy not in map(type, batches):
+        parts = [*chain.from_iterable(map(_in_space_types, spaces_, batches)), rewards]
+        rows = np.hstack([np.ascontiguousarray(part).reshape(len(rewards), -1).view(np.uint8) for part in parts])
+        digests[:] = np.fromiter(map(xxh3_64_intdigest, rows.view(f"V{rows.shape[1]}").ravel().tolist()), np.uint64)
+        apart = [row for values in (own, seen) if type(values) is Replaced for row in values.rows]
+    for row in set(apart):
+        digests[row] = passage_digest(spaces_, row_of(own, row), row_of(seen, row), rewards[row])
+    return digests
+
+
+def _in_space_types(space: Space, batch: Any) -> list[NDArray[Any]]:
+    if isinstance(space, spaces.Dict):
+        return [array for key, item in space.items() for array in _in_space_types(item, batch[key])]
+    if isinstance(space, spaces.Tuple):
+        return list(chain.from_iterable(map(_in_space_types, space.spaces, batch)))
+    return [np.asarray(batch, space.dtype)]
 
 
 def spaces_of(described: Environment) -> Spaces:

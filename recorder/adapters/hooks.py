@@ -10,40 +10,38 @@ Listener = Callable[..., Any]
 _ORIGINAL = "_observerbench_original"
 
 
-def intercept(target: Any, **listeners: Listener) -> Callable[[], None]:
-    """Give the object a subclass of its own, in which those methods go through the listeners. Returns the undoing.
+def hook(target: Any, **listeners: Listener) -> Callable[[], None]:
+    """Send these methods of an object through the listeners, and return a function that removes the hooks.
 
-    Its attributes stay as they are, and a copy or a pickle of it has the original class.
+    The object gets a subclass of its own. Its attributes stay as they are, and a copy or a pickle of it has the
+    original class.
     """
     kind, original = type(target), original_type(target)
 
     def reduce(self: Any, protocol: int) -> tuple[Any, ...]:
         return object.__new__, (original,), self.__getstate__()
 
-    methods = {name: _method(getattr(kind, name), listener) for name, listener in listeners.items()}
+    methods = {name: _method(target, kind, name, listener) for name, listener in listeners.items()}
     names = {"__module__": kind.__module__, "__qualname__": kind.__qualname__, "__doc__": kind.__doc__}
     metaclass: Any = type(kind)
-    if not is_intercepted(target):
+    if kind is original:
         metaclass = _metaclass(metaclass)
     target.__class__ = own = metaclass(
         kind.__name__, (kind,), {**methods, **names, "__reduce_ex__": reduce, _ORIGINAL: original}
     )
 
-    def undo() -> None:
+    def unhook() -> None:
         for name in methods:
             delattr(own, name)
         methods.clear()
         if type(target) is own:
             target.__class__ = kind
 
-    return undo
-
-
-def is_intercepted(target: object) -> bool:
-    return original_type(target) is not type(target)
+    return unhook
 
 
 def original_type(target: object) -> type:
+    """Return the class that the object had before any hooks."""
     return getattr(type(target), _ORIGINAL, type(target))
 
 
@@ -57,8 +55,7 @@ def _metaclass(base: type) -> type:
     return type(base.__name__, (base,), {"__instancecheck__": is_instance})
 
 
-def _method(original: Callable[..., Any], listener: Listener) -> Callable[..., Any]:
-    def method(self: Any, *arguments: Any, **keywords: Any) -> Any:
-        return listener(original.__get__(self), *arguments, **keywords)
-
-    return functools.wraps(original)(method)
+def _method(target: Any, kind: type, name: str, listener: Listener) -> Any:
+    """Bind the listener to the method that it stands in for, so that a hooked call has no Python frame in between."""
+    original = getattr(target, name) if name not in vars(target) else getattr(kind, name).__get__(target)
+    return staticmethod(functools.update_wrapper(functools.partial(listener, original), original))

@@ -7,10 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from observerbench.recorder.adapters.atari_wrappers import NotRegenerable, Stage
 from observerbench.recorder.atari.emulator import ale_py, borrow_emulator, rom_sha256
-from observerbench.recorder.atari.preprocessing import NotRegenerable, Stage
 from observerbench.schemas.atari import MAX_FRAMESKIP, Cartridge, Setup
 from observerbench.schemas.environment import AgentView
+
+ALE_VECTOR = "ale_py.vector_env:AtariVectorEnv"
 
 # Pixels are dropped only under these options. tests/recorder/test_ale_vector.py replays each of them.
 _ANY_VALUE = {
@@ -30,7 +32,7 @@ _BOUNDS = {
 }
 
 
-class GameReset(NamedTuple):
+class ResetEffects(NamedTuple):
     """What a game's `reset_game` does by itself: the `frames` that it counts, and whether it `draws` sticky actions."""
 
     frames: int
@@ -38,11 +40,11 @@ class GameReset(NamedTuple):
 
 
 @cache
-def game_reset(cartridge: Cartridge) -> GameReset:
+def game_reset(cartridge: Cartridge) -> ResetEffects:
     """Measure the game's reset on an emulator of our own, because the vector environment shows none."""
     emulator = borrow_emulator(cartridge)
     emulator.release()
-    return GameReset(emulator.reset_game_frames, emulator.reset_draws)
+    return ResetEffects(emulator.reset_game_frames, emulator.reset_draws)
 
 
 def ale_rules(kwargs: Mapping[str, Any]) -> tuple[dict[str, Any], Setup, AgentView]:

@@ -1,0 +1,72 @@
+"""The adapter for Stable-Baselines3's vector environments. They are known by their class, and SB3 is never imported."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium.vector import AutoresetMode
+
+from observerbench.recorder.adapters.hooks import hook
+from observerbench.recorder.adapters.reset_state import checked_seed
+from observerbench.recorder.adapters.vector_api import (
+    ResetRequest,
+    VectorAdapter,
+    VectorListener,
+    VectorStep,
+    reporting_failure,
+)
+from observerbench.recorder.spaces import Spaces
+from observerbench.recorder.steps import PerCopy
+
+
+def is_sb3_vector(envs: object) -> bool:
+    classes = type(envs).__mro__
+    return any(kind.__name__ == "VecEnv" and kind.__module__.startswith("stable_baselines3.") for kind in classes)
+
+
+class Sb3Vector(VectorAdapter):
+    kind = "sb3"
+    autoreset = AutoresetMode.SAME_STEP
+
+    def __init__(self, envs: Any) -> None:
+        super().__init__(envs, "venv")
+
+    def spaces(self, layer: Any) -> Spaces:
+        return Spaces(layer.observation_space, layer.action_space)
+
+    def call(self, name: str, *arguments: Any) -> Sequence[Any]:
+        answers: Sequence[Any] = self.base.env_method(name, *arguments)
+        return answers
+
+    def set(self, name: str, values: list[Any]) -> None:
+        for copy, value in enumerate(values):
+            self.base.env_method("set_wrapper_attr", name, value, indices=copy)
+
+    def listen(self, layer: Any, listener: VectorListener) -> Callable[[], None]:
+        def reset(call: Callable[[], Any]) -> Any:
+            # `seed()` and `set_options()` leave these for the next reset.
+            seeds = dict(enumerate(map(checked_seed, self.base._seeds)))
+            options = {copy: given or None for copy, given in enumerate(self.base._options)}
+            listener.before_reset(ResetRequest(seeds, options, (None, None)))
+            observations = reporting_failure(listener, call)
+            listener.after_reset(observations, PerCopy(map(dict, self.base.reset_infos)))
+            return observations
+
+        def step_async(call: Callable[[Any], None], actions: Any) -> None:
+            listener.before_step(actions)
+            reporting_failure(listener, call, actions)
+
+        def step_wait(call: Callable[[], Any]) -> Any:
+            result = reporting_failure(listener, call)
+            listener.after_step(self._read_step(*result))
+            return result
+
+        return hook(layer, reset=reset, step_async=step_async, step_wait=step_wait)
+
+    def _read_step(self, observations: Any, rewards: Any, dones: Any, infos: Sequence[dict[str, Any]]) -> VectorStep:
+        """SB3 has one flag for an end, and puts the rest of what it knows about that in `info`."""
+        own = PerCopy(map(dict, infos))
+        truncated = np.array([info.pop("TimeLimit.truncated", False) for info in own], bool) & dones
+        finals = {row: own[row].pop("terminal_observation") for row in np.flatnonzero(dones).tolist()}
+        reset_info = PerCopy(self.base.reset_infos)
+        return VectorStep(observations, rewards, dones & ~truncated, truncated, finals, own, reset_info)

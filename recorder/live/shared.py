@@ -1,0 +1,208 @@
+"""What the processes of one run share while it is recorded: counters, labels, and extras for copies in workers.
+
+It is a small file in the run's folder, so that nothing but the store's own disk can fail a run. It is deleted when the
+run ends, and no reader needs it, as each fact in it reaches a journal too.
+"""
+
+import fcntl
+import mmap
+import os
+import threading
+import time
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple, Self
+
+import msgspec
+
+from observerbench.schemas.errors import InputError
+from observerbench.schemas.events.batches import ExtraValue
+from observerbench.storage import disk
+
+MAX_LABELS_BYTES = 2**16
+
+# The cells at the start of the file, which every process maps.
+EPISODES, COPIES, OWNER_STEPS, WORKER_STEPS, CLOSED, JOINED, OWNER_COUNTING = range(7)
+LABELS_SERIAL, WORKERS_SERIAL, EXTRAS_SERIAL = 7, 9, 11  # each is followed by the length of its document
+_CELLS_BYTES = 4096
+_DOCUMENT_AT = {LABELS_SERIAL: _CELLS_BYTES, WORKERS_SERIAL: 2**17, EXTRAS_SERIAL: 2**23}
+_FILE_NAME = ".shared"
+
+
+class CopyPlace(NamedTuple):
+    """A copy's number in its run, with the first number and the size of the vector that it is in."""
+
+    env_index: int
+    first: int
+    size: int
+
+
+class _WorkerCopies(msgspec.Struct):
+    """The open environments that were wrapped in workers, by a key of each. Those `waiting` have only an order."""
+
+    waiting: dict[str, tuple[int, int]] = {}
+    placed: dict[str, CopyPlace] = {}
+
+
+class _WorkerExtras(msgspec.Struct):
+    """Values for the next step of a vector of `size` copies. `taker` is the first number of the one that took them."""
+
+    size: int = 0
+    taker: int | None = None
+    values: dict[str, list[ExtraValue | None]] = {}
+
+
+class SharedRunState:
+    """The state of a run that other processes may join. Without a `path` it is this process's alone."""
+
+    def __init__(self, path: Path | None = None) -> None:
+        self._file = None if path is None else path.open("r+b", buffering=0)
+        if self._file is not None:
+            weakref.finalize(self, self._file.close).atexit = False
+        memory = bytearray(_CELLS_BYTES) if self._file is None else mmap.mmap(self._file.fileno(), _CELLS_BYTES)
+        self.cells = memoryview(memory).cast("q")
+        self._documents: dict[int, bytes] = {}
+        self._threads = threading.RLock()  # a signal's handler may come in while it is held
+        self._depth = 0
+        self._worker_sizes: tuple[int, set[int]] = 0, set()
+
+    @classmethod
+    def create(cls, folder: Path) -> Self:
+        with disk.translated("write to", folder):
+            # Real blocks, so that a full disk shows here and not as a signal.
+            disk.write_new(folder / _FILE_NAME, bytes(_CELLS_BYTES))
+            return cls(folder / _FILE_NAME)
+
+    @classmethod
+    def join(cls, folder: Path) -> Self | None:
+        """Open the state of a run that another process began. Return None if that has ended."""
+        try:
+            state = cls(folder / _FILE_NAME)
+        except FileNotFoundError:
+            return None
+        # Until now the owner has counted episodes without the lock, so a count that is under way must finish.
+        state.cells[JOINED] = 1
+        deadline = time.monotonic() + 1
+        with state.locked():
+            while state.cells[OWNER_COUNTING] and time.monotonic() < deadline:
+                time.sleep(0.001)
+        return state
+
+    def close(self) -> None:
+        """End the run for every process."""
+        self.cells[CLOSED] = 1
+        if self._file is not None:
+            with suppress(OSError):  # a file that stays must not keep the run's episodes from ending
+                os.unlink(self._file.name)
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        with self._threads:
+            self._depth += 1
+            try:
+                if self._file is not None:
+                    fcntl.flock(self._file, fcntl.LOCK_EX)
+                yield
+            finally:
+                self._depth -= 1
+                if self._file is not None and not self._depth:
+                    fcntl.flock(self._file, fcntl.LOCK_UN)
+
+    def add(self, cell: int, count: int) -> int:
+        """Add to a counter, and return what it was."""
+        with self.locked():
+            before = self.cells[cell]
+            self.cells[cell] = before + count
+        return before
+
+    def labels(self) -> str | None:
+        """Return the current labels as JSON."""
+        return self._read(LABELS_SERIAL).decode() or None
+
+    def set_labels(self, text: str) -> None:
+        if len(data := text.encode()) > MAX_LABELS_BYTES:
+            raise InputError(f"The labels are over the limit of {MAX_LABELS_BYTES:,} bytes.")
+        self._write(LABELS_SERIAL, data)
+
+    def add_worker_copy(self, key: str, order: tuple[int, int], place: CopyPlace | None) -> None:
+        """Note an environment that was wrapped in a worker. Without a `place`, it waits for one."""
+        with self._worker_copies() as copies:
+            if place is None:
+                copies.waiting[key] = order
+            else:
+                copies.placed[key] = place
+
+    def place_worker_copy(self, key: str) -> CopyPlace:
+        """Return its place. All that wait are numbered together, as by its first step a vector has reset every copy."""
+        with self._worker_copies() as copies:
+            if key in copies.waiting:
+                waiting, copies.waiting = sorted(copies.waiting, key=copies.waiting.__getitem__), {}
+                first = self.add(COPIES, len(waiting))
+                for index, other in enumerate(waiting, first):
+                    copies.placed[other] = CopyPlace(index, first, len(waiting))
+            return copies.placed[key]
+
+    def remove_worker_copy(self, key: str) -> None:
+        with self._worker_copies() as copies:
+            copies.waiting.pop(key, None)
+            copies.placed.pop(key, None)
+
+    def worker_sizes(self) -> set[int]:
+        """Return the sizes of the vectors whose copies record in workers."""
+        if (serial := self.cells[WORKERS_SERIAL]) != self._worker_sizes[0]:
+            copies = msgspec.msgpack.decode(self._read(WORKERS_SERIAL), type=_WorkerCopies)
+            self._worker_sizes = (
+                serial,
+                ({place.size for place in copies.placed.values()} | {len(copies.waiting)}) - {0},
+            )
+        return self._worker_sizes[1]
+
+    def post_extras(self, size: int, values: dict[str, list[ExtraValue | None]]) -> None:
+        """Leave values for the next such vector to step. They join any that none has taken yet."""
+        with self.locked():
+            earlier = self._extras()
+            if earlier.size == size and earlier.taker is None:
+                values = earlier.values | values
+            self._write(EXTRAS_SERIAL, msgspec.msgpack.encode(_WorkerExtras(size, None, values)))
+
+    def take_extras(self, place: CopyPlace) -> dict[str, list[ExtraValue | None]]:
+        """Return this copy's part of the latest extras, unless they are for another vector."""
+        with self.locked():
+            extras = self._extras()
+            if extras.size != place.size or extras.taker not in (None, place.first):
+                return {}
+            if extras.taker is None:
+                extras.taker = place.first
+                self._write(EXTRAS_SERIAL, msgspec.msgpack.encode(extras), is_news=False)
+        return {name: [items[place.env_index - place.first]] for name, items in extras.values.items()}
+
+    def _extras(self) -> _WorkerExtras:
+        data = self._read(EXTRAS_SERIAL)
+        return msgspec.msgpack.decode(data, type=_WorkerExtras) if data else _WorkerExtras()
+
+    @contextmanager
+    def _worker_copies(self) -> Iterator[_WorkerCopies]:
+        with self.locked():
+            data = self._read(WORKERS_SERIAL)
+            yield (copies := msgspec.msgpack.decode(data, type=_WorkerCopies) if data else _WorkerCopies())
+            self._write(WORKERS_SERIAL, msgspec.msgpack.encode(copies))
+
+    def _read(self, document: int) -> bytes:
+        if self._file is None:
+            return self._documents.get(document, b"")
+        with self.locked():
+            return os.pread(self._file.fileno(), self.cells[document + 1], _DOCUMENT_AT[document])
+
+    def _write(self, document: int, data: bytes, *, is_news: bool = True) -> None:
+        with self.locked():
+            if self._file is None:
+                self._documents[document] = data
+            else:
+                with disk.translated("write", Path(self._file.name)):
+                    done = 0
+                    while done < len(data):
+                        done += os.pwrite(self._file.fileno(), data[done:], _DOCUMENT_AT[document] + done)
+            self.cells[document + 1] = len(data)
+            self.cells[document] += is_news

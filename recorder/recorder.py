@@ -1,0 +1,362 @@
+"""The recorder, through which every episode is written.
+
+Adapters and other sources hand it batches of resets and steps. It journals their arrays as they are, and leaves step
+numbers, positions, totals and ends for sealing to derive.
+"""
+
+import itertools
+import struct
+from collections.abc import Mapping, Sequence
+from time import time_ns
+from typing import Any, Protocol
+
+import numpy as np
+from msgspec.structs import replace
+
+from observerbench.recorder.packing import (
+    MAX_ACTION_BYTES,
+    MAX_INFO_BYTES,
+    MAX_OBSERVATION_BYTES,
+    ColumnPacker,
+    ValueEncoder,
+    pack_infos,
+)
+from observerbench.recorder.runs.writer import RunWriter
+from observerbench.recorder.steps import ONLY_COPY, EnvIndex, ExtraColumn, PerCopy, ResetBatch, StepBatch
+from observerbench.schemas.credentials import safe_message
+from observerbench.schemas.environment import ResetCall
+from observerbench.schemas.events.base import Event
+from observerbench.schemas.events.batches import (
+    COPY,
+    COUNTERS,
+    AtariSteps,
+    Batch,
+    Column,
+    EnvSteps,
+    EpisodeEnds,
+    EpisodeStarts,
+    OpenEpisodes,
+    StepExtras,
+    StreamOpened,
+    select_rows,
+)
+from observerbench.schemas.events.episodes import (
+    NO_OPTIONS,
+    EndReason,
+    EnvStart,
+    EpisodeResumed,
+    EpisodeStarted,
+    Split,
+    Totals,
+    split_of,
+)
+from observerbench.schemas.events.runs import EnvironmentReset
+from observerbench.schemas.observation import ObjectObservation
+from observerbench.schemas.tables.stream import Stream
+
+_stream_numbers = itertools.count()
+_pack_double = struct.Struct("<d").pack
+
+
+class EnvGroup(Protocol):
+    """A wrapped environment's part in its run, from which its episodes get their identities.
+
+    `games` has an item for each copy. A run without a `split` gives each episode that of its last seed.
+    """
+
+    games: tuple[str, ...]
+    split: Split | None
+
+    def first_copy(self) -> int:
+        """Return the run's number for the first copy, and see that the log describes the copies."""
+
+    def reserve_episodes(self, count: int) -> int:
+        """Reserve `count` consecutive episode numbers, and return the first."""
+
+    def labels(self) -> str | None:
+        """Return, as JSON, the labels of an episode that starts now."""
+
+    def global_step(self) -> int:
+        """Return the run's count of steps."""
+
+
+_NO_TOTALS = Totals(0, 0, 0.0)
+
+
+class Recorder:
+    """Writes the episodes of some copies of an environment. Each step is in the journal when `step` returns.
+
+    With a `group`, a `reset` becomes an episode at the copy's first step, and a step that terminates or truncates ends
+    it. Without one, the source plans its own episodes, one at a time: it calls `open` and `end` for each.
+    """
+
+    def __init__(
+        self, run: RunWriter, run_id: str, group: EnvGroup | None = None, encoder: ValueEncoder | None = None
+    ) -> None:
+        self.encoder = encoder or ValueEncoder()
+        self.tick: int | None = None
+        """A vector environment's count of steps, which its adapter keeps for replays of the whole."""
+        self.logs_unstepped_resets = True
+        """False for a vector that replays only as a whole, whose adapter logs every reset."""
+        self._append, self._run_id, self._group = run.append, run_id, group
+        self._size = 1 if group is None else len(group.games)
+        self._stream: Stream | None = None
+        self._observations = self._new_observation_packer()
+        self._actions = ColumnPacker(self.encoder, "the action", MAX_ACTION_BYTES)
+        self._env_actions = ColumnPacker(self.encoder, "the action", MAX_ACTION_BYTES)
+        self._split: Split = (group and group.split) or "train"
+        self._ordinals = np.zeros(self._size, np.int64)
+        self._unstarted: list[EpisodeStarts] = []  # resets that no step has followed yet
+        self._resets_to_log: list[tuple[int, int, ResetCall]] = []
+        self._idle = set(range(self._size))  # copies that have no episode, and record nothing until they are reset
+        self._missed: set[int] = set()
+
+    def reset(self, batch: ResetBatch) -> None:
+        """Hold the resets until their copies step. A copy's earlier reset that no step followed is kept for replays."""
+        index, size = batch.env_index, len(batch.env_index)
+        if self._unstarted:
+            for earlier in self._take_unstarted(index):
+                self._log_unstepped(earlier)
+        if self._idle:
+            self._idle.difference_update(index.tolist())
+            self._missed &= self._idle
+        if batch.seed and batch.seed[0] is not None and self._group is not None and self._group.split is None:
+            self._split = split_of(batch.seed[0])
+        self._unstarted.append(
+            EpisodeStarts(
+                stream=0,
+                copies=index.astype(COPY).tobytes(),
+                episodes=b"",
+                ordinals=b"",
+                split=self._split,
+                labels=None,
+                tick=None,
+                automatic=batch.automatic,
+                observation=None if batch.atari else self._pack_first(batch.observation, size),
+                info=pack_infos(batch.info, self.encoder) if batch.info else None,
+                generators=batch.generator,
+                emulator_states=batch.emulator_state,
+                env_digests=None if batch.env_digest is None else batch.env_digest.tobytes(),
+                seeds=batch.seed,
+                options=batch.options and self._pack_options(batch.options),
+                atari=batch.atari,
+            )
+        )
+
+    def step(self, batch: StepBatch) -> None:
+        """Journal the steps, their extras and the starts of the episodes that they begin, as one record."""
+        index, size, stream = batch.env_index, len(batch.env_index), self._stream or self._open_stream()
+        number, copies, group = stream.header.stream, index.astype(COPY).tobytes(), self._group
+        global_step, time = (None, None) if group is None else (group.global_step(), time_ns() // 1000)
+        steps: Batch
+        if batch.atari is None:
+            steps = EnvSteps(
+                number,
+                copies,
+                global_step,
+                time,
+                action=self._actions.pack(batch.action, size),
+                next_observation=self._observations.pack(batch.next_observation, size),
+                reward=_doubles(batch.reward),
+                terminated=_flags(batch.terminated),
+                truncated=_flags(batch.truncated),
+                info=pack_infos(batch.info, self.encoder) if batch.info else None,
+                agent_reward=None if batch.agent_reward is None else _doubles(batch.agent_reward),
+                env_action=None if batch.env_action is None else self._env_actions.pack(batch.env_action, size),
+                env_digests=None if batch.env_digest is None else batch.env_digest.tobytes(),
+            )
+        else:
+            rows, checkpoints = map(list, zip(*batch.atari, strict=True))
+            steps = AtariSteps(number, copies, global_step, time, rows, checkpoints if any(checkpoints) else None)
+        batches: list[Batch] = [steps, *_extra_batches(number, copies, batch.extras)] if batch.extras else [steps]
+        if self._idle:
+            batches = self._without_idle(batches, index)
+        starts = self._start_episodes(index, number) if self._unstarted else ()
+        if batches:
+            self._write(*starts, *batches, *batch.facts, rows=0 if batch.atari is None else size - 1)
+
+    def log_last(self, env_index: EnvIndex, extras: Mapping[str, ExtraColumn]) -> None:
+        """Attach values to the step that each of these copies took last."""
+        if self._stream is not None and extras:
+            batches = _extra_batches(self._stream.header.stream, env_index.astype(COPY).tobytes(), extras)
+            self._write(*batches)
+
+    def log_reset(self, copy: int, call: ResetCall, before: int | None = None) -> None:
+        """Keep a reset that no episode's start tells of. `before` is by default the ordinal of the copy's next."""
+        self._resets_to_log.append((copy, int(self._ordinals[copy]) if before is None else before, call))
+
+    def begin(self, env_index: EnvIndex = ONLY_COPY) -> None:
+        """Make episodes of these copies' resets now, without waiting for a step."""
+        if self._unstarted:
+            self._write(*self._start_episodes(env_index, (self._stream or self._open_stream()).header.stream))
+
+    def open(
+        self, opening: EpisodeStarted | EpisodeResumed, totals: Totals = _NO_TOTALS, reset: ResetBatch | None = None
+    ) -> None:
+        """Write the start or the resumption of an episode that the source has numbered itself.
+
+        `totals` are those of a resumed episode's steps so far. The start of one that stores values has a `reset`.
+        """
+        observation = None
+        if reset is not None and isinstance(opening, EpisodeStarted):
+            opening, observation = replace(opening, env=self._env_start(reset)), self._pack_first(reset.observation, 1)
+        number, (steps, raw_frames, reward) = int(opening.episode_id.rpartition("-")[2]), totals
+        counters = np.array([(number, opening.position + 1, steps, raw_frames or 0, reward, 0.0, False)], COUNTERS)
+        stream = (self._stream or self._open_stream()).header.stream
+        self._write(opening, OpenEpisodes(stream, bytes(COPY.itemsize), counters.tobytes(), observation))
+        self._idle.clear()
+
+    def end(
+        self,
+        reason: EndReason,
+        env_index: EnvIndex | None = None,
+        *,
+        error: str | None = None,
+        final_observation: ObjectObservation | None = None,
+    ) -> None:
+        """End the open episodes of these copies, or of all. They record nothing more until they are reset."""
+        copies = sorted(set(range(self._size) if env_index is None else env_index.tolist()) - self._idle)
+        self._idle.update(copies)
+        if copies and self._stream is not None:
+            global_step, time = (None, None) if self._group is None else (self._group.global_step(), time_ns() // 1000)
+            packed = np.array(copies, COPY).tobytes()
+            self._write(
+                EpisodeEnds(self._stream.header.stream, packed, global_step, time, reason, error, final_observation)
+            )
+
+    def close(self, error: BaseException | None = None, *, final_observation: ObjectObservation | None = None) -> None:
+        """End every open episode: as `error` if an exception stopped it, and otherwise as `interrupted`."""
+        if isinstance(error, Exception):
+            # Redacting comes first, as the cut could leave a part of a credential that no rule would know.
+            text = safe_message(f"{type(error).__name__}: {error}")[:1000].encode(errors="replace").decode()
+            self.end("error", error=text, final_observation=final_observation)
+        else:
+            self.end("interrupted", final_observation=final_observation)
+
+    def skip_ordinals(self, copies: Sequence[int]) -> None:
+        """Leave a gap in these copies' episodes, by which a replay in order knows that the log lacks something."""
+        self._ordinals[list(copies)] += 1
+
+    def _open_stream(self) -> Stream:
+        header, group = StreamOpened(next(_stream_numbers), self._run_id), self._group
+        if group is not None:
+            sees_agent = group.split is not None  # `RecordEpisodes` may have wrappers over it
+            header = replace(
+                header, first_copy=group.first_copy(), games=group.games, ends_on_flags=True, sees_agent=sees_agent
+            )
+        self._stream = Stream(header)
+        return self._stream
+
+    def _write(self, *events: Event, rows: int = 0) -> None:
+        try:
+            self._append(*events, stream=self._stream, rows=rows)
+        except BaseException:
+            # The record may or may not be in the journal, so nothing more can be said of the open episodes.
+            self._stream, self._idle = None, set(range(self._size))
+            raise
+
+    def _start_episodes(self, index: EnvIndex, stream: int) -> list[Event]:
+        """Return the events that make episodes of the resets that these copies are waiting with."""
+        assert self._group is not None and self._stream is not None
+        events: list[Event] = []
+        for starts in self._take_unstarted(index[[copy not in self._idle for copy in index]] if self._idle else index):
+            copies = np.frombuffer(starts.copies, COPY)
+            ordinals, first = self._ordinals.take(copies), self._group.reserve_episodes(len(copies))
+            self._ordinals.put(copies, ordinals + 1)
+            episodes = np.arange(first, first + len(copies), dtype="<i8").tobytes()
+            labels = self._group.labels()
+            events.append(
+                replace(
+                    starts, stream=stream, episodes=episodes, ordinals=ordinals.tobytes(), labels=labels, tick=self.tick
+                )
+            )
+        if events and self._resets_to_log:
+            resets, self._resets_to_log, first_copy = self._resets_to_log, [], self._stream.header.first_copy
+            events += [
+                EnvironmentReset(self._run_id, first_copy + copy, at, call.encode()) for copy, at, call in resets
+            ]
+        return events
+
+    def _take_unstarted(self, index: EnvIndex) -> list[EpisodeStarts]:
+        """Remove these copies' resets from those that are waiting, and return them."""
+        waiting, self._unstarted, taken = self._unstarted, [], []
+        is_chosen = np.zeros(self._size, bool)
+        is_chosen[index] = True
+        for starts in waiting:
+            chosen = is_chosen.take(np.frombuffer(starts.copies, COPY))
+            if (count := np.count_nonzero(chosen)) == len(chosen):
+                taken.append(starts)
+            elif count == 0:
+                self._unstarted.append(starts)
+            else:
+                taken.append(select_rows(starts, np.flatnonzero(chosen), len(chosen)))
+                self._unstarted.append(select_rows(starts, np.flatnonzero(~chosen), len(chosen)))
+        return taken
+
+    def _log_unstepped(self, starts: EpisodeStarts) -> None:
+        """Keep resets that no step followed, where a copy's replay in order must repeat them."""
+        if starts.atari is not None or not self.logs_unstepped_resets:
+            return
+        nothing = [None] * starts.size
+        fields = (starts.seeds, starts.options, starts.generators, starts.emulator_states)
+        rows = zip(np.frombuffer(starts.copies, COPY).tolist(), *(items or nothing for items in fields), strict=True)
+        for copy, seed, options, generator, emulator_state in rows:
+            self.log_reset(copy, ResetCall(seed, options or NO_OPTIONS, generator, emulator_state, starts.automatic))
+
+    def _without_idle(self, batches: list[Batch], index: EnvIndex) -> list[Batch]:
+        """Leave out the rows of copies that go on after an error. What became of their last step is not known."""
+        is_idle = np.array([copy in self._idle for copy in index.tolist()])
+        if not is_idle.any():
+            return batches
+        self.encoder.notice_once(
+            "idle", "An environment was stepped after an error, without a reset. It is recorded from its next reset on."
+        )
+        self.skip_ordinals(sorted(missed := set(index[is_idle].tolist()) - self._missed))
+        self._missed |= missed
+        rows = np.flatnonzero(~is_idle)
+        return [select_rows(batch, rows, len(index)) for batch in batches] if len(rows) else []
+
+    def _new_observation_packer(self) -> ColumnPacker:
+        return ColumnPacker(self.encoder, "the observation", MAX_OBSERVATION_BYTES)
+
+    def _pack_first(self, observation: Any, size: int) -> Column:
+        """Pack the observations of resets. They do not choose the layout, as some have other types than the steps'."""
+        packer = self._observations if self._observations.has_layout else self._new_observation_packer()
+        return packer.pack(observation, size)
+
+    def _pack_options(self, options: list[Any]) -> list[bytes | None] | None:
+        if all(given is None for given in options):
+            return None
+        return [None if given is None else self.pack_options(given) for given in options]
+
+    def pack_options(self, options: Any) -> bytes:
+        return self.encoder.encoded(options, "the reset options", MAX_ACTION_BYTES).data
+
+    def _env_start(self, reset: ResetBatch) -> EnvStart:
+        assert isinstance(reset.observation, PerCopy) and isinstance(reset.info, PerCopy)
+        info = self.encoder.encoded(reset.info[0], "info", MAX_INFO_BYTES)
+        return EnvStart(
+            options=self.pack_options(reset.options and reset.options[0]),
+            observation=self.encoder.encoded(reset.observation[0], "the observation", MAX_OBSERVATION_BYTES).data,
+            info=info.data,
+            info_json=info.json,
+            generator=reset.generator[0] if reset.generator else None,
+            emulator_state=reset.emulator_state[0] if reset.emulator_state else None,
+        )
+
+
+def _extra_batches(stream: int, copies: bytes, extras: Mapping[str, ExtraColumn]) -> list[Batch]:
+    return [
+        StepExtras(stream, copies, name, None, (), b"", column)
+        if isinstance(column, list)
+        else StepExtras(stream, copies, name, column.dtype.str, column.shape[1:], column.tobytes())
+        for name, column in extras.items()
+    ]
+
+
+def _doubles(numbers: Any) -> bytes:
+    return _pack_double(numbers) if type(numbers) is float else np.asarray(numbers, "<f8").tobytes()
+
+
+def _flags(flags: Any) -> bytes:
+    return (b"\1" if flags else b"\0") if type(flags) is bool else np.asarray(flags, bool).tobytes()
