@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import spaces
 
-from observerbench.recorder.runs.value_rows import scalar_reward
+from observerbench.recorder.packing import scalar_reward
 from observerbench.recorder.spaces import Space, build_space, passage_digest, spaces_of
 from observerbench.replay.episodes.kind import Kind
 from observerbench.replay.episodes.reader import Chunk
