@@ -15,7 +15,7 @@ from typing import NamedTuple, overload
 
 import numpy as np
 
-from observerbench.recorder.runs.reader import EpisodeLog, Totals
+from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recorder.workers.execution import HERE, Execution, Progress
 from observerbench.recorder.workers.pool import Workers
 from observerbench.replay.episodes.index import EpisodeIndex, index_episodes
@@ -30,6 +30,7 @@ from observerbench.replay.verdict import MATCH, Verdict, diverged, first_differe
 from observerbench.schemas.errors import CannotVerifyError, InputError, ObenchError, StorageError, UnreadableError
 from observerbench.schemas.events.base import now
 from observerbench.schemas.events.checks import Verification
+from observerbench.schemas.events.episodes import Totals
 from observerbench.schemas.redaction import redacted
 from observerbench.storage.log import Log
 from observerbench.storage.scan import Integers

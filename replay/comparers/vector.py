@@ -128,7 +128,7 @@ class VectorComparer:
     def _same_rows(self, chunk: RecordedRows, rows: slice, result: VectorResult) -> NDArray[np.bool_]:
         batch, copies = result.batch, chunk.copies[rows]
         rewards = np.asarray(batch.rewards)
-        if batch.infos or rewards.ndim != 1 or rewards.dtype.kind not in "biuf":
+        if batch.info or rewards.ndim != 1 or rewards.dtype.kind not in "biuf":
             return np.zeros(len(copies), bool)
         rewards = rewards[copies]
         same: NDArray[np.bool_] = (

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 import tests.support.environments
 from observerbench.recorder.atari import probe, snapshots, starts, sticky
 from observerbench.recorder.games import pong
-from observerbench.recorder.runs.value_episode import ValueWriter
+from observerbench.recorder.recorder import Recorder
 from observerbench.replay.doctor import atari
 from observerbench.replay.doctor.checks import run_checks
 from observerbench.schemas import observation
@@ -105,10 +105,8 @@ def test_an_environment_passes_and_a_nondeterministic_one_fails_every_check(oben
 
 
 def test_a_wrapper_that_changes_values_is_caught(obench, monkeypatch):
-    real = ValueWriter.reset
-    monkeypatch.setattr(
-        ValueWriter, "reset", lambda self, seen, *rest, **more: (seen.fill(0), real(self, seen, *rest, **more))[1]
-    )
+    real = Recorder.reset
+    monkeypatch.setattr(Recorder, "reset", lambda self, batch: (batch.observation[0].fill(0), real(self, batch))[1])
     checks = obench("doctor", "--env", "CartPole-v1", "--json", status=1).json()
     assert [check["outcome"] for check in checks] == ["pass", "fail", "fail"]  # the log has the changed value too
 
