@@ -21,8 +21,7 @@ from observerbench.store.selection import find_episode
 from observerbench.viewer.about import about_episode
 from observerbench.viewer.agent_pictures import agent_pictures, has_agent_pictures
 from observerbench.viewer.frame_blocks import frame_blocks_of
-from observerbench.viewer.marks import marks_of
-from observerbench.viewer.page_steps import rows_of
+from observerbench.viewer.page_steps import marks_of, rows_of
 from observerbench.viewer.pictures import screen_pictures, until_fault
 from observerbench.viewer.series import series_of
 from observerbench.viewer.wire import deflated, to_json

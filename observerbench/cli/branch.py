@@ -69,9 +69,10 @@ def _summarise(report: BranchReport, store_flag: str, as_json: bool) -> None:
     if report.skipped:
         say(f"Skipped {counted(len(report.skipped), 'episode')} whose actor saw no objects.")
     if shared := report.shared_roots:
+        named = ", ".join(shared if len(shared) <= 4 else [*shared[:4], "…"])
         say(
             f"Identical states occur in two splits, and are left out of held-out scoring: "
-            f"{counted(len(shared), 'root')} in the store ({', '.join(shared[:4])}{', …' * (len(shared) > 4)})."
+            f"{counted(len(shared), 'root')} in the store ({named})."
         )
     if not as_json:
         say(f'Next:\n  obench sql "select action, avg(outcome) from branches group by 1 order by 1"{store_flag}')

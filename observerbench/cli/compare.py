@@ -46,7 +46,8 @@ def compare(
     if not (ids or where or everything):
         ids = tuple(run_id for store in logs for run_id in store.runs_by_age()[-1:])
         if ids:
-            say(f"Taking the latest run{' of each store' * (len(logs) > 1)}, {', '.join(ids)}.")
+            which = "the latest run of each store" if len(logs) > 1 else "the latest run"
+            say(f"Taking {which}, {', '.join(ids)}.")
     reading = read_runs(logs, ids, where, metrics)
     if not reading.runs:
         fail_if_unreadable(reading.unreadable)

@@ -32,18 +32,19 @@ def diff(a: str, b: str, stores: tuple[str, ...], as_json: bool) -> None:
     if as_json:
         print_json(as_lists({"same": found is None, **(asdict(found) if found else {"settings": settings})}))
     else:
-        lines = [f"{name}: {_shown(ours)} in A, {_shown(theirs)} in B" for name, (ours, theirs) in settings.items()]
-        lines = [
-            f"A is {first.id}, and B is {second.id}.",
-            *(["Settings that differ:"] * bool(lines)),
-            *(f"  {line}" for line in lines),
-        ]
-        for parting in sorted(found.channels.values(), key=lambda parting: parting.step) if found else ():
-            lines += [f"The {parting.channel} first differs at step {parting.step}, in {parting.field}:"]
-            lines += [f"  A: {_shown(as_lists(parting.a))}", f"  B: {_shown(as_lists(parting.b))}"]
+        lines = [f"A is {first.id}, and B is {second.id}."]
+        if settings:
+            lines.append("Settings that differ:")
+        for name, (ours, theirs) in settings.items():
+            lines.append(f"  {name}: {_shown(ours)} in A, {_shown(theirs)} in B")
         if found is None:
             lines.append(f"All {len(first):,} steps are the same.")
         else:
+            for difference in sorted(found.channels.values(), key=lambda difference: difference.step):
+                lines.append(
+                    f"The {difference.channel} first differs at step {difference.step}, in {difference.field}:"
+                )
+                lines += [f"  A: {_shown(as_lists(difference.a))}", f"  B: {_shown(as_lists(difference.b))}"]
             lines.append("Look at it:")
             lines += [
                 f"  obench view {one.id} --step {found.step}{options.store_flag(path)}"
@@ -55,5 +56,7 @@ def diff(a: str, b: str, stores: tuple[str, ...], as_json: bool) -> None:
 
 
 def _shown(value: object) -> str:
-    text = "unset" if value is None else value.hex() if isinstance(value, bytes) else str(value)
+    if value is None:
+        return "unset"
+    text = value.hex() if isinstance(value, bytes) else str(value)
     return text if len(text) <= _WIDTH else text[: _WIDTH - 1] + "…"

@@ -1,17 +1,21 @@
-"""`obench label` and `obench rm`."""
+"""The commands that tidy a store and its cache: `obench label`, `rm`, `compact` and `cache`."""
 
 from collections.abc import Iterable
+from dataclasses import asdict
 from typing import Any
 
 import click
 
 from observerbench.cli import options
-from observerbench.cli.output import counted, print_json
+from observerbench.cli.output import counted, print_json, say
 from observerbench.schemas.errors import InputError
 
 
 def parse_labels(pairs: Iterable[str]) -> dict[str, Any]:
-    """Of KEY=VALUE. JSON's numbers, truth values and strings are those, no value is None, and anything else is text."""
+    """Read labels from words of the form KEY=VALUE.
+
+    A value that is a JSON number, truth value or string is read as that. An empty one is None, and any other is text.
+    """
     labels = {}
     for pair in pairs:
         name, equals, text = pair.partition("=")
@@ -82,3 +86,48 @@ def _confirm(question: str) -> None:
         click.confirm(question, abort=True, err=True)
     except click.Abort:
         raise InputError("Nothing was removed. Answer y, or give --yes.") from None
+
+
+@click.command()
+@options.store_option
+@options.json_option
+def compact(store: str | None, as_json: bool) -> None:
+    """Seal what dead writers left, and merge small segments."""
+    from observerbench.store.housekeeping import compact_store
+
+    done = compact_store(store)
+    if as_json:
+        print_json(asdict(done))
+    else:
+        sealed, merged = counted(done.journals_sealed, "journal"), counted(done.segments_merged, "segment")
+        summary = f"Sealed {sealed} and merged {merged}."
+        if done.torn_bytes:
+            summary += f" Dropped {counted(done.torn_bytes, 'byte')} of unfinished records."
+        click.echo(summary)
+    for fault in done.damage:
+        say(f"Error: {fault} Its log is left as it was.")
+    if done.damage:
+        raise click.exceptions.Exit(1)
+
+
+@click.command()
+@click.option("--path", metavar="PATH", help="The cache. Default: $OBENCH_CACHE, else ~/.cache/observerbench.")
+@click.option("--clear", is_flag=True, help="Delete it. It is built again when it is next needed.")
+@options.json_option
+def cache(path: str | None, clear: bool, as_json: bool) -> None:
+    """Show the size of the cache of frames and downloads, or clear it.
+
+    It is kept within $OBENCH_CACHE_GB gigabytes, by default 20.
+    """
+    from observerbench.storage.cache.eviction import limit_bytes
+    from observerbench.training.cache.usage import cache_usage, clear_cache
+
+    limit = f"{limit_bytes() / 1e9:g} GB"
+    usage = clear_cache(path) if clear else cache_usage(path)
+    if as_json:
+        print_json(asdict(usage) | {"path": str(usage.path), "cleared": clear})
+    else:
+        held = f"{usage.bytes / 1e6:,.1f} MB for {counted(usage.steps, 'step')}"
+        click.echo(
+            f"Cleared {held} from {usage.path}." if clear else f"{usage.path} holds {held}. Its limit is {limit}."
+        )

@@ -11,14 +11,12 @@ import click
 
 from observerbench.cli.branch import branch
 from observerbench.cli.browse import browse
-from observerbench.cli.cache import cache
-from observerbench.cli.compact import compact
 from observerbench.cli.compare import compare
 from observerbench.cli.datasets import export, import_
 from observerbench.cli.diff import diff
 from observerbench.cli.doctor import doctor
 from observerbench.cli.evaluate import evaluate_command
-from observerbench.cli.housekeeping import label, rm
+from observerbench.cli.housekeeping import cache, compact, label, rm
 from observerbench.cli.ls import ls
 from observerbench.cli.output import say
 from observerbench.cli.play import play

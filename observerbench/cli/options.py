@@ -29,7 +29,7 @@ json_option = click.option(
 
 
 def selection_options(command: F) -> F:
-    """IDS, --where and --all, as the parameters `ids`, `where` and `everything`."""
+    """Add IDS, --where and --all to a command, as the parameters `ids`, `where` and `everything`."""
     command = click.option("--all", "everything", is_flag=True, help="Take the whole store.")(command)
     command = click.option("--where", metavar="SQL", help="Filter the episodes view.")(command)
     return click.argument("ids", nargs=-1)(command)
@@ -42,7 +42,10 @@ def worker_options(command: F) -> F:
 
 
 def _remember(ctx: click.Context, parameter: click.Parameter, value: Any) -> None:
-    """The modules are imported at once, so that what they register is there for whatever the command does."""
+    """Keep a replay option for `given_replay`.
+
+    Modules are imported at once, so that what they register is there for whatever the command does.
+    """
     ctx.meta[f"replay.{parameter.name}"] = value
     if parameter.name == "imports" and value:
         from observerbench.replay.options import ReplayOptions
@@ -60,7 +63,7 @@ ignore_info_option = _remembered(
 
 
 def replay_options(command: F) -> F:
-    """--import, --make-env and --ignore-info, which `given_replay` then gives."""
+    """Add --import, --make-env and --ignore-info to a command, which reads them with `given_replay`."""
     made = _remembered("--make-env", metavar="MODULE:NAME", help="A function that makes the recorded environment.")
     decorated: F = import_option(made(ignore_info_option(command)))
     return decorated
@@ -96,14 +99,14 @@ def open_logs(path: str | None) -> Source:
 
 
 def store_flag(path: str | None) -> str:
-    """What a suggested command needs in order to reach the same store."""
+    """Return the flag that a suggested command needs in order to reach the same store."""
     from observerbench.storage.urls import as_url
 
     return "" if path is None else f" --store {shlex.quote(str(as_url(path) or path))}"
 
 
 def choose(store: Source, ids: tuple[str, ...], where: str | None, everything: bool) -> Selection:
-    """The chosen episodes, by default the latest run's. Choosing nothing is an error, unless damage explains it."""
+    """Select the episodes, by default the latest run's. Choosing nothing is an error, unless damage explains it."""
     from observerbench.storage.sources.salvage import SalvagedStore
     from observerbench.store.selection import select
 
@@ -124,7 +127,9 @@ def _latest_run_note(run_id: str, runs: list[str]) -> str:
     note = f"Taking the latest run, {run_id}."
     if newer:
         note = f"The latest run, {newer[-1]}, has no episodes. Taking the latest that has some, {run_id}."
-    return note + f" That leaves {counted(len(runs) - 1, 'other run')} out: add --all to take them." * (len(runs) > 1)
+    if len(runs) > 1:
+        note += f" That leaves {counted(len(runs) - 1, 'other run')} out: add --all to take them."
+    return note
 
 
 def execution(workers: int | None = None, scheduler: str | None = None) -> Execution:

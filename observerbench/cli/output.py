@@ -1,4 +1,4 @@
-"""Results go to stdout. Messages and progress go to stderr."""
+"""Printing for commands: results go to stdout, and messages and progress to stderr."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ def say(message: str) -> None:
 
 
 def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
 def labels_line(labels: Mapping[str, Any]) -> str:
@@ -29,7 +29,7 @@ def labels_line(labels: Mapping[str, Any]) -> str:
 
 
 def keep_stdout_for_json(ctx: click.Context, parameter: click.Parameter, as_json: bool) -> bool:
-    """Whatever a library, an environment or a policy prints then goes to stderr."""
+    """With --json, send whatever a library, an environment or a policy prints to stderr."""
     if as_json:
         ctx.meta["stdout"] = sys.stdout
         ctx.with_resource(redirect_stdout(sys.stderr))
@@ -63,7 +63,7 @@ def fail_if_unreadable(errors: Sequence[UnreadableError], status: int = 1) -> No
 
 @contextmanager
 def offering_resume(flags: str) -> Iterator[None]:
-    """A run that stops within it is told how to go on, with these flags."""
+    """Add to an error that stops a run the command that resumes it, followed by `flags`."""
     try:
         yield
     except BaseException as error:

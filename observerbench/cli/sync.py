@@ -25,8 +25,10 @@ def sync(url: str, store: str | None, as_json: bool) -> None:
         print_json(asdict(done))
     else:
         sent = f"{counted(len(done.runs), 'run')} and {counted(done.checks, 'check')}"
-        deleted = f" Deleted {counted(done.segments_deleted, 'superseded segment')}." * bool(done.segments_deleted)
-        click.echo(f"Synced {sent}: {counted(done.files, 'file')}, {counted(done.bytes, 'byte')}.{deleted}")
+        summary = f"Synced {sent}: {counted(done.files, 'file')}, {counted(done.bytes, 'byte')}."
+        if done.segments_deleted:
+            summary += f" Deleted {counted(done.segments_deleted, 'superseded segment')}."
+        click.echo(summary)
     for run_id in done.waiting:
         say(f"Run {run_id} has events that are not sealed yet. A later sync takes them.")
     for fault in done.failures:

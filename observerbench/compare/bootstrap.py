@@ -19,7 +19,10 @@ class Interval(NamedTuple):
 
 
 def mean_interval(values: Sequence[float]) -> Interval:
-    """One value has no interval. The draws are seeded, so the same values in any order give the same interval."""
+    """Return the mean and its interval, which one value alone does not have.
+
+    The draws are seeded, so the same values in any order give the same interval.
+    """
     if len(values) < 2:
         return Interval(values[0] if values else None, None, None)
     data, generator = np.sort(values), np.random.default_rng(0)

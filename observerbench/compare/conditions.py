@@ -15,33 +15,33 @@ from observerbench.schemas.events.observers import OBSERVER_METADATA
 
 # How many samples there are, and which, is judged by their seeds.
 _SAMPLING = {"task", "seed", "seeds", "episodes", "max_requests", "from_snapshot", "include_interaction_only"}
-_PLAYER = {"policy", "own_policy", "policy_class", "model", "extractor", "frame_stack", OBSERVER_METADATA}
+_POLICY = {"policy", "own_policy", "policy_class", "model", "extractor", "frame_stack", OBSERVER_METADATA}
 # These belong to the task in an observer run, and to the policy in a plain recording.
 _STEERING = {"deadband", "controller_gain"}
 # A recording's other settings repeat what its episodes say, in words that depend on how it was made.
-_OF_RECORDING = {"noop_max", "max_steps", "observation", *_STEERING}
+_RECORDING_SETTINGS = {"noop_max", "max_steps", "observation", *_STEERING}
 # Only some ways of recording tell these, and a run that is silent does not differ in them.
 _IF_TOLD = {"observation", "wrappers", "vector_wrappers", "attributes"}
 _SAME_TASK = {"ctl1_sweep": "ctl1_analytic"}
 
 
 def subject(run: RunSamples) -> str:
-    """What was played, whichever command recorded it. Only samples of one subject are paired."""
+    """Return what was played, whichever command recorded it. Only samples of one subject are paired."""
     return ", ".join(sorted(run.games)) or _SAME_TASK.get(run.started.task, run.started.task)
 
 
 def conditions(run: RunSamples, *, of_observer: bool) -> dict[str, Any]:
-    """All that the run's task fixed."""
-    left_out = _SAMPLING | _PLAYER | (set() if of_observer else _STEERING)
+    """Return all that the run's task fixed, by name."""
+    left_out = _SAMPLING | _POLICY | (set() if of_observer else _STEERING)
     found = {
         key: value
         for key, value in run.settings.items()
-        if key not in left_out and (key in _OF_RECORDING or not run.games)
+        if key not in left_out and (key in _RECORDING_SETTINGS or not run.games)
     }
     if run.environment is not None:
-        found |= _of_environment(run.environment, run.vector_wrappers, compact=run.atari is not None)
+        found |= _environment_conditions(run.environment, run.vector_wrappers, compact=run.atari is not None)
     if run.atari is not None:
-        found |= _of_console(run.atari.setup) | {"snapshot": _digest(run.atari.snapshot)}
+        found |= _console_conditions(run.atari.setup) | {"snapshot": _digest(run.atari.snapshot)}
         found["max_steps"] = found.get("max_steps") or run.atari.setup.time_limit
         found.setdefault("noop_max", "some" if run.atari.reset_frames else 0)
     if of_observer:
@@ -50,7 +50,7 @@ def conditions(run: RunSamples, *, of_observer: bool) -> dict[str, Any]:
 
 
 def differences(run: RunSamples, baseline: RunSamples) -> Iterator[str]:
-    """Each is a phrase such as `sticky (0.0 against 0.25)`."""
+    """Yield a phrase, such as `sticky (0.0 against 0.25)`, for each condition in which the runs differ."""
     if subject(run) != subject(baseline):
         if run.games and baseline.games:
             yield f"game ({subject(run)} against {subject(baseline)})"
@@ -67,7 +67,7 @@ def differences(run: RunSamples, baseline: RunSamples) -> Iterator[str]:
             yield f"{key} ({_shown(own.get(key))} against {_shown(base.get(key))})"
 
 
-def _of_console(setup: Setup) -> dict[str, Any]:
+def _console_conditions(setup: Setup) -> dict[str, Any]:
     cartridge = setup.cartridge
     return {
         "ROM": cartridge.rom_sha256[:12],
@@ -80,8 +80,10 @@ def _of_console(setup: Setup) -> dict[str, Any]:
     }
 
 
-def _of_environment(environment: Environment, vector_wrappers: tuple[str, ...], *, compact: bool) -> dict[str, Any]:
-    """In a `compact` log the console's setup stands for the unwrapped environment."""
+def _environment_conditions(
+    environment: Environment, vector_wrappers: tuple[str, ...], *, compact: bool
+) -> dict[str, Any]:
+    """Return an environment's conditions. In a `compact` log the console's setup stands for the unwrapped one's."""
     found = {
         "wrappers": [[name.rpartition(":")[2], describe(arguments)] for name, arguments in environment.wrappers],
         "vector_wrappers": list(vector_wrappers),
@@ -102,5 +104,7 @@ def _digest(data: bytes | None) -> str | None:
 
 
 def _shown(value: object) -> str:
-    text = without_homes("unset" if value is None else value if isinstance(value, str) else json.dumps(value))
+    if value is None:
+        return "unset"
+    text = without_homes(value if isinstance(value, str) else json.dumps(value))
     return text if len(text) <= 160 else text[:159] + "…"

@@ -8,14 +8,14 @@ from observerbench.compare.samples import RunSamples
 from observerbench.schemas.events.observers import OBSERVER_METADATA, component_traits
 
 Traits = dict[tuple[str, str], Any]
-"""By whose it is, and its name."""
+"""The facts that identify a policy or an observer, keyed by the part that they belong to and by their name."""
 
 _PARTS = ("estimator", "direction_provider")
 _POLICY_SETTINGS = {"deadband": "deadband", "model": "model", "policy_class": "class"}
 
 
 def observer_metadata(run: RunSamples) -> dict[str, Any]:
-    """Empty for a run that is not an observer's."""
+    """Return the run's description of its observer, which is empty if it has none."""
     metadata: dict[str, Any] = run.settings.get(OBSERVER_METADATA) or {}
     return metadata
 
@@ -25,6 +25,7 @@ def is_custom(run: RunSamples) -> bool:
 
 
 def traits(run: RunSamples) -> Traits:
+    """Return the facts that identify the run's observer, or else its policy."""
     if metadata := observer_metadata(run):
         found = {(part, key): value for part in _PARTS for key, value in _component(metadata, part).items()}
         return found | {("provenance", key): value for key, value in _provenance(metadata).items()}
@@ -38,13 +39,13 @@ def traits(run: RunSamples) -> Traits:
 
 
 def is_vague(run: RunSamples) -> bool:
-    """Whether another agent could have the same traits: it has no config, or a part of them could not be stored."""
+    """Return whether another agent could have the same traits: it has no config, or a part could not be stored."""
     described = observer_metadata(run) or run.started.config is not None or run.settings.get("own_policy") is False
     return not described or _opaque(list(traits(run).values()))
 
 
 def _component(metadata: Mapping[str, Any], part: str) -> dict[str, Any]:
-    """A bundled observer is fitted afresh for each seed, so its parameters do not count."""
+    """Return a component's traits. A bundled one is fitted afresh for each seed, so only its class counts."""
     found = component_traits(metadata[part])
     return {"class": found["class"]} if _provenance(metadata).get("implementation") == "bundled" else found
 
@@ -55,7 +56,7 @@ def _provenance(metadata: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _opaque(value: Any) -> bool:
-    """Whether only the type of some part of it was stored."""
+    """Return whether only the type of some part of the value was stored."""
     if isinstance(value, dict):
         unknown = ("type" in value and value.keys() <= {"type", "length"}) or "<lambda>" in str(value.get("name"))
         return unknown or _opaque(list(value.values()))

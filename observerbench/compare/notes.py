@@ -3,14 +3,15 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from observerbench.compare.arms import Side, can_pair, in_order, listed
+from observerbench.compare.arms import ArmRuns, can_pair, in_order, listed
 from observerbench.compare.bootstrap import ENOUGH_VALUES
 from observerbench.compare.identity import is_vague
 from observerbench.compare.result import Score
 from observerbench.replay.episodes.kind import Form
 
 
-def notes_on(sides: Sequence[Side], metrics: Sequence[str], scores: Sequence[Score]) -> Iterator[str]:
+def notes_on(sides: Sequence[ArmRuns], metrics: Sequence[str], scores: Sequence[Score]) -> Iterator[str]:
+    """Yield the cautions about each arm, and then those about the comparison as a whole."""
     if len(sides) == 1:
         yield "There is only one arm. Name two or more runs to get differences."
     for side in sides:
@@ -34,7 +35,8 @@ def notes_on_choice(empty_runs: Sequence[str], unshared_metrics: Sequence[str]) 
         yield f"Not every arm has {listed(unshared_metrics)}. To see one all the same, name it with --metric."
 
 
-def _left_out(side: Side, metrics: Sequence[str]) -> Iterator[str]:
+def _left_out(side: ArmRuns, metrics: Sequence[str]) -> Iterator[str]:
+    """Yield a note for each kind of sample or value of the arm that is in no mean."""
     if stopped := sum(sample.ending == "stopped" for sample in side.samples):
         yield f"{stopped:,} interrupted, abandoned, failed or still running, and in no mean."
     ended = [sample for sample in side.samples if sample.ending != "stopped"]
@@ -58,7 +60,8 @@ def _left_out(side: Side, metrics: Sequence[str]) -> Iterator[str]:
         yield f"no episode has a value of {listed(whole)}. The whole run's is in the view metrics."
 
 
-def _pooled(side: Side) -> Iterator[str]:
+def _pooled(side: ArmRuns) -> Iterator[str]:
+    """Yield a note for each way in which the arm's means mix things that may differ."""
     if len(side.runs) > 1 and is_vague(side.runs[0]):
         yield f"{len(side.runs)} runs are pooled that may be of different agents. Give each a config of plain values."
     if len(games := side.runs[0].games) > 1:
@@ -70,7 +73,8 @@ def _pooled(side: Side) -> Iterator[str]:
         yield f"several episodes share the seed {listed(shared)}. Each is in the mean, and together they make one pair."
 
 
-def _unpaired(side: Side, sides: Sequence[Side]) -> Iterator[str]:
+def _unpaired(side: ArmRuns, sides: Sequence[ArmRuns]) -> Iterator[str]:
+    """Yield a note for each kind of sample of the arm that is in no difference."""
     ended, baseline = [sample for sample in side.counted if sample.ending != "stopped"], sides[0]
     if len(sides) > 1 and not side.pairable:
         yield "not paired, as only some episodes of a training run have a seed."
@@ -83,7 +87,8 @@ def _unpaired(side: Side, sides: Sequence[Side]) -> Iterator[str]:
             yield f"no difference for {where}, which stopped or did not end as in {baseline.label}."
 
 
-def _flat(side: Side, scores: Sequence[Score]) -> Iterator[str]:
+def _flat(side: ArmRuns, scores: Sequence[Score]) -> Iterator[str]:
+    """Yield a note if all of the arm's values of some metric are the same."""
     flat = [score.metric for score in scores if score.arm == side.label and score.n > 1 and len(set(score.values)) == 1]
     if flat:
         yield f"every value of {listed(list(dict.fromkeys(flat)))} is the same, so its interval has no width."

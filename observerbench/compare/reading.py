@@ -1,4 +1,4 @@
-"""Reading the chosen runs from their stores, as samples."""
+"""Finding the runs that ids name in any of several stores, and reading them as samples."""
 
 import hashlib
 import json
@@ -8,15 +8,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from observerbench.compare.choice import Choice, choose
-from observerbench.compare.samples import Ending, RunSamples, Sample
+from observerbench.compare.samples import RunSamples, Sample, SampleEnding
 from observerbench.query.database import Database, open_database
 from observerbench.recorder.runs.copies import attachment_of
 from observerbench.recorder.runs.reader import EpisodeLog, run_start
 from observerbench.replay.arrays.contents import contents_of
 from observerbench.replay.episodes.kind import kind_of
 from observerbench.schemas.environment import Environment
-from observerbench.schemas.errors import UnreadableError
+from observerbench.schemas.errors import InputError, UnreadableError
 from observerbench.schemas.events.counterfactuals import Predicted
 from observerbench.schemas.events.episodes import run_id_of
 from observerbench.schemas.events.scores import ScoredEpisode
@@ -24,13 +23,51 @@ from observerbench.schemas.redaction import redacted
 from observerbench.schemas.values import encode
 from observerbench.storage.log import Log
 from observerbench.storage.sources.source import Source
+from observerbench.store.selection import find_run, select
+
+
+@dataclass
+class ChosenRuns:
+    """Each chosen run's store, in the order asked for, and the episodes wanted of it, with None for all."""
+
+    stores: dict[str, Source] = field(default_factory=dict)
+    episodes: dict[str, set[str] | None] = field(default_factory=dict)
+
+
+def choose(stores: Sequence[Source], ids: Sequence[str]) -> ChosenRuns:
+    choice = ChosenRuns()
+    if not ids:
+        choice.stores = {run_id: store for store in stores for run_id in store.run_ids()}
+    for name in ids:
+        run_id, store = _locate(stores, name)
+        choice.stores[run_id] = store
+        if "-" not in name:
+            choice.episodes[run_id] = None
+        elif (wanted := choice.episodes.setdefault(run_id, set())) is not None:
+            wanted.update(episode.id for episode in select(store, [name]).whole())
+    return choice
+
+
+def _locate(stores: Sequence[Source], name: str) -> tuple[str, Source]:
+    prefix = name.strip().lower().partition("-")[0]
+    holders = [store for store in stores if any(run_id.startswith(prefix) for run_id in store.run_ids())]
+    if not holders and len(stores) > 1:
+        raise InputError(f"No run or episode in any of the {len(stores)} stores has the id {name!r}.")
+    found = {find_run(store, name): store for store in holders or stores}
+    if len(found) > 1:
+        raise InputError(f"The id {name!r} could mean {len(found)} runs: {', '.join(found)}. Give more of it.")
+    return found.popitem()
+
 
 Scores = defaultdict[Any, dict[str, float]]
 
 
 @dataclass
-class Reading:
-    """`empty` are the runs that the filter left no sample of. `extras` are the names of numeric extras, if read."""
+class RunsRead:
+    """The runs that were read, and those that were `unreadable` or that the filter left `empty`.
+
+    `extras` are the names of the numeric extras, if any metric was asked for.
+    """
 
     runs: list[RunSamples] = field(default_factory=list)
     unreadable: list[UnreadableError] = field(default_factory=list)
@@ -38,10 +75,12 @@ class Reading:
     extras: list[str] = field(default_factory=list)
 
 
-def read_runs(stores: Sequence[Source], ids: Sequence[str], where: str | None, metrics: Sequence[str]) -> Reading:
-    """The runs that `ids` name, or else all, oldest first. Of the extras, only those among `metrics` become scores."""
-    choice, reading = choose(stores, ids), Reading()
-    views = "from runs, episodes, metrics, episode_metrics" + ", extras" * bool(metrics)
+def read_runs(stores: Sequence[Source], ids: Sequence[str], where: str | None, metrics: Sequence[str]) -> RunsRead:
+    """Read the runs that `ids` name, or else all, oldest first. Only the extras among `metrics` become scores."""
+    choice, reading = choose(stores, ids), RunsRead()
+    views = "from runs, episodes, metrics, episode_metrics"
+    if metrics:
+        views += ", extras"
     with open_database(stores, views, list(choice.stores)) as database:
         reading.unreadable = database.unreadable
         own = _scores(database, "select run_id, metric, value from metrics")
@@ -67,7 +106,7 @@ def read_runs(stores: Sequence[Source], ids: Sequence[str], where: str | None, m
     return reading
 
 
-def _episodes(database: Database, where: str | None, choice: Choice) -> dict[str, list[dict[str, Any]]]:
+def _episodes(database: Database, where: str | None, choice: ChosenRuns) -> dict[str, list[dict[str, Any]]]:
     query = f"""select run_id, episode_id, game, seed, end_reason, raw_frames is not null as atari, total_reward,
         agent_return from episodes where (\n{"true" if where is None else where}\n) order by seed, episode_id"""
     found = defaultdict(list)
@@ -77,8 +116,11 @@ def _episodes(database: Database, where: str | None, choice: Choice) -> dict[str
     return found
 
 
-def _episode_scores(database: Database, metrics: Sequence[str], reading: Reading) -> Scores:
-    """An offline score of an episode belongs to the run that scored it, and is left out here."""
+def _episode_scores(database: Database, metrics: Sequence[str], reading: RunsRead) -> Scores:
+    """Return each episode's own metrics, and the sums of the extras among `metrics`.
+
+    An offline score of an episode belongs to the run that scored it, and is left out here.
+    """
     query = "select episode_id, metric, value from episode_metrics where starts_with(episode_id, run_id)"
     scores = _scores(database, query)
     if metrics:
@@ -116,15 +158,18 @@ def _add_recorded(run: RunSamples, log: Log, rows: list[dict[str, Any]], scores:
 
 
 def _inputs(episode: EpisodeLog) -> bytes:
-    """A digest of its actions, and of the options that it was reset with."""
+    """Return a digest of the episode's actions, and of the options that it was reset with."""
     digest = hashlib.sha256(contents_of(episode).reset_options())
     for action in contents_of(episode).actions():
         digest.update(encode(action))
     return digest.digest()
 
 
-def _add_unrecorded(run: RunSamples, log: Log, stores: Sequence[Source], where: str | None, reading: Reading) -> None:
-    """Its episodes are another run's or those of a user's own task, or else the whole run is one sample."""
+def _add_unrecorded(run: RunSamples, log: Log, stores: Sequence[Source], where: str | None, reading: RunsRead) -> None:
+    """Add the samples of a run that recorded no episodes.
+
+    They are the episodes that it scored, of another run or of a user's own task. Failing those, the run is one sample.
+    """
     scored = list(log.events(ScoredEpisode))
     run.episodes, run.offline = len(scored), any(each.recorded for each in scored)
     if where is not None:
@@ -138,7 +183,7 @@ def _add_unrecorded(run: RunSamples, log: Log, stores: Sequence[Source], where: 
         run.samples.append(Sample(key, "finished" if each.finished else "stopped", _finite(scores)))
 
 
-def _passing(stores: Sequence[Source], run_ids: set[str], where: str, reading: Reading) -> Iterator[str]:
+def _passing(stores: Sequence[Source], run_ids: set[str], where: str, reading: RunsRead) -> Iterator[str]:
     if run_ids:
         with open_database(
             stores, query := f"select episode_id from episodes where (\n{where}\n)", [*run_ids]
@@ -147,10 +192,12 @@ def _passing(stores: Sequence[Source], run_ids: set[str], where: str, reading: R
             yield from (episode_id for (episode_id,) in _rows(found, query))
 
 
-def _ending(end_reason: str | None, atari: bool) -> Ending:
+def _ending(end_reason: str | None, atari: bool) -> SampleEnding:
     if end_reason == "truncated":  # elsewhere a time limit is part of the task, as in CartPole
         return "cut" if atari else "finished"
-    return "finished" if end_reason == "terminated" else "cut" if end_reason == "step_limit" else "stopped"
+    if end_reason == "terminated":
+        return "finished"
+    return "cut" if end_reason == "step_limit" else "stopped"
 
 
 def _finite(scores: dict[str, float | None]) -> dict[str, float]:

@@ -6,7 +6,7 @@ from typing import Literal
 
 @dataclass(frozen=True)
 class Arm:
-    """One side: a run, or runs of one policy or observer that differ only in their seeds.
+    """One side of a comparison: a run, or runs of one policy or observer that differ only in their seeds.
 
     The counts are of episodes or, where runs have none, of runs. `unfinished` includes those `cut` by a limit.
     """
@@ -45,7 +45,10 @@ class Score:
 
 @dataclass(frozen=True)
 class Comparison:
-    """The first arm is the baseline. `reasons` say why the arms are not `comparable`, and `notes` are cautions."""
+    """Runs side by side, with the first arm as the baseline.
+
+    `reasons` say why the arms are not `comparable`, and `notes` are cautions.
+    """
 
     arms: list[Arm]
     scores: list[Score]

@@ -1,4 +1,4 @@
-"""`compare_runs`."""
+"""`compare_runs`: each arm's means, and its paired differences from the baseline."""
 
 import os
 from collections import Counter, defaultdict
@@ -6,19 +6,19 @@ from collections.abc import Iterator, Sequence
 from statistics import fmean
 from typing import Literal
 
-from observerbench.compare.arms import Side, can_pair, group_runs, in_order, reasons_against
+from observerbench.compare.arms import ArmRuns, can_pair, group_runs, in_order, reasons_against
 from observerbench.compare.bootstrap import mean_interval
 from observerbench.compare.notes import notes_on, notes_on_choice
-from observerbench.compare.reading import Reading, read_runs
+from observerbench.compare.reading import RunsRead, read_runs
 from observerbench.compare.result import Arm, Comparison, Score
-from observerbench.compare.samples import Key
+from observerbench.compare.samples import PairingKey
 from observerbench.schemas.errors import InputError, suggestion
 from observerbench.storage.sources.opening import open_source
 from observerbench.storage.sources.source import StorePath
 
-Scored = Literal["finished", "cut"]
+ScoredEnding = Literal["finished", "cut"]
 
-_SCORED: tuple[Scored, ...] = ("finished", "cut")
+_SCORED: tuple[ScoredEnding, ...] = ("finished", "cut")
 
 
 def compare_runs(
@@ -57,7 +57,7 @@ def compare_runs(
     return compare(reading, metrics)
 
 
-def compare(reading: Reading, metrics: Sequence[str]) -> Comparison:
+def compare(reading: RunsRead, metrics: Sequence[str]) -> Comparison:
     if not reading.runs:
         raise InputError("No run or episode matches, so there is nothing to compare. List them with: obench ls")
     sides = group_runs(reading.runs)
@@ -68,8 +68,8 @@ def compare(reading: Reading, metrics: Sequence[str]) -> Comparison:
     return Comparison(arms, scores, not reasons, reasons, notes)
 
 
-def _metric_names(sides: list[Side], asked: Sequence[str], extras: list[str]) -> tuple[list[str], list[str]]:
-    """Those to show, and those that are left out because an arm lacks them."""
+def _metric_names(sides: list[ArmRuns], asked: Sequence[str], extras: list[str]) -> tuple[list[str], list[str]]:
+    """Return the metrics to show, and those that are left out because an arm lacks them."""
     held = [dict.fromkeys(name for sample in side.samples for name in sample.scores) for side in sides]
     known = list(dict.fromkeys(name for names in held for name in names))
     if not known and any(run.games for side in sides for run in side.runs):
@@ -81,7 +81,7 @@ def _metric_names(sides: list[Side], asked: Sequence[str], extras: list[str]) ->
     return shown or known, [name for name in known if shown and not asked and name not in shown]
 
 
-def _scores(sides: list[Side], metric: str, ending: Scored) -> Iterator[Score]:
+def _scores(sides: list[ArmRuns], metric: str, ending: ScoredEnding) -> Iterator[Score]:
     found = [
         [(each.key, each.scores[metric]) for each in side.counted if each.ending == ending and metric in each.scores]
         for side in sides
@@ -112,8 +112,8 @@ def _scores(sides: list[Side], metric: str, ending: Scored) -> Iterator[Score]:
         )
 
 
-def _by_key(samples: list[tuple[Key | None, float]]) -> dict[Key, float]:
-    """A wrapped environment may have been reset with one seed several times. That makes one pair."""
+def _by_key(samples: list[tuple[PairingKey | None, float]]) -> dict[PairingKey, float]:
+    """Return one value for each key. Several episodes with one seed are averaged, and so make one pair."""
     values = defaultdict(list)
     for key, value in samples:
         if key is not None:
@@ -121,7 +121,7 @@ def _by_key(samples: list[tuple[Key | None, float]]) -> dict[Key, float]:
     return {key: fmean(values[key]) for key in in_order(values)}
 
 
-def _arm(side: Side) -> Arm:
+def _arm(side: ArmRuns) -> Arm:
     endings = Counter(sample.ending for sample in side.samples)
     run_ids = [run.started.run_id for run in side.runs]
     finished = endings.pop("finished", 0)

@@ -9,9 +9,12 @@ from observerbench.schemas.environment import Environment
 from observerbench.schemas.events.episodes import AtariStart
 from observerbench.schemas.events.runs import RunStarted
 
-Ending = Literal["finished", "cut", "stopped"]
-"""`cut` is by a step or frame limit. `stopped` is interrupted, abandoned, failed or still being recorded."""
-Key = int | str
+SampleEnding = Literal["finished", "cut", "stopped"]
+"""How a sample ended. `cut` is by a step or frame limit.
+
+`stopped` is interrupted, abandoned, failed or still being recorded.
+"""
+PairingKey = int | str
 """What pairs two samples: a seed, or the id of an episode that was scored offline."""
 
 
@@ -22,8 +25,8 @@ class Sample:
     A `repeat` has the seed, the actions and the scores of an earlier episode of its run.
     """
 
-    key: Key | None
-    ending: Ending
+    key: PairingKey | None
+    ending: SampleEnding
     scores: dict[str, float]
     repeat: bool = False
 
@@ -41,7 +44,7 @@ class RunSamples:
     metrics: dict[str, float]
     samples: list[Sample] = field(default_factory=list)
     episodes: int = 0
-    """How many it has, chosen or not."""
+    """The number of its episodes, chosen or not."""
     games: set[str] = field(default_factory=set)
     form: Form | None = None
     atari: AtariStart | None = None

@@ -8,14 +8,15 @@ HEADINGS = {"finished": "Finished", "cut": "Unfinished: cut by a step or frame l
 
 
 def by_ending(comparison: Comparison) -> dict[str, list[Score]]:
-    """The scores under each heading."""
+    """Return the scores under each heading."""
     return {HEADINGS[ending]: list(group) for ending, group in groupby(comparison.scores, lambda each: each.ending)}
 
 
 def number(value: float | None, *, signed: bool = False) -> str:
     if value is None:
         return ""
-    return format(value, "+" * signed + (",.0f" if 1e4 <= abs(value) < 1e12 else ".4g"))
+    sign = "+" if signed else ""
+    return format(value, sign + (",.0f" if 1e4 <= abs(value) < 1e12 else ".4g"))
 
 
 def interval(low: float | None, high: float | None, *, signed: bool = False) -> str:

@@ -27,7 +27,7 @@ def about_episode(
     A page that is saved, and so may be passed on, is given a `redaction`.
     """
     about, kind = describe_episode(store, episode), kind_of(episode)
-    of_form = _OF_FORM[kind.form](episode)
+    details = _DETAILS_OF_FORM[kind.form](episode)
     if redaction is not None:
         about = _shareable(about, episode, redaction)
     effects = PROFILES[about["game"]].action_effects if about["game"] in PROFILES else {}
@@ -37,9 +37,9 @@ def about_episode(
         "opening_step": steps.start,
         **{name: _as_texts(about[name] or {}) for name in ("settings", "config", "labels")},
         "finished": episode.complete,
-        "total_reward": None if of_form.awaits_replay else about["total_reward"],
+        "total_reward": None if details.awaits_replay else about["total_reward"],
         "atari": kind.is_atari,
-        "first_ram": of_form.first_ram,
+        "first_ram": details.first_ram,
         "actions": [{"name": name, "effect": effects.get(name)} for name in contents_of(episode).action_meanings()],
         "branches": count_branches(episode),
         "boxes": kind.has_objects or any(episode.log.events(ObjectsFound, episode.id)),
@@ -65,7 +65,7 @@ def count_branches(episode: EpisodeLog) -> int:
     return sum(map(len, episode.log.rows("branches", episode.id, columns=["step"])))
 
 
-class _OfForm(NamedTuple):
+class _FormDetails(NamedTuple):
     """What a page says that depends on the stored form."""
 
     first_ram: bytes | None = None
@@ -76,23 +76,23 @@ def _of_console(episode: EpisodeLog) -> _OfForm:
     return _OfForm(first_ram=logged_start(episode).ram)
 
 
-def _of_ale_vector(episode: EpisodeLog) -> _OfForm:
-    """Its log lacks the RAM, and has the game's own score only once the episode has been replayed."""
-    return _OfForm(awaits_replay=math.isnan(episode.totals.total_reward))
+def _ale_vector_details(episode: EpisodeLog) -> _FormDetails:
+    """Say whether the game's own score is still unknown. ALE's vector logs neither that nor the RAM."""
+    return _FormDetails(awaits_replay=math.isnan(episode.totals.total_reward))
 
 
-def _of_values(episode: EpisodeLog) -> _OfForm:
-    return _OfForm()
+def _value_details(episode: EpisodeLog) -> _FormDetails:
+    return _FormDetails()
 
 
-_OF_FORM = {
-    Form.CONSOLE: _of_console,
-    Form.STOCK_ATARI: _of_console,
-    Form.AGENT_ATARI: _of_console,
-    Form.ALE_VECTOR: _of_ale_vector,
-    Form.ENVIRONMENT: _of_values,
-    Form.VECTOR_COPY: _of_values,
-    Form.WHOLE_VECTOR: _of_values,
+_DETAILS_OF_FORM = {
+    Form.CONSOLE: _console_details,
+    Form.STOCK_ATARI: _console_details,
+    Form.AGENT_ATARI: _console_details,
+    Form.ALE_VECTOR: _ale_vector_details,
+    Form.ENVIRONMENT: _value_details,
+    Form.VECTOR_COPY: _value_details,
+    Form.WHOLE_VECTOR: _value_details,
 }
 
 

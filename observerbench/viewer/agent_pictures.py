@@ -16,11 +16,11 @@ from observerbench.schemas.environment import AgentView
 from observerbench.schemas.errors import DivergedError
 
 NOTHING = np.zeros((1, 1, 3), np.uint8)
-"""Stands where the agent observed nothing, as its wrappers took the step."""
+"""The picture for a step that the agent's wrappers took, at which the agent observed nothing."""
 
 
 def has_agent_pictures(episode: EpisodeLog) -> bool:
-    """Whether wrappers made the screen into another picture, in a way that the log knows."""
+    """Return whether wrappers made the screen into another picture, in a way that the log knows."""
     view = kind_of(episode).agent_view
     return view is not None and view.screen != "ram" and (view.screen, view.stages, view.skip) != ("rgb", (), 1)
 

@@ -39,10 +39,11 @@ class FrameBlock:
         self.count += 1
 
     def pack(self) -> bytes:
-        """Little-endian 32-bit words: height, width, the number of colours, the palette, and a code for each line
-        of each picture (0 for the next new line, else its number from 1). Then the lines, a byte for each pixel.
+        """Return the block's bytes, as `assets/data.js` reads them.
 
-        With more than 256 colours the number is 0, and the lines are RGB.
+        They begin with little-endian 32-bit words: height, width, the number of colours, the palette, and a code for
+        each line of each picture (0 for the next new line, else its number from 1). The lines follow, with a byte for
+        each pixel. With more than 256 colours the number is 0, and the lines are RGB.
         """
         lines = b"".join(self._lines)
         red, green, blue = np.frombuffer(lines, np.uint8).reshape(-1, 3).T.astype(np.uint32)

@@ -30,7 +30,7 @@ def write_gif(frames: Iterable[Frame], path: Path) -> None:
 
 
 def _patch(frame: Frame, previous: Frame | None) -> list[bytes]:
-    """The changed pixels, with a palette of their own, on a transparent ground."""
+    """Encode the pixels that changed, with a palette of their own, on a transparent ground."""
     changed = np.ones(frame.shape[:2], bool) if previous is None else _differs(frame, previous)
     changed[0, 0] |= not changed.any()  # a frame needs a pixel
     rows, columns = np.flatnonzero(changed.any(axis=1)), np.flatnonzero(changed.any(axis=0))

@@ -7,7 +7,7 @@ from functools import cache
 
 
 def render_without_display() -> None:
-    """MuJoCo would try GLFW, which needs one. A user's own choice of `MUJOCO_GL` stands."""
+    """Have MuJoCo use OSMesa where there is no display, which GLFW needs. A user's own `MUJOCO_GL` stands."""
     headless = sys.platform == "linux" and not (os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY"))
     if headless and "MUJOCO_GL" not in os.environ and _has_osmesa():
         os.environ["MUJOCO_GL"] = "osmesa"

@@ -17,7 +17,7 @@ _EXACT = {"crf": "0", "preset": "veryfast"}
 
 
 def write_mp4(frames: Iterable[Frame], path: Path, *, lossless: bool) -> None:
-    """A frame's time is its index, so nothing depends on how long it took to make."""
+    """Encode the frames. A frame's time is its index, so nothing depends on how long it took to make."""
     try:
         # FFmpeg would take some relative paths for URLs. With faststart, a browser plays while it downloads.
         with av.open(str(path.absolute()), "w", "mp4", {"movflags": "+faststart"}) as container:
@@ -40,6 +40,6 @@ def write_mp4(frames: Iterable[Frame], path: Path, *, lossless: bool) -> None:
 
 
 def _even(pixels: Frame) -> Frame:
-    """yuv420p shares a colour among 2 × 2 pixels, so an odd side repeats its last line."""
+    """Repeat the last line of an odd side, because yuv420p shares a colour among 2 × 2 pixels."""
     height, width, _ = pixels.shape
     return np.pad(pixels, ((0, height % 2), (0, width % 2), (0, 0)), "edge") if height % 2 or width % 2 else pixels

@@ -25,7 +25,7 @@ _OTHER = "#8dff7d"
 
 
 def overlaid(episode: EpisodeLog, steps: range, by_step: Iterable[list[Frame]], scale: int) -> Iterator[list[Frame]]:
-    """`by_step` has each step's frames, already enlarged by `scale`."""
+    """Yield each step's frames with boxes and a caption. Those of `by_step` are already enlarged by `scale`."""
     names = contents_of(episode).action_meanings()
     for row, frames in zip(_rows(episode, steps), by_step, strict=True):
         objects = (row["observation"]["objects"] if row.get("observation") else []) + row["found"]
@@ -34,7 +34,7 @@ def overlaid(episode: EpisodeLog, steps: range, by_step: Iterable[list[Frame]], 
 
 
 Caption = list[tuple[str, str, str]]
-"""Labels, each with its value and the value's colour."""
+"""The labels under a frame, each with its value and the value's colour."""
 
 
 def _rows(episode: EpisodeLog, steps: range) -> Iterator[dict[str, Any]]:
@@ -47,7 +47,7 @@ def _rows(episode: EpisodeLog, steps: range) -> Iterator[dict[str, Any]]:
 
 
 def _found(episode: EpisodeLog, steps: range) -> dict[int, list[dict[str, Any]]]:
-    """By step, extractors' objects in the form of an observation's."""
+    """Return extractors' objects by step, in the form that an observation gives them."""
     by_step: dict[int, list[dict[str, Any]]] = {step: [] for step in steps}
     for found in episode.log.events(ObjectsFound, episode.id, steps):
         for index, (name, *box) in enumerate(boxes_of(episode, found)):
@@ -58,7 +58,9 @@ def _found(episode: EpisodeLog, steps: range) -> dict[int, list[dict[str, Any]]]
 
 def _captions(row: dict[str, Any], names: list[str]) -> list[Caption]:
     def name(action: int) -> str:
-        return names[action] if 0 <= action < len(names) else "NOOP" if action == -1 else str(action)
+        if action == -1:
+            return "NOOP"
+        return names[action] if 0 <= action < len(names) else str(action)
 
     step = ("step", str(row["step"]), _TEXT)
     if "action_json" in row:
@@ -80,7 +82,7 @@ def _drawn(frame: Frame, objects: list[dict[str, Any]], scale: int, caption: Cap
 
 
 def _mark(draw: ImageDraw.ImageDraw, item: dict[str, Any], scale: int) -> None:
-    """The outline lies just outside the box, so that it hides none of the object."""
+    """Draw an object's velocity, and an outline just outside its box, so that it hides none of the object."""
     x, y, width, height = (scale * value for value in item["bbox"])
     colour, line = COLOURS.get(item["id"], _OTHER), (scale + 1) // 2
     draw.rectangle((x - line, y - line, x + width + line - 1, y + height + line - 1), outline=colour, width=line)

@@ -18,14 +18,13 @@ from observerbench.store.episode import Episode, log_of, store_of
 from observerbench.viewer.about import about_episode
 from observerbench.viewer.agent_pictures import agent_pictures
 from observerbench.viewer.frame_blocks import frame_blocks_of
-from observerbench.viewer.marks import marks_of
-from observerbench.viewer.page_steps import rows_of
+from observerbench.viewer.page_steps import marks_of, rows_of
 from observerbench.viewer.pictures import chosen_steps, screen_pictures, until_fault
 from observerbench.viewer.series import series_of
 from observerbench.viewer.templates import EPISODE_SCRIPTS, Page, asset, episode_page
 from observerbench.viewer.wire import deflated, to_json
 
-_SHEET_STEPS = 256
+_BLOCK_STEPS = 256
 
 
 def save_page(
@@ -66,7 +65,7 @@ def write_page(
     make_env: MakeEnv | None = None,
     progress: Callable[[int], None] = lambda steps: None,
 ) -> str | None:
-    """Returns why the page lacks some or all of its pictures, if it does."""
+    """Write the page, and return why it lacks some or all of its pictures, if it does."""
     chosen = chosen_steps(episode, steps)
     redaction = Redaction(homes=True)
     about = about_episode(store, episode, chosen, redaction)
@@ -79,10 +78,10 @@ def write_page(
         if about["agent_pictures"]:
             about["agent"] = _write_pictures(page, "agent", chosen, agent_pictures(episode, chosen), lambda more: None)
         # A step's RAM is shown against that of the step before, and its score counts all the earlier ones.
-        for sheet in _sheets(max(0, chosen.start - 1), chosen.stop):
-            _write_block(page, "rows", sheet, to_json(_shareable_rows(episode, sheet, redaction)).encode())
-        for sheet in _sheets(0, chosen.stop):
-            _write_block(page, "marks", sheet, to_json(marks_of(episode, sheet)).encode())
+        for block in _step_blocks(max(0, chosen.start - 1), chosen.stop):
+            _write_block(page, "rows", block, to_json(_shareable_rows(episode, block, redaction)).encode())
+        for block in _step_blocks(0, chosen.stop):
+            _write_block(page, "marks", block, to_json(marks_of(episode, block)).encode())
         _write_block(page, "series", chosen, to_json(series_of(episode, chosen)).encode())
         for pictures in (about["pictures"], about.get("agent", {})):
             if pictures.get("fault"):
@@ -115,14 +114,14 @@ def _page(about: dict[str, Any]) -> Page:
     return episode_page(about, style=f"<style>\n{style}</style>", script=f'<script type="module">\n{script}</script>')
 
 
-def _sheets(first: int, last: int) -> Iterator[range]:
-    return (range(start, min(start + _SHEET_STEPS, last + 1)) for start in range(first, last + 1, _SHEET_STEPS))
+def _step_blocks(first: int, last: int) -> Iterator[range]:
+    return (range(start, min(start + _BLOCK_STEPS, last + 1)) for start in range(first, last + 1, _BLOCK_STEPS))
 
 
 def _write_pictures(
     page: TextIO, kind: str, steps: range, pictures: Iterable[Frame], progress: Callable[[int], None]
 ) -> dict[str, Any]:
-    """Returns their count, and the fault that stopped them."""
+    """Write the pictures in blocks, and return their count and the fault that stopped them."""
     found: dict[str, Any] = {"count": 0}
     for block in frame_blocks_of(until_fault(pictures, found)):
         first = steps.start + block.first

@@ -11,7 +11,7 @@ from observerbench.viewer.pillow import Image
 
 
 def write_png(episode: EpisodeLog, step: int, path: Path, make_env: MakeEnv | None = None) -> None:
-    """The exact picture before `step`."""
+    """Write the exact picture before `step`."""
     render_without_display()
     image = Image.fromarray(replayer_of(episode, make_env).frame(step))
     with replacing(path) as temporary:

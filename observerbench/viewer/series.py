@@ -20,7 +20,10 @@ Point = tuple[str, int, float]
 
 
 def series_of(episode: EpisodeLog, steps: range) -> dict[str, Any]:
-    """Each series has `spans`: a first step, and the least and greatest finite value from there to the next span."""
+    """Return the series of an episode's numeric extras and observations, and how many were left out.
+
+    Each has `spans`: a first step, and the least and greatest finite value from there to the next span.
+    """
     series, left_out = [], 0
     for origin, points in (("extra", _extras(episode, steps)), ("observation", _observed(episode, steps))):
         spans, others = _thinned(points, steps)
@@ -46,6 +49,7 @@ def _observed(episode: EpisodeLog, steps: range) -> Iterator[Point]:
 
 
 def _thinned(points: Iterable[Point], steps: range) -> tuple[dict[str, list[Any]], int]:
+    """Return each name's spans, and the number of names beyond the most that a page draws."""
     width = math.ceil((len(steps) + 1) / _COLUMNS)
     bounds: dict[str, Any] = {}
     others: set[str] = set()

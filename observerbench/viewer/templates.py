@@ -17,7 +17,7 @@ EPISODE_SCRIPTS = (
 
 
 class Page(NamedTuple):
-    """A saved page's blocks go between the two."""
+    """A page's HTML in two parts. A saved page's blocks of data go between them."""
 
     head: str
     tail: str
@@ -28,7 +28,7 @@ def asset(*names: str) -> str:
 
 
 def episode_page(about: dict[str, Any], *, style: str, script: str, nav: str = "") -> Page:
-    """`style`, `script` and `nav` are markup."""
+    """Fill in the template of an episode's page. `style`, `script` and `nav` are markup."""
     title = html.escape(f"{about['game']} · {about['policy']} · {about['episode_id']}")
     head, tail = asset("page.html").split("<!-- episode -->")
     return Page(

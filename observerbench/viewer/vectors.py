@@ -11,7 +11,7 @@ from observerbench.replay.episodes.kind import kind_of
 from observerbench.replay.episodes.values import env_start, stored_observations
 from observerbench.schemas.values import MAX_JSON_ITEMS, decode
 
-Values = dict[str, Any]
+NamedValues = dict[str, Any]
 
 _MEANINGS = {
     "CartPole": ("cart position", "cart velocity", "pole angle", "pole angular velocity"),
@@ -24,8 +24,11 @@ _MEANINGS = {
 MOST_VALUES = 2 * MAX_JSON_ITEMS
 
 
-def observed_values(episode: EpisodeLog, start: int, stop: int) -> Iterator[Values]:
-    """Before each step from `start` to `stop`, that one included. Nothing, if observations are images or Atari's."""
+def observed_values(episode: EpisodeLog, start: int, stop: int) -> Iterator[NamedValues]:
+    """Yield the named numbers observed before each step from `start` to `stop`, that one included.
+
+    It yields nothing if the observations are images or Atari's.
+    """
     if kind_of(episode).is_atari or not any(_leaves("", decode(env_start(episode).observation))):
         return
     meanings = _MEANINGS.get(episode.start.game.partition("-v")[0], ())
@@ -38,7 +41,7 @@ def observed_values(episode: EpisodeLog, start: int, stop: int) -> Iterator[Valu
 
 
 def _leaves(name: str, value: Any) -> Iterator[tuple[str, Any]]:
-    """Numbers and text. A grid or an image is left out."""
+    """Yield each number and text within a value, with its path. A grid or an image is left out."""
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist() if value.ndim <= 1 and value.size <= MOST_VALUES else None
     if isinstance(value, dict):

@@ -82,7 +82,7 @@ def write_video(
     make_env: MakeEnv | None = None,
     progress: Callable[[int], None] = lambda steps: None,
 ) -> None:
-    """The file appears whole, or not at all: a divergence leaves no video behind."""
+    """Write a video that appears whole or not at all, so that a divergence leaves no file behind."""
     if not (chosen := chosen_steps(episode, steps)):
         raise InputError(f"Episode {episode.id} has no steps, so there is nothing to film.")
     render_without_display()

@@ -11,12 +11,12 @@ _EXACT_INTEGERS = 2**53
 
 
 def to_json(value: object) -> str:
-    """Numbers that JSON lacks or JavaScript would round become text. No part of it can end a script element."""
+    """Return JSON that is safe inside a script element. Numbers that JSON lacks or JavaScript rounds become text."""
     return json.dumps(_exact(value), separators=(",", ":"), default=_as_text).replace("<", "\\u003c")
 
 
 def deflated(data: bytes) -> str:
-    """As `inflate` in `assets/data.js` reads it."""
+    """Compress and encode bytes as `inflate` in `assets/data.js` reads them."""
     return base64.b64encode(zlib.compress(data)).decode()
 
 

@@ -37,7 +37,7 @@ from observerbench.recorder.atari.emulator import ale_py
 from observerbench.replay.doctor.trace import trace
 from observerbench.schemas.format import FORMAT_VERSION
 from observerbench.tasks import CurrentGap, FixedDirection
-from tests.agents.parts import Paddle, Talker
+from tests.support.agents import Paddle, Talker
 from tests.support.cli import Obench
 from tests.support.environments import Nested
 from tests.support.loops import gymnasium_loop

@@ -14,7 +14,7 @@ from observerbench.tasks import (
     evaluate_atari_pong_observer,
     evaluate_ctl1_analytic_observer,
 )
-from tests.agents.parts import Steps
+from tests.support.agents import Steps
 
 
 def play(estimator, store="data/store", **config):

@@ -9,7 +9,7 @@ import pytest
 from observerbench import Observer, ObserverLog, RecordEpisodes, compare_runs, open_store, record, start_run
 from observerbench.schemas.events.observers import component_traits
 from observerbench.tasks import FixedDirection, ProportionalController
-from tests.agents.parts import Steps, Talker
+from tests.support.agents import Steps, Talker
 from tests.support.cli import ROOT
 from tests.support.policies import Constant
 from tests.support.stores import copy_store

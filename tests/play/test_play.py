@@ -8,6 +8,12 @@ from observerbench.play.controls import Joystick
 from tests.support.pictures import stock_atari
 
 
+@pytest.fixture(autouse=True)
+def no_screen(monkeypatch):
+    monkeypatch.setenv("SDL_VIDEODRIVER", "dummy")
+    monkeypatch.setenv("SDL_AUDIODRIVER", "dummy")
+
+
 @pytest.mark.parametrize(
     ("game", "held", "meaning"),
     [

@@ -6,7 +6,7 @@ import pytest
 from observerbench import InputError, RecordEpisodes, extract_objects, open_store, record
 from observerbench.recorder.atari.console import Console
 from observerbench.recording import extraction
-from tests.agents.parts import DrawnPaddle, Paddle
+from tests.support.agents import DrawnPaddle, Paddle
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from observerbench import InputError, open_store, record, resume, score_policy
-from tests.agents.parts import Paddle
+from tests.support.agents import Paddle
 from tests.support.policies import Spy
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from observerbench import Decision, InputError, compare_runs, open_store, record, resume, score_policy
-from tests.agents.parts import Talker
+from tests.support.agents import Talker
 from tests.support.policies import Constant
 from tests.support.stores import unsealed
 
@@ -86,7 +86,7 @@ def test_compare_names_what_a_sum_leaves_out_and_the_metrics_that_an_arm_lacks(o
 
 
 def test_flags_name_a_policy_its_seeds_and_labels(obench):
-    obench(*RECORD, "--policy", "tests.agents.parts:Talker", "--seeds", "18,8", "--label", "lr=0.5")
+    obench(*RECORD, "--policy", "tests.support.agents:Talker", "--seeds", "18,8", "--label", "lr=0.5")
     found = [(each.policy, each.seed, each.split, each.labels) for each in open_store().episodes()]
     assert found == [("talker", seed, "test", {"lr": 0.5}) for seed in (18, 8)]
 
@@ -95,8 +95,8 @@ def test_flags_name_a_policy_its_seeds_and_labels(obench):
     ("flags", "message"),
     [
         (["--policy", "nowhere:Talker"], "Cannot import 'nowhere'"),
-        (["--policy", "tests.agents.parts:Nobody"], "has no Nobody"),
-        (["--policy", "tests.agents.parts:Paddle"], "no method act"),
+        (["--policy", "tests.support.agents:Nobody"], "has no Nobody"),
+        (["--policy", "tests.support.agents:Paddle"], "no method act"),
         (["--policy", "tests.support.policies:Constant"], "cannot be called without arguments"),
         (["--seeds", "8,8"], "more than once"),
         (["--seeds", "8,x"], "seeds"),

@@ -17,7 +17,7 @@ from observerbench import (
     start_run,
 )
 from observerbench.tasks import CurrentGap, FixedDirection, InterceptGap, evaluate_atari_pong_observer
-from tests.agents.parts import Steps, Talker
+from tests.support.agents import Steps, Talker
 from tests.support.stores import copy_store
 
 LEVEL = Observer("level", CurrentGap(), FixedDirection(1.0))
