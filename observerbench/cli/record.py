@@ -57,7 +57,7 @@ def record(
 ) -> None:
     """Record episodes of an Atari game."""
     from observerbench.recording.api import record_run, resume_run
-    from observerbench.recording.named import named_object
+    from observerbench.recording.policies import named_object
     from observerbench.recording.settings import record_settings
 
     code = {key: flags.pop(key) for key in _METHODS if ":" in (flags[key] or "")}

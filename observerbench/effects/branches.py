@@ -25,7 +25,7 @@ from observerbench.storage.appending import appending
 from observerbench.storage.sources.source import Source
 from observerbench.store.episode import Episode, given_episodes, log_of, store_of
 
-ChosenEpisodes = Sequence[tuple[Source, EpisodeLog]]
+EpisodesInStores = Sequence[tuple[Source, EpisodeLog]]
 
 
 class BranchSettings(Struct, frozen=True):
@@ -95,7 +95,7 @@ def missing_trials(episode: EpisodeLog, settings: BranchSettings) -> list[Trial]
     return [trial for trial in trials if trial not in stored]
 
 
-def branch_logs(chosen: ChosenEpisodes, settings: BranchSettings, execution: Execution) -> BranchReport:
+def branch_logs(chosen: EpisodesInStores, settings: BranchSettings, execution: Execution) -> BranchReport:
     _check_has_roots([episode for _, episode in chosen], settings)
     report = BranchReport(skipped=[episode.id for _, episode in chosen if not can_branch(episode)])
     runs: defaultdict[tuple[Source, str], set[str]] = defaultdict(set)

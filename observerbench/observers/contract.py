@@ -15,13 +15,13 @@ API_CONTRACT_VERSION = "observerbench.api.v0"
 State = TypeVar("State")
 Estimate = TypeVar("Estimate")
 Direction = TypeVar("Direction")
-Result = TypeVar("Result")
+TaskResult = TypeVar("TaskResult")
 State_contra = TypeVar("State_contra", contravariant=True)
 Estimate_contra = TypeVar("Estimate_contra", contravariant=True)
 State_co = TypeVar("State_co", covariant=True)
 Estimate_co = TypeVar("Estimate_co", covariant=True)
 Direction_co = TypeVar("Direction_co", covariant=True)
-Result_co = TypeVar("Result_co", covariant=True)
+TaskResult_co = TypeVar("TaskResult_co", covariant=True)
 
 
 @runtime_checkable
@@ -108,17 +108,17 @@ class Controller(Protocol[State_contra, Estimate_contra]):
         """Return how hard to push, as one signed number."""
 
 
-class Runner(Protocol[Result_co]):
-    def __call__(self, *, observer: Any, controller: Any, config: Mapping[str, Any], outdir: Path) -> Result_co: ...
+class Runner(Protocol[TaskResult_co]):
+    def __call__(self, *, observer: Any, controller: Any, config: Mapping[str, Any], outdir: Path) -> TaskResult_co: ...
 
 
 @dataclass(frozen=True)
-class ObserverTask(Generic[Result]):
+class ObserverTask(Generic[TaskResult]):
     """A task for observers. Its `runner` owns the plant, the intervention, the measurements and the metrics."""
 
     name: str
     summary: str
-    runner: Runner[Result]
+    runner: Runner[TaskResult]
 
 
 @dataclass(frozen=True)
@@ -132,13 +132,13 @@ class ObserverResult:
 
 
 def run_observer_task(
-    task: ObserverTask[Result],
+    task: ObserverTask[TaskResult],
     observer: Observer[State, Estimate, Direction],
     controller: Controller[State, Estimate],
     *,
     config: Mapping[str, Any],
     outdir: str | os.PathLike[str],
-) -> Result:
+) -> TaskResult:
     """Create `outdir`, call the task's runner, and return whatever that returns.
 
     Args:

@@ -12,7 +12,7 @@ from observerbench.recorder.atari.starts import from_reset
 from observerbench.recorder.runs.interrupts import Interrupts
 from observerbench.recorder.runs.writer import RunWriter
 from observerbench.recording.api import Run
-from observerbench.recording.runs import first_attempt
+from observerbench.recording.attempts import first_attempt
 from observerbench.recording.settings import RecordSettings, resolve
 from observerbench.schemas.atari import Origin
 from observerbench.storage.sources.opening import open_source

@@ -1,1 +1,1 @@
-"""Recording runs of the Atari tasks: settings, policies by name, workers and resuming."""
+"""Making runs: recording the Atari tasks, starting a training run, and scoring or extracting from recordings."""

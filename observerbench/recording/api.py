@@ -10,8 +10,8 @@ from observerbench.recorder.games.extractor import Extractor
 from observerbench.recorder.policy import Policy
 from observerbench.recorder.runs.writer import RunWriter, resumable
 from observerbench.recorder.workers.execution import Execution
+from observerbench.recording.attempts import Attempt, first_attempt, has_work, next_attempt, reopened
 from observerbench.recording.execute import Pool, execute, pool_for
-from observerbench.recording.runs import Attempt, first_attempt, has_work, next_attempt, reopened
 from observerbench.recording.settings import RecordSettings, record_settings
 from observerbench.storage.sources.opening import open_source
 from observerbench.storage.sources.source import Source, StorePath

@@ -16,8 +16,8 @@ from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recorder.runs.writer import RunWriter
 from observerbench.recorder.workers.execution import Execution, Progress
 from observerbench.recorder.workers.pool import Workers
-from observerbench.recording.runs import Attempt
-from observerbench.recording.sights import LiveSight, Sight, recorded_sight
+from observerbench.recording.attempts import Attempt
+from observerbench.recording.observations import LiveObservations, ObservationSpec, recorded_spec
 from observerbench.replay.atari.history import StoredHistory
 from observerbench.replay.atari.seek import console_at
 from observerbench.schemas.errors import InputError
@@ -30,29 +30,29 @@ Pool = AbstractContextManager[Workers]
 _JOBS_PER_WORKER = 8
 
 
-class _Player(NamedTuple):
-    """What goes to a worker. It is copied as one, as a scorer may watch its policy."""
+class _Agent(NamedTuple):
+    """All that plays an episode. It is copied to a worker as one object, because a scorer may watch its policy."""
 
     policy: Policy
-    sight: Sight | None
+    spec: ObservationSpec | None
     scorer: Scorer | None
 
-    def recorder(self, plan: Plan, run: RunWriter, interrupts: Interrupts, progress: Progress) -> ConsoleLoop:
-        sight = None if self.sight is None else LiveSight(self.sight)
+    def loop(self, plan: Plan, run: RunWriter, interrupts: Interrupts, progress: Progress) -> ConsoleLoop:
+        observations = None if self.spec is None else LiveObservations(self.spec)
         return ConsoleLoop(
-            plan, self.policy, run, interrupts=interrupts, progress=progress, sight=sight, scorer=self.scorer
+            plan, self.policy, run, interrupts=interrupts, progress=progress, sight=observations, scorer=self.scorer
         )
 
 
 def execute(run: RunWriter, attempt: Attempt, pool: Pool, progress: Progress) -> None:
-    """Begin the attempt, and close `run` after it. `pool` is left, and its workers stopped, before the run ends."""
+    """Play the attempt, and close `run` after it. The workers of `pool` are stopped before the run ends."""
     with Interrupts() as interrupts, run:
         run.begin(attempt.opening)
         try:
-            loop = _player(attempt).recorder(attempt.plan, run, interrupts, progress)
+            loop = _agent_of(attempt).loop(attempt.plan, run, interrupts, progress)
             for episode in attempt.unfinished:
                 episode.log.check(episode.id)
-                seen = partial(_seen_before, episode) if attempt.sight else None
+                seen = partial(_seen_before, episode) if attempt.spec else None
                 loop.resume(episode, console_at(episode, len(episode)), StoredHistory(episode, seen))
             with pool as workers:
                 if workers.executor is None:
@@ -69,7 +69,7 @@ def execute(run: RunWriter, attempt: Attempt, pool: Pool, progress: Progress) ->
 
 
 def pool_for(attempt: Attempt, execution: Execution) -> Pool:
-    """The attempt's workers, once its policy is seen to be able to go to them."""
+    """Return the attempt's workers, once it is checked that its policy can be sent to them."""
     local_only = getattr(attempt.policy, "local_only", False)
     if execution.executor is not None or execution.scheduler is not None or (execution.workers or 1) > 1:
         if local_only:
@@ -79,18 +79,20 @@ def pool_for(attempt: Attempt, execution: Execution) -> Pool:
             )
         try:
             if execution.executor is None and execution.scheduler is None:  # those have their own ways to send it
-                pickle.dumps(_player(attempt))
+                pickle.dumps(_agent_of(attempt))
         except (pickle.PicklingError, AttributeError, TypeError) as error:
             raise InputError(f"The policy cannot be sent to a worker: {error}. Define its class in a module.") from None
-    return execution.pool(attempt.frames * (len(attempt.indices) > 1 and not local_only and not attempt.own_code))
+    if len(attempt.indices) <= 1 or local_only or attempt.own_code:
+        return execution.pool()  # no workers but those that were asked for
+    return execution.pool(attempt.frames)
 
 
-def _player(attempt: Attempt) -> _Player:
-    return _Player(attempt.policy, attempt.sight, attempt.scorer)
+def _agent_of(attempt: Attempt) -> _Agent:
+    return _Agent(attempt.policy, attempt.spec, attempt.scorer)
 
 
 def _seen_before(episode: EpisodeLog) -> Iterator[Any]:
-    return recorded_sight(episode).recorded(episode)
+    return recorded_spec(episode).recorded(episode)
 
 
 def _distribute(
@@ -102,7 +104,7 @@ def _distribute(
     task = partial(_record_in_store, folder) if workers.local else _record_elsewhere
     interrupts.allowed = True
     interrupts.deliver()
-    for steps, segments in workers.map(partial(task, attempt.plan, _player(attempt)), jobs, ordered=False):
+    for steps, segments in workers.map(partial(task, attempt.plan, _agent_of(attempt)), jobs, ordered=False):
         for files in segments:
             receive_segment(folder, files)
         progress(steps)
@@ -110,19 +112,19 @@ def _distribute(
 
 
 def _record_in_store(
-    folder: LogFolder, plan: Plan, player: _Player, indices: Sequence[int]
+    folder: LogFolder, plan: Plan, agent: _Agent, indices: Sequence[int]
 ) -> tuple[int, list[SegmentFiles]]:
-    return _record(folder, plan, player, indices), []
+    return _record(folder, plan, agent, indices), []
 
 
-def _record_elsewhere(plan: Plan, player: _Player, indices: Sequence[int]) -> tuple[int, list[SegmentFiles]]:
+def _record_elsewhere(plan: Plan, agent: _Agent, indices: Sequence[int]) -> tuple[int, list[SegmentFiles]]:
     # A thread pool would otherwise share one policy, and its state, between episodes.
     with tempfile.TemporaryDirectory(prefix="obench-") as scratch:
         folder = LogFolder(Path(scratch), Path(scratch))
-        return _record(folder, plan, deepcopy(player), indices), pack_segments(folder)
+        return _record(folder, plan, deepcopy(agent), indices), pack_segments(folder)
 
 
-def _record(folder: LogFolder, plan: Plan, player: _Player, indices: Sequence[int]) -> int:
+def _record(folder: LogFolder, plan: Plan, agent: _Agent, indices: Sequence[int]) -> int:
     steps = 0
 
     def count(more: int) -> None:
@@ -130,7 +132,7 @@ def _record(folder: LogFolder, plan: Plan, player: _Player, indices: Sequence[in
         steps += more
 
     with Interrupts() as interrupts, RunWriter(folder, alone=False) as run:
-        recorder = player.recorder(plan, run, interrupts, count)
+        loop = agent.loop(plan, run, interrupts, count)
         for index in indices:
-            recorder.record(index)
+            loop.record(index)
     return steps

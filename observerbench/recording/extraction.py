@@ -1,8 +1,9 @@
-"""`extract_objects`."""
+"""Running an extractor over recorded episodes, and adding the objects that it finds to their logs."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
+from typing import NamedTuple
 
 from observerbench.recorder.games.extractor import (
     ConsoleFrame,
@@ -13,8 +14,7 @@ from observerbench.recorder.games.extractor import (
 )
 from observerbench.recorder.games.registry import PROFILES, tracked_profile_of
 from observerbench.recorder.runs.reader import EpisodeLog
-from observerbench.recording.moments import StoredScreens, stored_rams
-from observerbench.recording.sights import no_objects
+from observerbench.recording.observations import StoredScreens, no_objects, stored_rams
 from observerbench.replay.atari.seek import atari_start
 from observerbench.schemas.events.base import table_of
 from observerbench.schemas.events.objects import ObjectsFound
@@ -66,8 +66,12 @@ def extract_objects(episodes: Iterable[Episode], extractor: Extractor | None = N
     return added
 
 
-_Job = tuple[EpisodeLog, Extractor, set[int]]
-"""With the steps that lack its objects."""
+class _Extraction(NamedTuple):
+    """An extractor to run over an episode, and the steps that lack its objects."""
+
+    episode: EpisodeLog
+    extractor: Extractor
+    steps: set[int]
 
 
 def _extractor_for(episode: EpisodeLog, given: Extractor | None) -> Extractor:
@@ -77,22 +81,22 @@ def _extractor_for(episode: EpisodeLog, given: Extractor | None) -> Extractor:
     return PROFILES[game].extractor if given is None else given
 
 
-def _lacking(episode: EpisodeLog, extractor: Extractor) -> _Job:
+def _lacking(episode: EpisodeLog, extractor: Extractor) -> _Extraction:
     profile = tracked_profile_of(atari_start(episode).setup)
     steps = set() if profile and profile.extractor.name == extractor.name else set(range(len(episode)))
     for rows in episode.log.rows(table_of(ObjectsFound), episode.id, columns=["step", "extractor"]):
         found = zip(rows["step"].to_pylist(), rows["extractor"].to_pylist(), strict=True)
         steps -= {step for step, name in found if name == extractor.name}
-    return episode, extractor, steps
+    return _Extraction(episode, extractor, steps)
 
 
-def _groups(jobs: Iterable[_Job]) -> Iterator[list[_Job]]:
-    group: list[_Job] = []
+def _groups(jobs: Iterable[_Extraction]) -> Iterator[list[_Extraction]]:
+    group: list[_Extraction] = []
     steps = 0
     for job in jobs:
-        if job[2]:
+        if job.steps:
             group.append(job)
-            steps += len(job[2])
+            steps += len(job.steps)
         if steps >= _SEGMENT_STEPS:
             yield group
             group, steps = [], 0
@@ -100,16 +104,16 @@ def _groups(jobs: Iterable[_Job]) -> Iterator[list[_Job]]:
         yield group
 
 
-def _add(folder: LogFolder, jobs: Sequence[_Job]) -> int:
+def _add(folder: LogFolder, jobs: Sequence[_Extraction]) -> int:
     with new_segment(folder) as segment:
         for job in jobs:
             for found in _found(*job):
                 segment.write_events((found,), _BYTES_PER_OBJECT * len(found.objects))
-    return sum(len(steps) for _, _, steps in jobs)
+    return sum(len(job.steps) for job in jobs)
 
 
 def _found(episode: EpisodeLog, extractor: Extractor, steps: set[int]) -> Iterator[ObjectsFound]:
-    """It sees the steps that are there already too, as it may remember them."""
+    """Yield the objects of `steps`. The extractor sees the earlier steps too, as it may remember them."""
     screens, episode_id, name = StoredScreens(episode), episode.id, extractor.name
     reset_extractor(extractor, episode_id)
     for step, ram in enumerate(islice(stored_rams(episode), max(steps) + 1)):

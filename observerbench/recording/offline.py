@@ -1,10 +1,11 @@
-"""`score_policy`."""
+"""Scoring a policy offline, by how often it agrees with the decisions of recorded episodes."""
 
 import json
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from observerbench.config.settings import load_settings
 from observerbench.recorder.games.extractor import Extractor, check_extractor
@@ -14,18 +15,32 @@ from observerbench.recorder.runs.extras import MAX_EXTRA_ITEMS
 from observerbench.recorder.runs.provenance import run_started
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recorder.runs.writer import RunWriter
-from observerbench.recording.decisions import AgentSight, action_count, decisions
+from observerbench.recording.observations import ObservationSpec, observation_kind_of, recorded_spec
 from observerbench.recording.policies import bundled_policy, check_policy, policy_notes, without_unused
 from observerbench.recording.scores import OfflineScores, episodes_to_score, log_scores
 from observerbench.recording.settings import RecordSettings
-from observerbench.recording.sights import Sight, kind_of, recorded_sight
+from observerbench.replay.arrays.assembly import assemble
+from observerbench.replay.arrays.contents import contents_of
+from observerbench.replay.arrays.games import AGENT
 from observerbench.replay.atari.seek import atari_start
-from observerbench.replay.episodes import kind as recordings
+from observerbench.replay.episodes.index import EpisodeIndex
+from observerbench.replay.episodes.kind import kind_of
 from observerbench.schemas.errors import InputError
 from observerbench.schemas.events.batches import ExtraValue
 from observerbench.schemas.events.scores import ScoredAction
 from observerbench.storage.sources.source import StorePath
 from observerbench.store.episode import Episode, log_of
+
+
+class RecordedDecision(NamedTuple):
+    step: int
+    observation: Any
+    action: int
+
+
+@dataclass(frozen=True)
+class AgentObservations:
+    """Stands for exactly what the agent of a user's own loop got, in place of an `ObservationSpec`."""
 
 
 def score_policy(
@@ -64,50 +79,56 @@ def score_policy(
     settings = load_settings(RecordSettings, policy=named, observation=shown, **given)
     if extractor is not None:
         check_extractor(extractor)
-    sights = {episode.episode_id: _sight(log_of(episode), settings, extractor) for episode in chosen}
+    specs = {episode.episode_id: _spec(log_of(episode), settings, extractor) for episode in chosen}
     action_count(first := log_of(chosen[0]))
     actor = policy
     if isinstance(actor, str):
-        actor = bundled_policy(settings, atari_start(first).setup, _console_sight(first, settings, extractor))
+        actor = bundled_policy(settings, atari_start(first).setup, _console_spec(first, settings, extractor))
     check_policy(actor)
     settings = without_unused(settings, actor, own=named is None)
     stored = policy_notes(actor, extractor, own=named is None)
     stored |= {"observation": settings.observation, "frame_stack": settings.frame_stack, "episodes": len(chosen)}
     started = run_started("score_policy", actor.name, stored, config=config_of(actor))
-    return log_scores(started, chosen, partial(_agreement, actor, sights), store)
+    return log_scores(started, chosen, partial(_agreement, actor, specs), store)
 
 
-def _sight(episode: EpisodeLog, settings: RecordSettings, extractor: Extractor | None) -> Sight | AgentSight:
+def _spec(
+    episode: EpisodeLog, settings: RecordSettings, extractor: Extractor | None
+) -> ObservationSpec | AgentObservations:
+    """Choose what the policy is shown. With no setting, an episode of a user's own loop shows what its agent got."""
     chosen = settings.policy, settings.observation, settings.frame_stack, extractor
-    if recordings.kind_of(episode).description is not None and all(each is None for each in chosen):
-        return AgentSight()
-    return _console_sight(episode, settings, extractor)
+    if kind_of(episode).description is not None and all(each is None for each in chosen):
+        return AgentObservations()
+    return _console_spec(episode, settings, extractor)
 
 
-def _console_sight(episode: EpisodeLog, settings: RecordSettings, extractor: Extractor | None) -> Sight:
+def _console_spec(episode: EpisodeLog, settings: RecordSettings, extractor: Extractor | None) -> ObservationSpec:
     setup, shown = atari_start(episode).setup, settings.observation
     if extractor is not None:
-        return Sight("objects", extractor, settings.frame_stack)
+        return ObservationSpec("objects", extractor, settings.frame_stack)
     if shown in ("ram", "vision") and shown != (setup.objects or "ram"):
         raise InputError(f"Episode {episode.id} holds no objects from {shown}. Leave out the observation.")
     if shown is not None:
-        return Sight(kind_of(shown, setup), None, settings.frame_stack)
+        return ObservationSpec(observation_kind_of(shown, setup), None, settings.frame_stack)
     if settings.policy is not None:
-        return Sight("ram" if settings.policy.strip().lower() == "random" else "objects", None, settings.frame_stack)
-    if recordings.kind_of(episode).description is not None:
+        return ObservationSpec(
+            "ram" if settings.policy.strip().lower() == "random" else "objects", None, settings.frame_stack
+        )
+    if kind_of(episode).description is not None:
         raise InputError(f"Episode {episode.id} is from your own loop. To stack frames, give the observation too.")
-    own = recorded_sight(episode)
-    return Sight(own.kind, own.extractor, settings.frame_stack or own.frame_stack)
+    own = recorded_spec(episode)
+    return ObservationSpec(own.kind, own.extractor, settings.frame_stack or own.frame_stack)
 
 
 def _agreement(
-    policy: Policy, sights: dict[str, Sight | AgentSight], episode: EpisodeLog, run: RunWriter
+    policy: Policy, specs: dict[str, ObservationSpec | AgentObservations], episode: EpisodeLog, run: RunWriter
 ) -> dict[str, float]:
+    """Ask the policy at each of the episode's decisions, log its answers, and return the share that agree."""
     run_id, count = run.folder.path.name, action_count(episode)
     if reset := getattr(policy, "reset", None):
         reset(policy_seed(episode.start.seed or 0))
     asked = agreed = 0
-    for step, observation, recorded in decisions(episode, sights[episode.id]):
+    for step, observation, recorded in decisions(episode, specs[episode.id]):
         decision = checked_decision(policy.act(observation), count, policy, episode.id, step)
         run.append(ScoredAction(run_id, episode.id, step, decision.action, recorded, _json(decision.extras)))
         asked, agreed = asked + 1, agreed + (decision.action == recorded)
@@ -121,3 +142,24 @@ def _json(extras: dict[str, ExtraValue]) -> str | None:
         return describe(extra.numbers if extra.number is None else extra.number, MAX_EXTRA_ITEMS)
 
     return json.dumps({name: plain(extra) for name, extra in extras.items()}) if extras else None
+
+
+def decisions(episode: EpisodeLog, spec: ObservationSpec | AgentObservations) -> Iterator[RecordedDecision]:
+    """Yield each decision's step, observation and action, leaving out the steps that wrappers took by themselves."""
+    if isinstance(spec, AgentObservations):
+        for chunk in assemble(EpisodeIndex.of([episode]), AGENT):
+            observations, actions = chunk.frames.take(chunk.before).tolist(), map(int, chunk.actions.tolist())
+            yield from map(RecordedDecision, chunk.steps.tolist(), observations, actions)
+        return
+    rows = spec.recorded(episode), episode.column("requested_action"), episode.column("by_agent")
+    for step, (observation, action, by_agent) in enumerate(zip(*rows, strict=True)):
+        if by_agent is not False:
+            yield RecordedDecision(step, observation, action)
+
+
+def action_count(episode: EpisodeLog) -> int:
+    contents = contents_of(episode)
+    if (count := contents.action_count()) is None:
+        space = contents.spaces().action
+        raise InputError(f"Agreement needs actions numbered from 0, and episode {episode.id} has {space}.")
+    return count

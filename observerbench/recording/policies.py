@@ -1,4 +1,7 @@
-"""The bundled policies by name, and the check of a user's own."""
+"""Finding the policy of a recording: a bundled one by its name, or a user's own by MODULE:NAME."""
+
+import inspect
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -11,8 +14,9 @@ from observerbench.recorder.games.extractor import Extractor
 from observerbench.recorder.games.pong import Pong
 from observerbench.recorder.games.registry import PROFILES
 from observerbench.recorder.policy import Policy
+from observerbench.recording.observations import ObservationSpec
 from observerbench.recording.settings import RecordSettings
-from observerbench.recording.sights import Sight
+from observerbench.replay.options import NamedFunction
 from observerbench.schemas.atari import Setup
 from observerbench.schemas.errors import InputError, suggestion, warn
 from observerbench.schemas.events.counterfactuals import Predicted
@@ -24,9 +28,9 @@ NAMES = ("random", *_STEERING, *_JEV)
 _JEV_SETTINGS = ("model", "max_requests", "input_price", "output_price")
 
 
-def bundled_policy(settings: RecordSettings, setup: Setup, sight: Sight, log: Log | None = None) -> Policy:
-    """`log` is that of the run being resumed."""
-    profile = PROFILES.get(setup.cartridge.game) if sight == Sight("objects") else None
+def bundled_policy(settings: RecordSettings, setup: Setup, spec: ObservationSpec, log: Log | None = None) -> Policy:
+    """Make the bundled policy that the settings name, or the game's default. `log` is that of a run being resumed."""
+    profile = PROFILES.get(setup.cartridge.game) if spec == ObservationSpec("objects") else None
     name = (settings.policy or (profile.default_policy if profile else "random")).strip().lower()
     if name not in NAMES:
         raise InputError(
@@ -49,8 +53,12 @@ def bundled_policy(settings: RecordSettings, setup: Setup, sight: Sight, log: Lo
 
 
 def without_unused(settings: RecordSettings, policy: Policy, *, own: bool) -> RecordSettings:
-    """Warns of the bundled policies' settings that this policy does not take."""
-    taken = () if own else _JEV_SETTINGS if policy.name in _JEV else ("deadband",) * (policy.name in _STEERING)
+    """Clear the bundled policies' settings that this policy does not take, and warn of any that were given."""
+    taken: tuple[str, ...] = ()
+    if not own and policy.name in _JEV:
+        taken = _JEV_SETTINGS
+    elif not own and policy.name in _STEERING:
+        taken = ("deadband",)
     unused = [key for key in ("deadband", *_JEV_SETTINGS) if key not in taken and getattr(settings, key) is not None]
     if unused:
         warn(f"The policy {policy.name} does not use {' or '.join(unused)}, which will do nothing.")
@@ -58,7 +66,7 @@ def without_unused(settings: RecordSettings, policy: Policy, *, own: bool) -> Re
 
 
 def policy_notes(policy: Policy, extractor: Extractor | None, *, own: bool) -> dict[str, object]:
-    """What a run's stored settings say of who played."""
+    """Return what a run's stored settings say of its policy and extractor."""
     return {
         "policy": policy.name,
         "own_policy": own,
@@ -81,7 +89,21 @@ def check_policy(policy: object) -> None:
 
 
 def _answering_model(log: Log | None) -> str | None:
-    """The model behind the run's own decisions. Evaluations log their predictions there too."""
+    """Return the model behind the run's own decisions, passing over the predictions that evaluations logged."""
     if log is None:
         return None
     return next((row.model for row in log.events(Predicted) if row.run_id == log.name), None)
+
+
+def named_object(name: str, method: str) -> Any:
+    """Return the object that `MODULE:NAME` names, which must have `method`. A class or function is called for it."""
+    found = NamedFunction(name).find()
+    if callable(found) and (isinstance(found, type) or not hasattr(found, method)):
+        try:
+            inspect.signature(found).bind()
+        except (TypeError, ValueError) as error:
+            raise InputError(f"{name} cannot be called without arguments: {error}. Name an instance.") from None
+        found = found()
+    if not hasattr(found, method):
+        raise InputError(f"{name} gives {found!r}, which has no method {method}.")
+    return found

@@ -19,7 +19,7 @@ from observerbench.store.api import Store
 from observerbench.store.episode import Episode, given_episodes, log_of, store_of
 
 ScoreEpisode = Callable[[EpisodeLog, RunWriter], dict[str, float]]
-"""Logs an episode's steps, and gives its metrics."""
+"""Logs the scores of an episode's steps, and returns its metrics."""
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class OfflineScores:
 
 
 def episodes_to_score(episodes: Iterable[Episode]) -> list[Episode]:
-    """Each once. They are of one game with one set of actions, or a mean over them would say nothing."""
+    """Return the episodes, each once. They must be of one game and set of actions, or their mean would say nothing."""
     chosen = list(dict.fromkeys(given_episodes(episodes)))
     for episode in chosen:
         if _game_of(episode) != _game_of(chosen[0]):
@@ -53,7 +53,7 @@ def _game_of(episode: Episode) -> tuple[str, bool]:
 def log_scores(
     started: RunStarted, episodes: Sequence[Episode], score: ScoreEpisode, store: StorePath | None
 ) -> OfflineScores:
-    """An episode's metrics are kept as soon as it is scored."""
+    """Score the episodes in a new run, which keeps each one's metrics as soon as it is scored."""
     source = store_of(episodes[0]) if store is None else open_source(store, create=True)
     if not source.writable:
         raise InputError(f"{source.path} is read-only. Give store= to say where the scores go.")

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from observerbench.config.settings import Seed, load_settings
 from observerbench.recorder.atari.cartridges import find_cartridge
 from observerbench.recorder.games.registry import PROFILE_TASKS, PROFILES, TASK_PROFILES, TRACKED, profile_of
-from observerbench.recording.sights import no_objects
+from observerbench.recording.observations import no_objects
 from observerbench.schemas.atari import MAX_HOLD, Setup
 from observerbench.schemas.errors import InputError
 from observerbench.schemas.snapshot import GameState
@@ -27,7 +27,7 @@ _SOURCES = (None, "ram", "vision")
 
 
 class RecordSettings(Struct, frozen=True):
-    """None stands for the task's default or, with `from_snapshot`, for the snapshot's value."""
+    """The settings of a recording. None stands for the task's default or, with `from_snapshot`, the snapshot's."""
 
     task: Task | None = None
     policy: str | None = None
@@ -58,7 +58,7 @@ NOT_CONTENT = ("store", "workers")
 
 
 def record_settings(config: str | os.PathLike[str] | None, **given: object) -> RecordSettings:
-    """The file's settings under those given. Seeds given in either way take the place of the file's."""
+    """Return the config file's settings, overridden by those given. Seeds given in either form replace the file's."""
     settings = load_settings(RecordSettings, config, **given)
     listed, counted = given.get("seeds") is not None, (given.get("seed"), given.get("episodes")) != (None, None)
     if listed == counted:
@@ -69,7 +69,7 @@ def record_settings(config: str | os.PathLike[str] | None, **given: object) -> R
 def resolve(
     settings: RecordSettings, parent: GameState | None, *, extractor: bool = False
 ) -> tuple[RecordSettings, Setup]:
-    """The settings with their defaults filled in, and the rules that they give.
+    """Return the settings with their defaults filled in, and the console's setup that they give.
 
     The observation stays `objects` only if those are of the user's own `extractor`.
     """
@@ -80,7 +80,9 @@ def resolve(
     settings, setup = _fresh(source, profiled) if parent is None else _inherit(source, parent)
     if profiled and profile_of(setup) is None:
         raise InputError(f"The snapshot is of the task {settings.task}, which has no objects. Give an extractor.")
-    return settings if profiled or shown in _SOURCES else replace(settings, observation=shown), setup
+    if not profiled and shown not in _SOURCES:
+        settings = replace(settings, observation=shown)
+    return settings, setup
 
 
 def _count_seeds(settings: RecordSettings) -> RecordSettings:
@@ -94,7 +96,7 @@ def _count_seeds(settings: RecordSettings) -> RecordSettings:
 
 
 def _fresh(settings: RecordSettings, profiled: bool) -> tuple[RecordSettings, Setup]:
-    """A `profiled` run is of its game's own task, whichever was named."""
+    """Resolve the settings of a run that starts from a reset. A `profiled` one takes its game's own task."""
     if settings.task is None:
         raise InputError(f"Name a task: {', '.join(TASK_PROFILES)}, or atari with a game.")
     profile = named = TASK_PROFILES.get(settings.task)
@@ -122,6 +124,7 @@ def _fresh(settings: RecordSettings, profiled: bool) -> tuple[RecordSettings, Se
 
 
 def _inherit(settings: RecordSettings, parent: GameState) -> tuple[RecordSettings, Setup]:
+    """Resolve the settings of a run that starts from a snapshot, whose rules cannot be changed."""
     rules = _rules(parent.setup)
     given = replace(settings, game=settings.game and find_cartridge(settings.game).game)
     for key, value in rules.items():

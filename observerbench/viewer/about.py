@@ -72,8 +72,8 @@ class _FormDetails(NamedTuple):
     awaits_replay: bool = False
 
 
-def _of_console(episode: EpisodeLog) -> _OfForm:
-    return _OfForm(first_ram=logged_start(episode).ram)
+def _console_details(episode: EpisodeLog) -> _FormDetails:
+    return _FormDetails(first_ram=logged_start(episode).ram)
 
 
 def _ale_vector_details(episode: EpisodeLog) -> _FormDetails:

@@ -15,7 +15,7 @@ from observerbench.schemas.events.objects import ObjectsFound
 from observerbench.store.reports import describe_step, shown_extra, shown_rows
 from observerbench.viewer.vectors import observed_values
 
-StepRow = dict[str, Any]
+PageRow = dict[str, Any]
 
 _COLUMNS = {
     *("step", "requested_action", "reward", "terminated", "truncated", "by_agent", "agent_reward"),
@@ -28,7 +28,7 @@ _MOST_NUMBERS = 64
 _MOST_CHARACTERS = 20_000
 
 
-def rows_of(episode: EpisodeLog, steps: range) -> list[StepRow]:
+def rows_of(episode: EpisodeLog, steps: range) -> list[PageRow]:
     """Return the row of each step, with its objects, extras, predictions and branches."""
     tables = episode.steps(steps.start, min(steps.stop, len(episode)))
     rows = [{name: row[name] for name in row if name in _COLUMNS} for batch in tables for row in shown_rows(batch)]
@@ -49,7 +49,7 @@ def rows_of(episode: EpisodeLog, steps: range) -> list[StepRow]:
     return rows
 
 
-def fill_from_replay(episode: EpisodeLog, rows: list[StepRow], steps: range) -> None:
+def fill_from_replay(episode: EpisodeLog, rows: list[PageRow], steps: range) -> None:
     """Add what only a verification could tell of a step of ALE's own vector environment."""
     for step, (found, *_) in attached(episode, "replayed_steps", steps).items():
         rows[step - steps.start] |= found
@@ -57,7 +57,7 @@ def fill_from_replay(episode: EpisodeLog, rows: list[StepRow], steps: range) -> 
 
 def attached(
     episode: EpisodeLog, table: str, steps: range, columns: Sequence[str] | None = None
-) -> dict[int, list[StepRow]]:
+) -> dict[int, list[PageRow]]:
     """Return a table's rows, by the step that they are about."""
     found = defaultdict(list)
     for batch in episode.log.rows(table, episode.id, steps, columns):
@@ -66,7 +66,7 @@ def attached(
     return found
 
 
-def _extra(extra: Extra) -> StepRow:
+def _extra(extra: Extra) -> PageRow:
     """Return an extra as the page shows it. A long one is cut, and has its whole `length`."""
     value = shown_extra(extra)
     if isinstance(value, float):
@@ -81,7 +81,7 @@ _MARK_COLUMNS = {
 }
 
 
-def marks_of(episode: EpisodeLog, steps: range) -> list[StepRow]:
+def marks_of(episode: EpisodeLog, steps: range) -> list[PageRow]:
     """Return a mark for each step, and for the episode's end. What is nothing or zero is left out.
 
     It reads few columns, so that a long episode's timeline is soon there.
@@ -102,7 +102,7 @@ def marks_of(episode: EpisodeLog, steps: range) -> list[StepRow]:
     return marks
 
 
-def _mark(row: StepRow) -> StepRow:
+def _mark(row: PageRow) -> PageRow:
     """Return one step's mark. Until the game's own reward is known, the agent's stands for it."""
     reward, executed = row.get("reward"), row.get("executed_actions")
     mark = {

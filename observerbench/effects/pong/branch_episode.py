@@ -14,8 +14,8 @@ from observerbench.recorder.policy import Decision, checked_action
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recorder.runs.writer import RunWriter
 from observerbench.recorder.workers.execution import HERE, no_progress
+from observerbench.recording.attempts import Attempt, first_attempt
 from observerbench.recording.execute import execute
-from observerbench.recording.runs import Attempt, first_attempt
 from observerbench.recording.settings import RecordSettings
 from observerbench.replay.atari.seek import state_at
 from observerbench.replay.branch.fork import fresh_draws

@@ -23,7 +23,7 @@ from observerbench.observers.numbers import as_array, bad_answer, finite_scalar
 from observerbench.recorder.policy import policy_seed
 from observerbench.tasks.components import ProportionalController, is_custom
 from observerbench.tasks.ctl1.observers import bundled_observers
-from observerbench.tasks.ctl1.plant import Floats, draw_splits, score
+from observerbench.tasks.ctl1.plant import FloatArray, draw_splits, score
 from observerbench.tasks.ctl1.settings import Ctl1Settings
 from observerbench.tasks.report import TaskReport, TaskRequest, side_by_side, task_settings
 
@@ -82,8 +82,8 @@ def benchmark_controller(settings: Ctl1Settings) -> ProportionalController:
 
 def evaluate(
     task: str,
-    observer: Observer[Floats, Any, Any],
-    controller: Controller[Floats, float],
+    observer: Observer[FloatArray, Any, Any],
+    controller: Controller[FloatArray, float],
     settings: Ctl1Settings,
     outdir: Path | None,
 ) -> ObserverResult:
@@ -118,7 +118,7 @@ def _fixed_direction(value: Any, earlier: list[float] | None, provider: object, 
     return direction
 
 
-def ctl1_training_split(config: Mapping[str, Any]) -> tuple[Floats, Floats]:
+def ctl1_training_split(config: Mapping[str, Any]) -> tuple[FloatArray, FloatArray]:
     """Return the data that Ctl-1's bundled observers are fitted on, for fitting your own.
 
     Args:

@@ -6,7 +6,7 @@ import numpy as np
 
 from observerbench.observers.contract import Observer
 from observerbench.tasks.components import FixedDirection
-from observerbench.tasks.ctl1.plant import Dataset, Floats, draw_splits
+from observerbench.tasks.ctl1.plant import Dataset, FloatArray, draw_splits
 from observerbench.tasks.ctl1.settings import Ctl1Settings
 
 _FEATURES = {"first_order": [0, 1], "lifted_interaction": [0, 1, 2], "interaction_only": [2]}
@@ -14,15 +14,15 @@ _FEATURES = {"first_order": [0, 1], "lifted_interaction": [0, 1, 2], "interactio
 
 @dataclass(frozen=True)
 class LinearEstimator:
-    coefficients: Floats
+    coefficients: FloatArray
     intercept: float
     name: str = "ridge"
 
-    def estimate(self, state: Floats) -> float:
+    def estimate(self, state: FloatArray) -> float:
         return float(self.coefficients.dot(state)) + self.intercept
 
 
-def bundled_observers(settings: Ctl1Settings) -> list[Observer[Floats, float, Floats]]:
+def bundled_observers(settings: Ctl1Settings) -> list[Observer[FloatArray, float, FloatArray]]:
     train, _ = draw_splits(settings)
     observers = []
     for name, features in _FEATURES.items():

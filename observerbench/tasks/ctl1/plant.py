@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from observerbench.tasks.ctl1.settings import Ctl1Settings
 
-Floats = NDArray[np.float64]
+FloatArray = NDArray[np.float64]
 
 _LEAST_GAIN = 1e-12
 
@@ -17,15 +17,15 @@ _LEAST_GAIN = 1e-12
 class Dataset:
     """One split of the data. Each row of the read-only `states` is (x1, x2, x1·x2), with its noisy target readout."""
 
-    states: Floats
-    targets: Floats
+    states: FloatArray
+    targets: FloatArray
 
 
-def target_readout(settings: Ctl1Settings) -> Floats:
+def target_readout(settings: Ctl1Settings) -> FloatArray:
     return np.array([settings.beta1, settings.beta2, settings.gamma])
 
 
-def nuisance_readout(settings: Ctl1Settings) -> Floats:
+def nuisance_readout(settings: Ctl1Settings) -> FloatArray:
     weight = settings.nuisance_interaction_weight
     main_effects = (1 - weight) * settings.nuisance_x1, (1 - weight) * settings.nuisance_x2
     return np.array([*main_effects, weight * settings.nuisance_interaction_unit])
@@ -47,7 +47,9 @@ def _draw(generator: np.random.Generator, count: int, settings: Ctl1Settings) ->
 
 
 @np.errstate(all="ignore")  # a wild observer scores inf or nan, which the results hold as null
-def score(settings: Ctl1Settings, test: Dataset, estimates: Floats, actions: Floats, raw: Floats) -> dict[str, float]:
+def score(
+    settings: Ctl1Settings, test: Dataset, estimates: FloatArray, actions: FloatArray, raw: FloatArray
+) -> dict[str, float]:
     """Return the metrics of pushing each test state by its action, along the direction `raw` once that is scaled."""
     raw_gain = float(target_readout(settings) @ raw)
     scale = _scale(settings, raw_gain)

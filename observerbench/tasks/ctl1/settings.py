@@ -7,7 +7,7 @@ from msgspec import Meta, Struct
 from observerbench.config.settings import Seed
 
 SampleCount = Annotated[int, Meta(ge=1, le=10**7)]
-Share = Annotated[float, Meta(ge=0, le=1)]
+Proportion = Annotated[float, Meta(ge=0, le=1)]
 NonNegative = Annotated[float, Meta(ge=0)]
 
 
@@ -16,7 +16,7 @@ class SharedSettings(Struct, frozen=True):
 
     n_train: SampleCount = 4000
     n_test: SampleCount = 4000
-    p_feature: Share = 0.35
+    p_feature: Proportion = 0.35
     target_noise: NonNegative = 0.03
     collateral_noise: NonNegative = 0.03
     target_ref: float = 1.0
@@ -38,11 +38,11 @@ class Ctl1Settings(SharedSettings, frozen=True):
     task: Literal["ctl1_analytic"] | None = None
     seed: Seed = 0
     gamma: float = 1.15
-    nuisance_interaction_weight: Share = 0.0
+    nuisance_interaction_weight: Proportion = 0.0
 
 
 class SweepSettings(SharedSettings, frozen=True):
     task: Literal["ctl1_sweep"] | None = None
     seeds: tuple[Seed, ...] = tuple(range(10))
     gammas: tuple[float, ...] = (0.0, 0.5, 1.15)
-    nuisance_interaction_weights: tuple[Share, ...] = (0.0, 0.5)
+    nuisance_interaction_weights: tuple[Proportion, ...] = (0.0, 0.5)

@@ -11,8 +11,8 @@ from observerbench.recorder.policy import policy_seed
 from observerbench.recorder.runs.provenance import run_started
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recorder.runs.writer import RunWriter
+from observerbench.recording.observations import ObservationSpec
 from observerbench.recording.scores import OfflineScores, episodes_to_score, log_scores
-from observerbench.recording.sights import Sight
 from observerbench.replay.atari.seek import seek
 from observerbench.schemas.errors import InputError
 from observerbench.schemas.events.scores import ScoredEstimate
@@ -54,7 +54,7 @@ def score_observer(
 def _score(observer: Observer[Any, Any, Any], episode: EpisodeLog, run: RunWriter) -> dict[str, float]:
     found, run_id, estimates = hindsight(*seek(episode, 0, len(episode))), run.folder.path.name, []
     reset_components((observer.estimator, observer.direction_provider), policy_seed(episode.start.seed or 0))
-    for step, state in enumerate(Sight("objects").recorded(episode)):
+    for step, state in enumerate(ObservationSpec("objects").recorded(episode)):
         estimate, direction = measure(observer, state, step)
         run.append(
             ScoredEstimate(run_id, episode.id, step, TARGET, estimate, [direction], None, found.truths.get(step))

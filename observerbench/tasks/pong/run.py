@@ -12,8 +12,8 @@ from observerbench.observers.results import check_same_observer, metric_events, 
 from observerbench.recorder.runs.reader import EpisodeLog, episodes_of, run_start
 from observerbench.recorder.runs.writer import RunWriter
 from observerbench.recorder.workers.execution import Execution, Progress
+from observerbench.recording.attempts import first_attempt, has_work, next_attempt, reopened
 from observerbench.recording.execute import execute, pool_for
-from observerbench.recording.runs import first_attempt, has_work, next_attempt, reopened
 from observerbench.schemas.events.observers import EpisodeMetric, Metric
 from observerbench.schemas.events.scores import mean_metrics
 from observerbench.storage.appending import appending

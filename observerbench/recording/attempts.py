@@ -1,4 +1,4 @@
-"""Opening a run: a new one from settings, or a stopped one from its log."""
+"""Preparing an attempt at a run: the first from settings, or a later one from a stopped run's log."""
 
 import json
 import reprlib
@@ -20,9 +20,9 @@ from observerbench.recorder.runs.labels import labels_text
 from observerbench.recorder.runs.provenance import run_started
 from observerbench.recorder.runs.reader import EpisodeLog, episodes_of, run_start
 from observerbench.recorder.runs.writer import RunWriter, next_attempt_of
+from observerbench.recording.observations import ObservationSpec, live_spec, observation_kind_of
 from observerbench.recording.policies import bundled_policy, check_policy, policy_notes, without_unused
 from observerbench.recording.settings import NOT_CONTENT, TASKS, RecordSettings, resolve
-from observerbench.recording.sights import Sight, kind_of, live_sight
 from observerbench.schemas.atari import Setup
 from observerbench.schemas.credentials import Redaction, with_own_home
 from observerbench.schemas.errors import InputError
@@ -45,14 +45,14 @@ class Attempt:
     policy: Policy
     indices: list[int]
     unfinished: tuple[EpisodeLog, ...] = ()
-    sight: Sight | None = None
+    spec: ObservationSpec | None = None
     scorer: Scorer | None = None
     own_code: bool = False
     """Whether the policy or the extractor is the user's, which goes to workers only when they are asked for."""
 
     @property
     def steps(self) -> int | None:
-        """The most that it takes, if that is known."""
+        """The most steps that the attempt takes, if that is known."""
         return None if self.unfinished or not self.plan.max_steps else self.plan.max_steps * len(self.indices)
 
     @property
@@ -74,15 +74,18 @@ def first_attempt(
     extractor: Extractor | None = None,
     labels: Mapping[str, Any] | None = None,
 ) -> Attempt:
-    """Checks everything before anything is written. `notes` join the run's stored settings."""
+    """Check the settings and the policy before anything is written. `notes` join the run's stored settings."""
     parent = None if settings.from_snapshot is None else state_of(load_snapshot(settings.from_snapshot))
     if extractor is not None:
         check_extractor(extractor)
         settings = replace(settings, observation="objects")
     settings, setup = resolve(settings, parent, extractor=extractor is not None)
     Console(setup)  # a bad mode or ROM shows when the game loads
-    sight, own = Sight(kind_of(settings.observation, setup), extractor, settings.frame_stack), policy is not None
-    policy = bundled_policy(settings, setup, sight) if policy is None else policy
+    spec, own = (
+        ObservationSpec(observation_kind_of(settings.observation, setup), extractor, settings.frame_stack),
+        policy is not None,
+    )
+    policy = bundled_policy(settings, setup, spec) if policy is None else policy
     check_policy(policy)
     settings = without_unused(settings, policy, own=own)
     if not own:
@@ -99,19 +102,19 @@ def first_attempt(
         labels=labels_text(labels),
     )
     plan, own_code = _plan(started, settings, setup), own or extractor is not None
-    return Attempt(started, plan, policy, list(range(settings.episodes)), (), live_sight(sight, setup), None, own_code)
+    return Attempt(started, plan, policy, list(range(settings.episodes)), (), live_spec(spec, setup), None, own_code)
 
 
 @contextmanager
 def reopened(store: Source, run_id: str) -> Iterator[tuple[RunWriter, Log]]:
-    """A stopped run's writer, and its log as it stands once no other process can add to it."""
+    """Lock a stopped run, and yield its writer and its log, to which no other process can now add."""
     with RunWriter(store.run_folder(run_id)) as run:
         seal_dead(run.folder, Compaction())
         yield run, store.run(run_id)
 
 
 def has_work(attempt: Attempt, log: Log) -> bool:
-    """False for a run that is finished."""
+    """Return whether anything is left to record, or the run has yet to be marked as finished."""
     finished = any(end.status == "finished" and end.attempt == attempt.number - 1 for end in log.events(RunEnded))
     return bool(attempt.unfinished or attempt.indices or not finished)
 
@@ -124,7 +127,10 @@ def next_attempt(
     extractor: Extractor | None = None,
     scorer: Scorer | None = None,
 ) -> Attempt:
-    """An observer's run goes on only with a `scorer`, whose maker has checked the observer."""
+    """Prepare to resume a run, once the policy and extractor are checked to be those that it was recorded with.
+
+    An observer's run goes on only with a `scorer`, whose maker has checked the observer.
+    """
     log.check()
     started = run_start(log)
     if started.task not in TASKS:
@@ -146,15 +152,15 @@ def next_attempt(
             f"Run {log.name} was recorded with your own policy, {started.policy!r}. Give it again with "
             f"--policy MODULE:NAME, or in Python: resume({log.name!r}, policy=...)"
         )
-    sight = Sight(kind_of(settings.observation, setup), extractor, settings.frame_stack)
+    spec = ObservationSpec(observation_kind_of(settings.observation, setup), extractor, settings.frame_stack)
     own_code = policy is not None or extractor is not None
-    policy = bundled_policy(settings, setup, sight, log) if policy is None else policy
+    policy = bundled_policy(settings, setup, spec, log) if policy is None else policy
     _check_same_policy(started, policy, has_config="policy_class" in stored)
     episodes = episodes_of(log)
     indices = sorted(set(range(settings.episodes)) - {episode.start.index for episode in episodes})
     unfinished = tuple(episode for episode in episodes if not episode.complete)
     plan = _plan(started, settings, setup)
-    return Attempt(next_attempt_of(log), plan, policy, indices, unfinished, live_sight(sight, setup), scorer, own_code)
+    return Attempt(next_attempt_of(log), plan, policy, indices, unfinished, live_spec(spec, setup), scorer, own_code)
 
 
 def _check_extractor(run_id: str, recorded: str | None, extractor: Extractor | None) -> None:
@@ -166,7 +172,7 @@ def _check_extractor(run_id: str, recorded: str | None, extractor: Extractor | N
 
 
 def _check_same_policy(started: RunStarted, policy: Policy, *, has_config: bool) -> None:
-    """A run of the first release does not say what its policy's config was."""
+    """Refuse a policy with another name or config than the run's. The first release stored no config."""
     check_policy(policy)
     redaction = Redaction()  # the log may have markers, and a new key does not make another policy
     if redaction.text(policy.name, "name") != redaction.text(started.policy, "name"):
