@@ -36,7 +36,7 @@ def colour(index: int) -> str:
 
 @contextmanager
 def new_figure(width: float, height: float) -> Iterator[Any]:
-    """A figure of so many inches. Draw and `render` it inside the block, where the style holds."""
+    """Yield a figure of so many inches. Draw and `render` it inside the block, where the style holds."""
     with needs_extra("view", "A plot"):
         from matplotlib import rc_context
         from matplotlib.figure import Figure

@@ -5,18 +5,18 @@ from typing import TypeVar
 
 from observerbench.replay.verdict import Verdict
 
-Episode = TypeVar("Episode", bound=Hashable)
+EpisodeT = TypeVar("EpisodeT", bound=Hashable)
 
 
 def alone_or_in_order(
-    episodes: Sequence[Episode], *attempts: Callable[[Sequence[Episode]], Mapping[Episode, Verdict]]
-) -> dict[Episode, Verdict]:
+    episodes: Sequence[EpisodeT], *attempts: Callable[[Sequence[EpisodeT]], Mapping[EpisodeT, Verdict]]
+) -> dict[EpisodeT, Verdict]:
     """Make each attempt on the episodes that have not matched yet, and return each episode's last verdict.
 
     An attempt plays episodes one way or the other. As either way counts, a caller puts the cheapest first, and an
     episode has one outcome however it was selected. A later attempt may leave out those that it can add nothing to.
     """
-    verdicts: dict[Episode, Verdict] = {}
+    verdicts: dict[EpisodeT, Verdict] = {}
     for attempt in attempts:
         if not episodes:
             break

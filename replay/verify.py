@@ -99,7 +99,7 @@ def verify_indexes(
     return job.results()
 
 
-class _Run(NamedTuple):
+class _ChosenOfRun(NamedTuple):
     """The distinct chosen episodes of one run, in their order: their numbers, and their positions among all chosen."""
 
     log: Log
@@ -191,7 +191,7 @@ class _VerifyJob:
         which = bisect_right(self._offsets, position) - 1
         return self._indexes[which][position - self._offsets[which]]
 
-    def _by_run(self) -> Iterator[_Run]:
+    def _by_run(self) -> Iterator[_ChosenOfRun]:
         given: defaultdict[tuple[Log, str], list[int]] = defaultdict(list)
         for which, index in enumerate(self._indexes):
             given[index.log, index.run_id].append(which)
@@ -200,7 +200,7 @@ class _VerifyJob:
             positions = np.concatenate([np.arange(*self._offsets[which : which + 2]) for which in listed])
             numbers, firsts, places = np.unique(numbers, return_index=True, return_inverse=True)
             self._first_given[positions] = positions[firsts][places]
-            yield _Run(log, run_id, numbers, positions[firsts])
+            yield _ChosenOfRun(log, run_id, numbers, positions[firsts])
 
     def _stops(self, lengths: Integers) -> Integers:
         """Return where the chosen steps stop in episodes of these lengths, or 0 if none is chosen."""

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from observerbench.schemas import observation as contract
 from observerbench.schemas.observation import ObjectObservation
 
-Integers = NDArray[np.int32]
+_Int32s = NDArray[np.int32]
 
 
 def list_of(item: pa.DataType) -> pa.DataType:
@@ -71,9 +71,9 @@ def _build(rows: Sequence[ObjectObservation]) -> pa.Array:
 
 def _objects(
     ages: Sequence[contract.Ages],
-    lengths: Integers,
-    offsets: Integers,
-    boxes: Integers,
+    lengths: _Int32s,
+    offsets: _Int32s,
+    boxes: _Int32s,
     seen: NDArray[np.bool_],
 ) -> pa.Array:
     now = np.cumsum(lengths) - 1
@@ -96,12 +96,12 @@ def _objects(
     return _lists(objects, np.full(len(ages), 3))
 
 
-def _history(lengths: Integers, offsets: Integers, boxes: Integers, seen: NDArray[np.bool_]) -> pa.Array:
+def _history(lengths: _Int32s, offsets: _Int32s, boxes: _Int32s, seen: NDArray[np.bool_]) -> pa.Array:
     named = {name: _vectors(boxes[:, i], seen[:, i]) for i, (name, _) in enumerate(contract.OBJECTS)}
     return _lists(_struct(offset_raw_frames=pa.array(offsets), boxes=_struct(**named)), lengths)
 
 
-def _candidates(holds: Integers) -> pa.Array:
+def _candidates(holds: _Int32s) -> pa.Array:
     meanings, effects = zip(*contract.ACTIONS, strict=True)
     actions = _struct(
         id=_cycle(range(len(meanings)), len(holds)),

@@ -18,7 +18,7 @@ from observerbench.browser.episode_list import EpisodeList
 from observerbench.browser.episode_reader import EpisodeReader
 from observerbench.browser.guard import guarded
 from observerbench.browser.overview import Overview
-from observerbench.browser.workers import Setup, StoppedError, Worker, preload
+from observerbench.browser.workers import StoppedError, Worker, WorkerSetup, preload
 from observerbench.schemas.errors import InputError, ObenchError
 
 Endpoint = Callable[[Request], Awaitable[Response]]
@@ -31,8 +31,8 @@ _VERIFY = (
 )
 
 
-class _Job(NamedTuple):
-    """A `lasting` one goes on if its caller leaves, as the next caller needs the same."""
+class _WorkerCall(NamedTuple):
+    """A method for a worker to call. A `lasting` one goes on if its caller leaves, as the next needs the same."""
 
     worker: Worker
     method: Callable[[Any, Any], str]
@@ -40,7 +40,7 @@ class _Job(NamedTuple):
     lasting: bool = False
 
 
-def make_app(setup: Setup, access: Access) -> ASGIApp:
+def make_app(setup: WorkerSetup, access: Access) -> ASGIApp:
     preload(__name__, "duckdb")
     overview = Worker(Overview, setup, seconds=SECONDS["replay"], advice="Check that the store can be reached.")
     lists = Worker(EpisodeList, setup, seconds=SECONDS["filter"], advice=_SIMPLER)
@@ -48,14 +48,14 @@ def make_app(setup: Setup, access: Access) -> ASGIApp:
     # Two, for episodes side by side: OpenGL would mix up two environments in one process.
     left, right = (Worker(EpisodeReader, setup, seconds=SECONDS["replay"], advice=_VERIFY) for _ in range(2))
     data = {
-        "runs": _Job(overview, Overview.runs, queries.Nothing, lasting=True),
-        "curves": _Job(overview, Overview.curves, queries.CurveQuery, lasting=True),
-        "episodes": _Job(lists, EpisodeList.page, queries.ListQuery),
-        "diff": _Job(steps, EpisodeReader.diff, queries.PairQuery),
-        "timeline": _Job(steps, EpisodeReader.timeline, queries.StepsQuery),
-        "rows": _Job(steps, EpisodeReader.rows, queries.StepsQuery),
-        "pictures/a": _Job(left, EpisodeReader.pictures, queries.PictureQuery),
-        "pictures/b": _Job(right, EpisodeReader.pictures, queries.PictureQuery),
+        "runs": _WorkerCall(overview, Overview.runs, queries.Nothing, lasting=True),
+        "curves": _WorkerCall(overview, Overview.curves, queries.CurveQuery, lasting=True),
+        "episodes": _WorkerCall(lists, EpisodeList.page, queries.ListQuery),
+        "diff": _WorkerCall(steps, EpisodeReader.diff, queries.PairQuery),
+        "timeline": _WorkerCall(steps, EpisodeReader.timeline, queries.StepsQuery),
+        "rows": _WorkerCall(steps, EpisodeReader.rows, queries.StepsQuery),
+        "pictures/a": _WorkerCall(left, EpisodeReader.pictures, queries.PictureQuery),
+        "pictures/b": _WorkerCall(right, EpisodeReader.pictures, queries.PictureQuery),
     }
     home = setup.home
     failure_page = partial(pages.failure_page, home=home)
@@ -64,7 +64,7 @@ def make_app(setup: Setup, access: Access) -> ASGIApp:
         *(Route(f"{home}data/{name}", _answering(job, "application/json", str)) for name, job in data.items()),
         Route(
             home + "episode/{episode}",
-            _answering(_Job(steps, EpisodeReader.page, queries.EpisodeQuery), "text/html", failure_page),
+            _answering(_WorkerCall(steps, EpisodeReader.page, queries.EpisodeQuery), "text/html", failure_page),
         ),
     ]
 
@@ -88,7 +88,7 @@ def _fixed(text: str, kind: str, status: int = 200) -> Endpoint:
     return endpoint
 
 
-def _answering(job: _Job, kind: str, failure: Callable[[str], str]) -> Endpoint:
+def _answering(job: _WorkerCall, kind: str, failure: Callable[[str], str]) -> Endpoint:
     async def endpoint(request: Request) -> Response:
         async def gone() -> bool:
             return not job.lasting and await request.is_disconnected()
@@ -96,10 +96,15 @@ def _answering(job: _Job, kind: str, failure: Callable[[str], str]) -> Endpoint:
         try:
             return _response(await job.worker.call(job.method, _query_of(request, job.query), gone), kind, 200)
         except ObenchError as error:
-            status = 400 if isinstance(error, InputError) else 503 if isinstance(error, StoppedError) else 500
-            return _response(failure(str(error)), kind if kind == "text/html" else "text/plain", status)
+            return _response(failure(str(error)), kind if kind == "text/html" else "text/plain", _status_of(error))
 
     return endpoint
+
+
+def _status_of(error: ObenchError) -> int:
+    if isinstance(error, InputError):
+        return 400
+    return 503 if isinstance(error, StoppedError) else 500
 
 
 def _query_of(request: Request, kind: type[msgspec.Struct]) -> msgspec.Struct:

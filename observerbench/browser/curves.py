@@ -16,14 +16,14 @@ _EPISODES_IN_A_BIN = 8
 
 
 def group_keys(runs: Sequence[IndexedRun]) -> list[str]:
-    """The labels, and the config keys in which the runs differ."""
+    """Return the keys that curves can be grouped by: the labels, and the config keys in which the runs differ."""
     labels, config = ({key for run in runs for key in run.row[kind]} for kind in ("labels", "config"))
     varying = [key for key in config if len({run.row["config"].get(key) for run in runs}) > 1]
     return ["run", "policy", *sorted(f"labels.{key}" for key in labels), *sorted(f"config.{key}" for key in varying)]
 
 
 def default_measure(runs: Sequence[IndexedRun]) -> str:
-    """The agent's return stands in where only a verification could tell the game's."""
+    """Choose the game's return, or the agent's where only a verification could tell the game's."""
     known = any(run.episodes["total_reward"].filter(run.episodes["ended"]).drop_null() for run in runs)
     return (
         "agent_return"
@@ -33,7 +33,7 @@ def default_measure(runs: Sequence[IndexedRun]) -> str:
 
 
 def charts_of(runs: Sequence[IndexedRun], key: str, measure: str) -> dict[str, Any]:
-    """A chart for each game, with a curve for each group. `counts` accounts for every episode."""
+    """Build a chart for each game, with a curve for each group, and `counts` that account for every episode."""
     counts: Counter[str] = Counter()
     games: dict[str, dict[str, list[pa.Table]]] = defaultdict(lambda: defaultdict(list))
     for run in runs:
@@ -78,9 +78,10 @@ def _chart(game: str, groups: dict[str, list[pa.Table]], measure: str) -> dict[s
 
 
 def _curve(runs: list[pa.Table], measure: str, width: int) -> dict[str, Any]:
-    """For each bin of steps, `line` has x, and the mean, least and greatest of the runs' means.
+    """Build one group's curve over bins of steps.
 
-    `points` has each bin's lowest, median and highest episode, with its x and value.
+    For each bin, `line` has x, and the mean, least and greatest of the runs' means. `points` has each bin's lowest,
+    median and highest episode, with its x and value.
     """
     rows = pa.concat_tables(runs)
     x, y = rows["x"].to_numpy(), rows[measure].to_numpy().astype(float)

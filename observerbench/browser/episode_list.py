@@ -6,7 +6,7 @@ from typing import Any
 from msgspec.structs import asdict
 
 from observerbench.browser.queries import ListQuery
-from observerbench.browser.workers import Setup
+from observerbench.browser.workers import WorkerSetup
 from observerbench.query.database import open_database
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.schemas.errors import UnreadableError
@@ -32,7 +32,7 @@ _IN_ORDER = "run_id {0}, length(episode_id) {0}, episode_id {0}"
 
 
 class EpisodeList:
-    def __init__(self, setup: Setup) -> None:
+    def __init__(self, setup: WorkerSetup) -> None:
         self._store = setup.store
 
     def page(self, query: ListQuery) -> str:

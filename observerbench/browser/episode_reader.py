@@ -9,7 +9,7 @@ from typing import Any
 
 from observerbench.browser.pages import served_episode_page
 from observerbench.browser.queries import EpisodeQuery, PairQuery, PictureQuery, StepsQuery
-from observerbench.browser.workers import Setup
+from observerbench.browser.workers import WorkerSetup
 from observerbench.recorder.runs.reader import EpisodeLog, episode_of
 from observerbench.replay.diff import diff_logs, differing_settings
 from observerbench.replay.simulators.base import Frame
@@ -41,7 +41,7 @@ class _Replay:
 
 
 class EpisodeReader:
-    def __init__(self, setup: Setup) -> None:
+    def __init__(self, setup: WorkerSetup) -> None:
         self._store = setup.store
         self._home = setup.home
         self._make_env = setup.options.make_env
@@ -112,5 +112,7 @@ class EpisodeReader:
 
 
 def _brief(value: object) -> str:
-    text = "unset" if value is None else value.hex() if isinstance(value, bytes) else str(as_lists(value))
+    if value is None:
+        return "unset"
+    text = value.hex() if isinstance(value, bytes) else str(as_lists(value))
     return text if len(text) <= _MOST_CHARACTERS else text[: _MOST_CHARACTERS - 1] + "…"

@@ -8,7 +8,7 @@ import numpy as np
 from observerbench.browser.curves import charts_of, default_measure, group_keys
 from observerbench.browser.queries import CurveQuery, Nothing
 from observerbench.browser.run_index import IndexedRun, RunIndex
-from observerbench.browser.workers import Setup
+from observerbench.browser.workers import WorkerSetup
 from observerbench.viewer.wire import to_json
 
 _FRESH_SECONDS = 1.0
@@ -17,7 +17,7 @@ _TREND_POINTS = 24
 
 
 class Overview:
-    def __init__(self, setup: Setup) -> None:
+    def __init__(self, setup: WorkerSetup) -> None:
         self._store = setup.store
         self._index = RunIndex(setup.store)
         self._stale_at = 0.0

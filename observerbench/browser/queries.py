@@ -7,7 +7,7 @@ from msgspec import Meta, Struct
 from observerbench.storage.sources.source import Source
 from observerbench.store.selection import find_run
 
-Count = Annotated[int, Meta(ge=0, le=2**31)]
+NonNegativeInt = Annotated[int, Meta(ge=0, le=2**31)]
 Name = Annotated[str, Meta(min_length=1, max_length=64)]
 
 
@@ -16,7 +16,7 @@ class Nothing(Struct):
 
 
 class OfRuns(Struct):
-    """`runs` has ids with commas between them. With none, it means all."""
+    """A query about some runs. `runs` has their ids with commas between them, or is empty for all."""
 
     runs: str = ""
 
@@ -50,11 +50,11 @@ class PairQuery(Struct):
 
 
 class StepsQuery(Struct):
-    """`last` is the episode's length as its page knows it, which a live one outgrows."""
+    """A query for an episode's steps. `last` is its length as its page knows it, which a live episode outgrows."""
 
     episode: Name
-    last: Count
-    first: Count = 0
+    last: NonNegativeInt
+    first: NonNegativeInt = 0
     count: Annotated[int, Meta(ge=1, le=256)] = 1
 
     @property

@@ -34,14 +34,17 @@ _CHECKING_SECONDS = 0.15
 
 @dataclass(frozen=True)
 class IndexedRun:
-    """`row` is of the view `runs`. `episodes` are in the order of `x`, the global step at their end."""
+    """A run's `row` of the view `runs`, and its `episodes` in the order of `x`, the global step at their end."""
 
     row: dict[str, Any]
     episodes: pa.Table
 
 
 class RunIndex:
-    """`unreadable` says what is wrong with each run that is left out, and `waiting` counts those not read yet."""
+    """Keeps a summary of each run of a store, and reads again only the runs that have changed.
+
+    `unreadable` says what is wrong with each run that is left out, and `waiting` counts those not read yet.
+    """
 
     def __init__(self, store: Source) -> None:
         self.runs: dict[str, IndexedRun] = {}
@@ -95,8 +98,9 @@ class RunIndex:
             end, count = places.get(row["run_id"], (0, 0))
             row |= {name: _flat(json.loads(row[name])) for name in ("config", "labels")}
             self.runs[row["run_id"]] = IndexedRun(row, episodes.take(np.arange(end - count, end)))
-        for run_id in (set(run_ids) - self.runs.keys()) if errors else ():
-            self.unreadable[run_id] = next((error for error in errors if run_id in error), errors[0])
+        if errors:
+            for run_id in set(run_ids) - self.runs.keys():
+                self.unreadable[run_id] = next((error for error in errors if run_id in error), errors[0])
 
     def _forget(self, run_id: str) -> None:
         for known in (self.runs, self.unreadable, self._stamps):
@@ -112,7 +116,7 @@ def _stamp(open_log: Callable[[], Log]) -> object:
 
 
 def _flat(values: dict[str, Any], prefix: str = "") -> dict[str, str]:
-    """As texts, with nested keys joined by dots."""
+    """Return the values as text, with nested keys joined by dots."""
     found: dict[str, str] = {}
     for name, value in values.items():
         if isinstance(value, dict) and value:

@@ -19,7 +19,7 @@ with needs_extra("view", "Browsing a store"):
     from observerbench.browser.access import access_to
     from observerbench.browser.app import make_app
     from observerbench.browser.pages import forwarding_page
-    from observerbench.browser.workers import Setup
+    from observerbench.browser.workers import WorkerSetup
 
 DEFAULT_PORT = 8642
 _HOST = "127.0.0.1"
@@ -42,7 +42,7 @@ def serve(
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the scratch folder is removed then too
     with _listening(port) as listener, tempfile.TemporaryDirectory(prefix="obench-") as scratch:
         config = uvicorn.Config(
-            make_app(Setup(source, options, scratch, access.home), access),
+            make_app(WorkerSetup(source, options, scratch, access.home), access),
             http="h11",
             h11_max_incomplete_event_size=_MOST_HEAD_BYTES,
             ws="none",

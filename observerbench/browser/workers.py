@@ -23,7 +23,7 @@ _PROCESSES = multiprocessing.get_context("forkserver")
 _PATIENCE = 1.5  # seconds between looks at whether anyone still waits
 
 
-class Setup(NamedTuple):
+class WorkerSetup(NamedTuple):
     """What a worker is given.
 
     `scratch` is for temporary files, which a process that is stopped cannot remove. `home` is the path of the first
@@ -43,7 +43,9 @@ class StoppedError(ObenchError):
 class Worker:
     """One process, which calls the methods of one `kind(setup)`, one at a time. It starts again after a stop."""
 
-    def __init__(self, kind: Callable[[Setup], object], setup: Setup, *, seconds: float, advice: str) -> None:
+    def __init__(
+        self, kind: Callable[[WorkerSetup], object], setup: WorkerSetup, *, seconds: float, advice: str
+    ) -> None:
         self._arguments = kind, setup
         self._seconds = seconds
         self._advice = advice
@@ -51,7 +53,7 @@ class Worker:
         self._running: tuple[BaseProcess, Connection] | None = None
 
     async def call(self, method: Callable[[Any, Any], str], query: object, gone: Callable[[], Awaitable[bool]]) -> str:
-        """`gone` tells whether the caller has left."""
+        """Call `method` in the worker, and stop that if it takes too long or `gone` says that the caller has left."""
         try:
             async with asyncio.timeout(self._seconds), self._turn:
                 answer = await self._answer((method, query), gone)
@@ -99,7 +101,7 @@ def preload(*modules: str) -> None:
     _PROCESSES.set_forkserver_preload(list(modules))
 
 
-def _work(pipe: Connection, kind: Callable[[Setup], object], setup: Setup) -> None:
+def _work(pipe: Connection, kind: Callable[[WorkerSetup], object], setup: WorkerSetup) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     tempfile.tempdir = setup.scratch
     render_without_display()

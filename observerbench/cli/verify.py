@@ -40,7 +40,12 @@ def report_verification(
             f"--verify --all{store_flag}"
         )
     found = {*outcomes, *(verdict_of(error).outcome for error in selection.unreadable)}
-    status = 1 if found & {"diverged", "damaged"} else 0 if found == {"match"} else 3
+    if found & {"diverged", "damaged"}:
+        status = 1
+    elif found == {"match"}:
+        status = 0
+    else:
+        status = 3
     fail_if_unreadable(selection.unreadable, status)
     if status:
         raise click.exceptions.Exit(status)

@@ -19,7 +19,7 @@ Seed = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 
 
 def load_settings(kind: type[S], config: str | os.PathLike[str] | None = None, /, **overrides: object) -> S:
-    """The file's values, under those overrides that are not None."""
+    """Return the settings of a config file, with those overrides that are not None in place of its values."""
     given = {key: value for key, value in overrides.items() if value is not None}
     from_file = {} if config is None else {key: text for key, text in read_config(config).items() if key not in given}
     return kind(**_checked(kind, from_file, f"{config}: "), **_checked(kind, given))
@@ -43,7 +43,7 @@ def _checked(kind: type[Struct], values: Mapping[str, object], where: str = "") 
 
 
 def _spelt(key: str, value: Any, kind: inspect.Type) -> Any:
-    """The value as msgspec spells it: it knows JSON's forms, and people also write `Vision`, `yes`, `.5` and `~`."""
+    """Respell a value for msgspec, which knows JSON's forms but not people's `Vision`, `yes`, `.5` and `~`."""
     value = os.fspath(value) if isinstance(value, os.PathLike) else value
     word = str(float(value) if isinstance(value, Real) and not isinstance(value, Integral) else value).strip().lower()
     match kind:

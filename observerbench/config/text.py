@@ -10,7 +10,7 @@ from observerbench.storage.disk import user_path
 
 
 def read_text(path: str | os.PathLike[str], limit: int) -> str:
-    """The text, with `\\n` line ends. A file over `limit` bytes is refused unread."""
+    """Return a file's text, with Unix line ends. A file over `limit` bytes is refused unread."""
     try:
         with open(user_path(path), "rb") as file:
             if os.fstat(file.fileno()).st_size > limit or len(data := file.read(limit + 1)) > limit:

@@ -19,7 +19,7 @@ def normal_key(key: object) -> str:
 
 
 def read_config(path: str | os.PathLike[str]) -> dict[str, object]:
-    """Each key's text, or list of texts."""
+    """Return each key of a YAML file with its text, or its list of texts."""
     root = _compose(read_text(path, MAX_CONFIG_BYTES).translate(_LOOKALIKES), path)
     if root is None:
         return {}

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from observerbench.config.yaml_file import normal_key
 from observerbench.datasets.foreign.arrays import add_run, named_environment
-from observerbench.datasets.foreign.episode import Keys, nested
+from observerbench.datasets.foreign.episode import KeyPath, nested
 from observerbench.datasets.foreign.notes import Notes
 from observerbench.datasets.minari.episode_reader import MAX_EPISODE_STEPS
 from observerbench.datasets.minari.hdf5 import check_size, datasets_in, member
@@ -43,7 +43,7 @@ _READ_BYTES = 16 * MIB
 _MOST_CONFIG_NUMBERS = 64
 _READ_ERRORS = (OSError, ValueError, LookupError, TypeError, RuntimeError, MemoryError)
 
-Column = dict[Keys, Any]
+Hdf5Column = dict[KeyPath, Any]
 """A column's HDF5 datasets by their path within it. A column that is one dataset has the path ()."""
 
 
@@ -69,7 +69,7 @@ def import_d4rl(
 
     described, make_env = named_environment(options.env_id, make_env)
     with _reading(path), h5py.File(path, "r") as file:
-        table = _Table(file, path)
+        table = _Hdf5Table(file, path)
         limit = _time_limit(table, path, options)
         with path.open("rb") as content:
             digest = hashlib.file_digest(content, "sha256").hexdigest()
@@ -97,13 +97,13 @@ def _reading(path: Path) -> Iterator[None]:
         raise DamagedError(f"The HDF5 file {path} cannot be read: {error}. Nothing was imported.") from None
 
 
-class _Table:
+class _Hdf5Table:
     """The file's datasets, sorted into the columns of a step, `extras` with an item a step, and the `config`."""
 
     def __init__(self, file: Any, path: Path) -> None:
         self._path = path
         self._names = self._column_names(list(file))
-        self.columns: dict[str, Column] = {
+        self.columns: dict[str, Hdf5Column] = {
             ours: dict(datasets_in(member(file, theirs))) for ours, theirs in self._names.items()
         }
         self.notes: list[str] = []
@@ -113,7 +113,7 @@ class _Table:
         self.config: dict[str, Any] = {name: _plain(value) for name, value in file.attrs.items()}
         self._sort_the_rest(file)
 
-    def read(self, column: str, start: int, stop: int) -> dict[Keys, NDArray[Any]]:
+    def read(self, column: str, start: int, stop: int) -> dict[KeyPath, NDArray[Any]]:
         return {keys: _rows_of(node, start, stop) for keys, node in self.columns[column].items()}
 
     def _column_names(self, present: list[str]) -> dict[str, str]:
@@ -197,7 +197,7 @@ class _Table:
             self.notes.append(f"Left out, as neither a value for each step nor a setting: {', '.join(left_out)}.")
 
 
-def _time_limit(table: _Table, path: Path, options: D4rlOptions) -> int | None:
+def _time_limit(table: _Hdf5Table, path: Path, options: D4rlOptions) -> int | None:
     """Return the length at which episodes were cut, where the file does not mark that itself."""
     given, columns = options.max_episode_steps, table.columns.keys()
     if given is not None and (type(given) is not int or given < 0):
@@ -218,7 +218,7 @@ def _time_limit(table: _Table, path: Path, options: D4rlOptions) -> int | None:
     )
 
 
-def _episodes(table: _Table, limit: int | None, notes: Notes) -> Iterator[dict[str, Any]]:
+def _episodes(table: _Hdf5Table, limit: int | None, notes: Notes) -> Iterator[dict[str, Any]]:
     """Yield each episode as `import_arrays` takes it, and note those whose end the file does not give in full."""
     has_next = "next_observations" in table.columns
     for number, (start, stop) in enumerate(_episode_rows(table, limit)):
@@ -252,7 +252,7 @@ def _episodes(table: _Table, limit: int | None, notes: Notes) -> Iterator[dict[s
         }
 
 
-def _episode_rows(table: _Table, limit: int | None) -> Iterator[tuple[int, int]]:
+def _episode_rows(table: _Hdf5Table, limit: int | None) -> Iterator[tuple[int, int]]:
     """Yield the first row of each episode, and the row after its last.
 
     Next observations show every end, marked or not. Without them, a stretch that is longer than the limit is cut.
@@ -269,7 +269,7 @@ def _episode_rows(table: _Table, limit: int | None) -> Iterator[tuple[int, int]]
         start = stop
 
 
-def _breaks(table: _Table) -> NDArray[np.bool_]:
+def _breaks(table: _Hdf5Table) -> NDArray[np.bool_]:
     """Return, for each row but the last, whether it led somewhere else than where the next row begins."""
     breaks = np.zeros(table.rows - 1, bool)
     row_bytes = sum(check_size(node, node.shape[1:]) for node in table.columns["observations"].values())
@@ -299,15 +299,15 @@ def _rows_of(node: Any, start: int, stop: int) -> NDArray[Any]:
     return np.asarray(node[start:stop], node.dtype.newbyteorder("="))
 
 
-def _appended(rows: Column, more: Column) -> Column:
+def _appended(rows: Hdf5Column, more: Hdf5Column) -> Hdf5Column:
     return {keys: np.concatenate([array, more[keys]]) for keys, array in rows.items()}
 
 
-def _tree(column: Column) -> Any:
+def _tree(column: Hdf5Column) -> Any:
     return column[()] if () in column else nested(column)
 
 
-def _shapes(column: Column) -> dict[Keys, tuple[int, ...]]:
+def _shapes(column: Hdf5Column) -> dict[KeyPath, tuple[int, ...]]:
     return {keys: node.shape for keys, node in column.items()}
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from observerbench.datasets.archive.card import Contents
+from observerbench.datasets.archive.card import ArchiveContents
 from observerbench.datasets.archive.context import ExportedEpisodes, scoring_runs, standing_checks
 from observerbench.datasets.archive.writer import write_archive
 from observerbench.datasets.flat.writer import write_flat
@@ -143,7 +143,7 @@ def _export_archive(
     for note in notes:
         warn(note)
     scorings, checks = scoring_runs(stores, ids, notes), standing_checks(stores, ids)
-    contents = Contents(indexes, scorings, checks, request.license, redaction)
+    contents = ArchiveContents(indexes, scorings, checks, request.license, redaction)
     write_archive(contents, out, request.overwrite, progress)
     return Exported(out, sum(map(len, indexes)), _steps(indexes), notes)
 

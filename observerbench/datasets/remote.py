@@ -16,7 +16,7 @@ from observerbench.storage.remote.bucket import Bucket, TooLargeError, concurren
 from observerbench.storage.urls import Url
 
 
-class _Layout(NamedTuple):
+class _ExportKeys(NamedTuple):
     """The keys of one kind of export. `first` marks it as ours, `last` completes it, and all match `pattern`."""
 
     first: str
@@ -24,9 +24,9 @@ class _Layout(NamedTuple):
     pattern: str
 
 
-_FILE = _Layout("", "", "")
-_ARCHIVE = _Layout("data/runs/run_starts.parquet", MANIFEST, r"manifest\.json|README\.md|data/[^/]+/[^/]+\.parquet")
-_MINARI = _Layout("data/main_data.hdf5", f"data/{METADATA}", r"data/(main_data\.hdf5|metadata\.json)")
+_FILE = _ExportKeys("", "", "")
+_ARCHIVE = _ExportKeys("data/runs/run_starts.parquet", MANIFEST, r"manifest\.json|README\.md|data/[^/]+/[^/]+\.parquet")
+_MINARI = _ExportKeys("data/main_data.hdf5", f"data/{METADATA}", r"data/(main_data\.hdf5|metadata\.json)")
 _LITTER = {".gitattributes", ".DS_Store"}
 _PLAIN_KEY = re.compile(r"\w[\w.-]*(/\w[\w.-]*)*")
 
@@ -58,7 +58,7 @@ def export_to_url(
     return replace(done, path=str(bucket.url))
 
 
-def _keys_to_replace(bucket: Bucket, layout: _Layout, overwrite: bool) -> set[str]:
+def _keys_to_replace(bucket: Bucket, layout: _ExportKeys, overwrite: bool) -> set[str]:
     """Return the keys of the export that is already there. Raise if what is there may not be overwritten."""
     found = bucket.objects().keys() - _LITTER
     if found and not overwrite:
@@ -68,7 +68,7 @@ def _keys_to_replace(bucket: Bucket, layout: _Layout, overwrite: bool) -> set[st
     return found
 
 
-def _upload_folder(folder: Path, bucket: Bucket, layout: _Layout, stale: set[str]) -> None:
+def _upload_folder(folder: Path, bucket: Bucket, layout: _ExportKeys, stale: set[str]) -> None:
     """Delete the `stale` keys of an earlier export, and send the folder's files, the completing one last."""
     first, last = layout.first, layout.last
     files = {path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file()}

@@ -24,7 +24,7 @@ _CATALOGUE_PREFIXES = ("duckdb_", "sqlite_", "pg_", "pragma_", "_")
 
 @cache
 def view_texts() -> dict[str, list[str]]:
-    """Each view's branches. Inner views come first."""
+    """Return the SQL of each view's branches. Inner views come first."""
     views: dict[str, list[str]] = {}
     for path in sorted((files("observerbench.query") / "views").iterdir(), key=lambda path: path.name):
         views.setdefault(path.name.partition(".")[0], []).append(path.read_text())
@@ -36,7 +36,7 @@ def public_views() -> list[str]:
 
 
 def relations_in(text: str) -> set[str]:
-    """The tables and inner views that one of our own views reads."""
+    """Return the tables and inner views that one of our own views reads."""
     return set(re.findall(r"\b_\w+", text))
 
 
@@ -66,5 +66,6 @@ def _tables_named(node: Any) -> Iterator[str]:
         elif node.get("type") == "TABLE_FUNCTION":
             name = node["function"].get("function_name", "")
             yield "information_schema" if name in ("query", "query_table") else name
-    for child in node.values() if isinstance(node, dict) else node if isinstance(node, list) else ():
-        yield from _tables_named(child)
+    if isinstance(node, dict | list):
+        for child in node.values() if isinstance(node, dict) else node:
+            yield from _tables_named(child)

@@ -27,7 +27,10 @@ def confine(connection: "DuckDBPyConnection", files: Iterable[TableFile]) -> Non
 
 
 def check_only_selects(connection: "DuckDBPyConnection", query: str) -> None:
-    """The files that are open to it could be written too. Only the parser sees the query here: binding opens files."""
+    """Refuse anything but one SELECT, since the files that a query can read could be written too.
+
+    Only the parser sees the query here, because binding it would open files.
+    """
     ((text,),) = connection.execute("select json_serialize_sql(?::varchar)", [query]).fetchall()
     if (tree := json.loads(text)).get("error_type") == "parser":
         raise InputError(f"The filter is not valid SQL: {tree['error_message']}.")
@@ -41,5 +44,6 @@ def check_only_selects(connection: "DuckDBPyConnection", query: str) -> None:
 def _table_functions(node: Any) -> Iterator[str]:
     if isinstance(node, dict) and node.get("type") == "TABLE_FUNCTION":
         yield node["function"].get("function_name", "").lower()
-    for child in node.values() if isinstance(node, dict) else node if isinstance(node, list) else ():
-        yield from _table_functions(child)
+    if isinstance(node, dict | list):
+        for child in node.values() if isinstance(node, dict) else node:
+            yield from _table_functions(child)

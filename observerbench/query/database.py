@@ -22,7 +22,7 @@ _BATCH_ROWS = 2048
 
 
 class Database:
-    """`unreadable` says what is wrong with each run that the views leave out."""
+    """Runs queries over the views. `unreadable` says what is wrong with each run that they leave out."""
 
     def __init__(self, connection: "duckdb.DuckDBPyConnection", unreadable: list[UnreadableError]) -> None:
         self.unreadable = unreadable
@@ -33,7 +33,7 @@ class Database:
             return self._result(query, parameters).to_arrow_table()
 
     def batches(self, query: str) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
-        """The result as a stream, however large."""
+        """Return the result's schema, and its rows as a stream, however many they are."""
         with _translated():
             reader = self._result(query, ()).to_arrow_reader(_BATCH_ROWS)
 
@@ -54,7 +54,7 @@ class Database:
 def open_database(
     stores: Sequence[Source], query: str = "", runs: Sequence[str] | None = None, *, confined: bool = False
 ) -> Iterator[Database]:
-    """The views that `query` needs, or with no query all, over these `runs` or over all.
+    """Open a database with the views that `query` needs, or with no query all, over these `runs` or over all.
 
     A `confined` query must be one SELECT, and can read nothing else.
     """

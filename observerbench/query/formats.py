@@ -35,7 +35,7 @@ def rows_of(batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[Any, ...]]:
 
 
 def plain(value: Any) -> Any:
-    """The value in JSON's types: bytes become hex, and a number that is not finite becomes null."""
+    """Return the value in JSON's types: bytes become hex, and a number that is not finite becomes null."""
     if isinstance(value, dict):
         return {str(key): plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
@@ -50,17 +50,17 @@ def plain(value: Any) -> Any:
 
 
 def printable(text: str) -> str:
-    """Text from a recording must not steer the terminal."""
+    """Escape control characters, so that text from a recording cannot steer the terminal."""
     return _CONTROL.sub(lambda found: repr(found[0])[1:-1], text)
 
 
 def spreadsheet_safe(text: str) -> str:
-    """Text that a spreadsheet would run as a formula gets a leading apostrophe. A number is no formula."""
+    """Put an apostrophe before text that a spreadsheet would run as a formula. A number is no formula."""
     return f"'{text}" if text.startswith(("=", "+", "-", "@", "\t", "\r")) and not _NUMBER.fullmatch(text) else text
 
 
 def write_table(out: TextIO, names: Sequence[str], rows: Rows) -> None:
-    """Columns are as wide as the first thousand rows need. Long nested values and bytes are cut."""
+    """Write rows in columns as wide as the first thousand need. Long nested values and bytes are cut."""
     rows = iter(rows)
     first = list(islice(rows, _ROWS_MEASURED))
     shown = [list(map(_cell, row)) for row in [names, *first]]

@@ -16,7 +16,7 @@ _CHECK_TABLES = {"verifications", "doctor_checks"}
 
 @dataclass
 class Sources:
-    """`overlapping` is set when one run is in several of the stores, so that rows may repeat."""
+    """The files that a query reads. `overlapping` is set if a run is in several stores, so that rows may repeat."""
 
     tables: dict[str, list[TableFile]]
     tallies: dict[str, list[Tally]] = field(default_factory=dict)
@@ -26,9 +26,12 @@ class Sources:
     shapes: set[tuple[str | None, str]] = field(default_factory=set)
 
     def check(self, file: TableFile) -> None:
-        """Parsing a footer costs more than all else for a small file, so it is done once for each set of columns."""
+        """Check a file's hash, and its footer once for each set of columns, as that is most of a small file's cost."""
         table, columns = file.entry.table, file.entry.columns
-        file.check_hash() if (table, columns) in self.shapes else file.check()
+        if (table, columns) in self.shapes:
+            file.check_hash()
+        else:
+            file.check()
         if columns is not None:
             self.shapes.add((table, columns))
 
@@ -81,7 +84,9 @@ def _open_tallies(log: Log) -> dict[str, list[Tally]]:
         sum(file.entry.rows for file in log.files(f"episode_{kind}")) for kind in ("starts", "resumes", "ends")
     )
     found: dict[str, list[Tally]] = {}
-    for file in chain.from_iterable(map(log.files, STEP_TABLES)) if starts + resumes > ends else ():
+    if starts + resumes <= ends:
+        return found
+    for file in chain.from_iterable(map(log.files, STEP_TABLES)):
         for tally in file.tallies():
             found.setdefault(tally.episode_id, []).append(tally)
     return found

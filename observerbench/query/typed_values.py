@@ -6,7 +6,7 @@ from observerbench.schemas.values import MAX_JSON_ITEMS
 
 
 def value_columns(layout: StepLayout) -> dict[str, str]:
-    """Expressions over a row of `env_steps`. A value of no fixed shape has its JSON stored."""
+    """Return SQL for the JSON and vector columns of `env_steps`. A value of no fixed shape has its JSON stored."""
     columns = {}
     for name, typed in (("observation", layout.observation), ("action", layout.action)):
         stored = f"{name}_json"
@@ -34,7 +34,7 @@ def _size(layout: Layout) -> int:
 
 
 def _vector(value: str, layout: Layout) -> str:
-    """Every number in the value, in the order of its items."""
+    """Return SQL for a list of every number in the value, in the order of its items."""
     if layout.items:
         return f"flatten([{', '.join(_vector(_field(value, name), item) for name, item in layout.items)}])"
     for _ in layout.shape[1:]:
@@ -43,7 +43,7 @@ def _vector(value: str, layout: Layout) -> str:
 
 
 def _json(value: str, layout: Layout) -> str:
-    """As `small_json` would write it: large arrays, and numbers that are not finite, are null."""
+    """Return SQL for the JSON that `small_json` would write: large arrays and numbers that are not finite are null."""
     parts = [(name, _json(_field(value, name), item)) for name, item in layout.items]
     if layout.kind == "dict":
         return f"json_object({', '.join(f'{_quoted(name)}, {text}' for name, text in parts)})"

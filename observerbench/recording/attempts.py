@@ -61,7 +61,7 @@ class Attempt:
 
     @property
     def frames(self) -> int:
-        """About how many raw frames its new episodes take."""
+        """The rough number of raw frames that its new episodes take."""
         limit = (self.plan.max_steps or _FRAMES_PER_GAME) * self.plan.setup.hold
         return len(self.indices) * min(limit, _FRAMES_PER_GAME)
 

@@ -15,7 +15,7 @@ from observerbench.store.selection import find_episode, select
 
 
 class Store:
-    """Every call sees the store as it is then, with running and crashed recordings.
+    """A store to read. Every call sees it as it is then, with running and crashed recordings.
 
     A call that needs a damaged run raises `DamagedError`. With `skip_damaged` it warns and leaves the run out.
     """
@@ -41,13 +41,13 @@ class Store:
             return database.table(query)
 
     def episodes(self, *ids: str, where: str | None = None, skip_damaged: bool = False) -> list[Episode]:
-        """The episodes of these run or episode ids, or else all, filtered by SQL on the `episodes` view."""
+        """Return the episodes of these run or episode ids, or else all, filtered by SQL on the `episodes` view."""
         selection = select(self._logs, ids, where)
         _report(selection.unreadable, skip_damaged)
         return [Episode(self._logs, episode) for episode in selection.episodes]
 
     def episode(self, episode_id: str) -> Episode:
-        """One episode. The id of a run with just one will do."""
+        """Return one episode. The id of a run with just one will do."""
         return Episode(self._logs, find_episode(self._logs, episode_id))
 
 

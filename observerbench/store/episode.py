@@ -69,12 +69,12 @@ class Episode:
 
     @property
     def seed(self) -> int | None:
-        """None after a reset without a seed."""
+        """The seed of its reset, or None if that had none."""
         return self._log.start.seed
 
     @property
     def split(self) -> str:
-        """`train`, `development` or `test`."""
+        """Its split: `train`, `development` or `test`."""
         return self._log.start.split
 
     @property
@@ -94,7 +94,7 @@ class Episode:
 
     @property
     def end_reason(self) -> str | None:
-        """None while it is being recorded."""
+        """Why it ended, or None while it is being recorded."""
         return self._log.end_reason
 
     def verify(self, *, make_env: MakeEnv | None = None, ignore_info: Sequence[str] = ()) -> Verification:
@@ -107,26 +107,26 @@ class Episode:
         return verify_in_store(self._store, [EpisodeIndex.of([self._log])], options=options)[0]
 
     def env_at(self, step: int, make_env: MakeEnv | None = None) -> gymnasium.Env[Any, Any]:
-        """A live environment just before `step`, checked against the log on the way. It records nothing.
+        """Return a live environment just before `step`, checked against the log on the way. It records nothing.
 
         Raises `DivergedError` if the replay differs, and `CannotVerifyError` if the environment cannot be rebuilt.
         """
         return replayer_of(self._log, make_env).env_at(step)
 
     def extras(self) -> dict[str, NDArray[Any]]:
-        """What was logged for its steps: an array for each name, with NaN or None where a step has no value."""
+        """Return what was logged for its steps: an array for each name, with NaN or None where a step has none."""
         return stored_extras(self._log)
 
     def step(self, step: int) -> dict[str, Any]:
-        """The step's row, as `obench show --step` gives it. `len(episode)` gives the episode's end."""
+        """Return the step's row, as `obench show --step` gives it. `len(episode)` gives the episode's end."""
         return describe_step(self._log, step)
 
     def frame(self, step: int, *, make_env: MakeEnv | None = None) -> NDArray[np.uint8]:
-        """The exact RGB screen before `step`. `len(episode)` gives the last one."""
+        """Return the exact RGB screen before `step`. `len(episode)` gives the last one."""
         return replayer_of(self._log, make_env).frame(step)
 
     def arrays(self, observations: str | None = None) -> dict[str, Any]:
-        """`observations` (T+1), and `actions`, `rewards`, `terminations` and `truncations` (T).
+        """Return `observations` (T+1), and `actions`, `rewards`, `terminations` and `truncations` (T).
 
         For Atari, `observations` is `rgb` (the default), `gray84`, `ram` or, where the actor saw them, `objects`.
 
@@ -137,7 +137,7 @@ class Episode:
         return episode_arrays(self._log, observations)
 
     def snapshot(self, step: int) -> Snapshot:
-        """The state of an Atari game before `step`."""
+        """Return the state of an Atari game before `step`."""
         return Snapshot(replayer_of(self._log).snapshot(step))
 
 
@@ -150,7 +150,7 @@ def store_of(episode: Episode) -> Source:
 
 
 def given_episodes(episodes: Iterable[Episode]) -> list[Episode]:
-    """The argument of a public call, checked."""
+    """Check that the argument of a public call is some episodes, and return them as a list."""
     chosen = list(episodes) if isinstance(episodes, Iterable) else [episodes]
     if not chosen:
         raise InputError("No episodes were chosen. Give a list of episodes, such as store.episodes().")

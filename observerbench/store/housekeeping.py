@@ -50,7 +50,7 @@ def label_episodes(episodes: Iterable[Episode], /, **labels: Any) -> None:
 def label_selection(
     store: Source, ids: Sequence[str], where: str | None, labels: Mapping[str, Any]
 ) -> tuple[list[str], list[str]]:
-    """Returns the runs and the episodes that were labelled. A filter chooses episodes, and no ids every run."""
+    """Label what is chosen, and return its runs and its episodes. A filter chooses episodes, and no ids every run."""
     if where is None:
         runs = [find_run(store, name) for name in ids if "-" not in name] if ids else store.run_ids()
         ids = [name for name in ids if "-" in name]

@@ -11,7 +11,7 @@ from observerbench.schemas.errors import UnreadableError
 from observerbench.storage.sources.source import Source
 from observerbench.store.selection import select
 
-Listed = tuple[list[dict[str, Any]], list[UnreadableError]]
+RowsAndErrors = tuple[list[dict[str, Any]], list[UnreadableError]]
 
 _RUNS = """
     select run_id, r.task, any_value(game) as game, r.policy, strftime(started_at, '%Y-%m-%d %H:%M:%SZ') as started_at,
@@ -27,13 +27,13 @@ _EPISODES = """
 """
 
 
-def list_runs(store: Source) -> Listed:
-    """`mean_reward` is of the finished episodes. The others are counted in `unfinished`."""
+def list_runs(store: Source) -> RowsAndErrors:
+    """Return a row for each run. `mean_reward` is of its finished episodes, and `unfinished` counts the others."""
     with open_database([store], _RUNS) as database:
         return _rows(database.table(_RUNS)), database.unreadable
 
 
-def list_episodes(store: Source, ids: Sequence[str], where: str | None) -> Listed:
+def list_episodes(store: Source, ids: Sequence[str], where: str | None) -> RowsAndErrors:
     selection = select(store, ids, where)
     runs = list({episode.log.name for episode in selection.episodes})
     with open_database([store], _EPISODES, runs) as database:

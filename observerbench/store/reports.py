@@ -50,7 +50,7 @@ def describe_episode(store: Source, episode: EpisodeLog) -> dict[str, Any]:
         "env_index": start.env_index,
         **{name: episode.end and getattr(episode.end, name) for name in ("agent_return", "global_step")},
         "config": run.config and json.loads(run.config),
-        "status": "running" if episode.end_reason is None else "ended" if episode.end else "crashed",
+        "status": _status_of(episode),
         "error": episode.end and episode.end.error,
         "parent_episode_id": start.parent_episode_id,
         "parent_step": start.parent_step,
@@ -62,8 +62,14 @@ def describe_episode(store: Source, episode: EpisodeLog) -> dict[str, Any]:
     }
 
 
+def _status_of(episode: EpisodeLog) -> str:
+    if episode.end_reason is None:
+        return "running"
+    return "ended" if episode.end else "crashed"
+
+
 def describe_step(episode: EpisodeLog, step: int) -> dict[str, Any]:
-    """A step's row. One past the last step gives the episode's end."""
+    """Return a step's row. One past the last step gives the episode's end."""
     if check_step(episode, step) == len(episode):
         end = episode.end
         return {
@@ -80,7 +86,7 @@ def describe_step(episode: EpisodeLog, step: int) -> dict[str, Any]:
 
 
 def shown_rows(rows: pa.Table) -> Iterator[dict[str, Any]]:
-    """Whole rows of either table of steps, with typed values as the JSON that SQL gives for them."""
+    """Yield whole rows of either table of steps, with typed values as the JSON that SQL gives for them."""
     typed = {name: stored_values(rows, name) for name in ("observation", "action")} if layout_text(rows.schema) else {}
     hidden = {*_NOT_SHOWN, *(TYPED_COLUMNS if "info" in rows.column_names else ())}
     for place, row in enumerate(rows.select([name for name in rows.column_names if name not in hidden]).to_pylist()):

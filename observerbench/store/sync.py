@@ -50,7 +50,7 @@ def sync_store(url: str, *, store: StorePath | None = None, progress: Callable[[
 
 
 def _warn_of_credentials(source: FolderStore, run_ids: Sequence[str]) -> None:
-    """A sync copies files as they are, so it also copies what an earlier release stored of a run's settings."""
+    """Warn of credentials that an earlier release stored, which a sync copies with the rest of a file."""
     for run_id in run_ids:
         redaction = Redaction()
         with suppress(ObenchError):  # the run may have been removed since it was sent

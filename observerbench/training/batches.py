@@ -20,7 +20,7 @@ from observerbench.training.arguments import check_count
 from observerbench.training.buffer import Buffered
 from observerbench.training.patches import painted
 from observerbench.training.sampling import Stacks
-from observerbench.training.stretches import Reading, Share, Source, divisible, game_source, value_sources
+from observerbench.training.stretches import Reading, Share, StretchReader, divisible, game_source, value_sources
 
 BUFFER_BYTES = 256 * 2**20
 
@@ -68,7 +68,7 @@ def shuffled_batches(
     return (_batch(held, rows, kind, spaces, stacks) for held, rows in _in_batches(shuffled, batching.batch_size))
 
 
-def _sources(indexes: Sequence[EpisodeIndex], batching: Batching, reading: Reading) -> Iterator[Source]:
+def _sources(indexes: Sequence[EpisodeIndex], batching: Batching, reading: Reading) -> Iterator[StretchReader]:
     """Yield the shard's sources. What they hold does not depend on the seed, so shards stay disjoint with any."""
     plenty = sum(map(len, indexes)) >= _EPISODES_PER_SHARD * batching.shards
     count = 0
@@ -80,7 +80,7 @@ def _sources(indexes: Sequence[EpisodeIndex], batching: Batching, reading: Readi
 
 def _sources_of_games(
     episodes: EpisodeIndex, turns: Integers, shards: int, reading: Reading, *, plenty: bool
-) -> Iterator[Source]:
+) -> Iterator[StretchReader]:
     for place, turn in enumerate(turns.tolist()):
         if not plenty and divisible(episodes[place], reading.kind):
             yield game_source(episodes, place, slice(turn, None, shards), reading)
@@ -90,7 +90,7 @@ def _sources_of_games(
 
 def _sources_of_values(
     episodes: EpisodeIndex, turns: Integers, shards: int, reading: Reading, *, plenty: bool
-) -> Iterator[Source]:
+) -> Iterator[StretchReader]:
     if not plenty:
         yield from value_sources(episodes, Share(turns, shards), reading)
     elif (ours := turns == 0).any():
@@ -100,7 +100,7 @@ def _sources_of_values(
 _SOURCES = {"atari_steps": _sources_of_games, "env_steps": _sources_of_values}
 
 
-def _interleaved(sources: Iterable[Source], width: int, random: np.random.Generator) -> Iterator[Transitions]:
+def _interleaved(sources: Iterable[StretchReader], width: int, random: np.random.Generator) -> Iterator[Transitions]:
     """Open the sources in a random order, `width` at a time, and take each stretch from a random open one."""
     listed = list(sources)
     waiting = (listed[number] for number in random.permutation(len(listed)))

@@ -17,7 +17,7 @@ from observerbench.store.episode import Episode, given_episodes, log_of
 from observerbench.training.arguments import check_count
 from observerbench.training.cache.contents import extra_contents, step_contents
 from observerbench.training.cache.keys import episode_keys
-from observerbench.training.cache.opening import Selection, open_cached
+from observerbench.training.cache.opening import DistinctEpisodes, open_cached
 from observerbench.training.collation import single_transitions
 from observerbench.training.sampling import Sampler, Sampling
 
@@ -80,7 +80,7 @@ class TransitionDataset:
         contents = step_contents(indexes, kind)
         logged = extra_contents(indexes, names, kind) if extras else None
         prepare(root / TRANSITIONS)
-        chosen = Selection(indexes, episode_keys(indexes, root, execution), positions)
+        chosen = DistinctEpisodes(indexes, episode_keys(indexes, root, execution), positions)
         steps = open_cached(root, contents, chosen, execution)
         ids = np.array([log.id for log in logs], object)[steps.episodes]
         cached_extras = None

@@ -17,7 +17,7 @@ from observerbench.training.arguments import check_count
 from observerbench.training.cache.columns import Array, Take
 from observerbench.training.cache.opening import Cached
 
-Slots = NDArray[np.intp]
+SlotNumbers = NDArray[np.intp]
 
 _MOST = {"frame_stack": 1024, "n_step": 2**20, "window": 2**20}
 _GAMMA = 0.99
@@ -52,7 +52,7 @@ class Stacks:
         self.reach = self._offsets.reach
         self.is_plain = not stacks
 
-    def take(self, frames_at: Take, slots: Slots, ages: Slots) -> Tree:
+    def take(self, frames_at: Take, slots: SlotNumbers, ages: SlotNumbers) -> Tree:
         """Return the observations whose newest frames are in `slots`, and that follow `ages` steps of their episode."""
         places = self._offsets.places(slots, ages)
         frames = frames_at(places)
@@ -97,7 +97,7 @@ class Sampler:
         batch["episode_ids"] = self._ids.take(owners).tolist()
         return batch
 
-    def _transitions(self, slots: Slots, owners: Slots) -> dict[str, Any]:
+    def _transitions(self, slots: SlotNumbers, owners: SlotNumbers) -> dict[str, Any]:
         take = self._take
         if self._powers is None:
             lasts, rewards, both = slots, take["rewards"](slots), slots + self._before_and_after
@@ -125,7 +125,7 @@ class Sampler:
             batch["extras"] = extras(slots + shifts.take(owners))
         return batch
 
-    def _returns(self, slots: Slots, owners: Slots, powers: Array) -> tuple[Slots, Array]:
+    def _returns(self, slots: SlotNumbers, owners: SlotNumbers, powers: Array) -> tuple[SlotNumbers, Array]:
         """Return the last slot that each return covers, and the returns."""
         wanted, lasts = slots[..., None] + np.arange(len(powers)), self._lasts.take(owners)[..., None]
         covered = np.minimum(wanted, lasts)

@@ -20,7 +20,7 @@ from observerbench.schemas.errors import DamagedError, DivergedError
 from observerbench.storage.scan import Integers, bucket_edges, row_bytes
 from observerbench.training.patches import patched_screens
 
-Source = Iterator[Transitions]
+StretchReader = Iterator[Transitions]
 """Gives stretches that are read together. It reads nothing until the first is asked for."""
 
 _KINDS_FROM_A_REPLAY = {"atari_steps": (*PIXELS, AGENT), "env_steps": ()}
@@ -57,7 +57,7 @@ def divisible(episode: EpisodeLog, kind: str) -> bool:
     return kind != AGENT and recording.replays is Replays.ALONE and episode.start.game not in HIDDEN_STATE
 
 
-def value_sources(episodes: EpisodeIndex, share: Share, reading: Reading) -> Iterator[Source]:
+def value_sources(episodes: EpisodeIndex, share: Share, reading: Reading) -> Iterator[StretchReader]:
     """Yield sources of about one size: neighbouring short episodes together, and a long one in several."""
     stretches = max(1, _SOURCE_BYTES // row_bytes(episodes.log, "env_steps", episodes.chosen) // _STRETCH_STEPS)
     size = stretches * _STRETCH_STEPS
@@ -68,7 +68,7 @@ def value_sources(episodes: EpisodeIndex, share: Share, reading: Reading) -> Ite
                 yield _from_values(some, range(begin, begin + size), Share(firsts, share.step), reading)
 
 
-def game_source(episodes: EpisodeIndex, place: int, share: slice, reading: Reading) -> Source:
+def game_source(episodes: EpisodeIndex, place: int, share: slice, reading: Reading) -> StretchReader:
     """Yield the `share` of a game's stretches. One that is not divisible gives all."""
     episode = episodes[place]
     for part in filter(len, game_parts(episode, reading.kind)):
@@ -81,7 +81,7 @@ def game_source(episodes: EpisodeIndex, place: int, share: slice, reading: Readi
             yield from (held[number] for number in reading.random.permutation(len(held)))
 
 
-def _from_values(episodes: EpisodeIndex, steps: range, share: Share, reading: Reading) -> Source:
+def _from_values(episodes: EpisodeIndex, steps: range, share: Share, reading: Reading) -> StretchReader:
     with_earlier = range(max(0, steps.start - reading.reach), steps.stop)
     (chunk,) = stored_transitions(episodes, reading.kind, with_earlier, _ANY_SIZE)
     ours = (chunk.steps // _STRETCH_STEPS) % share.step == share.firsts[chunk.places]
@@ -93,7 +93,7 @@ def _from_values(episodes: EpisodeIndex, steps: range, share: Share, reading: Re
         yield stretches.pop()
 
 
-def _in_order(episodes: EpisodeIndex, place: int, part: GamePart, reading: Reading) -> Source:
+def _in_order(episodes: EpisodeIndex, place: int, part: GamePart, reading: Reading) -> StretchReader:
     observations = _screens(read_inputs(part.episode), part.kind) if part.kind in PIXELS else part.observations()
     if reading.stack is not None:
         observations = map(reading.stack.newest, observations)
@@ -105,7 +105,9 @@ def _in_order(episodes: EpisodeIndex, place: int, part: GamePart, reading: Readi
         earlier, age = frames[-1 - reading.reach :], age + len(new)
 
 
-def _from_checkpoints(episodes: EpisodeIndex, place: int, part: GamePart, share: slice, reading: Reading) -> Source:
+def _from_checkpoints(
+    episodes: EpisodeIndex, place: int, part: GamePart, share: slice, reading: Reading
+) -> StretchReader:
     """A checkpoint is only a cache. If one fails its digests, what is left comes from one replay of the inputs."""
     depth = reading.reach + 1
     stretches = split_inputs(part.episode, _STRETCH_STEPS, depth, any_game=True)[share]

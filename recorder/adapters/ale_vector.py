@@ -211,7 +211,7 @@ class AleRecording(VectorRecording):
             self._run.say_once(advice)
         self._listen_beneath()
         recorder, described = self.group.record_vector(self._first_copy, descriptions), descriptions[0]
-        kind = _CompactLog if described.atari is not None else _AsyncValues if self._is_async else _Values
+        kind = _CompactLog if described.atari is not None else _AsyncValues if self._is_async else _AleValues
         return kind(self._adapter, self.group, recorder, described, self._answers)
 
     def _drop_source(self) -> None:
@@ -371,7 +371,7 @@ class _CompactLog(VectorSource):
         )
 
 
-class _Values(VectorValues):
+class _AleValues(VectorValues):
     """Stores the values of copies that all answer each step.
 
     Only a copy's next answer tells whether it was reset after an end. So its next episode begins where it stands, and a
@@ -413,7 +413,7 @@ class _Values(VectorValues):
             self._recorder.reset(self._reset_batch(np.array(rows), observations, own, info))
 
 
-class _AsyncValues(_Values):
+class _AsyncValues(_AleValues):
     """Stores the values of copies that answer `batch_size` at a time. A step is an answer and the action last sent."""
 
     def __init__(

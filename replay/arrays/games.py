@@ -32,7 +32,7 @@ AGENT = "agent"
 _KIND_OF_AXES = {1: "ram", 2: "grayscale", 3: "rgb"}
 
 
-class Outcomes(NamedTuple):
+class PartOutcomes(NamedTuple):
     """What was done and got at each step of a part."""
 
     actions: NDArray[np.int64]
@@ -78,9 +78,9 @@ class GamePart:
         return contents_of(self.episode).observations(self.kind)
 
     @cached_property
-    def outcomes(self) -> Outcomes:
+    def outcomes(self) -> PartOutcomes:
         actions, terminations, truncations = _columns(self.episode, ["requested_action", "terminated", "truncated"])
-        return Outcomes(
+        return PartOutcomes(
             actions=actions.to_numpy().astype(np.int64),
             rewards=np.fromiter(contents_of(self.episode).rewards(), np.float64, len(self)),
             terminations=terminations.to_numpy(),
@@ -141,8 +141,8 @@ class _WrappedPart(GamePart):
         return self._replay.observations(int(self.steps[0]), int(self.steps[-1]))
 
     @cached_property
-    def outcomes(self) -> Outcomes:
-        return Outcomes(
+    def outcomes(self) -> PartOutcomes:
+        return PartOutcomes(
             actions=self._rows["requested_action"].to_numpy().astype(np.int64),
             rewards=self._rows["agent_reward"].fill_null(0.0).to_numpy(),
             terminations=self._rows["agent_terminated"].fill_null(False).to_numpy(),

@@ -38,7 +38,7 @@ class _Starts(NamedTuple):
     is_atari: NDArray[np.bool_]
 
 
-class _Ends(NamedTuple):
+class _StandingEnds(NamedTuple):
     """`rows` has the end that stands for each episode, and nulls where none does."""
 
     rows: pa.Table
@@ -257,9 +257,9 @@ class EpisodeIndex:
         )
 
     @cached_property
-    def _ends(self) -> _Ends:
+    def _ends(self) -> _StandingEnds:
         rows = self.ends(["steps", "total_reward", "reason"])
-        return _Ends(rows, rows["steps"].is_valid().to_numpy())
+        return _StandingEnds(rows, rows["steps"].is_valid().to_numpy())
 
     def _gather(self, kind: type[EpisodeStarted | EpisodeEnded], columns: Sequence[str]) -> OwnedRows:
         pieces = list(self.scan("episode_starts" if kind is EpisodeStarted else "episode_ends", columns))

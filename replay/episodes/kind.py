@@ -86,19 +86,19 @@ class Kind:
         return self.description
 
 
-class _Facts(NamedTuple):
+class _FormTraits(NamedTuple):
     step_table: str
     replays: Replays
 
 
 _FACTS = {
-    Form.CONSOLE: _Facts("atari_steps", Replays.ALONE),
-    Form.STOCK_ATARI: _Facts("atari_steps", Replays.ALONE),
-    Form.AGENT_ATARI: _Facts("atari_steps", Replays.ALONE),
-    Form.ALE_VECTOR: _Facts("atari_steps", Replays.IN_ORDER),
-    Form.ENVIRONMENT: _Facts("env_steps", Replays.ALONE),
-    Form.VECTOR_COPY: _Facts("env_steps", Replays.ALONE),
-    Form.WHOLE_VECTOR: _Facts("env_steps", Replays.AS_A_WHOLE),
+    Form.CONSOLE: _FormTraits("atari_steps", Replays.ALONE),
+    Form.STOCK_ATARI: _FormTraits("atari_steps", Replays.ALONE),
+    Form.AGENT_ATARI: _FormTraits("atari_steps", Replays.ALONE),
+    Form.ALE_VECTOR: _FormTraits("atari_steps", Replays.IN_ORDER),
+    Form.ENVIRONMENT: _FormTraits("env_steps", Replays.ALONE),
+    Form.VECTOR_COPY: _FormTraits("env_steps", Replays.ALONE),
+    Form.WHOLE_VECTOR: _FormTraits("env_steps", Replays.AS_A_WHOLE),
 }
 _UNDER_AN_AGENT = {Form.STOCK_ATARI: Form.AGENT_ATARI, Form.ALE_VECTOR: Form.ALE_VECTOR}
 _IN_A_VECTOR: dict[tuple[Form, str], Form] = {
@@ -108,14 +108,14 @@ _IN_A_VECTOR: dict[tuple[Form, str], Form] = {
 }
 
 
-class _Episode(Protocol):
+class _StartedEpisode(Protocol):
     @property
     def log(self) -> Log: ...
     @property
     def start(self) -> EpisodeStarted: ...
 
 
-def kind_of(episode: _Episode) -> Kind:
+def kind_of(episode: _StartedEpisode) -> Kind:
     """Return the kind of an episode."""
     start = episode.start
     return kind_in(episode.log, start.env_index or 0, start.atari)

@@ -36,7 +36,7 @@ from observerbench.storage.scan import (
 _OBSERVATIONS = ("observation", "next_observation")
 
 
-class _Plan(NamedTuple):
+class _StepRanges(NamedTuple):
     """What to read: the steps from `firsts[place]` up to `stops[place]` of each episode, in some order."""
 
     episodes: EpisodeIndex
@@ -55,7 +55,7 @@ class Chunk:
     `actions` and `next_observations`, wherever and however they are stored.
     """
 
-    def __init__(self, plan: _Plan, bucket: int, pieces: list[OwnedRows]) -> None:
+    def __init__(self, plan: _StepRanges, bucket: int, pieces: list[OwnedRows]) -> None:
         self.episodes = plan.episodes
         self._plan = plan
         self._tables = _joined_alike([piece.rows for piece in pieces])
@@ -264,7 +264,7 @@ def read(
             firsts = np.minimum(0 if steps is None else steps.start, stops)
             chunk_rows = max(1, chunk_bytes // row_bytes(some.log, table, some.chosen))
             order = _episode_order(firsts, stops, chunk_rows, _margin(columns))
-            yield from _chunks(_Plan(some, table, columns, firsts, stops, order))
+            yield from _chunks(_StepRanges(some, table, columns, firsts, stops, order))
 
 
 def read_by_tick(episodes: EpisodeIndex, columns: Sequence[str]) -> Iterator[Chunk]:
@@ -280,7 +280,7 @@ def read_by_tick(episodes: EpisodeIndex, columns: Sequence[str]) -> Iterator[Chu
     order = RowOrder(
         episodes.ticks * width + copies, stride=width, edges=ticks * width, margin=width * _margin(columns)
     )
-    return _chunks(_Plan(episodes, table, columns, np.zeros(len(episodes), np.int64), episodes.lengths, order))
+    return _chunks(_StepRanges(episodes, table, columns, np.zeros(len(episodes), np.int64), episodes.lengths, order))
 
 
 def _margin(columns: Sequence[str]) -> int:
@@ -298,7 +298,7 @@ def _episode_order(firsts: Integers, stops: Integers, chunk_rows: int, margin: i
     return RowOrder(offsets[:-1] + 1 - firsts, stride=1, edges=np.append(within, offsets[-1]), margin=margin)
 
 
-def _chunks(plan: _Plan) -> Iterator[Chunk]:
+def _chunks(plan: _StepRanges) -> Iterator[Chunk]:
     log, chosen = plan.episodes.log, plan.episodes.chosen
     for bucket, pieces in enumerate(read_buckets(log, plan.table, chosen, _stored_columns(plan.columns), plan.order)):
         if len(chunk := Chunk(plan, bucket, pieces)):

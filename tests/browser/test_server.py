@@ -10,7 +10,7 @@ import pytest
 
 from observerbench.browser.episode_list import EpisodeList
 from observerbench.browser.queries import ListQuery
-from observerbench.browser.workers import Setup, StoppedError, Worker
+from observerbench.browser.workers import StoppedError, Worker, WorkerSetup
 from observerbench.replay.options import ReplayOptions
 from observerbench.storage.sources.opening import open_source
 from tests.support.server import browsing
@@ -92,7 +92,7 @@ def test_a_filter_reads_no_other_file_and_nothing_changes_the_store(server, swee
 
 
 def test_a_job_is_stopped_at_its_limit_or_when_its_caller_leaves(sweep, tmp_path):
-    setup = Setup(open_source(sweep.store.path), ReplayOptions(), str(tmp_path), "/")
+    setup = WorkerSetup(open_source(sweep.store.path), ReplayOptions(), str(tmp_path), "/")
     hasty, patient = (Worker(EpisodeList, setup, seconds=seconds, advice="Hurry.") for seconds in (0.1, 120))
 
     async def never():

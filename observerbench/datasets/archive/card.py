@@ -86,7 +86,7 @@ arrays = open_store(".").episode("{example}").arrays()
 """
 
 
-class Contents(NamedTuple):
+class ArchiveContents(NamedTuple):
     """What an archive is made of. `scorings` are runs that scored its episodes, and `checks` their standing ones."""
 
     indexes: Sequence[EpisodeIndex]
@@ -118,7 +118,7 @@ class _Figures(NamedTuple):
         return self.episodes, self.steps, self.finished, "" if math.isnan(mean) else f"{mean:.6g}"
 
 
-def dataset_card(contents: Contents, files: Sequence[tuple[Entry, pa.Schema]]) -> str:
+def dataset_card(contents: ArchiveContents, files: Sequence[tuple[Entry, pa.Schema]]) -> str:
     indexes, files = contents.indexes, sorted(files, key=lambda file: _order(file[0]))
     entries = [entry for entry, _ in files]
     shown = Path(min(entries, key=lambda file: (file.table not in STEP_TABLES, file.table != "episode_starts")).path)
@@ -177,7 +177,7 @@ def _order(file: Entry) -> tuple[str, int, str]:
     return file.table or "", _FOLDERS.index(file.path.split("/")[1]), file.path
 
 
-def _runs(contents: Contents, figures: Mapping[str, _Figures], games: Mapping[str, set[str]]) -> str:
+def _runs(contents: ArchiveContents, figures: Mapping[str, _Figures], games: Mapping[str, set[str]]) -> str:
     rows = []
     for run_id, log in {index.run_id: index.log for index in contents.indexes}.items():
         run = redacted(run_start(log), contents.redaction)

@@ -31,7 +31,7 @@ MAX_GROUP_ROWS = 2**20
 _COMPARED_AT_ONCE = 1024
 
 
-class _Run(NamedTuple):
+class _ArchivedRun(NamedTuple):
     log: Log
     indexes: list[EpisodeIndex]
 
@@ -55,7 +55,7 @@ def import_archive(archive: Archive, target: StorePath | None, progress: Callabl
 
 
 def _import_run(
-    run: _Run, store: Source, done: Imported, redaction: Redaction, progress: Callable[[int], None]
+    run: _ArchivedRun, store: Source, done: Imported, redaction: Redaction, progress: Callable[[int], None]
 ) -> None:
     held, changed = stored_run(store, run.log.name), set()
     with new_segment(store, held.name) as segment:
@@ -71,7 +71,7 @@ def _import_run(
             (done.extended if name in changed else done.unchanged).append(name)
 
 
-def _news(run: _Run, held: Log) -> Iterator[tuple[str | None, str, pa.Table]]:
+def _news(run: _ArchivedRun, held: Log) -> Iterator[tuple[str | None, str, pa.Table]]:
     """Yield the rows that the store lacks, each with the stored episode that they extend, if any, and their table."""
     source, known = run.log, index_of_run(held).numbers
     own = missing_rows(source, held, None) if held.tables() else all_rows(source, None)
@@ -87,7 +87,7 @@ def _news(run: _Run, held: Log) -> Iterator[tuple[str | None, str, pa.Table]]:
                     yield from ((name, table, rows) for table, rows in missing_rows(source, held, name))
 
 
-def _checked_runs(archive: Archive) -> list[_Run]:
+def _checked_runs(archive: Archive) -> list[_ArchivedRun]:
     whole = archive.whole
     for file in whole.files():
         file.check()
@@ -114,7 +114,7 @@ def _check_size(file: TableFile) -> None:
             )
 
 
-def _checked_run(log: Log, path: Path | Url) -> _Run:
+def _checked_run(log: Log, path: Path | Url) -> _ArchivedRun:
     if not RUN_ID.fullmatch(str(log.name)):
         raise DamagedError(f"{path} is damaged: {log.name!r} is not a run id.")
     if sum(map(len, log.rows("run_starts"))) != 1:
@@ -123,9 +123,9 @@ def _checked_run(log: Log, path: Path | Url) -> _Run:
     indexes = in_order_of_ids([index_of_run(log)])
     for index in indexes:
         index.check()
-    return _Run(log, indexes)
+    return _ArchivedRun(log, indexes)
 
 
-def _count_events(run: _Run) -> int:
+def _count_events(run: _ArchivedRun) -> int:
     own = sum(len(rows) for _, rows in all_rows(run.log, None))
     return own + sum(count_rows(index, table) for index in run.indexes for table in travelling_tables(run.log))

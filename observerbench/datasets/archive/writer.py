@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from observerbench.datasets.archive.card import RUN_FOLDER, SPLITS, Contents, dataset_card
+from observerbench.datasets.archive.card import RUN_FOLDER, SPLITS, ArchiveContents, dataset_card
 from observerbench.datasets.archive.rows import all_rows, travelling_tables
 from observerbench.datasets.destination import files_in, published
 from observerbench.schemas.credentials import Redaction
@@ -22,7 +22,7 @@ from observerbench.storage.sources.archive import CARD
 from observerbench.storage.table_writer import TableWriter, columns_digest
 
 
-def write_archive(contents: Contents, out: Path, overwrite: bool, progress: Callable[[int], None]) -> None:
+def write_archive(contents: ArchiveContents, out: Path, overwrite: bool, progress: Callable[[int], None]) -> None:
     zipped = out.suffix.lower() == ".zip"
     with published(out, overwrite, None if zipped else _is_only_an_archive) as staged:
         folder = staged.with_name("unzipped") if zipped else staged
@@ -59,7 +59,9 @@ class _DataFiles:
         return [(writer.finish(), writer.schema) for writer in self._writers.values()]
 
 
-def _write_data(contents: Contents, root: Path, progress: Callable[[int], None]) -> list[tuple[Entry, pa.Schema]]:
+def _write_data(
+    contents: ArchiveContents, root: Path, progress: Callable[[int], None]
+) -> list[tuple[Entry, pa.Schema]]:
     with ExitStack() as stack:
         files = _DataFiles(root, stack, contents.redaction)
         runs = {log.name: log for log in (*contents.scorings, *(index.log for index in contents.indexes))}

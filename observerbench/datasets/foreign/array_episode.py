@@ -10,7 +10,7 @@ import numpy as np
 from observerbench.datasets.foreign.casting import cast_to_space
 from observerbench.datasets.foreign.episode import (
     ForeignEpisode,
-    Keys,
+    KeyPath,
     Step,
     from_the_reset,
     info_rows,
@@ -124,7 +124,7 @@ def _infos(given: Any, length: int) -> Any:
         return lambda: iter(listed)
     if given is not None and not isinstance(given, Mapping):
         raise InputError(f"infos must be a mapping of arrays or a list of mappings, found a {type(given).__name__}")
-    columns: dict[Keys, Any] = {}
+    columns: dict[KeyPath, Any] = {}
     for keys, column in leaves(given or {}):
         columns[keys] = _column(column, place := place_of("infos", keys))
         _counted(columns[keys], place, length)

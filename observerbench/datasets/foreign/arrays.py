@@ -91,14 +91,14 @@ def add_run(
         RunWriter(store.run_folder(run.run_id), log=StagedWriter(segment)) as writer,
         closing(ValueImporter(writer, make_env)) as values,
     ):
-        importer = _Importer(run, values, described, replays=make_env is not None)
+        importer = _ArrayImporter(run, values, described, replays=make_env is not None)
         for number, given in enumerate(episodes):
             with _naming(number):
                 progress(importer.write(number, given))
         return importer.finish()
 
 
-class _Importer:
+class _ArrayImporter:
     """Without an environment that `replays`, the spaces are worked out from the episodes."""
 
     def __init__(self, run: RunStarted, values: ValueImporter, described: Environment, *, replays: bool) -> None:

@@ -15,7 +15,7 @@ from observerbench.schemas.events.episodes import EndReason, EpisodeStarted, Spl
 ABSENT = object()
 """Stands in a column of infos where the reset or a step did not give its key."""
 
-Keys = tuple[Any, ...]
+KeyPath = tuple[Any, ...]
 """The way to a value in nested dictionaries."""
 
 
@@ -76,14 +76,14 @@ def from_the_reset(column: Iterable[Any], length: int, steps: int) -> Iterator[A
     return chain([ABSENT] * (length == steps), column)
 
 
-def info_rows(columns: Mapping[Keys, Iterator[Any]]) -> Iterator[dict[Any, Any]]:
+def info_rows(columns: Mapping[KeyPath, Iterator[Any]]) -> Iterator[dict[Any, Any]]:
     """One nested dictionary after another, without end."""
     endless = {keys: chain(column, repeat(ABSENT)) for keys, column in columns.items()}
     while True:
         yield nested({keys: value for keys, column in endless.items() if (value := next(column)) is not ABSENT})
 
 
-def leaves(tree: Mapping[Any, Any], above: Keys = ()) -> Iterator[tuple[Keys, Any]]:
+def leaves(tree: Mapping[Any, Any], above: KeyPath = ()) -> Iterator[tuple[KeyPath, Any]]:
     for key, value in tree.items():
         if isinstance(value, Mapping) and value:
             yield from leaves(value, (*above, key))
@@ -91,7 +91,7 @@ def leaves(tree: Mapping[Any, Any], above: Keys = ()) -> Iterator[tuple[Keys, An
             yield (*above, key), value
 
 
-def nested(found: Mapping[Keys, Any]) -> dict[Any, Any]:
+def nested(found: Mapping[KeyPath, Any]) -> dict[Any, Any]:
     """The inverse of `leaves`."""
     tree: dict[Any, Any] = {}
     for (*above, last), value in found.items():
@@ -102,6 +102,6 @@ def nested(found: Mapping[Keys, Any]) -> dict[Any, Any]:
     return tree
 
 
-def place_of(name: str, keys: Keys) -> str:
+def place_of(name: str, keys: KeyPath) -> str:
     """As Python would index it, such as `info['a']['b']`."""
     return name + "".join(f"[{key!r}]" for key in keys)

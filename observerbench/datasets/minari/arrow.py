@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 from gymnasium import spaces
 
 from observerbench.config.text import read_text
-from observerbench.datasets.foreign.episode import Keys
+from observerbench.datasets.foreign.episode import KeyPath
 from observerbench.datasets.minari.jpeg import picture_or_value
 from observerbench.datasets.minari.location import MAX_METADATA_BYTES, METADATA
 from observerbench.recorder.spaces import Space
@@ -32,16 +32,16 @@ class ArrowEpisode:
         values = (value for column in self._column(name) for value in _values(column, space))
         return values if name == "observations" else islice(values, self.steps)
 
-    def infos(self) -> dict[Keys, Iterator[Any]]:
+    def infos(self) -> dict[KeyPath, Iterator[Any]]:
         """Each column from the reset on."""
         first = next(self._column("infos"), None)
         return {} if first is None else {keys: self._info(keys, field) for keys, field in _fields(first.type, ())}
 
-    def whole_infos(self) -> list[Keys]:
+    def whole_infos(self) -> list[KeyPath]:
         """A table's columns all have one length."""
         return []
 
-    def _info(self, keys: Keys, field: pa.Field) -> Iterator[Any]:
+    def _info(self, keys: KeyPath, field: pa.Field) -> Iterator[Any]:
         shape = (field.metadata or {}).get(b"shape")
         for column in self._column("infos"):
             for key in keys:
@@ -70,7 +70,7 @@ def _batches(path: Path, name: str) -> Iterator[pa.RecordBatch]:
         yield from map(reader.get_batch, range(reader.num_record_batches))
 
 
-def _fields(struct: pa.DataType, above: Keys) -> Iterator[tuple[Keys, pa.Field]]:
+def _fields(struct: pa.DataType, above: KeyPath) -> Iterator[tuple[KeyPath, pa.Field]]:
     for field in struct:
         if pa.types.is_struct(field.type) and field.type.num_fields:
             yield from _fields(field.type, (*above, field.name))

@@ -5,7 +5,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from observerbench.datasets.foreign.episode import Keys, leaves, place_of
+from observerbench.datasets.foreign.episode import KeyPath, leaves, place_of
 from observerbench.datasets.minari.infos import regular_array
 from observerbench.datasets.minari.libraries import libraries
 from observerbench.datasets.minari.names import OPTIONS, escaped, is_name
@@ -49,7 +49,7 @@ def _flattened(name: str, tree: Mapping[Any, Any], note: Callable[[str], None]) 
     return found
 
 
-def _attribute(keys: Keys, value: Any) -> Any:
+def _attribute(keys: KeyPath, value: Any) -> Any:
     if not all(map(is_name, keys)) or (array := regular_array(value)) is None:
         return None
     return array.astype(libraries().h5py.string_dtype()) if array.dtype == object else array

@@ -13,7 +13,7 @@ from observerbench.datasets.foreign.casting import cast_step
 from observerbench.datasets.foreign.episode import (
     ABSENT,
     ForeignEpisode,
-    Keys,
+    KeyPath,
     Step,
     foreign_reward,
     info_rows,
@@ -98,7 +98,7 @@ def _steps(number: int, stored: StoredEpisode, spaces: Spaces) -> Iterator[Step]
         yield Step(observation, info, action, foreign_reward(reward), bool(terminated), bool(truncated), extras)
 
 
-def _with_gaps(columns: dict[Keys, Iterator[Any]]) -> dict[Keys, Iterator[Any]]:
+def _with_gaps(columns: dict[KeyPath, Iterator[Any]]) -> dict[KeyPath, Iterator[Any]]:
     """An export fills the gaps in a column, and gives it a mask."""
     for keys in list(columns):
         if keys in columns and (mask := columns.pop((PRESENT, *keys), None)) is not None:

@@ -59,7 +59,7 @@ class EpisodeWriter:
         self, episode: EpisodeLog, parts: list[Integers], chunks: Iterator[Transitions], note: Callable[[str], None]
     ) -> None:
         """Write a group for each part, which has these steps, and whose transitions are the next of `chunks`."""
-        infos = _Infos(episode, note)
+        infos = _InfoRows(episode, note)
         for number, steps in enumerate(parts):
             # An order of creation also lifts HDF5's limit of 64 KiB on an attribute.
             group = self._file.create_group(f"episode_{self.episodes}", track_order=True)
@@ -94,7 +94,7 @@ class EpisodeWriter:
         put(group, outcomes, first, length)
 
 
-class _Infos:
+class _InfoRows:
     """An episode's infos and extras, as a row for each observation of a part."""
 
     def __init__(self, episode: EpisodeLog, note: Callable[[str], None]) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from observerbench.datasets.foreign.episode import Keys, from_the_reset
+from observerbench.datasets.foreign.episode import KeyPath, from_the_reset
 from observerbench.datasets.minari.jpeg import picture_or_value
 from observerbench.datasets.minari.libraries import libraries
 from observerbench.recorder.spaces import Space
@@ -25,15 +25,15 @@ class Hdf5Episode:
     def values(self, name: str, space: Space | None) -> Iterator[Any]:
         return _values(member(self._group, name), space)
 
-    def infos(self) -> dict[Keys, Iterator[Any]]:
+    def infos(self) -> dict[KeyPath, Iterator[Any]]:
         """Each column from the reset on. One that has no item for each step is given whole, as the reset's."""
         return {keys: self._column(node) for keys, node in self._info_nodes()}
 
-    def whole_infos(self) -> list[Keys]:
+    def whole_infos(self) -> list[KeyPath]:
         """Those that have no item for each step."""
         return [keys for keys, node in self._info_nodes() if not self._by_step(node)]
 
-    def _info_nodes(self) -> Iterator[tuple[Keys, Any]]:
+    def _info_nodes(self) -> Iterator[tuple[KeyPath, Any]]:
         return datasets_in(member(self._group, "infos")) if "infos" in self._group else iter(())
 
     def _by_step(self, node: Any) -> bool:
@@ -58,7 +58,7 @@ def member(group: Any, name: str) -> Any:
     return node
 
 
-def datasets_in(node: Any, keys: Keys = ()) -> Iterator[tuple[Keys, Any]]:
+def datasets_in(node: Any, keys: KeyPath = ()) -> Iterator[tuple[KeyPath, Any]]:
     """Yield each dataset at or under `node`, with its path after `keys`."""
     import h5py
 

@@ -12,7 +12,7 @@ from observerbench.datasets.minari import source
 from observerbench.datasets.minari.atari import write_atari
 from observerbench.datasets.minari.episode_reader import foreign_episode
 from observerbench.datasets.minari.libraries import libraries
-from observerbench.datasets.minari.origin import Origin, origin_of, run_of
+from observerbench.datasets.minari.origin import DatasetEnvironment, origin_of, run_of
 from observerbench.datasets.results import Imported
 from observerbench.datasets.staging import new_segment, one_import_at_a_time, stored_run
 from observerbench.recorder.runs.reader import episodes_of
@@ -46,7 +46,7 @@ def import_minari(
         new_segment(store, run.run_id) as segment,
         RunWriter(store.run_folder(run.run_id), log=StagedWriter(segment)) as writer,
         source.reading(data),
-        closing(_Importer(writer, origin, make_env, done)) as importer,
+        closing(_MinariImporter(writer, origin, make_env, done)) as importer,
     ):
         known = {episode.id for episode in episodes_of(stored_run(store, run.run_id))}
         for number, stored in enumerate(source.stored_episodes(data, metadata)):
@@ -63,10 +63,10 @@ def import_minari(
     return done
 
 
-class _Importer:
+class _MinariImporter:
     """Writes each episode in the best way that its environment allows, and tells `done` what fell short."""
 
-    def __init__(self, run: RunWriter, origin: Origin, make_env: MakeEnv | None, done: Imported) -> None:
+    def __init__(self, run: RunWriter, origin: DatasetEnvironment, make_env: MakeEnv | None, done: Imported) -> None:
         replays = origin.obstacle is None and origin.setup is None
         self.values = ValueImporter(run, partial(fresh_environment, origin.described, make_env) if replays else None)
         self.notes = Notes()

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from observerbench.datasets.foreign.episode import Keys, nested, place_of
+from observerbench.datasets.foreign.episode import KeyPath, nested, place_of
 from observerbench.datasets.foreign.equality import alike
 from observerbench.datasets.minari.columns import put, rows_in_a_piece
 from observerbench.datasets.minari.names import EXTRAS, PRESENT, is_name, unescaped
 from observerbench.replay.arrays.spaces import in_lists
 
-Row = dict[Keys, Any]
+Row = dict[KeyPath, Any]
 """The leaves of one info."""
 
 MAX_COLUMNS = 1024
@@ -21,7 +21,7 @@ _EXACT_INTEGERS = 2**53
 
 
 @dataclass(slots=True)
-class _Column:
+class _MinariInfoColumn:
     """`fault` says why it cannot be written. It is `large` if a float would round one of its integers."""
 
     dtype: np.dtype[Any]
@@ -83,15 +83,15 @@ def regular_array(value: Any) -> Any:
     return array if exact else None
 
 
-def _survey(rows: Iterable[Row], note: Callable[[str], None]) -> dict[Keys, _Column]:
-    columns: dict[Keys, _Column] = {}
+def _survey(rows: Iterable[Row], note: Callable[[str], None]) -> dict[KeyPath, _MinariInfoColumn]:
+    columns: dict[KeyPath, _MinariInfoColumn] = {}
     for row in rows:
         for keys, value in row.items():
             if (column := columns.get(keys)) is not None and column.fault is not None:
                 continue
             array = regular_array(value)
             if column is None and len(columns) < MAX_COLUMNS:
-                column = columns[keys] = _Column(getattr(array, "dtype", np.dtype(bool)), np.shape(array))
+                column = columns[keys] = _MinariInfoColumn(getattr(array, "dtype", np.dtype(bool)), np.shape(array))
             if column is None:
                 note(f"the infos after the first {MAX_COLUMNS:,} keys are left out")
             else:
@@ -99,7 +99,9 @@ def _survey(rows: Iterable[Row], note: Callable[[str], None]) -> dict[Keys, _Col
     return columns
 
 
-def _writable(columns: dict[Keys, _Column], note: Callable[[str], None]) -> dict[Keys, _Column]:
+def _writable(
+    columns: dict[KeyPath, _MinariInfoColumn], note: Callable[[str], None]
+) -> dict[KeyPath, _MinariInfoColumn]:
     groups = {keys[:depth] for keys in columns for depth in range(1, len(keys))}
     for keys, column in columns.items():
         if not all(map(is_name, keys)):
@@ -111,5 +113,5 @@ def _writable(columns: dict[Keys, _Column], note: Callable[[str], None]) -> dict
     return {keys: column for keys, column in columns.items() if column.fault is None}
 
 
-def _place(keys: Keys) -> str:
+def _place(keys: KeyPath) -> str:
     return place_of("extras", (unescaped(keys[1]), *keys[2:])) if keys[0] == EXTRAS else place_of("info", keys)

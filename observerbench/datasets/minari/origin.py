@@ -28,7 +28,7 @@ from observerbench.schemas.events.runs import RunStarted
 
 
 @dataclass(frozen=True, slots=True)
-class Origin:
+class DatasetEnvironment:
     """`obstacle` says why the environment cannot be made here.
 
     `setup` is set if its episodes go to the console, and `shown` is then the environment's `obs_type`.
@@ -45,7 +45,7 @@ class Origin:
         return self.described.name if self.setup is None else self.setup.cartridge.game
 
 
-def origin_of(data: Path, metadata: source.Metadata, make_env: MakeEnv | None) -> Origin:
+def origin_of(data: Path, metadata: source.Metadata, make_env: MakeEnv | None) -> DatasetEnvironment:
     spaces, spec = source.declared_spaces(metadata), metadata.env_spec or metadata.tuple_spec
     unnamed = Environment(metadata.dataset_id or "minari", {}, {}, obstacle="its Minari dataset has no env_spec")
     described = unnamed if spec is None else declared_environment(spec)
@@ -59,19 +59,19 @@ def origin_of(data: Path, metadata: source.Metadata, make_env: MakeEnv | None) -
                 "The dataset does not declare its spaces, and the environment that it names is not registered here. "
                 "An import never runs code that data names."
             ) from None
-        return Origin(_with_spaces(described, spaces), spaces, obstacle=str(error))
+        return DatasetEnvironment(_with_spaces(described, spaces), spaces, obstacle=str(error))
     with closing(env):
         spaces = spaces or Spaces(env.observation_space, env.action_space)
         described, setup = _with_spaces(described, spaces), full_setup(env)
         # Without stickiness a seed changes nothing. With it, an episode without one can only follow the one before.
         if setup is None or (setup.sticky and None in map(seed_of, source.stored_episodes(data, metadata))):
-            return Origin(described, spaces)
+            return DatasetEnvironment(described, spaces)
         # Any whole number is read as an action, as the console leaves out just the episode that has a wrong one.
         spaces = spaces._replace(action=Box(-np.inf, np.inf, (), np.int64))
-        return Origin(described, spaces, setup=setup, shown=observation_type(env))
+        return DatasetEnvironment(described, spaces, setup=setup, shown=observation_type(env))
 
 
-def run_of(origin: Origin, metadata: source.Metadata, others: dict[str, Any], digest: str) -> RunStarted:
+def run_of(origin: DatasetEnvironment, metadata: source.Metadata, others: dict[str, Any], digest: str) -> RunStarted:
     """Its id comes from the `digest` of the dataset's content. `others` is the rest of the dataset's metadata."""
     others = dict(others)
     config = others.pop("config") if isinstance(others.get("config"), dict) else None

@@ -28,7 +28,7 @@ class File(NamedTuple):
     points: bool = False
 
 
-class Column(Protocol):
+class CacheColumn(Protocol):
     files: tuple[File, ...]
 
     def write(self, values: Array) -> tuple[Array, ...]:
@@ -110,7 +110,7 @@ class Objects:
         return take
 
 
-def column_of(leaf: Leaf) -> Column:
+def column_of(leaf: Leaf) -> CacheColumn:
     if leaf == OBJECTS:
         return Objects()
     if not leaf.bytes:

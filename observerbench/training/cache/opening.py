@@ -54,7 +54,7 @@ class Cached(NamedTuple):
         return map_leaves(lambda leaf: column_of(leaf).reader(arrays), self.contents.layout)
 
 
-class Selection(NamedTuple):
+class DistinctEpisodes(NamedTuple):
     """Distinct episodes with their keys, end to end, and the position among those of each episode that was given."""
 
     indexes: Sequence[EpisodeIndex]
@@ -62,7 +62,7 @@ class Selection(NamedTuple):
     positions: Integers
 
 
-def open_cached(cache: Path, contents: Contents, chosen: Selection, execution: Execution) -> Cached:
+def open_cached(cache: Path, contents: Contents, chosen: DistinctEpisodes, execution: Execution) -> Cached:
     """Build the episodes that the cache lacks, make room for them, and lease them all."""
     while True:
         table = Table(cache / TRANSITIONS / contents.name, _files(contents))
@@ -78,7 +78,7 @@ def open_cached(cache: Path, contents: Contents, chosen: Selection, execution: E
 
 
 def _leased(
-    cache: Path, table: Table, lease: Lease, contents: Contents, chosen: Selection, execution: Execution
+    cache: Path, table: Table, lease: Lease, contents: Contents, chosen: DistinctEpisodes, execution: Execution
 ) -> Found:
     eviction.trim(cache)
     for _ in range(_ATTEMPTS):
@@ -99,7 +99,7 @@ def _files(contents: Contents) -> list[File]:
     return [file for leaf in leaves(contents.layout) for file in column_of(leaf).files]
 
 
-def _complete(table: Table, contents: Contents, chosen: Selection, execution: Execution) -> None:
+def _complete(table: Table, contents: Contents, chosen: DistinctEpisodes, execution: Execution) -> None:
     """Build what the table lacks.
 
     Builders of the same episodes take turns, so that the second finds them there. Others work side by side.

@@ -70,7 +70,7 @@ class JevClient:
 
 
 def _base_url() -> httpx2.URL:
-    """The SDK takes a blank address for the hosted service, where a mistake costs money."""
+    """Return the service's address. A blank one is refused, as the SDK would take it for the hosted, paid service."""
     try:
         url = httpx2.URL(os.environ.get(_BASE_URL, typesafe_sdk.constants.DEFAULT_BASE_URL).strip())
         if url.scheme in ("http", "https") and url.host:
