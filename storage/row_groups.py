@@ -2,9 +2,9 @@
 
 import os
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -109,12 +109,8 @@ class RowGroup:
 
     def _stretches_of(self, episode_id: str) -> list[range]:
         ids, firsts, counts = self.stretches
-        run_id, _, digits = episode_id.partition("-")
-        if digits.isdecimal() and digits == f"{int(digits):04d}":  # comparing numbers is ten times as fast
-            found = (self.episode_numbers(run_id) == int(digits)).nonzero()[0]
-        else:
-            found = pc.indices_nonzero(pc.equal(ids, episode_id)).to_numpy()
-        return [range(firsts[at], firsts[at] + counts[at]) for at in found.tolist()]
+        found = pc.indices_nonzero(pc.equal(ids, pa.scalar(episode_id, pa.string()))).to_pylist()
+        return [range(firsts[at], firsts[at] + counts[at]) for at in found]
 
     def _within(self, stretch: range, steps: range) -> list[range]:
         found = self.numbers("step")[stretch.start : stretch.stop]
@@ -125,30 +121,39 @@ class RowGroup:
         return [range(first, end) for first, end in edges.reshape(-1, 2).tolist()]
 
 
+class _Weighed(Protocol):
+    @property
+    def weight(self) -> int: ...
+
+
+W = TypeVar("W", bound=_Weighed)
+
+
 class RecentGroups:
-    """The row groups that were used last. Keys name a file by its hash, so nothing here is ever stale."""
+    """The row groups and footers that were used last. Keys name a file by its hash, so nothing here is ever stale."""
 
     def __init__(self) -> None:
         self.clear()
 
     def clear(self) -> None:
-        """Forget every group. It renews the lock too, so it is for a process with no other thread."""
-        self._groups: LRUCache[object, RowGroup] = LRUCache(_MOST_BYTES, getsizeof=_counted_weight)
+        """Forget everything. It renews the lock too, so it is for a process with no other thread."""
+        self._held: LRUCache[object, Any] = LRUCache(_MOST_BYTES, getsizeof=_counted_weight)
         self._lock = threading.Lock()
 
-    def get(self, key: object) -> RowGroup | None:
+    def get(self, key: object, decode: Callable[[], W]) -> W:
+        """Return what is held under the key, or else decode it and hold it."""
         with self._lock:
-            return self._groups.get(key)
+            found: W | None = self._held.get(key)
+        if found is None:
+            found = decode()
+            with self._lock:
+                self._held[key] = found
+        return found
 
-    def add(self, key: object, group: RowGroup) -> RowGroup:
-        with self._lock:
-            self._groups[key] = group
-        return group
 
-
-def _counted_weight(group: RowGroup) -> int:
-    """Return the group's weight, but little enough that the cache has room for a few groups of any size."""
-    return min(group.weight, _MOST_BYTES // _FEWEST_GROUPS)
+def _counted_weight(held: _Weighed) -> int:
+    """Return the weight, but little enough that the cache has room for a few groups of any size."""
+    return min(held.weight, _MOST_BYTES // _FEWEST_GROUPS)
 
 
 RECENT_GROUPS = RecentGroups()

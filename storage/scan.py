@@ -13,7 +13,7 @@ from contextlib import ExitStack
 from functools import partial
 from operator import itemgetter
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import IO, Literal, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -24,7 +24,6 @@ from observerbench.schemas.events.episodes import episode_id_of
 from observerbench.schemas.tables.encodings import value_bytes
 from observerbench.storage import disk
 from observerbench.storage.log import Log
-from observerbench.storage.manifest import episode_order
 from observerbench.storage.row_groups import RowGroup
 from observerbench.storage.table_file import Bounds, GroupBounds, TableFile
 
@@ -56,10 +55,10 @@ class ChosenEpisodes:
         """Return the places of those that lie within a file's or a row group's bounds."""
         first, stop = 0, len(self)
         if span is not None:
-            first = bisect_left(self._sorted, episode_order(span[0]), key=self._order_of)
-            stop = bisect_right(self._sorted, episode_order(span[1]), key=self._order_of)
-        if episodes is None or first >= stop:
+            first, stop = self._count_before(span[0], "left"), self._count_before(span[1], "right")
+        if episodes in (None, span) or first >= stop:
             return self._places[first:stop]
+        assert episodes is not None
         found = []
         while first < stop:  # only ids of one length are in the same order as text
             digits = max(4, len(str(self._sorted[first])))
@@ -72,8 +71,14 @@ class ChosenEpisodes:
     def _id_of(self, number: np.int64) -> str:
         return episode_id_of(self.run_id, int(number))
 
-    def _order_of(self, number: np.int64) -> tuple[str, int, str]:
-        return episode_order(self._id_of(number))
+    def _count_before(self, episode_id: str, side: Literal["left", "right"]) -> int:
+        """Return how many come before an id in the order of runs and numbers, or on the `right` also at it."""
+        run_id, _, digits = episode_id.partition("-")
+        if run_id != self.run_id:
+            return 0 if run_id < self.run_id else len(self)
+        if not digits.isdecimal() or episode_id != episode_id_of(run_id, int(digits)):  # it bounds nothing
+            return 0 if side == "left" else len(self)
+        return int(self._sorted.searchsorted(int(digits), side))
 
 
 class OwnedRows(NamedTuple):

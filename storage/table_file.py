@@ -5,7 +5,7 @@ import json
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -43,6 +43,19 @@ class GroupBounds(NamedTuple):
         return episode_order(self.span[0]) <= episode_order(episode_id) <= episode_order(self.span[1])
 
 
+class _Footer(NamedTuple):
+    """A file's footer, once it has been held to its manifest. `schema` is that of its rows as they are read."""
+
+    metadata: pq.FileMetaData
+    stored_schema: pa.Schema
+    schema: pa.Schema
+    groups: list[GroupBounds]
+
+    @property
+    def weight(self) -> int:
+        return int(16 * self.metadata.serialized_size)
+
+
 class TableFile:
     """A file that a manifest lists or, with `memory`, a table converted from a journal."""
 
@@ -55,6 +68,7 @@ class TableFile:
         self._checked: object = None
         self._groups: list[GroupBounds] = []
         self._stored: pa.Schema = None
+        self._schema: pa.Schema = None
         self._span = entry.span and (episode_order(entry.span[0]), episode_order(entry.span[1]))
 
     def __reduce__(self) -> tuple[object, ...]:
@@ -66,10 +80,12 @@ class TableFile:
             self.check()
         return self._stored
 
-    @cached_property
+    @property
     def schema(self) -> pa.Schema:
-        """Of its rows as they are read."""
-        return upgraded_schema(self.entry.table or "", self.stored_schema)
+        """The schema of its rows as they are read."""
+        if self._checked is None:
+            self.check()
+        return self._schema
 
     def loaded(self) -> "TableFile":
         """The same in memory, once it is checked."""
@@ -132,9 +148,7 @@ class TableFile:
         """As `check_hash`, and that it has its table's columns."""
         stamp = self.check_hash()
         if stamp != self._checked and self.entry.table is not None:
-            with self._parquet() as parquet:
-                self._check_shape(parquet)
-                self._groups = _group_bounds(parquet.metadata, self.entry.span)
+            _, self._stored, self._schema, self._groups = self._footer()
         self._checked = stamp
 
     def read(
@@ -167,34 +181,40 @@ class TableFile:
 
     def group(self, index: int, columns: frozenset[str] | None) -> RowGroup:
         """Decode such of the columns as the checked file has, in one row group."""
-        key = self.entry.sha256, index, columns
-        if (group := RECENT_GROUPS.get(key)) is not None:
-            return group
-        names = renames(self.entry.table or "", self._stored)
-        schema = pa.schema(
-            [field for field in self.schema if columns is None or field.name in columns], self.schema.metadata
-        )
-        stored = [name for name in self._stored.names if names.get(name, name) in schema.names]
-        with self._parquet() as parquet:
-            rows = upgraded(parquet.read_row_group(index, stored, use_threads=False), names, schema)
-        return RECENT_GROUPS.add(key, RowGroup(rows))
+        return RECENT_GROUPS.get((self.entry.sha256, index, columns), partial(self._decode_group, index, columns))
 
-    def _check_shape(self, parquet: pq.ParquetFile) -> None:
-        if parquet.metadata.num_rows != self.entry.rows:
-            raise self._damage(f"it has {parquet.metadata.num_rows} rows, and its manifest says {self.entry.rows}")
-        layout = (parquet.metadata.metadata or {}).get(LAYOUT_KEY)
-        self._stored = parquet.schema_arrow.with_metadata({LAYOUT_KEY: layout} if layout else {})
-        if name := missing_column(self.entry.table or "", self._stored):
-            raise self._damage(f"it lacks the column {name}")
+    def _decode_group(self, index: int, columns: frozenset[str] | None) -> RowGroup:
+        names = renames(self.entry.table or "", self._stored)
+        fields = [field for field in self.schema if columns is None or field.name in columns]
+        schema = pa.schema(fields, self.schema.metadata)
+        wanted = set(schema.names)
+        stored = [name for name in self._stored.names if names.get(name, name) in wanted]
+        with self._parquet(self._footer().metadata) as parquet:
+            return RowGroup(upgraded(parquet.read_row_group(index, stored, use_threads=False), names, schema))
+
+    def _footer(self) -> _Footer:
+        return RECENT_GROUPS.get((self.entry.sha256, self.entry.table, self.entry.rows, self.entry.span), self._parse)
+
+    def _parse(self) -> _Footer:
+        table = self.entry.table or ""
+        with self._parquet(None) as parquet:
+            metadata = parquet.metadata
+            if metadata.num_rows != self.entry.rows:
+                raise self._damage(f"it has {metadata.num_rows} rows, and its manifest says {self.entry.rows}")
+            layout = (metadata.metadata or {}).get(LAYOUT_KEY)
+            stored = parquet.schema_arrow.with_metadata({LAYOUT_KEY: layout} if layout else {})
+            if name := missing_column(table, stored):
+                raise self._damage(f"it lacks the column {name}")
+            return _Footer(metadata, stored, upgraded_schema(table, stored), _group_bounds(metadata, self.entry.span))
 
     @contextmanager
-    def _parquet(self) -> Iterator[pq.ParquetFile]:
+    def _parquet(self, metadata: pq.FileMetaData | None) -> Iterator[pq.ParquetFile]:
         # An open file, because Arrow would take some paths for URIs.
         with (
             self._reading(),
             self.path.open("rb") if self.memory is None else pa.BufferReader(self.memory) as source,
         ):
-            yield pq.ParquetFile(source, page_checksum_verification=True, pre_buffer=False)
+            yield pq.ParquetFile(source, metadata=metadata, page_checksum_verification=True, pre_buffer=False)
 
     @contextmanager
     def _reading(self) -> Iterator[None]:

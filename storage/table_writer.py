@@ -208,12 +208,13 @@ def _varying_sizes(rows: pa.Table) -> Iterator[pa.ChunkedArray]:
             yield from _varying_sizes(pa.table({name: column}).flatten())
 
 
-def _leaves(name: str, kind: pa.DataType) -> Iterator[tuple[str, pa.DataType]]:
+def leaf_columns(name: str, kind: pa.DataType) -> Iterator[tuple[str, pa.DataType]]:
+    """Yield the path that Parquet gives each leaf of a column, with its type."""
     if pa.types.is_struct(kind):
         for field in kind:
-            yield from _leaves(f"{name}.{field.name}", field.type)
+            yield from leaf_columns(f"{name}.{field.name}", field.type)
     elif pa.types.is_list(kind):
-        yield from _leaves(f"{name}.list.element", kind.value_type)
+        yield from leaf_columns(f"{name}.list.element", kind.value_type)
     else:
         yield name, kind
 
@@ -223,7 +224,7 @@ def _repeats(name: str, kind: pa.DataType) -> bool:
 
 
 def _parquet_writer(sink: _Sink, table: str, schema: pa.Schema) -> pq.ParquetWriter:
-    leaves = [leaf for field in schema for leaf in _leaves(field.name, field.type)]
+    leaves = [leaf for field in schema for leaf in leaf_columns(field.name, field.type)]
     counters = [name for name in COUNTERS if name in schema.names]
     floats = [name for name, kind in leaves if pa.types.is_floating(kind)]
     noisy = [name for name in floats if name.partition(".")[0] in noisy_columns(table)]

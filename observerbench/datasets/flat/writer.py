@@ -25,6 +25,7 @@ from observerbench.replay.episodes.kind import kind_of
 from observerbench.schemas.credentials import Redaction
 from observerbench.schemas.errors import InputError
 from observerbench.schemas.format import MIB
+from observerbench.storage.table_writer import leaf_columns
 
 _GROUP_BYTES = 8 * MIB
 _LOOSE_PIECES = 64
@@ -115,6 +116,7 @@ def _write(tables: Iterator[pa.Table], path: Path, context: Context, progress: C
     first, steps = next(tables), 0
     metadata = {"observerbench": context.runs_text(), "huggingface": file_features(first.schema)}
     options = {"write_statistics": _WITH_STATISTICS, "write_page_checksum": True, "memory_pool": _POOL}
+    options["use_dictionary"] = _repeating_leaves(first.schema)
     with (
         path.open("xb") as file,
         pq.ParquetWriter(file, first.schema.with_metadata(metadata), compression="zstd", **options) as writer,
@@ -124,6 +126,12 @@ def _write(tables: Iterator[pa.Table], path: Path, context: Context, progress: C
             progress(len(group))
             steps += len(group)
     return steps
+
+
+def _repeating_leaves(schema: pa.Schema) -> list[str]:
+    """List the columns that gain from a dictionary. Trying one on floats triples the time of writing."""
+    leaves = (leaf for field in schema for leaf in leaf_columns(field.name, field.type))
+    return [path for path, kind in leaves if path == "reward" or not pa.types.is_floating(kind)]
 
 
 def _groups(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:

@@ -10,7 +10,7 @@ import secrets
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import msgspec
 import numpy as np
@@ -23,6 +23,8 @@ from observerbench.storage.cache import tables
 from observerbench.storage.cache.records import write_record
 from observerbench.storage.cache.tables import INDEX, SPAN, Commit, Index, lock_of, read_index
 from observerbench.training.cache.columns import Array, File
+
+_CHECKED_AT_ONCE = 4 * 2**20
 
 
 class Addition(NamedTuple):
@@ -95,7 +97,7 @@ class Table:
     def _holds(self, index: Index, commit: Commit, maps: list[NDArray[np.uint8]]) -> bool:
         if (name := (index.generation, commit.begins)) not in self._sound:
             pieces = zip(maps, commit.begins, commit.ends, strict=True)
-            if tuple(xxh3_64(data[begin:end].data).intdigest() for data, begin, end in pieces) != commit.checksums:
+            if tuple(_checksum(*piece) for piece in pieces) != commit.checksums:
                 return False
         self._sound.add(name)
         return True
@@ -141,6 +143,17 @@ def map_files(sizes: dict[Path, int]) -> list[NDArray[np.uint8]] | None:
                 return None
             maps.append(np.frombuffer(mmap.mmap(file.fileno(), size, prot=mmap.PROT_READ) if size else b"", np.uint8))
     return maps
+
+
+def _checksum(data: NDArray[np.uint8], begin: int, end: int) -> int:
+    """Hash a part of a mapped file. Its pages are let go on the way, so that the process does not grow by them."""
+    digest = xxh3_64()
+    for first in range(begin, end, _CHECKED_AT_ONCE):
+        stop = min(first + _CHECKED_AT_ONCE, end)
+        digest.update(data[first:stop].data)
+        page = first - first % mmap.PAGESIZE
+        cast(memoryview, data.base).obj.madvise(mmap.MADV_DONTNEED, page, stop - page)  # type: ignore[attr-defined]
+    return digest.intdigest()
 
 
 def _spans(parts: list[NDArray[Any]], first: int) -> NDArray[Any]:

@@ -107,7 +107,7 @@ def test_each_row_group_is_decoded_once(wide, small_chunks, monkeypatch):
         return rows
 
     monkeypatch.setattr(pq.ParquetFile, "read_row_group", counting)
-    monkeypatch.setattr(row_groups.RECENT_GROUPS, "get", lambda key: None)
+    monkeypatch.setattr(row_groups.RECENT_GROUPS, "get", lambda key, decode: decode())
     assert sum(map(len, read(index, COLUMNS, chunk_bytes=SMALL))) == total
     assert len(decoded) > 10
     assert set(decoded.values()) == {1}
