@@ -49,7 +49,7 @@ class Manifest(Struct, frozen=True, omit_defaults=True):
         return self.origins or {str(number): hashlib.sha256(hashes.encode()).hexdigest()[:16]}
 
 
-@lru_cache(maxsize=16)  # an episode is looked for in several files
+@lru_cache(maxsize=1024)  # an episode is looked for in several files, and among the bounds of their row groups
 def episode_order(episode_id: str) -> tuple[str, int, str]:
     """Sorts ids by run and then by number."""
     return episode_id.partition("-")[0], len(episode_id), episode_id

@@ -42,10 +42,11 @@ class RowGroup:
 
     @cached_property
     def stretches(self) -> Stretches:
-        runs = pc.run_end_encode(self.rows["episode_id"].combine_chunks(), run_end_type=pa.int64())
+        ids = self.rows["episode_id"]
+        runs = pc.run_end_encode(ids.chunk(0) if ids.num_chunks == 1 else ids.combine_chunks(), run_end_type=pa.int64())
         ends = runs.run_ends.to_numpy()
-        counts = np.diff(ends, prepend=0)
-        return Stretches(runs.values, ends - counts, counts)
+        firsts = np.concatenate([[0], ends])[:-1]
+        return Stretches(runs.values, firsts, ends - firsts)
 
     @cached_property
     def steps_count_up(self) -> bool:

@@ -24,6 +24,7 @@ from observerbench.schemas.events.episodes import episode_id_of
 from observerbench.schemas.tables.encodings import value_bytes
 from observerbench.storage import disk
 from observerbench.storage.log import Log
+from observerbench.storage.manifest import episode_order
 from observerbench.storage.row_groups import RowGroup
 from observerbench.storage.table_file import Bounds, GroupBounds, TableFile
 
@@ -42,6 +43,8 @@ class ChosenEpisodes:
         self.numbers = numbers
         self._places = np.argsort(numbers, kind="stable")
         self._sorted = numbers[self._places]
+        ends = self._sorted[[0, -1]] if len(numbers) else np.zeros(2, np.int64)
+        self._lowest, self._highest = (episode_order(self._id_of(number)) for number in ends)
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -55,6 +58,8 @@ class ChosenEpisodes:
         """Return the places of those that lie within a file's or a row group's bounds."""
         first, stop = 0, len(self)
         if span is not None:
+            if episode_order(span[1]) < self._lowest or self._highest < episode_order(span[0]):
+                return self._places[:0]
             first, stop = self._count_before(span[0], "left"), self._count_before(span[1], "right")
         if episodes in (None, span) or first >= stop:
             return self._places[first:stop]

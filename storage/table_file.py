@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -22,11 +23,29 @@ from observerbench.storage.row_groups import RECENT_GROUPS, RowGroup
 
 Bounds = tuple[str, str]
 
+_PROOF_SECONDS = 60
+_SETTLED_NS = 2 * 10**9  # a file system's clock may be this coarse, so a newer file can change and keep its stamp
+
+
+class _Stamp(NamedTuple):
+    sha256: str
+    device: int
+    inode: int
+    modified_ns: int
+    changed_ns: int
+
+
+class _Proof(NamedTuple):
+    """A file had the hash that its manifest gives."""
+
+    weight: int = 512
+
 
 class GroupBounds(NamedTuple):
     """What a file's footer says of one row group. A bound that is not known is None.
 
-    `episodes` are its lowest and highest id as text, and `span` the same in the order of the episodes' numbers.
+    `span` has its first and last episode in the order of their numbers. In an older file that is the whole file's, and
+    `episodes` has the group's lowest and highest id as text.
     """
 
     episodes: Bounds | None
@@ -44,12 +63,17 @@ class GroupBounds(NamedTuple):
 
 
 class _Footer(NamedTuple):
-    """A file's footer, once it has been held to its manifest. `schema` is that of its rows as they are read."""
+    """A file's footer, once it has been held to its manifest.
+
+    `schema` is that of its rows as they are read, and `leaves` has the numbers of the Parquet columns that make up each
+    stored one.
+    """
 
     metadata: pq.FileMetaData
     stored_schema: pa.Schema
     schema: pa.Schema
     groups: list[GroupBounds]
+    leaves: dict[str, list[int]]
 
     @property
     def weight(self) -> int:
@@ -120,7 +144,7 @@ class TableFile:
         return (tally for rows in self.read(columns=columns) for tally in tallies_of(rows))
 
     def check_size(self) -> object:
-        """The check that reads nothing. Returns a stamp that changes when the file does."""
+        """Make the check that reads nothing, and return a stamp that changes when the file does."""
         if self.memory is not None:
             return self.entry.sha256
         try:
@@ -129,26 +153,35 @@ class TableFile:
             raise DamagedError(f"{self.path} is missing or unreadable: {error.strerror}.") from None
         if found.st_size != self.entry.size:
             raise self._damage(f"it has {found.st_size:,} bytes, and its manifest says {self.entry.size:,}")
-        return self.entry.sha256, found.st_ino, found.st_mtime_ns, found.st_ctime_ns
+        return _Stamp(self.entry.sha256, found.st_dev, found.st_ino, found.st_mtime_ns, found.st_ctime_ns)
 
     def check_hash(self) -> object:
-        """Prove that the file is the one that was sealed. Returns its stamp."""
+        """Prove that the file is the one that was sealed, and return its stamp.
+
+        A proof also serves for other logs of this process, for up to a minute and while the stamp stays the same.
+        """
         stamp = self.check_size()
         if stamp != self._hashed and self.memory is None:
-            with self._reading(), open(self._name, "rb", buffering=0) as file:
-                digest = hashlib.sha256()
-                while data := file.read(2**16):
-                    digest.update(data)
-            if digest.hexdigest() != self.entry.sha256:
-                raise self._damage("its SHA-256 is not the one in its manifest")
+            if isinstance(stamp, _Stamp) and time.time_ns() - stamp.changed_ns > _SETTLED_NS:
+                RECENT_GROUPS.get((stamp, time.monotonic() // _PROOF_SECONDS), self._hash)
+            else:
+                self._hash()
         self._hashed = stamp
         return stamp
+
+    def _hash(self) -> _Proof:
+        with self._reading(), open(self._name, "rb", buffering=0) as file:
+            digest = hashlib.file_digest(file, "sha256")
+        if digest.hexdigest() != self.entry.sha256:
+            raise self._damage("its SHA-256 is not the one in its manifest")
+        return _Proof()
 
     def check(self) -> None:
         """As `check_hash`, and that it has its table's columns."""
         stamp = self.check_hash()
         if stamp != self._checked and self.entry.table is not None:
-            _, self._stored, self._schema, self._groups = self._footer()
+            footer = self._footer()
+            self._stored, self._schema, self._groups = footer.stored_schema, footer.schema, footer.groups
         self._checked = stamp
 
     def read(
@@ -184,13 +217,14 @@ class TableFile:
         return RECENT_GROUPS.get((self.entry.sha256, index, columns), partial(self._decode_group, index, columns))
 
     def _decode_group(self, index: int, columns: frozenset[str] | None) -> RowGroup:
-        names = renames(self.entry.table or "", self._stored)
-        fields = [field for field in self.schema if columns is None or field.name in columns]
-        schema = pa.schema(fields, self.schema.metadata)
+        footer, names = self._footer(), renames(self.entry.table or "", self._stored)
+        schema = footer.schema
+        if columns is not None:
+            schema = pa.schema([schema.field(name) for name in schema.names if name in columns], schema.metadata)
         wanted = set(schema.names)
-        stored = [name for name in self._stored.names if names.get(name, name) in wanted]
-        with self._parquet(self._footer().metadata) as parquet:
-            return RowGroup(upgraded(parquet.read_row_group(index, stored, use_threads=False), names, schema))
+        leaves = [leaf for name, some in footer.leaves.items() if names.get(name, name) in wanted for leaf in some]
+        with self._parquet(footer.metadata) as parquet:
+            return RowGroup(upgraded(parquet.read_row_group(index, leaves, use_threads=False), names, schema))
 
     def _footer(self) -> _Footer:
         return RECENT_GROUPS.get((self.entry.sha256, self.entry.table, self.entry.rows, self.entry.span), self._parse)
@@ -205,16 +239,23 @@ class TableFile:
             stored = parquet.schema_arrow.with_metadata({LAYOUT_KEY: layout} if layout else {})
             if name := missing_column(table, stored):
                 raise self._damage(f"it lacks the column {name}")
-            return _Footer(metadata, stored, upgraded_schema(table, stored), _group_bounds(metadata, self.entry.span))
+            leaves: dict[str, list[int]] = {}
+            for number, path in enumerate(parquet.column_paths):
+                leaves.setdefault(path[0], []).append(number)
+            groups = _group_bounds(metadata, leaves, self.entry.span)
+            return _Footer(metadata, stored, upgraded_schema(table, stored), groups, leaves)
 
     @contextmanager
-    def _parquet(self, metadata: pq.FileMetaData | None) -> Iterator[pq.ParquetFile]:
+    def _parquet(self, metadata: pq.FileMetaData | None) -> Iterator[pq.ParquetReader]:
+        """Open the file. `ParquetFile` would index every nested column first, which costs as much as a row group."""
         # An open file, because Arrow would take some paths for URIs.
         with (
             self._reading(),
             self.path.open("rb") if self.memory is None else pa.BufferReader(self.memory) as source,
         ):
-            yield pq.ParquetFile(source, metadata=metadata, page_checksum_verification=True, pre_buffer=False)
+            reader = pq.ParquetReader()
+            reader.open(source, metadata=metadata, page_checksum_verification=True, pre_buffer=False)
+            yield reader
 
     @contextmanager
     def _reading(self) -> Iterator[None]:
@@ -232,19 +273,17 @@ def sealed_files(folder: Path) -> list[TableFile]:
     return [TableFile(entry, folder / entry.path) for entry in read_manifest(folder)]
 
 
-def _group_bounds(metadata: pq.FileMetaData, file_span: Bounds | None) -> list[GroupBounds]:
-    # A leaf of a struct has the name of its field, and its path tells the two apart.
-    names = ((index, name) for index, name in enumerate(metadata.schema.names) if name in ("episode_id", "step"))
-    columns = {name: index for index, name in names if metadata.schema.column(index).path == name}
-
+def _group_bounds(
+    metadata: pq.FileMetaData, leaves: dict[str, list[int]], file_span: Bounds | None
+) -> list[GroupBounds]:
     def bounds(group: pq.RowGroupMetaData, name: str) -> tuple[Any, Any] | None:
-        found = group.column(columns[name]).statistics if name in columns else None
+        found = group.column(leaves[name][0]).statistics if name in leaves else None
         return (found.min, found.max) if found and found.has_min_max and not found.null_count else None
 
     groups = map(metadata.row_group, range(metadata.num_row_groups))
     return [
         GroupBounds(
-            episodes=bounds(group, "episode_id"),
+            episodes=None if span else bounds(group, "episode_id"),
             span=span or file_span,
             steps=bounds(group, "step"),
             rows=group.num_rows,

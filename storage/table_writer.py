@@ -21,6 +21,7 @@ from observerbench.storage import disk
 from observerbench.storage.manifest import SPANS_KEY, Entry, episode_order
 
 _GROUP_BYTES = 4 * 2**20
+_GROUP_EPISODES = 1024  # whoever opens one episode decodes all of its group
 _POOL = pa.system_memory_pool()  # Arrow's default one holds on to 40 MB more
 _LOOSE_PIECES, _LOOSE_ROWS = 32, 256
 
@@ -52,6 +53,8 @@ class TableWriter:
         self._loose_bytes = 0
         self._waiting: list[pa.Table] = []
         self._weight = 0
+        self._stretches = 0
+        self._last_id: str | None = None
         self._rows = 0
         self._episodes: list[str] = []
         self._spans: list[tuple[str, str] | None] = []
@@ -79,14 +82,26 @@ class TableWriter:
         self._rows += len(rows)
         self._observe(rows)
         weights = self._weight + np.cumsum(_weights(rows, self._row_bytes))
-        while len(rows) and weights[-1] >= _GROUP_BYTES:
-            count = int(np.searchsorted(weights, _GROUP_BYTES)) + 1
+        stretches = self._stretches + np.cumsum(self._begin_stretches(rows))
+        while len(rows) and (weights[-1] >= _GROUP_BYTES or stretches[-1] > _GROUP_EPISODES):
+            count = int(min(weights.searchsorted(_GROUP_BYTES) + 1, stretches.searchsorted(_GROUP_EPISODES, "right")))
             self._waiting.append(rows.slice(0, count))
+            weight, held = (weights[count - 1], stretches[count - 1]) if count else (self._weight, self._stretches)
             self._flush()
-            rows, weights = rows.slice(count), weights[count:] - weights[count - 1]
+            rows, weights, stretches = rows.slice(count), weights[count:] - weight, stretches[count:] - held
         if len(rows):
             self._waiting.append(rows.take(np.arange(len(rows))))  # a slice would keep all of its source alive
-            self._weight = int(weights[-1])
+            self._weight, self._stretches = int(weights[-1]), int(stretches[-1])
+
+    def _begin_stretches(self, rows: pa.Table) -> NDArray[np.bool_]:
+        """Return whether each row is of another episode than the row written before it."""
+        begins = np.zeros(len(rows), bool)
+        if len(rows) and "episode_id" in rows.column_names:
+            runs = pc.run_end_encode(rows["episode_id"].combine_chunks())
+            begins[runs.run_ends.to_numpy()[:-1]] = True
+            begins[0] = runs.values[0].as_py() != self._last_id
+            self._last_id = runs.values[-1].as_py()
+        return begins
 
     def finish(self) -> Entry:
         """Complete and sync the file."""
@@ -109,7 +124,7 @@ class TableWriter:
     def _flush(self) -> None:
         if self._waiting:
             group = pa.concat_tables(self._waiting).combine_chunks(_POOL)
-            self._waiting, self._weight = [], 0
+            self._waiting, self._weight, self._stretches = [], 0, 0
             ids = _outermost_ids(group)
             self._episodes += ids
             self._spans.append(_span(ids) if ids else None)

@@ -7,18 +7,20 @@ from numpy.typing import NDArray
 
 _FEWEST_DIGITS = 4
 _MOST_DIGITS = 18
+_LOWEST = np.array([10 ** (digits - 1) if digits > _FEWEST_DIGITS else 0 for digits in range(_MOST_DIGITS + 1)])
 
 
 def episode_numbers(run_id: str, ids: pa.Array) -> NDArray[np.int64]:
     """Return the number of each id, or -1 for one that `episode_id_of` does not give in this run."""
     prefix = f"{run_id}-"
-    digits = pc.binary_slice(ids.cast(pa.binary()), len(prefix.encode()), 2**16).view(pa.string())
-    ours = pc.and_(pc.starts_with(ids, prefix), pc.ascii_is_decimal(digits)).fill_null(False)
-    lengths = pc.binary_length(digits).fill_null(0).to_numpy()
-    valid = ours.to_numpy(zero_copy_only=False) & (lengths >= _FEWEST_DIGITS) & (lengths <= _MOST_DIGITS)
+    ids = ids.fill_null("") if ids.null_count else ids
+    digits = pc.binary_slice(ids.view(pa.binary()), len(prefix.encode()), 2**16).view(pa.string())
+    lengths = pc.binary_length(digits).to_numpy()
+    valid = (lengths >= _FEWEST_DIGITS) & (lengths <= _MOST_DIGITS)
+    valid &= pc.and_(pc.starts_with(ids, prefix), pc.ascii_is_decimal(digits)).to_numpy(zero_copy_only=False)
     numbers = np.full(len(ids), -1)
-    numbers[valid] = digits.filter(pa.array(valid)).cast(pa.int64()).to_numpy()
-    numbers[valid & (lengths > _FEWEST_DIGITS) & (numbers < 10 ** (lengths.clip(1, _MOST_DIGITS) - 1.0))] = -1
+    numbers[valid] = (digits if valid.all() else digits.filter(valid)).cast(pa.int64()).to_numpy()
+    numbers[valid & (numbers < _LOWEST[np.minimum(lengths, _MOST_DIGITS)])] = -1
     return numbers
 
 

@@ -38,9 +38,7 @@ def upgraded_schema(table: str, stored: pa.Schema) -> pa.Schema:
 def upgraded(rows: pa.Table, names: Mapping[str, str], schema: pa.Schema) -> pa.Table:
     """The rows with these `names` changed, in the columns of `schema`."""
     found = {names.get(name, name): column for name, column in zip(rows.column_names, rows.columns, strict=True)}
-    columns = [
-        found.get(field.name, pa.nulls(len(rows), field.type) if field.name not in found else None) for field in schema
-    ]
+    columns = [found[name] if name in found else pa.nulls(len(rows), schema.field(name).type) for name in schema.names]
     return pa.Table.from_arrays(columns, schema=schema)
 
 

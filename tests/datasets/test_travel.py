@@ -24,6 +24,7 @@ from observerbench import (
     verify_episodes,
 )
 from observerbench.storage.row_groups import RECENT_GROUPS
+from observerbench.storage.table_file import TableFile
 from tests.datasets.helpers import Counting, all_rows, breakout, contents, recorded
 from tests.support.cli import ROOT
 from tests.support.loops import gymnasium_loop, single_loop
@@ -133,15 +134,14 @@ def test_batches_of_any_size_give_the_same_export(copies, monkeypatch):
 
 
 def test_the_values_of_each_row_group_are_decoded_once(copies, monkeypatch):
-    decoded, read = Counter(), pq.ParquetFile.read_row_group
+    decoded, read = Counter(), TableFile._decode_group
 
-    def counting(file, index, columns, **options):
-        rows = read(file, index, columns, **options)
-        if "observation" in columns:
-            decoded[rows["episode_id"][0].as_py(), rows["step"][0].as_py()] += 1
-        return rows
+    def counting(file, number, columns):
+        if file.entry.table == "env_steps" and (columns is None or "observation" in columns):
+            decoded[file.path, number] += 1
+        return read(file, number, columns)
 
-    monkeypatch.setattr(pq.ParquetFile, "read_row_group", counting)
+    monkeypatch.setattr(TableFile, "_decode_group", counting)
     monkeypatch.setattr("observerbench.storage.scan.BUCKET_BYTES", 20_000)
     monkeypatch.setattr("observerbench.datasets.flat.transitions.CHUNK_BYTES", 20_000)
     for job in (

@@ -7,7 +7,6 @@ import gymnasium
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 import pytest
 
 from observerbench import RecordEpisodes, open_store, start_run
@@ -21,6 +20,7 @@ from observerbench.schemas.tables.episode_ids import episode_ids, episode_number
 from observerbench.storage import row_groups, scan, table_writer
 from observerbench.storage.compact import compact_source
 from observerbench.storage.sources.opening import open_source
+from observerbench.storage.table_file import TableFile
 from observerbench.store.episode import log_of
 from tests.support.loops import gymnasium_loop
 from tests.support.stores import alter, cartpole_run, copy_store, rewrite, small_segments
@@ -99,14 +99,13 @@ def test_steps_come_by_tick_and_then_by_copy(wide, small_chunks):
 
 def test_each_row_group_is_decoded_once(wide, small_chunks, monkeypatch):
     index = EpisodeIndex.of(logs_in(wide[0])[::-1])
-    total, decoded, decode = index.lengths.sum(), Counter(), pq.ParquetFile.read_row_group
+    total, decoded, decode = index.lengths.sum(), Counter(), TableFile._decode_group
 
-    def counting(file, number, *arguments, **options):
-        rows = decode(file, number, *arguments, **options)
-        decoded[rows["episode_id"][0].as_py(), rows["step"][0].as_py()] += 1
-        return rows
+    def counting(file, number, columns):
+        decoded[file.path, number] += 1
+        return decode(file, number, columns)
 
-    monkeypatch.setattr(pq.ParquetFile, "read_row_group", counting)
+    monkeypatch.setattr(TableFile, "_decode_group", counting)
     monkeypatch.setattr(row_groups.RECENT_GROUPS, "get", lambda key, decode: decode())
     assert sum(map(len, read(index, COLUMNS, chunk_bytes=SMALL))) == total
     assert len(decoded) > 10
