@@ -20,12 +20,14 @@ from unittest import mock
 import gymnasium
 import numpy as np
 from gymnasium import wrappers
-from xxhash import xxh3_128_digest
 
 from benchmarks.harness import in_new_process
 from observerbench import Episode, TransitionDataset, cache_usage, export_episodes, open_store, start_run
 from observerbench.recorder.atari.emulator import ale_py
 from observerbench.recorder.runs.reader import EpisodeLog
+from observerbench.recorder.workers.execution import HERE, no_progress
+from observerbench.replay.episodes.index import distinct_indexes
+from observerbench.storage.cache.tables import places_among
 from observerbench.storage.log import Log
 from observerbench.store.episode import log_of, store_of
 from observerbench.training.cache import keys
@@ -58,14 +60,16 @@ def _dataset(episodes: list[Episode], cache: Path) -> TransitionDataset:
 def _build(name: str, episodes: list[Episode], cache: Path) -> tuple[float, list[tuple[Table, Addition]]]:
     """The time over the bare emulator's, which plays each game again as soon as it is built, and what was added."""
     episodes[-1].arrays("agent")  # loads the ROM and the libraries
-    bare, aside, games = 1e-9, 0.0, iter(episodes)
+    bare, aside, ahead, games = 1e-9, 0.0, 0, list(episodes)
     ale = None if name == "Hopper" else gymnasium.make(f"{name}NoFrameskip-v4").unwrapped.ale
 
     def play(steps: int) -> None:
-        nonlocal bare, aside
-        if ale is not None:
+        nonlocal bare, aside, ahead
+        ahead += steps
+        while ale is not None and games and ahead >= len(games[0]):
+            ahead -= len(game := games.pop(0))
             began, codes = time.process_time(), [action.value for action in ale.getMinimalActionSet()]
-            actions = [codes[one] for step in log_of(next(games)).column("executed_actions") for one in step]
+            actions = [codes[one] for step in log_of(game).column("executed_actions") for one in step]
             start = time.process_time()
             ale.reset_game()
             for action in actions:
@@ -74,11 +78,12 @@ def _build(name: str, episodes: list[Episode], cache: Path) -> tuple[float, list
             aside += time.process_time() - began
 
     @contextmanager
-    def between_games(*_: object) -> Iterator[Callable[[int], None]]:
-        yield play
+    def between_games(doing: str, *_: object) -> Iterator[Callable[[int], None]]:
+        yield play if doing == "Caching" else no_progress
 
     with (
         mock.patch("observerbench.training.dataset.progress_bar", between_games),
+        mock.patch("observerbench.training.cache.building._MOST_HELD_BYTES", math.inf),  # so that it can be added again
         mock.patch.object(Table, "add", autospec=True, side_effect=Table.add) as add,
     ):
         start = time.process_time()
@@ -92,19 +97,19 @@ def _stand_ins(episodes: list[Episode], copies: range) -> list[Episode]:
 
 
 def _add_copies(episodes: list[Episode], added: list[tuple[Table, Addition]], copies: range, cache: Path) -> None:
-    logs, folder = list(map(log_of, episodes)), cache
-    real = keys.episode_keys(logs, folder)
-    ends = {log.id: (log.end, len(log)) for log in logs}
+    chance = np.random.default_rng(0)
+
+    def keys_of(some: list[Episode]) -> Any:
+        return keys.episode_keys(distinct_indexes(list(map(log_of, some)))[0], cache, HERE)
+
+    real = keys_of(episodes)
     for number in copies:
-        with (
-            mock.patch.object(keys, "_key", lambda log: xxh3_128_digest((log.log.name + log.id).encode())),
-            mock.patch.object(EpisodeLog, "end", property(lambda log: ends[log.id][0])),
-            mock.patch.object(EpisodeLog, "__len__", lambda log: ends[log.id][1]),
-        ):
-            theirs = keys.episode_keys(list(map(log_of, _stand_ins(episodes, range(number, number + 1)))), folder)
-        renamed = dict(zip(real, theirs, strict=True))
+        with mock.patch.object(keys, "hash_steps", lambda index, _: chance.integers(2**63, size=(len(index), 2))):
+            theirs = keys_of(_stand_ins(episodes, range(number, number + 1)))
         for table, (chunks, parts) in added:
-            table.add(Addition(chunks, [(renamed[key], steps) for key, steps in parts]))
+            spans = np.concatenate(parts)
+            spans["key"] = theirs[places_among(spans["key"], real)]
+            table.add(Addition(chunks, [spans]))
 
 
 def _raw_arrays(played: TransitionDataset, copies: int) -> Callable[[Any], dict[str, Any]]:

@@ -1,11 +1,13 @@
 """Gymnasium's standard spaces as plain data, and back."""
 
 import struct
+import threading
 from collections.abc import Mapping
 from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
+from cachetools import LRUCache, cached
 from gymnasium import spaces
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
@@ -208,16 +210,11 @@ def _in_space_types(space: Space, batch: Any) -> list[NDArray[Any]]:
 
 
 def spaces_of(described: Environment) -> Spaces:
-    """Those that the agent had."""
-    if (known := _built.get(id(described))) is None:
-        if len(_built) >= 64:
-            _built.clear()
-        known = _built[id(described)] = (
-            described,
-            Spaces(build_space(described.observation_space), build_space(described.action_space)),
-        )
-    return known[1]
+    """Return the spaces that the agent had."""
+    return _built(described)[1]
 
 
-# Building a space costs as much as reading a short episode. Each entry keeps its description, and so its id, alive.
-_built: dict[int, tuple[Environment, Spaces]] = {}
+@cached(LRUCache(64), key=id, lock=threading.Lock())  # building a space costs as much as reading a short episode
+def _built(described: Environment) -> tuple[Environment, Spaces]:
+    """Return the description with its spaces. An entry of the cache thus keeps it, and so its id, alive."""
+    return described, Spaces(build_space(described.observation_space), build_space(described.action_space))

@@ -20,6 +20,8 @@ from observerbench.storage.table_file import sealed_files
 # A file is hashed whole before any of it is read, so larger segments would make one episode slower to open.
 _SMALL_BYTES = 2**20
 _MERGED_BYTES = 3 * 2**20
+# Whoever opens one episode decodes all of its row group. Sealing cannot afford groups this short in a wide run.
+_MERGED_GROUP_EPISODES = 1024
 _WAIT_FOR_READERS_SECONDS = 1.0
 
 
@@ -89,7 +91,7 @@ def _mergeable(parts: list[Part]) -> Iterator[list[Part]]:
 def merge(folder: LogFolder, parts: list[Part], keep: Callable[[pa.Table], pa.Table] | None = None) -> bool:
     """With `keep`, the new segment has only the rows that it returns, and so does not stand for its origins."""
     origins: dict[str, str] = {}
-    with folder.staging() as staged, SegmentWriter(staged) as segment:
+    with folder.staging() as staged, SegmentWriter(staged, group_episodes=_MERGED_GROUP_EPISODES) as segment:
         for part in parts:
             origins |= load_manifest(part.path / MANIFEST).parts(part.first)
             for file in sealed_files(part.path):

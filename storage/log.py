@@ -32,7 +32,7 @@ class Log:
         self._set_files(files)
 
     def copy(self, *, in_memory: bool) -> "Log":
-        """One to send to another process. `in_memory`, it needs no disk there."""
+        """Return a copy to send to another process. If it is `in_memory`, it needs no disk there."""
         files = [file.loaded() if in_memory else file for file in self._files]
         return (ArchivedLog if isinstance(self, ArchivedLog) else Log)(self.name, files, recording=self.recording)
 
@@ -40,7 +40,7 @@ class Log:
         """Take in what has been added since it was opened."""
 
     def tables(self) -> list[str]:
-        """The tables that have rows, kinds that this release does not know included."""
+        """Return the tables that have rows, kinds that this release does not know included."""
         return sorted(table for table in self._by_table if table)
 
     def files(self, table: str | None = None) -> list[TableFile]:
@@ -71,7 +71,7 @@ class Log:
         steps: range | None = None,
         columns: Sequence[str] | None = None,
     ) -> Iterator[pa.Table]:
-        """A table's rows in the order written, in pieces of bounded size."""
+        """Yield a table's rows in the order written, in pieces of bounded size."""
         given = 0
         while True:
             passed = 0
@@ -102,7 +102,7 @@ class Log:
         return self._reading(found)
 
     def numbers(self, table: str, episode_id: str, column: str) -> list[NDArray[Any]]:
-        """An episode's values in one column of numbers, in pieces. They are shared, and read-only."""
+        """Return an episode's values in one column of numbers, in pieces. They are shared, and read-only."""
         return self.retrying(
             lambda: [
                 group.numbers(column)[place.start : place.stop]
@@ -115,7 +115,7 @@ class Log:
     def consecutive_rows(
         self, table: str, episode_id: str, steps: range, columns: Sequence[str] | None
     ) -> Iterator[pa.Table]:
-        """As `rows`, of a table with one for each step. Raises `StepOrderError` where they do not count up."""
+        """Yield as `rows` does, from a table of steps. Raises `StepOrderError` where they do not count up."""
         step = steps.start
         while True:
             listed = self._files
@@ -140,7 +140,7 @@ class Log:
         return listed is not self._files or self._refresh()
 
     def _reading(self, read: Callable[[], Iterator[T]]) -> Iterator[T]:
-        """The items, each once, even if the files are merged on the way."""
+        """Yield what `read` does, each item once, even if the files are merged on the way."""
         given = 0
         while True:
             listed = self._files

@@ -1,6 +1,7 @@
 """Turning events or rows into a segment: a Parquet file for each table and schema, and a manifest."""
 
 import json
+import sys
 from collections import Counter, defaultdict
 from collections.abc import Container, Mapping, Sequence
 from functools import partial
@@ -32,7 +33,10 @@ class SegmentWriter:
     With `only`, the files of other tables are listed without their rows, and steps are just tallied.
     """
 
-    def __init__(self, folder: Path | None, only: Container[str] | None = None) -> None:
+    def __init__(
+        self, folder: Path | None, only: Container[str] | None = None, *, group_episodes: int = sys.maxsize
+    ) -> None:
+        self._table_writer = partial(TableWriter, group_episodes=group_episodes)
         self._folder = folder
         self._only = only
         self._files: defaultdict[str, list[TableWriter]] = defaultdict(list)
@@ -54,7 +58,7 @@ class SegmentWriter:
         writers = self._files[table]
         if (writer := writer_for(rows.schema, writers)) is None:
             path = f"{table}{f'-{len(writers)}' if writers else ''}.parquet"
-            writer = TableWriter(table, rows.schema, self._folder, path, partial(self._tallies.observe, table))
+            writer = self._table_writer(table, rows.schema, self._folder, path, partial(self._tallies.observe, table))
             writers.append(writer)
         writer.write(rows)
 

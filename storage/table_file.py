@@ -112,7 +112,7 @@ class TableFile:
         return self._schema
 
     def loaded(self) -> "TableFile":
-        """The same in memory, once it is checked."""
+        """Check the file, and return a copy of it that is held in memory."""
         self.check()
         with self._reading():
             return self if self.memory is not None else TableFile(self.entry, self.path, self.path.read_bytes())
@@ -122,13 +122,13 @@ class TableFile:
         return names
 
     def holds(self, episode_id: str) -> bool:
-        """Whether it may have rows of the episode."""
+        """Return whether it may have rows of the episode."""
         if self._span:
             return self._span[0] <= episode_order(episode_id) <= self._span[1]
         return self.covers((episode_id, episode_id))
 
     def spans(self, first: str, last: str) -> bool:
-        """Whether it may have rows of any episode from `first` to `last`, two ids of one length."""
+        """Return whether it may have rows of any episode from `first` to `last`, two ids of one length."""
         if self._span:
             return self._span[0] <= episode_order(last) and episode_order(first) <= self._span[1]
         return self.covers((first, last))
@@ -137,7 +137,7 @@ class TableFile:
         return _overlap(self.entry.episodes, episodes)
 
     def tallies(self) -> Iterator[Tally]:
-        """Of a step file's episodes: at least those that do not end for good in its segment."""
+        """Yield the tallies of a step file's episodes: at least those that do not end for good in its segment."""
         if self.entry.tallies is not None:
             return (Tally(*found) for found in json.loads(self.entry.tallies))
         columns = [name for name in TALLY_COLUMNS if name in self.column_names()]
@@ -177,7 +177,7 @@ class TableFile:
         return _Proof()
 
     def check(self) -> None:
-        """As `check_hash`, and that it has its table's columns."""
+        """Check the file's hash, and that it has its table's columns."""
         stamp = self.check_hash()
         if stamp != self._checked and self.entry.table is not None:
             footer = self._footer()
@@ -187,7 +187,7 @@ class TableFile:
     def read(
         self, episode_id: str | None = None, steps: range | None = None, columns: Sequence[str] | None = None
     ) -> Iterator[pa.Table]:
-        """The rows of that episode and those steps, at most a row group at a time.
+        """Yield the rows of that episode and those steps, at most a row group at a time.
 
         Columns that it lacks are left out.
         """
@@ -196,10 +196,10 @@ class TableFile:
     def find(
         self, episode_id: str | None, steps: range | None, columns: Sequence[str] | None = None
     ) -> Iterator[tuple[RowGroup, list[range]]]:
-        """The row groups that have such rows, and where."""
+        """Yield the row groups that have such rows, each with where they are."""
         self.check()
         wanted = None if steps is None else (steps.start, steps.stop - 1)
-        keys = ["episode_id"] * (episode_id is not None) + ["step"] * (steps is not None)
+        keys = [name for name, given in (("episode_id", episode_id), ("step", steps)) if given is not None]
         needed = None if columns is None else frozenset([*columns, *keys])
         for index, bounds in enumerate(self._groups):
             if (episode_id is None or bounds.may_hold(episode_id)) and _overlap(bounds.steps, wanted):
@@ -269,7 +269,7 @@ class TableFile:
 
 
 def sealed_files(folder: Path) -> list[TableFile]:
-    """Every file that the folder's manifest lists."""
+    """Return every file that the folder's manifest lists."""
     return [TableFile(entry, folder / entry.path) for entry in read_manifest(folder)]
 
 

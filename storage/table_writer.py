@@ -3,6 +3,7 @@
 import hashlib
 import io
 import os
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
@@ -21,13 +22,12 @@ from observerbench.storage import disk
 from observerbench.storage.manifest import SPANS_KEY, Entry, episode_order
 
 _GROUP_BYTES = 4 * 2**20
-_GROUP_EPISODES = 1024  # whoever opens one episode decodes all of its group
 _POOL = pa.system_memory_pool()  # Arrow's default one holds on to 40 MB more
 _LOOSE_PIECES, _LOOSE_ROWS = 32, 256
 
 
 class TableWriter:
-    """Writes to `folder / path`, or with no folder to memory.
+    """Writes to `folder / path`, or with no folder to memory. A row group has at most `group_episodes` episodes.
 
     Row groups are cut by content alone, so the same rows give the same bytes however they arrive. `observe` is shown
     every row, in large pieces.
@@ -40,8 +40,11 @@ class TableWriter:
         folder: Path | None,
         path: str | None = None,
         observe: Callable[[pa.Table], None] = lambda rows: None,
+        *,
+        group_episodes: int = sys.maxsize,
     ) -> None:
         self.schema = schema
+        self._group_episodes = group_episodes
         self._observe = observe
         self._table = table
         self._path = path or f"{table}.parquet"
@@ -83,8 +86,9 @@ class TableWriter:
         self._observe(rows)
         weights = self._weight + np.cumsum(_weights(rows, self._row_bytes))
         stretches = self._stretches + np.cumsum(self._begin_stretches(rows))
-        while len(rows) and (weights[-1] >= _GROUP_BYTES or stretches[-1] > _GROUP_EPISODES):
-            count = int(min(weights.searchsorted(_GROUP_BYTES) + 1, stretches.searchsorted(_GROUP_EPISODES, "right")))
+        while len(rows) and (weights[-1] >= _GROUP_BYTES or stretches[-1] > self._group_episodes):
+            by_episodes = stretches.searchsorted(self._group_episodes, "right")
+            count = int(min(weights.searchsorted(_GROUP_BYTES) + 1, by_episodes))
             self._waiting.append(rows.slice(0, count))
             weight, held = (weights[count - 1], stretches[count - 1]) if count else (self._weight, self._stretches)
             self._flush()
@@ -94,9 +98,9 @@ class TableWriter:
             self._weight, self._stretches = int(weights[-1]), int(stretches[-1])
 
     def _begin_stretches(self, rows: pa.Table) -> NDArray[np.bool_]:
-        """Return whether each row is of another episode than the row written before it."""
+        """Return whether each row is of another episode than the row before it, if groups have a limit on those."""
         begins = np.zeros(len(rows), bool)
-        if len(rows) and "episode_id" in rows.column_names:
+        if self._group_episodes < sys.maxsize and len(rows) and "episode_id" in rows.column_names:
             runs = pc.run_end_encode(rows["episode_id"].combine_chunks())
             begins[runs.run_ends.to_numpy()[:-1]] = True
             begins[0] = runs.values[0].as_py() != self._last_id

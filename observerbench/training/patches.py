@@ -27,7 +27,10 @@ class Patched(NamedTuple):
 
 
 def patched_screens(inputs: RecordedInputs) -> Iterator[Patched]:
-    """RGB is a fixed look-up of the palette screen that the digests cover. Colours are learnt as they appear."""
+    """Yield each screen as its differences from an earlier one.
+
+    RGB is a fixed look-up of the palette screen that the digests cover. Colours are learnt as they appear.
+    """
     # Few NumPy calls on purpose: the emulator leaves the caches cold, and each then costs 1% of a step.
     palette, known = np.empty(256, _PIXEL), b""
     base: Picture | None = None
@@ -49,7 +52,7 @@ def patched_screens(inputs: RecordedInputs) -> Iterator[Patched]:
 
 
 def painted(screens: Sequence[Patched], shape: tuple[int, ...]) -> Picture:
-    """The screens in one array, with `shape` as its leading axes."""
+    """Return the screens in one array, with `shape` as its leading axes."""
     size = screens[0].base.shape
     pictures = np.empty((len(screens), *size), np.uint8)
     strips = pictures.reshape(len(screens), -1).view(_STRIP)

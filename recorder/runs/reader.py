@@ -180,10 +180,6 @@ class EpisodeLog:
                 raise self.damage(f"event {expected} of its sequence is missing or repeated")
         return len(positions)
 
-    def count_steps(self) -> int:
-        """Those that are really there."""
-        return sum(map(len, self.log.numbers(self.step_table, self.id, "position")))
-
     def damage(self, fault: str) -> DamagedError:
         return DamagedError(f"Episode {self.id} is damaged: {fault}.")
 

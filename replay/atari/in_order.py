@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Iterator
 from typing import NamedTuple, cast
 
+from cachetools import LRUCache
 from msgspec.structs import replace
 
 from observerbench.recorder.adapters.ale_options import reset_steps
@@ -61,13 +62,11 @@ def start_of(episode: EpisodeLog) -> AtariStart:
     """Return a start that the episode replays from alone: as its first replay logged it, or as a new one finds."""
     if (logged := _logged_start(episode)) is not None:
         return logged
-    known: dict[str, AtariStart] = episode.log.memo.setdefault(EpisodeReplayed, {})
+    known: LRUCache[str, AtariStart] = episode.log.memo.setdefault(EpisodeReplayed, LRUCache(_STARTS_KEPT))
     if episode.id not in known:
         ((_, replayed),) = deque(replay_in_order(episode, episode), 1)
         if replayed.verdict.outcome != "match":
             raise diverged_at(episode.id, replayed.verdict.step)
-        while len(known) > _STARTS_KEPT:
-            del known[next(iter(known))]
         known[episode.id] = replayed.start
     return known[episode.id]
 

@@ -62,11 +62,11 @@ class RemoteFile(TableFile):
             return super().loaded()
 
     @contextmanager
-    def _parquet(self) -> Iterator[pq.ParquetFile]:
+    def _parquet(self, metadata: pq.FileMetaData | None) -> Iterator[pq.ParquetReader]:
         """Open the file, which is fetched again if it has left the cache since it was checked."""
         with reading_downloads():
             self._fetch_unless_sound()
-            with super()._parquet() as parquet:
+            with super()._parquet(metadata) as parquet:
                 yield parquet
 
     def _fetch_unless_sound(self) -> object:

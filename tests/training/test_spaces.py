@@ -18,6 +18,7 @@ from observerbench import (
     start_run,
     transition_batches,
 )
+from observerbench.recorder import spaces as recorded_spaces
 from observerbench.schemas.trees import map_leaves
 from observerbench.training.cache import rows
 from tests.datasets.helpers import Counting, Structured, recorded
@@ -75,7 +76,7 @@ def test_a_key_that_the_space_lacks_is_kept():
 
 def test_discrete_spaces_are_rebuilt_with_the_arguments_of_gymnasium_1_2_0(store, monkeypatch):
     episodes, build = recorded(Counting(), store, [0]), spaces.Discrete.__init__
-    monkeypatch.setattr("observerbench.recorder.spaces._built", {})
+    monkeypatch.setattr(recorded_spaces, "_built", recorded_spaces._built.__wrapped__)
     monkeypatch.setattr(spaces.Discrete, "__init__", lambda self, n, seed=None, start=0: build(self, n, seed, start))
     assert episodes[0].arrays()["actions"].tolist() == [step % 7 for step in range(9)]
 

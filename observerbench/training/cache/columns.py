@@ -22,7 +22,7 @@ _MOST_ROWS = 4096
 
 
 class File(NamedTuple):
-    """With `points`, its items are places in the next file, counted from where their writer began."""
+    """One file of a column. With `points`, its items are places in the next file, from where their writer began."""
 
     item: Leaf
     points: bool = False
@@ -32,10 +32,10 @@ class CacheColumn(Protocol):
     files: tuple[File, ...]
 
     def write(self, values: Array) -> tuple[Array, ...]:
-        """What to add to each of its files."""
+        """Return what to add to each of its files."""
 
     def reader(self, files: Iterator[Array]) -> Take:
-        """It draws its own from `files`."""
+        """Return what gathers its values. It draws its own files from `files`."""
 
 
 class Plain:
@@ -65,7 +65,7 @@ class Empty:
 
 
 class Pictures:
-    """Each is a 16-bit code for each of its rows, and the place of the dictionary that the codes belong to."""
+    """Pictures, each as a 16-bit code for each of its rows, and the place of the codes' dictionary."""
 
     def __init__(self, leaf: Leaf, axes: int) -> None:
         self._shape, row = leaf.shape, Leaf(leaf.dtype, leaf.shape[axes:])

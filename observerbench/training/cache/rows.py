@@ -9,14 +9,14 @@ _MOST_BYTES = 16 * 2**20
 
 
 class RowDictionary:
-    """When its codes run out it begins again, so neither its memory nor its codes grow with the number of frames."""
+    """Gives each distinct row a code. When those run out it begins again, so it does not grow with the frames."""
 
     def __init__(self, row_bytes: int) -> None:
         self._known = np.empty((0, row_bytes), np.uint8)
         self._begin = 0
 
     def encode(self, frames: NDArray[np.uint8]) -> tuple[NDArray[np.uint16], NDArray[np.int64], NDArray[np.uint8]]:
-        """The codes of each frame's rows, the place of each frame's code 0 among all rows so far, and the new rows."""
+        """Return the codes of each frame's rows, the place of its code 0 among all rows so far, and the new rows."""
         codes, begins, added = [], [], []
         while len(frames):
             known = len(self._known)
@@ -35,7 +35,7 @@ class RowDictionary:
 
 
 def _distinct(rows: NDArray[np.uint8]) -> tuple[NDArray[np.int32], NDArray[np.uint8]]:
-    """Each row's number among the distinct ones, and those, in the order of their first appearance."""
+    """Return each row's number among the distinct ones, and those, in the order of their first appearance."""
     count, width = rows.shape
     encoded = pa.Array.from_buffers(pa.binary(width), count, [None, pa.py_buffer(rows)]).dictionary_encode()
     distinct = np.frombuffer(encoded.dictionary.buffers()[1], np.uint8, len(encoded.dictionary) * width)

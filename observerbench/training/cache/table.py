@@ -46,14 +46,14 @@ class Found(NamedTuple):
 
 
 class Table:
-    """Its first file has an item for each slot."""
+    """The files of one kind of contents, of which the first has an item for each slot."""
 
     def __init__(self, folder: Path, files: Sequence[File]) -> None:
         self.folder, self._files = folder, files
         self._sound: set[tuple[str, tuple[int, ...]]] = set()
 
     def find(self, keys: NDArray[np.bytes_]) -> Found:
-        """Whatever holds these episodes is held to its checksums, and forgotten if it fails."""
+        """Find these episodes. Whatever holds them is held to its checksums, and forgotten if it fails."""
         with disk.translated("read", self.folder):
             index, maps = self._open()
         spans = index.spans()
@@ -88,7 +88,7 @@ class Table:
         return tables.new_index(widths, tuple(file.points for file in self._files))
 
     def _open(self) -> tuple[Index, list[NDArray[np.uint8]]]:
-        """With its index damaged, or a file lost or cut short, it counts as empty."""
+        """Return the index and the maps. With its index damaged, or a file lost or cut short, a table is empty."""
         index = read_index(self.folder)
         if index is None or (maps := map_files(index.files(self.folder))) is None:
             return self._new_index(), []
@@ -112,7 +112,7 @@ class Table:
             write_record(self.folder / INDEX, index)
 
     def _write(self, index: Index, chunks: Iterable[Sequence[Array]]) -> tuple[tuple[int, ...], tuple[int, ...]]:
-        """The files' new sizes, and the checksums of what was added. Those stand in for a sync."""
+        """Return the files' new sizes, and the checksums of what was added. Those stand in for a sync."""
         with ExitStack() as stack:
             outputs = [
                 stack.enter_context(open(path, "ab", opener=private.opener)) for path in index.files(self.folder)
@@ -131,7 +131,7 @@ class Table:
 
 
 def map_files(sizes: dict[Path, int]) -> list[NDArray[np.uint8]] | None:
-    """None if one is missing or too short."""
+    """Map each file up to its size, or return None if one is missing or too short."""
     maps = []
     for path, size in sizes.items():
         try:

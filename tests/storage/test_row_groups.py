@@ -1,0 +1,57 @@
+"""How a table is cut into row groups, and what a process remembers of a file."""
+
+import hashlib
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from observerbench import open_store
+from observerbench.schemas.errors import DamagedError
+from observerbench.schemas.events.episodes import episode_id_of
+from observerbench.storage import table_file
+from observerbench.storage.scan import ChosenEpisodes
+from observerbench.storage.table_file import TableFile
+from observerbench.storage.table_writer import TableWriter
+from tests.support.stores import cartpole_run, flip_bit
+
+NUMBERS = np.arange(9990, 10_015)
+ROWS = pa.table({"episode_id": [episode_id_of("run", number) for number in NUMBERS.repeat(300).tolist()]})
+
+
+def written(size):
+    writer = TableWriter("notes", ROWS.schema, None, group_episodes=4)
+    for first in range(0, len(ROWS), size):
+        writer.write(ROWS.slice(first, size))
+    return TableFile(writer.finish(), "notes", writer.memory)
+
+
+@pytest.mark.parametrize("size", [7, 300, 1200, 1201])
+def test_groups_are_cut_between_episodes_however_the_rows_arrive(size):
+    file = written(size)
+    assert file.memory == written(len(ROWS)).memory
+    assert [bounds.rows for bounds in file.group_bounds()] == [1200] * 6 + [300]
+    assert pq.read_table(pa.BufferReader(file.memory))["episode_id"] == ROWS["episode_id"]
+
+
+def test_a_group_is_found_by_its_episodes_numbers_and_not_by_their_text():
+    chosen = ChosenEpisodes("run", np.array([1000, 1001, *NUMBERS, 100_000]))
+    found = [chosen.numbers[chosen.within(one.episodes, one.span)].tolist() for one in written(300).group_bounds()]
+    assert found == [NUMBERS[first : first + 4].tolist() for first in range(0, len(NUMBERS), 4)]
+
+
+def test_a_hash_is_shared_until_the_file_changes(store, monkeypatch):
+    episode_id, hashed, digest = f"{cartpole_run()}-0000", [], hashlib.file_digest
+    monkeypatch.setattr(hashlib, "file_digest", lambda file, name: hashed.append(file.name) or digest(file, name))
+    monkeypatch.setattr(table_file, "_PROOF_SECONDS", 10**9)
+    steps = next(store.rglob("env_steps.parquet"))
+    for settled_ns, expected in ((10**12, 2), (0, 1)):  # a file that is too new to trust its stamp, and an older one
+        monkeypatch.setattr(table_file, "_SETTLED_NS", settled_ns)
+        hashed.clear()
+        for _ in range(2):
+            open_store().episode(episode_id).arrays()
+        assert hashed.count(str(steps)) == expected
+    flip_bit(steps)
+    with pytest.raises(DamagedError, match="SHA-256"):
+        open_store().episode(episode_id).arrays()
