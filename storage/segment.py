@@ -4,7 +4,6 @@ import json
 import sys
 from collections import Counter, defaultdict
 from collections.abc import Container, Mapping, Sequence
-from functools import partial
 from itertools import chain
 from pathlib import Path
 from types import TracebackType
@@ -36,7 +35,7 @@ class SegmentWriter:
     def __init__(
         self, folder: Path | None, only: Container[str] | None = None, *, group_episodes: int = sys.maxsize
     ) -> None:
-        self._table_writer = partial(TableWriter, group_episodes=group_episodes)
+        self._group_episodes = group_episodes
         self._folder = folder
         self._only = only
         self._files: defaultdict[str, list[TableWriter]] = defaultdict(list)
@@ -54,13 +53,16 @@ class SegmentWriter:
             for writer in writers:
                 writer.abandon()
 
-    def write_rows(self, table: str, rows: pa.Table) -> None:
+    def write_rows(self, table: str, rows: pa.Table, *, tally: bool = True) -> None:
+        """Add rows to a table. Without `tally`, the caller sees to the tallies of any steps among them."""
         writers = self._files[table]
         if (writer := writer_for(rows.schema, writers)) is None:
             path = f"{table}{f'-{len(writers)}' if writers else ''}.parquet"
-            writer = self._table_writer(table, rows.schema, self._folder, path, partial(self._tallies.observe, table))
+            writer = TableWriter(table, rows.schema, self._folder, path, group_episodes=self._group_episodes)
             writers.append(writer)
         writer.write(rows)
+        if tally:
+            self._tallies.observe(table, rows)
 
     def write_events(self, events: Sequence[Event], size: int) -> None:
         """They are converted in bulk, which is far cheaper than a row at a time."""
@@ -94,11 +96,11 @@ class SegmentWriter:
         for found in self._converter.convert(events):
             if self._only is None or found.table in self._only:
                 for rows in found.pieces():
-                    self.write_rows(found.table, rows)
+                    self.write_rows(found.table, rows, tally=found.table not in STEP_TABLES)
             else:
                 self._skipped[found.table] += found.size
-                for rows in found.brief():
-                    self._tallies.observe(found.table, rows)
+            for rows in found.brief():
+                self._tallies.observe(found.table, rows)
 
     def _tallied(self, entry: Entry) -> Entry:
         """Give a step table's first file all of that table's tallies."""

@@ -4,7 +4,7 @@ import hashlib
 import io
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import msgspec
@@ -24,13 +24,13 @@ from observerbench.storage.manifest import SPANS_KEY, Entry, episode_order
 _GROUP_BYTES = 4 * 2**20
 _POOL = pa.system_memory_pool()  # Arrow's default one holds on to 40 MB more
 _LOOSE_PIECES, _LOOSE_ROWS = 32, 256
+_FEW_SLICES = 2  # a slice keeps all of its source alive, so more than these are copied
 
 
 class TableWriter:
     """Writes to `folder / path`, or with no folder to memory. A row group has at most `group_episodes` episodes.
 
-    Row groups are cut by content alone, so the same rows give the same bytes however they arrive. `observe` is shown
-    every row, in large pieces.
+    Row groups are cut by content alone, so the same rows give the same bytes however they arrive.
     """
 
     def __init__(
@@ -39,13 +39,11 @@ class TableWriter:
         schema: pa.Schema,
         folder: Path | None,
         path: str | None = None,
-        observe: Callable[[pa.Table], None] = lambda rows: None,
         *,
         group_episodes: int = sys.maxsize,
     ) -> None:
         self.schema = schema
         self._group_episodes = group_episodes
-        self._observe = observe
         self._table = table
         self._path = path or f"{table}.parquet"
         self._sink = _Sink(folder and folder / self._path)
@@ -83,7 +81,6 @@ class TableWriter:
             return
         rows, self._loose, self._loose_bytes = pa.concat_tables(self._loose), [], 0
         self._rows += len(rows)
-        self._observe(rows)
         weights = self._weight + np.cumsum(_weights(rows, self._row_bytes))
         stretches = self._stretches + np.cumsum(self._begin_stretches(rows))
         while len(rows) and (weights[-1] >= _GROUP_BYTES or stretches[-1] > self._group_episodes):
@@ -94,7 +91,8 @@ class TableWriter:
             self._flush()
             rows, weights, stretches = rows.slice(count), weights[count:] - weight, stretches[count:] - held
         if len(rows):
-            self._waiting.append(rows.take(np.arange(len(rows))))  # a slice would keep all of its source alive
+            holds_much_more = rows.get_total_buffer_size() > 2 * _GROUP_BYTES or len(self._waiting) >= _FEW_SLICES
+            self._waiting.append(rows.take(np.arange(len(rows))) if holds_much_more else rows)
             self._weight, self._stretches = int(weights[-1]), int(stretches[-1])
 
     def _begin_stretches(self, rows: pa.Table) -> NDArray[np.bool_]:
@@ -196,9 +194,9 @@ def _outermost_ids(rows: pa.Table) -> list[str]:
     """Return the lowest and highest episode id of each length. The first and last in any order are among these few."""
     if "episode_id" not in rows.column_names:
         return []
-    ids = pc.run_end_encode(rows["episode_id"].combine_chunks()).values.drop_null()
-    lengths = pc.binary_length(ids)
-    extremes = (pc.min_max(ids.filter(pc.equal(lengths, length))) for length in lengths.unique())
+    ids = rows["episode_id"].drop_null()
+    distinct = (lengths := pc.binary_length(ids)).unique()
+    extremes = (pc.min_max(ids if len(distinct) == 1 else ids.filter(pc.equal(lengths, one))) for one in distinct)
     return [episode_id for pair in extremes for episode_id in pair.as_py().values()]
 
 
@@ -252,7 +250,8 @@ def _parquet_writer(sink: _Sink, table: str, schema: pa.Schema) -> pq.ParquetWri
         sink,
         schema,
         compression="zstd",
-        compression_level={name: 1 if name.endswith("_json") else 3 for name, _ in leaves},  # 1 suits digits better
+        # Level 1 suits digits better, and packs noise as well as level 3 does.
+        compression_level={name: 1 if name.endswith("_json") or name in noisy else 3 for name, _ in leaves},
         data_page_version="1.0",  # 2.0 leaves the nesting levels uncompressed: 22 bytes more for each step
         use_dictionary=[name for name, kind in leaves if name not in encodings and _repeats(name, kind)],
         column_encoding=encodings,

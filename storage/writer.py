@@ -26,7 +26,7 @@ JOURNAL_BYTES = 32 * 2**20
 JOURNAL_EVENTS = 16_384
 _PATIENCE_SECONDS = 0.01
 # A writer keeps a stream's latest batches, to work out where its episodes stand. These bound them.
-_UNFOLDED_BYTES = 4 * 2**20
+_UNFOLDED_BYTES = 12 * 2**20
 _UNFOLDED_BATCHES = 4096
 
 

@@ -1,6 +1,7 @@
 """Comparing what an environment returns with what an episode stored. Nothing is given a tolerance."""
 
 import dataclasses
+import math
 import shlex
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -85,7 +86,7 @@ class ValueComparer(ExactComparer):
         if agent_reward is None:
             agent_reward = reward
         self._observation(step, "next_observation", observation, result.observation, digest, agent_reward)
-        made = scalar_reward(result.reward)
+        made = _as_stored_reward(result.reward)
         own = made if result.own_reward is None else result.own_reward
         found = own, made if digest is None else agent_reward, bool(result.terminated), bool(result.truncated)
         if found != (expected := (reward, agent_reward, terminated, truncated)):
@@ -149,7 +150,7 @@ class _Sb3VectorComparer(_GymnasiumVectorComparer):
         super().__init__(kind, {*ignored, "TimeLimit.truncated"})
 
     def step(self, recorded: RecordedStep, result: StepResult) -> None:
-        reward, stored = scalar_reward(result.reward), recorded.reward
+        reward, stored = _as_stored_reward(result.reward), recorded.reward
         if result.own_reward is not None and recorded.agent_reward is not None:
             stored = recorded.agent_reward
         if float(np.float32(reward)) == stored:
@@ -251,3 +252,8 @@ def _as_batched(stored: Any, made: Any) -> Any:
                 cast if isinstance(stored, np.ndarray) else cast[()] if isinstance(stored, np.generic) else cast.item()
             )
     return made
+
+
+def _as_stored_reward(reward: Any) -> float:
+    """Return the reward as the log has it, where one of several numbers is NaN."""
+    return math.nan if (number := scalar_reward(reward)) is None else number

@@ -49,7 +49,7 @@ class Converter:
             yield _event_rows(kind, group)
         for stream in grown.values():
             with _checked(stream):
-                found = stream_tables(stream.fold())
+                found = stream_tables(stream.take_timeline())
             for rows in found:
                 yield rows._replace(
                     pieces=partial(_each, stream, rows.pieces), brief=partial(_each, stream, rows.brief)

@@ -4,11 +4,12 @@ All of it is done on whole arrays. Sealing makes tables of the result, and a rec
 its open episodes stand when it begins a new journal.
 """
 
+from collections import defaultdict
 from collections.abc import Sequence, Sized
 from functools import cached_property
 from itertools import chain, repeat
 from operator import attrgetter
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar, cast
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -48,11 +49,15 @@ class Stream:
         self.unfolded_bytes = 0
         self.journal: object = None
 
-    def fold(self) -> "Timeline":
-        """Return the episodes in the batches so far, and replace those batches by the state of the latest episodes."""
+    def take_timeline(self) -> "Timeline":
+        """Return the episodes in the batches so far, and fold those batches."""
         timeline = Timeline(self.header, self.batches)
-        self.batches, self.unfolded_bytes = timeline.latest_episodes(), 0
+        self.batches = timeline.latest_episodes()
         return timeline
+
+    def fold(self) -> None:
+        """Replace the batches so far by the state of each copy's latest episode."""
+        self.batches, self.unfolded_bytes = Timeline(self.header, self.batches, only_latest=True).latest_episodes(), 0
 
 
 class BatchRows(Generic[B]):
@@ -75,6 +80,10 @@ class BatchRows(Generic[B]):
     def keys(self) -> NDArray[np.int64]:
         """Return a number for each row that sorts it by copy, and then by time."""
         return np.asarray(self.copies.astype(np.int64) << 32 | np.repeat(self._places, self.sizes))
+
+    def by_copy(self) -> Indices:
+        """Return the order of the keys. NumPy sorts numbers of up to 16 bits by radix, which is ten times as fast."""
+        return np.argsort(self.copies.astype(np.min_scalar_type(self.copies.max(initial=0))), kind="stable")
 
     def field(self, name: str) -> list[Any]:
         """Return each batch's value of a field."""
@@ -126,53 +135,60 @@ class Timeline:
 
     Episodes are in the order of their numbers, and their steps are put together in the order played. For each step,
     `order` is its row in `steps`, and `owner` is its episode's place in `counters`, which say where each episode stood
-    before these batches.
+    before these batches. With `only_latest`, it has just the latest episode of each copy.
     """
 
-    def __init__(self, header: StreamOpened, batches: Sequence[Batch]) -> None:
+    def __init__(self, header: StreamOpened, batches: Sequence[Batch], *, only_latest: bool = False) -> None:
         self.header = header
-        kinds = [type(batch) for batch in batches]
+        kinds: defaultdict[type, list[int]] = defaultdict(list)
+        for place, batch in enumerate(batches):
+            kinds[type(batch)].append(place)
 
         def rows_of(kind: type[B]) -> BatchRows[B]:
-            places = [place for place, found in enumerate(kinds) if found is kind]
-            return BatchRows([batches[place] for place in places], places)  # type: ignore[misc]
+            return BatchRows(cast(list[B], list(map(batches.__getitem__, kinds[kind]))), kinds[kind])
 
         self.carried, self.starts = rows_of(OpenEpisodes), rows_of(EpisodeStarts)
         self.extras, self.end_requests = rows_of(StepExtras), rows_of(EpisodeEnds)
         self.steps: BatchRows[Any] = rows_of(AtariSteps) if AtariSteps in kinds else rows_of(EnvSteps)
         self.stores_values = any(self.carried.field("observation")[:1] + self.starts.field("observation")[:1])
-        self._group_steps()
+        self._find_episodes(only_latest)
+        self._group_steps(only_latest)
         self._count_events()
 
     def __len__(self) -> int:
         return len(self.order)
 
-    def _group_steps(self) -> None:
-        """Give each step to the latest episode that its copy began before it."""
+    def _find_episodes(self, only_latest: bool) -> None:
         fresh = np.zeros(len(self.starts), COUNTERS)
         fresh["episode"], fresh["position"] = self.starts.numbers("episodes", "<i8"), 1
         counters = np.concatenate([self.carried.numbers("counters", COUNTERS), fresh])
         keys = np.concatenate([self.carried.keys(), self.starts.keys()])
-        self.beginning = np.argsort(counters["episode"], kind="stable")
+        kept = np.argsort(keys) if only_latest else np.arange(len(keys))
+        if only_latest:
+            kept = kept[_is_last_of_its_kind(keys[kept] >> 32)]
+        self.beginning = kept[np.argsort(counters["episode"][kept], kind="stable")]
         """For each episode, its row among those of `carried` and then of `starts`."""
         self.counters, keys = counters.take(self.beginning), keys[self.beginning]
         self.copies = keys >> 32
-        self._by_time = np.argsort(keys, kind="stable")
+        self._by_time = np.argsort(keys)
         self._episode_keys = keys[self._by_time]
 
-        copies = self.steps.copies
-        # NumPy sorts numbers of up to 16 bits by radix, which is ten times as fast.
-        by_copy = np.argsort(copies.astype(np.min_scalar_type(copies.max(initial=0))), kind="stable")
-        self._step_keys = self.steps.keys()[by_copy]
+    def _group_steps(self, only_latest: bool) -> None:
+        """Give each step to the latest episode that its copy began before it."""
+        by_copy = self.steps.by_copy()
+        self._step_keys = self.steps.keys().take(by_copy)
         firsts = np.searchsorted(self._step_keys, self._episode_keys)
+        ends_of_copies = np.searchsorted(self._step_keys, (self._episode_keys >> 32) + 1 << 32)
         self._first_by_copy, self.lengths = np.empty_like(firsts), np.empty_like(firsts)
         self._first_by_copy[self._by_time] = firsts
-        self.lengths[self._by_time] = np.diff(firsts, append=len(copies))
+        self.lengths[self._by_time] = np.minimum(np.append(firsts[1:], len(by_copy)), ends_of_copies) - firsts
         self.offsets = np.cumsum(self.lengths) - self.lengths
-        self.owner = np.repeat(np.arange(len(keys), dtype=np.int32), self.lengths)
-        self.order = by_copy[np.repeat(self._first_by_copy - self.offsets, self.lengths) + np.arange(len(self.owner))]
-        if not np.array_equal(copies[self.order], np.repeat(self.copies, self.lengths)) or len(self) != len(copies):
+        self.owner = np.repeat(np.arange(len(firsts)), self.lengths)
+        if len(self.owner) < len(by_copy) and not only_latest:
             raise ValueError("a step follows no reset")
+        places = np.repeat(self._first_by_copy - self.offsets, self.lengths)
+        places += np.arange(len(places))
+        self.order = by_copy.take(places)
         self.stepped = np.flatnonzero(self.lengths)
         self.last_rows = (self.offsets + self.lengths - 1)[self.stepped]
 
@@ -195,11 +211,11 @@ class Timeline:
     def _outcomes(self) -> _Outcomes:
         steps, order = self.steps, self.order
         if self.stores_values:
-            reward = agent_reward = steps.numbers("reward", "<f8")[order]
+            reward = agent_reward = steps.numbers("reward", "<f8").take(order)
             if (own := steps.has("agent_reward")) is not None:
                 agent_reward = np.where(own[order], steps.numbers("agent_reward", "<f8")[order], reward)
-            terminated = steps.numbers("terminated", "?")[order]
-            ends = terminated | steps.numbers("truncated", "?")[order]
+            terminated = steps.numbers("terminated", "?").take(order)
+            ends = terminated | steps.numbers("truncated", "?").take(order)
             return _Outcomes(reward, agent_reward, terminated, ends & self.header.ends_on_flags)
         rows = self.atari_steps
         ends = np.array([bool(row.terminated or row.truncated or row.agent_truncated) for row in rows], bool)
@@ -225,21 +241,25 @@ class Timeline:
         return JoinedValues([*columns, *self.steps.field("next_observation")], sizes)
 
     def step_numbers(self, rows: Indices) -> NDArray[np.int64]:
-        numbers: NDArray[np.int64] = rows + self._step_of_row_0[self.owner[rows]]
+        numbers: NDArray[np.int64] = rows + self._step_of_row_0.take(self.owner.take(rows))
         return numbers
 
     def positions(self, rows: Indices) -> NDArray[np.int64]:
-        positions: NDArray[np.int64] = self._next_position[rows] - self._later_events[rows]
+        positions: NDArray[np.int64] = self._next_position.take(rows) - self._later_events.take(rows)
         return positions
 
     def observations_after(self, rows: Indices) -> Indices:
         """Return the place in `observations` of what each of these steps gave."""
-        return np.asarray(self.order[rows] + len(self.counters))
+        places: Indices = self.order.take(rows) + len(self.carried) + len(self.starts)
+        return places
 
-    def observations_before(self, rows: Indices) -> Indices:
-        """Return the place in `observations` of what each of these steps' actions was chosen on."""
-        owners = self.owner[rows]
-        return np.where(rows == self.offsets[owners], self.beginning[owners], self.observations_after(rows - 1))
+    def observations_before(self, steps: slice) -> Indices:
+        """Return the place in `observations` of what each action of these consecutive steps was chosen on."""
+        places = self.observations_after(np.arange(steps.start - 1, steps.stop - 1))
+        firsts = self.offsets[self.stepped]
+        within = slice(*np.searchsorted(firsts, [steps.start, steps.stop]))
+        places[firsts[within] - steps.start] = self.beginning[self.stepped[within]]
+        return places
 
     def episodes_at(self, keys: NDArray[np.int64]) -> Indices:
         """Return the episode that each key's copy was in at the key's time, or -1 if it was in none."""
@@ -278,8 +298,7 @@ class Timeline:
 
     def latest(self) -> Indices:
         """Return each copy's latest episode."""
-        copies = self.copies[self._by_time]
-        return self._by_time.compress(np.append(copies[1:] != copies[:-1], True)[: len(copies)])
+        return self._by_time.compress(_is_last_of_its_kind(self.copies[self._by_time]))
 
     def latest_episodes(self) -> list[Batch]:
         """Return the batch, if any is needed, from which later batches can go on without these."""
@@ -307,9 +326,10 @@ class Timeline:
         if self.outcomes.raw_frames_after is not None:
             counters["raw_frames"][stepped] = self.outcomes.raw_frames_after[last]
         # Unlike `reduceat`, `bincount` adds in the order of the steps, so a total has the last digits of a plain loop.
-        owners = np.append(np.arange(len(counters)), self.owner)
         for name, rewards in self._rewards():
-            counters[name] = np.bincount(owners, np.append(counters[name], rewards), len(counters))
+            rewards = rewards.copy()
+            rewards[self.offsets[stepped]] += counters[name][stepped]
+            counters[name][stepped] = np.bincount(self.owner, rewards)[stepped]
         return counters
 
     @cached_property
@@ -327,3 +347,8 @@ class Timeline:
         places = self.beginning.copy()
         places[self.stepped] = self.observations_after(self.last_rows)
         return places
+
+
+def _is_last_of_its_kind(values: NDArray[np.int64]) -> Flags:
+    """Return whether each of some sorted values is the last that has its value."""
+    return np.append(values[1:] != values[:-1], True)[: len(values)]

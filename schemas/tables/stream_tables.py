@@ -23,6 +23,7 @@ from observerbench.schemas.events.episodes import (
 )
 from observerbench.schemas.events.notes import Extra
 from observerbench.schemas.tables.arrow import schema_of, to_column, to_table
+from observerbench.schemas.tables.episode_ids import episode_ids
 from observerbench.schemas.tables.steps import LAYOUT_KEY, StepLayout
 from observerbench.schemas.tables.stream import BatchRows, Ends, Indices, Timeline
 from observerbench.schemas.tables.value_columns import JoinedInfos, JoinedValues
@@ -143,12 +144,11 @@ class _Tables:
         metadata = {LAYOUT_KEY: StepLayout(observations.layout, actions.layout).encode()}
         for piece in _pieces(len(timeline), observations.row_bytes + actions.row_bytes):
             rows, source, last = np.arange(piece.start, piece.stop), timeline.order[piece], is_last[piece]
-            before, after = timeline.observations_before(rows), timeline.observations_after(rows)
+            before, after = timeline.observations_before(piece), timeline.observations_after(rows)
             info, info_json = infos.columns(source)
-            encoded_next = observations.encoded(after, "data", pa.binary())
             columns = self._place(rows) | {
                 "encoded_action": actions.encoded(source, "data", pa.binary()),
-                "encoded_next_observation": pc.if_else(last, encoded_next, pa.scalar(None, pa.binary())),
+                "encoded_next_observation": observations.encoded(after, "data", pa.binary(), last),
                 "info": info,
                 "reward": timeline.outcomes.reward[piece],
                 "terminated": timeline.outcomes.terminated[piece],
@@ -203,9 +203,8 @@ class _Tables:
 
     def extras(self) -> Iterator[pa.Table]:
         timeline, extras = self._timeline, self._timeline.extras
-        keys = extras.keys()
-        by_copy = np.argsort(extras.copies.astype(np.min_scalar_type(extras.copies.max())), kind="stable")
-        episodes = timeline.episodes_at(keys := keys[by_copy])
+        by_copy = extras.by_copy()
+        episodes = timeline.episodes_at(keys := extras.keys().take(by_copy))
         if (episodes < 0).any():
             raise ValueError("an extra follows no step")
         steps = timeline.latest_steps(keys, episodes)
@@ -244,9 +243,7 @@ class _Tables:
         return _table(schema_of(EpisodeEnded), columns)
 
     def _episode_ids(self, numbers: NDArray[np.int64]) -> pa.Array:
-        """Do what `episode_id_of` does, for many."""
-        digits = pc.ascii_lpad(pa.array(np.ascontiguousarray(numbers)).cast(pa.string()), 4, "0")
-        return pc.binary_join_element_wise(self._header.run_id, digits, "-")
+        return episode_ids(self._header.run_id, np.ascontiguousarray(numbers))
 
 
 class _Optional:

@@ -75,22 +75,24 @@ class JoinedValues:
     def typed(self, rows: Indices, wanted: NDArray[np.bool_] | None = None) -> pa.Array:
         """Return these rows as a typed column, which is null where a value is encoded or is not `wanted`."""
         assert self.layout is not None
-        present = self._is_packed(rows)
-        packed = _as_values(self._rows.take(rows, 0), self.layout)
-        return self.layout.column(packed, present if wanted is None else present & wanted)
+        present = self._is_packed(rows) if wanted is None else self._is_packed(rows) & wanted
+        return self.layout.column(self._values(rows), present)
 
-    def encoded(self, rows: Indices, field: str, kind: pa.DataType) -> pa.Array:
-        """Return a field of the encoded values among these rows, and null for the others."""
+    def encoded(
+        self, rows: Indices, field: str, kind: pa.DataType, wanted: NDArray[np.bool_] | None = None
+    ) -> pa.Array:
+        """Return a field of the encoded values among these rows, and null for the others and those not `wanted`."""
         if self._encoded is None:
             return pa.nulls(len(rows), kind)
-        return pa.array([None if item is None else getattr(item, field) for item in self._encoded[rows]], kind)
+        items = self._encoded[rows] if wanted is None else np.where(wanted, self._encoded[rows], np.array(None))
+        return pa.array([None if item is None else getattr(item, field) for item in items], kind)
 
     def stored(self, rows: Indices) -> pa.Array:
         """Return the stored form of each of these rows."""
         others = self.encoded(rows, "data", pa.binary())
         if self.layout is None:
             return others
-        packed = _binary(_stored_form(self.layout, _as_values(self._rows.take(rows, 0), self.layout)))
+        packed = _binary(_stored_form(self.layout, self._values(rows)))
         return pc.coalesce(others, packed)
 
     def json(self, rows: Indices) -> pa.Array:
@@ -98,8 +100,12 @@ class JoinedValues:
         others = self.encoded(rows, "json", pa.string())
         if self.layout is None or self.layout.size > MAX_JSON_ITEMS:
             return others
-        packed = _json_form(self.layout, _as_values(self._rows.take(rows, 0), self.layout))
+        packed = _json_form(self.layout, self._values(rows))
         return pc.if_else(self._is_packed(rows), _if_small(packed), others)
+
+    def _values(self, rows: Indices) -> NDArray[Any]:
+        assert self.layout is not None
+        return _as_values(self._rows.take(rows, 0), self.layout)
 
     def _is_packed(self, rows: Indices) -> NDArray[np.bool_]:
         return np.ones(len(rows), bool) if self._encoded is None else np.equal(self._encoded[rows], np.array(None))
