@@ -67,6 +67,11 @@ class ValueEncoder:
             data = encode(value := self._within(limit, decode(data), name))
         return Encoded(data, small_json(value), integer_action(value))
 
+    def as_read_back(self, value: Any, limit: int) -> Any:
+        """Return the value as a reader of the log would get it."""
+        data = self.stored(value, "the value")
+        return decode(data) if len(data) <= limit else self._within(limit, decode(data), "the value")
+
     def snapshot(self, value: Any, name: str) -> Any:
         """Return a copy that stays as it is, whatever an environment then does to the value."""
         if isinstance(value, _IMMUTABLE):

@@ -21,8 +21,10 @@ from observerbench.schemas.format import MAX_NESTING
 
 MARKER_START = "<not stored: "
 MAX_JSON_ITEMS = 256
+MAX_READABLE_ITEMS = 2**16
 MAX_JSON_BYTES = 16_384
 _SMALL_BYTES = 4096
+_MAX_REPEATED_ITEMS = 2**16
 _MAX_INTEGER_BITS = 14_000  # Python refuses to print an integer of more than 4,300 digits
 _ARRAY, _SCALAR, TUPLE_CODE, BIG_INT_CODE, _GRAPH = range(1, 6)
 _DTYPE_KINDS = "biufcSUmM"
@@ -37,7 +39,7 @@ def encode(value: object, name: str = "value") -> bytes:
             type(value) is np.ndarray and 0 < value.nbytes <= _SMALL_BYTES and value.dtype.kind != "U"
         ):  # most observations
             return _array_start(value.dtype, value.shape) + value.tobytes()
-        return _pack(_flatten(value, 0))
+        return _pack(_flatten(value, 0, _Visits()))
     except _Refusal as refusal:
         raise InputError(
             f"Cannot store {name}{''.join(f'[{key!r}]' for key in refusal.path)}: it is {refusal.what}. "
@@ -53,6 +55,7 @@ def storable(value: Any, unstorable: Callable[[str, str], None], name: str = "va
     `unstorable` is told the place and the type of each marked part.
     """
     parents: list[int] = []
+    visits = _Visits()
     circular: set[int] = set()  # once a container is found inside itself, it is not entered again
 
     def plain(value: Any, name: str) -> Any:
@@ -60,7 +63,8 @@ def storable(value: Any, unstorable: Callable[[str, str], None], name: str = "va
             return value
         if id(value) in parents:
             circular.add(id(value))
-        if id(value) not in circular and len(parents) < MAX_NESTING:
+        has_room = len(parents) < MAX_NESTING or isinstance(value, int | str | np.generic | np.ndarray)
+        if has_room and id(value) not in circular:
             parents.append(id(value))
             try:
                 with suppress(Exception):  # a user's type can raise anything when it is read
@@ -71,6 +75,8 @@ def storable(value: Any, unstorable: Callable[[str, str], None], name: str = "va
         return marker(kind)
 
     def contents(value: Any, name: str) -> Any:
+        if isinstance(value, Mapping | list | tuple):
+            visits.enter(value)
         if isinstance(value, Mapping):
             return {(key := _storable_key(given)): plain(item, f"{name}[{key!r}]") for given, item in value.items()}
         if isinstance(value, tuple) or type(value) is list:
@@ -79,7 +85,7 @@ def storable(value: Any, unstorable: Callable[[str, str], None], name: str = "va
         if isinstance(value, str) and not (isinstance(value, np.str_) and _is_unicode(value)):
             return str.__str__(value).encode(errors="backslashreplace").decode()
         try:
-            _flatten(value, 0)
+            _flatten(value, 0, _Visits())
         except _Refusal:
             if (equivalent := plain_equivalent(value)) is value:
                 raise
@@ -142,7 +148,7 @@ def as_lists(value: Any) -> Any:
 
 
 def small_json(value: object) -> str | None:
-    """The value as JSON for SQL, or None if it is large. Large arrays inside it become null."""
+    """Return the JSON that is stored beside a value, or None if that is large. Large arrays inside it become null."""
     if type(value) is np.ndarray:
         if value.size > MAX_JSON_ITEMS:
             return None
@@ -154,13 +160,48 @@ def small_json(value: object) -> str | None:
     return text.decode() if len(text) <= MAX_JSON_BYTES else None
 
 
+def readable_json(stored: bytes) -> str:
+    """Return a stored value as JSON, however long. Only a huge array is replaced, by a text that says where it is."""
+    return _to_json(_readable(decode(stored))).decode()
+
+
+def _readable(value: Any) -> Any:
+    if isinstance(value, np.ndarray) and value.size > MAX_READABLE_ITEMS:
+        return f"<{value.dtype} array of shape {value.shape}: see episode.infos()>"
+    if isinstance(value, np.ndarray | np.generic):
+        listed = value.astype(float).tolist() if value.dtype.kind == "f" else value.tolist()
+        return listed if value.dtype.kind in "biuf" else _readable(listed)
+    if isinstance(value, dict):
+        return {key if type(key) in (str, int) else str(key): _readable(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_readable, value))
+    return str(value) if isinstance(value, complex | np.generic) else value
+
+
 class _Refusal(Exception):
     def __init__(self, what: str) -> None:
         self.what = what
         self.path: list[object] = []
 
 
-def _flatten(value: Any, depth: int) -> Any:
+class _Visits:
+    """Bounds the work on a value that holds the same containers many times over, which can double at each level."""
+
+    __slots__ = ("_repeated_items", "_seen")
+
+    def __init__(self) -> None:
+        self._seen: dict[int, object] = {}
+        self._repeated_items = 0
+
+    def enter(self, container: Any) -> None:
+        if id(container) in self._seen:
+            self._repeated_items += len(container)
+            if self._repeated_items > _MAX_REPEATED_ITEMS:
+                raise _Refusal(f"made of containers that repeat more than {_MAX_REPEATED_ITEMS:,} items")
+        self._seen[id(container)] = container
+
+
+def _flatten(value: Any, depth: int, visits: _Visits) -> Any:
     """The same value in types that msgpack has."""
     kind = type(value)
     if (kind is np.ndarray or kind is np.str_) and value.dtype.kind == "U" and not _is_unicode(value):
@@ -176,30 +217,41 @@ def _flatten(value: Any, depth: int) -> Any:
     if kind in _PLAIN:
         return value
     if kind is dict and depth < MAX_NESTING:  # every step's info, so its usual parts are spared a call
+        if depth:
+            visits.enter(value)
         flat = {}
         for key, item in value.items():
-            flat[key if type(key) is str else _key(key)] = item if type(item) in _PLAIN else _item(key, item, depth)
+            flat[key if type(key) is str else _key(key)] = (
+                item if type(item) in _PLAIN else _item(key, item, depth, visits)
+            )
         return flat
     if isinstance(value, np.generic):
         return msgspec.msgpack.Ext(_SCALAR, _header(value.dtype, ()) + value.tobytes())
     for base, plain in _BASES:
         if isinstance(value, base):  # such as an IntEnum
-            return _flatten(plain(value), depth)
+            return _flatten(plain(value), depth, visits)
     if depth >= MAX_NESTING:
         raise _Refusal(f"nested more than {MAX_NESTING} deep")
+    if isinstance(value, Mapping | list | tuple):
+        visits.enter(value)
     if isinstance(value, Mapping):
-        return _flatten(dict(value), depth)
+        try:
+            return _flatten(dict(value), depth, visits)
+        except _Refusal:
+            raise
+        except Exception:  # a user's type can raise anything when it is read
+            raise _Refusal(f"a {type_name(value)} that cannot be read") from None
     if kind is list:
-        return [_item(index, item, depth) for index, item in enumerate(value)]
+        return [_item(index, item, depth, visits) for index, item in enumerate(value)]
     if isinstance(value, tuple):
-        items = _pack([_item(index, item, depth) for index, item in enumerate(value)])
+        items = _pack([_item(index, item, depth, visits) for index, item in enumerate(value)])
         return msgspec.msgpack.Ext(_GRAPH if _is_graph(value) else TUPLE_CODE, items)
     raise _Refusal(f"a {type_name(value)}")
 
 
-def _item(key: object, value: object, depth: int) -> Any:
+def _item(key: object, value: object, depth: int, visits: _Visits) -> Any:
     try:
-        return _flatten(value, depth + 1)
+        return _flatten(value, depth + 1, visits)
     except _Refusal as refusal:
         refusal.path.insert(0, key)
         raise
@@ -207,7 +259,7 @@ def _item(key: object, value: object, depth: int) -> Any:
 
 def _key(key: object) -> object:
     if type(key) not in _PLAIN and isinstance(key, np.generic | int | str):
-        key = key.item() if isinstance(key, np.generic) else _flatten(key, 0)
+        key = key.item() if isinstance(key, np.generic) else _flatten(key, 0, _Visits())
     if type(key) in _PLAIN or (type(key) is int and -(2**63) <= key < 2**64):
         return key
     shown = "a long integer" if type(key) is int else reprlib.repr(key)
@@ -226,7 +278,7 @@ def _header(dtype: np.dtype[Any], shape: tuple[int, ...]) -> bytes:
 def _array_start(dtype: np.dtype[Any], shape: tuple[int, ...]) -> bytes:
     """What comes before the items of any such array."""
     array = np.zeros(shape, dtype)
-    return _pack(_flatten(array, 0))[: -array.nbytes]
+    return _pack(_flatten(array, 0, _Visits()))[: -array.nbytes]
 
 
 def _array(data: bytes) -> np.ndarray[Any, Any]:

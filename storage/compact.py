@@ -106,6 +106,7 @@ def delete_leftovers(folder: LogFolder) -> None:
     with folder.lock():
         listing = folder.listing()
         folder.discard_dead_staging()
+        folder.discard_dead_state(listing)
     if listing.superseded:
         with locks.exclusive(folder.root / READERS_LOCK, _WAIT_FOR_READERS_SECONDS) as unread:
             if unread:  # otherwise they stay, unread, until the next compaction

@@ -5,6 +5,7 @@
 000005.last              the highest number given out, so that a lost last part is noticed
 names.lock               held for every change of names, so that a listing is always consistent
 recording.lock           held by a recorder until its journal's lock can speak for it
+.shared                  what the processes that record the run share, for as long as they do
 """
 
 import os
@@ -23,6 +24,7 @@ from observerbench.storage.journal import JournalWriter
 _NAME = re.compile(r"(\d{6,9})(?:-(\d{6,9})\.(segment)|\.(journal|last))")
 _RECORDING = "recording.lock"
 _NAMES = "names.lock"
+SHARED_STATE = ".shared"
 READERS_LOCK = ".readers.lock"
 """In a store's folder. While anyone shares it, no segment of the store is deleted."""
 
@@ -134,6 +136,11 @@ class LogFolder:
         for path in {found.with_suffix("") for found in self.path.glob(".staging-*")}:
             if not locks.is_held(path.with_suffix(".lock")):
                 _discard(path)
+
+    def discard_dead_state(self, listing: Listing) -> None:
+        """Delete the shared state that a killed recorder left. The caller holds the lock."""
+        if not self.is_recording(listing):
+            (self.path / SHARED_STATE).unlink(missing_ok=True)
 
     def remove_if_empty(self) -> None:
         with suppress(OSError):

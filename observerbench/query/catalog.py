@@ -19,6 +19,9 @@ if TYPE_CHECKING:
     import duckdb
 
 _CATALOGUES = {"information_schema", "pragma", "show"}
+_BEFORE_TABLE = r"^|[,.;]|\b(?:copy|describe|from|join|pivot\w*|summarize|table|unpivot|using)\b"
+_SKIPPED = r"""[\s("']|--.*|/\*[\s\S]*?\*/"""
+_TABLE_WORD = re.compile(rf"(?:{_BEFORE_TABLE})(?:{_SKIPPED})*(?=(\w+))", re.IGNORECASE)
 _CATALOGUE_PREFIXES = ("duckdb_", "sqlite_", "pg_", "pragma_", "_")
 
 
@@ -43,14 +46,15 @@ def relations_in(text: str) -> set[str]:
 def views_needed(connection: "duckdb.DuckDBPyConnection", query: str) -> list[str]:
     """Return the views that a query reads, or all of them if it lists tables.
 
-    DuckDB gives a syntax tree only for a plain SELECT. In any other statement, such as PIVOT or COPY, every word is
-    taken for a table's name, which may open a view too many. `get_table_names` cannot serve, as it fails on USING.
+    DuckDB gives a syntax tree only for a plain SELECT. In any other statement, such as PIVOT or COPY, each word that
+    stands where a table can is taken for one, which may open a view too many. `get_table_names` cannot serve, as it
+    fails on USING.
     """
     ((text,),) = connection.execute("select json_serialize_sql(?::varchar)", [query]).fetchall()
     tree = json.loads(text)
     if tree.get("error_type") == "parser":  # running the query reports it
         return []
-    names = {name.lower() for name in (re.findall(r"\w+", query) if tree["error"] else _tables_named(tree))}
+    names = {name.lower() for name in (_TABLE_WORD.findall(query) if tree["error"] else _tables_named(tree))}
     if any(name in _CATALOGUES or name.startswith(_CATALOGUE_PREFIXES) for name in names):
         return public_views()
     return [name for name in public_views() if name in names]

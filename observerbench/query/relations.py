@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from observerbench.query.sources import Sources
-from observerbench.query.typed_values import value_columns
+from observerbench.query.typed_values import define_info_json, value_columns
 from observerbench.schemas.errors import InputError
 from observerbench.schemas.events import KINDS
 from observerbench.schemas.tables.arrow import schema_of
@@ -34,6 +34,7 @@ _FILLED = """
 
 
 def create_relations(connection: "DuckDBPyConnection", sources: Sources) -> None:
+    define_info_json(connection)
     filled = bool(sources.tables.get("replayed_steps"))
     renamed = {"atari_steps": "_unfilled_steps"} if filled else {}
     for table, files in sources.tables.items():

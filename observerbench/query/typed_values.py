@@ -1,8 +1,28 @@
-"""The SQL that shows typed observations and actions as JSON and as flat vectors."""
+"""The SQL that shows stored observations, actions and infos as JSON and as flat vectors."""
+
+from typing import TYPE_CHECKING
 
 from observerbench.schemas.layout import Layout
 from observerbench.schemas.tables.steps import StepLayout
-from observerbench.schemas.values import MAX_JSON_ITEMS
+from observerbench.schemas.values import MAX_JSON_ITEMS, readable_json
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection
+
+
+READABLE_JSON = "obench_json"
+"""The SQL function that gives a stored value as JSON."""
+
+
+def define_info_json(connection: "DuckDBPyConnection") -> None:
+    """Define `info_as_json`. It gives the stored JSON, unless that may have left out something large."""
+    connection.create_function(READABLE_JSON, readable_json, ["blob"], "varchar")  # type: ignore[list-item,arg-type]
+    connection.execute(f"""
+        create macro info_as_json(info, stored) as case
+            when stored is null or (octet_length(info) > {MAX_JSON_ITEMS} and contains(stored, 'null'))
+            then {READABLE_JSON}(info) else stored
+        end
+    """)
 
 
 def value_columns(layout: StepLayout) -> dict[str, str]:

@@ -13,6 +13,7 @@ from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.replay.arrays.assembly import episode_arrays
 from observerbench.replay.episodes.extras import stored_extras
 from observerbench.replay.episodes.index import EpisodeIndex
+from observerbench.replay.episodes.values import info_arrays
 from observerbench.replay.options import MakeEnv, ReplayOptions
 from observerbench.replay.replayers.choice import replayer_of
 from observerbench.schemas.errors import InputError
@@ -116,6 +117,13 @@ class Episode:
     def extras(self) -> dict[str, NDArray[Any]]:
         """Return what was logged for its steps: an array for each name, with NaN or None where a step has none."""
         return stored_extras(self._log)
+
+    def infos(self) -> dict[Any, NDArray[Any]]:
+        """Return the `info` of its steps: an array for each key, with NaN or None where a step lacks that key.
+
+        A compact Atari log keeps no `info`, and so gives none.
+        """
+        return info_arrays(self._log)
 
     def step(self, step: int) -> dict[str, Any]:
         """Return the step's row, as `obench show --step` gives it. `len(episode)` gives the episode's end."""

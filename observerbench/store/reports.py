@@ -13,7 +13,7 @@ from observerbench.replay.episodes.stored import stored_values
 from observerbench.replay.steps import check_step
 from observerbench.schemas.events.notes import Extra
 from observerbench.schemas.tables.steps import TYPED_COLUMNS, layout_text
-from observerbench.schemas.values import integer_action, small_json
+from observerbench.schemas.values import integer_action, readable_json, small_json
 from observerbench.storage.sources.source import Source
 from observerbench.store.checks import standing_check
 
@@ -82,6 +82,8 @@ def describe_step(episode: EpisodeLog, step: int) -> dict[str, Any]:
     (rows,) = episode.steps(step, step + 1)
     extras = {extra.name: extra for extra in episode.log.events(Extra, episode.id, range(step, step + 1))}
     row = next(shown_rows(rows))
+    if "info" in rows.column_names and (info := rows["info"][0].as_py()) is not None:
+        row["info_json"] = readable_json(info)
     return row | ({"extras": {name: shown_extra(extra) for name, extra in extras.items()}} if extras else {})
 
 

@@ -20,6 +20,7 @@ import msgspec
 from observerbench.schemas.errors import InputError
 from observerbench.schemas.events.batches import ExtraValue
 from observerbench.storage import disk
+from observerbench.storage.folder import SHARED_STATE
 
 MAX_LABELS_BYTES = 2**16
 
@@ -28,7 +29,6 @@ EPISODES, COPIES, OWNER_STEPS, WORKER_STEPS, CLOSED, JOINED, OWNER_COUNTING = ra
 LABELS_SERIAL, WORKERS_SERIAL, EXTRAS_SERIAL = 7, 9, 11  # each is followed by the length of its document
 _CELLS_BYTES = 4096
 _DOCUMENT_AT = {LABELS_SERIAL: _CELLS_BYTES, WORKERS_SERIAL: 2**17, EXTRAS_SERIAL: 2**23}
-_FILE_NAME = ".shared"
 
 
 class CopyPlace(NamedTuple):
@@ -72,14 +72,14 @@ class SharedRunState:
     def create(cls, folder: Path) -> Self:
         with disk.translated("write to", folder):
             # Real blocks, so that a full disk shows here and not as a signal.
-            disk.write_new(folder / _FILE_NAME, bytes(_CELLS_BYTES))
-            return cls(folder / _FILE_NAME)
+            disk.write_new(folder / SHARED_STATE, bytes(_CELLS_BYTES))
+            return cls(folder / SHARED_STATE)
 
     @classmethod
     def join(cls, folder: Path) -> Self | None:
         """Open the state of a run that another process began. Return None if that has ended."""
         try:
-            state = cls(folder / _FILE_NAME)
+            state = cls(folder / SHARED_STATE)
         except FileNotFoundError:
             return None
         # Until now the owner has counted episodes without the lock, so a count that is under way must finish.

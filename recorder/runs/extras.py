@@ -81,7 +81,9 @@ def length_of(value: Any) -> int | None:
 
 
 def numeric_array(value: Any) -> NDArray[Any] | None:
-    """None unless a column of doubles holds it exactly."""
+    """Return the value as an array, or None unless a column of doubles holds it exactly."""
+    if isinstance(value, list | tuple) and any(isinstance(item, list | tuple) for item in value):
+        value = storable(value, lambda place, kind: None)  # NumPy would follow a list that holds itself without end
     try:
         array = np.asarray([as_numpy(item) for item in value] if isinstance(value, list | tuple) else as_numpy(value))
     except (ValueError, TypeError, RuntimeError):

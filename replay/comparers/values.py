@@ -12,15 +12,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import spaces
 
-from observerbench.recorder.packing import scalar_reward
+from observerbench.recorder.packing import MAX_INFO_BYTES, MAX_OBSERVATION_BYTES, ValueEncoder, scalar_reward
 from observerbench.recorder.spaces import Space, build_space, passage_digest, spaces_of
 from observerbench.replay.episodes.kind import Kind
 from observerbench.replay.episodes.reader import Chunk
 from observerbench.replay.simulators.environment import StepResult
 from observerbench.replay.verdict import MATCH, Difference, ExactComparer, Verdict, diverged, first_difference
 from observerbench.schemas.events.episodes import EnvStart
-from observerbench.schemas.values import as_lists, decode, encode, storable
+from observerbench.schemas.values import as_lists, decode, encode
 
+_QUIET = ValueEncoder(lambda notice: None)
 _FLAGS = ("terminated", "truncated")
 _NO_INFO = encode({})
 
@@ -113,7 +114,7 @@ class ValueComparer(ExactComparer):
         if not (isinstance(stored, dict) and isinstance(made, Mapping)):
             self.note(step, "info", self._info_difference(name, stored, made))
             return
-        made = _plain(made)
+        made = _QUIET.as_read_back(made, MAX_INFO_BYTES)
         for key in self._info_keys(stored, made):
             if str(key) in self._ignored:
                 continue
@@ -205,11 +206,7 @@ def wrapper_spaces(kind: Kind) -> tuple[Space, Space] | None:
 
 def _as_stored(made: Any) -> Any:
     """Return a replayed value as the log would give it back."""
-    return made if made is _MISSING else decode(encode(_plain(made)))
-
-
-def _plain(value: Any) -> Any:
-    return storable(value, lambda name, kind: None)
+    return made if made is _MISSING else _QUIET.as_read_back(made, MAX_OBSERVATION_BYTES)
 
 
 def _without_clock(value: Any) -> Any:

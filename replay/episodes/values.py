@@ -1,12 +1,18 @@
 """The observations, actions and infos of one episode that stores its values, one by one and in their recorded types."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from itertools import chain
 from typing import Any, cast
 
+import numpy as np
+from numpy.typing import NDArray
+
+from observerbench.recorder.runs.extras import numeric_array
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.replay.episodes.reader import read
-from observerbench.schemas.events.episodes import EnvStart
+from observerbench.schemas.events.base import table_of
+from observerbench.schemas.events.episodes import EnvStart, EnvStep
 from observerbench.schemas.values import decode
 
 _CHUNK_BYTES = 2**20  # a caller often wants only the first few
@@ -34,3 +40,27 @@ def stored_infos(episode: EpisodeLog) -> Iterator[Any]:
     """Yield the reset's info, and then each step's."""
     for stored in chain([env_start(episode).info], episode.column("info")):
         yield {} if stored is None else decode(stored)
+
+
+def info_arrays(episode: EpisodeLog) -> dict[Any, NDArray[Any]]:
+    """Return what `Episode.infos` does."""
+    found: defaultdict[Any, dict[int, Any]] = defaultdict(dict)
+    for rows in episode.log.rows(table_of(EnvStep), episode.id, range(len(episode)), ["step", "info"]):
+        for step, stored in zip(rows["step"].to_pylist(), rows["info"].to_pylist(), strict=True):
+            info = {} if stored is None else decode(stored)
+            for key, value in (info if isinstance(info, dict) else {"info": info}).items():
+                found[key][step] = value
+    return {key: _info_array(values, len(episode)) for key, values in found.items()}
+
+
+def _info_array(values: dict[int, Any], steps: int) -> NDArray[Any]:
+    """Stack numbers of one shape, with NaN where a step has none. Anything else stays objects, with None."""
+    arrays = list(map(numeric_array, values.values()))
+    if len({None if array is None else array.shape for array in arrays}) > 1 or arrays[0] is None:
+        return np.fromiter(map(values.get, range(steps)), object, steps)
+    known = np.array(arrays)
+    if len(values) == steps:
+        return known
+    column = np.full((steps, *known.shape[1:]), np.nan, known.dtype if known.dtype.kind == "f" else np.float64)
+    column[list(values)] = known
+    return column

@@ -8,7 +8,7 @@ import pytest
 from observerbench.recorder.adapters.ale_env import PRIVATE_ATTRIBUTES
 from tests.support.cli import ROOT
 
-STOCK = "recorder/atari/stock.py"
+STOCK = "recorder/adapters/ale_env.py"
 MADE_WITH = {"game": "breakout", "mode": 4, "difficulty": 1, "frameskip": 3, "obs_type": "ram"}
 EXPECTED = {
     "_game": "breakout",

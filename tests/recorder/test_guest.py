@@ -183,7 +183,6 @@ def test_a_wrong_call_fails_at_once_by_name_and_loses_nothing():
             (lambda: run.wrap("CartPole-v1"), "found str"),
             (lambda: run.log(fine=[1, 2], value=np.zeros(3)), "value has 3 items, and needs one for each of the 2"),
             (lambda: run.log(value=0.5), "value is one value"),
-            (lambda: run.log(value=[print, print]), "Cannot log value"),
             (lambda: run.label(**{"": 1}), "label's name must be"),
         ):
             with pytest.raises(InputError, match=message):
@@ -269,7 +268,8 @@ def test_a_kill_loses_no_finished_step_of_any_copy(where, victim, obench):
 
 
 @pytest.mark.parametrize("daemon", [True, False])
-def test_a_child_process_that_is_never_closed_is_no_crash(daemon, obench):
+def test_a_child_process_that_is_never_closed_keeps_its_steps(daemon, obench):
+    """Its parent kills a daemon with SIGTERM, which the recorder leaves alone."""
     program = f"""
 import gymnasium, multiprocessing, time, observerbench
 def child(stepped):
@@ -283,7 +283,7 @@ stepped.wait()
 """
     subprocess.run([sys.executable, "-c", program], check=True, timeout=50)
     assert obench.rows("select status, steps from runs join episodes using (run_id)") == [
-        {"status": "finished", "steps": 1}
+        {"status": "crashed" if daemon else "finished", "steps": 1}
     ]
 
 

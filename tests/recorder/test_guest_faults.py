@@ -252,7 +252,10 @@ def test_an_environment_from_a_checkpoint_goes_on_unrecorded(clone, store_is_gon
     assert not store.exists() if store_is_gone else lengths(run) == [2]
 
 
-@pytest.mark.parametrize(("make", "count"), [(Counter, 4097), (partial(SyncVectorEnv, [Counter]), 400)])
+@pytest.mark.parametrize(
+    ("make", "count"),
+    [(Counter, 250), (partial(SyncVectorEnv, [Counter]), 250), pytest.param(Counter, 4500, marks=pytest.mark.sweep)],
+)
 def test_evaluation_environments_that_are_dropped_unclosed_are_let_go(make, count):
     def evaluate(times):
         for _ in range(times):

@@ -23,7 +23,7 @@ def test_any_state_comes_back_unchanged(state):
 
 def test_a_snapshot_is_plain_msgpack_with_a_checksum(stored):
     envelope = msgpack.unpackb(stored)
-    assert (envelope["format"], envelope["sha256"]) == (2, hashlib.sha256(envelope["body"]).digest())
+    assert (envelope["format"], envelope["sha256"]) == (3, hashlib.sha256(envelope["body"]).digest())
     assert len(msgpack.unpackb(envelope["body"])["inputs"]) > 400
 
 
@@ -38,8 +38,8 @@ def test_every_flip_and_cut_is_refused(stored, data):
 
 
 def test_a_newer_format_says_so(stored):
-    with pytest.raises(ObenchError, match=r"format version 3.*Upgrade"):
-        decode_snapshot(msgpack.packb({**msgpack.unpackb(stored), "format": 3}), "it")
+    with pytest.raises(ObenchError, match=r"format version 4.*Upgrade"):
+        decode_snapshot(msgpack.packb({**msgpack.unpackb(stored), "format": 4}), "it")
 
 
 @pytest.mark.parametrize(

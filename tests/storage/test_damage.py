@@ -71,9 +71,9 @@ def test_damage_after_an_episode_was_opened_is_found(pong_run, store):
 def test_a_newer_format_gets_its_own_message(pong_run, store, obench):
     copy_store(pong_run.store, store)
     (manifest,) = store.glob("runs/*/*/manifest.json")
-    manifest.write_text(json.dumps({**json.loads(manifest.read_text()), "format": 3}))
+    manifest.write_text(json.dumps({**json.loads(manifest.read_text()), "format": 4}))
     for command, status in ((["sql", "from steps"], 1), (["replay", "--verify", "--all"], 3), (["compact"], 1)):
-        assert "format version 3, and this release reads up to 2" in obench(*command, status=status).err
+        assert "format version 4, and this release reads up to 3" in obench(*command, status=status).err
 
 
 def test_a_read_only_store_verifies_and_says_that_it_saved_nothing(pong_run, store, obench, monkeypatch):

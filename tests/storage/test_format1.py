@@ -38,9 +38,9 @@ def test_parts_of_both_formats_merge_and_keep_every_value(old, store):
     before = steps_of(store, CARTPOLE)
     label_episodes(old.episodes(CARTPOLE), era="old")
     new = cartpole_run()
-    assert formats(store, CARTPOLE) == [1, 2]
+    assert formats(store, CARTPOLE) == [1, 3]
     assert not compact_store().damage
-    assert formats(store, CARTPOLE) == [2]
+    assert formats(store, CARTPOLE) == [3]
     assert steps_of(store, CARTPOLE).equals(before)
     episodes = open_store().episodes(CARTPOLE, new)
     assert [episode.labels for episode in episodes] == [{"era": "old"}] * 2 + [{}] * 2

@@ -79,8 +79,8 @@ def test_the_limits_refuse_quickly():
 
 
 def test_a_newer_format_says_so():
-    with pytest.raises(ObenchError, match=r"format version 3.*Upgrade"):
-        read(frame(msgpack.packb({"format": 3}), 0))
+    with pytest.raises(ObenchError, match=r"format version 4.*Upgrade"):
+        read(frame(msgpack.packb({"format": 4}), 0))
 
 
 def test_it_is_synced_once_a_second_while_records_arrive(tmp_path, monkeypatch):

@@ -22,7 +22,7 @@ def touched(monkeypatch):
 
 
 def test_an_episode_past_the_ten_thousandth_costs_what_an_earlier_one_does(touched, store):
-    with small_segments(3000), RecordEpisodes(gymnasium.make("CartPole-v1", max_episode_steps=1)) as env:
+    with small_segments(2000), RecordEpisodes(gymnasium.make("CartPole-v1", max_episode_steps=1)) as env:
         for index in range(10_100):
             env.reset(seed=None if index else 0)
             env.step(0)

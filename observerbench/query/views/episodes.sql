@@ -32,7 +32,7 @@ select
     s.parent_step,
     e.final_observation,
     e.final_observation_json,
-    s.env.info_json as reset_info_json,
+    info_as_json(s.env.info, s.env.info_json) as reset_info_json,
     json_merge_patch(
         '{}', coalesce(r.labels, '{}'), coalesce(rl.labels, '{}'), coalesce(s.labels, '{}'), coalesce(el.labels, '{}')
     ) as labels,
