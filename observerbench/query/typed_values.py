@@ -16,7 +16,7 @@ READABLE_JSON = "obench_json"
 
 def define_info_json(connection: "DuckDBPyConnection") -> None:
     """Define `info_as_json`. It gives the stored JSON, unless that may have left out something large."""
-    connection.create_function(READABLE_JSON, readable_json, ["blob"], "varchar")  # type: ignore[list-item,arg-type]
+    connection.create_function(READABLE_JSON, readable_json, ["blob"], "varchar")
     connection.execute(f"""
         create macro info_as_json(info, stored) as case
             when stored is null or (octet_length(info) > {MAX_JSON_ITEMS} and contains(stored, 'null'))
