@@ -25,7 +25,7 @@ from benchmarks.harness import in_new_process
 from observerbench import Episode, TransitionDataset, cache_usage, export_episodes, open_store, start_run
 from observerbench.recorder.atari.emulator import ale_py
 from observerbench.recorder.runs.reader import EpisodeLog
-from observerbench.recorder.workers.execution import HERE, no_progress
+from observerbench.recorder.workers.execution import no_progress
 from observerbench.replay.episodes.index import distinct_indexes
 from observerbench.storage.cache.tables import places_among
 from observerbench.storage.log import Log
@@ -100,7 +100,7 @@ def _add_copies(episodes: list[Episode], added: list[tuple[Table, Addition]], co
     chance = np.random.default_rng(0)
 
     def keys_of(some: list[Episode]) -> Any:
-        return keys.episode_keys(distinct_indexes(list(map(log_of, some)))[0], cache, HERE)
+        return keys.episode_keys(distinct_indexes(list(map(log_of, some)))[0], cache, no_progress)
 
     real = keys_of(episodes)
     for number in copies:

@@ -74,19 +74,19 @@ class TransitionDataset:
     ) -> None:
         sampling, names = Sampling(frame_stack, padding, n_step, gamma, window), _extra_names(extras)
         execution = Execution(workers, executor, bar=progress_bar if progress else None)
-        logs, root = [log_of(episode) for episode in given_episodes(episodes)], cache_folder(cache)
-        kind = observation_kind(logs[0], observations)
-        indexes, positions = distinct_indexes(logs)
-        contents = step_contents(indexes, kind)
-        logged = extra_contents(indexes, names, kind) if extras else None
-        prepare(root / TRANSITIONS)
-        chosen = DistinctEpisodes(indexes, episode_keys(indexes, root, execution), positions)
+        root = cache_folder(cache)
+        with execution.progress("Reading", None) as advance:
+            logs = [log_of(episode) for episode in given_episodes(episodes)]
+            kind = observation_kind(logs[0], observations)
+            indexes, positions = distinct_indexes(logs)
+            contents = step_contents(indexes, kind)
+            logged = extra_contents(indexes, names, kind) if extras else None
+            prepare(root / TRANSITIONS)
+            chosen = DistinctEpisodes(indexes, episode_keys(indexes, root, advance), positions)
+            extra_keys = episode_keys(indexes, root, advance, of_extras=True) if extras else chosen.keys
         steps = open_cached(root, contents, chosen, execution)
         ids = np.array([log.id for log in logs], object)[steps.episodes]
-        cached_extras = None
-        if logged is not None:
-            chosen = chosen._replace(keys=episode_keys(indexes, root, execution, of_extras=True))
-            cached_extras = open_cached(root, logged, chosen, execution)
+        cached_extras = logged and open_cached(root, logged, chosen._replace(keys=extra_keys), execution)
         self._sampler = Sampler(steps, cached_extras, ids, sampling)
 
     def __repr__(self) -> str:

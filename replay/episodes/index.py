@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
-from itertools import groupby, islice, pairwise
+from itertools import groupby, islice, pairwise, repeat
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -28,6 +28,7 @@ POSITIONED = tuple(table for table, kind in KINDS.items() if "position" in kind.
 MOST_EPISODES = 2**15
 """The size of an index that keeps a job's memory small, and still has few row groups in common with the next."""
 
+_IDS_AT_ONCE = 4096
 _MISNAMED = "its id does not go with its run and number"
 
 
@@ -74,9 +75,9 @@ class EpisodeIndex:
         return EpisodeLog(self.log, episode_id_of(self.run_id, int(self.numbers[place])))
 
     def __iter__(self) -> Iterator[EpisodeLog]:
-        for first in range(0, len(self), 1024):
-            numbers = self.numbers[first : first + 1024].tolist()
-            yield from (EpisodeLog(self.log, episode_id_of(self.run_id, number)) for number in numbers)
+        for first in range(0, len(self), _IDS_AT_ONCE):
+            ids = episode_ids(self.run_id, self.numbers[first : first + _IDS_AT_ONCE])
+            yield from map(EpisodeLog, repeat(self.log), ids.to_pylist())
 
     def take(self, places: NDArray[Any] | slice) -> "EpisodeIndex":
         """Return the index of some of the episodes, by places or by a mask. It keeps what has been read of them."""
@@ -301,7 +302,8 @@ def index_of_run(log: Log) -> EpisodeIndex:
         found.append(episode_numbers(log.name, ids := rows["episode_id"].combine_chunks()))
         if (found[-1] < 0).any():
             raise EpisodeLog(log, ids[found[-1].argmin()].as_py()).damage(_MISNAMED)
-    return EpisodeIndex(log, log.name, np.unique(np.concatenate(found)))
+    numbers = np.sort(np.concatenate(found))
+    return EpisodeIndex(log, log.name, numbers[np.diff(numbers, prepend=-1) > 0])
 
 
 def index_episodes(episodes: Iterable[EpisodeLog], most: int = MOST_EPISODES) -> Iterator[EpisodeIndex]:

@@ -17,7 +17,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest, xxh3_128, xxh3_128_digest
 
-from observerbench.recorder.workers.execution import Execution, Progress
+from observerbench.recorder.workers.execution import Progress
 from observerbench.replay.episodes import extras
 from observerbench.replay.episodes.index import EpisodeIndex
 from observerbench.replay.episodes.reader import Chunk, read
@@ -62,9 +62,7 @@ class _Known(msgspec.Struct):
     hashes: dict[str, bytes]
 
 
-def episode_keys(
-    indexes: Sequence[EpisodeIndex], cache: Path, execution: Execution, *, of_extras: bool = False
-) -> Keys:
+def episode_keys(indexes: Sequence[EpisodeIndex], cache: Path, progress: Progress, *, of_extras: bool = False) -> Keys:
     """Return the keys of the episodes' transitions, or of their extras.
 
     The cache remembers the hashes, so a run's rows are read again only if its files change.
@@ -73,15 +71,14 @@ def episode_keys(
     for number, index in enumerate(indexes):
         of_log[index.log].append(number)
     keys = [np.empty(0, KEY)] * len(indexes)
-    with execution.progress("Reading", None) as progress:
-        for log, numbers in of_log.items():
-            memory = _Memory(keys_file(cache, log.name), log)
-            for number in numbers:
-                words = memory.hashes(indexes[number], "steps", progress)
-                if of_extras:  # which of an episode's extras are in its slots depends on its steps
-                    words ^= memory.hashes(indexes[number], "extras", progress)
-                keys[number] = keys_of(indexes[number].run_id, indexes[number].numbers, words)
-            memory.save()
+    for log, numbers in of_log.items():
+        memory = _Memory(keys_file(cache, log.name), log)
+        for number in numbers:
+            words = memory.hashes(indexes[number], "steps", progress)
+            if of_extras:  # which of an episode's extras are in its slots depends on its steps
+                words ^= memory.hashes(indexes[number], "extras", progress)
+            keys[number] = keys_of(indexes[number].run_id, indexes[number].numbers, words)
+        memory.save()
     return np.concatenate(keys)
 
 
