@@ -190,9 +190,7 @@ class EpisodeIndex:
         The column `env` has each first observation, so take it for a few episodes at a time.
         """
         rows, places = self._gather(EpisodeStarted, columns)
-        counts = np.bincount(places, minlength=len(self))
-        if (wrong := np.flatnonzero(counts != 1)).size:
-            raise self[wrong[0]].damage(f"it has {counts[wrong[0]]} start events, and needs one valid one")
+        self._check_one_start_each(np.bincount(places, minlength=len(self)))
         return rows.take(places.argsort())
 
     def ends(self, columns: Sequence[str]) -> pa.Table:
@@ -249,13 +247,21 @@ class EpisodeIndex:
 
     @cached_property
     def _starts(self) -> _Starts:
-        rows = self.starts(["index", "env_index", "ordinal", "tick", "atari"])
-        return _Starts(
-            copies=rows["env_index"].fill_null(0).to_numpy(),
-            ordinals=pc.coalesce(rows["ordinal"], rows["index"]).to_numpy(),
-            ticks=rows["tick"].fill_null(-1).to_numpy(),
-            is_atari=rows["atari"].is_valid().to_numpy(),
-        )
+        # A row group at a time, as the column `atari` takes hundreds of bytes for each episode even where it is null.
+        starts = _Starts(*np.zeros((3, len(self)), np.int64), is_atari=np.zeros(len(self), bool))
+        counts = np.zeros(len(self), np.int64)
+        for rows, places in self.scan("episode_starts", ["index", "env_index", "ordinal", "tick", "atari"]):
+            np.add.at(counts, places, 1)
+            starts.copies[places] = rows["env_index"].fill_null(0).to_numpy()
+            starts.ordinals[places] = pc.coalesce(rows["ordinal"], rows["index"]).to_numpy()
+            starts.ticks[places] = rows["tick"].fill_null(-1).to_numpy()
+            starts.is_atari[places] = rows["atari"].is_valid().to_numpy()
+        self._check_one_start_each(counts)
+        return starts
+
+    def _check_one_start_each(self, counts: Integers) -> None:
+        if (wrong := np.flatnonzero(counts != 1)).size:
+            raise self[wrong[0]].damage(f"it has {counts[wrong[0]]} start events, and needs one valid one")
 
     @cached_property
     def _ends(self) -> _StandingEnds:
