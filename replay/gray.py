@@ -11,13 +11,13 @@ Picture = NDArray[np.uint8]
 
 
 def luminance(rgb: Picture) -> Picture:
-    """ALE's own gray value of each colour."""
+    """Return ALE's own gray value of each colour."""
     gray: Picture = ((rgb @ np.array([2989, 5870, 1140]) + 5000) // 10_000).astype(np.uint8)
     return gray
 
 
 def shrink(gray: Picture) -> Picture:
-    """Each new pixel is the mean of the area that it covers, rounded."""
+    """Shrink a picture to 84×84. Each new pixel is the mean of the area that it covers, rounded."""
     rows = _shrink_rows(gray, "uint16")  # enough for 255 times the tallest screen's 250 rows
     sums = _shrink_rows(np.ascontiguousarray(rows.T), "uint32")
     return ((sums + gray.size // 2) // gray.size).T.astype(np.uint8, order="C")
@@ -33,7 +33,7 @@ def _shrink_rows(rows: NDArray[np.integer], wide: str) -> NDArray[np.integer]:
 
 @cache
 def _overlaps(size: int, width: int, wide: str) -> tuple[NDArray[np.intp], NDArray[np.integer]]:
-    """The old rows under each new row, and how many 84ths of each it covers."""
+    """Return the old rows under each new row, and how many 84ths of each it covers."""
     begin = np.arange(SIDE) * size
     sources = begin // SIDE + np.arange(size // SIDE + 2)[:, None]
     covered = np.minimum((sources + 1) * SIDE, begin + size) - np.maximum(sources * SIDE, begin)

@@ -22,7 +22,7 @@ class RebuildError(CannotVerifyError):
 
 @dataclass(frozen=True, slots=True)
 class ReplayOptions:
-    """`imports` are modules that register environments, which each worker imports too.
+    """How to replay. `imports` are modules that register environments, which each worker imports too.
 
     What only a replay can tell of an episode is added to its log in `store`, if there is one.
     """
@@ -47,7 +47,7 @@ class ReplayOptions:
 
 @dataclass(frozen=True, slots=True)
 class NamedFunction:
-    """`MODULE:NAME`, which can be sent to a worker as that text."""
+    """A function named as `MODULE:NAME`, which can be sent to a worker as that text."""
 
     name: str
 
@@ -72,5 +72,5 @@ def import_named(module: str) -> Any:
     try:
         return import_module(module)
     except Exception as error:
-        hint = " Name a module and not a file, as in my_envs for my_envs.py." * module.endswith(".py")
+        hint = " Name a module and not a file, as in my_envs for my_envs.py." if module.endswith(".py") else ""
         raise InputError(f"Cannot import {module!r}: {type(error).__name__}: {error}.{hint}") from None

@@ -54,7 +54,7 @@ class StoredHistory(Sequence[Past]):
         first = atari_start(self._episode)
         if first.setup.objects is not None:
             return self._episode.column("observation", start, stop)
-        rams = chain([first.ram] * (start == 0), self._episode.column("ram", max(0, start - 1), stop))
+        rams = chain([first.ram] if start == 0 else [], self._episode.column("ram", max(0, start - 1), stop))
         return (np.frombuffer(bytearray(ram), np.uint8) for ram in islice(rams, stop - start))
 
     @cached_property

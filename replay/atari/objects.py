@@ -16,7 +16,7 @@ SHAPE = (len(OBJECTS), len(FEATURES))
 
 
 def object_columns(episode: EpisodeLog) -> Iterator[pa.Array]:
-    """All T+1 observations, in pieces."""
+    """Yield all T+1 observations, some at a time."""
     for rows in episode.steps(columns=["observation"]):
         yield rows["observation"].combine_chunks()
     last = episode.end and episode.end.final_observation
@@ -24,7 +24,7 @@ def object_columns(episode: EpisodeLog) -> Iterator[pa.Array]:
 
 
 def object_features(observations: pa.Array) -> NDArray[np.float64]:
-    """What is null becomes 0, beside a flag that says so."""
+    """Return the objects as numbers. What is null becomes 0, beside a flag that says so."""
     objects = observations.field("objects").flatten()
     features = np.zeros((len(objects), len(FEATURES)))
     for name, flag, width in (("bbox", 0, 4), ("velocity", 5, 2)):

@@ -16,7 +16,7 @@ MAX_HORIZON = FRAME_LIMIT
 
 
 class Ending(NamedTuple):
-    """`outcome` is None if the game stopped before a point or the horizon."""
+    """How a branch ended. `outcome` is None if the game stopped before a point or the horizon."""
 
     outcome: int | None
     raw_frames: int

@@ -27,7 +27,7 @@ class Trial(NamedTuple):
 
     @property
     def frames(self) -> int:
-        """The most that it can take."""
+        """The most raw frames that the trial can take."""
         return len(ACTIONS) * self.horizon
 
 

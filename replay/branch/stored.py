@@ -15,14 +15,14 @@ from observerbench.schemas.observation import ACTIONS
 
 
 def branch_checks(episode: EpisodeLog, steps: range) -> Iterator[Callable[[], Verdict]]:
-    """Picklable calls that each re-run some of the branches rooted in these steps."""
+    """Yield picklable calls that each re-run some of the branches rooted in these steps."""
     stored = stored_trials(episode, None if len(steps) == len(episode) else steps)
     for job in branch_jobs(episode, stored):
         yield partial(_check, job, [branch for trial in job.trials for branch in stored[trial]])
 
 
 def stored_trials(episode: EpisodeLog, steps: range | None = None) -> dict[Trial, list[Branch]]:
-    """Each trial's branches by action, with the trials in order. One that is not whole is damage."""
+    """Return each trial's branches by action, with the trials in order. One that is not whole is damage."""
     found: defaultdict[Trial, list[Branch]] = defaultdict(list)
     for branch in episode.log.events(Branch, episode.id, steps):
         found[trial_of(branch)].append(branch)

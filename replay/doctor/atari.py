@@ -132,7 +132,7 @@ class _Examination:
 
     @cached_property
     def _straight(self) -> list[dict[str, object]]:
-        """The episode played from its reset, with no restore on the way."""
+        """Return the episode as played from its reset, with no restore on the way."""
         console = self._console()
         seen = [trace.look(console, 0.0)]
         return seen + [trace.look(console, console.play(action, 4).reward) for action in self._actions]

@@ -9,7 +9,7 @@ from observerbench.schemas.events.base import now
 from observerbench.schemas.events.checks import DoctorCheck
 
 Check = Callable[[], str]
-"""Returns what it saw hold, or raises."""
+"""A check returns a sentence on what it saw hold, or raises."""
 
 
 class CheckFailedError(ObenchError):

@@ -22,7 +22,7 @@ _STEPS = 100
 
 
 def check_environment(options: ReplayOptions, name: str) -> list[DoctorCheck]:
-    """`name` is a registered id, unless the options say how to make the environment."""
+    """Run the checks of an environment. `name` is a registered id, unless the options say how to make the environment."""
     ale_py()
     options.import_modules()
     if options.make_env is None and name not in gymnasium.registry:
@@ -55,7 +55,7 @@ def check_environment(options: ReplayOptions, name: str) -> list[DoctorCheck]:
 
 
 def _play(env: gymnasium.Env[Any, Any], ignored: tuple[str, ...]) -> list[Any]:
-    """Copies of all that it returns, less the `ignored` keys of `info`, with only the first reset seeded."""
+    """Play from one seed, and return copies of all that comes back, less the `ignored` keys of `info`."""
     seen = []
 
     def keep(*values: Any) -> None:

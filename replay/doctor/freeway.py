@@ -72,7 +72,7 @@ def _console() -> Console:
 
 
 def _drawn(rgb: NDArray[np.uint8], name: str) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-    """The columns and rows of its pixels. The right chicken and the centre line have the left one's colour."""
+    """Return the columns and rows of its pixels. The right chicken and the centre line share the left one's colour."""
     red, green, blue = _COLOURS[name]
     mask = (rgb[..., 0] == red) & (rgb[..., 1] == green) & (rgb[..., 2] == blue)
     mask[:15] = mask[195:] = False  # the scores, and the logo

@@ -58,7 +58,7 @@ PONG_CHECKS: dict[str, Check] = {
 
 
 def _console(source: Literal["ram", "vision"]) -> Console:
-    """Past the opening frames, which have other colours."""
+    """Return a console past the opening frames, which have other colours."""
     return from_reset(Setup(find_cartridge("pong"), 4, 0.0, source), Origin(ale_version(), 0), reset_frames=70)
 
 

@@ -11,7 +11,7 @@ from observerbench.recorder.atari.snapshots import Game, load_snapshot
 
 
 def trace(game: Game, actions: Sequence[int]) -> list[dict[str, Any]]:
-    """The state at once, and after each action, as JSON values."""
+    """Return the state at once, and after each action, as JSON values."""
     seen = [look(game, 0.0)]
     for action in actions:
         if not (game.terminated or game.truncated):

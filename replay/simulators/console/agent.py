@@ -51,7 +51,7 @@ class FrameSkipSimulator(ConsoleSimulator):
         first = None if row.reset_digest is None else self.first_screen(row.carried_screen)
         view, steps = self.view, row.hold_frames // self.console.setup.hold
         if view.pooling == "none" or not (row.by_agent or (view.pooling == "sb3" and steps > 1)):
-            step, self._pooled = self._play(row, None), None
+            step, self._pooled = super().step(row), None
         else:
             step = self._play_and_pool(row, steps)
         if row.by_agent:
@@ -105,7 +105,9 @@ class FrameSkipSimulator(ConsoleSimulator):
             if next(frames) == before_last:
                 self._older = self.screen()
 
-        step = self._play(row, keep_older if steps == view.skip else None)
+        self.on_frame = keep_older if steps == view.skip else None
+        step = super().step(row)
+        self.on_frame = None
         if view.pooling == "sb3":
             if steps == view.skip - 1:
                 self._older = self.screen()

@@ -26,7 +26,7 @@ def opencv() -> Any:
 
 
 class Resizer:
-    """For the screens of one game. Resizing each whole cost a fifth of the time that it took to emulate."""
+    """Resizes the screens of one game. Resizing each whole cost a fifth of the time that it took to emulate."""
 
     def __init__(self, width: int, height: int) -> None:
         self._width, self._height = width, height

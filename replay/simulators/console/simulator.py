@@ -35,7 +35,8 @@ class StepRow(NamedTuple):
 
 
 def step_rows(rows: pa.Table) -> Iterator[StepRow]:
-    return map(StepRow, *rows.select(StepRow._fields).to_pydict().values())
+    columns = rows.select(StepRow._fields).columns
+    return map(StepRow, *([None] * len(rows) if one.null_count == len(rows) else one.to_pylist() for one in columns))
 
 
 class ConsoleState(NamedTuple):
@@ -107,8 +108,13 @@ class ConsoleSimulator:
         return self._console
 
     def step(self, row: StepRow) -> AtariStep:
-        self._check(row)
-        return self._play(row, self.on_frame)
+        # Flat on purpose: the emulator leaves the caches cold, and every call here costs a microsecond.
+        console, (action, hold, requests) = self._console or self.console, row[:3]
+        if requests or not console.accepts(action, hold):
+            self._check(row)
+        return console.play(
+            action, hold, self.episode_id, until_reward=self._until_reward, on_frame=self.on_frame, requests=requests
+        )
 
     def render(self) -> Frame:
         return self.console.rgb
@@ -148,13 +154,3 @@ class ConsoleSimulator:
 
     def _no_valid_action(self) -> str:
         return f"Episode {self.episode_id} is damaged: step {self.console.steps} has no valid action."
-
-    def _play(self, row: StepRow, on_frame: Callable[[int], None] | None) -> AtariStep:
-        return self.console.play(
-            row.requested_action,
-            row.hold_frames,
-            self.episode_id,
-            until_reward=self._until_reward,
-            on_frame=on_frame,
-            requests=row.frame_requests,
-        )
