@@ -14,6 +14,7 @@ from itertools import accumulate, chain
 from typing import NamedTuple, overload
 
 import numpy as np
+from msgspec.structs import replace
 
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recorder.workers.execution import HERE, Execution, Progress
@@ -25,18 +26,19 @@ from observerbench.replay.options import ReplayOptions
 from observerbench.replay.replayers.base import Replayer, Work
 from observerbench.replay.replayers.choice import replayer_of
 from observerbench.replay.steps import step_range
-from observerbench.replay.values.screening import screen
+from observerbench.replay.values.screening import END_REASONS, screen
 from observerbench.replay.verdict import MATCH, Verdict, diverged, first_difference, verdict_of
 from observerbench.schemas.errors import CannotVerifyError, InputError, ObenchError, StorageError, UnreadableError
 from observerbench.schemas.events.base import now
 from observerbench.schemas.events.checks import Verification
-from observerbench.schemas.events.episodes import Totals
+from observerbench.schemas.events.episodes import EndReason, Totals
 from observerbench.schemas.redaction import redacted
 from observerbench.storage.log import Log
 from observerbench.storage.scan import Integers
 
 _FRAMES_PER_STEP = 0.3  # what a step of a small environment costs, in the emulator's frames
 _SCREENED_AT_ONCE = 2**15
+_MOST_ALIKE = 4096
 _NO_OPTIONS = ReplayOptions()
 
 
@@ -117,7 +119,7 @@ class _VerifyJob:
         count = self._offsets[-1]
         self._first_given = np.arange(count)  # an episode that is given twice is checked once
         self._cleared = np.zeros(count, bool)
-        self._complete = np.zeros(count, bool)  # known only of those that are cleared
+        self._reasons = np.zeros(count, np.int8)  # known only of those that are cleared
         self._lengths = np.zeros(count, np.int64)  # 0 for an episode that is not fit to be played
         self._replayed = [MATCH] * count
         self._faults: dict[int, Verdict] = {}  # what the log says against itself
@@ -129,7 +131,7 @@ class _VerifyJob:
             for first in range(0, len(numbers), _SCREENED_AT_ONCE):
                 some = slice(first, first + _SCREENED_AT_ONCE)
                 cleared = screen(EpisodeIndex(log, run_id, numbers[some]), progress)
-                self._lengths[positions[some]], self._complete[positions[some]] = cleared
+                self._lengths[positions[some]], self._reasons[positions[some]] = cleared
         self._cleared = self._stops(self._lengths) > 0
         self._lengths[~self._cleared] = 0
         distinct = self._first_given == np.arange(len(self._cleared))
@@ -173,11 +175,19 @@ class _VerifyJob:
     def results(self) -> Verifications:
         checked_at = now()
 
+        alike: dict[tuple[Log, str | None, int, int], Verification] = {}
+
         def plain_match(position: int) -> Verification:
+            """Return a match, made from an earlier one that differs only in its episode if there is one."""
             episode, first = self._episode(position), self._first_given.item(position)
-            length, complete = self._lengths.item(first), self._complete.item(first)
-            findings = _Findings(self._replayed[first], length, complete, uses_environment=True)
-            return _verification(episode, findings, self._steps, self._options, checked_at)
+            verdict, length, reason = self._replayed[first], self._lengths.item(first), self._reasons.item(first)
+            if (found := alike.get(key := (episode.log, verdict.detail, length, reason))) is not None:
+                return replace(found, episode_id=episode.id)
+            findings = _Findings(verdict, length, END_REASONS[reason], uses_environment=True)
+            found = _verification(episode, findings, self._steps, self._options, checked_at)
+            if len(alike) < _MOST_ALIKE and not episode.log.files("branches"):
+                alike[key] = found
+            return found
 
         held = {}
         for position, first in enumerate(map(int, self._first_given)):
@@ -276,7 +286,7 @@ class _Findings(NamedTuple):
 
     verdict: Verdict
     length: int = 0
-    complete: bool = False
+    end_reason: EndReason | None = None
     uses_environment: bool = False
     version_notes: Sequence[str] = ()
 
@@ -286,7 +296,7 @@ def _findings(episode: EpisodeLog, verdict: Verdict) -> _Findings:
         notes = []
         if verdict.outcome in ("match", "diverged"):
             notes = list(replayer_of(episode).version_notes(matched=verdict.outcome == "match"))
-        return _Findings(verdict, len(episode), episode.complete, not kind_of(episode).is_atari, notes)
+        return _Findings(verdict, len(episode), episode.end_reason, not kind_of(episode).is_atari, notes)
     except ObenchError as error:
         return _Findings(verdict_of(error) if verdict.outcome == "match" else verdict)
 
@@ -294,7 +304,8 @@ def _findings(episode: EpisodeLog, verdict: Verdict) -> _Findings:
 def _verification(
     episode: EpisodeLog, findings: _Findings, steps: slice | None, options: ReplayOptions, checked_at: datetime
 ) -> Verification:
-    verdict, length, complete, uses_environment, version_notes = findings
+    verdict, length, end_reason, uses_environment, version_notes = findings
+    complete = end_reason not in (None, "interrupted", "error")
     chosen = range(length) if steps is None else range(length)[steps]
     checked = len(chosen) if verdict.outcome == "match" else max(0, (verdict.step or 0) - chosen.start)
     ignored = options.ignored_info(episode.run) if uses_environment else ()
@@ -303,7 +314,7 @@ def _verification(
         if len(chosen) < length:
             sentences.append(f"Only steps {chosen.start}:{chosen.stop} of {length} were chosen.")
         if not complete:
-            sentences.append(f"The episode is unfinished ({episode.end_reason or 'still being recorded'}).")
+            sentences.append(f"The episode is unfinished ({end_reason or 'still being recorded'}).")
         if ignored:
             sentences.append(f"Left out of info: {', '.join(ignored)}.")
         sentences += version_notes

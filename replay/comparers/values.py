@@ -9,7 +9,9 @@ from functools import lru_cache
 from types import NoneType
 from typing import Any, NamedTuple
 
+import msgspec
 import numpy as np
+import pyarrow as pa
 from gymnasium import spaces
 
 from observerbench.recorder.packing import MAX_INFO_BYTES, MAX_OBSERVATION_BYTES, ValueEncoder, scalar_reward
@@ -18,6 +20,7 @@ from observerbench.replay.episodes.kind import Kind
 from observerbench.replay.episodes.reader import Chunk
 from observerbench.replay.simulators.environment import StepResult
 from observerbench.replay.verdict import MATCH, Difference, ExactComparer, Verdict, diverged, first_difference
+from observerbench.schemas.errors import DamagedError
 from observerbench.schemas.events.episodes import EnvStart
 from observerbench.schemas.values import as_lists, decode, encode
 
@@ -47,6 +50,14 @@ def recorded_steps(chunk: Chunk) -> Iterator[RecordedStep]:
     columns = (chunk.column(name) for name in RECORDED_COLUMNS[1:])
     lists = [[None] * len(column) if column.null_count == len(column) else column.to_pylist() for column in columns]
     return map(RecordedStep, chunk.steps.tolist(), chunk.next_observations.tolist(), *lists)
+
+
+def env_starts(column: pa.Array | pa.ChunkedArray) -> list[EnvStart]:
+    """Convert the column `env` of some episodes' starts."""
+    try:
+        return msgspec.convert(column.to_pylist(), list[EnvStart])
+    except msgspec.ValidationError as error:
+        raise DamagedError(f"A row of episode_starts is damaged: {error}.") from None
 
 
 class ValueComparer(ExactComparer):

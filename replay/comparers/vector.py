@@ -3,11 +3,13 @@
 Arrays can show only that a row is the same. Any other row goes to a `ValueComparer`, which decides and explains.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
@@ -15,6 +17,7 @@ from observerbench.recorder.spaces import ARRAY_SPACES
 from observerbench.replay.comparers.values import (
     RecordedStep,
     ValueComparer,
+    env_starts,
     recorded_steps,
     value_comparer,
     wrapper_spaces,
@@ -23,7 +26,6 @@ from observerbench.replay.episodes.index import EpisodeIndex
 from observerbench.replay.episodes.kind import Kind
 from observerbench.replay.episodes.reader import Chunk
 from observerbench.replay.episodes.stored import Values
-from observerbench.replay.simulators.environment import StepResult
 from observerbench.replay.simulators.vector import VectorResult, VectorSimulator
 from observerbench.replay.verdict import MATCH, Verdict
 from observerbench.schemas import trees
@@ -31,8 +33,6 @@ from observerbench.schemas.events.episodes import EnvStart
 from observerbench.schemas.layout import layout_of_batch
 from observerbench.schemas.values import encode
 from observerbench.storage.scan import Integers
-
-_NO_INFO = encode({})
 
 
 class RecordedRows:
@@ -47,6 +47,7 @@ class RecordedRows:
         self.places = chunk.places
         self.compared = chunk.steps < stops[chunk.places]
         self.is_last_compared = chunk.steps + 1 == stops[chunk.places]
+        self.is_first_compared = self.compared & (chunk.steps == 0)
         self.observations = chunk.next_observations
         self.rewards = chunk.array("reward")
         self.terminated, self.truncated = chunk.array("terminated"), chunk.array("truncated")
@@ -59,17 +60,38 @@ class RecordedRows:
     def steps(self) -> list[RecordedStep]:
         return list(recorded_steps(self._chunk))
 
+    @property
+    def before(self) -> Values:
+        return self._chunk.observations
+
+    @cached_property
+    def has_plain_start(self) -> NDArray[np.bool_]:
+        """Whether each row is the first of an episode whose start has just the row's observation, and no info."""
+        starts, plain = self._starts, np.zeros(len(self.places), bool)
+        no_info = pc.and_(pc.equal(starts.field("info"), encode({})), starts.field("env_digest").is_null())
+        same = stores_these(starts.field("observation"), self.before.take(self._first_rows))
+        plain[self._first_rows] = same & no_info.fill_null(False).to_numpy(zero_copy_only=False)
+        return plain
+
+    def start(self, row: int) -> EnvStart:
+        """Return the start of the episode that this row is the first of."""
+        return env_starts(self._starts.slice(self._first_rows.searchsorted(row), 1))[0]
+
+    @cached_property
+    def _first_rows(self) -> Integers:
+        return np.flatnonzero(self.is_first_compared)
+
+    @cached_property
+    def _starts(self) -> pa.StructArray:
+        return self._chunk.episodes.take(self.places[self._first_rows]).starts(["env"])["env"].combine_chunks()
+
 
 class Tick(NamedTuple):
-    """What is recorded of one vector step: its `rows` of a chunk, and the episodes that begin with it.
-
-    Each item of `begun` has an episode's place, its copy and its start.
-    """
+    """What is recorded of one vector step: its `rows` of a chunk."""
 
     number: int
     chunk: RecordedRows
     rows: slice
-    begun: Sequence[tuple[int, int, EnvStart]]
 
 
 class VectorComparer:
@@ -97,12 +119,18 @@ class VectorComparer:
 
     def reset(self, tick: Tick, simulator: VectorSimulator) -> None:
         self.reached = tick.number
-        for place, copy, start in tick.begun:
-            if (result := simulator.standing(copy)) is None:
+        chunk = tick.chunk
+        rows = tick.rows.start + np.flatnonzero(chunk.is_first_compared[tick.rows])
+        if len(rows) and (batch := simulator.standing_without_infos()) is not None:
+            rows = rows[
+                ~(chunk.has_plain_start[rows] & _same_values(chunk.before.take(rows), batch, chunk.copies[rows]))
+            ]
+        for row in rows.tolist():
+            place = chunk.places.item(row)
+            if (result := simulator.standing(chunk.copies.item(row))) is None:
                 raise self._episodes[place].damage("no reset came before it")
-            if not _is_plainly_the_same(start, result):
-                self.of_episode(place).reset(start, result)
-                self._conclude_if_diverged(place)
+            self.of_episode(place).reset(chunk.start(row), result)
+            self._conclude_if_diverged(place)
 
     def step(self, tick: Tick, result: VectorResult) -> None:
         chunk, rows = tick.chunk, tick.rows
@@ -156,15 +184,18 @@ class VectorComparer:
         return (np.fromiter(digests, np.uint64, len(rows)) & 0xFFFFFFFF).astype(np.int64)
 
 
-def _is_plainly_the_same(start: EnvStart, result: StepResult) -> bool:
-    return (
-        start.env_digest is None
-        and start.info == _NO_INFO
-        and not result.info
-        and type(result.observation) is np.ndarray
-        and not result.observation.dtype.hasobject
-        and start.observation == encode(result.observation)
-    )
+def stores_these(stored: pa.BinaryArray, values: Values) -> NDArray[np.bool_]:
+    """Return whether each stored value has just the bytes that encoding its fellow in `values` gives."""
+    if values.layout is not None and values.layout.kind == "array" and values.layout.shape:
+        # The encodings of such arrays are one header, and then each one's items.
+        items = _bytes_by_row(values.arrays)
+        header = np.frombuffer(encode(values.arrays[0])[: -items.shape[1]], np.uint8)
+        rows = np.hstack([np.broadcast_to(header, (len(items), len(header))), items])
+        buffers = [None, pa.py_buffer(rows)]
+        encoded = pa.Array.from_buffers(pa.binary(rows.shape[1]), len(rows), buffers).cast(pa.binary())
+    else:
+        encoded = pa.array(map(encode, values.tolist()), pa.binary())
+    return np.array(pc.equal(stored, encoded).fill_null(False).to_numpy(zero_copy_only=False), bool)
 
 
 def same_rows(ours: trees.Tree, theirs: trees.Tree) -> NDArray[np.bool_]:

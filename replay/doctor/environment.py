@@ -22,7 +22,7 @@ _STEPS = 100
 
 
 def check_environment(options: ReplayOptions, name: str) -> list[DoctorCheck]:
-    """Run the checks of an environment. `name` is a registered id, unless the options say how to make the environment."""
+    """Check an environment. `name` is a registered id, unless the options say how to make the environment."""
     ale_py()
     options.import_modules()
     if options.make_env is None and name not in gymnasium.registry:

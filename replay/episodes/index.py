@@ -248,8 +248,8 @@ class EpisodeIndex:
     @cached_property
     def _starts(self) -> _Starts:
         # A row group at a time, as the column `atari` takes hundreds of bytes for each episode even where it is null.
-        starts = _Starts(*np.zeros((3, len(self)), np.int64), is_atari=np.zeros(len(self), bool))
-        counts = np.zeros(len(self), np.int64)
+        copies, ordinals, ticks, counts = (np.zeros(len(self), np.int64) for _ in range(4))
+        starts = _Starts(copies, ordinals, ticks, is_atari=np.zeros(len(self), bool))
         for rows, places in self.scan("episode_starts", ["index", "env_index", "ordinal", "tick", "atari"]):
             np.add.at(counts, places, 1)
             starts.copies[places] = rows["env_index"].fill_null(0).to_numpy()

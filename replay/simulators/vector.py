@@ -82,6 +82,12 @@ class VectorSimulator:
         observations, infos = self._shown[which]
         return StepResult(row_of(observations, copy), info=info_of(infos, copy))
 
+    def standing_without_infos(self) -> Any:
+        """Return the batch of observations that shows every copy, or None if there are several or one has an info."""
+        if len(self._shown) != 1 or self._shown_in.any() or self._shown[0][1]:
+            return None
+        return self._shown[0][0]
+
     def step(self, inputs: VectorInputs) -> VectorResult:
         space = self.env.single_observation_space
         observations, *others = deepcopy(self.env.step(self._all_actions(inputs)))  # it may reuse its arrays

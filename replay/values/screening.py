@@ -13,16 +13,18 @@ from numpy.typing import NDArray
 
 from observerbench.recorder.runs.reader import run_start
 from observerbench.recorder.workers.execution import Progress
-from observerbench.replay.comparers.vector import same_rows
+from observerbench.replay.comparers.vector import same_rows, stores_these
 from observerbench.replay.episodes.index import EpisodeIndex
 from observerbench.replay.episodes.reader import Chunk, read
 from observerbench.replay.episodes.stored import Values
 from observerbench.replay.verdict import expected_split, first_difference
 from observerbench.schemas.errors import UnreadableError
 from observerbench.schemas.events.episodes import EndReason, Split
-from observerbench.schemas.values import decode, encode, integer_action, small_json
+from observerbench.schemas.values import decode, integer_action, small_json
 
 Mask = NDArray[np.bool_]
+
+END_REASONS: tuple[EndReason, ...] = get_args(EndReason)
 
 _COLUMNS = (
     *("observation", "next_observation", "reward", "terminated", "truncated"),
@@ -31,15 +33,15 @@ _COLUMNS = (
 
 
 class Cleared(NamedTuple):
-    """The length of each episode that is cleared, or else 0, and whether it reached an end that was meant."""
+    """The length of each episode that is cleared, or else 0, and the number of its end reason in `END_REASONS`."""
 
     lengths: NDArray[np.int64]
-    complete: Mask
+    reasons: NDArray[np.int8]
 
 
 def screen(episodes: EpisodeIndex, progress: Progress) -> Cleared:
     """Clear those of the episodes that store values, have an end, and agree with themselves."""
-    cleared = Cleared(np.zeros(len(episodes), np.int64), np.zeros(len(episodes), bool))
+    cleared = Cleared(np.zeros(len(episodes), np.int64), np.zeros(len(episodes), np.int8))
     if not episodes.log.files("env_steps"):
         return cleared
     with suppress(UnreadableError):  # each episode is then checked by itself, and those that this touches say why
@@ -53,7 +55,7 @@ def screen(episodes: EpisodeIndex, progress: Progress) -> Cleared:
             ends = candidates.ends(["reason", "raw_frames", "total_reward"])
             sound = _has_right_start(candidates) & _agrees_with_itself(candidates, ends, progress)
             cleared.lengths[whole] = np.where(sound, candidates.lengths, 0)
-            cleared.complete[whole] = ~_mask(pc.is_in(ends["reason"], pa.array(["interrupted", "error"])))
+            cleared.reasons[whole] = pc.index_in(ends["reason"], pa.array(END_REASONS)).fill_null(0).to_numpy()
     return cleared
 
 
@@ -83,7 +85,7 @@ def _agrees_with_itself(episodes: EpisodeIndex, ends: pa.Table, progress: Progre
         agrees[chunk.places[~sound]] = False
         last_seen = chunk.next_observations.take(slice(-1, None))
         progress(len(chunk))
-    valid = pc.and_(pc.is_in(ends["reason"], pa.array(get_args(EndReason))), ends["raw_frames"].is_null())
+    valid = pc.and_(pc.is_in(ends["reason"], pa.array(END_REASONS)), ends["raw_frames"].is_null())
     right_end: Mask = _mask(valid) & (ends["total_reward"].to_numpy() == returns)
     return agrees & right_end
 
@@ -118,10 +120,12 @@ def _begins_as_started(episodes: EpisodeIndex, observations: Values) -> Mask:
     starts = episodes.starts(["env"])["env"].combine_chunks()
     if any(starts.field(name).null_count for name in ("options", "observation", "info")):
         return np.zeros(len(episodes), bool)
-    pairs = zip(starts.field("observation").to_pylist(), observations.tolist(), strict=True)
-    same = [stored == encode(first) or not first_difference("", decode(stored), first) for stored, first in pairs]
+    same = stores_these(starts.field("observation"), observations)
+    for row in np.flatnonzero(~same).tolist():  # one value may have several encodings
+        (first,) = observations.take(slice(row, row + 1)).tolist()
+        same[row] = not first_difference("", decode(starts.field("observation")[row].as_py()), first)
     right = _equal(starts.field("info_json").to_pylist(), _json_of(starts.field("info").to_pylist()))
-    right &= np.array(same, bool)
+    right &= same
     return right
 
 

@@ -4,19 +4,18 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import NamedTuple
 
-import msgspec
 import numpy as np
 
 from observerbench.recorder.atari.emulator import ale_version
 from observerbench.recorder.runs.copies import logged_resets
 from observerbench.recorder.runs.reader import run_start
-from observerbench.replay.comparers.values import RECORDED_COLUMNS, recorded_steps
+from observerbench.replay.comparers.values import RECORDED_COLUMNS, env_starts, recorded_steps
 from observerbench.replay.episodes.index import EpisodeIndex
 from observerbench.replay.episodes.reader import Chunk, read
 from observerbench.replay.episodes.stored import Values
 from observerbench.replay.loop import ResetCommand, StepCommand
 from observerbench.schemas.environment import ResetCall
-from observerbench.schemas.errors import CannotVerifyError, DamagedError, UnreadableError
+from observerbench.schemas.errors import CannotVerifyError, UnreadableError
 from observerbench.schemas.events.episodes import EnvStart
 from observerbench.schemas.values import decode
 from observerbench.storage.log import Log
@@ -35,11 +34,7 @@ class StoredStart(NamedTuple):
 def stored_starts(episodes: EpisodeIndex) -> list[StoredStart]:
     """Read how each episode began. Each start has an observation, so ask for a few at a time."""
     rows = episodes.starts(StoredStart._fields)
-    try:
-        starts = msgspec.convert(rows["env"].to_pylist(), list[EnvStart])
-    except msgspec.ValidationError as error:
-        raise DamagedError(f"A row of episode_starts is damaged: {error}.") from None
-    return list(map(StoredStart, rows["seed"].to_pylist(), rows["automatic"].to_pylist(), starts))
+    return list(map(StoredStart, rows["seed"].to_pylist(), rows["automatic"].to_pylist(), env_starts(rows["env"])))
 
 
 def given_actions(chunk: Chunk) -> Values:

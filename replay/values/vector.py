@@ -13,18 +13,17 @@ from observerbench.recorder.workers.execution import Progress, no_progress
 from observerbench.replay.comparers.vector import RecordedRows, Tick, VectorComparer
 from observerbench.replay.episodes.index import EpisodeIndex
 from observerbench.replay.episodes.kind import kind_of
-from observerbench.replay.episodes.reader import Chunk, read_by_tick
+from observerbench.replay.episodes.reader import read_by_tick
 from observerbench.replay.episodes.stored import Values
 from observerbench.replay.loop import Command, ResetCommand, StepCommand, replay, replay_all
 from observerbench.replay.options import ReplayOptions
 from observerbench.replay.simulators.rebuild import fresh_vector
 from observerbench.replay.simulators.vector import CopyOfVector, VectorInputs, VectorSimulator
-from observerbench.replay.values.stored import STEP_COLUMNS, given_actions, index_of_copies, stored_starts
+from observerbench.replay.values.stored import STEP_COLUMNS, given_actions, index_of_copies
 from observerbench.replay.values.withheld import unless_withheld
 from observerbench.replay.verdict import MATCH, Verdict, diverged_at, verdict_of
 from observerbench.schemas.environment import Vector
 from observerbench.schemas.errors import CannotVerifyError, ObenchError
-from observerbench.schemas.events.episodes import EnvStart
 from observerbench.storage.scan import Integers
 
 _AS_A_WHOLE = "Replayed in order, with its whole vector environment."
@@ -129,10 +128,9 @@ class VectorReplay:
             ticks = self.episodes.ticks[chunk.places] + chunk.steps
             copies = self.episodes.copies[chunk.places] - self.first_copy
             recorded, actions = RecordedRows(chunk, copies, self.stops), _one_array(given_actions(chunk))
-            begun = self._begun(chunk, ticks, copies)
             while number <= ticks[-1]:  # a tick has no rows if every copy spent it on a reset
                 rows = slice(*ticks.searchsorted((number, number + 1)).tolist())
-                tick = Tick(number, recorded, rows, begun.get(number, ()))
+                tick = Tick(number, recorded, rows)
                 yield ResetCommand(resets.get((self.first_copy, number), ()), recorded=tick)
                 needs_action = ~self.simulator.resetting
                 needs_action[copies[rows]] = False
@@ -140,19 +138,6 @@ class VectorReplay:
                     return
                 yield StepCommand(VectorInputs(copies[rows], actions[rows]), recorded=tick)
                 number += 1
-
-    def _begun(self, chunk: Chunk, ticks: Integers, copies: Integers) -> dict[int, list[tuple[int, int, EnvStart]]]:
-        """Return, by tick, the place, copy and start of each chosen episode that begins in the chunk."""
-        rows = np.flatnonzero((chunk.steps == 0) & (self.stops[chunk.places] > 0))
-        begun: dict[int, list[tuple[int, int, EnvStart]]] = {}
-        if len(rows):
-            places = chunk.places[rows]
-            starts = stored_starts(self.episodes.take(places))
-            for tick, place, copy, start in zip(
-                ticks[rows].tolist(), places.tolist(), copies[rows].tolist(), starts, strict=True
-            ):
-                begun.setdefault(tick, []).append((place, copy, start.env))
-        return begun
 
 
 def _with_the_others(chosen: EpisodeIndex, copies: range) -> EpisodeIndex:
