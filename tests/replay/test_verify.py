@@ -182,3 +182,10 @@ def test_one_long_episode_verifies_in_parallel_with_the_same_findings(store):
             (parallel,), (serial,) = verify_logs([log], Execution(2, pool)), verify_logs([log])
             assert (parallel.step, parallel.channel, parallel.field) == (step, serial.channel, serial.field)
             assert serial.step == step
+
+
+def test_a_match_of_some_steps_takes_the_place_only_of_a_match_of_fewer(obench):
+    (episode,) = record("atari_pong", max_steps=9).episodes
+    for steps, standing in (("0:2", 2), ("0:5", 5), ("0:3", 5), ("0:9", 9), ("0:8", 9)):
+        obench("replay", episode.episode_id, "--verify", "--steps", steps)
+        assert obench("show", episode.episode_id, "--json").json()["verification"]["steps_checked"] == standing
