@@ -253,12 +253,12 @@ def play_ale_batches(envs, run, steps):
         envs.recv()
 
 
-def play_sb3(envs, run, steps):
+def play_sb3(envs, run, steps, notes=annotate):
     envs.action_space.seed(0)
     envs.seed(2)
     envs.reset()
     for tick in range(steps):
-        annotate(run, tick, envs.num_envs)
+        notes(run, tick, envs.num_envs)
         envs.step(np.array([envs.action_space.sample() for _ in range(envs.num_envs)]))
         if tick == 14:
             envs.reset()
@@ -504,7 +504,8 @@ CASES = {
     **killed_too("agent-atari-workers", partial(copies, AsyncVectorEnv, breakout, count=2, where="both"), racing=True),
     "agent-atari-workers-inside": Case(copies(AsyncVectorEnv, breakout, "SameStep", 2, where="inside"), racing=True),
     "agent-atari-as-values": Case(copies(AsyncVectorEnv, breakout, count=2, steps=20)),
-    "agent-atari-sb3": Case(sb3("BreakoutNoFrameskip-v4", STACKED, atari={}, steps=70), needs=SB3),
+    # This one logs no extras, because the release repeated them on the steps that wrappers take after a lost life.
+    "agent-atari-sb3": Case(sb3("BreakoutNoFrameskip-v4", STACKED, atari={}, steps=70, notes=label_only), needs=SB3),
     "agent-atari-sb3-fire": Case(
         sb3("BreakoutNoFrameskip-v4", atari={"noop_max": 1}, env_kwargs={"max_num_frames_per_episode": 8}, steps=6),
         needs=SB3,

@@ -54,7 +54,9 @@ def test_atari_under_its_wrappers_is_compact(env_id, settings, store):
         envs = VecFrameStack(make_atari_env(env_id, 2, wrapper_kwargs=settings), 4)
         return VecNormalize(VecTransposeImage(envs), norm_obs=False)
 
-    check_recording(make, sb3_loop, 260)
+    run = check_recording(make, sb3_loop, 260)
+    logged = run.store.sql("select by_agent, count(*) as n from extras join steps using (episode_id, step) group by 1")
+    assert logged.to_pylist() == [{"by_agent": True, "n": 2 * 260}]
     assert not list(store.rglob("env_steps.parquet"))
 
 
