@@ -86,7 +86,9 @@ class TransitionDataset:
             extra_keys = episode_keys(indexes, root, advance, of_extras=True) if extras else chosen.keys
         steps = open_cached(root, contents, chosen, execution)
         ids = np.array([log.id for log in logs], object)[steps.episodes]
-        cached_extras = logged and open_cached(root, logged, chosen._replace(keys=extra_keys), execution)
+        cached_extras = None
+        if logged is not None:
+            cached_extras = open_cached(root, logged, chosen._replace(keys=extra_keys), execution)
         self._sampler = Sampler(steps, cached_extras, ids, sampling)
 
     def __repr__(self) -> str:
