@@ -71,7 +71,7 @@ class Policy(Protocol):
         """What the `policy` column calls it."""
 
     def act(self, observation: Any, /) -> int | Decision:
-        """An action id, or a `Decision` that also has a hold, predictions or extras. The game waits for it."""
+        """Return an action id, or a `Decision` that also has a hold, predictions or extras. The game waits for it."""
 
 
 class CheckedDecision(NamedTuple):
@@ -95,7 +95,7 @@ def checked_decision(answer: Any, action_count: int, policy: Policy, episode_id:
 
 
 def config_of(component: object) -> str | None:
-    """A policy's or an observer component's `config`, as a JSON object."""
+    """Return a policy's or an observer component's `config`, as a JSON object."""
     config = getattr(component, "config", None)
     if config is None or (callable(config) and not isinstance(config, type)):
         return None
@@ -103,7 +103,7 @@ def config_of(component: object) -> str | None:
 
 
 def policy_seed(episode_seed: int) -> int:
-    """A one-way function of the episode's seed, which reveals neither its split nor its draws."""
+    """Derive the policy's seed from the episode's, in a way that reveals neither its split nor its draws."""
     return int.from_bytes(hashlib.sha256(b"observerbench.policy:%d" % episode_seed).digest()[:4], "little")
 
 

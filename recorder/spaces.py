@@ -45,7 +45,7 @@ class CustomSpace(spaces.Space[Any]):
 
 
 def describe_space(space: spaces.Space[Any], name: str) -> dict[str, Any]:
-    """The class's name and its constructor's arguments."""
+    """Describe a space by its class's name and its constructor's arguments."""
     match space:
         case spaces.Box():
             return {"type": "Box", "low": space.low, "high": space.high, "dtype": np.dtype(space.dtype).str}
@@ -126,7 +126,7 @@ _STANDARD = {
 
 
 def item_of(space: Space, batch: Any, index: int) -> Any:
-    """One copy's value in a vector environment's batch."""
+    """Return one copy's value in a vector environment's batch."""
     if isinstance(space, spaces.Dict) and isinstance(batch, Mapping):
         return {key: item_of(space.spaces.get(key, space), part, index) for key, part in batch.items()}
     if isinstance(space, spaces.Tuple):
@@ -170,7 +170,7 @@ def same_values(one: Values, other: Values) -> bool:
 
 
 def space_bytes(space: Space, value: Any) -> bytes:
-    """The value as a vector environment would hold it, in its space's types."""
+    """Return the value's bytes as a vector environment would hold it, in its space's types."""
     if isinstance(space, spaces.Dict):
         return b"".join(space_bytes(item, value[key]) for key, item in space.items())
     if isinstance(space, spaces.Tuple):
@@ -181,7 +181,7 @@ def space_bytes(space: Space, value: Any) -> bytes:
 
 
 def passage_digest(spaces_: tuple[Space, Space], own: Any, seen: Any, agent_reward: float = 0.0) -> int:
-    """Ties a copy's `own` observation to the one that the agent had `seen` past vector wrappers, and to its reward."""
+    """Digest a copy's `own` observation with the one that the agent had `seen` past vector wrappers, and its reward."""
     data = space_bytes(spaces_[0], own) + space_bytes(spaces_[1], seen) + struct.pack("<d", agent_reward)
     return xxh3_64_intdigest(data) & 0xFFFFFFFF
 

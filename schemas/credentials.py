@@ -147,7 +147,7 @@ def with_own_home(value: Any) -> Any:
 
 @lru_cache(maxsize=4096)
 def is_credential_key(key: str) -> bool:
-    """Whether text under this key is taken for a credential."""
+    """Return whether text under this key is taken for a credential."""
     words = _words(key)
     if _ABOUT_A_CREDENTIAL.search(words):
         return False
@@ -203,7 +203,7 @@ def _without_named_values(text: str) -> str:
 
 
 def _is_prose(word: str) -> bool:
-    """Whether what follows a colon reads as a word, as in "wrong password: try again"."""
+    """Return whether what follows a colon reads as a word, as in "wrong password: try again"."""
     return len(word) < _SHORTEST_REMEMBERED or (len(word) < 16 and word.rstrip(".!?").isalpha())
 
 

@@ -16,7 +16,7 @@ import numpy as np
 
 
 def plain_equivalent(value: Any) -> Any:
-    """One level of it: what a container holds is left as it is. A value that has none comes back itself."""
+    """Return a value's plain equivalent, or the value if it has none. What a container holds is left as it is."""
     if isinstance(value, Enum):
         return plain_equivalent(value.value)
     if isinstance(value, Set):
@@ -43,7 +43,7 @@ def plain_equivalent(value: Any) -> Any:
 
 
 def as_numpy(value: Any) -> Any:
-    """A torch or JAX array as a NumPy one, from any device. Anything else comes back itself."""
+    """Return a torch or JAX array as a NumPy one, from any device, and anything else as it is."""
     if isinstance(value, np.ndarray | np.generic) or not hasattr(type(value), "__array__"):
         return value
     try:

@@ -14,7 +14,7 @@ class ObenchError(Exception):
     exit_status = 1
 
     def __str__(self) -> str:
-        """The message, without any credential that it quotes."""
+        """Return the message, without any credential that it quotes."""
         return safe_message(super().__str__())
 
 
@@ -59,7 +59,7 @@ def warn(message: str) -> None:
 
 
 def suggestion(found: str, known: Iterable[str]) -> str:
-    """A sentence that offers the nearest known name, or lists them if none is near."""
+    """Return a sentence that offers the nearest known name, or lists them if none is near."""
     names = sorted(known)
     if near := difflib.get_close_matches(found.lower(), names, n=1):
         return f"Did you mean {near[0]!r}?"

@@ -74,7 +74,7 @@ class Layout(Struct, frozen=True, omit_defaults=True):
         )
 
     def unpack(self, data: bytes) -> Any:
-        """The value that the packer gave these bytes for."""
+        """Return the value that the packer gave these bytes for."""
         return self.values(self._split(np.frombuffer(data, [("value", self.numpy_dtype())])["value"]))[0]
 
     def _split(self, packed: NDArray[Any]) -> Any:
@@ -118,7 +118,7 @@ class Layout(Struct, frozen=True, omit_defaults=True):
         return column
 
     def stacked(self, column: pa.Array) -> Any:
-        """A column's values that are not null as arrays, in a dictionary or tuple if the value is one."""
+        """Return a column's values that are not null as arrays, in a dictionary or tuple if the value is one."""
         if self.items:
             parts = {name: item.stacked(part) for (name, item), part in zip(self.items, column.flatten(), strict=True)}
             return parts if self.kind == "dict" else tuple(parts.values())
@@ -136,7 +136,7 @@ class Layout(Struct, frozen=True, omit_defaults=True):
         return np.array(column.to_numpy(zero_copy_only=False), self.dtype).reshape(count, *self.shape)
 
     def values(self, stacked: Any) -> list[Any]:
-        """Each value of what `stacked` gave, in the types that were recorded."""
+        """Split what `stacked` gave into single values, of the types that were recorded."""
         if self.items:
             parts = stacked.values() if self.kind == "dict" else stacked
             rows = zip(*(item.values(part) for (_, item), part in zip(self.items, parts, strict=True)), strict=True)
@@ -148,7 +148,7 @@ class Layout(Struct, frozen=True, omit_defaults=True):
 
 
 def layout_of(value: Any, depth: int = 0) -> Layout | None:
-    """None for a value of no fixed shape."""
+    """Return a value's layout, or None if it has no fixed shape."""
     kind = type(value)
     if kind in _PYTHON:
         return Layout("python", _PYTHON[kind][0])
@@ -159,7 +159,7 @@ def layout_of(value: Any, depth: int = 0) -> Layout | None:
 
 
 def layout_of_batch(batch: Any) -> Layout | None:
-    """Of each value in a vector environment's batch."""
+    """Return the layout of each value in a vector environment's batch."""
     if type(batch) is not np.ndarray:
         return _nested(batch, layout_of_batch)
     regular = batch.dtype.str in _DTYPES and batch.size and batch.ndim

@@ -67,7 +67,7 @@ class ObjectObservation(msgspec.Struct, frozen=True, array_like=True, gc=False):
     events: tuple[str, ...]
 
     def check(self) -> None:
-        """For one that was read from a file."""
+        """Check an observation that was read from a file."""
         if len(self.history) != ENTRY.size * len(self.offsets):
             raise ValueError("the history and its offsets differ in length")
 
@@ -77,7 +77,7 @@ class ObjectObservation(msgspec.Struct, frozen=True, array_like=True, gc=False):
         return unpack_boxes(self.history[-ENTRY.size :])
 
     def to_dict(self) -> dict[str, Any]:
-        """A new dictionary that shares nothing mutable with any other."""
+        """Return a new dictionary that shares nothing mutable with any other."""
         offsets = self.offsets
         frames = -offsets[-2] if len(offsets) > 1 else 0
         parts = _usual_parts(self.source, self.hold, self.sticky, self.last_action, frames, self.ages)
@@ -126,7 +126,7 @@ _NO_BOXES: dict[str, list[int] | None] = {name: None for name, _ in OBJECTS}
 def _usual_parts(
     source: str, hold: int, sticky: float, last_action: int | None, frames: int, ages: Ages
 ) -> list[dict[str, Any]]:
-    """The dictionary's flat parts, with every object in motion. Copying them is cheaper than building."""
+    """Return the dictionary's flat parts, with every object in motion. Copying is cheaper than building."""
     whole = {
         "schema_version": SCHEMA_VERSION,
         "extractor_version": EXTRACTOR_VERSION,

@@ -21,12 +21,12 @@ _Int32s = NDArray[np.int32]
 
 
 def list_of(item: pa.DataType) -> pa.DataType:
-    """A list type whose item has Parquet's name, so that a schema survives the round trip."""
+    """Return a list type whose item has Parquet's name, so that a schema survives the round trip."""
     return pa.list_(pa.field("element", item))
 
 
 def fields_of(kind: type[Struct], rows: Sequence[Struct]) -> list[tuple[Any, ...]]:
-    """Each field's values, from one pass over the rows."""
+    """Return each field's values, from one pass over the rows."""
     return list(zip(*map(astuple, rows), strict=True)) or [()] * len(kind.__struct_fields__)
 
 
@@ -117,7 +117,7 @@ def _struct(**fields: pa.Array) -> pa.Array:
 
 
 def _cycle(values: Sequence[object], times: int) -> pa.Array:
-    """The values over and over, as a slice of an array that batches share."""
+    """Repeat the values over and over, as a slice of an array that batches share."""
     return _repeated(values, max(2**12, 1 << times.bit_length())).slice(0, times * len(values))
 
 
@@ -128,7 +128,7 @@ def _repeated(values: Sequence[object], times: int) -> pa.Array:
 
 
 def _vectors(values: NDArray[np.generic], valid: NDArray[np.bool_]) -> pa.Array:
-    """A list for each row of `values`, and null where it is not `valid`."""
+    """Return a list for each row of `values`, and null where it is not `valid`."""
     return _lists(pa.array(values.compress(valid, axis=0).ravel()), valid * values.shape[1], pa.array(~valid))
 
 

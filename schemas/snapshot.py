@@ -78,7 +78,7 @@ def encode_snapshot(state: GameState) -> bytes:
 
 
 def decode_snapshot(data: bytes, where: object) -> GameState:
-    """`where` names the source in messages."""
+    """Check and decode a snapshot. `where` names its source in messages."""
     if len(data) > MAX_SNAPSHOT_BYTES:
         raise DamagedError(f"{where} is not a snapshot: it is over the limit of {MAX_SNAPSHOT_BYTES} bytes.")
     try:

@@ -33,7 +33,7 @@ _PLAIN = frozenset({type(None), bool, float, str, bytes})
 
 
 def encode(value: object, name: str = "value") -> bytes:
-    """`name` says what the value is, for the message that refuses it."""
+    """Return a value's stored form. `name` says what it is, for the message that refuses it."""
     try:
         if (
             type(value) is np.ndarray and 0 < value.nbytes <= _SMALL_BYTES and value.dtype.kind != "U"
@@ -112,7 +112,7 @@ def integer_action(action: Any) -> int | None:
 
 
 def _is_unicode(text: Any) -> bool:
-    """Whether NumPy's text, or an array of it, is free of the lone surrogates that UTF-8 cannot hold."""
+    """Return whether NumPy's text, or an array of it, is free of the lone surrogates that UTF-8 cannot hold."""
     points = np.frombuffer(text.tobytes(), np.dtype(np.uint32).newbyteorder(text.dtype.byteorder))
     return not ((points >= 0xD800) & (points < 0xE000)).any()
 
@@ -139,7 +139,7 @@ def decode(data: bytes) -> Any:
 
 
 def as_lists(value: Any) -> Any:
-    """The value with lists and Python's numbers in place of NumPy's."""
+    """Return the value with lists and Python's numbers in place of NumPy's."""
     if isinstance(value, dict):
         return {key: as_lists(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
@@ -202,7 +202,7 @@ class _Visits:
 
 
 def _flatten(value: Any, depth: int, visits: _Visits) -> Any:
-    """The same value in types that msgpack has."""
+    """Return the same value in types that msgpack has."""
     kind = type(value)
     if (kind is np.ndarray or kind is np.str_) and value.dtype.kind == "U" and not _is_unicode(value):
         raise _Refusal("text that is not valid Unicode")
@@ -276,7 +276,7 @@ def _header(dtype: np.dtype[Any], shape: tuple[int, ...]) -> bytes:
 
 @lru_cache(maxsize=256)
 def _array_start(dtype: np.dtype[Any], shape: tuple[int, ...]) -> bytes:
-    """What comes before the items of any such array."""
+    """Return the bytes that come before the items of any such array."""
     array = np.zeros(shape, dtype)
     return _pack(_flatten(array, 0, _Visits()))[: -array.nbytes]
 

@@ -29,7 +29,7 @@ _CHECK_BYTES = 2048  # with room for the texts of a divergence
 
 
 def save_checks(store: Source, events: Sequence[Event]) -> None:
-    """A store that cannot be written to gets a warning, as the checks themselves were made."""
+    """Save checks in their store. One that cannot be written to gets a warning, as the checks were still made."""
     try:
         with _history(store):
             _append(_own_log(store), events)
@@ -81,7 +81,7 @@ def _own_log(store: Source) -> LogFolder:
 
 
 def _append(folder: LogFolder, events: Sequence[Event]) -> None:
-    """They are all at hand, so they need no journal."""
+    """Write the checks as a segment. They are all at hand, so they need no journal."""
     if not events:
         return
     with new_segment(folder) as segment:

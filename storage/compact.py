@@ -36,7 +36,7 @@ class Compaction:
 
 
 def compact_source(store: Source) -> Compaction:
-    """A damaged log is named and left as it is."""
+    """Compact each log of a store. A damaged one is named and left as it is."""
     done = Compaction()
     for folder in [*store.check_folders(), *map(store.run_folder, store.run_ids())]:
         try:
@@ -89,7 +89,7 @@ def _mergeable(parts: list[Part]) -> Iterator[list[Part]]:
 
 
 def merge(folder: LogFolder, parts: list[Part], keep: Callable[[pa.Table], pa.Table] | None = None) -> bool:
-    """With `keep`, the new segment has only the rows that it returns, and so does not stand for its origins."""
+    """Merge segments. With `keep`, the result has only the rows that it returns, and does not stand for its origins."""
     origins: dict[str, str] = {}
     with folder.staging() as staged, SegmentWriter(staged, group_episodes=_MERGED_GROUP_EPISODES) as segment:
         for part in parts:

@@ -27,7 +27,7 @@ def storage_error(error: OSError, doing: str, path: Path) -> StorageError:
 
 
 def user_path(path: str | os.PathLike[str]) -> Path:
-    """With a leading `~` expanded."""
+    """Return the path with a leading `~` expanded."""
     if url := as_url(path):
         raise InputError(f"{url} is a URL, and this needs a path on a disk.")
     try:
@@ -81,7 +81,7 @@ def make_folder(path: Path) -> None:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """A temporary name to write to. The file takes the place of `path` whole, or not at all."""
+    """Give a temporary name to write to. The file takes the place of `path` whole, or not at all."""
     path = user_path(path)
     if os.path.exists(path) and not os.path.isfile(path):
         raise InputError(f"Cannot write {path}: it exists, and is not a plain file. Name a file.")

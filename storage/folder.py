@@ -61,7 +61,7 @@ class LogFolder:
         return locks.shared(self.path / _NAMES)
 
     def listing(self) -> Listing:
-        """The caller holds the lock."""
+        """List the log's parts. The caller holds the lock."""
         found, markers, last = [], [], 0
         for name in os.listdir(self.path):
             if match := _NAME.fullmatch(name):
@@ -90,11 +90,11 @@ class LogFolder:
                 yield DamagedError(f"{self.path} is damaged: journal or segment {min(start, end + 1):06d} {fault}.")
 
     def is_recording(self, listing: Listing) -> bool:
-        """The caller holds the lock, if only to read."""
+        """Return whether a recorder is at work on the log. The caller holds the lock, if only to read."""
         return any(locks.is_held_exclusively(part.path) for part in listing.parts if not part.sealed)
 
     def has_writer(self) -> bool:
-        """Of any kind. The caller holds the lock."""
+        """Return whether the log has a live writer of any kind. The caller holds the lock."""
         paths = (*self.path.glob("*.journal"), *self.path.glob("*.lock"))
         return any(locks.is_held(path) for path in paths if path.name != _NAMES)
 
@@ -119,7 +119,7 @@ class LogFolder:
 
     @contextmanager
     def staging(self) -> Iterator[Path]:
-        """A hidden folder to build a segment in. It goes away unless it is published."""
+        """Give a hidden folder to build a segment in. It goes away unless it is published."""
         path = self.path / f".staging-{secrets.token_hex(6)}"
         disk.make_folder(self.path)
         with self.lock():
@@ -132,7 +132,7 @@ class LogFolder:
             hold.release()
 
     def discard_dead_staging(self) -> None:
-        """The caller holds the lock."""
+        """Delete the hidden folders that dead writers left. The caller holds the lock."""
         for path in {found.with_suffix("") for found in self.path.glob(".staging-*")}:
             if not locks.is_held(path.with_suffix(".lock")):
                 _discard(path)

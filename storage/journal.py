@@ -112,7 +112,7 @@ class JournalReader:
         self._path = path
 
     def __iter__(self) -> Iterator[tuple[list[list[Event]], int]]:
-        """The events of each of some records, and their size together. Damage is raised after the records before it."""
+        """Yield the events of some records at a time, with their size. Damage is raised after the records before it."""
         for payloads in self._payloads():
             records: list[list[Event]] = []
             try:
@@ -156,7 +156,7 @@ class JournalReader:
 
 
 def _unframe(data: bytes, index: int) -> tuple[list[bytes], int, int, str | None]:
-    """The payloads of the whole records, the bytes that they take, the last length seen, and any fault that follows.
+    """Return the whole records' payloads, the bytes that they take, the last length seen, and any fault after them.
 
     The loop is flat because `ls` runs it for every step in every open journal.
     """

@@ -27,7 +27,7 @@ def exclusive(path: Path, patience: float | None = None) -> Iterator[bool]:
 
 @contextmanager
 def shared(path: Path) -> Iterator[None]:
-    """It writes nothing. Where there is no such file, no writer has been, and so nothing is locked."""
+    """Take a shared lock, and write nothing. Where there is no such file, no writer has been, and nothing is locked."""
     if not os.path.exists(path):
         yield
         return
@@ -37,7 +37,7 @@ def shared(path: Path) -> Iterator[None]:
 
 
 def is_held(path: Path) -> bool:
-    """Whether a live process has any lock on the file. Only a writer can ask."""
+    """Return whether a live process has any lock on the file. Only a writer can ask."""
     try:
         with _opened(_open_to_write(path)) as descriptor:
             return not _acquire(descriptor, fcntl.LOCK_EX, 0)
@@ -66,7 +66,7 @@ class HeldLock:
 
 
 def _open_to_write(path: Path, flags: int = 0) -> int:
-    """A colleague's file may be read-only to us, which is enough on a local disk."""
+    """Open a file to lock it. A colleague's may be read-only to us, which is enough on a local disk."""
     theirs = os.path.exists(path) and not os.access(path, os.W_OK)
     return os.open(path, os.O_RDONLY if theirs else os.O_RDWR | flags, 0o666)
 

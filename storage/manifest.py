@@ -44,7 +44,7 @@ class Manifest(Struct, frozen=True, omit_defaults=True):
     origins: dict[str, str] = {}
 
     def parts(self, number: int) -> dict[str, str]:
-        """The origins of a segment that begins at this number. One that was never merged is its own."""
+        """Return the origins of a segment that begins at this number. One that was never merged is its own."""
         hashes = "".join(sorted(entry.sha256 for entry in self.files))
         return self.origins or {str(number): hashlib.sha256(hashes.encode()).hexdigest()[:16]}
 
@@ -70,7 +70,7 @@ def read_manifest(folder: Path) -> list[Entry]:
 
 
 def load_manifest(path: Path, source: object = None) -> Manifest:
-    """`source` names it in messages, if `path` is only a copy."""
+    """Read and check a manifest. `source` names it in messages, if `path` is only a copy."""
     name = source or path
     try:
         with path.open("rb") as file:

@@ -14,7 +14,7 @@ from observerbench.storage.sources.source import Source
 
 
 def remove(store: Source, run_ids: Sequence[str]) -> None:
-    """If any has a live writer, none is removed."""
+    """Remove runs. If any has a live writer, none is removed."""
     runs = store.folder("runs").path
     with disk.translated("remove runs from", store.location), locks.exclusive(store.location / READERS_LOCK):
         check_idle(store, run_ids)

@@ -44,7 +44,7 @@ class BackgroundJob:
         self._thread.start()
 
     def wait(self, seconds: float | None = None) -> bool:
-        """Whether it is done. If it failed, this raises that, once."""
+        """Wait, and return whether the job is done. If it failed, this raises that, once."""
         self._thread.join(seconds)
         error, self._error = self._error, None
         if error is not None:

@@ -65,7 +65,7 @@ class SegmentWriter:
             self._tallies.observe(table, rows)
 
     def write_events(self, events: Sequence[Event], size: int) -> None:
-        """They are converted in bulk, which is far cheaper than a row at a time."""
+        """Add events. They are converted in bulk, which is far cheaper than a row at a time."""
         self._waiting += events
         self._waiting_bytes += size
         if len(self._waiting) >= _BATCH_EVENTS or self._waiting_bytes >= _BATCH_BYTES:

@@ -17,7 +17,7 @@ def pack_segments(folder: LogFolder) -> list[SegmentFiles]:
 
 
 def receive_segment(folder: LogFolder, files: SegmentFiles) -> None:
-    """The segment keeps the hashes that its writer made, and is checked against them first."""
+    """Add another writer's segment to a log. It keeps that writer's hashes, and is checked against them first."""
     with staged_segment(folder) as staged:
         for name, data in files.items():
             disk.write_new(staged / Path(name).name, data)

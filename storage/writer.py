@@ -147,7 +147,7 @@ class LogWriter:
                 journal.close()
 
     def _next_journal(self) -> JournalWriter:
-        """A full journal is sealed in the background. Until the last one is done it grows, and slows its writer."""
+        """Begin a journal, and seal the full one in the background. While a seal is under way, the full one grows."""
         full = self._journal
         if full is None or not full.intact:
             self._close()
@@ -217,6 +217,6 @@ class StagedWriter:
         action(*arguments)
 
     def close(self) -> None:
-        """The caller finishes the segment."""
+        """Do nothing, as the caller finishes the segment."""
 
     abandon = close

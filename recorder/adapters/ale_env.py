@@ -15,18 +15,18 @@ PRIVATE_ATTRIBUTES = ("_game", "_game_mode", "_game_difficulty", "_action_set", 
 
 
 def atari_core(env: gymnasium.Env[Any, Any]) -> Any:
-    """The ale-py environment at the bottom of `env`, or None."""
+    """Return the ale-py environment at the bottom of `env`, or None."""
     found = "ale_py" in sys.modules and isinstance(env.unwrapped, ale_py().AtariEnv)
     return env.unwrapped if found else None
 
 
 def observation_type(env: gymnasium.Env[Any, Any]) -> str:
-    """`rgb`, `grayscale` or `ram`."""
+    """Return what the game shows: `rgb`, `grayscale` or `ram`."""
     return str(atari_core(env)._obs_type)
 
 
 def stock_setup(env: gymnasium.Env[Any, Any], neutral: Callable[[Any], bool] = lambda layer: False) -> Setup | None:
-    """The rules of a stock Atari environment, under no wrappers but `neutral` ones and time limits."""
+    """Return the rules of a stock Atari environment that has no wrappers but `neutral` ones and time limits."""
     setup, limits = core_setup(env), []
     while isinstance(env, gymnasium.Wrapper):
         if isinstance(env, TimeLimit) and type(env).step is TimeLimit.step:
@@ -38,7 +38,7 @@ def stock_setup(env: gymnasium.Env[Any, Any], neutral: Callable[[Any], bool] = l
 
 
 def core_setup(env: gymnasium.Env[Any, Any]) -> Setup | None:
-    """The rules of the game at the bottom of `env`. None if inputs alone would not give back what that returns."""
+    """Return the rules of the game under `env`, or None if its inputs alone would not give back what it returns."""
     core = atari_core(env)
     if core is None or (type(core).__module__, type(core).__qualname__) != ("ale_py.env", "AtariEnv"):
         return None

@@ -145,7 +145,7 @@ class EmulatorWatch:
             self._draws_before = read_draws(self._ale, None) if self._setup.sticky else None
 
     def after_reset(self) -> AtariStart:
-        """The generator is most of a state's bytes, so it is stored once, and only where it matters."""
+        """Return the episode's start. The generator is most of its bytes, so that is stored only where it matters."""
         seed, setup = self._seed, self._setup
         origin = Origin(ale_version(), seed, gymnasium_generator=pack_generator(self._env.unwrapped.np_random))
         if seed is not None:
@@ -281,7 +281,7 @@ class AgentWatch:
         return result
 
     def _fire_reset(self, reset: Callable[..., Any], **arguments: Any) -> Any:
-        """If its second step ends the game, SB3 starts another and still returns the screen of the old one."""
+        """Hear SB3's FIRE reset. If that ends the game, SB3 starts another but returns the old one's screen."""
         observation, info = reset(**arguments)
         game = takewhile(lambda item: isinstance(item, WatchedStep), reversed(self._queue))
         if not any(isinstance(item, WatchedStep) and item.row.step.requested_action == 2 for item in game):

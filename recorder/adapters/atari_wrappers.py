@@ -27,7 +27,7 @@ class NotRegenerable(Exception):
 
 
 def agent_view(layers: Sequence[Any], screen: Any, neutral: Callable[[Any], bool]) -> AgentView:
-    """`layers` are the wrappers, innermost first, over a game that gives that `screen`.
+    """Describe what these wrappers, innermost first, make of a game that gives that `screen`.
 
     `neutral` ones change nothing.
     """
@@ -57,13 +57,13 @@ def agent_view(layers: Sequence[Any], screen: Any, neutral: Callable[[Any], bool
 
 
 def known_name(layer: Any) -> str | None:
-    """Its class's name, if that is one of Gymnasium's own wrappers or of SB3's for Atari."""
+    """Return the layer's class name, if it is one of Gymnasium's own wrappers or of SB3's for Atari."""
     module, name = type(layer).__module__, type(layer).__qualname__
     return name if module.startswith("gymnasium.wrappers.") or f"{module}:" == _SB3 else None
 
 
 def _only_rewards(layer: Any) -> bool:
-    """A wrapper of the user's own that can change nothing but the reward."""
+    """Return whether a wrapper of the user's own can change nothing but the reward."""
     kind = type(layer)
     return kind.step in (gymnasium.Wrapper.step, gymnasium.RewardWrapper.step) and kind.reset is gymnasium.Wrapper.reset
 

@@ -28,7 +28,7 @@ _MOST_ATTRIBUTE_BYTES = 2**16
 
 
 def layers_of(env: gymnasium.Env[Any, Any]) -> list[gymnasium.Wrapper[Any, Any, Any, Any]]:
-    """Its wrappers, innermost first."""
+    """Return the environment's wrappers, innermost first."""
     return [*layers_of(env.env), env] if isinstance(env, gymnasium.Wrapper) else []
 
 
@@ -44,7 +44,7 @@ def is_bystander(entry_point: str) -> bool:
 
 
 def describe_environment(env: gymnasium.Env[Any, Any]) -> Environment:
-    """Call it before the first reset."""
+    """Describe a live environment, which must not have been reset yet."""
     spaces, layers = Spaces(env.observation_space, env.action_space), layers_of(env)
     spec = env.spec
     limit, stack = (None, []) if spec is None else _stack(layers, spec)
@@ -60,7 +60,7 @@ def describe_environment(env: gymnasium.Env[Any, Any]) -> Environment:
 def describe_spec(
     spec: EnvSpec | None, spaces: Spaces, name: str, layers: tuple[int | None, list[WrapperSpec]] | None = None
 ) -> Environment:
-    """From its spec alone, unless `layers` gives the innermost time limit and the wrappers over it."""
+    """Describe an environment by its spec. `layers` gives the innermost time limit and the wrappers over it."""
     observation = describe_space(spaces.observation, "the observation space")
     bare = Environment(spec.id if spec else name, observation, describe_space(spaces.action, "the action space"))
     if spec is None:
@@ -81,7 +81,7 @@ def describe_spec(
 
 
 def attribute_digests(core: object) -> dict[str, int]:
-    """Of its public attributes that are plain data. They show when a copy made later is not the same environment."""
+    """Digest each public attribute that is plain data, to tell later whether a new copy is the same environment."""
     digests = {}
     for name, value in vars(core).items():
         large = (isinstance(value, np.ndarray) and value.nbytes > _MOST_ATTRIBUTE_BYTES) or (
@@ -94,7 +94,7 @@ def attribute_digests(core: object) -> dict[str, int]:
 
 
 def statistics_digests(env: gymnasium.Env[Any, Any]) -> dict[str, int]:
-    """Of the running statistics of Gymnasium's normalising wrappers, unless they are as in a new one."""
+    """Digest the running statistics of Gymnasium's normalising wrappers, unless they are as in a new one."""
     digests = {}
     for layer in layers_of(env):
         for name, held in vars(layer).items():
@@ -110,7 +110,7 @@ def _digest(value: Any) -> int:
 
 
 def library_versions(module: str) -> dict[str, str]:
-    """Of the package that has this module, and of the physics engine that its name shows."""
+    """Return the versions of this module's package, and of the physics engine that its name shows."""
     names = [module.partition(".")[0], *(name for name in ("mujoco", "Box2D") if name.lower() in module)]
     return {
         name: found for name in names if isinstance(found := getattr(sys.modules.get(name), "__version__", None), str)
@@ -118,7 +118,7 @@ def library_versions(module: str) -> dict[str, str]:
 
 
 def _stack(layers: Sequence[Any], spec: EnvSpec) -> tuple[int | None, list[WrapperSpec]]:
-    """The innermost time limit, and the wrappers over it. A spec alone keeps one limit, and not its place."""
+    """Return the innermost time limit, and the wrappers over it. A spec keeps one limit, and not its place."""
     listed = list(spec.additional_wrappers)
     stack: list[WrapperSpec] = []
     for layer in reversed(layers):

@@ -79,7 +79,7 @@ class RecordingWrapper(gymnasium.Wrapper[ObsType, ActType, ObsType, ActType], AB
             super().close()
 
     def __getstate__(self) -> dict[str, Any]:
-        """A copy records from its next reset."""
+        """Return the state for a copy, which records from its next reset."""
         return {**self.__dict__, "_recording": None, "_copied": True}
 
     def _end_recording(self, recording: "EnvRecording") -> None:

@@ -47,7 +47,7 @@ def original_type(target: object) -> type:
 
 @functools.cache
 def _metaclass(base: type) -> type:
-    """To its classes, every instance of the original class is their own. SB3 compares two environments so."""
+    """Return a metaclass whose classes count instances of the original as their own, as SB3's checks need."""
 
     def is_instance(kind: type, instance: object) -> bool:
         return isinstance(instance, getattr(kind, _ORIGINAL))

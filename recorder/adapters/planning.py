@@ -141,7 +141,7 @@ def _as_values(adapter: VectorAdapter, described: Environment, kind: Any) -> Env
 
 
 def _vector_stages(wrappers: Sequence[Any], *, rewards: bool) -> tuple[Stage, ...]:
-    """With `rewards`, the log can have what they make of the reward."""
+    """Describe what vector wrappers do to frames. With `rewards`, they may also change the reward."""
     stages: list[Stage] = []
     for layer in wrappers:
         known = type(layer).__module__.startswith(("gymnasium.wrappers.", "stable_baselines3."))

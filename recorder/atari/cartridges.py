@@ -12,7 +12,7 @@ def all_games() -> list[str]:
 
 
 def find_cartridge(name: str, mode: int | None = None, difficulty: int | None = None) -> Cartridge:
-    """`breakout`, `Breakout`, `ALE/Breakout-v5` and `BreakoutNoFrameskip-v4` name one game."""
+    """Find a game by any of its names: `breakout`, `Breakout`, `ALE/Breakout-v5` or `BreakoutNoFrameskip-v4`."""
     bare = re.sub(r"^ale/|(noframeskip)?-v\d+$", "", name.strip().lower())
     known = {_squeeze(game): game for game in ale_py().roms.get_all_rom_ids()}
     game = known.get(_squeeze(bare))

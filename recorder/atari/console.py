@@ -64,7 +64,7 @@ class Console:
         self.sticky = Sticky(self.setup.sticky, draws, previous_action)
 
     def accepts(self, action: int | None, hold: int | None) -> bool:
-        """Whether a stored action and hold could have been played."""
+        """Return whether a stored action and hold could have been played."""
         if hold == 0:  # the no-ops of a reset that turned out to have none: see runs/reset_frames.py
             return action in self._wrappers_noop and self.steps <= 1
         known = action in range(self.action_count) or action in self._wrappers_noop

@@ -39,7 +39,7 @@ _GENERATOR = re.compile(rb"(?:\d+ ){623,624}\d+")
 
 @cache
 def ale_py() -> Any:
-    """The module. Importing it also registers its environments with Gymnasium."""
+    """Import ale-py and return it. That also registers its environments with Gymnasium."""
     import ale_py
 
     ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
@@ -52,7 +52,7 @@ def ale_version() -> str:
 
 @cache
 def rom_path(game: str) -> Path | None:
-    """None for a game that ale-py lacks, or that would exit the process when loaded."""
+    """Return the game's ROM, or None if ale-py lacks it or would exit the process on loading it."""
     roms = ale_py().roms
     if game not in roms.get_all_rom_ids():
         return None
@@ -138,7 +138,7 @@ atexit.register(_idle.clear)  # ale-py prints a leak report about any interface 
 
 
 def borrow_emulator(cartridge: Cartridge) -> Emulator:
-    """An emulator that nobody else uses until it is released."""
+    """Return an emulator that nobody else uses until it is released."""
     try:
         return _idle[cartridge].pop()
     except IndexError:

@@ -43,13 +43,13 @@ class Sight(Protocol):
     """Shows the policy something other than the console's own observation."""
 
     def begin(self, episode_id: str, console: Console, earlier: EpisodeLog | None) -> None:
-        """`earlier` has the steps so far of an episode that is being resumed."""
+        """Begin an episode. `earlier` has the steps so far of one that is being resumed."""
 
     def look(self, last: AtariStep | None) -> Any:
-        """The observation after `last`, which is None at first."""
+        """Return the observation after the step `last`, which is None at first."""
 
     def facts(self) -> Sequence[Event]:
-        """About the latest observation, to be written with its step."""
+        """Return events about the latest observation, to be written with its step."""
 
 
 class Scorer(Protocol):
@@ -58,10 +58,10 @@ class Scorer(Protocol):
     def begin(self, start: EpisodeStarted, earlier: EpisodeLog | None) -> None: ...
 
     def step_facts(self, step: AtariStep) -> Sequence[Event]:
-        """They are written together with the step."""
+        """Return events about a step, to be written together with it."""
 
     def end_facts(self) -> Sequence[Event]:
-        """Of an episode that has been played to its end. They are written before that end."""
+        """Return events about an episode that was played to its end, to be written before that end."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -99,7 +99,7 @@ class ConsoleLoop:
         scorer: Scorer | None = None,
         watch: Callable[[Console], None] | None = None,
     ) -> None:
-        """`watch` is given the console after each raw frame."""
+        """Set up the loop. `watch` is given the console after each raw frame."""
         self._plan = plan
         self._policy = policy
         self._run = run

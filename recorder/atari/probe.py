@@ -25,7 +25,7 @@ def observation_digest(observation: Any) -> int:
 
 
 def agent_digest(observation: int, reward: float = 0.0, terminated: bool = False, truncated: bool = False) -> int:
-    """Of all that an agent got from a step, given the digest of its `observation`."""
+    """Digest all that an agent got from a step, given the digest of its `observation`."""
     return xxh3_64_intdigest(struct.pack("<Qd??", observation, reward, terminated, truncated)) & _DIGEST_MASK
 
 
@@ -55,12 +55,12 @@ class Probe:
         self._spans = [(screens[:count].data, rams[:count].data) for count in range(frames + 1)]
 
     def digests(self, frames: int) -> tuple[int, int]:
-        """Of the RAM and of the screens in the first so many slots."""
+        """Digest the RAM and the screens of the frames that were just read."""
         screens, rams = self._spans[frames]
         return xxh3_64_intdigest(rams) & _DIGEST_MASK, xxh3_64_intdigest(screens) & _DIGEST_MASK
 
     def capture(self) -> tuple[bytes, int, int]:
-        """The current frame's RAM, and the digests of that frame alone."""
+        """Return the current frame's RAM, and the digests of that frame alone."""
         screen, ram = self.slots[0]
         self._ale.getScreen(screen)
         self._ale.getRAM(ram)

@@ -55,7 +55,7 @@ class Snapshot:
         write_whole(Path(path), encode_snapshot(self._state))
 
     def restore(self) -> "Game":
-        """A new game at this moment, independent of every other."""
+        """Return a new game at this moment, independent of every other."""
         return Game(self._state)
 
 
@@ -109,7 +109,7 @@ class Game:
         return Transition(self.observation, step.reward, step.terminated, step.truncated)
 
     def snapshot(self) -> Snapshot:
-        """This moment. Playing on does not change it."""
+        """Return a snapshot of this moment. Playing on does not change it."""
         root, console = self._root, self._console
         if not self._inputs:
             return Snapshot(root)
@@ -131,7 +131,7 @@ class Game:
 
 
 def console_fields(console: Console) -> dict[str, Any]:
-    """The fields of a `GameState` that a console knows."""
+    """Return the fields of a `GameState` that a console knows."""
     return {
         "setup": console.setup,
         "ale_version": ale_version(),

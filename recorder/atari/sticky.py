@@ -17,12 +17,12 @@ _BLOCK_FRAMES = 4096
 
 
 def ale_seed(seed: int) -> int:
-    """The word that Gymnasium's `reset(seed=...)` gives to ALE."""
+    """Return the word that Gymnasium's `reset(seed=...)` gives to ALE."""
     return int(np.random.SeedSequence(seed).generate_state(2)[1])
 
 
 def generator_of(draws: Draws) -> np.random.RandomState:
-    """The stream's MT19937, at its frame 0."""
+    """Return the stream's MT19937, at its frame 0."""
     generator = np.random.RandomState(draws.seed or 0)
     if draws.state is not None:
         words = np.frombuffer(draws.state, "<u4")
@@ -45,7 +45,7 @@ class Sticky:
         return replace(self._source, frames=self._frame)
 
     def take(self, action: int, frames: int) -> list[int]:
-        """What the next `frames` frames execute."""
+        """Return the actions that the next `frames` frames execute."""
         start = self._frame
         self._frame = end = start + frames
         if action == (previous := self.previous):
@@ -60,11 +60,11 @@ class Sticky:
         return [previous] * (first - start) + [action] * (end - first)
 
     def take_each(self, actions: Sequence[int]) -> list[int]:
-        """The same, with a request of its own for each frame."""
+        """Return the actions that the next frames execute, given a request for each."""
         return [executed for action in actions for executed in self.take(action, 1)]
 
     def give_back(self, executed: list[int], played: int) -> None:
-        """Of the frames just taken only the first so many ran, and at least one. This cuts the list to those."""
+        """Undo the draws of the frames just taken that did not run, and cut the list to those that did."""
         self._frame -= len(executed) - played
         del executed[played:]
         self.previous = executed[-1]
@@ -72,7 +72,7 @@ class Sticky:
 
 @lru_cache(maxsize=64)
 def _takes_over(draws: Draws, probability: float, blocks: int) -> bytes:
-    """For each frame from 0, whether a new action takes over there. Cached, as every restore needs it again."""
+    """Return whether a new action takes over at each frame. It is cached, as every restore needs it again."""
     generator, threshold = generator_of(draws), float(np.float32(probability)) * 2**32
     # Each frame uses two words, and the second is the other player's.
     words = (generator.randint(0, 2**32, 2 * _BLOCK_FRAMES, dtype=np.uint32)[::2] for _ in range(blocks))
@@ -80,7 +80,7 @@ def _takes_over(draws: Draws, probability: float, blocks: int) -> bytes:
 
 
 def advanced(draws: Draws) -> Draws:
-    """The same place in the stream, as frame 0 of a generator that stands there."""
+    """Return the same place in the stream, as frame 0 of a generator that stands there."""
     generator = generator_of(draws)
     for done in range(0, draws.frames, _BLOCK_FRAMES):
         generator.randint(0, 2**32, 2 * min(_BLOCK_FRAMES, draws.frames - done), dtype=np.uint32)

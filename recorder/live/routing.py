@@ -85,7 +85,7 @@ class SingleEnvExtras:
                 vector[0](logged.whole)
 
     def _take_turn(self, logged: _Logged, vector: list[LogLast], is_step: bool) -> Extras:
-        """The first copy's values wait for the second's turn, which is the first sign of a vector."""
+        """Return this copy's share of the values. The first copy's wait for the second's turn, which shows a vector."""
         turn, logged.called = logged.called, logged.called + 1
         if turn == 0:
             logged.first_stepped = is_step

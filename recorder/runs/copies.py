@@ -20,12 +20,12 @@ def copy_of(episode: EpisodeLog) -> int:
 
 
 def ordinal_of(episode: EpisodeLog) -> int:
-    """Its number among the episodes of its copy. In format 1 a run is one copy."""
+    """Return the episode's number among those of its copy. In format 1 a run is one copy."""
     return episode.start.index if episode.start.ordinal is None else episode.start.ordinal
 
 
 def episodes_of_copies(log: Log, copies: range) -> list[EpisodeLog]:
-    """In the order of their first steps."""
+    """Return the episodes of these copies, in the order of their first steps."""
     found = []
     for rows in log.rows("episode_starts", columns=["index", "episode_id", "env_index"]):
         found += [
@@ -41,7 +41,7 @@ def earlier_episodes(episode: EpisodeLog) -> list[EpisodeLog]:
 
 
 def logged_resets(log: Log) -> dict[tuple[int, int], list[ResetCall]]:
-    """By the copy, and by what they came before."""
+    """Return the resets that no step followed, by their copy and by what they came before."""
     if EnvironmentReset not in log.memo:
         found: dict[tuple[int, int], list[ResetCall]] = {}
         for reset in log.events(EnvironmentReset):

@@ -40,7 +40,7 @@ def describe_config(config: Any) -> dict[str, Any] | None:
 
 
 def describe_component(component: Any) -> dict[str, Any]:
-    """Its name, its class and its public attributes."""
+    """Describe a component by its name, its class and its public attributes."""
     parameters = {key: value for key, value in _attributes(component).items() if key != "name"}
     return {
         "name": describe(component.name),

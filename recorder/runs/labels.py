@@ -102,13 +102,13 @@ def config_text(config: Any) -> str | None:
 
 
 def checked_keys(keys: str | Sequence[str]) -> tuple[str, ...]:
-    """Of `info`. One may be given alone."""
+    """Check keys of `info`, of which one may be given alone, and return them."""
     given = (keys,) if isinstance(keys, str) else tuple(keys) if isinstance(keys, Iterable) else (keys,)
     return tuple(checked_name("info key", key) for key in given)
 
 
 def run_notes(config: Any, labels: Mapping[str, Any] | None, ignore_info: Sequence[str] | None) -> dict[str, Any]:
-    """The fields of `RunStarted` that hold these."""
+    """Return the fields of `RunStarted` that hold the config, the labels and the ignored keys."""
     kept = training_labels(labels)
     return {
         "config": config_text(config),

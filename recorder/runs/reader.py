@@ -130,7 +130,7 @@ class EpisodeLog:
         return {name: value for name, value in found.items() if value is not None}
 
     def count_totals(self) -> Totals:
-        """The totals of the steps that are really there."""
+        """Total the steps that are really there."""
         steps, reward = 0, 0.0
         for rewards in self.log.numbers(self.step_table, self.id, "reward"):
             steps += len(rewards)
@@ -141,7 +141,7 @@ class EpisodeLog:
     def steps(
         self, start: int = 0, stop: int | None = None, columns: Sequence[str] | None = None
     ) -> Iterator[pa.Table]:
-        """The rows of steps `start` to `stop`, in pieces. A gap among them is damage."""
+        """Read the rows of steps `start` to `stop`, in pieces. A gap among them is damage."""
         stop = len(self) if stop is None else stop
         surplus = surplus_noops(self.atari)
         noop_step = self._noop_step() if surplus else 0
@@ -155,7 +155,7 @@ class EpisodeLog:
             raise self.damage(f"step {start} is missing")
 
     def column(self, name: str, start: int = 0, stop: int | None = None) -> Iterator[Any]:
-        """One column of those steps, a value at a time."""
+        """Read one column of those steps, a value at a time."""
         for rows in self.steps(start, stop, [name]):
             for batch in rows.to_batches(256):
                 yield from batch[name].to_pylist()
@@ -170,7 +170,7 @@ class EpisodeLog:
         return None if last is None else to_events(Checkpoint, last)[0]
 
     def count_events(self) -> int:
-        """The next free position. Raises unless the earlier ones are each used once."""
+        """Return the next free position. Raise unless the earlier ones are each used once."""
         positions = [self.start.position, *(event.position for event in self._ends_and_resumes())]
         for table in filter(self.log.files, _BETWEEN_START_AND_END):
             for part in self.log.numbers(table, self.id, "position"):
@@ -184,7 +184,7 @@ class EpisodeLog:
         return DamagedError(f"Episode {self.id} is damaged: {fault}.")
 
     def _ends_and_resumes(self) -> list[EpisodeEnded | EpisodeResumed]:
-        """In order."""
+        """Return the episode's ends and resumes, in order."""
         if (facts := _facts(self)).ends_and_resumes is None:
             found: list[EpisodeEnded | EpisodeResumed] = [*self.log.events(EpisodeEnded, self.id)]
             found += self.log.events(EpisodeResumed, self.id)
@@ -217,7 +217,7 @@ def run_start(log: Log) -> RunStarted:
 
 
 def episodes_of(log: Log) -> list[EpisodeLog]:
-    """A run's episodes, by index."""
+    """Return a run's episodes, by index."""
     ids = {
         episode_id for rows in log.rows("episode_starts", columns=["episode_id"]) for episode_id in rows[0].to_pylist()
     }
@@ -225,5 +225,5 @@ def episodes_of(log: Log) -> list[EpisodeLog]:
 
 
 def episode_of(log: Log, episode_id: str) -> EpisodeLog | None:
-    """One of them, found without listing the others."""
+    """Find one of a run's episodes, without listing the others."""
     return EpisodeLog(log, episode_id) if any(log.events(EpisodeStarted, episode_id)) else None

@@ -7,14 +7,14 @@ from pathlib import Path
 
 @cache
 def source_revision() -> str | None:
-    """The revision stamped into the build, or that of the checkout being run in place."""
+    """Return the revision stamped into the build, or that of the checkout being run in place."""
     parent = Path(__file__).resolve().parents[2]
     stamp = parent / "REVISION"
     return stamp.read_text().strip() if stamp.is_file() else checkout_revision(parent)
 
 
 def checkout_revision(root: Path) -> str | None:
-    """None unless `root` is the top of our own checkout: a repository around it is someone else's."""
+    """Return the revision at `root`, or None if that is not our own checkout but inside someone else's."""
     if not ((root / ".git").exists() and (root / "observerbench" / "py.typed").is_file()):
         return None
     command = ["git", f"--git-dir={root / '.git'}", f"--work-tree={root}", "describe"]

@@ -25,7 +25,7 @@ def settings_in(holder: Any) -> dict[Any, Any] | None:
 
 
 def is_group_of_settings(value: Any) -> bool:
-    """Whether a value within a config holds further settings, and is not a model, a client or other machinery."""
+    """Return whether a value in a config holds further settings, and is not a model, a client or the like."""
     if is_anonymous_group(value) or (_declared_fields(value) is not None and not isinstance(value, type)):
         return True
     kind = value if isinstance(value, type) else type(value)
@@ -36,7 +36,7 @@ def is_group_of_settings(value: Any) -> bool:
 
 
 def is_anonymous_group(value: Any) -> bool:
-    """Whether its type says nothing of the settings, as a dataclass's does when it is `Adam` and not `Sgd`."""
+    """Return whether a group's type says nothing of its settings, unlike dataclasses named `Adam` and `Sgd`."""
     return _is_mapping(value) or isinstance(value, argparse.Namespace | SimpleNamespace)
 
 

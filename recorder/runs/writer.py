@@ -41,7 +41,7 @@ class RunWriter:
 
     @classmethod
     def start(cls, store: Source, started: RunStarted) -> Self:
-        """A new run, begun."""
+        """Begin a new run, and return its writer."""
         writer = cls(store.run_folder(started.run_id))
         try:
             writer.begin(started)

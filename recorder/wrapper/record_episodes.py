@@ -99,7 +99,7 @@ class RecordEpisodes(RecordingWrapper[ObsType, ActType], gymnasium.utils.RecordC
         return False
 
     def __getstate__(self) -> dict[str, Any]:
-        """A copy writes a run of its own, from its next reset."""
+        """Return the state for a copy, which writes a run of its own from its next reset."""
         return super().__getstate__() | {"_run_id": None}
 
     def _begin_recording(self) -> EnvRecording:

@@ -37,7 +37,7 @@ class Verification(Event, frozen=True, tag="verifications"):
         return self.outcome == "match"
 
     def __bool__(self) -> bool:
-        """So that `assert episode.verify()` cannot pass a bad episode."""
+        """Be true only for a match, so that `assert episode.verify()` cannot pass a bad episode."""
         return self.ok
 
 

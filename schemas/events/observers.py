@@ -10,7 +10,7 @@ OBSERVER_METADATA = "observer_metadata"
 
 
 def component_traits(described: Mapping[str, Any]) -> dict[str, Any]:
-    """What identifies a component there: its class, and its `config` or else its public attributes.
+    """Return what identifies a component there: its class, and its `config` or else its public attributes.
 
     A script's classes are in `__main__` only while it is the one that is run, so the module does not count.
     """

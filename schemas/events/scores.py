@@ -56,13 +56,13 @@ class ScoredAction(Event, frozen=True, tag="scored_actions"):
 def scored_episode(
     run_id: str, subject: str, seed: int | None, metrics: Mapping[str, float] | None, *, recorded: bool
 ) -> ScoredEpisode:
-    """One that was stopped has no `metrics`."""
+    """Return the event for a scored episode. One that was stopped has no `metrics`."""
     values = [value if math.isfinite(value) else None for value in (metrics or {}).values()]
     return ScoredEpisode(run_id, subject, recorded, seed, metrics is not None, list(metrics or ()), values)
 
 
 def mean_metrics(episodes: Collection[Mapping[str, float]]) -> dict[str, float]:
-    """Each metric's mean over the episodes in which it is finite."""
+    """Return each metric's mean over the episodes in which it is finite."""
     names = dict.fromkeys(name for each in episodes for name in each)
     found = {name: [each[name] for each in episodes if math.isfinite(each.get(name, math.nan))] for name in names}
     return {name: fmean(values) if values else math.nan for name, values in found.items()}

@@ -71,7 +71,7 @@ def layout_text(schema: pa.Schema) -> bytes | None:
 
 
 def batch_tables(batches: Sequence[EnvStepBatch], *, brief: bool = False) -> Iterator[pa.Table]:
-    """A table for each layout, by episode. A `brief` one has just the columns that a tally needs."""
+    """Convert format 2's batches to a table for each layout. A `brief` one has just the columns of a tally."""
     groups: defaultdict[tuple[str, str], list[EnvStepBatch]] = defaultdict(list)
     for batch in batches:
         groups[batch.run_id, batch.layout].append(batch)

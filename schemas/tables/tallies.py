@@ -72,7 +72,7 @@ def _tally_table(rows: pa.Table) -> pa.Table:
 
 
 def episode_stretches(ids: pa.ChunkedArray) -> tuple[list[Any], NDArray[np.int64]]:
-    """The id and the first row of each stretch of equal ids."""
+    """Return the id and the first row of each stretch of equal ids."""
     runs = pc.run_end_encode(ids.combine_chunks(), run_end_type=pa.int64())
     return runs.values.to_pylist(), np.append(0, runs.run_ends.to_numpy()[:-1])
 

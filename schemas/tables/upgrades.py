@@ -19,12 +19,12 @@ _FORMAT_1_STEPS = {"action": "encoded_action", "next_observation": "encoded_next
 
 
 def renames(table: str, stored: pa.Schema) -> dict[str, str]:
-    """The stored columns that have another name now."""
+    """Return the stored columns that have another name now."""
     return _FORMAT_1_STEPS if table == table_of(EnvStep) and "encoded_action" not in stored.names else {}
 
 
 def upgraded_schema(table: str, stored: pa.Schema) -> pa.Schema:
-    """This release's columns, and then any others. Of the metadata only the layout is kept."""
+    """Return this release's columns, and then any others. Of the metadata only the layout is kept."""
     known = schema_of(KINDS[table]) if table in KINDS else pa.schema([])
     names = renames(table, stored)
     found = {names.get(field.name, field.name): field.type for field in stored}
@@ -36,14 +36,14 @@ def upgraded_schema(table: str, stored: pa.Schema) -> pa.Schema:
 
 
 def upgraded(rows: pa.Table, names: Mapping[str, str], schema: pa.Schema) -> pa.Table:
-    """The rows with these `names` changed, in the columns of `schema`."""
+    """Return the rows with these `names` changed, in the columns of `schema`."""
     found = {names.get(name, name): column for name, column in zip(rows.column_names, rows.columns, strict=True)}
     columns = [found[name] if name in found else pa.nulls(len(rows), schema.field(name).type) for name in schema.names]
     return pa.Table.from_arrays(columns, schema=schema)
 
 
 def missing_column(table: str, stored: pa.Schema) -> str | None:
-    """A column that the table needs, and that is not among those stored or has another type there."""
+    """Return a column that the table needs, and that is not among those stored or has another type there."""
     if (kind := KINDS.get(table)) is None:
         return None
     names = renames(table, stored)
@@ -66,7 +66,7 @@ def _fits(found: pa.DataType, expected: pa.DataType) -> bool:
 
 
 def _wider(known: pa.DataType, found: pa.DataType) -> pa.DataType:
-    """Of two types that fit, the one with the fields of both."""
+    """Return whichever of two types that fit has the fields of both."""
     if known == found or not pa.types.is_struct(known):
         return known
     shared = [(one.name, _wider(one.type, other.type)) for one, other in zip(known, found, strict=False)]

@@ -46,7 +46,7 @@ def limit_bytes() -> float:
 
 
 def trim(cache: Path) -> None:
-    """If the cache is over its limit, drop what was least recently used. Whatever is busy is passed over."""
+    """Drop what was least recently used until the cache is within its limit. Whatever is busy is passed over."""
     limit = limit_bytes()
     with suppress(OSError, StorageError):  # a cache that we may only read still serves
         for folder in tables.table_folders(cache):

@@ -18,14 +18,14 @@ from observerbench.storage.urls import Url, as_url, read_only
 
 
 def store_path(path: StorePath | None) -> Path:
-    """A store to write to: the given path, else `OBENCH_STORE`, else `data/store`."""
+    """Return the store to write to: the given path, else `OBENCH_STORE`, else `data/store`."""
     if url := as_url(name := _named(path)):
         raise InputError(read_only(url))
     return disk.user_path(name)
 
 
 def open_source(name: StorePath | None, *, create: bool = False) -> Source:
-    """With `create`, a store to write to, which is made if it is not there."""
+    """Open a store, an archive or a URL. With `create`, open a store to write to, and make it if need be."""
     if not create and (url := as_url(_named(name))):
         return open_url(url)
     path = store_path(name)

@@ -33,7 +33,7 @@ class Source(ABC):
         )
 
     def __fspath__(self) -> str:
-        """What opens it again from any folder. It is not for printing, as a URL keeps its credentials."""
+        """Return what opens it again from any folder. That is not for printing, as a URL keeps its credentials."""
         return self.path.whole if isinstance(self.path, Url) else str(self.location)
 
     @abstractmethod
@@ -51,7 +51,7 @@ class Source(ABC):
         return Log("checks", [])
 
     def check_folders(self) -> list[LogFolder]:
-        """The logs that make up `checks`, to write to."""
+        """Return the logs that make up `checks`, to write to."""
         top = self.folder("checks")  # format 1 has its one log here
         names = sorted(os.listdir(top.path)) if top.path.is_dir() else []
         return [top] * bool(names) + [self.folder("checks", name) for name in names if _CHECK_LOG.fullmatch(name)]
@@ -61,7 +61,7 @@ class Source(ABC):
         return nullcontext()
 
     def folder(self, *names: str) -> LogFolder:
-        """A log to write to."""
+        """Return a log to write to."""
         if isinstance(self.path, Url):
             raise StorageError(read_only(self.path))
         raise StorageError(f"{self.path} is an archive, which is read-only. Import it: obench import")
@@ -80,7 +80,7 @@ class Source(ABC):
         return sorted(self.run_ids(), key=self.start_time)
 
     def latest_run(self) -> str:
-        """The last run to start, among those that have episodes."""
+        """Return the last run to start, among those that have episodes."""
         for run_id in reversed(self.runs_by_age()):
             if next(self.run(run_id).rows("episode_starts", columns=["episode_id"]), None) is not None:
                 return run_id

@@ -22,13 +22,13 @@ _SMALL_BYTES = 16 * MIB
 
 
 def unpacked(path: Path) -> Path:
-    """The folder that holds the archive's manifest."""
+    """Unpack a zipped archive, and return the folder that holds its manifest."""
     found = path.stat()
     return _unpack(path, (found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns))
 
 
 def is_zip(path: Path) -> bool:
-    """By its start, so that one that is cut short still counts."""
+    """Return whether a file begins as a zip does, so that one that is cut short still counts."""
     with path.open("rb") as file:
         return file.read(2) == b"PK"
 
@@ -77,7 +77,7 @@ def _check_members(path: Path, members: list[zipfile.ZipInfo]) -> None:
 
 
 def _archive_folder(path: Path, names: list[str]) -> PurePosixPath:
-    """The top, or the one folder there, as when a file manager zips an archive."""
+    """Return the top folder, or the one folder in it, as when a file manager zips an archive."""
     folders = [name.parent for name in map(PurePosixPath, names) if name.name == MANIFEST and len(name.parts) <= 2]
     if len(folders) != 1:
         raise InputError(f"{path} is not a zipped archive: it needs one {MANIFEST} at its top, and has {len(folders)}.")
