@@ -117,17 +117,18 @@ def _shuffled(stretches: Iterable[Buffered], batching: Batching, random: np.rand
     """Whenever the buffer is over either limit, let random transitions leave it. At the end, all do."""
     most = batching.buffer_size or math.inf
     held: list[Buffered] = []
-    count = size = 0
+    count = size = 0  # weighing is slow, so `size` goes on counting what has left until that makes it too large
     for stretch in stretches:
         held.append(stretch)
         count, size = count + len(stretch), size + stretch.weigh()
         while count and (count > most or size > batching.buffer_bytes):
-            staying = int(min(most, count - 1 - count // _LEAVING_SHARE))
-            whole, order = Buffered.join(held), random.permutation(count)
-            held, leaving = [whole.take(order[:staying])], whole.take(order[staying:])
-            count, size = staying, held[0].weigh()
-            del whole
-            yield leaving
+            held = [Buffered.join(held)]
+            if size > batching.buffer_bytes:
+                size = held[0].weigh()
+            if count > most or size > batching.buffer_bytes:
+                order, count = random.permutation(count), int(min(most, count - 1 - count // _LEAVING_SHARE))
+                held, leaving = [held[0].take(order[:count])], held[0].take(order[count:])
+                yield leaving
     if count:
         yield Buffered.join(held).take(random.permutation(count))
 

@@ -9,13 +9,14 @@ import numpy as np
 
 from observerbench.recorder.atari.emulator import HIDDEN_STATE
 from observerbench.recorder.runs.reader import EpisodeLog
-from observerbench.replay.arrays.assembly import Transitions, frame_values, game_transitions, stored_transitions
+from observerbench.replay.arrays.assembly import Transitions, game_transitions, stored_transitions
 from observerbench.replay.arrays.games import AGENT, GamePart, game_parts
 from observerbench.replay.atari.screens import PIXELS, screens, split_inputs
 from observerbench.replay.atari.seek import RecordedInputs, read_inputs
 from observerbench.replay.episodes.index import EpisodeIndex
 from observerbench.replay.episodes.kind import Replays, kind_of
 from observerbench.replay.episodes.stacks import FrameStack
+from observerbench.replay.episodes.stored import Values
 from observerbench.schemas.errors import DamagedError, DivergedError
 from observerbench.storage.scan import Integers, bucket_edges, row_bytes
 from observerbench.training.patches import patched_screens
@@ -100,7 +101,7 @@ def _in_order(episodes: EpisodeIndex, place: int, part: GamePart, reading: Readi
     earlier, age = [next(observations)], 0
     while new := list(islice(observations, _STRETCH_STEPS)):
         frames = earlier + new
-        stretch = game_transitions(episodes, place, part, age + 1 - len(earlier), frame_values(frames))
+        stretch = game_transitions(episodes, place, part, age + 1 - len(earlier), Values.of(frames))
         yield stretch.take(slice(len(earlier) - 1, None))
         earlier, age = frames[-1 - reading.reach :], age + len(new)
 
@@ -118,7 +119,7 @@ def _from_checkpoints(
 
     with suppress(DivergedError, DamagedError):
         while left and len(steps := steps_of(left[-1])) <= _LONGEST_STRETCH:
-            frames = frame_values(list(_screens(left[-1], part.kind)))
+            frames = Values.of(list(_screens(left[-1], part.kind)))
             stretch = game_transitions(episodes, place, part, steps.stop + 1 - len(frames), frames)
             yield stretch.take(slice(len(stretch) - len(steps), None))
             left.pop()

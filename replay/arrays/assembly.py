@@ -286,10 +286,10 @@ def _overlapping(observations: Iterator[Any], chunk_bytes: int) -> Iterator[tupl
     size = last.nbytes if isinstance(last, np.ndarray) else len(last) if isinstance(last, bytes) else 1
     count = min(_MOST_GAME_STEPS, chunk_bytes // max(1, size) + 1)
     while len(frames := list(chain([last], islice(observations, count)))) > 1:
-        yield first, frame_values(frames)
+        yield first, _frame_values(frames)
         last, first = frames[-1], first + len(frames) - 1
 
 
-def frame_values(frames: Sequence[Any]) -> Values:
+def _frame_values(frames: Sequence[Any]) -> Values:
     """Return a game's observations as one array, or as objects if an `Observe` has given them another form."""
     return Values.of_array(np.array(frames)) if isinstance(frames[0], np.ndarray) else Values.of(frames)
