@@ -160,8 +160,11 @@ class LiveRun:
 
     def label(self, labels: Mapping[str, Any]) -> None:
         kept = without_credentials(training_labels(labels, self.say_once), self.say_once)
+        self.writer.when_idle(self._add_labels, kept)  # or a signal's handler could have its labels overwritten
+
+    def _add_labels(self, labels: Mapping[str, Any]) -> None:
         with self.shared.locked():
-            self.shared.set_labels(json.dumps(json.loads(self.labels() or "{}") | kept))
+            self.shared.set_labels(json.dumps(json.loads(self.shared.labels() or "{}") | labels))
 
     def log(self, extras: Mapping[str, Any]) -> None:
         """Keep values for the next step: of a vector that has a copy for each of their items, or else of a single."""

@@ -26,8 +26,9 @@ MAX_LABELS_BYTES = 2**16
 
 # The cells at the start of the file, which every process maps.
 EPISODES, COPIES, OWNER_STEPS, WORKER_STEPS, CLOSED, JOINED, OWNER_COUNTING = range(7)
-LABELS_SERIAL, WORKERS_SERIAL, EXTRAS_SERIAL = 7, 9, 11  # each is followed by the length of its document
+LABELS_SERIAL, WORKERS_SERIAL, EXTRAS_SERIAL = 7, 8, 9  # each counts the changes to its document
 _CELLS_BYTES = 4096
+_LENGTH_BYTES = 8
 _DOCUMENT_AT = {LABELS_SERIAL: _CELLS_BYTES, WORKERS_SERIAL: 2**17, EXTRAS_SERIAL: 2**23}
 
 
@@ -193,16 +194,20 @@ class SharedRunState:
         if self._file is None:
             return self._documents.get(document, b"")
         with self.locked():
-            return os.pread(self._file.fileno(), self.cells[document + 1], _DOCUMENT_AT[document])
+            while True:  # a signal's handler may write between the two reads
+                head = os.pread(self._file.fileno(), _LENGTH_BYTES, _DOCUMENT_AT[document])
+                size = _LENGTH_BYTES + int.from_bytes(head, "little")
+                if (data := os.pread(self._file.fileno(), size, _DOCUMENT_AT[document])).startswith(head):
+                    return data[_LENGTH_BYTES:size]
 
     def _write(self, document: int, data: bytes, *, is_news: bool = True) -> None:
+        """Replace a document. Its length is in the same write, so that no interrupt leaves the two at odds."""
         with self.locked():
             if self._file is None:
                 self._documents[document] = data
             else:
                 with disk.translated("write", Path(self._file.name)):
-                    done = 0
+                    data, done = len(data).to_bytes(_LENGTH_BYTES, "little") + data, 0
                     while done < len(data):
                         done += os.pwrite(self._file.fileno(), data[done:], _DOCUMENT_AT[document] + done)
-            self.cells[document + 1] = len(data)
             self.cells[document] += is_news
