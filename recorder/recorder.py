@@ -29,6 +29,7 @@ from observerbench.schemas.events.base import Event
 from observerbench.schemas.events.batches import (
     COPY,
     COUNTERS,
+    NO_COPY,
     AtariSteps,
     Batch,
     Column,
@@ -55,6 +56,7 @@ from observerbench.schemas.observation import ObjectObservation
 from observerbench.schemas.tables.stream import Stream
 
 _stream_numbers = itertools.count()
+_AFTER_ERROR = "An environment was stepped after an error, without a reset. It is recorded from its next reset on."
 _pack_double = struct.Struct("<d").pack
 
 
@@ -98,6 +100,8 @@ class Recorder:
         """A vector environment's count of steps, which its adapter keeps for replays of the whole."""
         self.logs_unstepped_resets = True
         """False for a vector that replays only as a whole, whose adapter logs every reset."""
+        self.steps_together = False
+        """True for a vector in which a copy that has been reset always takes part in the next step."""
         self._append, self._run_id, self._group = run.append, run_id, group
         self._size = 1 if group is None else len(group.games)
         self._stream: Stream | None = None
@@ -146,6 +150,8 @@ class Recorder:
     def step(self, batch: StepBatch) -> None:
         """Journal the steps, their extras and the starts of the episodes that they begin, as one record."""
         index, size, stream = batch.env_index, len(batch.env_index), self._stream or self._open_stream()
+        if self._idle and (index := self._without_idle(index)).max() == NO_COPY:
+            return
         number, copies, group = stream.header.stream, index.astype(COPY).tobytes(), self._group
         global_step, time = (None, None) if group is None else (group.global_step(), time_ns() // 1000)
         steps: Batch
@@ -168,12 +174,9 @@ class Recorder:
         else:
             rows, checkpoints = map(list, zip(*batch.atari, strict=True))
             steps = AtariSteps(number, copies, global_step, time, rows, checkpoints if any(checkpoints) else None)
-        batches: list[Batch] = [steps, *_extra_batches(number, copies, batch.extras)] if batch.extras else [steps]
-        if self._idle:
-            batches = self._without_idle(batches, index)
         starts = self._start_episodes(index, number) if self._unstarted else ()
-        if batches:
-            self._write(*starts, *batches, *batch.facts, rows=0 if batch.atari is None else size - 1)
+        extras = _extra_batches(number, copies, batch.extras) if batch.extras else ()
+        self._write(*starts, steps, *extras, *batch.facts, rows=0 if batch.atari is None else size - 1)
 
     def log_last(self, env_index: EnvIndex, extras: Mapping[str, ExtraColumn]) -> None:
         """Attach values to the step that each of these copies took last."""
@@ -188,7 +191,8 @@ class Recorder:
     def begin(self, env_index: EnvIndex = ONLY_COPY) -> None:
         """Make episodes of these copies' resets now, without waiting for a step."""
         if self._unstarted:
-            self._write(*self._start_episodes(env_index, (self._stream or self._open_stream()).header.stream))
+            live = env_index[[copy not in self._idle for copy in env_index.tolist()]]
+            self._write(*self._start_episodes(live, (self._stream or self._open_stream()).header.stream))
 
     def open(
         self, opening: EpisodeStarted | EpisodeResumed, totals: Totals = _NO_TOTALS, reset: ResetBatch | None = None
@@ -259,7 +263,11 @@ class Recorder:
         """Return the events that make episodes of the resets that these copies are waiting with."""
         assert self._group is not None and self._stream is not None
         events: list[Event] = []
-        for starts in self._take_unstarted(index[[copy not in self._idle for copy in index]] if self._idle else index):
+        if self.steps_together and not self._idle:
+            begun, self._unstarted = self._unstarted, []
+        else:
+            begun = self._take_unstarted(index)
+        for starts in begun:
             copies = np.frombuffer(starts.copies, COPY)
             ordinals, first = self._ordinals.take(copies), self._group.reserve_episodes(len(copies))
             self._ordinals.put(copies, ordinals + 1)
@@ -280,7 +288,7 @@ class Recorder:
     def _take_unstarted(self, index: EnvIndex) -> list[EpisodeStarts]:
         """Remove these copies' resets from those that are waiting, and return them."""
         waiting, self._unstarted, taken = self._unstarted, [], []
-        is_chosen = np.zeros(self._size, bool)
+        is_chosen = np.zeros(self._size + 1, bool)  # the last is for `NO_COPY`
         is_chosen[index] = True
         for starts in waiting:
             chosen = is_chosen.take(np.frombuffer(starts.copies, COPY))
@@ -303,18 +311,14 @@ class Recorder:
         for copy, seed, options, generator, emulator_state in rows:
             self.log_reset(copy, ResetCall(seed, options or NO_OPTIONS, generator, emulator_state, starts.automatic))
 
-    def _without_idle(self, batches: list[Batch], index: EnvIndex) -> list[Batch]:
+    def _without_idle(self, index: EnvIndex) -> EnvIndex:
         """Leave out the rows of copies that go on after an error. What became of their last step is not known."""
         is_idle = np.array([copy in self._idle for copy in index.tolist()])
-        if not is_idle.any():
-            return batches
-        self.encoder.notice_once(
-            "idle", "An environment was stepped after an error, without a reset. It is recorded from its next reset on."
-        )
-        self.skip_ordinals(sorted(missed := set(index[is_idle].tolist()) - self._missed))
-        self._missed |= missed
-        rows = np.flatnonzero(~is_idle)
-        return [select_rows(batch, rows, len(index)) for batch in batches] if len(rows) else []
+        if is_idle.any():
+            self.encoder.notice_once("idle", _AFTER_ERROR)
+            self.skip_ordinals(sorted(missed := set(index[is_idle].tolist()) - self._missed))
+            self._missed |= missed
+        return np.where(is_idle, NO_COPY, index)
 
     def _new_observation_packer(self) -> ColumnPacker:
         return ColumnPacker(self.encoder, "the observation", MAX_OBSERVATION_BYTES)

@@ -14,7 +14,10 @@ from observerbench.schemas.events.batches import ExtraValue
 from observerbench.schemas.events.episodes import AtariStart, AtariStep, Checkpoint
 
 EnvIndex = NDArray[np.intp]
-"""The copy that each row is of: any subset, in any order. A copy that is named twice took two steps."""
+"""The copy that each row is of: any subset, in any order. A copy that is named twice took two steps.
+
+A row of `NO_COPY` is no step. So an adapter passes a vector's arrays whole, and sealing leaves those rows out.
+"""
 
 ONLY_COPY: EnvIndex = np.zeros(1, np.intp)
 

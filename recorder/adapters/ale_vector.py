@@ -19,7 +19,7 @@ from observerbench.recorder.adapters.gymnasium_vector import GymnasiumVector
 from observerbench.recorder.adapters.hooks import hook
 from observerbench.recorder.adapters.planning import Obstacle, plan_ale_vector
 from observerbench.recorder.adapters.vector_api import ResetRequest, VectorAdapter, VectorStep
-from observerbench.recorder.adapters.vector_recording import VectorRecording, VectorSource, VectorValues, take_steps
+from observerbench.recorder.adapters.vector_recording import VectorRecording, VectorSource, VectorValues
 from observerbench.recorder.atari.emulator import ale_version
 from observerbench.recorder.atari.probe import agent_digest, observation_digest
 from observerbench.recorder.live.run import LiveGroup, LiveRun
@@ -29,7 +29,7 @@ from observerbench.recorder.steps import AtariRow, EnvIndex, Info, InfoArray, Va
 from observerbench.schemas.atari import LIFE_LOST, Draws, Origin, Setup
 from observerbench.schemas.environment import Environment, ResetCall
 from observerbench.schemas.equivalents import as_numpy
-from observerbench.schemas.events.batches import ExtraValue
+from observerbench.schemas.events.batches import NO_COPY, ExtraValue
 from observerbench.schemas.events.episodes import AtariStart, AtariStep
 from observerbench.schemas.values import encode
 
@@ -382,6 +382,7 @@ class _AleValues(VectorValues):
         self, adapter: VectorAdapter, group: LiveGroup, recorder: Recorder, described: Environment, answers: Answers
     ) -> None:
         super().__init__(adapter, group, recorder, described)
+        recorder.steps_together = False
         self._answers = answers
         self._is_new = True
 
@@ -403,8 +404,9 @@ class _AleValues(VectorValues):
         kinds, ended = [answer.kind for answer in answers], np.logical_or(own.terminated, own.truncated)
         fresh = [row for row, kind in enumerate(kinds) if kind is not AnswerKind.STALE]
         stepped = [row for row in fresh if kinds[row] is AnswerKind.STEP or row in own.finals]
-        batch = self._step_batch(copies, observations, seen, own, own_actions)
-        self._record(take_steps(batch, np.array(stepped, np.intp)))
+        index = np.full(len(copies), NO_COPY)
+        index[stepped] = copies[stepped]
+        self._record(self._step_batch(index, observations, seen, own, own_actions), len(stepped))
         begun = [row for row in fresh if kinds[row] is not AnswerKind.STEP or ended[row]]
         self._begin(begun, answers, observations, own.observations, own.reset_info)
 

@@ -23,6 +23,7 @@ from observerbench.schemas.errors import InputError
 BYSTANDERS = {"HumanRendering", "RecordVideo", "RenderCollection", "RecordEpisodes", "RecordedEnv", "Monitor"}
 """They change no observation, reward or end, and rebuilding them would open windows, write files or need SB3."""
 
+_WITHOUT_STATISTICS = (wrappers.TimeLimit, wrappers.OrderEnforcing, wrappers.PassiveEnvChecker)
 _SB3_MONITOR = "stable_baselines3.common.monitor:Monitor"
 _MOST_ATTRIBUTE_BYTES = 2**16
 
@@ -97,6 +98,8 @@ def statistics_digests(env: gymnasium.Env[Any, Any]) -> dict[str, int]:
     """Digest the running statistics of Gymnasium's normalising wrappers, unless they are as in a new one."""
     digests = {}
     for layer in layers_of(env):
+        if type(layer) in _WITHOUT_STATISTICS:
+            continue  # `vars` would slow each of their later steps, by giving them a real dictionary
         for name, held in vars(layer).items():
             if isinstance(held, RunningMeanStd):
                 updated = getattr(layer, "update_running_mean", True)

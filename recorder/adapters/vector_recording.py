@@ -33,6 +33,7 @@ from observerbench.recorder.steps import EnvIndex, Info, Replaced, ResetBatch, S
 from observerbench.schemas.atari import Setup
 from observerbench.schemas.environment import Environment, ResetCall
 from observerbench.schemas.errors import InputError, StorageError
+from observerbench.schemas.events.batches import NO_COPY
 from observerbench.schemas.values import storable
 
 _recordings: WeakValueDictionary[int, "VectorRecording"] = WeakValueDictionary()
@@ -199,7 +200,7 @@ class VectorValues(VectorSource):
         self._resetting: EnvIndex = self._all[:0]  # copies that the next step resets, in place of stepping them
         self._own_rewards = [OwnReward(env) for env in adapter.copies or ()] if described.own_reward else []
         self._states = _ResetStates(adapter, described)
-        recorder.tick, recorder.logs_unstepped_resets = 0, adapter.has_copies
+        recorder.tick, recorder.logs_unstepped_resets, recorder.steps_together = 0, adapter.has_copies, True
 
     def before_reset(self, request: ResetRequest) -> None:
         self._request, self._requested = request, np.array(list(request.seeds), np.intp)
@@ -227,14 +228,17 @@ class VectorValues(VectorSource):
 
     def after_step(self, seen: VectorStep, own: VectorStep, own_actions: Values) -> None:
         observations, resetting = self._observations(seen.observations), self._resetting
-        batch = self._step_batch(self._all, observations, seen, own, own_actions)
         if len(resetting):
-            is_stepping = np.ones(len(self._all), bool)
-            is_stepping[resetting] = False
-            batch = take_steps(batch, is_stepping.nonzero()[0])
+            index = self._all.copy()
+            index[resetting] = NO_COPY
+        else:
+            index = self._all
         if self._resets_later:
-            self._resetting = batch.env_index[np.logical_or(batch.terminated, batch.truncated)]
-        self._record(batch)
+            ended = np.logical_or(own.terminated, own.truncated)
+            if len(resetting):
+                ended[resetting] = False
+            self._resetting = ended.nonzero()[0]
+        self._record(self._step_batch(index, observations, seen, own, own_actions), len(index) - len(resetting))
         if seen.finals:
             resetting = np.array(list(seen.finals), np.intp)
         if len(resetting):
@@ -249,10 +253,10 @@ class VectorValues(VectorSource):
         for own in self._own_rewards:
             own.unhook()
 
-    def _record(self, batch: StepBatch) -> None:
+    def _record(self, batch: StepBatch, steps: int) -> None:
         recorder = self._recorder
-        self._group.run.add_steps(size := len(batch.env_index))
-        if size:
+        self._group.run.add_steps(steps)
+        if steps:
             recorder.step(batch)
         if recorder.tick is not None:
             recorder.tick += 1
@@ -414,23 +418,6 @@ class WatchedCopies(VectorSource):
 
     def _queues(self) -> list[tuple[int, list[Any]]]:
         return [(copy, watch.take_queue()) for copy, watch in enumerate(self._watches)]
-
-
-def take_steps(batch: StepBatch, rows: EnvIndex) -> StepBatch:
-    """Return only these rows of a batch of values."""
-    return StepBatch(
-        batch.env_index.take(rows),
-        take_rows(batch.action, rows),
-        take_rows(batch.next_observation, rows),
-        batch.reward.take(rows),
-        batch.terminated.take(rows),
-        batch.truncated.take(rows),
-        batch.info and take_info(batch.info, rows),
-        batch.extras and {name: take_rows(column, rows) for name, column in batch.extras.items()},
-        None if batch.agent_reward is None else batch.agent_reward.take(rows),
-        None if batch.env_action is None else take_rows(batch.env_action, rows),
-        None if batch.env_digest is None else batch.env_digest.take(rows),
-    )
 
 
 def _copy_of(space: Any, batch: Any, size: int) -> Values:

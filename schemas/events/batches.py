@@ -17,7 +17,10 @@ from observerbench.schemas.events.episodes import AtariStart, AtariStep, Checkpo
 from observerbench.schemas.observation import ObjectObservation
 from observerbench.schemas.types import UInt64
 
-COPY = np.dtype("<u4")
+COPY = np.dtype("<i4")
+NO_COPY = -1
+"""Stands for the copy of a row that is no step, as when a vector environment spends its step on a reset."""
+
 COUNTERS = np.dtype(
     [
         *((name, "<i8") for name in ("episode", "position", "steps", "raw_frames")),

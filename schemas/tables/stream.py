@@ -17,6 +17,7 @@ from numpy.typing import DTypeLike, NDArray
 from observerbench.schemas.events.batches import (
     COPY,
     COUNTERS,
+    NO_COPY,
     AtariSteps,
     Batch,
     EnvSteps,
@@ -82,8 +83,10 @@ class BatchRows(Generic[B]):
         return np.asarray(self.copies.astype(np.int64) << 32 | np.repeat(self._places, self.sizes))
 
     def by_copy(self) -> Indices:
-        """Return the order of the keys. NumPy sorts numbers of up to 16 bits by radix, which is ten times as fast."""
-        return np.argsort(self.copies.astype(np.min_scalar_type(self.copies.max(initial=0))), kind="stable")
+        """Return the order of the keys, without the rows of `NO_COPY`."""
+        # NumPy sorts numbers of up to 16 bits by radix, ten times as fast. Without a sign, those rows come last.
+        narrow = self.copies.astype(np.min_scalar_type(int(self.copies.max(initial=0)) + 1))
+        return np.argsort(narrow, kind="stable")[: np.count_nonzero(self.copies > NO_COPY)]
 
     def field(self, name: str) -> list[Any]:
         """Return each batch's value of a field."""
