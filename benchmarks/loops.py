@@ -13,13 +13,13 @@ import numpy as np
 
 from benchmarks.harness import Tick
 from observerbench import RecordEpisodes
+from observerbench.collect.api import record_run
+from observerbench.collect.settings import RecordSettings
+from observerbench.inspection.selection import select
 from observerbench.recorder.atari.emulator import ale_py
 from observerbench.recorder.workers.execution import Execution
-from observerbench.recording.api import record_run
-from observerbench.recording.settings import RecordSettings
 from observerbench.replay.verify import verify_logs
 from observerbench.storage.sources.opening import open_source
-from observerbench.store.selection import select
 
 HOLD = 4
 GAMES = 3  # of track, which come to 11,005 decisions

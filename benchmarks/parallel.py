@@ -10,13 +10,13 @@ from pathlib import Path
 
 from benchmarks.harness import Bare
 from observerbench import record
+from observerbench.collect.api import record_run
+from observerbench.collect.settings import RecordSettings
+from observerbench.inspection.selection import select
 from observerbench.recorder.workers.execution import Execution
 from observerbench.recorder.workers.pool import SERIAL, Workers, local_workers
-from observerbench.recording.api import record_run
-from observerbench.recording.settings import RecordSettings
 from observerbench.replay.verify import verify_logs
 from observerbench.storage.sources.opening import open_source
-from observerbench.store.selection import select
 
 ROUNDS = 5
 _bare = cache(Bare)

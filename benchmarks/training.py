@@ -23,13 +23,13 @@ from gymnasium import wrappers
 
 from benchmarks.harness import in_new_process
 from observerbench import Episode, TransitionDataset, cache_usage, export_episodes, open_store, start_run
+from observerbench.inspection.episode import log_of, store_of
 from observerbench.recorder.atari.emulator import ale_py
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recorder.workers.execution import no_progress
 from observerbench.replay.episodes.index import distinct_indexes
 from observerbench.storage.cache.tables import places_among
 from observerbench.storage.log import Log
-from observerbench.store.episode import log_of, store_of
 from observerbench.training.cache import keys
 from observerbench.training.cache.table import Addition, Table
 

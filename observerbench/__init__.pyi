@@ -1,3 +1,10 @@
+from .collect.api import Run as Run
+from .collect.api import record as record
+from .collect.api import resume as resume
+from .collect.extraction import extract_objects as extract_objects
+from .collect.offline import score_policy as score_policy
+from .collect.training_run import TrainingRun as TrainingRun
+from .collect.training_run import start_run as start_run
 from .compare.result import Comparison as Comparison
 from .compare.runs import compare_runs as compare_runs
 from .datasets.api import export_episodes as export_episodes
@@ -21,6 +28,16 @@ from .effects.pong.branch_episode import record_branch as record_branch
 from .effects.pong.evaluate import evaluate_effects as evaluate_effects
 from .effects.pong.scores import Evaluation as Evaluation
 from .effects.pong.task import make_pong_effect_task as make_pong_effect_task
+from .housekeeping.sync import sync_store as sync_store
+from .housekeeping.tidying import compact_store as compact_store
+from .housekeeping.tidying import label_episodes as label_episodes
+from .housekeeping.tidying import remove_runs as remove_runs
+from .inspection.api import Store as Store
+from .inspection.api import open_store as open_store
+from .inspection.diff import diff_episodes as diff_episodes
+from .inspection.doctor import run_doctor as run_doctor
+from .inspection.episode import Episode as Episode
+from .inspection.verification import verify_episodes as verify_episodes
 from .observers.contract import API_CONTRACT_VERSION as API_CONTRACT_VERSION
 from .observers.contract import ActuationDirectionProvider as ActuationDirectionProvider
 from .observers.contract import Controller as Controller
@@ -32,6 +49,8 @@ from .observers.contract import ObserverTask as ObserverTask
 from .observers.contract import StateEstimator as StateEstimator
 from .observers.contract import run_observer_task as run_observer_task
 from .observers.log import ObserverLog as ObserverLog
+from .pictures.page import save_page as save_page
+from .pictures.video import save_video as save_video
 from .recorder.atari.snapshots import Game as Game
 from .recorder.atari.snapshots import Snapshot as Snapshot
 from .recorder.atari.snapshots import load_snapshot as load_snapshot
@@ -40,13 +59,6 @@ from .recorder.policy import Decision as Decision
 from .recorder.policy import Policy as Policy
 from .recorder.policy import Prediction as Prediction
 from .recorder.wrapper.record_episodes import RecordEpisodes as RecordEpisodes
-from .recording.api import Run as Run
-from .recording.api import record as record
-from .recording.api import resume as resume
-from .recording.extraction import extract_objects as extract_objects
-from .recording.offline import score_policy as score_policy
-from .recording.training import TrainingRun as TrainingRun
-from .recording.training import start_run as start_run
 from .replay.diff import EpisodeDiff as EpisodeDiff
 from .schemas.errors import CannotVerifyError as CannotVerifyError
 from .schemas.errors import DamagedError as DamagedError
@@ -58,23 +70,11 @@ from .schemas.events.checks import DoctorCheck as DoctorCheck
 from .schemas.events.checks import Verification as Verification
 from .storage.compact import Compaction as Compaction
 from .storage.sync.store import Synced as Synced
-from .store.api import Store as Store
-from .store.api import open_store as open_store
-from .store.diff import diff_episodes as diff_episodes
-from .store.doctor import run_doctor as run_doctor
-from .store.episode import Episode as Episode
-from .store.housekeeping import compact_store as compact_store
-from .store.housekeeping import label_episodes as label_episodes
-from .store.housekeeping import remove_runs as remove_runs
-from .store.sync import sync_store as sync_store
-from .store.verification import verify_episodes as verify_episodes
 from .tasks.pong.offline import score_observer as score_observer
 from .training.api import transition_batches as transition_batches
 from .training.cache.usage import CacheUsage as CacheUsage
 from .training.cache.usage import cache_usage as cache_usage
 from .training.cache.usage import clear_cache as clear_cache
 from .training.dataset import TransitionDataset as TransitionDataset
-from .viewer.page import save_page as save_page
-from .viewer.video import save_video as save_video
 
 __version__: str

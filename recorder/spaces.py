@@ -180,7 +180,7 @@ def space_bytes(space: Space, value: Any) -> bytes:
     return encode(storable(value, lambda name, kind: None))
 
 
-def passage_digest(spaces_: tuple[Space, Space], own: Any, seen: Any, agent_reward: float = 0.0) -> int:
+def env_digest(spaces_: tuple[Space, Space], own: Any, seen: Any, agent_reward: float = 0.0) -> int:
     """Digest a copy's `own` observation with the one that the agent had `seen` past vector wrappers, and its reward."""
     data = space_bytes(spaces_[0], own) + space_bytes(spaces_[1], seen) + struct.pack("<d", agent_reward)
     return xxh3_64_intdigest(data) & 0xFFFFFFFF
@@ -197,7 +197,7 @@ def env_digests(spaces_: tuple[Space, Space], own: Values, seen: Values, agent_r
         digests[:] = np.fromiter(map(xxh3_64_intdigest, rows.view(f"V{rows.shape[1]}").ravel().tolist()), np.uint64)
         apart = [row for values in (own, seen) if type(values) is Replaced for row in values.rows]
     for row in set(apart):
-        digests[row] = passage_digest(spaces_, row_of(own, row), row_of(seen, row), rewards[row])
+        digests[row] = env_digest(spaces_, row_of(own, row), row_of(seen, row), rewards[row])
     return digests
 
 

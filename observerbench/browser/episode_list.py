@@ -7,13 +7,13 @@ from msgspec.structs import asdict
 
 from observerbench.browser.queries import ListQuery
 from observerbench.browser.workers import WorkerSetup
+from observerbench.inspection.checks import standing_among
+from observerbench.pictures.about import count_branches
+from observerbench.pictures.wire import to_json
 from observerbench.query.database import open_database
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.schemas.errors import UnreadableError
 from observerbench.storage.log import Log
-from observerbench.store.checks import standing_among
-from observerbench.viewer.about import count_branches
-from observerbench.viewer.wire import to_json
 
 PAGE = 50
 

@@ -10,6 +10,14 @@ from typing import Any
 from observerbench.browser.pages import served_episode_page
 from observerbench.browser.queries import EpisodeQuery, PairQuery, PictureQuery, StepsQuery
 from observerbench.browser.workers import WorkerSetup
+from observerbench.inspection.selection import find_episode
+from observerbench.pictures.about import about_episode
+from observerbench.pictures.agent_pictures import agent_pictures, has_agent_pictures
+from observerbench.pictures.drawing import screen_pictures, until_fault
+from observerbench.pictures.frame_blocks import frame_blocks_of
+from observerbench.pictures.page_steps import marks_of, rows_of
+from observerbench.pictures.series import series_of
+from observerbench.pictures.wire import deflated, to_json
 from observerbench.recorder.runs.reader import EpisodeLog, episode_of
 from observerbench.replay.diff import diff_logs, differing_settings
 from observerbench.replay.simulators.base import Frame
@@ -17,14 +25,6 @@ from observerbench.replay.steps import check_step
 from observerbench.schemas.errors import InputError, UnreadableError
 from observerbench.schemas.events.episodes import episode_id_of
 from observerbench.schemas.values import as_lists
-from observerbench.store.selection import find_episode
-from observerbench.viewer.about import about_episode
-from observerbench.viewer.agent_pictures import agent_pictures, has_agent_pictures
-from observerbench.viewer.frame_blocks import frame_blocks_of
-from observerbench.viewer.page_steps import marks_of, rows_of
-from observerbench.viewer.pictures import screen_pictures, until_fault
-from observerbench.viewer.series import series_of
-from observerbench.viewer.wire import deflated, to_json
 
 _REPLAY_STEPS = 2048
 _MOST_CHARACTERS = 160

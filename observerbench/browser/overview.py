@@ -9,7 +9,7 @@ from observerbench.browser.curves import charts_of, default_measure, group_keys
 from observerbench.browser.queries import CurveQuery, Nothing
 from observerbench.browser.run_index import IndexedRun, RunIndex
 from observerbench.browser.workers import WorkerSetup
-from observerbench.viewer.wire import to_json
+from observerbench.pictures.wire import to_json
 
 _FRESH_SECONDS = 1.0
 _RECENT = 100

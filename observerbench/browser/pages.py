@@ -6,7 +6,7 @@ from importlib.resources import files
 from string import Template
 from typing import Any
 
-from observerbench.viewer import templates
+from observerbench.pictures import templates
 
 _ASSETS = files("observerbench.browser") / "assets"
 _VIEWS = {"": "runs", "curves": "curves", "episodes": "episodes", "pair": "pair"}

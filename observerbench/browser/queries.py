@@ -4,8 +4,8 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
+from observerbench.inspection.selection import find_run
 from observerbench.storage.sources.source import Source
-from observerbench.store.selection import find_run
 
 NonNegativeInt = Annotated[int, Meta(ge=0, le=2**31)]
 Name = Annotated[str, Meta(min_length=1, max_length=64)]

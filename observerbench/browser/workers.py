@@ -14,10 +14,10 @@ from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 from typing import Any, NamedTuple
 
+from observerbench.pictures.headless import render_without_display
 from observerbench.replay.options import ReplayOptions
 from observerbench.schemas.errors import ObenchError
 from observerbench.storage.sources.source import Source
-from observerbench.viewer.headless import render_without_display
 
 _PROCESSES = multiprocessing.get_context("forkserver")
 _PATIENCE = 1.5  # seconds between looks at whether anyone still waits

@@ -19,10 +19,10 @@ def diff(a: str, b: str, stores: tuple[str, ...], as_json: bool) -> None:
     """Show where two episodes first part. The status is 1 if they do."""
     from dataclasses import asdict
 
+    from observerbench.inspection.selection import find_episode
     from observerbench.query.formats import printable
     from observerbench.replay.diff import diff_logs, differing_settings
     from observerbench.schemas.values import as_lists
-    from observerbench.store.selection import find_episode
 
     if len(stores) > 2:
         raise click.UsageError("Give --store once, or twice for A's and B's.")

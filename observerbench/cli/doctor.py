@@ -26,7 +26,7 @@ def doctor(
     """Prove that this installation records, restores and replays exactly."""
     from msgspec.structs import asdict
 
-    from observerbench.store.doctor import examine
+    from observerbench.inspection.doctor import examine
 
     given, execution = options.given_replay(), options.execution(workers, scheduler)
     checks = examine(game, all_games, env_id, options=given, store=store, execution=execution)

@@ -47,7 +47,7 @@ def label(words: tuple[str, ...], where: str | None, everything: bool, store: st
 
     A run's id labels the run itself, and its episodes inherit that.
     """
-    from observerbench.store.housekeeping import label_selection
+    from observerbench.housekeeping.tidying import label_selection
 
     ids, labels = [word for word in words if "=" not in word], parse_labels(word for word in words if "=" in word)
     if everything and ids:
@@ -69,7 +69,7 @@ def label(words: tuple[str, ...], where: str | None, everything: bool, store: st
 @options.json_option
 def rm(ids: tuple[str, ...], yes: bool, store: str | None, as_json: bool) -> None:
     """Delete whole runs, with their checks and cached copies. It asks first."""
-    from observerbench.store.housekeeping import removable_runs, remove_runs
+    from observerbench.housekeeping.tidying import removable_runs, remove_runs
 
     runs = removable_runs(options.open_logs(store), ids)
     if not yes:
@@ -93,7 +93,7 @@ def _confirm(question: str) -> None:
 @options.json_option
 def compact(store: str | None, as_json: bool) -> None:
     """Seal what dead writers left, and merge small segments."""
-    from observerbench.store.housekeeping import compact_store
+    from observerbench.housekeeping.tidying import compact_store
 
     done = compact_store(store)
     if as_json:

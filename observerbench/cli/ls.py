@@ -15,7 +15,7 @@ def ls(ids: tuple[str, ...], where: str | None, everything: bool, store: str | N
 
     A run's mean reward is over its finished episodes: those that the environment ended.
     """
-    from observerbench.store.listing import list_episodes, list_runs
+    from observerbench.inspection.listing import list_episodes, list_runs
 
     logs = options.open_logs(store)
     rows, unreadable = list_episodes(logs, ids, where) if ids or where or everything else list_runs(logs)

@@ -14,10 +14,10 @@ from observerbench.cli.output import counted, keep_stdout_for_json, progress_bar
 from observerbench.schemas.errors import InputError
 
 if TYPE_CHECKING:
+    from observerbench.inspection.selection import Selection
     from observerbench.recorder.workers.execution import Execution
     from observerbench.replay.options import ReplayOptions
     from observerbench.storage.sources.source import Source
-    from observerbench.store.selection import Selection
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -107,8 +107,8 @@ def store_flag(path: str | None) -> str:
 
 def choose(store: Source, ids: tuple[str, ...], where: str | None, everything: bool) -> Selection:
     """Select the episodes, by default the latest run's. Choosing nothing is an error, unless damage explains it."""
+    from observerbench.inspection.selection import select
     from observerbench.storage.sources.salvage import SalvagedStore
-    from observerbench.store.selection import select
 
     if everything and ids:
         raise InputError("Give ids or --all, not both.")

@@ -28,8 +28,8 @@ def play(labels: tuple[str, ...], as_json: bool, **flags: Any) -> None:
 
     Arrows or WASD move, Space fires, P pauses, and Esc stops. The run's policy is human.
     """
+    from observerbench.collect.settings import record_settings
     from observerbench.play.session import record_human
-    from observerbench.recording.settings import record_settings
 
     run = record_human(record_settings(None, **flags), parse_labels(labels))
     if run is not None:

@@ -13,7 +13,7 @@ from observerbench.cli.output import counted, offering_resume, print_json, print
 from observerbench.schemas.errors import InputError
 
 if TYPE_CHECKING:
-    from observerbench.recording.api import Run
+    from observerbench.collect.api import Run
 
 _ROWS_SHOWN = 20
 _WITH_RESUME = {"store", "workers", "max_requests"}
@@ -56,9 +56,9 @@ def record(
     config: str | None, resume: str | None, labels: tuple[str, ...], scheduler: str | None, as_json: bool, **flags: Any
 ) -> None:
     """Record episodes of an Atari game."""
-    from observerbench.recording.api import record_run, resume_run
-    from observerbench.recording.policies import named_object
-    from observerbench.recording.settings import record_settings
+    from observerbench.collect.api import record_run, resume_run
+    from observerbench.collect.policies import named_object
+    from observerbench.collect.settings import record_settings
 
     code = {key: flags.pop(key) for key in _METHODS if ":" in (flags[key] or "")}
     if resume is not None:

@@ -14,9 +14,9 @@ from observerbench.cli.verify import report_verification
 from observerbench.schemas.errors import InputError
 
 if TYPE_CHECKING:
+    from observerbench.inspection.selection import Selection
+    from observerbench.pictures.video import Video
     from observerbench.recorder.runs.reader import EpisodeLog
-    from observerbench.store.selection import Selection
-    from observerbench.viewer.video import Video
 
 
 @click.command()
@@ -51,7 +51,7 @@ def replay(
     Without --verify the episodes are compared just the same, but the result is not logged.
     With --video alone, only the frames are compared, as they are rendered.
     """
-    from observerbench.store.checks import verify_in_store
+    from observerbench.inspection.checks import verify_in_store
 
     video = _video(video_path, scale, overlay, lossless)
     logs, given = options.open_logs(store), options.given_replay()
@@ -71,7 +71,7 @@ def _video(path: str | None, scale: int | None, overlay: bool, lossless: bool) -
         if scale is not None or overlay or lossless:
             raise InputError("--scale, --overlay and --lossless are for a video. Add --video FILE.")
         return None
-    from observerbench.viewer.video import Video
+    from observerbench.pictures.video import Video
 
     return Video(Path(path), scale, overlay, lossless)
 
@@ -84,8 +84,8 @@ def _only_episode(selection: Selection) -> EpisodeLog:
 
 
 def _film(episode: EpisodeLog, video: Video, steps: slice | None, make_env: Callable[[], object] | None) -> None:
+    from observerbench.pictures.video import write_video
     from observerbench.replay.steps import step_range
-    from observerbench.viewer.video import write_video
 
     total = len(step_range(episode, steps))
     with progress_bar("Rendering", total) as advance:

@@ -20,8 +20,8 @@ from observerbench.schemas.errors import InputError
 @options.json_option
 def show(episode: str, step: int | None, png: str | None, store: str | None, as_json: bool) -> None:
     """Show an episode, or one step of it."""
-    from observerbench.store.reports import describe_episode, describe_step
-    from observerbench.store.selection import find_episode
+    from observerbench.inspection.reports import describe_episode, describe_step
+    from observerbench.inspection.selection import find_episode
 
     logs = options.open_logs(store)
     found = find_episode(logs, episode)
@@ -29,7 +29,7 @@ def show(episode: str, step: int | None, png: str | None, store: str | None, as_
     if png is not None:
         if step is None:
             raise InputError(f"--png needs a step. Add --step N, from 0 to {len(found)}.")
-        from observerbench.viewer.png import write_png
+        from observerbench.pictures.png import write_png
 
         write_png(found, step, Path(png), options.given_replay().make_env)
         say(f"Wrote {png}.")

@@ -15,7 +15,7 @@ from observerbench.cli.output import say
 @options.store_option
 def snapshot(episode: str, step: int, out: str, store: str | None) -> None:
     """Write the state of an Atari episode before a step, as msgpack."""
-    from observerbench.store.api import open_store
+    from observerbench.inspection.api import open_store
 
     open_store(store).episode(episode).snapshot(step).save(out)
     say(f"Wrote {out}. To play on from it: obench record --from-snapshot {shlex.quote(out)}{options.store_flag(store)}")

@@ -17,7 +17,7 @@ def sync(url: str, store: str | None, as_json: bool) -> None:
 
     The status is 1 if a run is damaged, or has changed apart from the copy that is there.
     """
-    from observerbench.store.sync import sync_store
+    from observerbench.housekeeping.sync import sync_store
 
     with progress_bar("Syncing", None, "bytes") as advance:
         done = sync_store(url, store=store, progress=advance)

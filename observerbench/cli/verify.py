@@ -11,8 +11,8 @@ import click
 from observerbench.cli.output import counted, fail_if_unreadable, print_json, say
 
 if TYPE_CHECKING:
+    from observerbench.inspection.selection import Selection
     from observerbench.schemas.events.checks import Verification
-    from observerbench.store.selection import Selection
 
 _LINES_AT_ONCE = 1024
 

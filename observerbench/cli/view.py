@@ -22,9 +22,9 @@ def view(episode: str, step: int | None, steps: slice | None, out: str | None, s
     """
     import webbrowser
 
+    from observerbench.inspection.selection import find_episode
+    from observerbench.pictures.page import write_page
     from observerbench.query.formats import printable
-    from observerbench.store.selection import find_episode
-    from observerbench.viewer.page import write_page
 
     logs = options.open_logs(store)
     found = find_episode(logs, episode)

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from observerbench.compare.samples import RunSamples, Sample, SampleEnding
+from observerbench.inspection.selection import find_run, select
 from observerbench.query.database import Database, open_database
 from observerbench.recorder.runs.copies import attachment_of
 from observerbench.recorder.runs.reader import EpisodeLog, run_start
@@ -23,7 +24,6 @@ from observerbench.schemas.redaction import redacted
 from observerbench.schemas.values import encode
 from observerbench.storage.log import Log
 from observerbench.storage.sources.source import Source
-from observerbench.store.selection import find_run, select
 
 
 @dataclass

@@ -9,13 +9,13 @@ from observerbench.datasets.d4rl import D4rlOptions
 from observerbench.datasets.exporting import Request, export_logs
 from observerbench.datasets.importing import import_path
 from observerbench.datasets.results import Exported, Imported
+from observerbench.inspection.episode import Episode, given_episodes, log_of, store_of
 from observerbench.recorder.workers.execution import Execution
 from observerbench.replay.episodes.index import index_episodes
 from observerbench.replay.options import MakeEnv, ReplayOptions
 from observerbench.storage.disk import user_path
 from observerbench.storage.sources.source import StorePath
 from observerbench.storage.urls import as_url
-from observerbench.store.episode import Episode, given_episodes, log_of, store_of
 
 
 def export_episodes(

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from observerbench.inspection.selection import Selection
 from observerbench.recorder.runs.reader import run_start
 from observerbench.replay.episodes.index import EpisodeIndex, in_order_of_ids
 from observerbench.schemas.errors import DamagedError, InputError
 from observerbench.storage.sources.folder_store import FolderStore
 from observerbench.storage.sources.salvage import SalvagedStore
 from observerbench.storage.sources.source import Source
-from observerbench.store.selection import Selection
 
 
 def open_to_salvage(store: Source) -> SalvagedStore:

@@ -10,6 +10,7 @@ from msgspec import Meta, Struct
 
 from observerbench.config.settings import load_settings
 from observerbench.effects.shared_roots import shared_roots
+from observerbench.inspection.episode import Episode, given_episodes, log_of, store_of
 from observerbench.recorder.games.registry import PROFILE_TASKS
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recorder.workers.execution import Execution, Progress
@@ -23,7 +24,6 @@ from observerbench.schemas.events.episodes import run_id_of
 from observerbench.schemas.observation import ACTIONS
 from observerbench.storage.appending import appending
 from observerbench.storage.sources.source import Source
-from observerbench.store.episode import Episode, given_episodes, log_of, store_of
 
 EpisodesInStores = Sequence[tuple[Source, EpisodeLog]]
 

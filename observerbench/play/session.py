@@ -4,6 +4,10 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
+from observerbench.collect.api import Run
+from observerbench.collect.attempts import first_attempt
+from observerbench.collect.settings import RecordSettings, resolve
+from observerbench.inspection.api import Store
 from observerbench.play.human import Human, Stopped
 from observerbench.play.window import display
 from observerbench.recorder.atari.emulator import ale_version
@@ -11,12 +15,8 @@ from observerbench.recorder.atari.loop import ConsoleLoop
 from observerbench.recorder.atari.starts import from_reset
 from observerbench.recorder.runs.interrupts import Interrupts
 from observerbench.recorder.runs.writer import RunWriter
-from observerbench.recording.api import Run
-from observerbench.recording.attempts import first_attempt
-from observerbench.recording.settings import RecordSettings, resolve
 from observerbench.schemas.atari import Origin
 from observerbench.storage.sources.opening import open_source
-from observerbench.store.api import Store
 
 
 def record_human(settings: RecordSettings, labels: Mapping[str, Any] | None = None) -> Run | None:

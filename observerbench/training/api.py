@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from observerbench.inspection.episode import Episode, given_episodes, log_of
 from observerbench.replay.episodes.index import in_order_of_ids, index_episodes
-from observerbench.store.episode import Episode, given_episodes, log_of
 from observerbench.training.batches import BUFFER_BYTES, Batching, shuffled_batches
 
 

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from observerbench.inspection.episode import Episode, given_episodes, log_of
 from observerbench.recorder.workers.bar import progress_bar
 from observerbench.recorder.workers.execution import Execution
 from observerbench.replay.arrays.assembly import observation_kind
 from observerbench.replay.episodes.index import distinct_indexes
 from observerbench.schemas.errors import InputError
 from observerbench.storage.cache.folders import TRANSITIONS, CachePath, cache_folder, prepare
-from observerbench.store.episode import Episode, given_episodes, log_of
 from observerbench.training.arguments import check_count
 from observerbench.training.cache.contents import extra_contents, step_contents
 from observerbench.training.cache.keys import episode_keys

@@ -20,7 +20,7 @@ from observerbench.schemas import values
 from observerbench.schemas.environment import Environment
 from observerbench.schemas.errors import InputError
 
-BYSTANDERS = {"HumanRendering", "RecordVideo", "RenderCollection", "RecordEpisodes", "RecordedEnv", "Monitor"}
+PASSIVE_WRAPPERS = {"HumanRendering", "RecordVideo", "RenderCollection", "RecordEpisodes", "RecordedEnv", "Monitor"}
 """They change no observation, reward or end, and rebuilding them would open windows, write files or need SB3."""
 
 _WITHOUT_STATISTICS = (wrappers.TimeLimit, wrappers.OrderEnforcing, wrappers.PassiveEnvChecker)
@@ -39,9 +39,9 @@ def entry_point_of(target: Any) -> str:
     return f"{getattr(target, '__module__', '')}:{getattr(target, '__qualname__', type(target).__name__)}"
 
 
-def is_bystander(entry_point: str) -> bool:
+def is_passive_wrapper(entry_point: str) -> bool:
     module, _, name = entry_point.partition(":")
-    return name in BYSTANDERS and module.startswith(("gymnasium.", "observerbench.", "stable_baselines3."))
+    return name in PASSIVE_WRAPPERS and module.startswith(("gymnasium.", "observerbench.", "stable_baselines3."))
 
 
 def describe_environment(env: gymnasium.Env[Any, Any]) -> Environment:
@@ -67,7 +67,7 @@ def describe_spec(
     if spec is None:
         return replace(bare, obstacle="it was not made by gymnasium.make")
     limit, listed = layers or (spec.max_episode_steps, list(spec.additional_wrappers))
-    stack = [wrapper for wrapper in listed if not is_bystander(wrapper.entry_point)]
+    stack = [wrapper for wrapper in listed if not is_passive_wrapper(wrapper.entry_point)]
     if silent := [wrapper.name for wrapper in stack if wrapper.kwargs is None]:
         return replace(bare, obstacle=f"the wrapper {silent[0]} does not tell its arguments")
     recipe = [(wrapper.entry_point, wrapper.kwargs or {}) for wrapper in stack]
@@ -129,6 +129,6 @@ def _stack(layers: Sequence[Any], spec: EnvSpec) -> tuple[int | None, list[Wrapp
             stack.insert(0, layer.wrapper_spec(max_episode_steps=layer._max_episode_steps))
         elif listed and listed[-1].name == layer.class_name():
             stack.insert(0, listed.pop())
-    stack = [wrapper for wrapper in (*listed, *stack) if not is_bystander(wrapper.entry_point)]
+    stack = [wrapper for wrapper in (*listed, *stack) if not is_passive_wrapper(wrapper.entry_point)]
     innermost = stack.pop(0).kwargs if stack and stack[0].name == "TimeLimit" else None
     return innermost["max_episode_steps"] if innermost else None, stack

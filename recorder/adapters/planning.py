@@ -13,7 +13,7 @@ from observerbench.recorder.adapters.description import (
     describe_environment,
     describe_spec,
     entry_point_of,
-    is_bystander,
+    is_passive_wrapper,
     layers_of,
     library_versions,
 )
@@ -57,7 +57,7 @@ def plan_copy(env: gymnasium.Env[Any, Any]) -> RecordingPlan:
         if (setup := core_setup(env)) is None:
             raise NotRegenerable("its frame skip is random, or it has continuous actions, sound or altered settings")
         return RecordingPlan(
-            [replace(described, atari=setup, agent=agent_view(layers, observation_type(env), _is_bystander))]
+            [replace(described, atari=setup, agent=agent_view(layers, observation_type(env), _is_passive))]
         )
     except NotRegenerable as reason:
         return RecordingPlan([described], _advice(described, reason, f"use the stock game under {_KNOWN_WRAPPERS}"))
@@ -168,13 +168,13 @@ def _changes_only_rewards(name: str | None, layer: Any) -> bool:
     return own or name in _REWARD_VECTOR or (name == "VecNormalize" and not layer.norm_obs)
 
 
-def _is_bystander(layer: Any) -> bool:
-    return is_bystander(entry_point_of(type(layer)))
+def _is_passive(layer: Any) -> bool:
+    return is_passive_wrapper(entry_point_of(type(layer)))
 
 
 def _keeps_rewards(layer: Any) -> bool:
     plain = known_name(layer) in ("TimeLimit", "OrderEnforcing", "PassiveEnvChecker", "RecordEpisodeStatistics")
-    return plain or _is_bystander(layer)
+    return plain or _is_passive(layer)
 
 
 def _advice(described: Environment, reason: object, way: str) -> str:

@@ -39,7 +39,7 @@ from observerbench.schemas.events.episodes import (
 History = Sequence[tuple[Any, Decision]]
 
 
-class Sight(Protocol):
+class ObservationSource(Protocol):
     """Shows the policy something other than the console's own observation."""
 
     def begin(self, episode_id: str, console: Console, earlier: EpisodeLog | None) -> None:
@@ -95,7 +95,7 @@ class ConsoleLoop:
         *,
         interrupts: Interrupts,
         progress: Callable[[int], None] = lambda steps: None,
-        sight: Sight | None = None,
+        observations: ObservationSource | None = None,
         scorer: Scorer | None = None,
         watch: Callable[[Console], None] | None = None,
     ) -> None:
@@ -106,7 +106,7 @@ class ConsoleLoop:
         self._recorder = Recorder(run, plan.run_id)
         self._interrupts = interrupts
         self._progress = progress
-        self._sight = sight
+        self._observations = observations
         self._scorer = scorer
         self._watch = watch
 
@@ -144,14 +144,14 @@ class ConsoleLoop:
             reset(policy_seed(opening.start.seed or 0))
         if opening.history is not None and (resume := getattr(self._policy, "resume", None)):
             resume(opening.history)
-        if self._sight is not None:
-            self._sight.begin(opening.start.episode_id, console, opening.earlier)
+        if self._observations is not None:
+            self._observations.begin(opening.start.episode_id, console, opening.earlier)
         if self._scorer is not None:
             self._scorer.begin(opening.start, opening.earlier)
         self._interrupts.allowed = False
 
     def _play(self, episode_id: str, console: Console) -> None:
-        interrupts, act, sight, scorer = self._interrupts, self._policy.act, self._sight, self._scorer
+        interrupts, act, observations, scorer = self._interrupts, self._policy.act, self._observations, self._scorer
         limit, step, watch, record = self._plan.max_steps, None, self._watch, self._recorder.step
         on_frame = None if watch is None else lambda executed: watch(console)
         facts: list[Event]
@@ -159,15 +159,15 @@ class ConsoleLoop:
             interrupts.allowed = True
             if interrupts.pending:
                 interrupts.deliver()
-            answer = act(console.observation if sight is None else sight.look(step))
+            answer = act(console.observation if observations is None else observations.look(step))
             interrupts.allowed = False
             if type(answer) is int and 0 <= answer < console.action_count:
                 action, hold, extras, facts = answer, console.setup.hold, None, []
             else:
                 action, hold, extras, facts = self._read(answer, episode_id, console)
             step = console.play(action, hold, episode_id, on_frame=on_frame)
-            if sight is not None:
-                facts += sight.facts()
+            if observations is not None:
+                facts += observations.facts()
             if scorer is not None:
                 facts += scorer.step_facts(step)
             checkpoint = console.probe.checkpoint_after(step, console.tracker) if checkpoint_follows(step) else None

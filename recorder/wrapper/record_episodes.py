@@ -10,7 +10,7 @@ from gymnasium.core import ActType, ObsType
 from msgspec.structs import replace
 
 from observerbench.recorder.adapters.ale_env import stock_setup
-from observerbench.recorder.adapters.description import describe_environment, entry_point_of, is_bystander
+from observerbench.recorder.adapters.description import describe_environment, entry_point_of, is_passive_wrapper
 from observerbench.recorder.adapters.gymnasium_env import EnvRecording, RecordingWrapper, record_env
 from observerbench.recorder.live.run import LiveRun
 from observerbench.recorder.live.shared import SharedRunState
@@ -103,7 +103,7 @@ class RecordEpisodes(RecordingWrapper[ObsType, ActType], gymnasium.utils.RecordC
         return super().__getstate__() | {"_run_id": None}
 
     def _begin_recording(self) -> EnvRecording:
-        setup = stock_setup(self.env, lambda layer: is_bystander(entry_point_of(type(layer))))
+        setup = stock_setup(self.env, lambda layer: is_passive_wrapper(entry_point_of(type(layer))))
         described = replace(describe_environment(self.env), atari=setup)
         settings: dict[str, object] = {"env_id": described.name}
         if setup is not None:

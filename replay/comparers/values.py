@@ -15,7 +15,7 @@ import pyarrow as pa
 from gymnasium import spaces
 
 from observerbench.recorder.packing import MAX_INFO_BYTES, MAX_OBSERVATION_BYTES, ValueEncoder, scalar_reward
-from observerbench.recorder.spaces import Space, build_space, passage_digest, spaces_of
+from observerbench.recorder.spaces import Space, build_space, env_digest, spaces_of
 from observerbench.replay.episodes.kind import Kind
 from observerbench.replay.episodes.reader import Chunk
 from observerbench.replay.simulators.environment import StepResult
@@ -111,7 +111,7 @@ class ValueComparer(ExactComparer):
         self, step: int, name: str, stored: Any, made: Any, digest: int | None, agent_reward: float
     ) -> None:
         if digest is not None and (both := wrapper_spaces(self._kind)) is not None:
-            found = passage_digest(both, made, stored, agent_reward)
+            found = env_digest(both, made, stored, agent_reward)
             self.note(step, "observation", first_difference(f"the digest of {name} and agent_reward", digest, found))
         elif not (
             type(made) is np.ndarray is type(stored)

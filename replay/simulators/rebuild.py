@@ -10,7 +10,7 @@ import gymnasium
 from gymnasium import wrappers
 from gymnasium.envs.registration import EnvSpec
 
-from observerbench.recorder.adapters.description import entry_point_of, is_bystander, layers_of
+from observerbench.recorder.adapters.description import entry_point_of, is_passive_wrapper, layers_of
 from observerbench.recorder.adapters.gymnasium_env import RecordingWrapper
 from observerbench.recorder.atari.emulator import ale_py
 from observerbench.replay.options import MakeEnv, RebuildError
@@ -157,7 +157,7 @@ def _made(make: Callable[..., Any], kwargs: dict[str, Any]) -> Any:
 def _own_wrapper(described: Environment, entry_point: str) -> Any:
     module, _, name = entry_point.partition(":")
     found = vars(wrappers).get(name)
-    if is_bystander(entry_point) or not isinstance(found, type) or found.__module__ != module:
+    if is_passive_wrapper(entry_point) or not isinstance(found, type) or found.__module__ != module:
         raise _cannot(described, f"the wrapper {entry_point} is not one of Gymnasium's own")
     return found
 

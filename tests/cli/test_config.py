@@ -5,9 +5,9 @@ import pytest
 from msgspec import Struct
 
 from observerbench import InputError
+from observerbench.collect.settings import RecordSettings
 from observerbench.config.settings import load_settings, settings_from
 from observerbench.config.text import read_text
-from observerbench.recording.settings import RecordSettings
 from tests.support.cli import ROOT
 
 CLEAN = "task: atari_pong\nobservation: vision\nsticky: 0.000001\nmax_steps: 1000\nseed: 10\n"

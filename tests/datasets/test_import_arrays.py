@@ -7,9 +7,9 @@ import pytest
 from gymnasium import spaces
 
 from observerbench import InputError, export_episodes, import_arrays, open_store
+from observerbench.inspection.episode import log_of
 from observerbench.replay.arrays.contents import contents_of
 from observerbench.replay.episodes.values import stored_infos
-from observerbench.store.episode import log_of
 from tests.datasets.helpers import Structured, recorded
 
 

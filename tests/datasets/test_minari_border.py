@@ -20,8 +20,8 @@ from observerbench import (
     open_store,
     start_run,
 )
+from observerbench.inspection.episode import log_of
 from observerbench.replay.episodes.values import stored_infos
-from observerbench.store.episode import log_of
 from tests.datasets.helpers import Structured, play, recorded, stock
 from tests.datasets.test_minari import collect, edit_metadata, main_file
 from tests.support.loops import gymnasium_loop, single_loop

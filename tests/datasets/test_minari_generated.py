@@ -12,9 +12,9 @@ from minari.data_collector import EpisodeBuffer
 from minari.dataset.minari_storage import MinariStorage
 
 from observerbench import RecordEpisodes, export_episodes, import_dataset, open_store
+from observerbench.inspection.episode import log_of
 from observerbench.replay.episodes.values import stored_infos
 from observerbench.schemas.values import decode
-from observerbench.store.episode import log_of
 from tests.datasets import generated
 
 FIELDS = ("observations", "actions", "rewards", "terminations", "truncations")

@@ -19,8 +19,8 @@ from stable_baselines3.common.vec_env import (
 )
 
 from observerbench import RecordEpisodes, open_store, start_run, verify_episodes
+from observerbench.inspection.episode import log_of
 from observerbench.recorder.atari.emulator import ale_py
-from observerbench.store.episode import log_of
 from tests.support.loops import check_recording, sb3_loop
 
 ale_py()

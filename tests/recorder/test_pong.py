@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 
 from observerbench import Decision, InputError, Prediction, record
+from observerbench.inspection.episode import log_of
 from observerbench.recorder.atari.emulator import ale_py
 from observerbench.recorder.games import pong
 from observerbench.replay.atari.seek import read_inputs
 from observerbench.schemas.observation import unpack_boxes
-from observerbench.store.episode import log_of
 from tests.support.policies import Constant, Spy
 from tests.support.stores import steps_of
 

@@ -8,10 +8,10 @@ import pytest
 from msgspec.structs import replace
 
 from observerbench import InputError, ObenchError, Snapshot, load_snapshot, record
+from observerbench.inspection.episode import log_of
 from observerbench.recorder.atari.snapshots import state_of
 from observerbench.replay.atari.seek import read_inputs
 from observerbench.replay.doctor.trace import look, trace
-from observerbench.store.episode import log_of
 from tests.support.policies import Constant
 from tests.support.stores import steps_of
 from tests.sweeps.restores import mismatches

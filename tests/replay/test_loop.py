@@ -4,13 +4,13 @@ import gymnasium
 import numpy as np
 
 from observerbench import record
+from observerbench.inspection.episode import log_of
 from observerbench.replay.atari.seek import logged_start
 from observerbench.replay.loop import ResetCommand, RestoreCommand, StepCommand, replay, replay_all
 from observerbench.replay.simulators.console.simulator import ConsoleSimulator, StepRow
 from observerbench.replay.simulators.environment import EnvironmentSimulator
 from observerbench.schemas.environment import ResetCall
 from observerbench.schemas.values import encode
-from observerbench.store.episode import log_of
 
 
 class Listener:

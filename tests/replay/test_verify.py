@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 from observerbench import ObenchError, open_store, record, verify_episodes
+from observerbench.inspection.episode import log_of
 from observerbench.recorder.workers.execution import Execution
 from observerbench.replay.verify import verify_logs
-from observerbench.store.episode import log_of
 from tests.support.stores import alter, copy_store, rewrite
 
 

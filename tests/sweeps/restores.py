@@ -4,11 +4,11 @@ import tempfile
 from functools import partial
 
 from observerbench import record
+from observerbench.inspection.episode import log_of
 from observerbench.recorder.atari.emulator import HIDDEN_STATE
 from observerbench.recorder.atari.snapshots import Snapshot
 from observerbench.replay.atari.seek import read_inputs, state_at
 from observerbench.replay.doctor.trace import look, trace
-from observerbench.store.episode import log_of
 
 ODD_RESETS = ["adventure", "assault", "backgammon", "berzerk", "double_dunk", "tennis", "video_cube"]
 ODD_SCREENS = ["air_raid", "carnival", "journey_escape", "pacman", "pooyan"]

@@ -3,13 +3,13 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
+from observerbench.inspection.checks import stronger_check
 from observerbench.replay.episodes.index import EpisodeIndex
 from observerbench.schemas.errors import UnreadableError, warn
 from observerbench.schemas.events.checks import Verification
 from observerbench.schemas.events.episodes import episode_id_of
 from observerbench.storage.log import Log
 from observerbench.storage.sources.source import Source
-from observerbench.store.checks import stronger_check
 
 _SCORED = "scored_episodes"
 

@@ -14,7 +14,7 @@ from msgspec import structs
 from observerbench.datasets.minari.names import ENV_SPEC
 from observerbench.datasets.minari.stock import NoEnvironment, stock_spec
 from observerbench.datasets.spaces import stands_for
-from observerbench.recorder.adapters.description import attribute_digests, describe_environment, is_bystander
+from observerbench.recorder.adapters.description import attribute_digests, describe_environment, is_passive_wrapper
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recorder.spaces import Spaces
 from observerbench.recorder.workers.execution import no_progress
@@ -30,7 +30,7 @@ from observerbench.schemas.environment import Environment
 from observerbench.schemas.errors import CannotVerifyError
 
 _REWARD_WRAPPERS = ("ClipReward", "NormalizeReward", "TransformReward")
-_VECTOR_BYSTANDERS = {"RecordEpisodeStatistics", "RecordVideo", "VecMonitor", "VecVideoRecorder", "VecCheckNan"}
+_PASSIVE_VECTOR_WRAPPERS = {"RecordEpisodeStatistics", "RecordVideo", "VecMonitor", "VecVideoRecorder", "VecCheckNan"}
 
 
 class Declaration(NamedTuple):
@@ -106,7 +106,7 @@ def _recipe(described: Environment) -> Environment:
 def _descriptions(episodes: Sequence[EpisodeLog]) -> list[Environment]:
     kinds = dict.fromkeys(map(kind_of, episodes))
     found = list({id(kind.environment): kind.environment for kind in kinds}.values())
-    if any(kind.replays is not Replays.ALONE or set(kind.vector_wrappers) - _VECTOR_BYSTANDERS for kind in kinds):
+    if any(kind.replays is not Replays.ALONE or set(kind.vector_wrappers) - _PASSIVE_VECTOR_WRAPPERS for kind in kinds):
         raise NoEnvironment("the episodes come through a vector environment that one copy cannot stand for")
     recipes = (
         Environment(one.name, {}, {}, one.entry_point, one.kwargs, one.max_episode_steps, one.wrappers) for one in found
@@ -127,7 +127,9 @@ def _spec_of(env: gymnasium.Env[Any, Any]) -> EnvSpec | None:
 def _json(spec: EnvSpec | None, dropped: Sequence[str]) -> str:
     if spec is None:
         raise NoEnvironment("the environment was not made by gymnasium.make")
-    kept = (one for one in spec.additional_wrappers if one.name not in dropped and not is_bystander(one.entry_point))
+    kept = (
+        one for one in spec.additional_wrappers if one.name not in dropped and not is_passive_wrapper(one.entry_point)
+    )
     try:
         return replace(spec, additional_wrappers=tuple(kept)).to_json()
     except (TypeError, ValueError):

@@ -8,15 +8,18 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from observerbench.collect.attempts import Attempt, first_attempt
+from observerbench.collect.execute import execute
+from observerbench.collect.settings import RecordSettings
+from observerbench.inspection.api import Store
+from observerbench.inspection.episode import Episode
+from observerbench.inspection.selection import find_episode
 from observerbench.policies.pong.track import Track
 from observerbench.recorder.atari.snapshots import Snapshot
 from observerbench.recorder.policy import Decision, checked_action
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recorder.runs.writer import RunWriter
 from observerbench.recorder.workers.execution import HERE, no_progress
-from observerbench.recording.attempts import Attempt, first_attempt
-from observerbench.recording.execute import execute
-from observerbench.recording.settings import RecordSettings
 from observerbench.replay.atari.seek import state_at
 from observerbench.replay.branch.fork import fresh_draws
 from observerbench.replay.branch.jobs import Trial
@@ -26,9 +29,6 @@ from observerbench.schemas.events.counterfactuals import Branch
 from observerbench.schemas.observation import ACTIONS
 from observerbench.storage.sources.opening import open_source
 from observerbench.storage.sources.source import Source, StorePath
-from observerbench.store.api import Store
-from observerbench.store.episode import Episode
-from observerbench.store.selection import find_episode
 
 
 class _BranchPolicy:

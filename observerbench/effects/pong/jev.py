@@ -12,6 +12,7 @@ from observerbench.effects.pong.runs import EvaluateSettings, EvaluationLog, eva
 from observerbench.effects.pong.scores import Evaluation, report_on
 from observerbench.effects.pong.task import PongEffects, pong_effects
 from observerbench.effects.predictions_csv import EffectPrediction
+from observerbench.inspection.selection import find_run, select
 from observerbench.policies.pong.jev.actors import Critic
 from observerbench.recorder.runs.reader import run_start
 from observerbench.recorder.runs.writer import RunWriter, next_attempt_of, resumable
@@ -21,7 +22,6 @@ from observerbench.schemas.events.counterfactuals import Predicted
 from observerbench.schemas.events.runs import RunEnded, RunStarted
 from observerbench.storage.log import Log
 from observerbench.storage.sources.source import Source
-from observerbench.store.selection import find_run, select
 
 
 def evaluate_jev(

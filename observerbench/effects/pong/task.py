@@ -18,12 +18,12 @@ from observerbench.effects.contract import (
 from observerbench.effects.pong.cards import pong_card
 from observerbench.effects.pong.roots import Root, roots_of
 from observerbench.effects.shared_roots import shared_roots
+from observerbench.inspection.selection import select
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.replay.branch.stored import stored_trials
 from observerbench.schemas.errors import InputError
 from observerbench.storage.sources.opening import open_source
 from observerbench.storage.sources.source import Source, StorePath
-from observerbench.store.selection import select
 
 PongTask = FiniteEffectPredictionTask[dict[str, Any]]
 

@@ -4,6 +4,9 @@ from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
+from observerbench.collect.observations import ObservationSpec
+from observerbench.collect.scores import OfflineScores, episodes_to_score, log_scores
+from observerbench.inspection.episode import Episode
 from observerbench.observers.contract import Observer, reset_components
 from observerbench.observers.results import observer_notes
 from observerbench.recorder.games.pong import Pong
@@ -11,13 +14,10 @@ from observerbench.recorder.policy import policy_seed
 from observerbench.recorder.runs.provenance import run_started
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recorder.runs.writer import RunWriter
-from observerbench.recording.observations import ObservationSpec
-from observerbench.recording.scores import OfflineScores, episodes_to_score, log_scores
 from observerbench.replay.atari.seek import seek
 from observerbench.schemas.errors import InputError
 from observerbench.schemas.events.scores import ScoredEstimate
 from observerbench.storage.sources.source import StorePath
-from observerbench.store.episode import Episode
 from observerbench.tasks.pong.hindsight import hindsight
 from observerbench.tasks.pong.policy import TARGET, measure
 

@@ -7,14 +7,14 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 from msgspec.structs import asdict, fields, replace
 
+from observerbench.collect.settings import RecordSettings
 from observerbench.config.settings import settings_from
+from observerbench.inspection.selection import find_run
 from observerbench.observers.results import store_for
 from observerbench.recorder.runs.reader import run_start
-from observerbench.recording.settings import RecordSettings
 from observerbench.schemas.errors import InputError
 from observerbench.schemas.events.observers import OBSERVER_METADATA
 from observerbench.storage.sources.opening import open_source
-from observerbench.store.selection import find_run
 from observerbench.tasks.components import ProportionalController
 
 TASK = "atari_pong"

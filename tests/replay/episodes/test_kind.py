@@ -4,9 +4,9 @@ import gymnasium
 import pytest
 
 from observerbench import RecordEpisodes, open_store, record, start_run
+from observerbench.inspection.episode import log_of
 from observerbench.recorder.atari.emulator import ale_py
 from observerbench.replay.episodes.kind import Form, Replays, kind_of
-from observerbench.store.episode import log_of
 
 ale_py()
 

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 import pytest
 
 from observerbench import RecordEpisodes, open_store, start_run
+from observerbench.inspection.episode import log_of
 from observerbench.replay.episodes import reader
 from observerbench.replay.episodes.index import EpisodeIndex, index_episodes
 from observerbench.replay.episodes.reader import read, read_by_tick
@@ -21,7 +22,6 @@ from observerbench.storage import row_groups, scan, table_writer
 from observerbench.storage.compact import compact_source
 from observerbench.storage.sources.opening import open_source
 from observerbench.storage.table_file import TableFile
-from observerbench.store.episode import log_of
 from tests.support.loops import gymnasium_loop
 from tests.support.stores import alter, cartpole_run, copy_store, rewrite, small_segments
 

@@ -1,0 +1,165 @@
+"""Scoring a policy offline, by how often it agrees with the decisions of recorded episodes."""
+
+import json
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+from observerbench.collect.observations import ObservationSpec, observation_kind_of, recorded_spec
+from observerbench.collect.policies import bundled_policy, check_policy, policy_notes, without_unused
+from observerbench.collect.scores import OfflineScores, episodes_to_score, log_scores
+from observerbench.collect.settings import RecordSettings
+from observerbench.config.settings import load_settings
+from observerbench.inspection.episode import Episode, log_of
+from observerbench.recorder.games.extractor import Extractor, check_extractor
+from observerbench.recorder.policy import Policy, checked_decision, config_of, policy_seed
+from observerbench.recorder.runs.describe import describe
+from observerbench.recorder.runs.extras import MAX_EXTRA_ITEMS
+from observerbench.recorder.runs.provenance import run_started
+from observerbench.recorder.runs.reader import EpisodeLog
+from observerbench.recorder.runs.writer import RunWriter
+from observerbench.replay.arrays.assembly import assemble
+from observerbench.replay.arrays.contents import contents_of
+from observerbench.replay.arrays.games import AGENT
+from observerbench.replay.atari.seek import atari_start
+from observerbench.replay.episodes.index import EpisodeIndex
+from observerbench.replay.episodes.kind import kind_of
+from observerbench.schemas.errors import InputError
+from observerbench.schemas.events.batches import ExtraValue
+from observerbench.schemas.events.scores import ScoredAction
+from observerbench.storage.sources.source import StorePath
+
+
+class RecordedDecision(NamedTuple):
+    step: int
+    observation: Any
+    action: int
+
+
+@dataclass(frozen=True)
+class AgentObservations:
+    """Stands for exactly what the agent of a user's own loop got, in place of an `ObservationSpec`."""
+
+
+def score_policy(
+    policy: Policy | str,
+    episodes: Iterable[Episode],
+    *,
+    observation: Extractor | str | None = None,
+    frame_stack: int | None = None,
+    deadband: float | None = None,
+    model: str | None = None,
+    max_requests: int | None = None,
+    store: StorePath | None = None,
+) -> OfflineScores:
+    """Ask a policy at each recorded observation, and log how often it agrees with the recorded action.
+
+    Args:
+        policy: A bundled policy's name, or your own `Policy`. It and its settings are as for `record`.
+        episodes: Recordings of one Atari game, or of one environment with discrete actions. They are not changed.
+        observation: By default what each episode's own actor saw, or for a bundled policy what it needs.
+        store: Where the scores go. By default, the first episode's store.
+
+    Returns:
+        The scores, whose metric is `agreement`. Each answer is in the view `policy_steps`.
+
+    Raises:
+        InputError: A setting, an episode, or an answer of the policy, is not valid.
+
+    Example:
+        >>> score_policy("random", record("atari", game="breakout", max_steps=10).episodes).metrics
+        {'agreement': 1.0}
+    """
+    chosen = episodes_to_score(episodes)
+    named = policy if isinstance(policy, str) else None
+    shown, extractor = (observation, None) if isinstance(observation, str) else (None, observation)
+    given = {"deadband": deadband, "model": model, "max_requests": max_requests, "frame_stack": frame_stack}
+    settings = load_settings(RecordSettings, policy=named, observation=shown, **given)
+    if extractor is not None:
+        check_extractor(extractor)
+    specs = {episode.episode_id: _spec(log_of(episode), settings, extractor) for episode in chosen}
+    action_count(first := log_of(chosen[0]))
+    actor = policy
+    if isinstance(actor, str):
+        actor = bundled_policy(settings, atari_start(first).setup, _console_spec(first, settings, extractor))
+    check_policy(actor)
+    settings = without_unused(settings, actor, own=named is None)
+    stored = policy_notes(actor, extractor, own=named is None)
+    stored |= {"observation": settings.observation, "frame_stack": settings.frame_stack, "episodes": len(chosen)}
+    started = run_started("score_policy", actor.name, stored, config=config_of(actor))
+    return log_scores(started, chosen, partial(_agreement, actor, specs), store)
+
+
+def _spec(
+    episode: EpisodeLog, settings: RecordSettings, extractor: Extractor | None
+) -> ObservationSpec | AgentObservations:
+    """Choose what the policy is shown. With no setting, an episode of a user's own loop shows what its agent got."""
+    chosen = settings.policy, settings.observation, settings.frame_stack, extractor
+    if kind_of(episode).description is not None and all(each is None for each in chosen):
+        return AgentObservations()
+    return _console_spec(episode, settings, extractor)
+
+
+def _console_spec(episode: EpisodeLog, settings: RecordSettings, extractor: Extractor | None) -> ObservationSpec:
+    setup, shown = atari_start(episode).setup, settings.observation
+    if extractor is not None:
+        return ObservationSpec("objects", extractor, settings.frame_stack)
+    if shown in ("ram", "vision") and shown != (setup.objects or "ram"):
+        raise InputError(f"Episode {episode.id} holds no objects from {shown}. Leave out the observation.")
+    if shown is not None:
+        return ObservationSpec(observation_kind_of(shown, setup), None, settings.frame_stack)
+    if settings.policy is not None:
+        return ObservationSpec(
+            "ram" if settings.policy.strip().lower() == "random" else "objects", None, settings.frame_stack
+        )
+    if kind_of(episode).description is not None:
+        raise InputError(f"Episode {episode.id} is from your own loop. To stack frames, give the observation too.")
+    own = recorded_spec(episode)
+    return ObservationSpec(own.kind, own.extractor, settings.frame_stack or own.frame_stack)
+
+
+def _agreement(
+    policy: Policy, specs: dict[str, ObservationSpec | AgentObservations], episode: EpisodeLog, run: RunWriter
+) -> dict[str, float]:
+    """Ask the policy at each of the episode's decisions, log its answers, and return the share that agree."""
+    run_id, count = run.folder.path.name, action_count(episode)
+    if reset := getattr(policy, "reset", None):
+        reset(policy_seed(episode.start.seed or 0))
+    asked = agreed = 0
+    for step, observation, recorded in decisions(episode, specs[episode.id]):
+        decision = checked_decision(policy.act(observation), count, policy, episode.id, step)
+        run.append(ScoredAction(run_id, episode.id, step, decision.action, recorded, _json(decision.extras)))
+        asked, agreed = asked + 1, agreed + (decision.action == recorded)
+    return {"agreement": agreed / asked if asked else math.nan}
+
+
+def _json(extras: dict[str, ExtraValue]) -> str | None:
+    def plain(extra: ExtraValue) -> Any:
+        if extra.text is not None:
+            return json.loads(extra.text) if extra.dtype == "json" else extra.text
+        return describe(extra.numbers if extra.number is None else extra.number, MAX_EXTRA_ITEMS)
+
+    return json.dumps({name: plain(extra) for name, extra in extras.items()}) if extras else None
+
+
+def decisions(episode: EpisodeLog, spec: ObservationSpec | AgentObservations) -> Iterator[RecordedDecision]:
+    """Yield each decision's step, observation and action, leaving out the steps that wrappers took by themselves."""
+    if isinstance(spec, AgentObservations):
+        for chunk in assemble(EpisodeIndex.of([episode]), AGENT):
+            observations, actions = chunk.frames.take(chunk.before).tolist(), map(int, chunk.actions.tolist())
+            yield from map(RecordedDecision, chunk.steps.tolist(), observations, actions)
+        return
+    rows = spec.recorded(episode), episode.column("requested_action"), episode.column("by_agent")
+    for step, (observation, action, by_agent) in enumerate(zip(*rows, strict=True)):
+        if by_agent is not False:
+            yield RecordedDecision(step, observation, action)
+
+
+def action_count(episode: EpisodeLog) -> int:
+    contents = contents_of(episode)
+    if (count := contents.action_count()) is None:
+        space = contents.spaces().action
+        raise InputError(f"Agreement needs actions numbered from 0, and episode {episode.id} has {space}.")
+    return count

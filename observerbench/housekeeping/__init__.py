@@ -1,0 +1,1 @@
+"""Labelling, removing, compacting and syncing the runs of a store."""

@@ -1,0 +1,1 @@
+"""Reading a store, and checking its episodes."""

@@ -1,0 +1,169 @@
+"""An episode, as users hold it."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import gymnasium
+import numpy as np
+from numpy.typing import NDArray
+
+from observerbench.inspection.checks import verify_in_store
+from observerbench.inspection.reports import describe_step
+from observerbench.recorder.atari.snapshots import Snapshot
+from observerbench.recorder.runs.labels import checked_keys
+from observerbench.recorder.runs.reader import EpisodeLog
+from observerbench.replay.arrays.assembly import episode_arrays
+from observerbench.replay.episodes.extras import stored_extras
+from observerbench.replay.episodes.index import EpisodeIndex
+from observerbench.replay.episodes.values import info_arrays
+from observerbench.replay.options import MakeEnv, ReplayOptions
+from observerbench.replay.replayers.choice import replayer_of
+from observerbench.schemas.errors import InputError
+from observerbench.schemas.events.checks import Verification
+from observerbench.schemas.events.episodes import run_id_of
+from observerbench.storage.sources.source import Source
+
+
+class Episode:
+    """One recorded episode. Its length is its number of steps, and it equals any other with its id."""
+
+    __slots__ = ("__weakref__", "_log", "_store")
+
+    def __init__(self, store: Source, log: EpisodeLog) -> None:
+        self._store = store
+        self._log = log
+
+    def __repr__(self) -> str:
+        return f"<Episode {self.episode_id}>"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Episode) and self.episode_id == other.episode_id
+
+    def __hash__(self) -> int:
+        return hash(self.episode_id)
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __len__(self) -> int:
+        return len(self._log)
+
+    @property
+    def episode_id(self) -> str:
+        """The run's id, a hyphen, and the episode's number in the run."""
+        return self._log.id
+
+    @property
+    def policy(self) -> str:
+        """The name of whatever chose its actions."""
+        return self._log.run.policy
+
+    @property
+    def run_id(self) -> str:
+        """The id of its run."""
+        return run_id_of(self._log.id)
+
+    @property
+    def game(self) -> str:
+        """The Atari game, or the environment's id."""
+        return self._log.start.game
+
+    @property
+    def seed(self) -> int | None:
+        """The seed of its reset, or None if that had none."""
+        return self._log.start.seed
+
+    @property
+    def split(self) -> str:
+        """Its split: `train`, `development` or `test`."""
+        return self._log.start.split
+
+    @property
+    def total_reward(self) -> float:
+        """The sum of its rewards. In ALE's own vector environment it is NaN until the episode has been verified."""
+        return self._log.totals.total_reward
+
+    @property
+    def finished(self) -> bool:
+        """Whether the environment ended it, as `terminated` or `truncated`."""
+        return self._log.finished
+
+    @property
+    def labels(self) -> dict[str, Any]:
+        """Its run's labels, overlaid by its own."""
+        return self._log.labels
+
+    @property
+    def end_reason(self) -> str | None:
+        """Why it ended, or None while it is being recorded."""
+        return self._log.end_reason
+
+    def verify(self, *, make_env: MakeEnv | None = None, ignore_info: Sequence[str] = ()) -> Verification:
+        """Re-execute the episode, compare every channel, and log the result.
+
+        `make_env` makes the environment that was wrapped, where Gymnasium's registry cannot. `ignore_info` are keys of
+        `info` to leave out.
+        """
+        options = ReplayOptions(make_env, checked_keys(ignore_info))
+        return verify_in_store(self._store, [EpisodeIndex.of([self._log])], options=options)[0]
+
+    def env_at(self, step: int, make_env: MakeEnv | None = None) -> gymnasium.Env[Any, Any]:
+        """Return a live environment just before `step`, checked against the log on the way. It records nothing.
+
+        Raises `DivergedError` if the replay differs, and `CannotVerifyError` if the environment cannot be rebuilt.
+        """
+        return replayer_of(self._log, make_env).env_at(step)
+
+    def extras(self) -> dict[str, NDArray[Any]]:
+        """Return what was logged for its steps: an array for each name, with NaN or None where a step has none."""
+        return stored_extras(self._log)
+
+    def infos(self) -> dict[Any, NDArray[Any]]:
+        """Return the `info` of its steps: an array for each key, with NaN or None where a step lacks that key.
+
+        A compact Atari log keeps no `info`, and so gives none.
+        """
+        return info_arrays(self._log)
+
+    def step(self, step: int) -> dict[str, Any]:
+        """Return the step's row, as `obench show --step` gives it. `len(episode)` gives the episode's end."""
+        return describe_step(self._log, step)
+
+    def frame(self, step: int, *, make_env: MakeEnv | None = None) -> NDArray[np.uint8]:
+        """Return the exact RGB screen before `step`. `len(episode)` gives the last one."""
+        return replayer_of(self._log, make_env).frame(step)
+
+    def arrays(self, observations: str | None = None) -> dict[str, Any]:
+        """Return `observations` (T+1), and `actions`, `rewards`, `terminations` and `truncations` (T).
+
+        For Atari, `observations` is `rgb` (the default), `gray84`, `ram` or, where the actor saw them, `objects`.
+
+        In any environment, `agent` gives just what the agent got, and adds each item's row number in `steps`. A game
+        may hold several of the agent's episodes, with `episode_lengths` steps each. Action t was still chosen on
+        observation t, so the last observation of each is in `final_observations`.
+        """
+        return episode_arrays(self._log, observations)
+
+    def snapshot(self, step: int) -> Snapshot:
+        """Return the state of an Atari game before `step`."""
+        return Snapshot(replayer_of(self._log).snapshot(step))
+
+
+def log_of(episode: Episode) -> EpisodeLog:
+    return episode._log
+
+
+def store_of(episode: Episode) -> Source:
+    return episode._store
+
+
+def given_episodes(episodes: Iterable[Episode]) -> list[Episode]:
+    """Check that the argument of a public call is some episodes, and return them as a list."""
+    chosen = list(episodes) if isinstance(episodes, Iterable) else [episodes]
+    if not chosen:
+        raise InputError("No episodes were chosen. Give a list of episodes, such as store.episodes().")
+    if strays := [item for item in chosen if not isinstance(item, Episode)]:
+        raise InputError(
+            f"Expected episodes, and found {strays[0]!r}. Give a list of episodes, such as store.episodes()."
+        )
+    return chosen

@@ -1,0 +1,45 @@
+"""The lists of runs and of episodes, as plain rows."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import pyarrow as pa
+
+from observerbench.inspection.selection import select
+from observerbench.query.database import open_database
+from observerbench.schemas.errors import UnreadableError
+from observerbench.storage.sources.source import Source
+
+RowsAndErrors = tuple[list[dict[str, Any]], list[UnreadableError]]
+
+_RUNS = """
+    select run_id, r.task, any_value(game) as game, r.policy, strftime(started_at, '%Y-%m-%d %H:%M:%SZ') as started_at,
+        status, count(episode_id) as episodes, count(episode_id) filter (not finished) as unfinished,
+        coalesce(sum(steps), 0)::bigint as steps, avg(total_reward) filter (finished) as mean_reward,
+        any_value(r.labels) as labels
+    from runs r left join episodes e using (run_id)
+    group by run_id, r.task, r.policy, r.started_at, status order by r.started_at
+"""
+_EPISODES = """
+    select episode_id, game, policy, seed, split, steps, total_reward, end_reason, labels
+    from episodes where episode_id in (select unnest(?))
+"""
+
+
+def list_runs(store: Source) -> RowsAndErrors:
+    """Return a row for each run. `mean_reward` is of its finished episodes, and `unfinished` counts the others."""
+    with open_database([store], _RUNS) as database:
+        return _rows(database.table(_RUNS)), database.unreadable
+
+
+def list_episodes(store: Source, ids: Sequence[str], where: str | None) -> RowsAndErrors:
+    selection = select(store, ids, where)
+    runs = list({episode.log.name for episode in selection.episodes})
+    with open_database([store], _EPISODES, runs) as database:
+        rows = _rows(database.table(_EPISODES, [[episode.id for episode in selection.episodes] or [""]]))
+        return rows, selection.unreadable + database.unreadable
+
+
+def _rows(table: pa.Table) -> list[dict[str, Any]]:
+    return [row | {"labels": json.loads(row["labels"])} for row in table.to_pylist()]

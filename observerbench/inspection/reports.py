@@ -1,0 +1,103 @@
+"""Descriptions of an episode and of its steps, as plain rows."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+import pyarrow as pa
+from msgspec.structs import asdict
+
+from observerbench.inspection.checks import standing_check
+from observerbench.recorder.runs.reader import EpisodeLog
+from observerbench.replay.arrays.contents import contents_of
+from observerbench.replay.episodes.stored import stored_values
+from observerbench.replay.steps import check_step
+from observerbench.schemas.events.notes import Extra
+from observerbench.schemas.tables.steps import TYPED_COLUMNS, layout_text
+from observerbench.schemas.values import integer_action, readable_json, small_json
+from observerbench.storage.sources.source import Source
+
+_NOT_SHOWN = (
+    *("position", "info", "env_action", "env_digest", "carried_screen"),
+    *(f"encoded_{name}" for name in TYPED_COLUMNS),
+)
+_ONLY_IF_SET = {
+    "by_agent",
+    "agent_reward",
+    "agent_terminated",
+    "agent_truncated",
+    "agent_digest",
+    "reset_digest",
+    "frame_requests",
+}
+
+
+def describe_episode(store: Source, episode: EpisodeLog) -> dict[str, Any]:
+    episode.log.check(episode.id)
+    start, run, checked = episode.start, episode.run, standing_check(store, episode)
+    return {
+        "episode_id": episode.id,
+        "run_id": run.run_id,
+        "task": run.task,
+        "game": start.game,
+        "policy": run.policy,
+        "seed": start.seed,
+        "split": start.split,
+        **episode.totals._asdict(),
+        "reset_frames": contents_of(episode).reset_frames(),
+        "end_reason": episode.end_reason,
+        "labels": episode.labels,
+        "env_index": start.env_index,
+        **{name: episode.end and getattr(episode.end, name) for name in ("agent_return", "global_step")},
+        "config": run.config and json.loads(run.config),
+        "status": _status_of(episode),
+        "error": episode.end and episode.end.error,
+        "parent_episode_id": start.parent_episode_id,
+        "parent_step": start.parent_step,
+        "started_at": run.started_at,
+        "settings": json.loads(run.settings),
+        "software": asdict(run.software),
+        "rom_sha256": run.rom_sha256,
+        "verification": None if checked is None else asdict(checked),
+    }
+
+
+def _status_of(episode: EpisodeLog) -> str:
+    if episode.end_reason is None:
+        return "running"
+    return "ended" if episode.end else "crashed"
+
+
+def describe_step(episode: EpisodeLog, step: int) -> dict[str, Any]:
+    """Return a step's row. One past the last step gives the episode's end."""
+    if check_step(episode, step) == len(episode):
+        end = episode.end
+        return {
+            "episode_id": episode.id,
+            "step": step,
+            "end_reason": episode.end_reason,
+            "observation": end and end.final_observation and end.final_observation.to_dict(),
+            "observation_json": end and end.final_observation_json,
+        }
+    (rows,) = episode.steps(step, step + 1)
+    extras = {extra.name: extra for extra in episode.log.events(Extra, episode.id, range(step, step + 1))}
+    row = next(shown_rows(rows))
+    if "info" in rows.column_names and (info := rows["info"][0].as_py()) is not None:
+        row["info_json"] = readable_json(info)
+    return row | ({"extras": {name: shown_extra(extra) for name, extra in extras.items()}} if extras else {})
+
+
+def shown_rows(rows: pa.Table) -> Iterator[dict[str, Any]]:
+    """Yield whole rows of either table of steps, with typed values as the JSON that SQL gives for them."""
+    typed = {name: stored_values(rows, name) for name in ("observation", "action")} if layout_text(rows.schema) else {}
+    hidden = {*_NOT_SHOWN, *(TYPED_COLUMNS if "info" in rows.column_names else ())}
+    for place, row in enumerate(rows.select([name for name in rows.column_names if name not in hidden]).to_pylist()):
+        if typed:
+            row |= {f"{name}_json": small_json(values[place]) for name, values in typed.items()}
+            row["requested_action"] = integer_action(typed["action"][place])
+            row["info_json"] = row["info_json"] if rows["info"][place].is_valid else "{}"
+        yield {name: value for name, value in row.items() if value is not None or name not in _ONLY_IF_SET}
+
+
+def shown_extra(extra: Extra) -> Any:
+    return next(value for value in (extra.number, extra.numbers, extra.text) if value is not None)

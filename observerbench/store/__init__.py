@@ -1,1 +1,0 @@
-"""Reading a store, checking it and keeping it tidy."""
