@@ -23,7 +23,7 @@ from observerbench.storage.table_file import TableFile
 from observerbench.storage.table_writer import TableWriter, writer_for
 
 _BATCH_EVENTS = 4096
-_BATCH_BYTES = 16 * 2**20  # the more steps of a wide run are sorted together, the fewer row groups an episode is in
+_BATCH_BYTES = 8 * 2**20  # more would put an episode of a wide run in fewer row groups, but costs in page faults
 
 
 class SegmentWriter:
