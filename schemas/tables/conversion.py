@@ -17,7 +17,7 @@ from observerbench.schemas.events.batches import Batch, StreamOpened
 from observerbench.schemas.events.episodes import AtariStep, Checkpoint, EnvStep, EnvStepBatch
 from observerbench.schemas.events.notes import Extra
 from observerbench.schemas.tables.arrow import schema_of, to_table
-from observerbench.schemas.tables.steps import batch_tables
+from observerbench.schemas.tables.format2_batches import batch_tables
 from observerbench.schemas.tables.stream import Stream
 from observerbench.schemas.tables.stream_tables import TableRows, stream_tables
 from observerbench.schemas.tables.tallies import TALLY_COLUMNS

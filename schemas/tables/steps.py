@@ -5,40 +5,22 @@ stored once. A file's layout is in its metadata. A value that does not have that
 instead.
 """
 
-import struct
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
 from functools import lru_cache
-from typing import Any
 
 import msgspec
-import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from msgspec import Struct
-from numpy.typing import NDArray
 
 from observerbench.schemas.errors import DamagedError
-from observerbench.schemas.events.episodes import EnvStep, EnvStepBatch, StepDetails, episode_id_of
 from observerbench.schemas.format import MAX_RECORD_BYTES
 from observerbench.schemas.layout import Layout
-from observerbench.schemas.observation_column import fields_of
-from observerbench.schemas.tables.arrow import schema_of
 
 LAYOUT_KEY = b"observerbench.layout"
 TYPED_COLUMNS = ("observation", "action", "next_observation")
-ROW_HEAD = struct.Struct("<qqqdd??BI")
-"""A packed row's fields before its values."""
-HAS_AGENT_REWARD, HAS_DIGEST = 1, 2
-_HEAD = [
-    *((name, "<i8") for name in ("episode", "position", "step")),
-    *((name, "<f8") for name in ("reward", "agent_reward")),
-    *(("terminated", "?"), ("truncated", "?"), ("has", "u1"), ("env_digest", "<u4")),
-]
 
 
 class StepLayout(Struct, frozen=True, cache_hash=True):
-    """None stands for values of no fixed shape."""
+    """The layouts of a file's observations and actions. None stands for values of no fixed shape."""
 
     observation: Layout | None
     action: Layout | None
@@ -50,15 +32,12 @@ class StepLayout(Struct, frozen=True, cache_hash=True):
         layouts = zip(TYPED_COLUMNS, (self.observation, self.action, self.observation), strict=True)
         return {name: layout for name, layout in layouts if layout is not None}
 
-    def row_dtype(self) -> np.dtype[Any]:
-        return np.dtype([*_HEAD, *((name, layout.numpy_dtype()) for name, layout in self.typed().items())])
-
 
 @lru_cache(maxsize=256)
 def decode_layout(text: str | bytes | None) -> StepLayout:
     try:
         layout = StepLayout(None, None) if text is None else msgspec.json.decode(text, type=StepLayout)
-        if layout.row_dtype().itemsize > MAX_RECORD_BYTES:
+        if sum(typed.numpy_dtype().itemsize for typed in layout.typed().values()) > MAX_RECORD_BYTES:
             raise ValueError("a step would be over the limit")
     except (msgspec.DecodeError, ValueError, RecursionError, OverflowError) as error:
         raise DamagedError(f"The layout of some steps is damaged: {error}.") from None
@@ -68,59 +47,3 @@ def decode_layout(text: str | bytes | None) -> StepLayout:
 def layout_text(schema: pa.Schema) -> bytes | None:
     text: bytes | None = (schema.metadata or {}).get(LAYOUT_KEY)
     return text
-
-
-def batch_tables(batches: Sequence[EnvStepBatch], *, brief: bool = False) -> Iterator[pa.Table]:
-    """Convert format 2's batches to a table for each layout. A `brief` one has just the columns of a tally."""
-    groups: defaultdict[tuple[str, str], list[EnvStepBatch]] = defaultdict(list)
-    for batch in batches:
-        groups[batch.run_id, batch.layout].append(batch)
-    for (run_id, text), group in groups.items():
-        try:
-            yield _table(run_id, text, group, brief)
-        except (ValueError, OverflowError, pa.ArrowException) as error:
-            raise DamagedError(f"Some steps of run {run_id} are damaged: {error}.") from None
-
-
-def _table(run_id: str, text: str, batches: list[EnvStepBatch], brief: bool) -> pa.Table:
-    layout = decode_layout(text)
-    rows = np.frombuffer(b"".join([batch.rows for batch in batches]), layout.row_dtype())
-    order = np.argsort(rows["episode"], kind="stable")
-    rows = rows.take(order)
-    numbers, places = np.unique(rows["episode"], return_inverse=True)
-    columns = {
-        "episode_id": pa.array([episode_id_of(run_id, number) for number in numbers.tolist()], pa.string()).take(
-            places
-        ),
-        "reward": _plain(rows["reward"]),
-        "agent_reward": _plain(rows["agent_reward"], rows["has"] & HAS_AGENT_REWARD),
-    }
-    if brief:
-        return pa.table(columns)
-    columns |= {name: _plain(rows[name]) for name in ("position", "step", "terminated", "truncated")}
-    columns["env_digest"] = _plain(rows["env_digest"], rows["has"] & HAS_DIGEST)
-    columns |= _details(batches, rows.itemsize, order)
-    last = np.append(places[1:] != places[:-1], True)[: len(rows)]
-    if "encoded_next_observation" in columns:
-        encoded = columns["encoded_next_observation"]
-        columns["encoded_next_observation"] = pc.if_else(last, encoded, pa.scalar(None, encoded.type))
-    whole = {field.name: columns.get(field.name, pa.nulls(len(rows), field.type)) for field in schema_of(EnvStep)}
-    for name, typed in layout.typed().items():
-        present = whole[f"encoded_{name}"].is_null().to_numpy(zero_copy_only=False)
-        whole[name] = typed.column(rows[name], present & last if name == "next_observation" else present)
-    return pa.table(whole, metadata={LAYOUT_KEY: text})
-
-
-def _plain(values: NDArray[Any], present: NDArray[Any] | None = None) -> pa.Array:
-    return pa.array(np.ascontiguousarray(values), mask=None if present is None else present == 0)
-
-
-def _details(batches: list[EnvStepBatch], row_bytes: int, order: NDArray[np.intp]) -> dict[str, pa.Array]:
-    if not any(batch.details for batch in batches):
-        return {}
-    empty, types = StepDetails(), schema_of(EnvStep)
-    found = [row or empty for batch in batches for row in batch.details or [None] * (len(batch.rows) // row_bytes)]
-    if len(found) != len(order):
-        raise ValueError("they and their details differ in number")
-    fields = zip(StepDetails.__struct_fields__, fields_of(StepDetails, found), strict=True)
-    return {name: pa.array(values, types.field(name).type).take(order) for name, values in fields}
