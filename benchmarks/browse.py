@@ -41,7 +41,7 @@ def record_short_episodes(store: Path, episodes: int, seed: int) -> str:
 
 
 def record_long_game(store: Path, steps: int) -> str:
-    """With holds of one frame, this game of track runs for more than 30,000 steps."""
+    """Record a game of track with holds of one frame, which runs for more than 30,000 steps."""
     (episode,) = record("atari_pong", seed=50, deadband=4, hold=1, max_steps=steps, store=store).episodes
     if len(episode) != steps:
         raise RuntimeError(f"The game ended after {len(episode)} of {steps} steps")
@@ -71,7 +71,7 @@ def seconds_until(page: Page, address: str, ready: str) -> float:
 
 
 def megabytes(server: psutil.Process) -> float:
-    """Of it and its workers, with what they share counted once."""
+    """Return the memory of the server and its workers, with what they share counted once."""
     return sum(process.memory_full_info().pss for process in (server, *server.children(recursive=True))) / 1e6
 
 

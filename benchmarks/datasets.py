@@ -72,7 +72,7 @@ def streaming(store: Path) -> list[tuple[str, str]]:
 
 
 def exporting(folder: Path) -> list[tuple[str, str]]:
-    """A hold of 1 gives as many screens from a quarter of the play."""
+    """Measure an export. A hold of 1 gives as many screens from a quarter of the play."""
     record("atari_pong", episodes=EXPORTED_EPISODES, max_steps=EPISODE_STEPS, hold=1, store=folder / "store", workers=2)
     return _exports(folder, "RGB steps", "rgb", ["parquet", "minari"])
 

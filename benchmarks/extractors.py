@@ -26,7 +26,7 @@ class Named(FreewayObjects):
 
 
 def added_microseconds(episodes: Sequence[Episode]) -> tuple[float, float, float]:
-    """For a step: the extractor's own time, and the CPU and wall time added to it. Medians of interleaved rounds."""
+    """Return the extractor's own time for a step, and the CPU and wall time added, as medians of rounds in turn."""
     rams = [ram.tobytes() for episode in episodes for ram in episode.arrays("ram")["observations"][:-1]]
     frames = [ConsoleFrame(ram, lambda kind, step: episodes[0].frame(0), 0) for ram in rams]
     rounds = []

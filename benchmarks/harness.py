@@ -39,7 +39,7 @@ class Bare:
         self._left: list[int] = []
 
     def play(self, frames: int) -> float:
-        """The CPU seconds that so many frames took."""
+        """Play so many frames, and return their CPU seconds."""
         seconds, act = 0.0, self._ale.act
         while frames:
             if not self._left:
@@ -55,7 +55,7 @@ class Bare:
 
 
 def cost_ratio(work: Callable[[Tick], object], bare: Bare) -> float:
-    """The CPU time of `work` over that of bare `act` calls for as many frames."""
+    """Return the CPU time of `work` over that of bare `act` calls for as many frames."""
     owed, baseline, aside = 0, 0.0, 0.0
 
     def settle() -> None:
@@ -77,7 +77,7 @@ def cost_ratio(work: Callable[[Tick], object], bare: Bare) -> float:
 
 
 def peak_megabytes() -> float:
-    """This process's highest resident memory so far."""
+    """Return this process's highest resident memory so far."""
     if sys.platform == "darwin":
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
     with open("/proc/self/status") as status:  # getrusage would include the parent's memory before exec

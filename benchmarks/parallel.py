@@ -23,7 +23,7 @@ _bare = cache(Bare)
 
 
 def _on(workers: Workers) -> Execution:
-    """An execution on a pool that is already running, as its start-up is not measured."""
+    """Return an execution on a pool that is already running, as its start-up is not measured."""
 
     class Started(Execution):
         def pool(self, frames: int = 0) -> nullcontext[Workers]:

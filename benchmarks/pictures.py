@@ -26,7 +26,7 @@ def _record(store: str, steps: int, *flags: str) -> tuple[str, int]:
 
 
 def page_size(game: str, steps: int) -> tuple[int, int]:
-    """The steps that the game lasted, and its page's bytes."""
+    """Return the steps that the game lasted, and its page's bytes."""
     with tempfile.TemporaryDirectory() as folder:
         store, page = f"{folder}/store", Path(folder, "page.html")
         episode_id, played = _record(store, steps, *GAMES[game])
@@ -35,7 +35,7 @@ def page_size(game: str, steps: int) -> tuple[int, int]:
 
 
 def peaks(name: str, lengths: Sequence[int]) -> list[float]:
-    """The megabytes that rendering this output takes, for an episode of each length."""
+    """Return the megabytes that rendering this output takes, for an episode of each length."""
     command, flag = OUTPUTS[name]
     found = []
     for length in lengths:

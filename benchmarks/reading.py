@@ -29,7 +29,7 @@ def _seconds(call: Callable[[], object], clock: Callable[[], float] = time.perf_
 
 
 def _copy_run(source: Log, store: Source) -> None:
-    """The same rows as a new run, since recording a million steps would take minutes."""
+    """Store the same rows as a new run, since recording a million steps would take minutes."""
     run_id = new_run_id()
     folder = store.run_folder(run_id)
     with folder.staging() as staged, SegmentWriter(staged) as segment:

@@ -55,7 +55,7 @@ ROWS = RANDOM_PLAY | WHOLE_GAMES
 
 
 def executed_actions(label: str) -> list[list[int]] | None:
-    """The frames of a row's games, for the bare emulator to play too."""
+    """Return the frames of a row's games, for the bare emulator to play too."""
     if label not in WHOLE_GAMES:
         return None
     with tempfile.TemporaryDirectory() as folder:
@@ -68,7 +68,7 @@ def executed_actions(label: str) -> list[list[int]] | None:
 
 
 def measure_row(label: str, games: list[list[int]] | None) -> tuple[float, float, float, int]:
-    """The time over the bare emulator's, bytes a decision, peak megabytes, and decisions."""
+    """Return the time over the bare emulator's, bytes a decision, peak megabytes, and decisions."""
     bare = Bare(games)
     with tempfile.TemporaryDirectory() as warm, tempfile.TemporaryDirectory() as folder:
         ROWS[label](Path(warm), _WARM_UP)(lambda frames: None)  # imports and ROM loads are start-up

@@ -72,13 +72,13 @@ def seconds(work: Callable[[], object]) -> float:
 
 
 def ratio(work: Callable[[], object], baseline: Callable[[], object], rounds: int = 5) -> str:
-    """The median of interleaved pairs, after one that pays for the imports."""
+    """Return the median ratio of interleaved pairs, after one that pays for the imports."""
     pairs = [(seconds(work), seconds(baseline)) for _ in range(rounds + 1)][1:]
     return f"{statistics.median(one / other for one, other in pairs):.2f}×"
 
 
 def commands(store: Path, out: Path) -> dict[str, list[object]]:
-    """In an order in which each finds what it needs."""
+    """Return the commands in an order in which each finds what it needs."""
     place = ["--all", "--workers", 1, "--store", store]
     lines: list[list[object]] = [
         ["export", "--out", out / "archive", *place],
@@ -90,7 +90,7 @@ def commands(store: Path, out: Path) -> dict[str, list[object]]:
 
 
 def bulk_jobs(folder: Path, episodes: int, rounds: int = 5) -> Rows:
-    """The bare loop is timed just before and just after each job."""
+    """Measure each bulk job against the bare loop, which is timed just before and just after it."""
     record_cartpole(store := folder / "store", episodes)
     ratios: dict[str, list[float]] = {job: [] for job in JOBS}
     bare = partial(seconds, lambda: play(gymnasium.make("CartPole-v1"), episodes))
@@ -157,7 +157,7 @@ def many_runs(folder: Path, runs: int) -> Rows:
 
 
 def step_times(env: gymnasium.Env[Any, Any], steps: int) -> Iterator[float]:
-    """By the wall clock, as sealing runs on another thread."""
+    """Time each step by the wall clock, as sealing runs on another thread."""
     env.reset(seed=0)
     env.action_space.seed(0)
     for _ in range(steps):
@@ -173,7 +173,7 @@ def _nearly_full(run: Path) -> bool:
 
 
 def open_journals(folder: Path, steps: int, writers: int = 16) -> Rows:
-    """A journal is sealed when it is full, so each run goes on until its last is nearly so: the worst case."""
+    """Measure `ls` beside live runs. Each goes on until its journal is nearly full, which is the worst case."""
     live, sealed = folder / "live", folder / "sealed"
     with contextlib.ExitStack() as stack:
         for _ in range(writers):

@@ -58,7 +58,7 @@ def _dataset(episodes: list[Episode], cache: Path) -> TransitionDataset:
 
 
 def _build(name: str, episodes: list[Episode], cache: Path) -> tuple[float, list[tuple[Table, Addition]]]:
-    """The time over the bare emulator's, which plays each game again as soon as it is built, and what was added."""
+    """Build a cache, and return what was added and the time over the bare emulator's, which plays each game again."""
     episodes[-1].arrays("agent")  # loads the ROM and the libraries
     bare, aside, ahead, games = 1e-9, 0.0, 0, list(episodes)
     ale = None if name == "Hopper" else gymnasium.make(f"{name}NoFrameskip-v4").unwrapped.ale
@@ -113,7 +113,7 @@ def _add_copies(episodes: list[Episode], added: list[tuple[Table, Addition]], co
 
 
 def _raw_arrays(played: TransitionDataset, copies: int) -> Callable[[Any], dict[str, Any]]:
-    """A replay buffer that keeps each frame once, in memory."""
+    """Return a replay buffer that keeps each frame once, in memory."""
     pieces, frames = [], []
     for at in range(0, len(played), 1000):
         batch = played[at : at + 1000]
@@ -145,7 +145,7 @@ def _raw_arrays(played: TransitionDataset, copies: int) -> Callable[[Any], dict[
 
 
 def _turns(readers: list[tuple[Callable[[Any], Any], int]], size: int, calls: int) -> list[list[float]]:
-    """Each reader's seconds for a batch, in each round after those that warm it up."""
+    """Return each reader's seconds for a batch, in each round after those that warm it up."""
     random, rounds = np.random.default_rng(0), []
     for _ in range(2 * _ROUNDS):
         draws = random.random((calls, size))
@@ -159,7 +159,7 @@ def _turns(readers: list[tuple[Callable[[Any], Any], int]], size: int, calls: in
 
 
 def _minari_seconds(episodes: list[Episode], folder: Path) -> float:
-    """For a batch of 32. Minari samples whole episodes, of which this keeps one transition each."""
+    """Time a batch of 32. Minari samples whole episodes, of which this keeps one transition each."""
     import minari
 
     with mock.patch.dict(os.environ, MINARI_DATASETS_PATH=str(folder)), warnings.catch_warnings(action="ignore"):
@@ -173,7 +173,7 @@ def _minari_seconds(episodes: list[Episode], folder: Path) -> float:
 
 
 def _opened(store: Path, copies: int, cache: Path) -> tuple[float, int]:
-    """The seconds to open it, and the private bytes that it then takes."""
+    """Return the seconds to open a cache, and the private bytes that it then takes."""
 
     def private() -> int:
         return next(int(line.split()[1]) * 1024 for line in Path("/proc/self/status").open() if "RssAnon" in line)

@@ -53,7 +53,7 @@ def _play(envs: Any, actions: Any) -> float:
 
 
 def side_by_side(label: str, steps: int, recorder: str = "start_run", bare: bool = True) -> tuple[float, float, float]:
-    """The time over the bare loop's, the bytes for each decision, and the peak megabytes."""
+    """Return the time over the bare loop's, the bytes for each decision, and the peak megabytes."""
     ale_py()
     make = LOOPS[label][0]
     with tempfile.TemporaryDirectory() as store, warnings.catch_warnings(action="ignore"):
@@ -107,7 +107,7 @@ def _order_seconds(store: str, episodes: int) -> float:
 
 
 def in_order_growth(episodes: int = 200, rounds: int = 3) -> float:
-    """The time to verify ten times as many episodes of an environment that keeps state, over that for so many."""
+    """Return how much longer ten times as many episodes take to verify, in an environment that keeps state."""
     with tempfile.TemporaryDirectory() as store:
         with RecordEpisodes(wrappers.NormalizeObservation(gymnasium.make("CartPole-v1")), store) as env:
             env.action_space.seed(0)

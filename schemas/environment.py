@@ -44,7 +44,7 @@ class Vector(Struct, frozen=True):
 
 
 class Environment(Struct, frozen=True):
-    """`wrappers` are (entry point, arguments), innermost first. `obstacle` says why it cannot be rebuilt.
+    """An environment as data. `wrappers` are (entry point, arguments), innermost first. An `obstacle` bars a rebuild.
 
     `attributes` are digests of the unwrapped environment's plain attributes before its first reset and, as
     `Wrapper.name`, of running statistics that a wrapper already had. `libraries` are the versions of those that it is

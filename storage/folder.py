@@ -39,7 +39,7 @@ class Part:
 
 @dataclass(frozen=True, slots=True)
 class Listing:
-    """`parts` hold each event exactly once, in order. `superseded` ones are copies awaiting deletion."""
+    """A log's parts, which hold each event exactly once, in order. `superseded` ones are copies awaiting deletion."""
 
     parts: list[Part]
     superseded: list[Part]
@@ -48,7 +48,7 @@ class Listing:
 
 
 class LogFolder:
-    """`root` is the folder of the store that it is in."""
+    """The folder of one log. `root` is that of the store that it is in."""
 
     def __init__(self, path: Path, root: Path) -> None:
         self.path = path

@@ -22,7 +22,7 @@ def pinned(root: Path) -> AbstractContextManager[None]:
 
 
 class FolderLog(Log):
-    """`parts` limits it to that many of the first. With `only`, journals give the rows of just those tables."""
+    """A log in a folder, or its first few `parts`. With `only`, journals give the rows of just those tables."""
 
     def __init__(self, folder: LogFolder, parts: int | None = None, only: Container[str] | None = None) -> None:
         super().__init__(folder.path.name, [])

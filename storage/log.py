@@ -18,7 +18,7 @@ T = TypeVar("T")
 
 
 class StepOrderError(Exception):
-    """Its argument is the step that is missing or out of order."""
+    """A step is missing or out of order. The argument is its number."""
 
 
 class Log:

@@ -19,14 +19,14 @@ _LITTER = re.compile(r"(.*/)?(\.DS_Store|\._[^/]*|Thumbs\.db|desktop\.ini)|\.cac
 
 
 def files_in(folder: Path) -> set[str]:
-    """At any depth, without those that file managers and the Hub leave behind."""
+    """List a folder's files at any depth, without those that file managers and the Hub leave behind."""
     names = (file.relative_to(folder).as_posix() for file in folder.rglob("*") if not file.is_dir())
     return {name for name in names if not _LITTER.fullmatch(name)}
 
 
 @contextmanager
 def published(path: Path, overwrite: bool, earlier: Recognise | None = None) -> Iterator[Path]:
-    """A hidden name to build a file at or, with `earlier`, a folder. It takes the place of `path` at the end."""
+    """Give a hidden name to build a file at or, with `earlier`, a folder. It replaces `path` at the end."""
     target = path.resolve()
     with disk.translated("write", path):
         _check_free(path, overwrite, earlier)

@@ -17,7 +17,7 @@ _FLOATS = {"halffloat": "float16", "float": "float32", "double": "float64"}
 
 
 def array_field(name: str, kind: pa.DataType, shape: tuple[int, ...]) -> pa.Field:
-    """A column of nested lists, marked as an `Array2D` or the like. To other readers it is still the lists."""
+    """Return a column of nested lists, marked as an `Array2D` or the like. Other readers still see lists."""
     if len(shape) not in _ARRAY_AXES:
         return pa.field(name, kind)
     marks = {
@@ -28,7 +28,7 @@ def array_field(name: str, kind: pa.DataType, shape: tuple[int, ...]) -> pa.Fiel
 
 
 def plain_columns(rows: pa.Table) -> pa.Table:
-    """Without those marks, for arrays whose shape or type varies."""
+    """Return the columns without those marks, for arrays whose shape or type varies."""
     return rows.cast(pa.schema(map(_unmarked, rows.schema)))
 
 
@@ -37,13 +37,13 @@ def _unmarked(field: pa.Field) -> pa.Field:
 
 
 def file_features(schema: pa.Schema) -> str:
-    """For a Parquet file's metadata: the features of the columns that have pictures. The rest go without saying."""
+    """Return the features for a Parquet file's metadata. Only the columns that have pictures need any."""
     features = {field.name: _file_feature(field) for field in schema if _has_picture(field.type)}
     return json.dumps({"info": {"features": features}})
 
 
 def card_features(schema: pa.Schema) -> list[dict[str, Any]] | None:
-    """For a card: those of a table of steps. None unless it has arrays of several axes."""
+    """Return the features of a table of steps for a card, or None unless it has arrays of several axes."""
     layouts = decode_layout(layout_text(schema)).typed()
     if not any(map(_has_array, layouts.values())):
         return None

@@ -20,7 +20,7 @@ _LEVEL = 3  # the last of zlib's fast levels
 
 
 def encoded_screens(episodes: Iterable[EpisodeLog], kind: str, encode: Encode, workers: Workers) -> Iterator[bytes]:
-    """Each episode's T+1 screens, one episode after another. A worker gets a script, and needs no disk."""
+    """Give each episode's T+1 screens, one episode after another. A worker gets its inputs, and needs no disk."""
     if workers.executor is None:
         for episode in episodes:
             yield from map(encode, screens(read_inputs(episode), kind))

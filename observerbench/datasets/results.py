@@ -6,7 +6,7 @@ from pathlib import Path
 
 @dataclass(frozen=True)
 class Exported:
-    """`path` is text if it is a URL. `notes` say what the format could not hold."""
+    """The result of an export. `path` is text if it is a URL. `notes` say what the format could not hold."""
 
     path: Path | str
     episodes: int

@@ -32,7 +32,7 @@ def regular_spaces(shared: Spaces, indexes: Sequence[EpisodeIndex], kind: str, f
 
 
 def stands_for(written: Space, own: Space) -> bool:
-    """Whether a dataset's space is a live environment's, but for a `Text` in place of one of its own."""
+    """Return whether a dataset's space is a live environment's, but for a `Text` in place of one of its own."""
     if isinstance(written, spaces.Dict) and isinstance(own, spaces.Dict):
         return written.keys() == own.keys() and all(stands_for(item, own[key]) for key, item in written.items())
     if isinstance(written, spaces.Tuple) and isinstance(own, spaces.Tuple):

@@ -20,7 +20,7 @@ def transition_batches(
     shard: int = 0,
     shards: int = 1,
 ) -> Iterator[dict[str, Any]]:
-    """One shuffled pass over the episodes' transitions, with no cache and in bounded memory.
+    """Make one shuffled pass over the episodes' transitions, with no cache and in bounded memory.
 
     Args:
         episodes: The episodes to read.

@@ -98,7 +98,7 @@ class TransitionDataset:
         return len(self._sampler)
 
     def __getitem__(self, index: ArrayLike | slice) -> dict[str, Any]:
-        """One transition, or a batch for a slice or a sequence of indices. One out of range is an `IndexError`."""
+        """Return one transition, or a batch for a slice or several indices. One out of range raises `IndexError`."""
         indices = np.arange(*index.indices(len(self))) if isinstance(index, slice) else np.asarray(index)
         if indices.ndim > 1 or (indices.dtype.kind not in "iu" and indices.size):
             raise InputError(f"An index is a whole number, a slice or a flat sequence of whole numbers, not {index!r}.")
@@ -111,7 +111,7 @@ class TransitionDataset:
         return single_transitions(self[indices])
 
     def sample(self, n: int, rng: np.random.Generator | int | None = None) -> dict[str, Any]:
-        """A batch of `n` transitions, drawn uniformly with replacement. `rng` is a NumPy generator or a seed."""
+        """Draw a batch of `n` transitions, uniformly with replacement. `rng` is a NumPy generator or a seed."""
         check_count("n", n)
         try:
             random = np.random.default_rng(rng)
@@ -121,7 +121,7 @@ class TransitionDataset:
 
 
 def _extra_names(extras: Sequence[str] | bool) -> list[str] | None:
-    """None for all of them."""
+    """Return the names of the chosen extras, or None for all of them."""
     if isinstance(extras, bool) or extras is None:
         return None
     if isinstance(extras, str) or not isinstance(extras, Sequence) or not all(isinstance(one, str) for one in extras):

@@ -109,7 +109,7 @@ def _in_order(episodes: EpisodeIndex, place: int, part: GamePart, reading: Readi
 def _from_checkpoints(
     episodes: EpisodeIndex, place: int, part: GamePart, share: slice, reading: Reading
 ) -> StretchReader:
-    """A checkpoint is only a cache. If one fails its digests, what is left comes from one replay of the inputs."""
+    """Play stretches from checkpoints. If one fails its digests, the rest comes from one replay of the inputs."""
     depth = reading.reach + 1
     stretches = split_inputs(part.episode, _STRETCH_STEPS, depth, any_game=True)[share]
     left = [stretches[number] for number in reading.random.permutation(len(stretches))]

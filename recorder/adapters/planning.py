@@ -35,7 +35,7 @@ _KNOWN_WRAPPERS = "Gymnasium's AtariPreprocessing and FrameStackObservation, or 
 
 
 class RecordingPlan(NamedTuple):
-    """`advice` says how an Atari environment that is stored as values could have the compact log."""
+    """How each copy is recorded. `advice` says how Atari that is stored as values could have the compact log."""
 
     descriptions: list[Environment]
     advice: str | None = None

@@ -80,7 +80,7 @@ def _logged_start(episode: EpisodeLog) -> AtariStart | None:
 
 
 def _was_replayed_with_surplus(episode: EpisodeLog) -> bool:
-    """Whether an older release played no-ops that the agent never had, and matched because the screen stood still."""
+    """Return whether an older release played surplus no-ops, and matched because the screen stood still."""
     if not surplus_noops(episode.atari):
         return False
     logged = next(episode.log.events(EpisodeReplayed, episode.id), None)

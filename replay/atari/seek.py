@@ -98,7 +98,7 @@ def not_atari(episode: EpisodeLog) -> InputError:
 
 
 def splittable(episode: EpisodeLog) -> bool:
-    """Whether stretches of the episode may be played apart, from checkpoints."""
+    """Return whether stretches of the episode may be played apart, from checkpoints."""
     profile = PROFILES.get(episode.start.game)
     return profile is not None and profile.restores_exactly
 

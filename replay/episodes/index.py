@@ -40,7 +40,7 @@ class _Starts(NamedTuple):
 
 
 class _StandingEnds(NamedTuple):
-    """`rows` has the end that stands for each episode, and nulls where none does."""
+    """The end that stands for each episode. `rows` has nulls where none does."""
 
     rows: pa.Table
     ended: NDArray[np.bool_]

@@ -11,7 +11,7 @@ from observerbench.schemas.environment import AgentView
 
 
 class FrameStack(NamedTuple):
-    """`size` frames end to end along `axis`, oldest first. Before the first come `zeros`, or else its copies."""
+    """A stack of `size` frames along `axis`, oldest first. Before the first come `zeros`, or else its copies."""
 
     size: int
     axis: int = 0

@@ -87,12 +87,12 @@ def withheld_arguments(described: Environment) -> list[str]:
 
 
 def has_marker(stored: bytes) -> bool:
-    """Whether a stored value has a marker in place of something private."""
+    """Return whether a stored value has a marker in place of something private."""
     return SECRET.encode() in stored or HOME.encode() in stored
 
 
 def _is_same_maker(recorded: str, here: str) -> bool:
-    """Whether two entry points are the same. A script has one name when it is run, and another when imported."""
+    """Return whether two entry points are the same. A script has one name when run, and another when imported."""
     modules, names = zip(*(entry_point.partition(":")[::2] for entry_point in (recorded, here)), strict=True)
     return recorded == here or (names[0] == names[1] and any(module in _SCRIPTS for module in modules))
 

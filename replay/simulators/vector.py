@@ -140,7 +140,7 @@ class VectorSimulator:
         self.resetting[copies] = False
 
     def _leaves_ale_unseeded(self, call: ResetCall) -> bool:
-        """Whether the call gives any of ALE's copies a negative seed, which ALE takes for none."""
+        """Return whether the call gives any of ALE's copies a negative seed, which ALE takes for none."""
         return self._ale_answers is not None and bool(np.min(call.seed) < 0)
 
 

@@ -50,7 +50,7 @@ class ObserverTruth(Event, frozen=True, tag="observer_truths"):
 
 
 class Metric(Event, frozen=True, tag="metrics"):
-    """`value` is null if it is not finite."""
+    """One of a run's results. `value` is null if it is not finite."""
 
     run_id: str
     task: str

@@ -32,7 +32,7 @@ class Software(Struct, frozen=True):
 
 
 class RunStarted(Event, frozen=True, tag="run_starts"):
-    """`settings` is a JSON object. `environment` describes a wrapped environment, as a stored value.
+    """The start of a run. `settings` is a JSON object, and `environment` is a wrapped one's stored description.
 
     `snapshot` is the file that the run's episodes start from, if any. `config` and `labels` are the user's JSON
     objects.

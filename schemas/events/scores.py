@@ -12,7 +12,7 @@ from observerbench.schemas.types import UInt64
 
 
 class ScoredEpisode(Event, frozen=True, tag="scored_episodes"):
-    """`values` go with `metrics`, and one that is not finite is null.
+    """An episode's scores. `values` go with `metrics`, and one that is not finite is null.
 
     `recorded` says that `subject` is a recording, and `finished` that its scoring was not stopped.
     """
@@ -27,7 +27,7 @@ class ScoredEpisode(Event, frozen=True, tag="scored_episodes"):
 
 
 class ScoredEstimate(Event, frozen=True, tag="scored_estimates"):
-    """As `ObserverStep`. Where no controller took part, there is no `action`."""
+    """An estimate that was scored offline, as in `ObserverStep`. Without a controller it has no `action`."""
 
     run_id: str
     subject: str

@@ -14,7 +14,7 @@ CARD = "README.md"
 
 
 class Archive(Source):
-    """`files` are those that its manifest lists."""
+    """An archive as a source. `files` are those that its manifest lists."""
 
     def __init__(self, path: Path | Url, files: Iterable[TableFile]) -> None:
         super().__init__(path)

@@ -17,7 +17,7 @@ from observerbench.storage.table_file import TableFile
 
 
 class SalvagedStore(FolderStore):
-    """`losses` has, for each run that was opened, what is wrong with the parts and files that its log leaves out."""
+    """A store without its damaged parts. `losses` says, for each run that was opened, what was wrong with those."""
 
     def __init__(self, path: Path) -> None:
         super().__init__(path)

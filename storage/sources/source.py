@@ -22,7 +22,7 @@ _CHECK_LOG = re.compile(r"[0-9a-f]{8}-[0-9a-f]{8}")
 
 
 class Source(ABC):
-    """`path` is as the user gave it, and `location` tells it from any other. Only a folder can be written to."""
+    """Where runs are read from. `path` is as given, and `location` tells it from others. Only a folder takes writes."""
 
     writable = False
 

@@ -13,7 +13,7 @@ from observerbench.storage.manifest import Entry
 
 
 def front_matter(files: Sequence[tuple[Entry, pa.Schema]], default: str, license: str | None) -> str:
-    """Each table is a config, and each of its files a split."""
+    """Return a dataset card's front matter, in which each table is a config and each of its files a split."""
     tables: defaultdict[str, list[Entry]] = defaultdict(list)
     for file, _ in files:
         tables[Path(file.path).stem].append(file)

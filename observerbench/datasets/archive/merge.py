@@ -66,7 +66,7 @@ def _equal(theirs: Iterable[pa.Table], ours: Iterator[pa.Table]) -> bool:
 
 
 def _continuation(table: str, theirs: Iterable[pa.Table], ours: Iterator[pa.Table], owner: str) -> Iterator[pa.Table]:
-    """What follows our rows in a sequence, which must agree as far as both go."""
+    """Return what follows our rows in a sequence, which must agree as far as both go."""
     own = next(ours, None)
     for rows in theirs:
         while own is not None and len(rows):

@@ -30,7 +30,7 @@ _OF_AGENT = ("steps", "episode_lengths", "final_observations")
 
 @dataclass(frozen=True, slots=True)
 class ArrayEpisode:
-    """`observations` and `actions` are arrays, alone or in dictionaries and tuples."""
+    """An episode given as arrays. Observations and actions may be in dictionaries and tuples."""
 
     observations: Any
     actions: Any
@@ -90,7 +90,7 @@ def _rewards(given: Any) -> list[float]:
 
 
 def _numbers(given: Any, key: str) -> Any:
-    """One a step. Some formats keep them as a column of width one."""
+    """Return one number for each step. Some formats keep them as a column of width one."""
     array = checked_array(given, key)
     if array.dtype.kind not in "biuf" or array.size != len(array):
         raise InputError(f"{key} must have one real number a step, found {array.dtype} of the shape {array.shape}")
@@ -118,7 +118,7 @@ def _seed(given: Any) -> int | None:
 
 
 def _infos(given: Any, length: int) -> Any:
-    """A function that gives the reset's info and then each step's."""
+    """Return a function that gives the reset's info and then each step's."""
     if isinstance(given, list) and all(isinstance(info, Mapping) for info in given):
         listed: list[Any] = [{}] * (_counted(given, "infos", length) == length) + given
         return lambda: iter(listed)
@@ -145,7 +145,7 @@ def _extras(given: Any, length: int) -> dict[str, Any]:
 
 
 def _column(given: Any, place: str) -> Any:
-    """A list keeps each of its values as it is."""
+    """Return a column of values. A list keeps each of its values as it is."""
     return (
         np.fromiter(map(as_numpy, given), object, len(given))
         if isinstance(given, list)

@@ -47,7 +47,7 @@ class Step(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class ForeignEpisode:
-    """`steps` gives its `length` + 1 steps anew at each call. `split` counts only without a seed."""
+    """An episode to import. Each call of `steps` gives `length` + 1 anew. `split` counts only without a seed."""
 
     number: int
     length: int
@@ -58,7 +58,7 @@ class ForeignEpisode:
     split: Split = "train"
 
     def start(self, run_id: str, game: str) -> EpisodeStarted:
-        """Without its `atari` or `env`."""
+        """Return the episode's start, without its `atari` or `env`."""
         return EpisodeStarted(
             episode_id_of(run_id, self.number),
             position=0,
@@ -72,12 +72,12 @@ class ForeignEpisode:
 
 
 def from_the_reset(column: Iterable[Any], length: int, steps: int) -> Iterator[Any]:
-    """A column of infos with an item for the reset, which one that has only an item a step lacks."""
+    """Return a column of infos with an item for the reset, which one that has only an item a step lacks."""
     return chain([ABSENT] * (length == steps), column)
 
 
 def info_rows(columns: Mapping[KeyPath, Iterator[Any]]) -> Iterator[dict[Any, Any]]:
-    """One nested dictionary after another, without end."""
+    """Yield one nested dictionary after another, without end."""
     endless = {keys: chain(column, repeat(ABSENT)) for keys, column in columns.items()}
     while True:
         yield nested({keys: value for keys, column in endless.items() if (value := next(column)) is not ABSENT})
@@ -92,7 +92,7 @@ def leaves(tree: Mapping[Any, Any], above: KeyPath = ()) -> Iterator[tuple[KeyPa
 
 
 def nested(found: Mapping[KeyPath, Any]) -> dict[Any, Any]:
-    """The inverse of `leaves`."""
+    """Build a nested dictionary from what `leaves` gave."""
     tree: dict[Any, Any] = {}
     for (*above, last), value in found.items():
         branch = tree
@@ -103,5 +103,5 @@ def nested(found: Mapping[KeyPath, Any]) -> dict[Any, Any]:
 
 
 def place_of(name: str, keys: KeyPath) -> str:
-    """As Python would index it, such as `info['a']['b']`."""
+    """Name a place as Python would index it, such as `info['a']['b']`."""
     return name + "".join(f"[{key!r}]" for key in keys)

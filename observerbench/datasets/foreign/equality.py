@@ -22,11 +22,11 @@ class Lossy(ABC):
 
     @abstractmethod
     def is_of(self, frame: Any) -> bool:
-        """Whether compressing `frame` would give it."""
+        """Return whether compressing `frame` would give this picture."""
 
 
 def decoded(value: Any) -> Any:
-    """The value with arrays in place of its compressed pictures."""
+    """Return the value with arrays in place of its compressed pictures."""
     if isinstance(value, dict):
         return {key: decoded(item) for key, item in value.items()}
     if type(value) is tuple:

@@ -12,7 +12,7 @@ from observerbench.schemas.errors import InputError
 
 
 def checked_array(given: Any, place: str) -> Any:
-    """With a first axis, for the steps. Values of no one shape are kept as objects."""
+    """Return an array with a first axis for the steps. Values of no one shape are kept as objects."""
     if isinstance(given, list) and all(isinstance(item, str) for item in given) and given:
         return np.array(given, object)  # NumPy's own text drops trailing zero bytes
     try:
@@ -46,7 +46,7 @@ def checked_tree(given: Any, place: str, length: int) -> Any:
 
 
 def rows(tree: Any) -> Iterator[Any]:
-    """A checked tree's values, a step at a time."""
+    """Give a checked tree's values, a step at a time."""
     if isinstance(tree, dict):
         return (dict(zip(tree, row, strict=True)) for row in zip(*map(rows, tree.values()), strict=True))
     return zip(*map(rows, tree), strict=True) if isinstance(tree, tuple) else iter(tree)
@@ -69,7 +69,7 @@ def check_fit(tree: Any, space: Space, place: str, owner: str) -> None:
 
 
 def covering(tree: Any, earlier: Any = None) -> Space:
-    """A space with these values, and with those of the `earlier` space that they fit."""
+    """Return a space that has these values, and those of the `earlier` space that they fit."""
     if isinstance(tree, dict):
         known = earlier.spaces if earlier else dict.fromkeys(tree)
         return spaces.Dict([(key, covering(tree[key], item)) for key, item in known.items()])

@@ -111,7 +111,7 @@ class _ImportSimulator(EnvironmentSimulator):
 
 
 def _within(stored: Any, made: Any) -> bool:
-    """Whether the values are alike, but for keys of a dictionary that the source left out."""
+    """Return whether the values are alike, but for keys of a dictionary that the source left out."""
     if isinstance(stored, dict) and isinstance(made, dict):
         return all(key in made and _within(item, made[key]) for key, item in stored.items())
     return alike(stored, made)

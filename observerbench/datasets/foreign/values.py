@@ -53,7 +53,7 @@ class ValueImporter:
         self._kept_keys: set[str] = set()
 
     def close(self) -> None:
-        """The next episode is played in a new environment."""
+        """Close the environment, so that the next episode is played in a new one."""
         replay, self._replay = self._replay, None
         if replay is not None:
             replay.close()

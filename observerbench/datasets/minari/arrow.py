@@ -33,12 +33,12 @@ class ArrowEpisode:
         return values if name == "observations" else islice(values, self.steps)
 
     def infos(self) -> dict[KeyPath, Iterator[Any]]:
-        """Each column from the reset on."""
+        """Return each column of the infos, from the reset on."""
         first = next(self._column("infos"), None)
         return {} if first is None else {keys: self._info(keys, field) for keys, field in _fields(first.type, ())}
 
     def whole_infos(self) -> list[KeyPath]:
-        """A table's columns all have one length."""
+        """Return the infos that have no item for each step. There are none, as a table's columns have one length."""
         return []
 
     def _info(self, keys: KeyPath, field: pa.Field) -> Iterator[Any]:
@@ -60,7 +60,7 @@ class ArrowEpisode:
 
 
 def _batches(path: Path, name: str) -> Iterator[pa.RecordBatch]:
-    """The file is mapped and closed at once, so that many columns can be read side by side."""
+    """Read a file's batches. It is mapped and closed at once, so that many columns can be read side by side."""
     with pa.memory_map(str(path)) as file:
         data = pa.BufferReader(file.read_buffer())
     if path.suffix == ".parquet":

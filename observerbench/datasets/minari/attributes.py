@@ -23,7 +23,7 @@ def label_attributes(episode: EpisodeLog, redaction: Redaction, note: Callable[[
 
 
 def reset_attributes(episode: EpisodeLog, redaction: Redaction, note: Callable[[str], None]) -> dict[str, Any]:
-    """Its seed and options. Attributes have no tuples, lists or None, so the options are also kept as stored."""
+    """Return a reset's seed and options. Attributes have no tuples or None, so options are also kept as stored."""
     start = redacted(episode.start, redaction)
     found: dict[str, Any] = {} if start.seed is None else {"seed": start.seed}
     if decode(contents_of(episode).reset_options()) is None:

@@ -145,7 +145,7 @@ def _shareable(text: str, redaction: Redaction) -> str:
 
 
 def _recovered(text: str) -> gymnasium.Env[Any, Any]:
-    """The spec is that of a live environment, so no recording has named its code."""
+    """Return the spec of a live environment, so that no recording names its code."""
     return gymnasium.make(EnvSpec.from_json(text))
 
 

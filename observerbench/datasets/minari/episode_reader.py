@@ -37,7 +37,7 @@ _EXPORTED_ID = re.compile(r"[a-z0-9]{10}-\d{4,}")
 
 
 def foreign_episode(number: int, stored: StoredEpisode, spaces: Spaces, note: Callable[[str], None]) -> ForeignEpisode:
-    """`note` is told of whatever does not cross unchanged."""
+    """Read one of Minari's episodes. `note` is told of whatever is changed on the way."""
     if not 0 <= stored.steps <= MAX_EPISODE_STEPS:
         raise ValueError(f"episode {number} has {stored.steps:,} steps, and the limit is {MAX_EPISODE_STEPS:,}")
     metadata, seed = stored.metadata, seed_of(stored)
@@ -99,7 +99,7 @@ def _steps(number: int, stored: StoredEpisode, spaces: Spaces) -> Iterator[Step]
 
 
 def _with_gaps(columns: dict[KeyPath, Iterator[Any]]) -> dict[KeyPath, Iterator[Any]]:
-    """An export fills the gaps in a column, and gives it a mask."""
+    """Put back a column's gaps, which an export fills and gives a mask."""
     for keys in list(columns):
         if keys in columns and (mask := columns.pop((PRESENT, *keys), None)) is not None:
             columns[keys] = map(lambda value, present: value if present else ABSENT, columns[keys], mask)

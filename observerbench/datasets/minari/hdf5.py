@@ -26,7 +26,7 @@ class Hdf5Episode:
         return _values(member(self._group, name), space)
 
     def infos(self) -> dict[KeyPath, Iterator[Any]]:
-        """Each column from the reset on. One that has no item for each step is given whole, as the reset's."""
+        """Return each column from the reset on. One that has no item for each step is given whole, as the reset's."""
         return {keys: self._column(node) for keys, node in self._info_nodes()}
 
     def whole_infos(self) -> list[KeyPath]:

@@ -33,7 +33,7 @@ class _NothingNew(Exception):
 def import_minari(
     data: Path, target: StorePath | None, progress: Callable[[int], None], make_env: MakeEnv | None = None
 ) -> Imported:
-    """`make_env` takes the place of the environment that the dataset names."""
+    """Import a Minari dataset. `make_env` takes the place of the environment that it names."""
     libraries()
     with source.reading(data):
         metadata, others = source.read_metadata(data)

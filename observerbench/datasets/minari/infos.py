@@ -22,7 +22,7 @@ _EXACT_INTEGERS = 2**53
 
 @dataclass(slots=True)
 class _MinariInfoColumn:
-    """`fault` says why it cannot be written. It is `large` if a float would round one of its integers."""
+    """A column of infos, with any `fault` that bars it. It is `large` if a float would round an integer in it."""
 
     dtype: np.dtype[Any]
     shape: tuple[int, ...]
@@ -44,7 +44,7 @@ class _MinariInfoColumn:
                 self.fault = "no one type holds all of its numbers"
 
     def filled(self, values: list[Any]) -> Any:
-        """None is a gap."""
+        """Return the values with their gaps, which are None, filled."""
         gap = {"f": np.nan, "O": ""}.get(self.dtype.kind, 0)
         array = np.full((len(values), *self.shape), gap, self.dtype)
         for index, value in enumerate(values):
@@ -54,7 +54,7 @@ class _MinariInfoColumn:
 
 
 def write_infos(group: Any, rows: Callable[[], Iterator[Row]], length: int, note: Callable[[str], None]) -> None:
-    """`rows` is read twice. A column with gaps is filled, and gets a mask."""
+    """Write the infos, for which `rows` is read twice. A column with gaps is filled, and gets a mask."""
     columns = _writable(_survey(rows(), note), note)
     gapped = [keys for keys, column in columns.items() if column.count < length]
     if places := ", ".join(_place(keys) for keys in gapped if keys[0] != EXTRAS):
@@ -69,7 +69,7 @@ def write_infos(group: Any, rows: Callable[[], Iterator[Row]], length: int, note
 
 
 def regular_array(value: Any) -> Any:
-    """The value as an array that HDF5 holds exactly, with text as objects. None if there is none."""
+    """Return the value as an array that HDF5 holds exactly, with text as objects, or None if there is none."""
     if isinstance(value, str):
         return None if "\0" in value else np.array(value, object)
     try:

@@ -29,7 +29,7 @@ class Jpeg(Lossy):
         return np.array(self.open())
 
     def is_of(self, frame: Any) -> bool:
-        """The frame is compressed as this one was, so that the tolerance need not cover the loss itself."""
+        """Return whether the frame gives this JPEG. It is compressed alike, so no tolerance need cover the loss."""
         if np.shape(frame) != self.shape or np.asarray(frame).dtype != np.uint8:
             return False
         image, buffer = self.open(), io.BytesIO()

@@ -29,7 +29,7 @@ def dataset_folder(root: Path, dataset_id: str) -> Path:
 
 
 def find_data(path: Path) -> Path | None:
-    """The data folder of the dataset that a path names or, if there is no such path, that has it as its id.
+    """Find the data folder of the dataset that a path names or, if there is no such path, that has it as its id.
 
     Raises:
         InputError: It is one file of a dataset, or a dataset in the layout of Minari 0.4.

@@ -13,12 +13,12 @@ ENV_SPEC = "obench_env_spec"
 
 
 def is_name(key: object) -> bool:
-    """Whether HDF5 keeps the key as it is."""
+    """Return whether HDF5 keeps the key as it is."""
     return isinstance(key, str) and key not in ("", ".") and "/" not in key and "\0" not in key
 
 
 def escaped(name: str) -> str:
-    """The name of a label or an extra, as one that HDF5 does not take for a path."""
+    """Escape the name of a label or an extra, so that HDF5 does not take it for a path."""
     return name.replace("%", "%25").replace("/", "%2F")
 
 

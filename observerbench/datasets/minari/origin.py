@@ -29,7 +29,7 @@ from observerbench.schemas.events.runs import RunStarted
 
 @dataclass(frozen=True, slots=True)
 class DatasetEnvironment:
-    """`obstacle` says why the environment cannot be made here.
+    """A dataset's environment. `obstacle` says why it cannot be made here.
 
     `setup` is set if its episodes go to the console, and `shown` is then the environment's `obs_type`.
     """
@@ -72,7 +72,7 @@ def origin_of(data: Path, metadata: source.Metadata, make_env: MakeEnv | None) -
 
 
 def run_of(origin: DatasetEnvironment, metadata: source.Metadata, others: dict[str, Any], digest: str) -> RunStarted:
-    """Its id comes from the `digest` of the dataset's content. `others` is the rest of the dataset's metadata."""
+    """Return a dataset's run, whose id comes from the `digest` of its content. `others` is the rest of its metadata."""
     others = dict(others)
     config = others.pop("config") if isinstance(others.get("config"), dict) else None
     settings: dict[str, object] = {

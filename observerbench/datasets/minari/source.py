@@ -50,7 +50,7 @@ def reading(data: Path) -> Iterator[None]:
 
 
 def read_metadata(data: Path) -> tuple[Metadata, dict[str, Any]]:
-    """What decides how it is read, and the rest, such as its author and its reference scores."""
+    """Return the metadata that decides how a dataset is read, and the rest, such as its author."""
     found = json.loads(read_text(data / METADATA, MAX_METADATA_BYTES))
     metadata, known = (
         msgspec.convert(found, Metadata),

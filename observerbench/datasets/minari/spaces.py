@@ -32,7 +32,7 @@ def recorded_spaces(episodes: Sequence[EpisodeLog], kind: str) -> Spaces:
 
 
 def oldest_version(shared: Spaces) -> str:
-    """From which on every Minari reads them. 0.5.3 takes all images for JPEGs, and 0.5.2 added two spaces."""
+    """Return the oldest Minari that reads them. 0.5.3 takes all images for JPEGs, and 0.5.2 added two spaces."""
     found = [leaf for space in shared for leaf in _leaves(space)]
     if any(map(libraries().storage.is_image_space, found)):
         return "0.5.4"

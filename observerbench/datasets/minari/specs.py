@@ -32,7 +32,7 @@ class _Spec(Struct):
 
 
 def declared_environment(text: str) -> Environment:
-    """Its spaces are left for the caller to fill in."""
+    """Describe the environment that a dataset declares. Its spaces are left for the caller to fill in."""
     spec = msgspec.convert(json.loads(text), _Spec)
     wrappers = [
         (one.entry_point, one.kwargs or {}) for one in spec.additional_wrappers if one.name not in _PASSIVE_WRAPPERS
@@ -41,7 +41,7 @@ def declared_environment(text: str) -> Environment:
 
 
 def rebuilt(described: Environment) -> tuple[Environment, gymnasium.Env[Any, Any]]:
-    """The description that works, and its environment. JSON makes lists of tuples, and some arguments refuse those."""
+    """Return a description that works, and its environment. JSON makes lists of tuples, which some arguments refuse."""
     try:
         return described, rebuild_environment(described)
     except CannotVerifyError:

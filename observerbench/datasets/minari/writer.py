@@ -42,7 +42,7 @@ def write_minari(
     redaction: Redaction,
     make_env: MakeEnv | None = None,
 ) -> Exported:
-    """`make_env` makes the environment of its `env_spec`, where Gymnasium's registry cannot."""
+    """Write a Minari dataset. `make_env` makes the environment of its `env_spec`, where the registry cannot."""
     root = root or datasets_root()
     indexes = list(_copy_by_copy(indexes))
     episodes = [episode for index in indexes for episode in index]

@@ -64,7 +64,7 @@ class Contents(Protocol):
 
 
 class TooNarrowError(Exception):
-    """Its argument is contents that also have room for what was just met."""
+    """A value did not fit the cache's contents. The argument is contents that have room for it."""
 
 
 @dataclass(frozen=True, slots=True)

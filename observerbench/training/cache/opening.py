@@ -28,7 +28,7 @@ _ATTEMPTS = 8
 
 
 class Cached(NamedTuple):
-    """For each part of the episodes in turn: its first slot, its steps, and the place of its episode among them.
+    """Where each part of the episodes is cached: its first slot, its steps, and its episode's place among them.
 
     It can go to another process, where `columns` maps the same files. Those stay for as long as `lease` lives.
     """
