@@ -114,7 +114,7 @@ def test_an_export_can_go_into_the_store_itself(pong, obench, arguments):
 @pytest.fixture
 def copies(store):
     """Episodes of four copies, whose steps take turns in several segments."""
-    with small_segments(300), start_run() as run:
+    with small_segments(150), start_run() as run:
         gymnasium_loop(run.wrap(gymnasium.make_vec("CartPole-v1", 4, "sync")), 200, run.log)
     assert len(list(store.rglob("env_steps.parquet"))) > 2
     return open_store(store).episodes()
