@@ -77,7 +77,7 @@ class Sampler:
         if (sampling.n_step, sampling.gamma) != (None, None):
             gamma = _GAMMA if sampling.gamma is None else float(sampling.gamma)
             self._powers = gamma ** np.arange(min(sampling.n_step or 1, steps.steps.max()) + 1)
-        self._before_and_after = np.arange(2).reshape(2, 1, *[1] * (sampling.window is not None))
+        self._before_and_after = np.arange(2).reshape((2, 1) if sampling.window is None else (2, 1, 1))
 
     def __reduce__(self) -> tuple[object, ...]:
         return Sampler, self._made_from

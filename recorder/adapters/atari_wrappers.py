@@ -71,8 +71,13 @@ def _only_rewards(layer: Any) -> bool:
 def _gymnasium_view(layer: Any, limited: bool) -> AgentView:
     width, height = (layer.screen_size,) * 2 if isinstance(layer.screen_size, int) else layer.screen_size
     stages: list[Stage] = [("resize", {"width": width, "height": height})]
-    stages += [("scale", {})] * layer.scale_obs + [("new_axis", {})] * (layer.grayscale_obs and layer.grayscale_newaxis)
-    cuts: Any = ("life",) * layer.terminal_on_life_loss + ("limit",) * limited
+    if layer.scale_obs:
+        stages.append(("scale", {}))
+    if layer.grayscale_obs and layer.grayscale_newaxis:
+        stages.append(("new_axis", {}))
+    cuts: Any = ("life",) if layer.terminal_on_life_loss else ()
+    if limited:
+        cuts += ("limit",)
     return AgentView(
         "grayscale" if layer.grayscale_obs else "rgb", layer.frame_skip, "gymnasium", cut_by=cuts, stages=tuple(stages)
     )

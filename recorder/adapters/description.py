@@ -54,7 +54,7 @@ def describe_environment(env: gymnasium.Env[Any, Any]) -> Environment:
         describe_spec(spec, spaces, type(env.unwrapped).__name__, (limit, stack)),
         attributes=attribute_digests(env.unwrapped) | statistics_digests(env),
         libraries=library_versions(type(env.unwrapped).__module__),
-        clocked_info=("episode",) * monitored,
+        clocked_info=("episode",) if monitored else (),
     )
 
 

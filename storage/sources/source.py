@@ -53,8 +53,9 @@ class Source(ABC):
     def check_folders(self) -> list[LogFolder]:
         """Return the logs that make up `checks`, to write to."""
         top = self.folder("checks")  # format 1 has its one log here
-        names = sorted(os.listdir(top.path)) if top.path.is_dir() else []
-        return [top] * bool(names) + [self.folder("checks", name) for name in names if _CHECK_LOG.fullmatch(name)]
+        if not (names := sorted(os.listdir(top.path)) if top.path.is_dir() else []):
+            return []
+        return [top, *(self.folder("checks", name) for name in names if _CHECK_LOG.fullmatch(name))]
 
     def pinned(self) -> AbstractContextManager[None]:
         """Within it, no file that a log lists goes away."""

@@ -120,7 +120,7 @@ def _seed(given: Any) -> int | None:
 def _infos(given: Any, length: int) -> Any:
     """Return a function that gives the reset's info and then each step's."""
     if isinstance(given, list) and all(isinstance(info, Mapping) for info in given):
-        listed: list[Any] = [{}] * (_counted(given, "infos", length) == length) + given
+        listed: list[Any] = [{}, *given] if _counted(given, "infos", length) == length else list(given)
         return lambda: iter(listed)
     if given is not None and not isinstance(given, Mapping):
         raise InputError(f"infos must be a mapping of arrays or a list of mappings, found a {type(given).__name__}")

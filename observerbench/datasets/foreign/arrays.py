@@ -130,8 +130,9 @@ class _ArrayImporter:
         described = replace(self._described, observation_space=observation, action_space=action)
         obstacle = "the episode had no seed, or did not replay, when it was imported"
         self._values.begin(replace(self._run, environment=described.encode()), obstacle)
-        unverified = [f"The episodes are not verified, as {described.obstacle}."] * (not self._replays)
-        self._done.notes.extend([*unverified, *self._notes.sentences(), *self._values.notes()])
+        if not self._replays:
+            self._done.notes.append(f"The episodes are not verified, as {described.obstacle}.")
+        self._done.notes.extend([*self._notes.sentences(), *self._values.notes()])
         return self._done
 
     def _fit(self, arrays: ArrayEpisode) -> None:

@@ -73,7 +73,7 @@ class ForeignEpisode:
 
 def from_the_reset(column: Iterable[Any], length: int, steps: int) -> Iterator[Any]:
     """Return a column of infos with an item for the reset, which one that has only an item a step lacks."""
-    return chain([ABSENT] * (length == steps), column)
+    return chain([ABSENT], column) if length == steps else iter(column)
 
 
 def info_rows(columns: Mapping[KeyPath, Iterator[Any]]) -> Iterator[dict[Any, Any]]:

@@ -19,4 +19,6 @@ class Notes:
 def _named(episodes: list[object]) -> str:
     rest = len(episodes) - _MOST_NAMED
     names = ", ".join(map(str, episodes[:_MOST_NAMED]))
-    return f"episode{'s' * (len(episodes) > 1)} {names}" + f" and {rest:,} more" * (rest > 0)
+    if rest > 0:
+        names += f" and {rest:,} more"
+    return f"episodes {names}" if len(episodes) > 1 else f"episode {names}"

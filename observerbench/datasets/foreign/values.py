@@ -103,8 +103,10 @@ class ValueImporter:
             self._run.append(EnvironmentAttached(run.run_id, self._copied.index, 1, copied))
 
     def notes(self) -> list[str]:
+        if not self._kept_keys:
+            return []
         keys = ", ".join(f"info[{key!r}]" for key in sorted(self._kept_keys))
-        return [f"Re-execution does not give {keys}. The source's values are kept, and are not verified."] * bool(keys)
+        return [f"Re-execution does not give {keys}. The source's values are kept, and are not verified."]
 
     def _write(
         self, started: EpisodeStarted, episode: ForeignEpisode, steps: Iterator[Step], before: ResetState

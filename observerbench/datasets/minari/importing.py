@@ -90,7 +90,9 @@ class _MinariImporter:
             return False
         for key in sorted(infos.kept):
             self.notes.add(f"info[{key!r}] is kept for each step, but not the reset, as an extra", episode.number)
-        places = [f"info[{key!r}]" for key in sorted(infos.left_out)] + ["the reset options"] * bool(episode.options)
+        places = [f"info[{key!r}]" for key in sorted(infos.left_out)]
+        if episode.options:
+            places.append("the reset options")
         if places:
             self.notes.add(f"a full Atari recording has no place for {', '.join(places)}", episode.number)
         return True

@@ -115,7 +115,9 @@ def column_of(leaf: Leaf) -> CacheColumn:
         return Objects()
     if not leaf.bytes:
         return Empty(leaf)
-    for axes in reversed(range(1, len(leaf.shape))) if leaf.bytes >= _SMALLEST_PICTURE else ():
+    if leaf.bytes < _SMALLEST_PICTURE:
+        return Plain(leaf)
+    for axes in reversed(range(1, len(leaf.shape))):
         if (rows := math.prod(leaf.shape[:axes])) <= _MOST_ROWS and leaf.bytes // rows >= _SHORTEST_ROW:
             return Pictures(leaf, axes)
     return Plain(leaf)
