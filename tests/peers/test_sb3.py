@@ -158,9 +158,10 @@ def test_record_episodes_over_monitor_is_compact_and_matches(store, obench):
     obench("replay", "--verify")
 
 
-def test_subprocesses_that_are_never_closed_are_no_crash(obench, tmp_path):
+@pytest.mark.parametrize(("last_line", "status"), [("envs.close()", "finished"), ("pass", "crashed")])
+def test_subprocesses_keep_their_steps_whether_they_are_closed_or_terminated(obench, tmp_path, last_line, status):
     (tmp_path / "train.py").write_text(
-        """
+        f"""
 import numpy, observerbench
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import SubprocVecEnv
@@ -168,10 +169,12 @@ if __name__ == "__main__":
     envs = make_vec_env("CartPole-v1", 2, wrapper_class=observerbench.RecordEpisodes, vec_env_cls=SubprocVecEnv)
     envs.reset()
     envs.step(numpy.zeros(2, int))
+    {last_line}
 """
     )
     subprocess.run([sys.executable, "train.py"], check=True)
-    assert obench.rows("select status from runs") == [{"status": "finished"}] * 2
+    assert obench.rows("select status from runs") == [{"status": status}] * 2
+    assert obench.rows("select steps from episodes") == [{"steps": 1}] * 2
 
 
 def test_torch_values_are_actions_extras_and_labels(obench):
