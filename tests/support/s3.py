@@ -8,6 +8,8 @@ from contextlib import contextmanager
 from moto.server import DomainDispatcherApplication, create_backend_app
 from werkzeug.serving import make_server
 
+from tests.support.aws import aws_environment
+
 
 class Server:
     """`before(method, path)` is called for each request. If it returns True, the connection is dropped."""
@@ -29,16 +31,7 @@ class Server:
         return [path for method, path in self.requests if method in methods]
 
     def environment(self):
-        return {
-            "AWS_ENDPOINT_URL": self.endpoint,
-            "AWS_ACCESS_KEY_ID": "dummy-key-id",
-            "AWS_SECRET_ACCESS_KEY": "dummy-secret",
-            "AWS_DEFAULT_REGION": "us-east-1",
-            "AWS_EC2_METADATA_DISABLED": "true",
-            "AWS_CONFIG_FILE": "no-aws-config",
-            "AWS_SHARED_CREDENTIALS_FILE": "no-aws-credentials",
-            "AWS_MAX_ATTEMPTS": "1",
-        }
+        return aws_environment(self.endpoint)
 
 
 @contextmanager

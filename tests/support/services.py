@@ -11,6 +11,8 @@ from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, unquote, urlsplit
 
+from tests.support.aws import aws_environment
+
 MODIFIED = "Thu, 01 Jan 2026 00:00:00 GMT"
 
 
@@ -53,17 +55,7 @@ class S3(Service):
     honours_conditions = True
 
     def environment(self):
-        return {
-            "AWS_ENDPOINT_URL": self.endpoint,
-            "AWS_ENDPOINT_URL_S3": self.endpoint,
-            "AWS_ACCESS_KEY_ID": "dummy-key-id",
-            "AWS_SECRET_ACCESS_KEY": "dummy-secret",
-            "AWS_DEFAULT_REGION": "us-east-1",
-            "AWS_EC2_METADATA_DISABLED": "true",
-            "AWS_CONFIG_FILE": "no-aws-config",
-            "AWS_SHARED_CREDENTIALS_FILE": "no-aws-credentials",
-            "AWS_MAX_ATTEMPTS": "1",
-        }
+        return aws_environment(self.endpoint) | {"AWS_ENDPOINT_URL_S3": self.endpoint}
 
     def answer(self, method, path, query, headers, body):
         key = path.removeprefix("lab").removeprefix("/")
