@@ -29,7 +29,7 @@ def labels_line(labels: Mapping[str, Any]) -> str:
 
 
 def keep_stdout_for_json(ctx: click.Context, parameter: click.Parameter, as_json: bool) -> bool:
-    """With --json, send whatever a library, an environment or a policy prints to stderr."""
+    """Keep stdout for the result of --json. What libraries, environments and policies print goes to stderr."""
     if as_json:
         ctx.meta["stdout"] = sys.stdout
         ctx.with_resource(redirect_stdout(sys.stderr))

@@ -75,7 +75,7 @@ class Episode:
 
     @property
     def split(self) -> str:
-        """Its split: `train`, `development` or `test`."""
+        """The episode's split: `train`, `development` or `test`."""
         return self._log.start.split
 
     @property

@@ -1,4 +1,4 @@
-"""From the keys that a person holds to one of the game's actions."""
+"""Turning the keys that a person holds into one of the game's actions."""
 
 from collections.abc import Mapping, Sequence, Set
 

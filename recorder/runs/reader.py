@@ -62,7 +62,7 @@ class EpisodeLog:
 
     @property
     def fixed_length(self) -> int:
-        """Its length if that has been asked for, and else -1."""
+        """The episode's number of steps, which is fixed when it is first read. It is -1 until then."""
         return -1 if self._totals is None else self._totals.steps
 
     @property

@@ -1,1 +1,1 @@
-"""For each kind of recording, the simulator and comparer behind verifying, pictures and `env_at`."""
+"""Replayers, which choose the simulator and the comparer that verify, draw and restore each kind of recording."""

@@ -41,7 +41,7 @@ class Replayer(ABC):
     """
 
     group_check: ClassVar[GroupCheck | None] = None
-    """It is None where `checks` prove an episode by themselves."""
+    """The check of episodes that replay together, or None if `checks` alone prove an episode."""
 
     def __init__(self, episode: EpisodeLog, make_env: MakeEnv | None) -> None:
         self.episode = episode

@@ -170,7 +170,7 @@ class Timeline:
         if only_latest:
             kept = kept[_is_last_of_its_kind(keys[kept] >> 32)]
         self.beginning = kept[np.argsort(counters["episode"][kept], kind="stable")]
-        """For each episode, its row among those of `carried` and then of `starts`."""
+        """The row at which each episode begins, counting the rows of `carried` first and then those of `starts`."""
         self.counters, keys = counters.take(self.beginning), keys[self.beginning]
         self.copies = keys >> 32
         self._by_time = np.argsort(keys)

@@ -11,7 +11,7 @@ def no_screen(monkeypatch):
 
 @pytest.fixture(scope="module")
 def browser():
-    """For a module only: while Playwright is open, its event loop is this thread's."""
+    """Launch Chromium for one module. Playwright holds this thread's event loop while it is open."""
     with chromium() as launched:
         yield launched
 
