@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from moto.server import DomainDispatcherApplication, create_backend_app
 from werkzeug.serving import make_server
 
-from tests.support.aws import aws_environment
+from tests.support.services import aws_environment
 
 
 class Server:

@@ -1,6 +1,6 @@
 """Small servers on 127.0.0.1 that speak enough of HTTP, S3, Azure Blob Storage and the Hugging Face Hub.
 
-They need only the standard library, so that `make floors` can use them too. The clients are the real ones.
+They import only the standard library, as `make floors` loads this file alone. The clients are the real ones.
 """
 
 import base64
@@ -11,9 +11,21 @@ from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, unquote, urlsplit
 
-from tests.support.aws import aws_environment
-
 MODIFIED = "Thu, 01 Jan 2026 00:00:00 GMT"
+
+
+def aws_environment(endpoint):
+    """Return the settings that keep an S3 client on a local server."""
+    return {
+        "AWS_ENDPOINT_URL": endpoint,
+        "AWS_ACCESS_KEY_ID": "dummy-key-id",
+        "AWS_SECRET_ACCESS_KEY": "dummy-secret",
+        "AWS_DEFAULT_REGION": "us-east-1",
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "AWS_CONFIG_FILE": "no-aws-config",
+        "AWS_SHARED_CREDENTIALS_FILE": "no-aws-credentials",
+        "AWS_MAX_ATTEMPTS": "1",
+    }
 
 
 class Service:
