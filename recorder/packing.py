@@ -11,6 +11,7 @@ from typing import Any
 
 import msgspec
 import numpy as np
+from msgspec.msgpack import Ext
 from numpy.typing import NDArray
 
 from observerbench.recorder.steps import Info, InfoArray, PerCopy, Replaced, Values
@@ -236,7 +237,9 @@ def pack_generator(generator: object) -> bytes | None:
     if state["bit_generator"] != "PCG64":
         return encode(state)
     # Gymnasium's own is saved at every reset, and this takes a third of the time of `encode`.
-    state["state"] = {name: msgspec.msgpack.Ext(BIG_INT_CODE, b"%#x" % word) for name, word in state["state"].items()}
+    words = state["state"]
+    words["state"] = Ext(BIG_INT_CODE, hex(words["state"]).encode())
+    words["inc"] = Ext(BIG_INT_CODE, hex(words["inc"]).encode())
     return _to_msgpack(state)
 
 

@@ -12,6 +12,7 @@ from typing import Any, Protocol
 
 import numpy as np
 from msgspec.structs import replace
+from numpy.typing import NDArray
 
 from observerbench.recorder.packing import (
     MAX_ACTION_BYTES,
@@ -32,7 +33,6 @@ from observerbench.schemas.events.batches import (
     NO_COPY,
     AtariSteps,
     Batch,
-    Column,
     EnvSteps,
     EpisodeEnds,
     EpisodeStarts,
@@ -57,7 +57,8 @@ from observerbench.schemas.tables.stream import Stream
 
 _stream_numbers = itertools.count()
 _AFTER_ERROR = "An environment was stepped after an error, without a reset. It is recorded from its next reset on."
-_pack_double = struct.Struct("<d").pack
+_pack_double, _pack_integer = struct.Struct("<d").pack, struct.Struct("<q").pack
+_DOUBLE = np.dtype("<f8")
 
 
 class EnvGroup(Protocol):
@@ -102,16 +103,18 @@ class Recorder:
         """False for a vector that replays only as a whole, whose adapter logs every reset."""
         self.steps_together = False
         """True for a vector in which a copy that has been reset always takes part in the next step."""
-        self._append, self._run_id, self._group = run.append, run_id, group
+        self._append, self._run_id, self._group = run.append_to_stream, run_id, group
         self._size = 1 if group is None else len(group.games)
         self._stream: Stream | None = None
         self._observations = self._new_observation_packer()
         self._actions = ColumnPacker(self.encoder, "the action", MAX_ACTION_BYTES)
         self._env_actions = ColumnPacker(self.encoder, "the action", MAX_ACTION_BYTES)
         self._split: Split = (group and group.split) or "train"
-        self._ordinals = np.zeros(self._size, np.int64)
+        self._ordinals = np.zeros(self._size, "<i8")
+        self._ordinal_cells = self._ordinals.data.cast("B").cast("q")  # for one copy, at a tenth of NumPy's cost
         self._unstarted: list[EpisodeStarts] = []  # resets that no step has followed yet
         self._resets_to_log: list[tuple[int, int, ResetCall]] = []
+        self._resets_due: list[Event] = []  # those among them that go with the next record
         self._idle = set(range(self._size))  # copies that have no episode, and record nothing until they are reset
         self._missed: set[int] = set()
 
@@ -128,15 +131,15 @@ class Recorder:
             self._split = split_of(batch.seed[0])
         self._unstarted.append(
             EpisodeStarts(
-                stream=0,
-                copies=index.astype(COPY).tobytes(),
+                0,
+                (index if index.dtype is COPY else index.astype(COPY)).tobytes(),
                 episodes=b"",
                 ordinals=b"",
                 split=self._split,
                 labels=None,
                 tick=None,
                 automatic=batch.automatic,
-                observation=None if batch.atari else self._pack_first(batch.observation, size),
+                observation=None if batch.atari else self._first_packer().pack(batch.observation, size),
                 info=pack_infos(batch.info, self.encoder) if batch.info else None,
                 generators=batch.generator,
                 emulator_states=batch.emulator_state,
@@ -152,37 +155,41 @@ class Recorder:
         index, size, stream = batch.env_index, len(batch.env_index), self._stream or self._open_stream()
         if self._idle and (index := self._without_idle(index)).max() == NO_COPY:
             return
-        number, copies, group = stream.header.stream, index.astype(COPY).tobytes(), self._group
+        number, group = stream.header.stream, self._group
+        copies = (index if index.dtype is COPY else index.astype(COPY)).tobytes()
         global_step, time = (None, None) if group is None else (group.global_step(), time_ns() // 1000)
-        steps: Batch
+        batches = self._start_episodes(index, stream) if self._unstarted else []
         if batch.atari is None:
-            steps = EnvSteps(
-                number,
-                copies,
-                global_step,
-                time,
-                action=self._actions.pack(batch.action, size),
-                next_observation=self._observations.pack(batch.next_observation, size),
-                reward=_doubles(batch.reward),
-                terminated=_flags(batch.terminated),
-                truncated=_flags(batch.truncated),
-                info=pack_infos(batch.info, self.encoder) if batch.info else None,
-                agent_reward=None if batch.agent_reward is None else _doubles(batch.agent_reward),
-                env_action=None if batch.env_action is None else self._env_actions.pack(batch.env_action, size),
-                env_digests=None if batch.env_digest is None else batch.env_digest.tobytes(),
+            batches.append(
+                EnvSteps(
+                    number,
+                    copies,
+                    global_step,
+                    time,
+                    self._actions.pack(batch.action, size),
+                    self._observations.pack(batch.next_observation, size),
+                    _doubles(batch.reward),
+                    bytes((batch.terminated,)) if type(batch.terminated) is bool else batch.terminated.tobytes(),
+                    bytes((batch.truncated,)) if type(batch.truncated) is bool else batch.truncated.tobytes(),
+                    pack_infos(batch.info, self.encoder) if batch.info else None,
+                    None if batch.agent_reward is None else _doubles(batch.agent_reward),
+                    None if batch.env_action is None else self._env_actions.pack(batch.env_action, size),
+                    None if batch.env_digest is None else batch.env_digest.tobytes(),
+                )
             )
         else:
             rows, checkpoints = map(list, zip(*batch.atari, strict=True))
-            steps = AtariSteps(number, copies, global_step, time, rows, checkpoints if any(checkpoints) else None)
-        starts = self._start_episodes(index, number) if self._unstarted else ()
-        extras = _extra_batches(number, copies, batch.extras) if batch.extras else ()
-        self._write(*starts, steps, *extras, *batch.facts, rows=0 if batch.atari is None else size - 1)
+            batches.append(
+                AtariSteps(number, copies, global_step, time, rows, checkpoints if any(checkpoints) else None)
+            )
+        if batch.extras:
+            batches += _extra_batches(number, copies, batch.extras)
+        self._write(batches, batch.facts, 0 if batch.atari is None else size - 1)
 
     def log_last(self, env_index: EnvIndex, extras: Mapping[str, ExtraColumn]) -> None:
         """Attach values to the step that each of these copies took last."""
         if self._stream is not None and extras:
-            batches = _extra_batches(self._stream.header.stream, env_index.astype(COPY).tobytes(), extras)
-            self._write(*batches)
+            self._write(_extra_batches(self._stream.header.stream, env_index.astype(COPY).tobytes(), extras))
 
     def log_reset(self, copy: int, call: ResetCall, before: int | None = None) -> None:
         """Keep a reset that no episode's start tells of. `before` is by default the ordinal of the copy's next."""
@@ -192,7 +199,7 @@ class Recorder:
         """Make episodes of these copies' resets now, without waiting for a step."""
         if self._unstarted:
             live = env_index[[copy not in self._idle for copy in env_index.tolist()]]
-            self._write(*self._start_episodes(live, (self._stream or self._open_stream()).header.stream))
+            self._write(self._start_episodes(live, self._stream or self._open_stream()))
 
     def open(
         self, opening: EpisodeStarted | EpisodeResumed, totals: Totals = _NO_TOTALS, reset: ResetBatch | None = None
@@ -203,11 +210,14 @@ class Recorder:
         """
         observation = None
         if reset is not None and isinstance(opening, EpisodeStarted):
-            opening, observation = replace(opening, env=self._env_start(reset)), self._pack_first(reset.observation, 1)
+            opening, observation = (
+                replace(opening, env=self._env_start(reset)),
+                self._first_packer().pack(reset.observation, 1),
+            )
         number, (steps, raw_frames, reward) = int(opening.episode_id.rpartition("-")[2]), totals
         counters = np.array([(number, opening.position + 1, steps, raw_frames or 0, reward, 0.0, False)], COUNTERS)
         stream = (self._stream or self._open_stream()).header.stream
-        self._write(opening, OpenEpisodes(stream, bytes(COPY.itemsize), counters.tobytes(), observation))
+        self._write([OpenEpisodes(stream, bytes(COPY.itemsize), counters.tobytes(), observation)], [opening])
         self._idle.clear()
 
     def end(
@@ -224,9 +234,8 @@ class Recorder:
         if copies and self._stream is not None:
             global_step, time = (None, None) if self._group is None else (self._group.global_step(), time_ns() // 1000)
             packed = np.array(copies, COPY).tobytes()
-            self._write(
-                EpisodeEnds(self._stream.header.stream, packed, global_step, time, reason, error, final_observation)
-            )
+            stream = self._stream.header.stream
+            self._write([EpisodeEnds(stream, packed, global_step, time, reason, error, final_observation)])
 
     def close(self, error: BaseException | None = None, *, final_observation: ObjectObservation | None = None) -> None:
         """End every open episode: as `error` if an exception stopped it, and otherwise as `interrupted`."""
@@ -251,39 +260,55 @@ class Recorder:
         self._stream = Stream(header)
         return self._stream
 
-    def _write(self, *events: Event, rows: int = 0) -> None:
+    def _write(self, batches: list[Batch], facts: Sequence[Event] = (), rows: int = 0) -> None:
+        assert self._stream is not None
+        if self._resets_due:
+            facts, self._resets_due = [*facts, *self._resets_due], []
         try:
-            self._append(*events, stream=self._stream, rows=rows)
+            self._append(self._stream, batches, facts, rows)
         except BaseException:
             # The record may or may not be in the journal, so nothing more can be said of the open episodes.
             self._stream, self._idle = None, set(range(self._size))
             raise
 
-    def _start_episodes(self, index: EnvIndex, stream: int) -> list[Event]:
-        """Return the events that make episodes of the resets that these copies are waiting with."""
-        assert self._group is not None and self._stream is not None
-        events: list[Event] = []
+    def _start_episodes(self, index: EnvIndex, stream: Stream) -> list[Batch]:
+        """Return the batches that make episodes of the resets that these copies are waiting with."""
+        batches: list[Batch] = []
+        group = self._group
+        assert group is not None
         if self.steps_together and not self._idle:
             begun, self._unstarted = self._unstarted, []
         else:
             begun = self._take_unstarted(index)
         for starts in begun:
-            copies = np.frombuffer(starts.copies, COPY)
-            ordinals, first = self._ordinals.take(copies), self._group.reserve_episodes(len(copies))
-            self._ordinals.put(copies, ordinals + 1)
-            episodes = np.arange(first, first + len(copies), dtype="<i8").tobytes()
-            labels = self._group.labels()
-            events.append(
+            episodes, ordinals = self._number_episodes(starts.copies, group)
+            batches.append(
                 replace(
-                    starts, stream=stream, episodes=episodes, ordinals=ordinals.tobytes(), labels=labels, tick=self.tick
+                    starts,
+                    stream=stream.header.stream,
+                    episodes=episodes,
+                    ordinals=ordinals,
+                    labels=group.labels(),
+                    tick=self.tick,
                 )
             )
-        if events and self._resets_to_log:
-            resets, self._resets_to_log, first_copy = self._resets_to_log, [], self._stream.header.first_copy
-            events += [
-                EnvironmentReset(self._run_id, first_copy + copy, at, call.encode()) for copy, at, call in resets
+        if batches and self._resets_to_log:
+            resets, self._resets_to_log, first = self._resets_to_log, [], stream.header.first_copy
+            self._resets_due = [
+                EnvironmentReset(self._run_id, first + copy, at, call.encode()) for copy, at, call in resets
             ]
-        return events
+        return batches
+
+    def _number_episodes(self, packed: bytes, group: EnvGroup) -> tuple[bytes, bytes]:
+        """Return the numbers in the run, and the ordinals, of an episode for each of these copies."""
+        if len(packed) == COPY.itemsize:
+            ordinal = self._ordinal_cells[copy := int.from_bytes(packed, "little")]
+            self._ordinal_cells[copy] = ordinal + 1
+            return _pack_integer(group.reserve_episodes(1)), _pack_integer(ordinal)
+        copies = np.frombuffer(packed, COPY)
+        ordinals, first = self._ordinals.take(copies), group.reserve_episodes(len(copies))
+        self._ordinals.put(copies, ordinals + 1)
+        return np.arange(first, first + len(copies), dtype="<i8").tobytes(), ordinals.tobytes()
 
     def _take_unstarted(self, index: EnvIndex) -> list[EpisodeStarts]:
         """Remove these copies' resets from those that are waiting, and return them."""
@@ -323,10 +348,9 @@ class Recorder:
     def _new_observation_packer(self) -> ColumnPacker:
         return ColumnPacker(self.encoder, "the observation", MAX_OBSERVATION_BYTES)
 
-    def _pack_first(self, observation: Any, size: int) -> Column:
-        """Pack the observations of resets. They do not choose the layout, as some have other types than the steps'."""
-        packer = self._observations if self._observations.has_layout else self._new_observation_packer()
-        return packer.pack(observation, size)
+    def _first_packer(self) -> ColumnPacker:
+        """Return a packer for resets, which do not choose the layout: some have other types than the steps."""
+        return self._observations if self._observations.has_layout else self._new_observation_packer()
 
     def _pack_options(self, options: list[Any]) -> list[bytes | None] | None:
         if all(given is None for given in options):
@@ -359,8 +383,7 @@ def _extra_batches(stream: int, copies: bytes, extras: Mapping[str, ExtraColumn]
 
 
 def _doubles(numbers: Any) -> bytes:
-    return _pack_double(numbers) if type(numbers) is float else np.asarray(numbers, "<f8").tobytes()
-
-
-def _flags(flags: Any) -> bytes:
-    return (b"\1" if flags else b"\0") if type(flags) is bool else np.asarray(flags, bool).tobytes()
+    if type(numbers) is float:
+        return _pack_double(numbers)
+    doubles: NDArray[np.float64] = numbers if numbers.dtype is _DOUBLE else numbers.astype(_DOUBLE)
+    return doubles.tobytes()

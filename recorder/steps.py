@@ -7,19 +7,20 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+from msgspec import Struct
 from numpy.typing import NDArray
 
 from observerbench.schemas.events.base import Event
-from observerbench.schemas.events.batches import ExtraValue
+from observerbench.schemas.events.batches import COPY, ExtraValue
 from observerbench.schemas.events.episodes import AtariStart, AtariStep, Checkpoint
 
-EnvIndex = NDArray[np.intp]
+EnvIndex = NDArray[np.signedinteger[Any]]
 """The copy that each row is of: any subset, in any order. A copy that is named twice took two steps.
 
 A row of `NO_COPY` is no step. So an adapter passes a vector's arrays whole, and sealing leaves those rows out.
 """
 
-ONLY_COPY: EnvIndex = np.zeros(1, np.intp)
+ONLY_COPY: EnvIndex = np.zeros(1, COPY)
 
 Stepped = tuple[Any, Any, Any, Any, Any]
 """What Gymnasium's `env.step` returns."""
@@ -63,7 +64,7 @@ class AtariRow(NamedTuple):
     checkpoint: Checkpoint | None = None
 
 
-class ResetBatch(NamedTuple):
+class ResetBatch(Struct, frozen=True):
     """Copies that have been reset. It is `automatic` if a step did that, and has either observations or `atari`.
 
     `generator` and `emulator_state` are stored values from before a reset without a seed. `env_digest` is as in
@@ -82,11 +83,13 @@ class ResetBatch(NamedTuple):
     atari: list[AtariStart] | None = None
 
 
-class StepBatch(NamedTuple):
+class StepBatch(Struct, frozen=True):
     """Steps that have been taken: either their values or, for the compact log, their `atari` rows.
 
-    `reward` is the environment's own, and `agent_reward` is set if the agent got another. In a batch of one, rewards
-    and flags may be plain Python values. If vector wrappers changed what passed, `env_action` is what the copies were
+    `reward` is the environment's own, and `agent_reward` is set if the agent got another. Rewards are arrays of
+    numbers and flags arrays of booleans, or in a batch of one Python's own floats and booleans.
+
+    If vector wrappers changed what passed, `env_action` is what the copies were
     given, and `env_digest` ties their observations to the agent's. `facts` are other events to keep with these steps.
     """
 

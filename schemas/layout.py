@@ -12,6 +12,7 @@ from msgspec import Struct
 from numpy.typing import NDArray
 
 from observerbench.schemas.observation_column import list_of
+from observerbench.schemas.values import MAX_JSON_ITEMS
 
 MAX_LISTED_BYTES = 4096
 """A larger array of bytes is a picture. It stays bytes, which Parquet reads and writes ten times as fast as a list."""
@@ -42,6 +43,11 @@ class Layout(Struct, frozen=True, omit_defaults=True):
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def is_vector(self) -> bool:
+        """Whether it is one row of floats, short enough for SQL to show."""
+        return len(self.shape) == 1 and self.dtype[1] == "f" and self.size <= MAX_JSON_ITEMS
 
     @property
     def is_picture(self) -> bool:
@@ -94,15 +100,19 @@ class Layout(Struct, frozen=True, omit_defaults=True):
         return True
 
     def column(self, packed: NDArray[Any], present: NDArray[np.bool_]) -> pa.Array:
-        """Arrays become nested lists, and dictionaries and tuples structs. A row that is not `present` is null."""
+        """Return a column that has these values in the rows that are `present`, and is null in the others.
+
+        Arrays become nested lists, and dictionaries and tuples structs.
+        """
         absent = None if present.all() else ~present
         if self.items:
             columns = [item.column(packed[name], present) for name, item in self.items]
             return pa.StructArray.from_arrays(columns, [name for name, _ in self.items], mask=_mask(absent))
         if not self.shape:
-            return pa.array(np.ascontiguousarray(packed), mask=absent)
-        kept = packed if absent is None else packed[present]
-        items = np.ascontiguousarray(np.moveaxis(kept, 3, 1) if self.is_planar else kept).reshape(-1)
+            numbers = np.zeros(len(present), packed.dtype)
+            numbers[slice(None) if absent is None else present] = packed
+            return pa.array(numbers, mask=absent)
+        items = np.ascontiguousarray(np.moveaxis(packed, 3, 1) if self.is_planar else packed).reshape(-1)
         if self.is_picture:
             validity = None if absent is None else pa.array(present).buffers()[1]
             buffers = [validity, pa.py_buffer(_offsets(present * self.size)), pa.py_buffer(items)]

@@ -99,8 +99,8 @@ class SegmentWriter:
                     self.write_rows(found.table, rows, tally=found.table not in STEP_TABLES)
             else:
                 self._skipped[found.table] += found.size
-            for rows in found.brief():
-                self._tallies.observe(found.table, rows)
+            for tallies in found.tallies():
+                self._tallies.add(found.table, tallies)
 
     def _tallied(self, entry: Entry) -> Entry:
         """Give a step table's first file all of that table's tallies."""

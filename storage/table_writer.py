@@ -23,6 +23,7 @@ from observerbench.storage.manifest import SPANS_KEY, Entry, episode_order
 
 _GROUP_BYTES = 4 * 2**20
 _POOL = pa.system_memory_pool()  # Arrow's default one holds on to 40 MB more
+_BUFFER_BYTES = 2**18
 _LOOSE_PIECES, _LOOSE_ROWS = 32, 256
 _FEW_SLICES = 2  # a slice keeps all of its source alive, so more than these are copied
 
@@ -47,7 +48,9 @@ class TableWriter:
         self._table = table
         self._path = path or f"{table}.parquet"
         self._sink = _Sink(folder and folder / self._path)
-        self._writer = _parquet_writer(self._sink, table, schema)
+        # Arrow makes many small writes, and each would have to wait for the GIL.
+        self._buffer = pa.BufferedOutputStream(pa.PythonFile(self._sink, "w"), _BUFFER_BYTES, _POOL)
+        self._writer = _parquet_writer(self._buffer, table, schema)
         self._columns = columns_digest(schema)
         self._row_bytes = fixed_row_bytes(table, schema)
         self._loose: list[pa.Table] = []
@@ -114,6 +117,7 @@ class TableWriter:
             self._writer.add_key_value_metadata({SPANS_KEY: msgspec.json.encode(self._spans)})
             entry_bounds = {"episodes": (min(ids), max(ids)), "span": _span(ids)}
         self._writer.close()
+        self._buffer.close()
         self._sink.finish()
         entry = Entry(self._path, self._sink.size, self._sink.hash.hexdigest(), self._table, self._rows)
         return replace(entry, columns=self._columns, **entry_bounds)
@@ -122,6 +126,7 @@ class TableWriter:
         """Let go of the file. It is harmless after `finish`."""
         self._sink.release()
         self._writer.close()
+        self._buffer.close()
 
     def _flush(self) -> None:
         if self._waiting:
@@ -161,9 +166,13 @@ class _Sink(io.RawIOBase):
     def write(self, data: bytes) -> int:  # type: ignore[override]
         self.hash.update(data)
         self.size += len(data)
-        self.memory.write(data)
-        if self._descriptor is not None and self.memory.tell() >= 2**18:
-            self._drain(self._descriptor)
+        if self._descriptor is None:
+            self.memory.write(data)
+        elif self._failure is None:
+            try:
+                disk.write_all(self._descriptor, data)
+            except OSError as error:
+                self._failure = error
         return len(data)
 
     def check(self) -> None:
@@ -172,7 +181,6 @@ class _Sink(io.RawIOBase):
 
     def finish(self) -> None:
         if self._descriptor is not None:
-            self._drain(self._descriptor)
             self.check()
             os.fsync(self._descriptor)
             self.release()
@@ -182,19 +190,12 @@ class _Sink(io.RawIOBase):
         if descriptor is not None:
             os.close(descriptor)
 
-    def _drain(self, descriptor: int) -> None:
-        data, self.memory = self.memory.getvalue(), io.BytesIO()
-        try:
-            disk.write_all(descriptor, data)
-        except OSError as error:
-            self._failure = error
-
 
 def _outermost_ids(rows: pa.Table) -> list[str]:
     """Return the lowest and highest episode id of each length. The first and last in any order are among these few."""
     if "episode_id" not in rows.column_names:
         return []
-    ids = rows["episode_id"].drop_null()
+    ids = pc.run_end_encode(rows["episode_id"].chunk(0)).values.drop_null()
     distinct = (lengths := pc.binary_length(ids)).unique()
     extremes = (pc.min_max(ids if len(distinct) == 1 else ids.filter(pc.equal(lengths, one))) for one in distinct)
     return [episode_id for pair in extremes for episode_id in pair.as_py().values()]
@@ -240,9 +241,10 @@ def _repeats(name: str, kind: pa.DataType) -> bool:
     return not (pa.types.is_binary(kind) or name.endswith(("_json", "_digest")))
 
 
-def _parquet_writer(sink: _Sink, table: str, schema: pa.Schema) -> pq.ParquetWriter:
+def _parquet_writer(sink: pa.NativeFile, table: str, schema: pa.Schema) -> pq.ParquetWriter:
     leaves = [leaf for field in schema for leaf in leaf_columns(field.name, field.type)]
     counters = [name for name in COUNTERS if name in schema.names]
+    counters += [name for name, kind in leaves if name == "action" and kind == pa.int64()]  # twice as fast to write
     floats = [name for name, kind in leaves if pa.types.is_floating(kind)]
     noisy = [name for name in floats if name.partition(".")[0] in noisy_columns(table)]
     encodings = dict.fromkeys(counters, "DELTA_BINARY_PACKED") | dict.fromkeys(noisy, "BYTE_STREAM_SPLIT")

@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable, Sequence
 from functools import partial
 from types import TracebackType
+from typing import TypeVar
 
 import msgspec
 import numpy as np
@@ -30,20 +31,20 @@ _UNFOLDED_BYTES = 12 * 2**20
 _UNFOLDED_BATCHES = 4096
 
 
+E = TypeVar("E", bound=Event)
+
+
 class _Gate:
     """Keeps credentials out of the events that a writer is given, and names each place once."""
 
     def __init__(self) -> None:
         self._named: set[str] = set()
 
-    def passed(self, events: tuple[Event, ...]) -> tuple[Event, ...]:
-        for event in events:  # every step comes this way, and pays only for this loop
-            if type(event) in REDACTED_KINDS and not (type(event) is EpisodeStarts and event.options is None):
-                break
-        else:
+    def passed(self, events: Sequence[E]) -> Sequence[E]:
+        if REDACTED_KINDS.isdisjoint(map(type, events)):
             return events
         redaction = Redaction()
-        events = tuple(redacted(event, redaction) for event in events)
+        events = [redacted(event, redaction) for event in events]
         if not self._named.issuperset(redaction.places):
             self._named.update(redaction.places)
             warn(notice_of(redaction))
@@ -81,13 +82,20 @@ class LogWriter:
                 raise
             error.add_note(f"Sealing failed too: {failure}")
 
-    def append(self, *events: Event, stream: Stream | None = None, rows: int = 0) -> None:
-        """Write the events as one record. When this returns, they outlast the process.
+    def append(self, *events: Event) -> None:
+        """Write the events as one record. When this returns, they outlast the process."""
+        self.when_idle(self._append, None, [], self._gate.passed(events), 0)
 
-        Batches among them are of `stream`. Those too large for one record are divided among several. `rows` counts the
-        further objects that a reader will decode from them, so that a journal of such batches is sealed sooner.
+    def append_to_stream(self, stream: Stream, batches: list[Batch], facts: Sequence[Event], rows: int) -> None:
+        """Write a stream's batches as one record, after any other `facts`. What is too large for one is divided.
+
+        `rows` counts the further objects that a reader will decode from them, so that such a journal is sealed sooner.
         """
-        self.when_idle(self._append, self._gate.passed(events), stream, rows)
+        for batch in batches:  # every step comes this way, and most pay only for this loop
+            if type(batch) in REDACTED_KINDS and not (type(batch) is EpisodeStarts and batch.options is None):
+                batches = list(self._gate.passed(batches))
+                break
+        self.when_idle(self._append, stream, batches, facts and self._gate.passed(facts), rows)
 
     def close(self) -> None:
         """Seal what has been written. A later `append` opens a new journal."""
@@ -107,8 +115,8 @@ class LogWriter:
                 while self._postponed:
                     self.when_idle(self._postponed.pop(0))
 
-    def _append(self, events: tuple[Event, ...], stream: Stream | None, rows: int) -> None:
-        journal = self._journal
+    def _append(self, stream: Stream | None, batches: list[Batch], facts: Sequence[Event], rows: int) -> None:
+        journal, events = self._journal, [*facts, *batches] if facts else batches
         if journal is None or self._events >= JOURNAL_EVENTS or journal.size >= self._byte_limit or not journal.intact:
             journal = self._next_journal()
         self._events += len(events) + rows
@@ -122,7 +130,7 @@ class LogWriter:
             journal.append(events)
         except RecordTooLargeError:
             _append_divided(journal, events)
-        stream.batches += [event for event in events if isinstance(event, Batch)]
+        stream.batches += batches
         stream.unfolded_bytes += journal.size - size
         if stream.unfolded_bytes > _UNFOLDED_BYTES or len(stream.batches) > _UNFOLDED_BATCHES:
             stream.fold()
@@ -207,11 +215,14 @@ class StagedWriter:
         self._segment = segment
         self._gate = _Gate()
 
-    def append(self, *events: Event, stream: Stream | None = None, rows: int = 0) -> None:
-        events = self._gate.passed(events)
-        if stream is not None and stream.journal is not self:
-            events, stream.journal = (stream.header, *events), self
-        self._segment.write_events(events, len(msgspec.msgpack.encode(events)))
+    def append(self, *events: Event) -> None:
+        passed = self._gate.passed(events)
+        self._segment.write_events(passed, len(msgspec.msgpack.encode(passed)))
+
+    def append_to_stream(self, stream: Stream, batches: list[Batch], facts: Sequence[Event], rows: int) -> None:
+        header = [] if stream.journal is self else [stream.header]
+        stream.journal = self
+        self.append(*header, *facts, *batches)
 
     def when_idle(self, action: Callable[..., None], *arguments: object) -> None:
         action(*arguments)

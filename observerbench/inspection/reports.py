@@ -77,7 +77,7 @@ def describe_step(episode: EpisodeLog, step: int) -> dict[str, Any]:
             "step": step,
             "end_reason": episode.end_reason,
             "observation": end and end.final_observation and end.final_observation.to_dict(),
-            "observation_json": end and end.final_observation_json,
+            "observation_json": end and end.final_json,
         }
     (rows,) = episode.steps(step, step + 1)
     extras = {extra.name: extra for extra in episode.log.events(Extra, episode.id, range(step, step + 1))}

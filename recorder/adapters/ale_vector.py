@@ -423,7 +423,8 @@ class _AsyncValues(_AleValues):
     ) -> None:
         super().__init__(adapter, group, recorder, described, answers)
         recorder.tick = None  # the order of its answers cannot be repeated
-        self._extras = _SentExtras(group)
+        self._extras = extras = _SentExtras(group)
+        self._take_extras = lambda: extras.of(answers.copies)
         self._seeds: dict[int, int | None] = {}
         self._sent: Any = None
 
@@ -449,22 +450,19 @@ class _AsyncValues(_AleValues):
         self._actions = np.zeros(len(index), np.int64) if self._sent is None else self._sent[index]
         return super()._step_batch(index, observations, seen, own, None if own_actions is None else self._actions)
 
-    def _take_extras(self) -> Extras:
-        return self._extras.of(self._answers.copies)
-
     def _begin(self, rows: list[int], answers: list[Answer], observations: Values, own: Any, info: Info) -> None:
         for row in rows:
             copy, automatic = np.array([answers[row].copy]), answers[row].kind is not AnswerKind.RESET
             self._recorder.end("abandoned", copy)
             batch = self._reset_batch(np.array([row]), observations, own, info)
             seed = self._seeds.pop(answers[row].copy, None)
-            self._recorder.reset(batch._replace(env_index=copy, automatic=automatic, seed=[seed]))
+            self._recorder.reset(replace(batch, env_index=copy, automatic=automatic, seed=[seed]))
 
 
 def with_true_finals(step: VectorStep, answers: list[Answer]) -> VectorStep:
     """Give each copy that ended and played on its own observation as its last. ALE left its `final_obs` unwritten."""
     played_on = {row: step.observations[row] for row in step.finals if answers[row].kind is AnswerKind.STEP}
-    return step._replace(finals=step.finals | played_on)
+    return replace(step, finals=step.finals | played_on)
 
 
 def _has_been_reset(envs: Any) -> bool:

@@ -202,6 +202,7 @@ class _ValueRecording(EnvRecording):
         self._read_state = state_reader(self._env)
         self._resets_by_step = any(isinstance(layer, Autoreset) for layer in layers_of(self._env))
         self._is_over = False
+        self._recorder.steps_together = True
 
     def release(self) -> None:
         if self._own is not None:

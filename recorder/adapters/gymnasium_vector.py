@@ -23,6 +23,7 @@ from observerbench.schemas.equivalents import as_numpy
 from observerbench.schemas.format import MAX_NESTING
 
 _FINAL_KEYS = ("final_obs", "_final_obs", "final_info", "_final_info")
+_FLAG = np.dtype(bool)
 
 
 class GymnasiumVector(VectorAdapter):
@@ -64,17 +65,19 @@ class GymnasiumVector(VectorAdapter):
             return reporting_failure(listener, call, actions)
 
         def receive(call: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
-            try:
-                result = call(*arguments, **keywords)
-            except BaseException as error:
-                listener.failed(error)
-                raise
-            listener.after_step(read_step(result, same_step=same_step, with_info=listener.wants_info))
+            result = reporting_failure(listener, call, *arguments, **keywords)
+            listener.after_step(read_step(result, same_step, listener.wants_info))
             return result
 
         def step(call: Callable[..., Any], actions: Any) -> Any:
             listener.before_step(actions)
-            return receive(call, actions)
+            try:
+                result = call(actions)
+            except BaseException as error:
+                listener.failed(error)
+                raise
+            listener.after_step(read_step(result, same_step, listener.wants_info))
+            return result
 
         if layer is self.base and hasattr(layer, "step_async"):  # its `reset` and `step` call these
             return hook(layer, reset_async=reset_async, reset_wait=reset_wait, step_async=send, step_wait=receive)
@@ -96,11 +99,13 @@ class GymnasiumVector(VectorAdapter):
         return ResetRequest(checked, dict.fromkeys(copies, own), (seed, options))
 
 
-def read_step(result: Stepped, *, same_step: bool, with_info: bool = True) -> VectorStep:
+def read_step(result: Stepped, same_step: bool, with_info: bool = True) -> VectorStep:
     """Put what a vector environment's `step` returned into the form that all adapters share."""
     observations, rewards, terminated, truncated, infos = result
-    if type(terminated) is not np.ndarray or type(rewards) is not np.ndarray:
-        rewards, terminated, truncated = (np.asarray(as_numpy(part)) for part in (rewards, terminated, truncated))
+    if type(rewards) is not np.ndarray:
+        rewards = np.asarray(as_numpy(rewards))
+    if not (type(terminated) is type(truncated) is np.ndarray and terminated.dtype is truncated.dtype is _FLAG):
+        terminated, truncated = np.asarray(as_numpy(terminated), bool), np.asarray(as_numpy(truncated), bool)
     if not infos or not (same_step and (ended := np.logical_or(terminated, truncated)).any()):
         info: Info = read_infos(infos, len(terminated)) if infos and with_info else []
         return VectorStep(observations, rewards, terminated, truncated, {}, info, info)

@@ -65,7 +65,7 @@ class Sb3Vector(VectorAdapter):
 
     def _read_step(self, observations: Any, rewards: Any, dones: Any, infos: Sequence[dict[str, Any]]) -> VectorStep:
         """SB3 has one flag for an end, and puts the rest of what it knows about that in `info`."""
-        own = PerCopy(map(dict, infos))
+        own, dones = PerCopy(map(dict, infos)), np.asarray(dones, bool)
         truncated = np.array([info.pop("TimeLimit.truncated", False) for info in own], bool) & dones
         finals = {row: own[row].pop("terminal_observation") for row in np.flatnonzero(dones).tolist()}
         reset_info = PerCopy(self.base.reset_infos)

@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple, Protocol
 
 import gymnasium
 from gymnasium.vector import AutoresetMode
+from msgspec import Struct
 
 from observerbench.recorder.spaces import Spaces
 from observerbench.recorder.steps import Info
@@ -19,11 +20,12 @@ class ResetRequest(NamedTuple):
     call: tuple[Any, Any]
 
 
-class VectorStep(NamedTuple):
+class VectorStep(Struct, frozen=True):
     """What a vector environment returned from a step, with a row for each copy that answered.
 
-    `finals` has the last observation of each row that was reset within the step. `info` is that of the step, and
-    `reset_info` that of a reset. Both are empty unless the listener `wants_info`.
+    The rewards are an array, and the flags arrays of booleans. `finals` has the last observation of each row that was
+    reset within the step. `info` is that of the step, and `reset_info` that of a reset. Both are empty unless the
+    listener `wants_info`.
     """
 
     observations: Any

@@ -8,12 +8,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from copy import deepcopy
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, cast
 from weakref import WeakValueDictionary
 
 import numpy as np
 from gymnasium.vector import AutoresetMode
+from msgspec import Struct
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from observerbench.recorder.adapters.ale_env import atari_core
@@ -33,7 +35,7 @@ from observerbench.recorder.steps import EnvIndex, Info, Replaced, ResetBatch, S
 from observerbench.schemas.atari import Setup
 from observerbench.schemas.environment import Environment, ResetCall
 from observerbench.schemas.errors import InputError, StorageError
-from observerbench.schemas.events.batches import NO_COPY
+from observerbench.schemas.events.batches import COPY, NO_COPY
 from observerbench.schemas.values import storable
 
 _recordings: WeakValueDictionary[int, "VectorRecording"] = WeakValueDictionary()
@@ -70,15 +72,17 @@ class VectorRecording:
             self._was_reset = True
 
     def before_step(self, actions: Any) -> None:
-        if self.group.recording:
-            if not self._was_reset or self._source is None:
-                raise reset_needed()
+        if self._was_reset and self._source is not None:
             self._source.before_step(actions)
+        elif self.group.recording:
+            raise reset_needed()
 
     def after_step(self, step: VectorStep) -> None:
         if self._was_reset and self._source is not None and self.group.recording:
-            beneath = self._beneath
-            self._source.after_step(step, beneath.step if beneath else step, beneath.actions if beneath else None)
+            if (beneath := self._beneath) is None:
+                self._source.after_step(step, step, None)
+            else:
+                self._source.after_step(step, beneath.step, beneath.actions)
 
     def failed(self, error: BaseException) -> None:
         if self._source is not None and self.group.recording:
@@ -146,7 +150,7 @@ class _Beneath:
     def after_step(self, step: VectorStep) -> None:
         observations = _copy_of(self._spaces.observation, step.observations, self._size)
         finals = step.finals and deepcopy(step.finals)
-        self.step = step._replace(observations=observations, rewards=np.array(step.rewards), finals=finals)
+        self.step = replace(step, observations=observations, rewards=np.array(step.rewards), finals=finals)
 
     def failed(self, error: BaseException) -> None:
         pass
@@ -187,6 +191,29 @@ class _NoSource(VectorSource):
         pass
 
 
+class _Ended(Struct, frozen=True):
+    """The copies whose episodes a step ended. `others` is the index of all copies, with `NO_COPY` in their places."""
+
+    index: EnvIndex
+    copies: list[int]
+    others: EnvIndex
+
+
+@lru_cache(maxsize=256)
+def _ended(terminated: bytes, truncated: bytes) -> _Ended:
+    """Find the ends in a step's flags. A narrow vector's flags repeat, and this costs it more than a copy's step."""
+    flags = np.frombuffer(terminated, bool) | np.frombuffer(truncated, bool)
+    index, others = np.flatnonzero(flags).astype(COPY), np.arange(len(flags), dtype=COPY)
+    others[index] = NO_COPY
+    return _Ended(index, index.tolist(), others)
+
+
+def _without(ended: _Ended, copies: EnvIndex) -> _Ended:
+    flags = ended.others == NO_COPY
+    flags[copies[copies < len(flags)]] = False
+    return _ended(flags.tobytes(), bytes(len(flags)))
+
+
 class VectorValues(VectorSource):
     """Records the values of all copies. A step is a few array copies, however many there are."""
 
@@ -195,17 +222,19 @@ class VectorValues(VectorSource):
         self._spaces = adapter.spaces(adapter.envs)
         self._own_space = adapter.spaces(adapter.base).observation if adapter.wrappers else None
         self._keeps_space = self._own_space == self._spaces.observation
-        self._all: EnvIndex = np.arange(adapter.batch_size)
+        self._size = adapter.batch_size
+        self._none_ended = _ended(bytes(self._size), bytes(self._size))
         self._resets_later = adapter.autoreset != AutoresetMode.SAME_STEP
-        self._resetting: EnvIndex = self._all[:0]  # copies that the next step resets, in place of stepping them
+        self._resetting = self._none_ended  # copies that the next step resets, in place of stepping them
         self._own_rewards = [OwnReward(env) for env in adapter.copies or ()] if described.own_reward else []
         self._states = _ResetStates(adapter, described)
+        self._take_extras: Callable[[], Extras] = group.take_extras
         recorder.tick, recorder.logs_unstepped_resets, recorder.steps_together = 0, adapter.has_copies, True
 
     def before_reset(self, request: ResetRequest) -> None:
         self._request, self._requested = request, np.array(list(request.seeds), np.intp)
         self._recorder.end("abandoned", self._requested)
-        self._resetting = np.setdiff1d(self._resetting, self._requested)
+        self._resetting = _without(self._resetting, self._requested)
         self._states.before_reset(request)
         if not self._adapter.has_copies and self._recorder.tick is not None:
             seed, options = request.call
@@ -219,33 +248,29 @@ class VectorValues(VectorSource):
     def after_reset(self, seen: Any, own: Any, info: Info) -> None:
         batch = self._reset_batch(self._requested, self._observations(seen), own, info)
         seeds = list(map(storable_seed, self._request.seeds.values()))
-        self._recorder.reset(batch._replace(automatic=False, seed=seeds, options=self._options))
+        self._recorder.reset(replace(batch, automatic=False, seed=seeds, options=self._options))
 
     def before_step(self, actions: Any) -> None:
         self._actions = actions.copy() if type(actions) is np.ndarray else self._copied_actions(actions)
-        if len(self._resetting):
-            self._states.read(self._resetting.tolist())
+        if self._resetting.copies:
+            self._states.read(self._resetting.copies)
 
     def after_step(self, seen: VectorStep, own: VectorStep, own_actions: Values) -> None:
-        observations, resetting = self._observations(seen.observations), self._resetting
-        if len(resetting):
-            index = self._all.copy()
-            index[resetting] = NO_COPY
-        else:
-            index = self._all
+        observations, resetting = seen.observations, self._resetting
+        if type(observations) is not np.ndarray:
+            observations = self._observations(observations)
         if self._resets_later:
-            ended = np.logical_or(own.terminated, own.truncated)
-            if len(resetting):
-                ended[resetting] = False
-            self._resetting = ended.nonzero()[0]
-        self._record(self._step_batch(index, observations, seen, own, own_actions), len(index) - len(resetting))
-        if seen.finals:
-            resetting = np.array(list(seen.finals), np.intp)
-        if len(resetting):
-            self._recorder.reset(self._reset_batch(resetting, observations, own.observations, own.reset_info))
+            self._resetting = ended = _ended(own.terminated.tobytes(), own.truncated.tobytes())
+            if resetting.copies and ended.copies and not set(resetting.copies).isdisjoint(ended.copies):
+                self._resetting = _without(ended, resetting.index)  # the flags of a reset mean nothing
+        batch = self._step_batch(resetting.others, observations, seen, own, own_actions)
+        self._record(batch, self._size - len(resetting.copies))
+        if resetting.copies or seen.finals:
+            rows = np.array(list(seen.finals), COPY) if seen.finals else resetting.index
+            self._recorder.reset(self._reset_batch(rows, observations, own.observations, own.reset_info))
 
     def failed(self, error: BaseException) -> None:
-        self._resetting = self._all[:0]  # it is not known which of them were reset
+        self._resetting = self._none_ended  # it is not known which of them were reset
         self._recorder.close(error)
 
     def release(self) -> None:
@@ -261,22 +286,21 @@ class VectorValues(VectorSource):
         if recorder.tick is not None:
             recorder.tick += 1
 
-    def _take_extras(self) -> Extras:
-        return self._group.take_extras()
-
     def _copied_actions(self, actions: Any) -> Values:
-        return _copy_of(self._spaces.action, actions, len(self._all))
+        return _copy_of(self._spaces.action, actions, self._size)
 
     def _observations(self, batch: Any) -> Values:
-        return batch if type(batch) is np.ndarray else batch_values(self._spaces.observation, batch, len(self._all))
+        return batch if type(batch) is np.ndarray else batch_values(self._spaces.observation, batch, self._size)
 
     def _step_batch(
         self, index: EnvIndex, observations: Values, seen: VectorStep, own: VectorStep, own_actions: Values
     ) -> StepBatch:
         """Return a row for each copy that answered, whether it stepped or was reset."""
-        extras, rewards, agent_rewards = self._take_extras(), self._numbers(seen.rewards), None
-        if seen.rewards.size != len(index):
-            extras = extras | reward_as_extra(extra_column, seen.rewards, self._group.run)
+        extras, rewards, agent_rewards = self._take_extras(), seen.rewards, None
+        if rewards.ndim != 1:
+            rewards = self._numbers(rewards)
+            if seen.rewards.size != len(index):
+                extras = extras | reward_as_extra(extra_column, seen.rewards, self._group.run)
         after = Replaced(observations, seen.finals) if seen.finals else observations
         env_action = digests = None
         if own_actions is not None or self._own_rewards:
@@ -373,8 +397,12 @@ class _ResetStates:
         """Return the generators and the emulators' states from before these copies' latest resets."""
         if not self._states:
             return None, None
-        states = [self._states.pop(copy, NO_STATE) for copy in copies.tolist()]
-        return [state[0] for state in states], [state[1] for state in states] if self._has_emulators else None
+        generators, emulator_states = [], []
+        for copy in copies.tolist():
+            generator, emulator_state = self._states.pop(copy, NO_STATE)
+            generators.append(generator)
+            emulator_states.append(emulator_state)
+        return generators, emulator_states if self._has_emulators else None
 
     def release(self) -> None:
         for unhook in self._unhook:

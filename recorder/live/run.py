@@ -266,7 +266,8 @@ class LiveGroup:
 
     @property
     def recording(self) -> bool:
-        return not self.closed and self.run.recording
+        run = self.run  # this is asked at every step, so it does not call `run.recording`
+        return not (self.closed or run.inherited or run.shared.cells[CLOSED])
 
     @property
     def is_described(self) -> bool:

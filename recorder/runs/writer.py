@@ -26,7 +26,8 @@ class RunWriter:
         self.folder = folder
         self._log = log or LogWriter(folder, folder.claim_recording(alone=alone))
         self._attempt: tuple[str, int] | None = None
-        self.append, self.when_idle = self._log.append, self._log.when_idle
+        self.append, self.append_to_stream = self._log.append, self._log.append_to_stream
+        self.when_idle = self._log.when_idle
 
     def __enter__(self) -> Self:
         return self

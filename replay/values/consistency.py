@@ -43,7 +43,7 @@ def check_repeats(episode: EpisodeLog) -> Verdict:
     if (
         end is not None
         and last is not ABSENT_VALUE
-        and (found := _json_difference("final_observation_json", end.final_observation_json, last))
+        and (found := _json_difference("final_observation_json", end.final_json, last))
     ):
         return diverged(step, "observation", found)
     return MATCH

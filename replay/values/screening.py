@@ -130,7 +130,14 @@ def _begins_as_started(episodes: EpisodeIndex, observations: Values) -> Mask:
 
 
 def _ends_as_stated(episodes: EpisodeIndex, observations: Values) -> Mask:
-    shown = episodes.ends(["final_observation_json"])["final_observation_json"].to_pylist()
+    ends = episodes.ends(["final_observation_json", "final_vector"])
+    vectors, layout = ends["final_vector"].combine_chunks(), observations.layout
+    if layout is not None and layout.is_vector and not vectors.null_count:
+        numbers = vectors.flatten().to_numpy(zero_copy_only=False)
+        if (vectors.value_lengths().to_numpy() == layout.size).all():
+            return same_rows(numbers.reshape(len(vectors), -1), observations.arrays.astype(np.float64))
+    pairs = zip(ends["final_observation_json"].to_pylist(), vectors.to_pylist(), strict=True)
+    shown = [text if vector is None else small_json(vector) for text, vector in pairs]
     return _equal(shown, list(map(small_json, observations.tolist())))
 
 

@@ -9,6 +9,7 @@ from observerbench.schemas.atari import Draws, Origin, Setup
 from observerbench.schemas.events.base import Event
 from observerbench.schemas.observation import ObjectObservation
 from observerbench.schemas.types import Int8, Int32, Replayed, UInt32, UInt64
+from observerbench.schemas.values import small_json
 
 EndReason = Literal["terminated", "truncated", "step_limit", "abandoned", "interrupted", "error"]
 Split = Literal["train", "development", "test"]
@@ -209,7 +210,10 @@ class EpisodeResumed(Event, frozen=True, tag="episode_resumes"):
 
 
 class EpisodeEnded(Event, frozen=True, tag="episode_ends"):
-    """The totals cover the whole episode, from before any resume too. `global_step` is the run's agent steps so far."""
+    """The totals cover the whole episode, from before any resume too. `global_step` is the run's agent steps so far.
+
+    A small last observation is repeated for SQL: in `final_vector` if it is a row of floats, and otherwise as JSON.
+    """
 
     episode_id: str
     position: int
@@ -223,6 +227,12 @@ class EpisodeEnded(Event, frozen=True, tag="episode_ends"):
     agent_return: float | None = None
     global_step: int | None = None
     ended_at: datetime | None = None
+    final_vector: list[float] | None = None
+
+    @property
+    def final_json(self) -> str | None:
+        """The last observation as SQL shows it."""
+        return self.final_observation_json if self.final_vector is None else small_json(self.final_vector)
 
 
 class EpisodeReplayed(Event, frozen=True, tag="episode_replays"):

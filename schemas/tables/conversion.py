@@ -20,7 +20,7 @@ from observerbench.schemas.tables.arrow import schema_of, to_table
 from observerbench.schemas.tables.format2_batches import batch_tables
 from observerbench.schemas.tables.stream import Stream
 from observerbench.schemas.tables.stream_tables import TableRows, stream_tables
-from observerbench.schemas.tables.tallies import TALLY_COLUMNS
+from observerbench.schemas.tables.tallies import TALLY_COLUMNS, tally_table
 
 _BY_EPISODE = (AtariStep, Checkpoint, Extra)
 
@@ -52,7 +52,7 @@ class Converter:
                 found = stream_tables(stream.take_timeline())
             for rows in found:
                 yield rows._replace(
-                    pieces=partial(_each, stream, rows.pieces), brief=partial(_each, stream, rows.brief)
+                    pieces=partial(_each, stream, rows.pieces), tallies=partial(_each, stream, rows.tallies)
                 )
 
 
@@ -60,11 +60,13 @@ def _event_rows(kind: type[Event], events: list[Any]) -> TableRows:
     """Return the rows of events that are one row each, or of the batches in a journal of format 2."""
     if kind is EnvStepBatch:
         pieces = partial(batch_tables, events)
-        return TableRows(table_of(EnvStep), len(events), pieces, partial(pieces, brief=True))
+        return TableRows(
+            table_of(EnvStep), len(events), pieces, lambda: map(tally_table, filter(len, pieces(brief=True)))
+        )
     if kind in _BY_EPISODE:
         events = _by_episode(events)
     rows = TableRows(table_of(kind), len(events), lambda: [to_table(kind, events)])
-    return rows._replace(brief=lambda: [_brief(kind, events)]) if rows.table in STEP_TABLES else rows
+    return rows._replace(tallies=lambda: [tally_table(_brief(kind, events))]) if rows.table in STEP_TABLES else rows
 
 
 def _brief(kind: type[Event], steps: list[Any]) -> pa.Table:

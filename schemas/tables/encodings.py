@@ -7,10 +7,10 @@ from observerbench.schemas.events.episodes import AtariStep, EnvStep
 from observerbench.schemas.events.notes import Extra
 from observerbench.schemas.tables.steps import TYPED_COLUMNS, decode_layout, layout_text
 
-COUNTERS = ("position", "step", "raw_frame", "index", "tick", "global_step", "ended_at")
+COUNTERS = ("position", "step", "raw_frame", "index", "tick", "global_step", "ended_at", "env_index")
 """The columns that mostly count up."""
 
-_NOISY = ("agent_reward", "number", "numbers", *TYPED_COLUMNS)
+_NOISY = ("agent_reward", "number", "numbers", "final_vector", *TYPED_COLUMNS)
 _SMALL_ROW_BYTES = 224
 _OTHER_ROW_BYTES = 1024  # about what a step with an object observation takes in Arrow
 

@@ -61,7 +61,9 @@ def _table(run_id: str, text: str, batches: list[EnvStepBatch], brief: bool) -> 
     whole = {field.name: columns.get(field.name, pa.nulls(len(rows), field.type)) for field in schema_of(EnvStep)}
     for name, typed in layout.typed().items():
         present = whole[f"encoded_{name}"].is_null().to_numpy(zero_copy_only=False)
-        whole[name] = typed.column(rows[name], present & last if name == "next_observation" else present)
+        if name == "next_observation":
+            present = present & last
+        whole[name] = typed.column(rows[name][present], present)
     return pa.table(whole, metadata={LAYOUT_KEY: text})
 
 

@@ -35,6 +35,7 @@ S = TypeVar("S", bound=Sized)
 Indices = NDArray[np.intp]
 Flags = NDArray[np.bool_]
 Floats = NDArray[np.float64]
+_MOST_LOOKED_BACK = 512  # batches
 
 
 class Stream:
@@ -58,7 +59,18 @@ class Stream:
 
     def fold(self) -> None:
         """Replace the batches so far by the state of each copy's latest episode."""
-        self.batches, self.unfolded_bytes = Timeline(self.header, self.batches, only_latest=True).latest_episodes(), 0
+        timeline = Timeline(self.header, self.batches[self._first_needed() :], only_latest=True)
+        self.batches, self.unfolded_bytes = timeline.latest_episodes(), 0
+
+    def _first_needed(self) -> int:
+        """Return the place of a batch from which on every copy has begun an episode, or else 0."""
+        waiting = np.ones(len(self.header.games), bool)
+        for place in reversed(range(len(self.batches))[-_MOST_LOOKED_BACK:]):
+            if type(batch := self.batches[place]) is EpisodeStarts:
+                waiting.put(np.frombuffer(batch.copies, COPY), False)
+                if not waiting.any():
+                    return place
+        return 0
 
 
 class BatchRows(Generic[B]):
@@ -82,11 +94,12 @@ class BatchRows(Generic[B]):
         """Return a number for each row that sorts it by copy, and then by time."""
         return np.asarray(self.copies.astype(np.int64) << 32 | np.repeat(self._places, self.sizes))
 
-    def by_copy(self) -> Indices:
-        """Return the order of the keys, without the rows of `NO_COPY`."""
-        # NumPy sorts numbers of up to 16 bits by radix, ten times as fast. Without a sign, those rows come last.
-        narrow = self.copies.astype(np.min_scalar_type(int(self.copies.max(initial=0)) + 1))
-        return np.argsort(narrow, kind="stable")[: np.count_nonzero(self.copies > NO_COPY)]
+    def by_copy(self, among: Flags | None = None) -> Indices:
+        """Return the order of the keys, without the rows of `NO_COPY`, and with only those `among` some."""
+        if among is not None:
+            rows = np.flatnonzero(among & (self.copies > NO_COPY))
+            return rows.take(_stable_order(self.copies.take(rows)))
+        return _stable_order(self.copies)[: np.count_nonzero(self.copies > NO_COPY)]
 
     def field(self, name: str) -> list[Any]:
         """Return each batch's value of a field."""
@@ -127,8 +140,9 @@ class _Outcomes(NamedTuple):
 
 
 class Ends(NamedTuple):
-    """Ends of episodes. Each has its episode's `COUNTERS` at that point, and a place in `Timeline.observations`."""
+    """Ends of episodes. Each has its episode's place and `COUNTERS` then, and a place in `Timeline.observations`."""
 
+    episodes: Indices
     counters: NDArray[Any]
     observation: Indices
 
@@ -178,8 +192,13 @@ class Timeline:
 
     def _group_steps(self, only_latest: bool) -> None:
         """Give each step to the latest episode that its copy began before it."""
-        by_copy = self.steps.by_copy()
-        self._step_keys = self.steps.keys().take(by_copy)
+        keys, needed = self.steps.keys(), None
+        if only_latest and len(self.copies):
+            began = np.zeros(max(self.copies.max(), self.steps.copies.max(initial=0)) + 1, np.int64)
+            began[self._episode_keys >> 32] = self._episode_keys
+            needed = keys >= began.take(self.steps.copies)
+        by_copy = self.steps.by_copy(needed)
+        self._step_keys = keys.take(by_copy)
         firsts = np.searchsorted(self._step_keys, self._episode_keys)
         ends_of_copies = np.searchsorted(self._step_keys, (self._episode_keys >> 32) + 1 << 32)
         self._first_by_copy, self.lengths = np.empty_like(firsts), np.empty_like(firsts)
@@ -292,12 +311,12 @@ class Timeline:
             for name, rewards in self._rewards():
                 played = np.append(self.counters[name][episode], rewards[first : first + self.lengths[episode]])
                 counters[name][ends] = np.cumsum(played)[rows[ends] - first + 1]
-        return rows, Ends(counters, self.observations_after(rows))
+        return rows, Ends(owners, counters, self.observations_after(rows))
 
     def requested_ends(self) -> tuple[Indices, Ends]:
         """Return the rows of `end_requests` that ended an episode, and those ends."""
         episodes, requests = self._granted_ends
-        return requests, Ends(self._after_steps.take(episodes), self._last_observations()[episodes])
+        return requests, Ends(episodes, self._after_steps.take(episodes), self._last_observations()[episodes])
 
     def latest(self) -> Indices:
         """Return each copy's latest episode."""
@@ -350,6 +369,12 @@ class Timeline:
         places = self.beginning.copy()
         places[self.stepped] = self.observations_after(self.last_rows)
         return places
+
+
+def _stable_order(copies: NDArray[np.int32]) -> Indices:
+    """Return the order that sorts copies' numbers, with `NO_COPY` last."""
+    # NumPy sorts numbers of up to 16 bits by radix, ten times as fast.
+    return np.argsort(copies.astype(np.min_scalar_type(int(copies.max(initial=0)) + 1)), kind="stable")
 
 
 def _is_last_of_its_kind(values: NDArray[np.int64]) -> Flags:

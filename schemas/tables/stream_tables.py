@@ -26,6 +26,7 @@ from observerbench.schemas.tables.arrow import schema_of, to_column, to_table
 from observerbench.schemas.tables.episode_ids import episode_ids
 from observerbench.schemas.tables.steps import LAYOUT_KEY, StepLayout
 from observerbench.schemas.tables.stream import BatchRows, Ends, Indices, Timeline
+from observerbench.schemas.tables.tallies import tally_stretches
 from observerbench.schemas.tables.value_columns import JoinedInfos, JoinedValues
 from observerbench.schemas.values import encode
 
@@ -35,12 +36,12 @@ _PIECE_BYTES = 4 * 2**20
 
 
 class TableRows(NamedTuple):
-    """Rows for a table, built only if they are asked for. `brief` gives just what a tally of steps needs."""
+    """Rows for a table, built only if they are asked for. Those of steps have `tallies`."""
 
     table: str
     size: int
     pieces: Callable[[], Iterable[pa.Table]]
-    brief: Callable[[], Iterable[pa.Table]] = tuple
+    tallies: Callable[[], Iterable[pa.Table]] = tuple
 
 
 def stream_tables(timeline: Timeline) -> list[TableRows]:
@@ -52,7 +53,7 @@ def stream_tables(timeline: Timeline) -> list[TableRows]:
         TableRows(table_of(EpisodeStarted), len(timeline.starts), tables.starts),
         TableRows(table_of(EpisodeResumed), int(timeline.reopens.sum()), tables.resumes),
         TableRows(table_of(EpisodeEnded), ends, tables.ends),
-        TableRows(table_of(kind), len(timeline), steps, tables.brief_steps),
+        TableRows(table_of(kind), len(timeline), steps, tables.tallies),
         TableRows(table_of(Checkpoint), 0 if checkpoints is None else int(checkpoints.sum()), tables.checkpoints),
         TableRows(table_of(Extra), len(timeline.extras), tables.extras),
     ]
@@ -68,11 +69,12 @@ class _Tables:
 
     @cached_property
     def _ids(self) -> pa.Array:
-        return self._episode_ids(self._timeline.counters["episode"])
+        return episode_ids(self._header.run_id, np.ascontiguousarray(self._timeline.counters["episode"]))
 
     def starts(self) -> Iterator[pa.Table]:
         timeline, starts = self._timeline, self._timeline.starts
-        fresh = timeline.beginning[timeline.beginning >= len(timeline.carried)]
+        episodes = np.flatnonzero(timeline.beginning >= len(timeline.carried))
+        fresh = timeline.beginning[episodes]
         lists = {
             name: _objects(starts, name) for name in ("seeds", "options", "generators", "emulator_states", "atari")
         }
@@ -90,7 +92,7 @@ class _Tables:
         for piece in _pieces(len(fresh), timeline.observations.row_bytes if timeline.stores_values else 0):
             rows = fresh[piece] - len(timeline.carried)
             columns = {name: column.take(starts.batch_of_row[rows]) for name, column in shared.items()} | {
-                "episode_id": self._episode_ids(numbers[rows]),
+                "episode_id": self._ids.take(episodes[piece]),
                 "position": np.zeros(len(rows), np.int64),
                 "run_id": pa.repeat(self._header.run_id, len(rows)),
                 "index": numbers[rows],
@@ -112,7 +114,7 @@ class _Tables:
                     "env_digest": digests.take(rows),
                 }
                 columns["env"] = _table(pa.schema(types.field("env").type), fields).to_struct_array()
-            yield _table(types, columns)
+            yield self._without_unused(_table(types, columns), "atari")
 
     def resumes(self) -> Iterator[pa.Table]:
         rows = np.flatnonzero(self._timeline.reopens)
@@ -131,7 +133,7 @@ class _Tables:
             fields = _batch_fields(timeline.end_requests, requests, ended_at="time", **names)
             tables.append(self._end_rows(requested, fields))
         order = np.argsort(np.append(flagged.counters["episode"], requested.counters["episode"]), kind="stable")
-        yield pa.concat_tables(tables).take(order)
+        yield pa.concat_tables(self._without_unused(table, "final_observation") for table in tables).take(order)
 
     def env_steps(self) -> Iterator[pa.Table]:
         timeline, steps = self._timeline, self._timeline.steps
@@ -185,21 +187,24 @@ class _Tables:
         following = {"position": place["position"] + 1, "step": place["step"] + 1}
         yield _placed(Checkpoint, [found[row] for row in timeline.order[rows]], place | following)
 
-    def brief_steps(self) -> Iterator[pa.Table]:
-        """Yield what a tally needs of the steps of each copy's latest episode, as only that can be open."""
+    def tallies(self) -> Iterator[pa.Table]:
+        """Yield the tallies of the steps of each copy's latest episode, as only that can be open."""
         timeline = self._timeline
-        is_latest = np.zeros(len(timeline.counters), bool)
-        is_latest[timeline.latest()] = True
-        rows = np.flatnonzero(is_latest[timeline.owner])
-        columns = {"episode_id": self._ids.take(timeline.owner[rows])}
+        latest = np.sort(timeline.latest())
+        if not len(latest := latest[timeline.lengths[latest] > 0]):
+            return
+        lengths = timeline.lengths[latest]
+        rows = np.repeat(timeline.offsets[latest] - (np.cumsum(lengths) - lengths), lengths) + np.arange(lengths.sum())
         if timeline.stores_values:
-            columns["reward"] = pa.array(timeline.outcomes.reward[rows])
+            columns = {"reward": pa.array(timeline.outcomes.reward[rows])}
             columns["agent_reward"] = _Optional(timeline.steps, "agent_reward", "<f8").take(timeline.order[rows])
         else:
             steps, types = [timeline.atari_steps[row] for row in rows.tolist()], schema_of(AtariStep)
-            for name in ("reward", "agent_reward", "executed_actions", "hold_frames"):
-                columns[name] = pa.array([getattr(step, name) for step in steps], types.field(name).type)
-        yield pa.table(columns)
+            columns = {
+                name: pa.array([getattr(step, name) for step in steps], types.field(name).type)
+                for name in ("reward", "agent_reward", "executed_actions", "hold_frames")
+            }
+        yield tally_stretches(self._ids.take(latest), lengths, pa.table(columns))
 
     def extras(self) -> Iterator[pa.Table]:
         timeline, extras = self._timeline, self._timeline.extras
@@ -215,6 +220,10 @@ class _Tables:
             columns = {"episode_id": self._ids.take(episodes[rows]), "step": steps[rows]}
             yield _table(schema_of(Extra), columns | values.take(by_copy[rows]))
 
+    def _without_unused(self, rows: pa.Table, name: str) -> pa.Table:
+        """Leave out a column that only Atari fills. Writing its many null fields would slow a wide run."""
+        return rows.drop_columns([name]) if self._timeline.stores_values else rows
+
     def _place(self, rows: Indices) -> dict[str, Any]:
         """Return the columns that say which step of which episode each of these rows is."""
         timeline = self._timeline
@@ -228,7 +237,7 @@ class _Tables:
         counters = {name: np.ascontiguousarray(ends.counters[name]) for name in ends.counters.dtype.names or ()}
         columns = {
             **fields,
-            "episode_id": self._episode_ids(counters["episode"]),
+            "episode_id": self._ids.take(ends.episodes),
             "position": counters["position"],
             "steps": counters["steps"],
         }
@@ -236,14 +245,13 @@ class _Tables:
             columns["agent_return"] = counters["agent_return"]
         if self._timeline.stores_values:
             columns["total_reward"] = counters["total_reward"]
-            columns["final_observation_json"] = self._timeline.observations.json(ends.observation)
+            columns["final_observation_json"], vectors = self._timeline.observations.shown(ends.observation)
+            if vectors is not None:
+                columns["final_vector"] = vectors
         else:
             columns["total_reward"] = pa.array(counters["total_reward"], mask=np.isnan(counters["total_reward"]))
             columns["raw_frames"] = counters["raw_frames"]
         return _table(schema_of(EpisodeEnded), columns)
-
-    def _episode_ids(self, numbers: NDArray[np.int64]) -> pa.Array:
-        return episode_ids(self._header.run_id, np.ascontiguousarray(numbers))
 
 
 class _Optional:

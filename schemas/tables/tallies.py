@@ -34,12 +34,16 @@ class OpenTallies:
 
     def observe(self, table: str, rows: pa.Table) -> None:
         if table in STEP_TABLES and len(rows):
-            self._tallies[table].append(_tally_table(rows))
+            self.add(table, tally_table(rows))
         elif table == table_of(EpisodeEnded):
             resumable = pc.is_in(rows["reason"], pa.array(["interrupted", "error"]))
             self._ended += rows["episode_id"].filter(pc.invert(resumable)).chunks
         elif table == table_of(EpisodeResumed):
             self._resumed += rows["episode_id"].chunks
+
+    def add(self, table: str, tallies: pa.Table) -> None:
+        """Keep the tallies of steps whose rows are not observed."""
+        self._tallies[table].append(tallies)
 
     def take(self, table: str) -> list[Tally]:
         """Return a table's tallies, once all rows have been observed. A second call returns none."""
@@ -54,21 +58,26 @@ class OpenTallies:
 
 def tallies_of(rows: pa.Table) -> Iterator[Tally]:
     """Return a tally for each stretch of consecutive rows of one episode. A sum of nothing but nulls is None."""
-    return _as_tallies(_tally_table(rows)) if len(rows) else iter(())
+    return _as_tallies(tally_table(rows)) if len(rows) else iter(())
 
 
 def _as_tallies(tallies: pa.Table) -> Iterator[Tally]:
     return map(Tally, *tallies.to_pydict().values())
 
 
-def _tally_table(rows: pa.Table) -> pa.Table:
+def tally_table(rows: pa.Table) -> pa.Table:
+    """Return a row of `Tally` for each stretch of steps of one episode."""
     runs = pc.run_end_encode(rows["episode_id"].combine_chunks(), run_end_type=pa.int64())
-    lengths = np.diff(runs.run_ends.to_numpy(), prepend=0)
+    return tally_stretches(runs.values, np.diff(runs.run_ends.to_numpy(), prepend=0), rows)
+
+
+def tally_stretches(ids: pa.Array, lengths: NDArray[np.int64], rows: pa.Table) -> pa.Table:
+    """Return a row of `Tally` for each of these episodes, which have so many of the rows in turn."""
     firsts, frames = np.cumsum(lengths) - lengths, pa.nulls(len(rows), pa.int64())
     if "hold_frames" in rows.column_names:
         frames = pc.coalesce(pc.list_value_length(rows["executed_actions"]), rows["hold_frames"]).cast(pa.int64())
     sums = [_sums(column, firsts) for column in (frames, rows["reward"], rows["agent_reward"])]
-    return pa.table([runs.values, lengths, *sums], names=Tally._fields)
+    return pa.table([ids, lengths, *sums], names=Tally._fields)
 
 
 def episode_stretches(ids: pa.ChunkedArray) -> tuple[list[Any], NDArray[np.int64]]:

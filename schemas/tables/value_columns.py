@@ -76,7 +76,7 @@ class JoinedValues:
         """Return these rows as a typed column, which is null where a value is encoded or is not `wanted`."""
         assert self.layout is not None
         present = self._is_packed(rows) if wanted is None else self._is_packed(rows) & wanted
-        return self.layout.column(self._values(rows), present)
+        return self.layout.column(self._values(rows if present.all() else rows[present]), present)
 
     def encoded(
         self, rows: Indices, field: str, kind: pa.DataType, wanted: NDArray[np.bool_] | None = None
@@ -95,7 +95,15 @@ class JoinedValues:
         packed = _binary(_stored_form(self.layout, self._values(rows)))
         return pc.coalesce(others, packed)
 
-    def json(self, rows: Indices) -> pa.Array:
+    def shown(self, rows: Indices) -> tuple[pa.Array, pa.Array | None]:
+        """Return these rows for SQL: as JSON, or as lists of doubles where they are vectors, which costs far less."""
+        if self.layout is None or not self.layout.is_vector:
+            return self._json(rows), None
+        present = self._is_packed(rows)
+        vectors = Layout("array", "<f8", self.layout.shape).column(self._values(rows[present]).astype("<f8"), present)
+        return self.encoded(rows, "json", pa.string()), vectors
+
+    def _json(self, rows: Indices) -> pa.Array:
         """Return the JSON of each of these rows, as `small_json` gives it."""
         others = self.encoded(rows, "json", pa.string())
         if self.layout is None or self.layout.size > MAX_JSON_ITEMS:

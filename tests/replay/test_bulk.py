@@ -79,7 +79,7 @@ ALTERATIONS = [
     ("episode_ends", None, setting(raw_frames=3), "diverged", "end"),
     ("episode_ends", None, setting(reason="terminated"), "diverged", "end"),
     ("episode_ends", None, setting(steps=6), "damaged", None),
-    ("episode_ends", None, setting(final_observation_json="[0,0,0,0]"), "diverged", "observation"),
+    ("episode_ends", None, setting(final_vector=[0.0] * 4), "diverged", "observation"),
 ]
 
 

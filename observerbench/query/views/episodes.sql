@@ -31,7 +31,10 @@ select
     s.parent_episode_id,
     s.parent_step,
     e.final_observation,
-    e.final_observation_json,
+    coalesce(
+        to_json(list_transform(e.final_vector, lambda number: if(isfinite(number), number, null)))::varchar,
+        e.final_observation_json
+    ) as final_observation_json,
     info_as_json(s.env.info, s.env.info_json) as reset_info_json,
     json_merge_patch(
         '{}', coalesce(r.labels, '{}'), coalesce(rl.labels, '{}'), coalesce(s.labels, '{}'), coalesce(el.labels, '{}')
