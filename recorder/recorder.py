@@ -51,7 +51,7 @@ from observerbench.schemas.events.episodes import (
     Totals,
     split_of,
 )
-from observerbench.schemas.events.runs import EnvironmentReset
+from observerbench.schemas.events.runs import EnvironmentReset, VectorState
 from observerbench.schemas.observation import ObjectObservation
 from observerbench.schemas.tables.stream import Stream
 
@@ -103,10 +103,12 @@ class Recorder:
         """False for a vector that replays only as a whole, whose adapter logs every reset."""
         self.steps_together = False
         """True for a vector in which a copy that has been reset always takes part in the next step."""
-        self._append, self._run_id, self._group = run.append_to_stream, run_id, group
+        self.is_tied = False
+        """True if wrappers may change what passes. Every batch of values then has its `unwrapped` side."""
+        self._run, self._run_id, self._group = run, run_id, group
         self._size = 1 if group is None else len(group.games)
         self._stream: Stream | None = None
-        self._observations = self._new_observation_packer()
+        self._observations, self._env_observations = self._new_observation_packer(), self._new_observation_packer()
         self._actions = ColumnPacker(self.encoder, "the action", MAX_ACTION_BYTES)
         self._env_actions = ColumnPacker(self.encoder, "the action", MAX_ACTION_BYTES)
         self._split: Split = (group and group.split) or "train"
@@ -114,7 +116,7 @@ class Recorder:
         self._ordinal_cells = self._ordinals.data.cast("B").cast("q")  # for one copy, at a tenth of NumPy's cost
         self._unstarted: list[EpisodeStarts] = []  # resets that no step has followed yet
         self._resets_to_log: list[tuple[int, int, ResetCall]] = []
-        self._resets_due: list[Event] = []  # those among them that go with the next record
+        self._facts_due: list[Event] = []  # what goes with the next record
         self._idle = set(range(self._size))  # copies that have no episode, and record nothing until they are reset
         self._missed: set[int] = set()
 
@@ -129,26 +131,29 @@ class Recorder:
             self._missed &= self._idle
         if batch.seed and batch.seed[0] is not None and self._group is not None and self._group.split is None:
             self._split = split_of(batch.seed[0])
-        self._unstarted.append(
-            EpisodeStarts(
-                0,
-                (index if index.dtype is COPY else index.astype(COPY)).tobytes(),
-                episodes=b"",
-                ordinals=b"",
-                split=self._split,
-                labels=None,
-                tick=None,
-                automatic=batch.automatic,
-                observation=None if batch.atari else self._first_packer().pack(batch.observation, size),
-                info=pack_infos(batch.info, self.encoder) if batch.info else None,
-                generators=batch.generator,
-                emulator_states=batch.emulator_state,
-                env_digests=None if batch.env_digest is None else batch.env_digest.tobytes(),
-                seeds=batch.seed,
-                options=batch.options and self._pack_options(batch.options),
-                atari=batch.atari,
-            )
+        starts = EpisodeStarts(
+            0,
+            (index if index.dtype is COPY else index.astype(COPY)).tobytes(),
+            episodes=b"",
+            ordinals=b"",
+            split=self._split,
+            labels=None,
+            tick=None,
+            automatic=batch.automatic,
+            observation=None if batch.atari else self._first_packer(self._observations).pack(batch.observation, size),
+            info=pack_infos(batch.info, self.encoder) if batch.info else None,
+            generators=batch.generator,
+            emulator_states=batch.emulator_state,
+            states=batch.state,
+            seeds=batch.seed,
+            options=batch.options and self._pack_options(batch.options),
+            atari=batch.atari,
         )
+        if (own := batch.unwrapped) is not None:
+            packer = self._first_packer(self._env_observations)
+            observation = None if own.observation is None else packer.pack(own.observation, size)
+            starts = replace(starts, env_observation=observation, env_digests=own.digests, env_calls=batch.env_calls)
+        self._unstarted.append(starts)
 
     def step(self, batch: StepBatch) -> None:
         """Journal the steps, their extras and the starts of the episodes that they begin, as one record."""
@@ -160,23 +165,25 @@ class Recorder:
         global_step, time = (None, None) if group is None else (group.global_step(), time_ns() // 1000)
         batches = self._start_episodes(index, stream) if self._unstarted else []
         if batch.atari is None:
-            batches.append(
-                EnvSteps(
-                    number,
-                    copies,
-                    global_step,
-                    time,
-                    self._actions.pack(batch.action, size),
-                    self._observations.pack(batch.next_observation, size),
-                    _doubles(batch.reward),
-                    bytes((batch.terminated,)) if type(batch.terminated) is bool else batch.terminated.tobytes(),
-                    bytes((batch.truncated,)) if type(batch.truncated) is bool else batch.truncated.tobytes(),
-                    pack_infos(batch.info, self.encoder) if batch.info else None,
-                    None if batch.agent_reward is None else _doubles(batch.agent_reward),
-                    None if batch.env_action is None else self._env_actions.pack(batch.env_action, size),
-                    None if batch.env_digest is None else batch.env_digest.tobytes(),
-                )
+            steps = EnvSteps(
+                number,
+                copies,
+                global_step,
+                time,
+                self._actions.pack(batch.action, size),
+                self._observations.pack(batch.next_observation, size),
+                _doubles(batch.reward),
+                bytes((batch.terminated,)) if type(batch.terminated) is bool else batch.terminated.tobytes(),
+                bytes((batch.truncated,)) if type(batch.truncated) is bool else batch.truncated.tobytes(),
+                pack_infos(batch.info, self.encoder) if batch.info else None,
+                None if batch.agent_reward is None else _doubles(batch.agent_reward),
+                batch.details,
             )
+            if (own := batch.unwrapped) is not None:
+                action = self._env_actions.pack(own.action, size)
+                observation = None if own.observation is None else self._env_observations.pack(own.observation, size)
+                steps = replace(steps, env_action=action, env_observation=observation, env_digests=own.digests)
+            batches.append(steps)
         else:
             rows, checkpoints = map(list, zip(*batch.atari, strict=True))
             batches.append(
@@ -195,6 +202,12 @@ class Recorder:
         """Keep a reset that no episode's start tells of. `before` is by default the ordinal of the copy's next."""
         self._resets_to_log.append((copy, int(self._ordinals[copy]) if before is None else before, call))
 
+    def log_state(self, state: bytes, *, is_checkpoint: bool) -> None:
+        """Keep an `EnvState` of a vector that replays only as a whole, from just before its next step."""
+        assert self.tick is not None
+        first = (self._stream or self._open_stream()).header.first_copy
+        self._facts_due.append(VectorState(self._run_id, first, self.tick, state, is_checkpoint))
+
     def begin(self, env_index: EnvIndex = ONLY_COPY) -> None:
         """Make episodes of these copies' resets now, without waiting for a step."""
         if self._unstarted:
@@ -212,7 +225,7 @@ class Recorder:
         if reset is not None and isinstance(opening, EpisodeStarted):
             opening, observation = (
                 replace(opening, env=self._env_start(reset)),
-                self._first_packer().pack(reset.observation, 1),
+                self._first_packer(self._observations).pack(reset.observation, 1),
             )
         number, (steps, raw_frames, reward) = int(opening.episode_id.rpartition("-")[2]), totals
         counters = np.array([(number, opening.position + 1, steps, raw_frames or 0, reward, 0.0, False)], COUNTERS)
@@ -253,22 +266,27 @@ class Recorder:
     def _open_stream(self) -> Stream:
         header, group = StreamOpened(next(_stream_numbers), self._run_id), self._group
         if group is not None:
-            sees_agent = group.split is not None  # `RecordEpisodes` may have wrappers over it
             header = replace(
-                header, first_copy=group.first_copy(), games=group.games, ends_on_flags=True, sees_agent=sees_agent
+                header,
+                first_copy=group.first_copy(),
+                games=group.games,
+                ends_on_flags=True,
+                sees_agent=group.split is not None,  # `RecordEpisodes` may have wrappers over it
+                sees_env=True,
+                is_tied=self.is_tied,
             )
         self._stream = Stream(header)
         return self._stream
 
     def _write(self, batches: list[Batch], facts: Sequence[Event] = (), rows: int = 0) -> None:
         assert self._stream is not None
-        if self._resets_due:
-            facts, self._resets_due = [*facts, *self._resets_due], []
+        if self._facts_due:
+            facts, self._facts_due = [*facts, *self._facts_due], []
         try:
-            self._append(self._stream, batches, facts, rows)
+            self._run.append_to_stream(self._stream, batches, facts, rows)
         except BaseException:
             # The record may or may not be in the journal, so nothing more can be said of the open episodes.
-            self._stream, self._idle = None, set(range(self._size))
+            self._stream, self._idle, self._run.has_failed = None, set(range(self._size)), True
             raise
 
     def _start_episodes(self, index: EnvIndex, stream: Stream) -> list[Batch]:
@@ -294,7 +312,7 @@ class Recorder:
             )
         if batches and self._resets_to_log:
             resets, self._resets_to_log, first = self._resets_to_log, [], stream.header.first_copy
-            self._resets_due = [
+            self._facts_due += [
                 EnvironmentReset(self._run_id, first + copy, at, call.encode()) for copy, at, call in resets
             ]
         return batches
@@ -331,10 +349,18 @@ class Recorder:
         if starts.atari is not None or not self.logs_unstepped_resets:
             return
         nothing = [None] * starts.size
-        fields = (starts.seeds, starts.options, starts.generators, starts.emulator_states)
+        fields = (
+            starts.seeds,
+            starts.options,
+            starts.generators,
+            starts.emulator_states,
+            starts.states,
+            starts.env_calls,
+        )
         rows = zip(np.frombuffer(starts.copies, COPY).tolist(), *(items or nothing for items in fields), strict=True)
-        for copy, seed, options, generator, emulator_state in rows:
-            self.log_reset(copy, ResetCall(seed, options or NO_OPTIONS, generator, emulator_state, starts.automatic))
+        for copy, seed, options, generator, emulator_state, state, calls in rows:
+            call = ResetCall(seed, options or NO_OPTIONS, generator, emulator_state, starts.automatic, state, calls)
+            self.log_reset(copy, call)
 
     def _without_idle(self, index: EnvIndex) -> EnvIndex:
         """Leave out the rows of copies that go on after an error. What became of their last step is not known."""
@@ -348,9 +374,9 @@ class Recorder:
     def _new_observation_packer(self) -> ColumnPacker:
         return ColumnPacker(self.encoder, "the observation", MAX_OBSERVATION_BYTES)
 
-    def _first_packer(self) -> ColumnPacker:
+    def _first_packer(self, of_steps: ColumnPacker) -> ColumnPacker:
         """Return a packer for resets, which do not choose the layout: some have other types than the steps."""
-        return self._observations if self._observations.has_layout else self._new_observation_packer()
+        return of_steps if of_steps.has_layout else self._new_observation_packer()
 
     def _pack_options(self, options: list[Any]) -> list[bytes | None] | None:
         if all(given is None for given in options):

@@ -3,17 +3,14 @@
 import struct
 import threading
 from collections.abc import Mapping
-from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
 from cachetools import LRUCache, cached
 from gymnasium import spaces
-from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
-from observerbench.recorder.packing import row_of
-from observerbench.recorder.steps import PerCopy, Replaced, Values
+from observerbench.recorder.steps import PerCopy, Values
 from observerbench.schemas.environment import Environment
 from observerbench.schemas.equivalents import as_numpy
 from observerbench.schemas.errors import DamagedError
@@ -156,19 +153,6 @@ def _numpy_batch(space: Space | None, batch: Any) -> Any:
     return np.asarray([as_numpy(item) for item in batch] if isinstance(batch, list | tuple) else as_numpy(batch))
 
 
-def same_values(one: Values, other: Values) -> bool:
-    """Return whether two batches are the same in every type and bit."""
-    if type(one) is not type(other):
-        return False
-    if type(one) is np.ndarray:
-        return bool(one.dtype == other.dtype and one.shape == other.shape and one.tobytes() == other.tobytes())
-    if isinstance(one, Mapping):
-        return list(one) == list(other) and all(map(same_values, one.values(), other.values()))
-    if isinstance(one, list | tuple):
-        return len(one) == len(other) and all(map(same_values, one, other))
-    return isinstance(one, int | float | str | np.generic) and bool(one == other)
-
-
 def space_bytes(space: Space, value: Any) -> bytes:
     """Return the value's bytes as a vector environment would hold it, in its space's types."""
     if isinstance(space, spaces.Dict):
@@ -181,32 +165,9 @@ def space_bytes(space: Space, value: Any) -> bytes:
 
 
 def env_digest(spaces_: tuple[Space, Space], own: Any, seen: Any, agent_reward: float = 0.0) -> int:
-    """Digest a copy's `own` observation with the one that the agent had `seen` past vector wrappers, and its reward."""
+    """Return format 2's digest of a copy's `own` observation, the one that the agent had `seen`, and its reward."""
     data = space_bytes(spaces_[0], own) + space_bytes(spaces_[1], seen) + struct.pack("<d", agent_reward)
     return xxh3_64_intdigest(data) & 0xFFFFFFFF
-
-
-def env_digests(spaces_: tuple[Space, Space], own: Values, seen: Values, agent_rewards: Any) -> NDArray[np.uint32]:
-    """Return the `env_digest` of each row of two batches."""
-    rewards = np.asarray(agent_rewards, "<f8")
-    batches = [values.batch if type(values) is Replaced else values for values in (own, seen)]
-    digests, apart = np.zeros(len(rewards), np.uint32), list(range(len(rewards)))
-    if PerCopy not in map(type, batches):
-        parts = [*chain.from_iterable(map(_in_space_types, spaces_, batches)), rewards]
-        rows = np.hstack([np.ascontiguousarray(part).reshape(len(rewards), -1).view(np.uint8) for part in parts])
-        digests[:] = np.fromiter(map(xxh3_64_intdigest, rows.view(f"V{rows.shape[1]}").ravel().tolist()), np.uint64)
-        apart = [row for values in (own, seen) if type(values) is Replaced for row in values.rows]
-    for row in set(apart):
-        digests[row] = env_digest(spaces_, row_of(own, row), row_of(seen, row), rewards[row])
-    return digests
-
-
-def _in_space_types(space: Space, batch: Any) -> list[NDArray[Any]]:
-    if isinstance(space, spaces.Dict):
-        return [array for key, item in space.items() for array in _in_space_types(item, batch[key])]
-    if isinstance(space, spaces.Tuple):
-        return list(chain.from_iterable(map(_in_space_types, space.spaces, batch)))
-    return [np.asarray(batch, space.dtype)]
 
 
 def spaces_of(described: Environment) -> Spaces:

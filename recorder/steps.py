@@ -11,7 +11,7 @@ from msgspec import Struct
 from numpy.typing import NDArray
 
 from observerbench.schemas.events.base import Event
-from observerbench.schemas.events.batches import COPY, ExtraValue
+from observerbench.schemas.events.batches import COPY, ExtraValue, StepDetail
 from observerbench.schemas.events.episodes import AtariStart, AtariStep, Checkpoint
 
 EnvIndex = NDArray[np.signedinteger[Any]]
@@ -64,11 +64,22 @@ class AtariRow(NamedTuple):
     checkpoint: Checkpoint | None = None
 
 
+class UnwrappedValues(Struct, frozen=True):
+    """The unwrapped environment's side of some resets or steps, where wrappers stand between it and the agent.
+
+    An observation that is not kept has its digest in `digests`. A source gives `observation` for all of its batches or
+    for none, and `action` for all of its steps.
+    """
+
+    observation: Values = None
+    digests: list[int | None] | None = None
+    action: Values = None
+
+
 class ResetBatch(Struct, frozen=True):
     """Copies that have been reset. It is `automatic` if a step did that, and has either observations or `atari`.
 
-    `generator` and `emulator_state` are stored values from before a reset without a seed. `env_digest` is as in
-    `StepBatch`.
+    `generator`, `emulator_state`, `state` and `env_calls` are as in `EnvStart`.
     """
 
     env_index: EnvIndex
@@ -77,7 +88,9 @@ class ResetBatch(Struct, frozen=True):
     automatic: bool = False
     generator: list[bytes | None] | None = None
     emulator_state: list[bytes | None] | None = None
-    env_digest: NDArray[np.uint32] | None = None
+    state: list[bytes | None] | None = None
+    unwrapped: UnwrappedValues | None = None
+    env_calls: list[bytes | None] | None = None
     seed: list[int | None] | None = None
     options: list[Any] | None = None
     atari: list[AtariStart] | None = None
@@ -89,8 +102,7 @@ class StepBatch(Struct, frozen=True):
     `reward` is the environment's own, and `agent_reward` is set if the agent got another. Rewards are arrays of
     numbers and flags arrays of booleans, or in a batch of one Python's own floats and booleans.
 
-    If vector wrappers changed what passed, `env_action` is what the copies were
-    given, and `env_digest` ties their observations to the agent's. `facts` are other events to keep with these steps.
+    `facts` are other events to keep with these steps.
     """
 
     env_index: EnvIndex
@@ -102,7 +114,7 @@ class StepBatch(Struct, frozen=True):
     info: Info | None = None
     extras: Mapping[str, ExtraColumn] | None = None
     agent_reward: Any = None
-    env_action: Values = None
-    env_digest: NDArray[np.uint32] | None = None
+    unwrapped: UnwrappedValues | None = None
+    details: list[StepDetail | None] | None = None
     atari: Sequence[AtariRow] | None = None
     facts: Sequence[Event] = ()

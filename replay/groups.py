@@ -77,6 +77,28 @@ def check_group(
 def _check(
     group: GroupCheck, episodes: EpisodeIndex, stops: Integers, options: ReplayOptions, progress: Progress
 ) -> list[Verdict]:
+    """Check a group. The user's function may be for another run, so what fails with it is tried without it too."""
+    if options.make_env is None:
+        return _checked(group, episodes, stops, options, progress)
+    unaided = dataclasses.replace(options, make_env=None)
+    try:
+        verdicts = _checked(group, episodes, stops, options, progress)
+    except InputError:
+        verdicts = _checked(group, episodes, stops, unaided, progress)
+        if any(verdict.needs_make_env for verdict in verdicts):
+            raise
+        return verdicts
+    if len(left := np.flatnonzero([verdict.outcome != "match" for verdict in verdicts])):
+        again = _checked(group, episodes.take(left), stops[left], unaided, no_progress)
+        for place, verdict in zip(left.tolist(), again, strict=True):
+            if verdict.outcome == "match" or (verdicts[place].needs_make_env and not verdict.needs_make_env):
+                verdicts[place] = verdict
+    return verdicts
+
+
+def _checked(
+    group: GroupCheck, episodes: EpisodeIndex, stops: Integers, options: ReplayOptions, progress: Progress
+) -> list[Verdict]:
     try:
         return group.check(episodes, stops, options, progress)
     except (InputError, StorageError):

@@ -1,5 +1,6 @@
 """What the user says of how to replay. Code is named only here, by a flag or in Python, and never by data."""
 
+import inspect
 import os
 import sys
 from collections.abc import Callable
@@ -12,8 +13,8 @@ from observerbench.schemas.errors import CannotVerifyError, InputError
 from observerbench.schemas.events.runs import RunStarted
 from observerbench.storage.sources.source import Source
 
-MakeEnv = Callable[[], Any]
-"""Makes the environment that was wrapped, or the vector environment that it was a copy in."""
+MakeEnv = Callable[[], Any] | Callable[[str], Any]
+"""Makes the environment that was wrapped, or the vector environment that it was a copy in. It may take the id."""
 
 
 class RebuildError(CannotVerifyError):
@@ -63,6 +64,15 @@ class NamedFunction:
         except AttributeError:
             raise InputError(f"The module {module} has no {name}.") from None
         return found
+
+
+def needs_argument(function: Callable[..., Any]) -> bool:
+    """Return whether a function cannot be called without an argument."""
+    try:
+        inspect.signature(function).bind()
+    except TypeError:
+        return True
+    return False
 
 
 def import_named(module: str) -> Any:

@@ -6,10 +6,11 @@ from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.schemas.errors import InputError
 
 
-def check_step(episode: EpisodeLog, step: object) -> int:
-    """Return the step as an integer. The episode's length is allowed, for the state after its last step."""
-    if isinstance(step, bool) or not isinstance(step, int | np.integer) or not 0 <= step <= len(episode):
-        raise InputError(f"Episode {episode.id} has no step {step!r}: choose from 0 to {len(episode)}.")
+def check_step(episode: EpisodeLog, step: object, length: int | None = None) -> int:
+    """Return the step as an integer. The episode's `length` is allowed, for the state after its last step."""
+    length = len(episode) if length is None else length
+    if isinstance(step, bool) or not isinstance(step, int | np.integer) or not 0 <= step <= length:
+        raise InputError(f"Episode {episode.id} has no step {step!r}: choose from 0 to {length}.")
     return int(step)
 
 

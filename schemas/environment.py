@@ -33,7 +33,7 @@ class AgentView(Struct, frozen=True):
 class Vector(Struct, frozen=True):
     """A vector environment whose copies replay alone, as Gymnasium's or as `sb3`'s, or that replays only as a `whole`.
 
-    Under `wrappers`, the copies' own observations are in `copy_space`, and are kept only as digests.
+    Under `wrappers`, the copies' own observations are in `copy_space`.
     """
 
     kind: Literal["copies", "sb3", "whole"]
@@ -43,6 +43,23 @@ class Vector(Struct, frozen=True):
     copy_space: dict[str, Any] | None = None
 
 
+class Unwrapped(Struct, frozen=True):
+    """The environment beneath every wrapper. An `obstacle` bars a rebuild of even that.
+
+    `wrappers` names those around a copy that may change what passes, innermost first, and `vector_wrappers` those
+    around the vector. The `unknown` ones among the former may also change the environment itself. `state` is an
+    `EnvState` with the numbers that it held when the recording began.
+    """
+
+    observation_space: dict[str, Any]
+    action_space: dict[str, Any]
+    obstacle: str | None = None
+    wrappers: tuple[str, ...] = ()
+    unknown: tuple[str, ...] = ()
+    vector_wrappers: tuple[str, ...] = ()
+    state: bytes | None = None
+
+
 class Environment(Struct, frozen=True):
     """An environment as data. `wrappers` are (entry point, arguments), innermost first. An `obstacle` bars a rebuild.
 
@@ -50,7 +67,7 @@ class Environment(Struct, frozen=True):
     `Wrapper.name`, of running statistics that a wrapper already had. `libraries` are the versions of those that it is
     made of. With `own_reward`, `reward` is the unwrapped environment's. `clocked_info` are keys that a wrapper which is
     not rebuilt adds to `info`. `atari` is set if the log is compact. Episodes that were `copied` from another format
-    have its types, and only the keys of `info` that it kept.
+    have its types, and only the keys of `info` that it kept. `unwrapped` is set if the log has that environment's view.
     """
 
     name: str
@@ -69,6 +86,12 @@ class Environment(Struct, frozen=True):
     atari: Setup | None = None
     agent: AgentView | None = None
     copied: bool = False
+    unwrapped: Unwrapped | None = None
+
+    @property
+    def changing_wrappers(self) -> tuple[str, ...]:
+        """The wrappers for whose sake the log has two views, innermost first."""
+        return () if self.unwrapped is None else self.unwrapped.wrappers + self.unwrapped.vector_wrappers
 
     @property
     def game(self) -> str:
@@ -87,13 +110,15 @@ class Environment(Struct, frozen=True):
 
 
 class ResetCall(NamedTuple):
-    """What it takes to repeat a reset. `options` and `generator` are stored values."""
+    """What it takes to repeat a reset. The fields of bytes are as in `EnvStart`."""
 
     seed: Any
     options: bytes
     generator: bytes | None = None
     emulator_state: bytes | None = None
     automatic: bool = False
+    state: bytes | None = None
+    env_calls: bytes | None = None
 
     def encode(self) -> bytes:
         return values.encode(list(self), "the reset")

@@ -238,7 +238,7 @@ def leaf_columns(name: str, kind: pa.DataType) -> Iterator[tuple[str, pa.DataTyp
 
 
 def _repeats(name: str, kind: pa.DataType) -> bool:
-    return not (pa.types.is_binary(kind) or name.endswith(("_json", "_digest")))
+    return not (pa.types.is_binary(kind) or name.endswith(("_json", "_digest", "tie")))
 
 
 def _parquet_writer(sink: pa.NativeFile, table: str, schema: pa.Schema) -> pq.ParquetWriter:

@@ -107,12 +107,20 @@ class Episode:
         options = ReplayOptions(make_env, checked_keys(ignore_info))
         return verify_in_store(self._store, [EpisodeIndex.of([self._log])], options=options)[0]
 
-    def env_at(self, step: int, make_env: MakeEnv | None = None) -> gymnasium.Env[Any, Any]:
+    def env_at(
+        self, step: int, make_env: MakeEnv | None = None, *, observations: str = "agent"
+    ) -> gymnasium.Env[Any, Any]:
         """Return a live environment just before `step`, checked against the log on the way. It records nothing.
+
+        Its attribute `current_observation` is what it shows there. It is the environment as its agent had it or, with
+        `observations="env"`, the unwrapped one, and `step` then counts that one's own steps.
 
         Raises `DivergedError` if the replay differs, and `CannotVerifyError` if the environment cannot be rebuilt.
         """
-        return replayer_of(self._log, make_env).env_at(step)
+        if observations not in ("agent", "env"):
+            raise InputError(f"Unknown observations {observations!r}. env_at takes 'agent' or 'env'.")
+        replayer = replayer_of(self._log, make_env)
+        return replayer.unwrapped_at(step) if observations == "env" else replayer.env_at(step)
 
     def extras(self) -> dict[str, NDArray[Any]]:
         """Return what was logged for its steps: an array for each name, with NaN or None where a step has none."""

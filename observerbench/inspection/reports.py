@@ -13,13 +13,13 @@ from observerbench.replay.arrays.contents import contents_of
 from observerbench.replay.episodes.stored import stored_values
 from observerbench.replay.steps import check_step
 from observerbench.schemas.events.notes import Extra
-from observerbench.schemas.tables.steps import TYPED_COLUMNS, layout_text
+from observerbench.schemas.tables.steps import ENCODED_TWINS, TYPED_COLUMNS, layout_text
 from observerbench.schemas.values import integer_action, readable_json, small_json
 from observerbench.storage.sources.source import Source
 
 _NOT_SHOWN = (
-    *("position", "info", "env_action", "env_digest", "carried_screen"),
-    *(f"encoded_{name}" for name in TYPED_COLUMNS),
+    *("position", "info", "env_digest", "carried_screen", *ENCODED_TWINS.values()),
+    *("env_observation_digest", "env_action_type", "env_change", "env_calls", "tie"),
 )
 _ONLY_IF_SET = {
     "by_agent",

@@ -77,5 +77,5 @@ def _project(rows: "DuckDBPyRelation", table: str, types: dict[str, str], stored
     found = {names.get(name, name): f'"{name}"' for name in stored.names}
     columns = {name: found.get(name, f"null::{kind}") for name, kind in types.items()}
     if table == "env_steps":
-        columns |= value_columns(decode_layout(layout_text(stored)))
+        columns |= value_columns(decode_layout(layout_text(stored)), stored.names)
     return rows.select(", ".join(f'{text} as "{name}"' for name, text in columns.items()))

@@ -1,5 +1,6 @@
 """The SQL that shows stored observations, actions and infos as JSON and as flat vectors."""
 
+from collections.abc import Collection
 from typing import TYPE_CHECKING
 
 from observerbench.schemas.layout import Layout
@@ -25,8 +26,11 @@ def define_info_json(connection: "DuckDBPyConnection") -> None:
     """)
 
 
-def value_columns(layout: StepLayout) -> dict[str, str]:
-    """Return SQL for the JSON and vector columns of `env_steps`. A value of no fixed shape has its JSON stored."""
+def value_columns(layout: StepLayout, stored_names: Collection[str]) -> dict[str, str]:
+    """Return SQL for the JSON and vector columns of `env_steps`. A value of no fixed shape has its JSON stored.
+
+    The unwrapped environment's vectors are the agent's wherever a recorder heard that environment and stored no other.
+    """
     columns = {}
     for name, typed in (("observation", layout.observation), ("action", layout.action)):
         stored = f"{name}_json"
@@ -46,6 +50,16 @@ def value_columns(layout: StepLayout) -> dict[str, str]:
         columns["requested_action"] = "coalesce(try_cast(action as bigint), requested_action)"
     elif layout.action is not None and layout.action == Layout("python", "|b1"):
         columns["requested_action"] = "coalesce(action::bigint, requested_action)"
+    for name, typed_name, others in (
+        ("observation", "env_observation", ["encoded_env_observation", "env_observation_digest"]),
+        ("action", "env_action_value", ["env_action"] if "tie" in stored_names else []),  # else only its type differs
+    ):
+        is_agents = " and ".join(["true", *(f"{other} is null" for other in others if other in stored_names)])
+        vector = f"if({is_agents}, {columns[f'{name}_vector']}, null)" if layout.sees_env else "null::double[]"
+        if (typed := layout.typed().get(typed_name)) is not None:
+            own = _vector(typed_name, typed) if _size(typed) <= MAX_JSON_ITEMS else "null"
+            vector = f"if({typed_name} is null, {vector}, {own})"
+        columns[f"env_{name}_vector"] = vector
     return columns
 
 

@@ -18,8 +18,8 @@ from observerbench.recorder.adapters.description import entry_point_of
 from observerbench.recorder.adapters.gymnasium_vector import GymnasiumVector
 from observerbench.recorder.adapters.hooks import hook
 from observerbench.recorder.adapters.planning import Obstacle, plan_ale_vector
-from observerbench.recorder.adapters.vector_api import ResetRequest, VectorAdapter, VectorStep
-from observerbench.recorder.adapters.vector_recording import VectorRecording, VectorSource, VectorValues
+from observerbench.recorder.adapters.vector_api import ResetRequest, VectorAdapter, VectorSource, VectorStep
+from observerbench.recorder.adapters.vector_recording import VectorRecording, VectorValues
 from observerbench.recorder.atari.emulator import ale_version
 from observerbench.recorder.atari.probe import agent_digest, observation_digest
 from observerbench.recorder.live.run import LiveGroup, LiveRun
@@ -263,7 +263,7 @@ class _CompactLog(VectorSource):
     ) -> None:
         self.setup = cast(Setup, described.atari)
         self._recorder, self._answers, self._extras = recorder, answers, _SentExtras(group)
-        self._games, self._size = Games(recorder, group.run, adapter.size), adapter.size
+        self._games, self._size = Games(recorder, adapter.size), adapter.size
         self._resets_later = adapter.autoreset != AutoresetMode.SAME_STEP
         self._reset_game_frames = game_reset(self.setup.cartridge).frames
         codes = [int(getattr(action, "value", action)) for action in adapter.base.ale.get_action_set()]

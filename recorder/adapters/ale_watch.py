@@ -18,7 +18,6 @@ from observerbench.recorder.adapters.reset_state import save_emulator, storable_
 from observerbench.recorder.atari.emulator import ale_version, read_draws
 from observerbench.recorder.atari.probe import Probe, agent_digest, checkpoint_follows, observation_digest, rgb_digest
 from observerbench.recorder.atari.sticky import Sticky, ale_seed
-from observerbench.recorder.live.run import LiveRun
 from observerbench.recorder.packing import pack_generator, scalar_reward, take_rows
 from observerbench.recorder.policy import checked_action
 from observerbench.recorder.recorder import Recorder
@@ -51,8 +50,8 @@ class Games:
     A game becomes an episode with the agent's first step in it, so the steps that wrappers take before that are held.
     """
 
-    def __init__(self, recorder: Recorder, run: LiveRun, size: int) -> None:
-        self._recorder, self._run, self._size = recorder, run, size
+    def __init__(self, recorder: Recorder, size: int) -> None:
+        self._recorder, self._size = recorder, size
         self._held: dict[int, list[AtariRow]] = {}  # for each copy in whose game the agent has yet to step
         self._agent_ended = [False] * size
 
@@ -73,7 +72,6 @@ class Games:
             for at, item in enumerate(items)
             if type(item) is WatchedStep and item.seen is not None
         ]
-        self._run.add_steps(len(steps))
         copies, rows = [], []
         for place, at in steps:
             copy, items = queues[place]
@@ -215,12 +213,12 @@ class AgentWatch:
         for unhook in reversed(self._unhook):
             unhook()
 
-    def take_queue(self) -> list[GameReset | WatchedStep]:
+    def take(self) -> list[GameReset | WatchedStep]:
         """Return what has happened since the last call."""
         queue, self._queue = self._queue, []
         return queue
 
-    def reset(self, reset: Callable[..., Any], **arguments: Any) -> Any:
+    def reset(self, reset: Callable[..., Any], /, **arguments: Any) -> Any:
         self._first = {}
         observation, info = reset(**arguments)
         self._first["reset_digest"] = agent_digest(observation_digest(observation))

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import takewhile
 from typing import Any
 
 import gymnasium
@@ -14,16 +15,19 @@ from gymnasium.wrappers.utils import RunningMeanStd
 from msgspec.structs import replace
 from xxhash import xxh3_64_intdigest
 
+from observerbench.recorder.adapters.env_state import StateReader
 from observerbench.recorder.adapters.hooks import original_type
 from observerbench.recorder.spaces import Spaces, describe_space
 from observerbench.schemas import values
-from observerbench.schemas.environment import Environment
+from observerbench.schemas.environment import Environment, Unwrapped
 from observerbench.schemas.errors import InputError
 
 PASSIVE_WRAPPERS = {"HumanRendering", "RecordVideo", "RenderCollection", "RecordEpisodes", "RecordedEnv", "Monitor"}
 """They change no observation, reward or end, and rebuilding them would open windows, write files or need SB3."""
 
-_WITHOUT_STATISTICS = (wrappers.TimeLimit, wrappers.OrderEnforcing, wrappers.PassiveEnvChecker)
+_CHECKERS = (wrappers.OrderEnforcing, wrappers.PassiveEnvChecker)
+_WITHOUT_STATISTICS = (wrappers.TimeLimit, *_CHECKERS)
+_TRANSPARENT = (*_WITHOUT_STATISTICS, wrappers.RecordEpisodeStatistics)
 _SB3_MONITOR = "stable_baselines3.common.monitor:Monitor"
 _MOST_ATTRIBUTE_BYTES = 2**16
 
@@ -56,6 +60,39 @@ def describe_environment(env: gymnasium.Env[Any, Any]) -> Environment:
         libraries=library_versions(type(env.unwrapped).__module__),
         clocked_info=("episode",) if monitored else (),
     )
+
+
+def with_unwrapped(described: Environment, env: gymnasium.Env[Any, Any]) -> Environment:
+    """Add the description of the environment beneath the wrappers, for a recording that will hear it."""
+    core, layers = env.unwrapped, layers_of(env)
+    inner: Any = next((layer for layer in layers if original_type(layer) not in _CHECKERS), None)
+    steps = inner._max_episode_steps if original_type(inner) is wrappers.TimeLimit else None
+    bare = describe_spec(core.spec, Spaces(core.observation_space, core.action_space), type(core).__name__, (steps, []))
+    changing = [original_type(layer) for layer in layers if not _is_transparent(original_type(layer))]
+    unwrapped = Unwrapped(
+        bare.observation_space,
+        bare.action_space,
+        bare.obstacle,
+        wrappers=tuple(kind.__name__ for kind in changing),
+        unknown=tuple(kind.__name__ for kind in changing if not kind.__module__.startswith("gymnasium.wrappers.")),
+        state=StateReader(core).numbers(),
+    )
+    if described.obstacle is not None:  # it may be only a wrapper's
+        described = replace(
+            described, name=bare.name, entry_point=bare.entry_point, kwargs=bare.kwargs, max_episode_steps=steps
+        )
+    return replace(described, unwrapped=unwrapped, own_reward=bool(changing))
+
+
+def without_changing_wrappers(env: gymnasium.Env[Any, Any]) -> gymnasium.Env[Any, Any]:
+    """Return the outermost layer that has only transparent wrappers in it, such as the environment's time limit."""
+    layers = takewhile(lambda layer: _is_transparent(original_type(layer)), layers_of(env))
+    return [env.unwrapped, *layers][-1]
+
+
+def _is_transparent(wrapper: type) -> bool:
+    """Return whether a wrapper passes everything on, and at most adds to `info` or truncates, as a replay can too."""
+    return wrapper in _TRANSPARENT or is_passive_wrapper(entry_point_of(wrapper))
 
 
 def describe_spec(

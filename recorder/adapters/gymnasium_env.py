@@ -3,35 +3,27 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any, SupportsFloat, cast
 
 import gymnasium
-import numpy as np
 from gymnasium.core import ActType, ObsType
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.wrappers import Autoreset
 
-from observerbench.recorder.adapters.ale_watch import AgentWatch, EmulatorWatch, GameReset, Games
+from observerbench.recorder.adapters.ale_single import AgentRecording, StockRecording
 from observerbench.recorder.adapters.description import layers_of
-from observerbench.recorder.adapters.hooks import hook
+from observerbench.recorder.adapters.env_recording import EnvRecording
+from observerbench.recorder.adapters.env_state import StateReader
 from observerbench.recorder.adapters.planning import RecordingPlan, plan_copy
-from observerbench.recorder.adapters.reset_state import NO_STATE, ResetState, checked_seed, state_reader, storable_seed
-from observerbench.recorder.live.run import LiveGroup, LiveRun, RunHandle, say_ended
-from observerbench.recorder.live.shared import CopyPlace
-from observerbench.recorder.packing import pack_generator, scalar_reward
-from observerbench.recorder.policy import checked_action
+from observerbench.recorder.adapters.reset_state import checked_seed, storable_seed
+from observerbench.recorder.adapters.tap import ResetReport, StepReport, Tap
+from observerbench.recorder.adapters.tap_reports import ReportReader
+from observerbench.recorder.live.run import LiveRun, RunHandle, say_ended
+from observerbench.recorder.packing import scalar_reward
 from observerbench.recorder.runs.extras import Extras, extra_or_marker
 from observerbench.recorder.steps import ONLY_COPY, PerCopy, ResetBatch, StepBatch, Stepped
-from observerbench.schemas.atari import Setup
 from observerbench.schemas.environment import Environment
-from observerbench.schemas.equivalents import as_numpy
-from observerbench.schemas.errors import StorageError, warn
-
-PLACE = "observerbench_place"
-"""The attribute of a `RecordedEnv` by which a wrapped vector environment around it says what it is to do."""
-PASSIVE = "passive"
-"""The value of that attribute when the vector environment does the recording."""
+from observerbench.schemas.errors import warn
 
 
 class RecordingWrapper(gymnasium.Wrapper[ObsType, ActType, ObsType, ActType], ABC):
@@ -91,7 +83,7 @@ class RecordedEnv(RecordingWrapper[ObsType, ActType]):
 
     def __init__(self, env: gymnasium.Env[ObsType, ActType], handle: RunHandle) -> None:
         super().__init__(env)
-        self.observerbench_place: tuple[CopyPlace, Environment] | str | None = None
+        self._is_passive = False
         self._handle = handle
 
     @property
@@ -99,244 +91,112 @@ class RecordedEnv(RecordingWrapper[ObsType, ActType]):
         """The spec of the environment inside, so that `spec.make()` gives one which is not recorded."""
         return self.env.spec
 
-    @property
-    def observerbench_plan(self) -> RecordingPlan:
-        """How it would be recorded. A wrapped vector environment around it asks, and then sets its place."""
-        return plan_copy(self.env)
-
     def is_recorded_by(self, handle: RunHandle) -> bool:
-        return self._handle == handle and self.observerbench_place != PASSIVE
+        return self._handle == handle and not self._is_passive
 
     def stop_recording(self) -> None:
         """Leave the recording to a wrapper further out."""
-        self.observerbench_place, recording, self._recording = PASSIVE, self._recording, None
+        self._is_passive, recording, self._recording = True, self._recording, None
         if recording is not None and not recording.run.inherited:
             recording.group.close()
 
     def _begin_recording(self) -> "EnvRecording | None":
-        if isinstance(placed := self.observerbench_place, str):
+        if self._is_passive:
             return None
         if (run := self._handle.live()) is None:
             say_ended(self._handle.run_id)
             return None
-        if placed is not None:
-            return record_env(self.env, run, placed[1], placed[0])
         (described,), advice = plan_copy(self.env)
         if advice is not None:
             run.say_once(advice)
         return record_env(self.env, run, described)
 
 
-class EnvRecording(ABC):
-    """Steps one environment, and hands the recorder each reset and step as a batch of one."""
-
-    def __init__(
-        self,
-        env: gymnasium.Env[Any, Any],
-        run: LiveRun,
-        described: Environment,
-        place: CopyPlace | None,
-        in_run_start: bool,
-    ) -> None:
-        self.run = run
-        self.group = LiveGroup(run, self.release, None)
-        self._env = env
-        self._recorder = self.group.record_single(described, place, in_run_start=in_run_start)
-        self._attach(described)
-
-    def is_live(self) -> bool:
-        """Return whether it still records. The first call after another process has ended the run lets go of that."""
-        if not (live := self.group.recording):
-            self.group.close()
-            say_ended(self.run.id)
-        return live
-
-    def reset(self, seed: int | None, options: dict[str, Any] | None) -> tuple[Any, Any]:
-        self.group.take_extras(is_step=False)
-        return self._reset(seed, options)
-
-    def step(self, action: Any) -> Stepped:
-        try:
-            return self._step(action, self.group.take_extras())
-        except BaseException as error:
-            with suppress(StorageError):
-                self._failed(error)
-            raise
-
-    def release(self) -> None:  # noqa: B027
-        """Leave the environment as it was found."""
-
-    @abstractmethod
-    def _attach(self, described: Environment) -> None: ...
-
-    @abstractmethod
-    def _reset(self, seed: int | None, options: dict[str, Any] | None) -> tuple[Any, Any]: ...
-
-    @abstractmethod
-    def _step(self, action: Any, extras: Extras) -> Stepped: ...
-
-    @abstractmethod
-    def _failed(self, error: BaseException) -> None: ...
+def take_over_copy(env: gymnasium.Env[Any, Any]) -> RecordingPlan:
+    """Plan the recording of a copy by its vector environment. If it was wrapped itself too, that records no more."""
+    for layer in layers_of(env):
+        if isinstance(layer, RecordedEnv):
+            layer.stop_recording()
+    return plan_copy(env)
 
 
 def record_env(
     env: gymnasium.Env[Any, Any],
     run: LiveRun,
     described: Environment,
-    place: CopyPlace | None = None,
     *,
     in_run_start: bool = False,
 ) -> EnvRecording:
     """Begin recording an environment in the form that its description gives."""
-    kind = (
-        _ValueRecording if described.atari is None else _StockRecording if described.agent is None else _AgentRecording
-    )
-    return kind(env, run, described, place, in_run_start)
+    kind = _ValueRecording if described.atari is None else StockRecording if described.agent is None else AgentRecording
+    return kind(env, run, described, in_run_start)
 
 
 class _ValueRecording(EnvRecording):
     """Stores the values that go in and come out."""
 
     def _attach(self, described: Environment) -> None:
-        self._own = OwnReward(self._env) if described.own_reward else None
-        self._read_state = state_reader(self._env)
+        self._two_views = self._recorder.is_tied = bool(described.changing_wrappers)
+        self._tap = Tap(self._env, StateReader(self._env.unwrapped), two_views=self._two_views)
+        self._reports = ReportReader(two_views=self._two_views)
         self._resets_by_step = any(isinstance(layer, Autoreset) for layer in layers_of(self._env))
         self._is_over = False
         self._recorder.steps_together = True
 
     def release(self) -> None:
-        if self._own is not None:
-            self._own.unhook()
+        self._tap.unhook()
 
     def _reset(self, seed: int | None, options: dict[str, Any] | None) -> tuple[Any, Any]:
         given = None if options is None else [self._recorder.encoder.snapshot(options, "the reset options")]
-        if seed is None:
-            state = self._read_state()
-        else:  # a seed too long to store is kept as the state that it gives the generator
-            state = NO_STATE if seed == storable_seed(seed) else (pack_generator(np.random.default_rng(seed)), None)
         if not self._is_over:
             self._recorder.end("abandoned")
-        result = self._env.reset(seed=seed, options=options)
-        self._begin(*result, state, seed=None if seed is None else [storable_seed(seed)], options=given)
+        result: tuple[Any, Any] = self._tap.reset(self._env.reset, seed=seed, options=options)
+        self._begin(*result, seed=None if seed is None else [storable_seed(seed)], options=given)
         return result
 
     def _step(self, action: Any, extras: Extras) -> Stepped:
         if self._is_over and self._resets_by_step:
-            state, result = self._read_state(), self._env.step(action)
-            self._begin(result[0], result[4], state, automatic=True)
-            return result
+            return self._reset_by_step(action)
         taken = action if type(action) is int else self._recorder.encoder.snapshot(action, "the action")
-        observation, given, terminated, truncated, info = result = self._env.step(action)
+        observation, given, terminated, truncated, info = result = self._tap.step(self._env.step, action)
         if (reward := scalar_reward(given)) is None:
             reward, extras = math.nan, extras | reward_as_extra(_one_extra, given, self.run)
-        own = None if self._own is None else self._own.take()
+        reports = cast(list[StepReport], self._tap.take())
         terminated, truncated = bool(terminated), bool(truncated)
         self._is_over = terminated or truncated
-        self.run.add_steps(1)
-        self._recorder.step(
-            StepBatch(
-                ONLY_COPY,
-                PerCopy((taken,)),
-                PerCopy((observation,)),
-                reward if own is None else own,
-                terminated,
-                truncated,
-                None if type(info) is dict and not info else PerCopy((info,)),
-                extras,
-                None if own is None else reward,
-            )
+        batch = StepBatch(
+            ONLY_COPY,
+            PerCopy((taken,)),
+            PerCopy((observation,)),
+            reward,
+            terminated,
+            truncated,
+            None if type(info) is dict and not info else PerCopy((info,)),
+            extras,
         )
+        self._recorder.step(self._reports.with_steps(batch, reports) if reports else batch)
         return result
+
+    def _reset_by_step(self, action: Any) -> Stepped:
+        """Take the step that Gymnasium's `Autoreset` spends on a reset."""
+        results: list[Stepped] = []
+
+        def reset() -> tuple[Any, Any]:
+            results.append(self._env.step(action))
+            return results[0][0], results[0][4]
+
+        self._begin(*self._tap.reset(reset), automatic=True)
+        return results[0]
 
     def _failed(self, error: BaseException) -> None:
         if isinstance(error, Exception):  # an episode that fails at its first step is kept, to hold the error
             self._recorder.begin()
         self._recorder.close(error)
 
-    def _begin(self, observation: Any, info: Any, state: ResetState, **fields: Any) -> None:
-        generator, emulator_state = (None if part is None else [part] for part in state)
-        self._recorder.reset(
-            ResetBatch(
-                ONLY_COPY,
-                PerCopy((observation,)),
-                PerCopy((info,)),
-                generator=cast(Any, generator),
-                emulator_state=cast(Any, emulator_state),
-                **fields,
-            )
-        )
+    def _begin(self, observation: Any, info: Any, **fields: Any) -> None:
+        batch = ResetBatch(ONLY_COPY, PerCopy((observation,)), PerCopy((info,)), **fields)
+        self._recorder.reset(self._reports.with_resets(batch, cast(list[ResetReport], self._tap.take())))
         self._is_over = False
-        if self._own is not None:
-            self._own.take()
-
-
-class _StockRecording(EnvRecording):
-    """Keeps the compact log of a stock Atari game. A row is one of its steps, and nothing is known of an agent."""
-
-    def _attach(self, described: Environment) -> None:
-        self._emulator = EmulatorWatch(self._env, cast(Setup, described.atari))
-        self._games = Games(self._recorder, self.run, 1)
-
-    def _reset(self, seed: int | None, options: dict[str, Any] | None) -> tuple[Any, Any]:
-        self._emulator.before_reset(seed)
-        result = self._env.reset(seed=seed, options=options)
-        self._games.record([(0, [GameReset(seed, self._emulator.after_reset())])])
-        return result
-
-    def _step(self, action: Any, extras: Extras) -> Stepped:
-        chosen = checked_action(action if type(action) is int else as_numpy(action), len(self._emulator.meanings))
-        result = self._env.step(action)
-        row = self._emulator.row(chosen, [chosen], float(result[1]), result[2], result[3])
-        self.run.add_steps(1)
-        self._recorder.step(StepBatch(ONLY_COPY, atari=[row], extras=extras))
-        return result
-
-    def _failed(self, error: BaseException) -> None:
-        self._games.failed(error)
-
-
-class _AgentRecording(EnvRecording):
-    """Keeps the compact log of an Atari game under an agent's wrappers."""
-
-    def _attach(self, described: Environment) -> None:
-        self._watch = AgentWatch(self._env, cast(Setup, described.atari))
-        self._games = Games(self._recorder, self.run, 1)
-
-    def release(self) -> None:
-        self._watch.unhook()
-
-    def _reset(self, seed: int | None, options: dict[str, Any] | None) -> tuple[Any, Any]:
-        result: tuple[Any, Any] = self._watch.reset(self._env.reset, seed=seed, options=options)
-        self._games.record([(0, self._watch.take_queue())])
-        return result
-
-    def _step(self, action: Any, extras: Extras) -> Stepped:
-        result = self._watch.step(self._env.step, action)
-        self._games.record([(0, self._watch.take_queue())], extras=extras)
-        return result
-
-    def _failed(self, error: BaseException) -> None:
-        self._games.failed(error)
-
-
-class OwnReward:
-    """Adds up the rewards of the unwrapped environment, beneath whatever changes them."""
-
-    def __init__(self, env: gymnasium.Env[Any, Any]) -> None:
-        self._total: float | None = 0.0
-        self.unhook = hook(env.unwrapped, step=self._step)
-
-    def take(self) -> float | None:
-        """Return the sum since the last call. It is None if a reward was no number, as with several objectives."""
-        total, self._total = self._total, 0.0
-        return total
-
-    def _step(self, step: Callable[..., Stepped], /, *arguments: Any, **keywords: Any) -> Stepped:
-        result = step(*arguments, **keywords)
-        if self._total is not None:
-            reward = scalar_reward(result[1])
-            self._total = None if reward is None else self._total + reward
-        return result
 
 
 def reward_as_extra(column_of: Callable[..., Any], reward: Any, run: LiveRun) -> Extras:

@@ -16,6 +16,7 @@ from observerbench.recorder.adapters.vector_api import (
     VectorStep,
     reporting_failure,
 )
+from observerbench.recorder.adapters.workers import REPORTS
 from observerbench.recorder.packing import info_layout, info_of
 from observerbench.recorder.spaces import Spaces
 from observerbench.recorder.steps import Info, InfoArray, PerCopy, Stepped
@@ -41,8 +42,21 @@ class GymnasiumVector(VectorAdapter):
         answers: Sequence[Any] = self.base.call(name, *arguments)
         return answers
 
-    def set(self, name: str, values: list[Any]) -> None:
-        self.base.set_attr(name, values)
+    def intercept_reports(self, before: Callable[[], None], receive: Callable[[int, Any], None]) -> Callable[[], None]:
+        def send(call: Callable[..., None], *arguments: Any, **keywords: Any) -> None:
+            before()
+            call(*arguments, **keywords)
+
+        def wait(call: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+            result = call(*arguments, **keywords)
+            for infos in (result[-1].get("final_info", {}), result[-1]):  # a step's come before those of its reset
+                if REPORTS in infos:
+                    del infos[f"_{REPORTS}"]
+                    for copy, reports in enumerate(infos.pop(REPORTS)):
+                        receive(copy, reports or [])
+            return result
+
+        return hook(self.base, reset_async=send, reset_wait=wait, step_async=send, step_wait=wait)
 
     def listen(self, layer: Any, listener: VectorListener) -> Callable[[], None]:
         same_step = self.autoreset == AutoresetMode.SAME_STEP

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from observerbench.recorder.adapters.ale_env import atari_core, core_setup, observation_type
 from observerbench.recorder.adapters.ale_options import ALE_VECTOR, ale_rules
-from observerbench.recorder.adapters.atari_wrappers import NotRegenerable, Stage, agent_view, known_name
+from observerbench.recorder.adapters.atari_wrappers import NotRegenerable, Stage, agent_view
 from observerbench.recorder.adapters.description import (
     describe_environment,
     describe_spec,
@@ -16,15 +16,13 @@ from observerbench.recorder.adapters.description import (
     is_passive_wrapper,
     layers_of,
     library_versions,
+    with_unwrapped,
 )
+from observerbench.recorder.adapters.env_state import StateReader
 from observerbench.recorder.adapters.vector_api import VectorAdapter
-from observerbench.recorder.adapters.workers import describe_copies
 from observerbench.recorder.spaces import describe_space
 from observerbench.schemas.atari import Setup
-from observerbench.schemas.environment import AgentView, Environment, Vector
-
-_PLAN = "observerbench_plan"
-"""The attribute by which a copy that is wrapped too tells a vector environment how it would be recorded."""
+from observerbench.schemas.environment import AgentView, Environment, Unwrapped, Vector
 
 _NEUTRAL_VECTOR = {
     *("RecordEpisodeStatistics", "DictInfoToList", "RecordVideo", "HumanRendering", "NumpyToTorch", "ArrayConversion"),
@@ -49,8 +47,7 @@ class Obstacle(NamedTuple):
 
 
 def plan_copy(env: gymnasium.Env[Any, Any]) -> RecordingPlan:
-    described, layers = describe_environment(env), layers_of(env)
-    described = replace(described, own_reward=not all(map(_keeps_rewards, layers)))
+    described, layers = with_unwrapped(describe_environment(env), env), layers_of(env)
     if atari_core(env) is None:
         return RecordingPlan([described])
     try:
@@ -63,39 +60,24 @@ def plan_copy(env: gymnasium.Env[Any, Any]) -> RecordingPlan:
         return RecordingPlan([described], _advice(described, reason, f"use the stock game under {_KNOWN_WRAPPERS}"))
 
 
-def plan_vector(adapter: VectorAdapter) -> RecordingPlan:
-    if not adapter.has_copies:
+def plan_vector(adapter: VectorAdapter, plans: Sequence[RecordingPlan]) -> RecordingPlan:
+    """Plan for a vector environment, given the `plans` of its copies if it has any."""
+    if not plans:
         return RecordingPlan([_as_values(adapter, _describe_whole(adapter), "whole")] * adapter.size)
-    if adapter.copies is not None:
-        plans = [plan_copy(env) for env in adapter.copies]
-    elif has_wrapped_copies(adapter):
-        plans = list(adapter.get(_PLAN))
-    else:
-        way = "put run.wrap around each copy too, last in the function that makes it"
-        found = describe_copies(adapter.call)
-        atari = (found[0].entry_point or "").startswith("ale_py.") or adapter.call("has_wrapper_attr", "ale")[0]
-        plans = [
-            RecordingPlan([one], _advice(one, "its copies are in other processes", way) if atari else None)
-            for one in found
-        ]
     copies, advice = [plan.descriptions[0] for plan in plans], next(filter(None, (plan.advice for plan in plans)), None)
     if all(described.agent for described in copies):
         try:
-            stages = _vector_stages(adapter.wrappers, rewards=adapter.copies is not None)
+            stages = _vector_stages(adapter.wrappers)
             return RecordingPlan(
                 [replace(one, agent=replace(cast(AgentView, one.agent), vector_stages=stages)) for one in copies]
             )
         except NotRegenerable as reason:
             advice = _advice(copies[0], reason, f"use {_KNOWN_WRAPPERS}")
-    # SB3 narrows rewards to 32 bits, so a copy's own are worth listening for there too.
-    own = adapter.copies is not None and (adapter.kind == "sb3" or any(described.own_reward for described in copies))
+    # `DummyVecEnv` narrows rewards to 32 bits, so a copy's own are listened for there too.
+    own = any(described.own_reward for described in copies) or (adapter.kind == "sb3" and adapter.copies is not None)
     return RecordingPlan(
         [_as_values(adapter, replace(described, own_reward=own), adapter.kind) for described in copies], advice
     )
-
-
-def has_wrapped_copies(adapter: VectorAdapter) -> bool:
-    return adapter.has_copies and all(adapter.call("has_wrapper_attr", "observerbench_place"))
 
 
 def plan_ale_vector(adapter: VectorAdapter, obstacle_of: Callable[[Setup], Obstacle | None]) -> RecordingPlan:
@@ -104,7 +86,7 @@ def plan_ale_vector(adapter: VectorAdapter, obstacle_of: Callable[[Setup], Obsta
     try:
         if described.obstacle is not None or entry_point_of(type(adapter.base)) != ALE_VECTOR:
             raise NotRegenerable("it is not ALE's own class, or does not tell the arguments that it was made with")
-        _vector_stages(adapter.wrappers, rewards=True)
+        _vector_stages(adapter.wrappers)
     except NotRegenerable as reason:
         way = 'make it with gymnasium.make_vec("ALE/Breakout-v5", ...), under no other preprocessing'
         return _plan_ale_values(adapter, described, Obstacle(str(reason), way))
@@ -128,7 +110,10 @@ def _plan_ale_values(adapter: VectorAdapter, described: Environment, obstacle: O
 def _describe_whole(adapter: VectorAdapter) -> Environment:
     base = adapter.base
     described = describe_spec(getattr(base, "spec", None), adapter.spaces(base), type(base).__name__)
-    return replace(described, libraries=library_versions(type(base).__module__))
+    unwrapped = Unwrapped(
+        described.observation_space, described.action_space, described.obstacle, state=StateReader(base).numbers()
+    )
+    return replace(described, libraries=library_versions(type(base).__module__), unwrapped=unwrapped)
 
 
 def _as_values(adapter: VectorAdapter, described: Environment, kind: Any) -> Environment:
@@ -137,15 +122,17 @@ def _as_values(adapter: VectorAdapter, described: Environment, kind: Any) -> Env
     vector = Vector(
         kind, adapter.autoreset.value, adapter.size, tuple(type(one).__name__ for one in adapter.wrappers), beneath
     )
-    return replace(described, observation_space=observation, action_space=action, vector=vector, atari=None, agent=None)
+    changing = tuple(type(one).__name__ for one in adapter.wrappers if _known_vector_name(one) not in _NEUTRAL_VECTOR)
+    unwrapped = replace(cast(Unwrapped, described.unwrapped), vector_wrappers=changing)
+    described = replace(described, observation_space=observation, action_space=action, atari=None, agent=None)
+    return replace(described, vector=vector, unwrapped=unwrapped)
 
 
-def _vector_stages(wrappers: Sequence[Any], *, rewards: bool) -> tuple[Stage, ...]:
-    """Describe what vector wrappers do to frames. With `rewards`, they may also change the reward."""
+def _vector_stages(wrappers: Sequence[Any]) -> tuple[Stage, ...]:
+    """Describe what vector wrappers do to frames. They may also change the reward."""
     stages: list[Stage] = []
     for layer in wrappers:
-        known = type(layer).__module__.startswith(("gymnasium.wrappers.", "stable_baselines3."))
-        name = type(layer).__name__ if known else None
+        name = _known_vector_name(layer)
         if name == "VecFrameStack":
             stages.append(
                 (
@@ -155,9 +142,15 @@ def _vector_stages(wrappers: Sequence[Any], *, rewards: bool) -> tuple[Stage, ..
             )
         elif name == "VecTransposeImage":
             stages += [] if layer.skip else [("transpose", {})]
-        elif name not in _NEUTRAL_VECTOR and not (rewards and _changes_only_rewards(name, layer)):
+        elif name not in _NEUTRAL_VECTOR and not _changes_only_rewards(name, layer):
             raise NotRegenerable(f"a replay cannot do the work of {type(layer).__name__} again")
     return tuple(stages)
+
+
+def _known_vector_name(layer: Any) -> str | None:
+    """Return the class name of a vector wrapper, if it is one of Gymnasium's or SB3's own."""
+    known = type(layer).__module__.startswith(("gymnasium.wrappers.", "stable_baselines3."))
+    return type(layer).__name__ if known else None
 
 
 def _changes_only_rewards(name: str | None, layer: Any) -> bool:
@@ -170,11 +163,6 @@ def _changes_only_rewards(name: str | None, layer: Any) -> bool:
 
 def _is_passive(layer: Any) -> bool:
     return is_passive_wrapper(entry_point_of(type(layer)))
-
-
-def _keeps_rewards(layer: Any) -> bool:
-    plain = known_name(layer) in ("TimeLimit", "OrderEnforcing", "PassiveEnvChecker", "RecordEpisodeStatistics")
-    return plain or _is_passive(layer)
 
 
 def _advice(described: Environment, reason: object, way: str) -> str:

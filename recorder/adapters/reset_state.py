@@ -14,7 +14,6 @@ from observerbench.schemas.errors import CannotVerifyError, InputError
 
 ResetState = tuple[bytes | None, bytes | None]
 """The `generator` and `emulator_state` of an `EnvStart`."""
-NO_STATE: ResetState = None, None
 
 _BIT_GENERATORS = ("PCG64", "PCG64DXSM", "MT19937", "Philox", "SFC64")
 _ANY_SEED = np.random.SeedSequence(0)  # making a fresh one costs more than the reset that follows

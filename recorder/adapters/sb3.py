@@ -15,6 +15,7 @@ from observerbench.recorder.adapters.vector_api import (
     VectorStep,
     reporting_failure,
 )
+from observerbench.recorder.adapters.workers import REPORTS
 from observerbench.recorder.spaces import Spaces
 from observerbench.recorder.steps import PerCopy
 
@@ -38,9 +39,32 @@ class Sb3Vector(VectorAdapter):
         answers: Sequence[Any] = self.base.env_method(name, *arguments)
         return answers
 
-    def set(self, name: str, values: list[Any]) -> None:
-        for copy, value in enumerate(values):
-            self.base.env_method("set_wrapper_attr", name, value, indices=copy)
+    def intercept_reports(self, before: Callable[[], None], receive: Callable[[int, Any], None]) -> Callable[[], None]:
+        def take_from(infos: Sequence[dict[str, Any]]) -> None:
+            for copy, info in enumerate(infos):
+                if REPORTS in info:
+                    receive(copy, info.pop(REPORTS))
+
+        def reset(call: Callable[[], Any]) -> Any:
+            before()
+            observations = call()
+            take_from(self.base.reset_infos)
+            return observations
+
+        def step_async(call: Callable[[Any], None], actions: Any) -> None:
+            before()
+            call(actions)
+
+        def step_wait(call: Callable[[], Any]) -> Any:
+            _, _, dones, infos = result = call()
+            take_from(infos)
+            for done, info in zip(dones, self.base.reset_infos, strict=True):
+                if not done:  # a worker sends the info of its last reset again with every step
+                    info.pop(REPORTS, None)
+            take_from(self.base.reset_infos)
+            return result
+
+        return hook(self.base, reset=reset, step_async=step_async, step_wait=step_wait)
 
     def listen(self, layer: Any, listener: VectorListener) -> Callable[[], None]:
         def reset(call: Callable[[], Any]) -> Any:

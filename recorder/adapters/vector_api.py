@@ -9,7 +9,7 @@ from gymnasium.vector import AutoresetMode
 from msgspec import Struct
 
 from observerbench.recorder.spaces import Spaces
-from observerbench.recorder.steps import Info
+from observerbench.recorder.steps import Info, Values
 
 
 class ResetRequest(NamedTuple):
@@ -53,6 +53,30 @@ class VectorListener(Protocol):
     def failed(self, error: BaseException) -> None: ...
 
 
+class VectorSource(ABC):
+    """Turns a vector environment's calls into batches. `seen` is what the agent got, and `own` what the copies gave."""
+
+    def before_reset(self, request: ResetRequest) -> None:  # noqa: B027
+        """Hear of a reset before any copy has made it."""
+
+    @abstractmethod
+    def after_reset(self, seen: Any, own: Any, info: Info) -> None: ...
+
+    def before_step(self, actions: Any) -> None:  # noqa: B027
+        """Hear the agent's actions, before an environment can change them in place."""
+
+    @abstractmethod
+    def after_step(self, seen: VectorStep, own: VectorStep, own_actions: Values) -> None:
+        """Record the step. `own_actions` are what the copies were given, or None without vector wrappers."""
+
+    @abstractmethod
+    def failed(self, error: BaseException) -> None:
+        """End every open episode."""
+
+    def release(self) -> None:  # noqa: B027
+        """Take out the hooks that it has put in."""
+
+
 class VectorAdapter(ABC):
     """One library's vector environment. `envs` is the outermost object, and `base` the one under its `wrappers`.
 
@@ -86,14 +110,12 @@ class VectorAdapter(ABC):
     def call(self, name: str, *arguments: Any) -> Sequence[Any]:
         """Call a method of each copy, and return the answers."""
 
-    def get(self, name: str) -> Sequence[Any]:
-        """Return an attribute of each copy."""
-        found: Sequence[Any] = self.base.get_attr(name)
-        return found
-
     @abstractmethod
-    def set(self, name: str, values: list[Any]) -> None:
-        """Set an attribute on whichever of each copy's wrappers has it."""
+    def intercept_reports(self, before: Callable[[], None], receive: Callable[[int, Any], None]) -> Callable[[], None]:
+        """Hook the base, to take what each worker put under `REPORTS` out of its infos. Return what removes the hooks.
+
+        `before` is called just before a reset or a step goes to the workers.
+        """
 
     @abstractmethod
     def listen(self, layer: Any, listener: VectorListener) -> Callable[[], None]:

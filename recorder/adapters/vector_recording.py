@@ -4,12 +4,11 @@ A `VectorRecording` listens to the adapter, and at the first reset chooses a sou
 recorder's batches.
 """
 
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from copy import deepcopy
-from functools import lru_cache, partial
-from typing import Any, cast
+from functools import lru_cache
+from typing import Any
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -18,25 +17,25 @@ from msgspec import Struct
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from observerbench.recorder.adapters.ale_env import atari_core
-from observerbench.recorder.adapters.ale_watch import AgentWatch, Games
-from observerbench.recorder.adapters.gymnasium_env import PASSIVE, PLACE, OwnReward, reset_needed, reward_as_extra
-from observerbench.recorder.adapters.hooks import hook
-from observerbench.recorder.adapters.planning import has_wrapped_copies, plan_vector
-from observerbench.recorder.adapters.reset_state import NO_STATE, ResetState, save_emulator, storable_seed
-from observerbench.recorder.adapters.vector_api import ResetRequest, VectorAdapter, VectorStep
+from observerbench.recorder.adapters.ale_copies import AtariCopies
+from observerbench.recorder.adapters.copies import Copies, copies_of
+from observerbench.recorder.adapters.env_state import StateReader
+from observerbench.recorder.adapters.gymnasium_env import reset_needed, reward_as_extra, take_over_copy
+from observerbench.recorder.adapters.hooks import hook, original_type
+from observerbench.recorder.adapters.planning import plan_vector
+from observerbench.recorder.adapters.reset_state import storable_seed
+from observerbench.recorder.adapters.tap_reports import TappedCopies
+from observerbench.recorder.adapters.vector_api import ResetRequest, VectorAdapter, VectorSource, VectorStep
+from observerbench.recorder.adapters.whole_vector import WholeVectorLog
 from observerbench.recorder.live.run import LiveGroup, LiveRun
-from observerbench.recorder.live.shared import CopyPlace
 from observerbench.recorder.packing import pack_generator, take_info, take_rows
 from observerbench.recorder.recorder import Recorder
 from observerbench.recorder.runs.extras import Extras, extra_column
-from observerbench.recorder.spaces import batch_values, env_digests, same_values
+from observerbench.recorder.spaces import batch_values
 from observerbench.recorder.steps import EnvIndex, Info, Replaced, ResetBatch, StepBatch, Values
-from observerbench.schemas.atari import Setup
-from observerbench.schemas.environment import Environment, ResetCall
+from observerbench.schemas.environment import Environment
 from observerbench.schemas.errors import InputError, StorageError
 from observerbench.schemas.events.batches import COPY, NO_COPY
-from observerbench.schemas.values import storable
 
 _recordings: WeakValueDictionary[int, "VectorRecording"] = WeakValueDictionary()
 """The recording of each base environment, by the id of that."""
@@ -58,6 +57,7 @@ class VectorRecording:
         self._source: VectorSource | None = None
         self._beneath: _Beneath | None = None
         self._was_reset = False
+        self._copies = copies_of(adapter)
         self._unhook = [adapter.listen(adapter.envs, self), hook(adapter.envs, close=self._close)]
 
     def before_reset(self, request: ResetRequest) -> None:
@@ -79,6 +79,7 @@ class VectorRecording:
 
     def after_step(self, step: VectorStep) -> None:
         if self._was_reset and self._source is not None and self.group.recording:
+            self.group.count_step()
             if (beneath := self._beneath) is None:
                 self._source.after_step(step, step, None)
             else:
@@ -91,10 +92,12 @@ class VectorRecording:
 
     def release(self) -> None:
         """Leave the environment as it was found."""
-        for unhook in reversed(self._unhook):
-            unhook()
         if self._source is not None:
             self._source.release()
+        for unhook in reversed(self._unhook):
+            unhook()
+        if self._copies is not None:
+            self._copies.release()
 
     def _close(self, close: Callable[..., None], **arguments: Any) -> None:
         try:
@@ -103,24 +106,17 @@ class VectorRecording:
         finally:
             close(**arguments)
 
-    def _begin(self) -> "VectorSource":
-        adapter, first = self._adapter, self._first_copy
-        descriptions, advice = plan_vector(adapter)
+    def _begin(self) -> VectorSource:
+        adapter, copies = self._adapter, self._copies
+        descriptions, advice = plan_vector(adapter, () if copies is None else copies.run(take_over_copy))
         if advice is not None:
             self._run.say_once(advice)
-        is_compact = descriptions[0].atari is not None
-        if is_compact and adapter.copies is None:
-            places = (CopyPlace(first + copy, first, adapter.size) for copy in range(adapter.size))
-            adapter.set(PLACE, list(zip(places, descriptions, strict=True)))
-            self.group.close()  # the copies are wrapped in their own processes, and write their games themselves
-            return _NoSource()
-        if has_wrapped_copies(adapter):
-            adapter.set(PLACE, [PASSIVE] * adapter.size)
-        recorder = self.group.record_vector(first, descriptions)
-        if is_compact:
-            return WatchedCopies(adapter, self.group, recorder, descriptions)
+        recorder = self.group.record_vector(self._first_copy, descriptions)
+        if copies is not None and descriptions[0].atari is not None:
+            return AtariCopies(adapter, self.group, recorder, descriptions[0], copies)
         self._listen_beneath()
-        return VectorValues(adapter, self.group, recorder, descriptions[0])
+        described = max(descriptions, key=lambda one: len(one.changing_wrappers))
+        return VectorValues(adapter, self.group, recorder, described, copies)
 
     def _listen_beneath(self) -> None:
         """Hear the copies' own values and infos, from under any vector wrappers."""
@@ -156,41 +152,6 @@ class _Beneath:
         pass
 
 
-class VectorSource(ABC):
-    """Turns a vector environment's calls into batches. `seen` is what the agent got, and `own` what the copies gave."""
-
-    def before_reset(self, request: ResetRequest) -> None:  # noqa: B027
-        """Hear of a reset before any copy has made it."""
-
-    @abstractmethod
-    def after_reset(self, seen: Any, own: Any, info: Info) -> None: ...
-
-    def before_step(self, actions: Any) -> None:  # noqa: B027
-        """Hear the agent's actions, before an environment can change them in place."""
-
-    @abstractmethod
-    def after_step(self, seen: VectorStep, own: VectorStep, own_actions: Values) -> None:
-        """Record the step. `own_actions` are what the copies were given, or None without vector wrappers."""
-
-    @abstractmethod
-    def failed(self, error: BaseException) -> None:
-        """End every open episode."""
-
-    def release(self) -> None:  # noqa: B027
-        """Leave the copies as they were found."""
-
-
-class _NoSource(VectorSource):
-    def after_reset(self, seen: Any, own: Any, info: Info) -> None:
-        pass
-
-    def after_step(self, seen: VectorStep, own: VectorStep, own_actions: Values) -> None:
-        pass
-
-    def failed(self, error: BaseException) -> None:
-        pass
-
-
 class _Ended(Struct, frozen=True):
     """The copies whose episodes a step ended. `others` is the index of all copies, with `NO_COPY` in their places."""
 
@@ -215,45 +176,77 @@ def _without(ended: _Ended, copies: EnvIndex) -> _Ended:
 
 
 class VectorValues(VectorSource):
-    """Records the values of all copies. A step is a few array copies, however many there are."""
+    """Records the values of all copies. A step is a few array copies, however many there are.
 
-    def __init__(self, adapter: VectorAdapter, group: LiveGroup, recorder: Recorder, described: Environment) -> None:
+    Copies get taps, which cost Python work for each, unless they are `_PlainCopies`.
+    """
+
+    def __init__(
+        self,
+        adapter: VectorAdapter,
+        group: LiveGroup,
+        recorder: Recorder,
+        described: Environment,
+        copies: Copies | None = None,
+    ) -> None:
         self._adapter, self._group, self._recorder = adapter, group, recorder
-        self._spaces = adapter.spaces(adapter.envs)
-        self._own_space = adapter.spaces(adapter.base).observation if adapter.wrappers else None
-        self._keeps_space = self._own_space == self._spaces.observation
-        self._size = adapter.batch_size
+        self._described, self._copies = described, copies
+        self._spaces, self._size = adapter.spaces(adapter.envs), adapter.batch_size
         self._none_ended = _ended(bytes(self._size), bytes(self._size))
         self._resets_later = adapter.autoreset != AutoresetMode.SAME_STEP
         self._resetting = self._none_ended  # copies that the next step resets, in place of stepping them
-        self._own_rewards = [OwnReward(env) for env in adapter.copies or ()] if described.own_reward else []
-        self._states = _ResetStates(adapter, described)
         self._take_extras: Callable[[], Extras] = group.take_extras
-        recorder.tick, recorder.logs_unstepped_resets, recorder.steps_together = 0, adapter.has_copies, True
+        recorder.tick, recorder.logs_unstepped_resets, recorder.steps_together = 0, copies is not None, True
+        recorder.is_tied = bool(described.changing_wrappers)
+        self._whole: WholeVectorLog | None = None
+        self._taps: TappedCopies | None = None
+        self._plain: _PlainCopies | None = None
+        self._unhook: Callable[[], None] = lambda: None
+        if copies is None:
+            self._whole = WholeVectorLog(adapter, recorder, is_atari=hasattr(adapter.base, "ale"))
+        elif adapter.copies and self._resets_later and not recorder.is_tied and all(map(_is_plain, adapter.copies)):
+            self._plain = _PlainCopies(adapter.copies)
+            self._unhook = hook(adapter.base, call=self._reach_in, set_attr=self._reach_in)
+        else:
+            self._tap_copies()
 
     def before_reset(self, request: ResetRequest) -> None:
         self._request, self._requested = request, np.array(list(request.seeds), np.intp)
-        self._recorder.end("abandoned", self._requested)
-        self._resetting = _without(self._resetting, self._requested)
-        self._states.before_reset(request)
-        if not self._adapter.has_copies and self._recorder.tick is not None:
-            seed, options = request.call
-            generator = self._states.generator_of_whole() if seed is None else None
-            call = ResetCall(storable(seed, lambda name, kind: None), self._recorder.pack_options(options), generator)
-            self._recorder.log_reset(0, call, self._recorder.tick)
+        self._abandon(self._requested)
+        if self._plain is not None and self._plain.were_changed():
+            self._tap_copies()
+        if self._plain is not None:
+            self._plain.before_reset(request)
+        elif self._whole is not None:
+            self._whole.before_reset(request)
         self._options = [
             self._recorder.encoder.snapshot(given, "the reset options") for given in request.options.values()
         ]
 
     def after_reset(self, seen: Any, own: Any, info: Info) -> None:
-        batch = self._reset_batch(self._requested, self._observations(seen), own, info)
-        seeds = list(map(storable_seed, self._request.seeds.values()))
-        self._recorder.reset(replace(batch, automatic=False, seed=seeds, options=self._options))
+        rows, seeds, options = self._requested, list(map(storable_seed, self._request.seeds.values())), self._options
+        if self._whole is not None:
+            if self._whole.ignored_mask(self._request, own):
+                rows, seeds, options = np.arange(self._size), [None] * self._size, (options[:1] or [None]) * self._size
+                self._abandon(rows)
+            self._whole.after_call(own)
+        observations = self._observations(seen)
+        if self._plain is not None:
+            self._plain.mark()
+        elif self._taps is not None:
+            self._taps.receive(stepped=(), reset=rows.tolist(), seen=observations)
+        batch = self._reset_batch(rows, observations, own, info)
+        self._recorder.reset(replace(batch, automatic=False, seed=seeds, options=options))
 
     def before_step(self, actions: Any) -> None:
         self._actions = actions.copy() if type(actions) is np.ndarray else self._copied_actions(actions)
-        if self._resetting.copies:
-            self._states.read(self._resetting.copies)
+        if self._plain is not None:
+            if self._plain.were_changed():
+                self._tap_copies()
+            elif self._resetting.copies:
+                self._plain.read(self._resetting.copies)
+        elif self._whole is not None:
+            self._whole.before_step()
 
     def after_step(self, seen: VectorStep, own: VectorStep, own_actions: Values) -> None:
         observations, resetting = seen.observations, self._resetting
@@ -263,6 +256,11 @@ class VectorValues(VectorSource):
             self._resetting = ended = _ended(own.terminated.tobytes(), own.truncated.tobytes())
             if resetting.copies and ended.copies and not set(resetting.copies).isdisjoint(ended.copies):
                 self._resetting = _without(ended, resetting.index)  # the flags of a reset mean nothing
+        if self._plain is not None:
+            self._plain.mark()
+        elif self._taps is not None:
+            self._taps.receive(resetting.others.tolist(), list(seen.finals) or resetting.copies, observations)
+            seen = self._taps.with_true_finals(seen)
         batch = self._step_batch(resetting.others, observations, seen, own, own_actions)
         self._record(batch, self._size - len(resetting.copies))
         if resetting.copies or seen.finals:
@@ -271,22 +269,36 @@ class VectorValues(VectorSource):
 
     def failed(self, error: BaseException) -> None:
         self._resetting = self._none_ended  # it is not known which of them were reset
+        if self._taps is not None:
+            self._taps.forget()
         self._recorder.close(error)
 
     def release(self) -> None:
-        self._states.release()
-        for own in self._own_rewards:
-            own.unhook()
+        self._unhook()
+
+    def _reach_in(self, call: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
+        """Tap the copies before the user's first `call` or `set_attr`, so that the effect of each is kept."""
+        self._tap_copies()
+        return call(*arguments, **keywords)
+
+    def _tap_copies(self) -> None:
+        if self._copies is not None and self._taps is None:
+            earlier = [] if self._plain is None else list(zip(self._plain.readers, self._plain.marks, strict=True))
+            self._taps, self._plain = TappedCopies(self._copies, self._recorder, self._described, earlier), None
+
+    def _abandon(self, copies: EnvIndex) -> None:
+        self._recorder.end("abandoned", copies)
+        self._resetting = _without(self._resetting, copies)
 
     def _record(self, batch: StepBatch, steps: int) -> None:
         recorder = self._recorder
-        self._group.run.add_steps(steps)
         if steps:
             recorder.step(batch)
         if recorder.tick is not None:
             recorder.tick += 1
 
     def _copied_actions(self, actions: Any) -> Values:
+        self._tap_copies()  # a copy gets the user's own list or tensor, which may compute other digits than an array
         return _copy_of(self._spaces.action, actions, self._size)
 
     def _observations(self, batch: Any) -> Values:
@@ -302,29 +314,19 @@ class VectorValues(VectorSource):
             if seen.rewards.size != len(index):
                 extras = extras | reward_as_extra(extra_column, seen.rewards, self._group.run)
         after = Replaced(observations, seen.finals) if seen.finals else observations
-        env_action = digests = None
-        if own_actions is not None or self._own_rewards:
-            rewards, agent_rewards = self._numbers(own.rewards), rewards
         if own_actions is not None:
-            env_action = None if same_values(own_actions, self._actions) else own_actions
-            own_after = Replaced(own.observations, own.finals) if own.finals else own.observations
-            digests = self._digests(own_after, after, rewards, agent_rewards)
-        if self._own_rewards:
-            taken = zip((copy.take() for copy in self._own_rewards), rewards.tolist(), strict=True)
-            rewards = np.array([given if found is None else found for found, given in taken])
-        return StepBatch(
-            index,
-            self._actions,
-            after,
-            rewards,
-            own.terminated,
-            own.truncated,
-            own.info,
-            extras,
-            agent_rewards,
-            env_action,
-            digests,
+            rewards, agent_rewards = self._numbers(own.rewards), rewards
+        batch = StepBatch(
+            index, self._actions, after, rewards, own.terminated, own.truncated, own.info, extras, agent_rewards
         )
+        if self._taps is not None:
+            return self._taps.with_steps(batch)
+        if self._whole is not None:
+            self._whole.after_call(own.observations)
+            if self._recorder.is_tied:
+                own_after = Replaced(own.observations, own.finals) if own.finals else own.observations
+                return replace(batch, unwrapped=self._whole.unwrapped(own_after, len(index), own_actions))
+        return batch
 
     def _numbers(self, rewards: NDArray[Any]) -> NDArray[Any]:
         """Return one number for each row, which is NaN if a reward is several."""
@@ -334,118 +336,58 @@ class VectorValues(VectorSource):
 
     def _reset_batch(self, rows: EnvIndex, observations: Values, own: Any, info: Info) -> ResetBatch:
         """Return the automatic resets of these rows."""
-        observations, digests = take_rows(observations, rows), None
-        if self._own_space is not None:
-            zeros = np.zeros(len(rows))
-            digests = self._digests(take_rows(own, rows), observations, zeros, zeros)
-        if self._own_rewards:
-            for copy in rows.tolist():
-                self._own_rewards[copy].take()
-        generators, emulator_states = self._states.take(rows)
-        return ResetBatch(
-            rows, observations, info and take_info(info, rows), True, generators, emulator_states, digests
-        )
-
-    def _digests(self, own: Values, seen: Values, rewards: Any, agent_rewards: Any) -> NDArray[np.uint32] | None:
-        """Tie the copies' observations to what the agent got, unless the wrappers changed nothing."""
-        assert self._own_space is not None
-        if self._keeps_space and same_values(own, seen) and np.array_equal(rewards, agent_rewards):
-            return None
-        return env_digests((self._own_space, self._spaces.observation), own, seen, agent_rewards)
+        observations, info = take_rows(observations, rows), info and take_info(info, rows)
+        if self._plain is not None:
+            return ResetBatch(rows, observations, info, True, self._plain.take(rows))
+        batch = ResetBatch(rows, observations, info, True)
+        if self._taps is not None:
+            return self._taps.with_resets(batch)
+        if self._whole is not None and self._recorder.is_tied:
+            return replace(batch, unwrapped=self._whole.unwrapped(take_rows(own, rows), len(rows)))
+        return batch
 
 
-class _ResetStates:
-    """Reads the randomness that each copy's unseeded reset starts from, where that can be reached."""
+class _PlainCopies:
+    """Copies that need no taps while nobody changes them: of their state, only the generator outlasts an episode.
 
-    def __init__(self, adapter: VectorAdapter, described: Environment) -> None:
-        self._adapter = adapter
-        self._is_atari = (described.entry_point or "").startswith("ale_py.") or hasattr(adapter.base, "ale")
-        self._cores = [env.unwrapped for env in adapter.copies or ()]
-        self._has_emulators = any(atari_core(env) is not None for env in self._cores)
-        self._states: dict[int, ResetState] = {}
-        self._is_first = True
-        # Only a reset within a step has to be hooked, which slows the copy's other methods too.
-        within = enumerate(adapter.copies or ()) if adapter.autoreset == AutoresetMode.SAME_STEP else ()
-        self._unhook = [hook(env, reset=partial(self._copy_reset, copy)) for copy, env in within]
+    `marks` are their attributes as their vector's last call left them.
+    """
+
+    def __init__(self, envs: Iterable[Any]) -> None:
+        self._cores = [env.unwrapped for env in envs]
+        self.readers = list(map(StateReader, self._cores))
+        self._attributes = [reader.attributes for reader in self.readers]
+        self._generators: dict[int, bytes | None] = {}
+        self.mark()
+
+    def mark(self) -> None:
+        self.marks = list(map(dict.copy, self._attributes))
+
+    def were_changed(self) -> bool:
+        try:
+            return self._attributes != self.marks
+        except ValueError:  # an array has been replaced
+            return True
 
     def before_reset(self, request: ResetRequest) -> None:
-        adapter, unseeded = self._adapter, [copy for copy, seed in request.seeds.items() if seed is None]
-        self._states = {}
-        # A copy in another process replays in order from its first reset. ALE's generator is out of reach there.
-        if adapter.has_copies and adapter.copies is None and self._is_first and unseeded and not self._is_atari:
-            generators = adapter.get("np_random")
-            self._states = {copy: (pack_generator(generators[copy]), None) for copy in unseeded}
-        self.read(unseeded)
+        self.read(request.seeds)
         for copy, seed in request.seeds.items():
-            self._note_seed(copy, seed)
-        self._is_first = False
-
-    def generator_of_whole(self) -> bytes | None:
-        return None if self._is_atari else pack_generator(self._adapter.base.unwrapped.np_random)
+            if seed is not None:  # one that is too long to store is kept as the state that it gives the generator
+                is_stored = seed == storable_seed(seed)
+                self._generators[copy] = None if is_stored else pack_generator(np.random.default_rng(seed))
 
     def read(self, copies: Iterable[int]) -> None:
-        """Keep the states of copies that are about to be reset without a seed."""
-        if self._cores:
-            for copy in copies:
-                core = self._cores[copy]
-                self._states[copy] = (
-                    pack_generator(core.np_random),
-                    save_emulator(core) if self._has_emulators else None,
-                )
+        """Keep the generators of copies that are about to be reset."""
+        for copy in copies:
+            self._generators[copy] = pack_generator(self._cores[copy].np_random)
 
-    def take(self, copies: EnvIndex) -> tuple[list[bytes | None] | None, list[bytes | None] | None]:
-        """Return the generators and the emulators' states from before these copies' latest resets."""
-        if not self._states:
-            return None, None
-        generators, emulator_states = [], []
-        for copy in copies.tolist():
-            generator, emulator_state = self._states.pop(copy, NO_STATE)
-            generators.append(generator)
-            emulator_states.append(emulator_state)
-        return generators, emulator_states if self._has_emulators else None
-
-    def release(self) -> None:
-        for unhook in self._unhook:
-            unhook()
-
-    def _note_seed(self, copy: int, seed: int | None) -> None:
-        if seed != storable_seed(seed):
-            self._states[copy] = pack_generator(np.random.default_rng(seed)), None
-
-    def _copy_reset(self, copy: int, reset: Callable[..., Any], **arguments: Any) -> Any:
-        if arguments.get("seed") is None:
-            self.read([copy])
-        return reset(**arguments)
+    def take(self, copies: EnvIndex) -> list[bytes | None]:
+        return list(map(self._generators.pop, copies.tolist()))
 
 
-class WatchedCopies(VectorSource):
-    """Records Atari copies in this process as compact logs, by watching each one's emulator."""
-
-    def __init__(
-        self, adapter: VectorAdapter, group: LiveGroup, recorder: Recorder, descriptions: Sequence[Environment]
-    ) -> None:
-        self._group, self._games = group, Games(recorder, group.run, adapter.size)
-        self._watches, self._unhook = [], []
-        for env, described in zip(adapter.copies or (), descriptions, strict=True):
-            self._watches.append(watch := AgentWatch(env, cast(Setup, described.atari)))
-            self._unhook += [watch.unhook, hook(env, reset=watch.reset, step=watch.step)]
-
-    def after_reset(self, seen: Any, own: Any, info: Info) -> None:
-        self._games.record(self._queues())
-
-    def after_step(self, seen: VectorStep, own: VectorStep, own_actions: Values) -> None:
-        self._games.record(self._queues(), np.asarray(seen.rewards, np.float64).tolist(), self._group.take_extras())
-
-    def failed(self, error: BaseException) -> None:
-        self._games.record(self._queues())  # the copies before the one that failed have finished their step
-        self._games.failed(error)
-
-    def release(self) -> None:
-        for unhook in reversed(self._unhook):
-            unhook()
-
-    def _queues(self) -> list[tuple[int, list[Any]]]:
-        return [(copy, watch.take_queue()) for copy, watch in enumerate(self._watches)]
+def _is_plain(env: Any) -> bool:
+    """Return whether it is one of Gymnasium's classic control tasks, whose steps cost less than a tap would."""
+    return original_type(env.unwrapped).__module__.startswith("gymnasium.envs.classic_control.")
 
 
 def _copy_of(space: Any, batch: Any, size: int) -> Values:

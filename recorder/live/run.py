@@ -229,6 +229,10 @@ class LiveRun:
             self.shared.close()
         for group in sorted(self._groups, key=lambda group: group.order):
             group.close()
+        if (
+            self.owner and not self._cells[JOINED] and not self.writer.has_failed
+        ):  # a worker may have died between taking a number and writing it
+            self.writer.episodes = self._cells[EPISODES]
 
     def _close_at_exit(self) -> None:
         self.close(getattr(sys, "last_value", None))
@@ -279,13 +283,8 @@ class LiveGroup:
         self._first_copy = first_copy
         return self._new_recorder(descriptions)
 
-    def record_single(
-        self, description: Environment, place: CopyPlace | None = None, *, in_run_start: bool = False
-    ) -> Recorder:
-        """Return the recorder of a single environment. It has a `place` if a wrapped vector in another process has it.
-
-        The description need not be written if it is `in_run_start`.
-        """
+    def record_single(self, description: Environment, *, in_run_start: bool = False) -> Recorder:
+        """Return the recorder of a single environment. Its description need not be written if it is `in_run_start`."""
         run, recorder = self.run, self._new_recorder([description])
         if in_run_start:
             self._descriptions = ()
@@ -294,7 +293,7 @@ class LiveGroup:
         else:  # workers reset their copies at the same time, but were started in the copies' order
             worker = re.search(r"\d*$", multiprocessing.current_process().name)
             self._worker_key, order = f"{os.getpid()}-{self.order}", (int((worker and worker[0]) or 0), self.order)
-            run.shared.add_worker_copy(self._worker_key, order, place)
+            run.shared.add_worker_copy(self._worker_key, order)
         run.single_extras.add(self._log_last, run.global_step())
         return recorder
 
@@ -311,6 +310,10 @@ class LiveGroup:
             self.run.writer.append(*events)
         self._descriptions = ()
         return first
+
+    def count_step(self) -> None:
+        """Add a call of its `step` to the run's global step, as trainers count: one for each copy."""
+        self.run.add_steps(self.batch_size or 1)
 
     def take_extras(self, *, is_step: bool = True) -> Extras:
         """Return what was logged for this step. A single environment also tells of its resets, which get nothing."""

@@ -127,13 +127,10 @@ class SharedRunState:
             raise InputError(f"The labels are over the limit of {MAX_LABELS_BYTES:,} bytes.")
         self._write(LABELS_SERIAL, data)
 
-    def add_worker_copy(self, key: str, order: tuple[int, int], place: CopyPlace | None) -> None:
-        """Note an environment that was wrapped in a worker. Without a `place`, it waits for one."""
+    def add_worker_copy(self, key: str, order: tuple[int, int]) -> None:
+        """Note an environment that was wrapped in a worker, and that waits for its place."""
         with self._worker_copies() as copies:
-            if place is None:
-                copies.waiting[key] = order
-            else:
-                copies.placed[key] = place
+            copies.waiting[key] = order
 
     def place_worker_copy(self, key: str) -> CopyPlace:
         """Return its place. All that wait are numbered together, as by its first step a vector has reset every copy."""

@@ -26,6 +26,10 @@ class RunWriter:
         self.folder = folder
         self._log = log or LogWriter(folder, folder.claim_recording(alone=alone))
         self._attempt: tuple[str, int] | None = None
+        self.episodes: int | None = None
+        """How many episodes the run has, where its recorder knows that none of their numbers went unused."""
+        self.has_failed = False
+        """Whether a recorder's write failed, and so may or may not be in the log."""
         self.append, self.append_to_stream = self._log.append, self._log.append_to_stream
         self.when_idle = self._log.when_idle
 
@@ -60,7 +64,7 @@ class RunWriter:
         attempt, self._attempt = self._attempt, None
         if attempt is not None:
             with suppress(StorageError) if error else nullcontext():
-                self.append(RunEnded(*attempt, now(), status_of(error)))
+                self.append(RunEnded(*attempt, now(), status_of(error), None if error else self.episodes))
 
     def close(self, error: BaseException | None = None) -> None:
         """End the attempt, seal it, and give up the claim."""

@@ -10,8 +10,14 @@ from gymnasium.core import ActType, ObsType
 from msgspec.structs import replace
 
 from observerbench.recorder.adapters.ale_env import stock_setup
-from observerbench.recorder.adapters.description import describe_environment, entry_point_of, is_passive_wrapper
-from observerbench.recorder.adapters.gymnasium_env import EnvRecording, RecordingWrapper, record_env
+from observerbench.recorder.adapters.description import (
+    describe_environment,
+    entry_point_of,
+    is_passive_wrapper,
+    with_unwrapped,
+)
+from observerbench.recorder.adapters.env_recording import EnvRecording
+from observerbench.recorder.adapters.gymnasium_env import RecordingWrapper, record_env
 from observerbench.recorder.live.run import LiveRun
 from observerbench.recorder.live.shared import SharedRunState
 from observerbench.recorder.runs.labels import run_notes, training_labels
@@ -104,7 +110,7 @@ class RecordEpisodes(RecordingWrapper[ObsType, ActType], gymnasium.utils.RecordC
 
     def _begin_recording(self) -> EnvRecording:
         setup = stock_setup(self.env, lambda layer: is_passive_wrapper(entry_point_of(type(layer))))
-        described = replace(describe_environment(self.env), atari=setup)
+        described = replace(with_unwrapped(describe_environment(self.env), self.env), atari=setup)
         settings: dict[str, object] = {"env_id": described.name}
         if setup is not None:
             settings |= {"hold": setup.hold, "sticky": setup.sticky}

@@ -28,6 +28,8 @@ from observerbench.schemas.errors import InputError
 
 AGENT = "agent"
 """The kind of observation that every environment has: just what its agent got."""
+ENV = "env"
+"""The other kind that every environment has: the unwrapped environment's own steps, also those that wrappers took."""
 
 _KIND_OF_AXES = {1: "ram", 2: "grayscale", 3: "rgb"}
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from enum import Enum
 from typing import Any, NamedTuple, Protocol
 
-from observerbench.schemas.environment import AgentView, Environment, Vector
+from observerbench.schemas.environment import AgentView, Environment, Unwrapped, Vector
 from observerbench.schemas.errors import DamagedError
 from observerbench.schemas.events.episodes import AtariStart, EpisodeStarted
 from observerbench.schemas.events.runs import TRAINING_TASK, EnvironmentAttached, RunStarted
@@ -49,6 +49,7 @@ class Kind:
     `copies` are the run's copies that were attached together with the episode's. `description` is that of the
     environment that was wrapped, if one was, and the fields after it are read from that. `agent_view` says what its
     wrappers made of an Atari game. Under `vector_wrappers`, a copy's own observations were in `copy_space`.
+    `unwrapped` is set if the log has that environment's view, which differs from the agent's only with `two_views`.
     """
 
     run_id: str
@@ -64,6 +65,8 @@ class Kind:
     vector: Vector | None = None
     vector_wrappers: tuple[str, ...] = ()
     copy_space: dict[str, Any] | None = None
+    unwrapped: Unwrapped | None = None
+    two_views: bool = False
 
     @property
     def step_table(self) -> str:
@@ -156,6 +159,7 @@ class _KindsOfRun:
             return kind
         described = Environment.decode(stored)
         kind = replace(kind, description=described, stored_description=stored, arguments=described.kwargs)
+        kind = replace(kind, unwrapped=described.unwrapped, two_views=bool(described.changing_wrappers))
         if (vector := described.vector) is not None:
             form = _IN_A_VECTOR.get((kind.form, vector.kind), kind.form)
             kind = replace(

@@ -5,6 +5,7 @@ decodes each row group once, however the episodes are interleaved in the files, 
 """
 
 from collections.abc import Iterable, Iterator, Sequence
+from copy import copy
 from functools import cached_property
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -19,7 +20,7 @@ from observerbench.replay.episodes.stored import Values, column_values
 from observerbench.schemas.errors import DamagedError
 from observerbench.schemas.events import KINDS
 from observerbench.schemas.tables.arrow import schema_of
-from observerbench.schemas.tables.steps import TYPED_COLUMNS
+from observerbench.schemas.tables.steps import ENCODED_TWINS
 from observerbench.schemas.values import decode
 from observerbench.storage.scan import (
     BUCKET_BYTES,
@@ -34,6 +35,10 @@ from observerbench.storage.scan import (
 )
 
 _OBSERVATIONS = ("observation", "next_observation")
+_ENV_OBSERVATIONS = ("env_observation", "env_next_observation")
+
+UNWRAPPED_COLUMNS = (*_OBSERVATIONS, "action", *_ENV_OBSERVATIONS, "env_action_value")
+"""The columns that `Chunk.unwrapped` needs."""
 
 
 class _StepRanges(NamedTuple):
@@ -64,6 +69,7 @@ class Chunk:
         self._stored_steps = np.concatenate([np.empty(0, np.int64), *(t["step"].to_numpy() for t in self._tables)])
         self._stored_keys = self._keys()
         self._rows = self._own_rows(bucket)
+        self._unwrapped: Chunk | None = None
         self.places: Integers = self._stored_places[self._rows]
         self.steps: Integers = self._stored_steps[self._rows]
 
@@ -106,6 +112,26 @@ class Chunk:
     def next_observations(self) -> Values:
         """The observation after each step."""
         return self._picked(self._stored_observations[0], self._afters())
+
+    def unwrapped(self) -> "Chunk":
+        """Return the chunk with the unwrapped environment's observations and actions in place of the agent's.
+
+        They stand for it only in rows without `env_calls`, and its observations only without `env_observation_digest`.
+        """
+        if self._unwrapped is None:
+            self._unwrapped = own = copy(self)
+            for name in ("observations", "next_observations"):
+                vars(own).pop(name, None)
+            (before, befores), (after, afters) = (column_values(self._tables, name) for name in _ENV_OBSERVATIONS)
+            seen, *seen_at = self._stored_observations
+            own_at = np.stack([befores, np.where(afters < 0, -1, afters + len(before))])
+            values, (befores, afters) = _overlaid(Values.join([before, after]), own_at, seen, np.stack(seen_at))
+            own._stored_observations = values, befores, afters
+            values, positions = _overlaid(
+                *column_values(self._tables, "env_action_value"), *column_values(self._tables, "action")
+            )
+            own.actions = self._picked(values, positions[self._rows])
+        return self._unwrapped
 
     def observation_sequence(self) -> tuple[Values, Integers]:
         """Return each observation of a chunk of `read` once, in order, and the position of the one before each step.
@@ -200,6 +226,17 @@ class Chunk:
     def _check_present(self, positions: Integers) -> None:
         if positions.min() < 0:
             raise self.episodes[self.places[positions.argmin()]].damage("a step lacks its observation or its action")
+
+
+def _overlaid(own: Values, own_at: Integers, seen: Values, seen_at: Integers) -> tuple[Values, Integers]:
+    """Return some values and their positions: each from `own` if that has one, and otherwise from `seen`."""
+    if not len(own):
+        return seen, seen_at
+    if not (lacking := (own_at < 0) & (seen_at >= 0)).any():
+        return own, own_at
+    positions = own_at.copy()
+    positions[lacking] = len(own) + np.arange(lacking.sum())
+    return Values.join([own, seen.take(seen_at[lacking])]), positions
 
 
 class StepJoin:
@@ -307,7 +344,7 @@ def _chunks(plan: _StepRanges) -> Iterator[Chunk]:
 
 def _stored_columns(columns: Sequence[str]) -> list[str]:
     names = ["step", *columns, *(_OBSERVATIONS if _margin(columns) else ())]
-    return list(dict.fromkeys([*names, *(f"encoded_{name}" for name in names if name in TYPED_COLUMNS)]))
+    return list(dict.fromkeys([*names, *(ENCODED_TWINS[name] for name in names if name in ENCODED_TWINS)]))
 
 
 def _joined_alike(tables: list[pa.Table]) -> list[pa.Table]:

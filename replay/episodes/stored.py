@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from observerbench.schemas import trees
 from observerbench.schemas.errors import DamagedError
 from observerbench.schemas.layout import Layout, layout_of_batch
-from observerbench.schemas.tables.steps import decode_layout, layout_text
+from observerbench.schemas.tables.steps import ENCODED_TWINS, decode_layout, layout_text
 from observerbench.schemas.trees import Tree
 from observerbench.schemas.values import decode
 
@@ -89,7 +89,7 @@ class Values:
 
 
 def column_values(tables: Sequence[pa.Table], name: str) -> tuple[Values, NDArray[np.int64]]:
-    """Return the values in a typed column of `env_steps` and in its `encoded_` twin, in tables put end to end.
+    """Return the values in a typed column of `env_steps` and in its encoded twin, in tables put end to end.
 
     Beside them comes each row's position among the values, or -1 for a row that has none.
     """
@@ -106,7 +106,7 @@ def column_values(tables: Sequence[pa.Table], name: str) -> tuple[Values, NDArra
 
 
 def stored_values(rows: pa.Table, name: str) -> list[Any]:
-    """Return each row's value in a typed column or in its `encoded_` twin, and `ABSENT_VALUE` where it has neither."""
+    """Return each row's value in a typed column or in its encoded twin, and `ABSENT_VALUE` where it has neither."""
     values, positions = column_values([rows], name)
     found = [*values.tolist(), ABSENT_VALUE]
     return [found[position] for position in positions.tolist()]
@@ -115,8 +115,7 @@ def stored_values(rows: pa.Table, name: str) -> list[Any]:
 def _typed_and_encoded(rows: pa.Table, name: str) -> list[tuple[Values, NDArray[np.bool_] | slice]]:
     """Return the typed values and the encoded ones, where there are any, each with the rows that have them."""
     found: list[tuple[Values, NDArray[np.bool_] | slice]] = []
-    layouts = decode_layout(layout_text(rows.schema))
-    layout = layouts.action if name == "action" else layouts.observation
+    layout = decode_layout(layout_text(rows.schema)).typed().get(name)
     untyped = np.ones(len(rows), bool)
     if layout is not None:
         column = _one_array(rows.column(name))
@@ -128,7 +127,7 @@ def _typed_and_encoded(rows: pa.Table, name: str) -> list[tuple[Values, NDArray[
             return [(typed, slice(None))]
         untyped = ~_validity(column)
         found.append((typed, ~untyped))
-    encoded = _one_array(rows.column(f"encoded_{name}"))
+    encoded = _one_array(rows.column(ENCODED_TWINS[name]))
     if encoded.null_count < len(encoded):
         present = untyped & _validity(encoded)
         found.append((Values.of([decode(data) for data in encoded.filter(present).to_pylist()]), present))

@@ -56,6 +56,9 @@ class AtariReplayer(Replayer):
             warn("An Atari recording replays on the console, so make_env is not used.")
         return ConsoleEnv(partial(self._simulator_at, check_step(self.episode, step)))
 
+    def unwrapped_at(self, step: int) -> gymnasium.Env[Any, Any]:
+        return ConsoleEnv(partial(bare_console_at, self.episode, check_step(self.episode, step)))
+
     def snapshot(self, step: int) -> GameState:
         return state_at(self.episode, step)
 

@@ -11,7 +11,7 @@ from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recorder.workers.execution import Progress
 from observerbench.replay.atari.seek import not_atari
 from observerbench.replay.episodes.index import EpisodeIndex
-from observerbench.replay.options import MakeEnv, ReplayOptions
+from observerbench.replay.options import MakeEnv, RebuildError, ReplayOptions
 from observerbench.replay.simulators.base import Frame
 from observerbench.replay.steps import check_step
 from observerbench.replay.verdict import Verdict
@@ -76,11 +76,22 @@ class Replayer(ABC):
 
     @abstractmethod
     def env_at(self, step: int) -> gymnasium.Env[Any, Any]:
-        """Return a live environment just before `step`."""
+        """Return a live environment just before `step`, as its agent had it and with its `current_observation`."""
+
+    @abstractmethod
+    def unwrapped_at(self, step: int) -> gymnasium.Env[Any, Any]:
+        """Return the same of the unwrapped environment. `step` counts that environment's own steps."""
 
     def snapshot(self, step: int) -> GameState:
         """Return a self-contained state from before `step`."""
         raise not_atari(self.episode)
+
+
+def no_agent_view(episode: EpisodeLog, reason: str) -> RebuildError:
+    return RebuildError(
+        f"Episode {episode.id} cannot be restored as its agent saw it, because {reason}. "
+        'For the environment beneath its wrappers, give observations="env".'
+    )
 
 
 def version_note(library: str, recorded: str, installed: str | None) -> Iterator[str]:

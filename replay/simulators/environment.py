@@ -1,18 +1,23 @@
 """One Gymnasium environment as a simulator."""
 
-from typing import Any, NamedTuple, NoReturn
+from contextlib import suppress
+from importlib import import_module
+from typing import Any, NamedTuple
 
 import gymnasium
 from gymnasium.wrappers import Autoreset
 
 from observerbench.recorder.adapters.ale_env import atari_core
 from observerbench.recorder.adapters.description import layers_of
-from observerbench.recorder.adapters.gymnasium_env import OwnReward
+from observerbench.recorder.adapters.env_state import restore_state
+from observerbench.recorder.adapters.follower import Follower
 from observerbench.recorder.adapters.reset_state import restore_generator
-from observerbench.recorder.atari.emulator import restore_state
+from observerbench.recorder.atari import emulator
 from observerbench.schemas.credentials import with_own_home
 from observerbench.schemas.environment import ResetCall
 from observerbench.schemas.values import decode
+
+_ARRAY_MAKERS = {"torch": ("torch", "as_tensor"), "jax": ("jax.numpy", "asarray")}
 
 
 class StepResult(NamedTuple):
@@ -30,50 +35,76 @@ class StepResult(NamedTuple):
 
 
 class EnvironmentSimulator:
-    """Plays episodes in `env`, and closes it in `close`. With `own_reward`, it listens beneath the wrappers too."""
+    """Plays episodes in `env`, and closes it in `close`. With `follows`, it listens beneath the wrappers too.
 
-    def __init__(self, env: gymnasium.Env[Any, Any], *, own_reward: bool = False) -> None:
+    `observation` is the last that the environment returned.
+    """
+
+    def __init__(self, env: gymnasium.Env[Any, Any], *, follows: bool = False) -> None:
         self.env = env
-        self._own = OwnReward(env) if own_reward else None
+        self.observation: Any = None
+        self._follower = Follower(env) if follows else None
         self._steps_to_reset = any(isinstance(layer, Autoreset) for layer in layers_of(env))
-        self._over = False
+        self._is_over = self._was_reset = False
+
+    @property
+    def unwrapped_observation(self) -> Any:
+        return self.observation if self._follower is None else self._follower.observation
+
+    def warm_up(self) -> None:
+        """Reset a new environment once. The state that a later episode starts from may say that this has happened."""
+        if not self._was_reset:
+            with suppress(Exception):  # it may need options
+                self.env.unwrapped.reset(seed=0)
 
     def reset(self, call: ResetCall) -> StepResult:
         env = self.env
+        if call.state is not None:
+            restore_state(env, call.state)
         if call.generator is not None:
             restore_generator(env, call.generator)
         if call.emulator_state is not None and (core := atari_core(env)) is not None:
-            restore_state(core.ale, call.emulator_state)
-        if call.automatic and self._steps_to_reset and self._over:
-            observation, *_, info = env.step(env.action_space.sample())
+            emulator.restore_state(core.ale, call.emulator_state)
+        if call.automatic and self._steps_to_reset and self._is_over:
+            self.observation, *_, info = env.step(env.action_space.sample())
         else:
-            observation, info = env.reset(seed=call.seed, options=with_own_home(decode(call.options)))
-        self._over = False
-        if self._own is not None:
-            self._own.take()
-        return StepResult(observation, info=info)
+            self.observation, info = env.reset(seed=call.seed, options=with_own_home(decode(call.options)))
+        self._is_over, self._was_reset = False, True
+        return StepResult(self.observation, info=info)
 
     def step(self, action: Any) -> StepResult:
-        observation, reward, terminated, truncated, info = self.env.step(action)
-        self._over = terminated or truncated
-        own_reward = None if self._own is None else self._own.take()
-        return StepResult(observation, reward, terminated, truncated, info, own_reward)
+        self.observation, reward, terminated, truncated, info = self.env.step(action)
+        self._is_over = terminated or truncated
+        own_reward = None if self._follower is None else self._follower.take_reward()
+        return StepResult(self.observation, reward, terminated, truncated, info, own_reward)
 
     def render(self) -> Any:
         return self.env.render() if self.env.render_mode == "rgb_array" else None
 
     def save(self) -> None:
-        """Return None, because Gymnasium has no way to save an environment."""
+        """Return None, because Gymnasium has no way to save all of an environment."""
 
-    def restore(self, state: NoReturn) -> None:
-        raise TypeError("A Gymnasium environment has no saved states.")
+    def restore(self, state: bytes | list[bytes | None]) -> None:
+        """Put an `EnvState` into the environment, or one before each of the next calls that its wrappers make of it."""
+        if isinstance(state, bytes):
+            restore_state(self.env, state)
+        elif self._follower is not None:
+            self._follower.expect(state)
 
     def release(self) -> gymnasium.Env[Any, Any]:
         """Stop listening to the environment, and return it for the caller to keep."""
-        if self._own is not None:
-            self._own.unhook()
-            self._own = None
+        if self._follower is not None:
+            self._follower.finish()
+            self._follower = None
         return self.env
 
     def close(self) -> None:
         self.release().close()
+
+
+def as_given(action: Any, action_type: str | None) -> Any:
+    """Return a stored action in the library's type in which the environment was given it."""
+    if action_type not in _ARRAY_MAKERS:
+        return action
+    module, function = _ARRAY_MAKERS[action_type]
+    return getattr(import_module(module), function)(action)

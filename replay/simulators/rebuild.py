@@ -9,11 +9,12 @@ from typing import Any
 import gymnasium
 from gymnasium import wrappers
 from gymnasium.envs.registration import EnvSpec
+from msgspec.structs import replace
 
 from observerbench.recorder.adapters.description import entry_point_of, is_passive_wrapper, layers_of
 from observerbench.recorder.adapters.gymnasium_env import RecordingWrapper
 from observerbench.recorder.atari.emulator import ale_py
-from observerbench.replay.options import MakeEnv, RebuildError
+from observerbench.replay.options import MakeEnv, NamedFunction, RebuildError, needs_argument
 from observerbench.schemas.credentials import HOME, SECRET, with_own_home
 from observerbench.schemas.environment import Environment
 from observerbench.schemas.errors import CannotVerifyError, InputError, ObenchError
@@ -34,8 +35,20 @@ def fresh_environment(
         made = getattr(getattr(made, "unwrapped", None), "envs", [made])[0]
     if not isinstance(made, gymnasium.Env):
         raise InputError(f"make_env must make one gymnasium.Env, and made {type(made).__name__}.")
+    if (spec := made.unwrapped.spec) is not None and described.entry_point is not None and spec.id != described.name:
+        made.close()
+        raise _cannot(described, f"the function that was named makes {spec.id}")
     # A user's usual factory includes the recorder. What it recorded is the environment inside it.
     return next((layer.env for layer in layers_of(made) if isinstance(layer, RecordingWrapper)), made)
+
+
+def fresh_unwrapped(
+    described: Environment, make_env: MakeEnv | None = None, render_mode: str | None = None
+) -> gymnasium.Env[Any, Any]:
+    """Make the environment beneath all wrappers, under just its own time limit. The caller closes it."""
+    bare = replace(described, wrappers=[], obstacle=described.unwrapped and described.unwrapped.obstacle)
+    core = fresh_environment(bare, make_env, render_mode).unwrapped
+    return wrappers.TimeLimit(core, limit) if (limit := described.max_episode_steps) else core
 
 
 def fresh_vector(described: Environment, size: int, make_env: MakeEnv | None, render_mode: str | None = None) -> Any:
@@ -98,8 +111,10 @@ def _is_same_maker(recorded: str, here: str) -> bool:
 
 
 def _made_by(make_env: MakeEnv, described: Environment) -> Any:
+    """Call the user's function. One that needs an argument is given the environment's id."""
+    function = make_env.find() if isinstance(make_env, NamedFunction) else make_env
     try:
-        return make_env()
+        return function(described.name) if needs_argument(function) else function()
     except ObenchError:
         raise
     except Exception as error:
@@ -111,6 +126,8 @@ def _made_by(make_env: MakeEnv, described: Environment) -> Any:
 def _registered(described: Environment) -> EnvSpec:
     """Return the environment's spec in the registry here, if the same code would make it as made the recorded one."""
     package = (described.entry_point or "").partition(".")[0].partition(":")[0]
+    if package == "functools":  # the entry point was a partial, so only the environment's class tells its package
+        package = next(iter(described.libraries), "")
     if package == "ale_py":
         ale_py()
     if described.obstacle is not None:

@@ -154,6 +154,11 @@ class CopyOfVector(gymnasium.Env[Any, Any]):
         self.render_mode = simulator.env.render_mode
         self._over = False
 
+    @property
+    def observation(self) -> Any:
+        """What the copy showed last."""
+        return cast(StepResult, self._simulator.standing(self._copy)).observation
+
     def render(self) -> Any:
         pictures = self._simulator.render()
         return None if pictures is None else pictures[self._copy]

@@ -1,104 +1,175 @@
-"""Replaying episodes of one copy of an environment, each alone or else in order."""
+"""Verifying episodes of one copy of an environment, each alone or else in order."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+import math
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
 
 import numpy as np
 
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recorder.workers.execution import Progress, no_progress
 from observerbench.replay.episodes.index import EpisodeIndex
+from observerbench.replay.episodes.kind import kind_of
 from observerbench.replay.options import ReplayOptions
 from observerbench.replay.ordering import alone_or_in_order
-from observerbench.replay.simulators.environment import EnvironmentSimulator
 from observerbench.replay.values.diagnosis import MismatchDiagnosis
-from observerbench.replay.values.playing import CopyReplay
-from observerbench.replay.values.stored import index_of_copies
+from observerbench.replay.values.playing import CopyReplay, Playback, States
+from observerbench.replay.values.stored import index_of_copies, stored_starts
 from observerbench.replay.values.withheld import unless_withheld
-from observerbench.replay.verdict import MATCH, Verdict, diverged_at
+from observerbench.replay.verdict import Verdict
+from observerbench.schemas.errors import CannotVerifyError
 from observerbench.storage.scan import Integers
+
+Attempt = Callable[[Sequence[int]], dict[int, Verdict]]
 
 
 def check_copy(
     episodes: EpisodeIndex, stops: Integers, options: ReplayOptions, progress: Progress = no_progress
 ) -> list[Verdict]:
-    """Check episodes of one copy, given in their order, each up to its step in `stops`.
+    """Check episodes of one copy, given in their order, each up to its step in `stops`."""
+    check = _CopyCheck(episodes, stops, options, progress)
+    verdicts = alone_or_in_order(range(len(episodes)), *check.attempts())
+    return check.with_wrappers(list(verdicts.values()))
 
-    They are first played in one pass. For a whole copy that is in order, and for a few episodes it is alone.
-    """
-    follows = episodes.ordinals == np.arange(len(episodes))  # whether all the copy's earlier episodes come before it
-    found: dict[int, Verdict] = {}
 
-    def in_one_pass(places: Sequence[int]) -> dict[int, Verdict]:
-        with CopyReplay(episodes, options) as replay:
+class _CopyCheck:
+    """The attempts to replay some episodes, named by their places. Each keeps the verdict that got furthest."""
+
+    def __init__(self, episodes: EpisodeIndex, stops: Integers, options: ReplayOptions, progress: Progress) -> None:
+        self._episodes, self._stops, self._options, self._progress = episodes, stops, options, progress
+        self._follows = episodes.ordinals == np.arange(len(episodes))  # whether all earlier episodes come before it
+        self._found: dict[int, Verdict] = {}
+
+    def attempts(self) -> list[Attempt]:
+        """Return the attempts, the cheapest first. One pass is in order for a whole copy, and alone for a few."""
+        alone, in_order = self._in_one_pass, self._in_order
+        ways = [(alone, States.CHANGED), (alone, States.ALL), (in_order, States.CHANGED), (in_order, States.ALL)]
+        ways += [(alone, States.NONE), (in_order, States.NONE)]
+        return [*(partial(self._attempt, way, Playback(states)) for way, states in ways), self._diagnose]
+
+    def with_wrappers(self, verdicts: list[Verdict]) -> list[Verdict]:
+        """Play the matching episodes through their wrappers too, and say of each whether those gave the same again."""
+        described = kind_of(self._episodes[0]).environment
+        if not described.changing_wrappers:
+            return verdicts
+        matched = [place for place, verdict in enumerate(verdicts) if verdict.outcome == "match"]
+        rebuilt = self._through_wrappers(matched) if matched else set()
+        names = ", ".join(dict.fromkeys(described.changing_wrappers))
+        notes = {True: f"Its wrappers were rebuilt and checked too: {names}.", False: tied_note(names)}
+        return [
+            verdict.noting(notes[place in rebuilt]) if verdict.outcome == "match" else verdict
+            for place, verdict in enumerate(verdicts)
+        ]
+
+    def _through_wrappers(self, places: list[int]) -> set[int]:
+        unwrapped = kind_of(self._episodes[0]).unwrapped
+        if unwrapped is None or unwrapped.vector_wrappers:  # the log lacks what the copy gave those
+            return set()
+        matched = set()
+        try:
+            with CopyReplay(self._episodes, self._options, Playback(States.ALL, wrapped=True)) as replay:
+                for place in places:
+                    if (
+                        replay.check(place, self._stops.item(place), in_order=self._follows.item(place)).outcome
+                        == "match"
+                    ):
+                        matched.add(place)
+                    elif not matched and place >= places[0] + _FUTILE_AFTER:
+                        break
+        except CannotVerifyError:
+            return set()
+        return matched
+
+    def _attempt(
+        self, way: Callable[[Playback, Sequence[int]], None], playback: Playback, places: Sequence[int]
+    ) -> dict[int, Verdict]:
+        if self._could_differ(playback.states, places):
+            way(playback, places)
+        return {place: self._found[place] for place in places}
+
+    def _could_differ(self, states: States, places: Sequence[int]) -> bool:
+        """Return whether a replay with these states could go otherwise than the first did."""
+        if states is States.NONE:
+            return any(_has_state(self._episodes, place) for place in places)
+        return states is States.CHANGED or self._differs_from_a_new_one
+
+    @cached_property
+    def _differs_from_a_new_one(self) -> bool:
+        with CopyReplay(self._episodes, self._options, Playback(States.ALL)) as replay:
+            return bool(replay.restored)
+
+    def _in_one_pass(self, playback: Playback, places: Sequence[int]) -> None:
+        is_first = not self._found
+        follows = self._follows & (len(places) == len(self._episodes))
+        with CopyReplay(self._episodes, self._options, playback) as replay:
             for place in places:
-                found[place] = replay.check(place, stops.item(place), in_order=follows.item(place))
-                progress(stops.item(place))
-        return found
+                self._keep(place, replay.check(place, self._stops.item(place), in_order=follows.item(place)))
+                if is_first:
+                    self._progress(self._stops.item(place))
 
-    def in_order(places: Sequence[int]) -> dict[int, Verdict]:
-        wanted = {episodes.numbers.item(place): place for place in places if not follows[place]}
-        if wanted and len(history := _unbroken_history(episodes, max(wanted))):
-            with CopyReplay(history, options) as replay:
+    def _in_order(self, playback: Playback, places: Sequence[int]) -> None:
+        was_in_order = self._follows if playback.states is States.CHANGED else np.zeros_like(self._follows)
+        wanted = {self._episodes.numbers.item(place): place for place in places if not was_in_order[place]}
+        if wanted and len(history := unbroken_history(self._episodes, max(wanted))):
+            with CopyReplay(history, self._options, playback) as replay:
                 for ordinal, number in enumerate(history.numbers.tolist()):
                     if number in wanted:
-                        found[wanted[number]] = replay.check(ordinal, stops.item(wanted[number]), in_order=True)
+                        self._keep(
+                            wanted[number], replay.check(ordinal, self._stops.item(wanted[number]), in_order=True)
+                        )
                     else:
                         replay.check(ordinal, 0, in_order=True)
-        return found
 
-    def alone_and_afresh(places: Sequence[int]) -> dict[int, Verdict]:
-        diagnosis = MismatchDiagnosis(episodes, options)
-        diagnosed = {place: diagnosis.diagnose(place, stops.item(place), found[place]) for place in places}
-        return {place: unless_withheld(verdict, episodes[place], options) for place, verdict in diagnosed.items()}
+    def _keep(self, place: int, verdict: Verdict) -> None:
+        if place not in self._found or _reach(verdict) >= _reach(self._found[place]):
+            self._found[place] = verdict
 
-    return list(alone_or_in_order(range(len(episodes)), in_one_pass, in_order, alone_and_afresh).values())
+    def _diagnose(self, places: Sequence[int]) -> dict[int, Verdict]:
+        playback = Playback(States.ALL if self._differs_from_a_new_one else States.CHANGED)
+        diagnosis = MismatchDiagnosis(self._episodes, self._options, playback)
+        found = {place: diagnosis.diagnose(place, self._stops.item(place), self._found[place]) for place in places}
+        return {
+            place: unless_withheld(verdict, self._episodes[place], self._options) for place, verdict in found.items()
+        }
+
+
+_FUTILE_AFTER = 3  # episodes, if wrappers whose state is not in the log have matched in none
+
+
+def tied_note(wrappers: str) -> str:
+    return f"The environment was replayed without {wrappers}, whose output is tied to its own by digests."
+
+
+def _reach(verdict: Verdict) -> float:
+    """Return how far a replay agreed with its episode."""
+    if verdict.outcome in ("match", "damaged"):
+        return math.inf
+    return -1 if verdict.step is None else 2**62 if verdict.channel == "info" else verdict.step
+
+
+def _has_state(episodes: EpisodeIndex, place: int) -> bool:
+    (start,) = stored_starts(episodes.take(slice(place, place + 1)))
+    return start.env.state is not None or start.env.env_calls is not None
 
 
 def check_alone(episode: EpisodeLog, options: ReplayOptions) -> Verdict:
     """Play an episode to its end in a fresh environment."""
-    with CopyReplay(EpisodeIndex.of([episode]), options) as replay:
-        return replay.check(0, len(episode), in_order=False)
+    return find_playback(episode, options, wrapped=False)[1]
 
 
-def copy_positions(
-    episode: EpisodeLog, options: ReplayOptions, render_mode: str | None, stack: ExitStack
-) -> Iterator[EnvironmentSimulator]:
-    """Yield the one simulator before each step of the episode, and after the last. `stack` closes it.
-
-    This raises `DivergedError` where the trajectory differs from the recording.
-    """
-    only = EpisodeIndex.of([episode])
-    history = _history_to_play(episode, only, options)
-    replay = stack.enter_context(CopyReplay(only if history is None else history, options, render_mode))
-    if history is not None:
-        for ordinal in range(len(history) - 1):
-            replay.check(ordinal, 0, in_order=True)
-        replay.go_on_with(only)
-    comparer = replay.comparer()
-    for _ in replay.positions(0, comparer, in_order=history is not None):
-        if comparer.first is not MATCH:
+def find_playback(episode: EpisodeLog, options: ReplayOptions, *, wrapped: bool) -> tuple[Playback, Verdict]:
+    """Return the playback that gets furthest through an episode alone, and its verdict."""
+    only, tried = EpisodeIndex.of([episode]), []
+    for states in States:
+        with CopyReplay(only, options, playback := Playback(states, wrapped)) as replay:
+            if states is States.CHANGED or replay.restored or (states is States.NONE and _has_state(only, 0)):
+                tried.append((playback, replay.check(0, len(episode), in_order=False)))
+        if tried[-1][1].outcome == "match":
             break
-        yield replay.simulator
-    if comparer.first is not MATCH:
-        raise diverged_at(episode.id, None if comparer.differs_at_reset else comparer.first.step)
+    return max(tried, key=lambda pair: _reach(pair[1]))
 
 
-def _history_to_play(episode: EpisodeLog, only: EpisodeIndex, options: ReplayOptions) -> EpisodeIndex | None:
-    """Return the copy's episodes up to this one if it is to be played in order, and None if it is to be played alone.
-
-    It is first played alone to its end, because state that was carried over may show only after the wanted step.
-    """
-    if only.ordinals.item() == 0:
-        return only
-    alone = check_alone(episode, options)
-    if alone.outcome == "match" or alone.channel == "info":
-        return None
-    history = _unbroken_history(only, only.numbers.item())
-    return history if len(history) > only.ordinals.item() else None
-
-
-def _unbroken_history(episodes: EpisodeIndex, last: int) -> EpisodeIndex:
+def unbroken_history(episodes: EpisodeIndex, last: int) -> EpisodeIndex:
     """Index their copy's episodes up to the one numbered `last`, for as long as the log has every one."""
     copy = episodes.copies.item(0)
     whole = index_of_copies(episodes.log, episodes.run_id, range(copy, copy + 1))

@@ -1,9 +1,11 @@
 """Finding why an episode of one copy did not match, where the cause is not the recording."""
 
+import math
 import pickle
 import random
+import shlex
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import Any
 
@@ -17,16 +19,17 @@ from observerbench.replay.episodes.index import EpisodeIndex
 from observerbench.replay.episodes.kind import kind_of
 from observerbench.replay.options import ReplayOptions
 from observerbench.replay.simulators.rebuild import omitted_arguments
-from observerbench.replay.values.playing import CopyReplay
+from observerbench.replay.values.playing import CopyReplay, Playback
 from observerbench.replay.values.stored import stored_starts
 from observerbench.replay.verdict import Verdict
+from observerbench.schemas.unwrapped import EnvState, UnwrappedReset, decode_calls
 
 
 class MismatchDiagnosis:
     """Diagnoses episodes of one copy, which are named by their places. Ask in that order."""
 
-    def __init__(self, episodes: EpisodeIndex, options: ReplayOptions) -> None:
-        self._episodes, self._options = episodes, options
+    def __init__(self, episodes: EpisodeIndex, options: ReplayOptions, playback: Playback) -> None:
+        self._episodes, self._options, self._playback = episodes, options, playback
         self._described = kind_of(episodes[0]).environment
         self._first_diverged: str | None = None
 
@@ -35,7 +38,7 @@ class MismatchDiagnosis:
         if verdict.outcome == "damaged":
             return verdict
         only, episode = self._episodes.take(slice(place, place + 1)), self._episodes[place]
-        with CopyReplay(only, self._options) as replay:
+        with CopyReplay(only, self._options, self._playback) as replay:
             construction = _Construction(replay.simulator.env)
             again = alone = replay.check(0, stop, in_order=False)
             settings = construction.settings()
@@ -56,7 +59,7 @@ class MismatchDiagnosis:
             return _cannot_verify(f"It does not replay alone, and replaying in order needs {lacking}.")
         if verdict.outcome != "diverged":
             return verdict
-        with CopyReplay(only, self._options) as replay:
+        with CopyReplay(only, self._options, self._playback) as replay:
             construction = _Construction(replay.simulator.env)
             with _watched_global_generators() as drawn:
                 twin = replay.check(0, stop, in_order=False)
@@ -66,6 +69,8 @@ class MismatchDiagnosis:
                 f"it differs in {' and '.join(changed[:3])}, by chance or by a change before the recording. "
                 "Name a function that makes it as it was: --make-env MODULE:NAME, or make_env= in Python."
             )
+        if unkept := self._unkept(only):
+            return _cannot_verify(f"It differs from step {verdict.step} on, and {unkept}.")
         if twin != alone:
             return verdict.noting(
                 "Two replays differ from each other too: the environment draws on more than its np_random."
@@ -80,18 +85,32 @@ class MismatchDiagnosis:
             )
         if self._first_diverged is None:
             self._first_diverged = episode.id
-            return verdict
+            return verdict.noting(_process_hint(verdict, self._described.name))
         return verdict.noting(f"If the environment keeps state, {self._first_diverged} may be the cause.")
 
     def _omitted_arguments(self, verdict: Verdict) -> list[str]:
-        if self._options.make_env is not None:
+        if self._options.make_env is not None or self._described.changing_wrappers:
             return []
         return omitted_arguments(self._described, in_info=verdict.channel == "info")
+
+    def _unkept(self, only: EpisodeIndex) -> str | None:
+        """Say what may have changed the environment in a way that the log does not have."""
+        (start,) = stored_starts(only)
+        states = [start.env.state, *only[0].column("env_change")]
+        for stored in filter(None, [start.env.env_calls, *only[0].column("env_calls")]):
+            states += [call.state if isinstance(call, UnwrappedReset) else call.change for call in decode_calls(stored)]
+        if names := {name: None for state in filter(None, states) for name in EnvState.decode(state).unkept}:
+            return f"the use of {' and '.join(names)} from outside may have changed more than its plain attributes"
+        if unknown := self._described.unwrapped and self._described.unwrapped.unknown:
+            return f"the wrapper {' or '.join(unknown)} may have changed the environment in a way that is not logged"
+        return None
 
     def _changed(self, settings: dict[str, int], other: "_Construction") -> list[str]:
         """Name what differs from the recorded environment or, if the log has no digests of that, from another one."""
         expected = other.settings() if self._described.attributes is None else self._described.attributes
         changed = [name for name, digest in settings.items() if expected.get(name, digest) != digest]
+        if self._described.changing_wrappers:  # they were not played
+            return changed
         # The log has a wrapper's running statistics as `Wrapper.name`, which no attribute can be called.
         statistics = {name: digest for name, digest in expected.items() if not name.isidentifier()}
         return changed + [name for name, digest in statistics.items() if other.statistics.get(name) != digest]
@@ -161,6 +180,18 @@ def _watched_global_generators() -> Iterator[list[str]]:
     finally:
         np.random.set_state(kept[0])
         random.setstate(kept[1])
+
+
+def _process_hint(verdict: Verdict, name: str) -> str:
+    """Name the likely cause of a difference that every replay in this process repeats."""
+    cause = "on the order of a set of strings, which differs between processes"
+    with suppress(ValueError):
+        if verdict.difference and math.isclose(*map(float, verdict.difference[1:]), rel_tol=1e-4):
+            cause = "on the number of BLAS's threads or on the processor, as only the last digits differ"
+    return (
+        f"If neither the log nor the code has changed, the environment may depend {cause}. "
+        f"To test that: obench doctor --env {shlex.quote(name)}"
+    )
 
 
 def _cannot_verify(detail: str) -> Verdict:

@@ -1,39 +1,73 @@
 """Playing episodes in one live copy of their environment."""
 
 from collections.abc import Iterator
-from typing import Self
+from enum import Enum, auto
+from typing import NamedTuple, Self
 
 import gymnasium
 
+from observerbench.recorder.adapters.env_state import restore_state
 from observerbench.recorder.runs.reader import run_start
+from observerbench.replay.comparers.unwrapped import UnwrappedComparer
 from observerbench.replay.comparers.values import ValueComparer, value_comparer
 from observerbench.replay.episodes.index import EpisodeIndex
 from observerbench.replay.episodes.kind import kind_of
-from observerbench.replay.loop import replay, replay_all
+from observerbench.replay.loop import replay_all
 from observerbench.replay.options import ReplayOptions
 from observerbench.replay.simulators.environment import EnvironmentSimulator
-from observerbench.replay.simulators.rebuild import fresh_environment
-from observerbench.replay.values.stored import StoredCopy
+from observerbench.replay.simulators.rebuild import fresh_environment, fresh_unwrapped
+from observerbench.replay.values.stored import AgentsView, OneView, StoredCopy, UnwrappedView, own_steps
 from observerbench.replay.verdict import Difference, Verdict, verdict_of
 from observerbench.schemas.errors import CannotVerifyError, ObenchError, UnreadableError
 
 # These tell of this installation, and nothing of the recording.
 _UNAVAILABLE = (ImportError, OSError, MemoryError, gymnasium.error.DependencyNotInstalled)
 
+CopyComparer = ValueComparer | UnwrappedComparer
+
+
+class States(Enum):
+    """How much of the recorded plain state a replay puts into its environment. The usual choice comes first."""
+
+    CHANGED = auto()
+    """What had changed since the recording began."""
+    ALL = auto()
+    """Also the numbers that the environment held then, for one that was changed before it was wrapped."""
+    NONE = auto()
+    """None at a reset, for an environment whose attributes mean nothing in another process, as a handle does not."""
+
+
+class Playback(NamedTuple):
+    """How to play an episode. With two views it is played in the unwrapped environment, unless it is `wrapped`."""
+
+    states: States = States.CHANGED
+    wrapped: bool = False
+
 
 class CopyReplay:
     """Some episodes of one copy, and a fresh simulator to play them in. Use it in a `with` block, which closes that.
 
-    Episodes are named by their places, and each may be played once, after those before it.
+    Episodes are named by their places, and each may be played once, after those before it. `restored` names the
+    attributes in which the recorded environment differed from a new one, and that have been set so.
     """
 
-    def __init__(self, episodes: EpisodeIndex, options: ReplayOptions, render_mode: str | None = None) -> None:
-        self._kind = kind_of(episodes[0])
-        described = self._kind.environment
-        env = fresh_environment(described, options.make_env, render_mode)
-        self.simulator = EnvironmentSimulator(env, own_reward=described.own_reward)
-        self._ignored = options.ignored_info(run_start(episodes.log))
-        self._stored = StoredCopy(episodes)
+    def __init__(
+        self, episodes: EpisodeIndex, options: ReplayOptions, playback: Playback, render_mode: str | None = None
+    ) -> None:
+        self._kind = kind = kind_of(episodes[0])
+        self._playback, self._ignored = playback, options.ignored_info(run_start(episodes.log))
+        self._view: type[StoredCopy] = (
+            OneView if not kind.two_views else AgentsView if playback.wrapped else UnwrappedView
+        )
+        if self._view is UnwrappedView:
+            self.simulator = EnvironmentSimulator(fresh_unwrapped(kind.environment, options.make_env, render_mode))
+        else:
+            env = fresh_environment(kind.environment, options.make_env, render_mode)
+            self.simulator = EnvironmentSimulator(env, follows=kind.environment.own_reward or playback.wrapped)
+        self.restored: list[str] = []
+        if playback.states is States.ALL and kind.unwrapped is not None and kind.unwrapped.state is not None:
+            self.restored = restore_state(self.simulator.env, kind.unwrapped.state)
+        self.go_on_with(episodes)
 
     def __enter__(self) -> Self:
         return self
@@ -43,10 +77,10 @@ class CopyReplay:
 
     def go_on_with(self, episodes: EpisodeIndex) -> None:
         """Take these episodes in place of the others, and leave the simulator as it is."""
-        self._stored = StoredCopy(episodes)
+        self._stored = self._view(episodes, with_states=self._playback.states is not States.NONE)
 
-    def comparer(self) -> ValueComparer:
-        return value_comparer(self._kind, self._ignored)
+    def comparer(self) -> CopyComparer:
+        return UnwrappedComparer() if self._view is UnwrappedView else value_comparer(self._kind, self._ignored)
 
     def check(self, place: int, stop: int, *, in_order: bool) -> Verdict:
         """Play an episode to its end whatever differs, so that the next starts as it did. Steps before `stop` count."""
@@ -60,18 +94,36 @@ class CopyReplay:
         verdict = verdict or comparer.verdict
         if in_order and (earlier := self._stored.episodes.ordinals.item(place)):
             episodes = "episode" if earlier == 1 else "episodes"
-            return verdict.noting(f"Replayed in order, after {earlier:,} earlier {episodes} of its copy.")
+            verdict = verdict.noting(f"Replayed in order, after {earlier:,} earlier {episodes} of its copy.")
+        if self.restored:
+            names = ", ".join(self.restored[:5]) + (" and more" if len(self.restored) > 5 else "")
+            verdict = verdict.noting(f"The recorded environment differed from a new one in {names}, which were set so.")
         return verdict
 
-    def positions(self, place: int, comparer: ValueComparer, *, in_order: bool) -> Iterator[int]:
-        """Take the simulator through an episode, and yield each step that it stands before."""
-        step = 0
+    def positions(
+        self, place: int, comparer: CopyComparer, *, in_order: bool, by_own_steps: bool = False
+    ) -> Iterator[int]:
+        """Take the simulator through an episode, and yield each step that it stands before, and then their number.
+
+        They are the agent's steps or, `by_own_steps`, those that the simulator takes for them and for the reset.
+        """
+        step, simulator = 0, self.simulator
         try:
-            replay_all(self.simulator, self._stored.resets(place, in_order=in_order), comparer)
-            yield step
-            for _ in replay(self.simulator, self._stored.steps(place), comparer):
-                step += 1
+            unstepped, reset, moves = self._stored.episode(place, in_order=in_order)
+            if not in_order and self._stored.start(place).env.state is not None:
+                simulator.warm_up()
+            if by_own_steps:
+                reset, moves = [], own_steps(reset, moves)
+            replay_all(simulator, unstepped + reset, comparer)
+            for before, commands in moves:
+                if before:
+                    replay_all(simulator, before, comparer)
+                if by_own_steps and not commands:
+                    break
                 yield step
+                replay_all(simulator, commands, comparer)
+                step += 1
+            yield step
         except ObenchError:
             raise
         except _UNAVAILABLE as error:

@@ -18,7 +18,15 @@ from observerbench.schemas.events.episodes import (
 from observerbench.schemas.events.notes import Extra, Label
 from observerbench.schemas.events.objects import ObjectsFound
 from observerbench.schemas.events.observers import EpisodeMetric, Metric, ObserverStep, ObserverTruth
-from observerbench.schemas.events.runs import EnvironmentAttached, EnvironmentReset, RunEnded, RunResumed, RunStarted
+from observerbench.schemas.events.runs import (
+    EnvironmentAttached,
+    EnvironmentReset,
+    RunEnded,
+    RunExcerpted,
+    RunResumed,
+    RunStarted,
+    VectorState,
+)
 from observerbench.schemas.events.scores import ScoredAction, ScoredEpisode, ScoredEstimate
 
 KINDS: dict[str, type[Event]] = {
@@ -51,6 +59,8 @@ KINDS: dict[str, type[Event]] = {
         ScoredEpisode,
         ScoredEstimate,
         ScoredAction,
+        VectorState,
+        RunExcerpted,
     )
 }
 

@@ -15,7 +15,8 @@ from numpy.typing import NDArray
 from observerbench.schemas.events.base import Event
 from observerbench.schemas.events.episodes import AtariStart, AtariStep, Checkpoint, EndReason, Split
 from observerbench.schemas.observation import ObjectObservation
-from observerbench.schemas.types import UInt64
+from observerbench.schemas.types import UInt32, UInt64
+from observerbench.schemas.unwrapped import ActionType
 
 COPY = np.dtype("<i4")
 NO_COPY = -1
@@ -72,6 +73,15 @@ class Infos(Struct, frozen=True, array_like=True, gc=False, omit_defaults=True):
     encoded: list[Encoded | None] | None = None
 
 
+class StepDetail(Struct, frozen=True, array_like=True, gc=False, omit_defaults=True):
+    """What only some steps have: the fields of an `EnvStep` whose names are these with `env_` before them."""
+
+    change: bytes | None = None
+    action_type: ActionType | None = None
+    action: bytes | None = None
+    calls: bytes | None = None
+
+
 class ExtraValue(NamedTuple):
     """The value fields of an `Extra`."""
 
@@ -86,7 +96,8 @@ class StreamOpened(Event, frozen=True, tag="streams"):
     """What the batches of one recorder share. It comes before them in every journal, so that each reads alone.
 
     Copy 0 of the stream is the run's copy `first_copy`, and `games` has an item for each copy. With `ends_on_flags`, a
-    step that terminates or truncates ends its episode. Without `sees_agent`, the agent's return is unknown.
+    step that terminates or truncates ends its episode. Without `sees_agent`, the agent's return is unknown. With
+    `sees_env`, the batches have all in which the unwrapped environment's view differs. With `is_tied`, rows get ties.
     """
 
     stream: int
@@ -95,6 +106,8 @@ class StreamOpened(Event, frozen=True, tag="streams"):
     games: tuple[str, ...] = ()
     ends_on_flags: bool = False
     sees_agent: bool = False
+    sees_env: bool = False
+    is_tied: bool = False
 
 
 class Batch(Event, frozen=True):
@@ -113,10 +126,11 @@ class Batch(Event, frozen=True):
 class OpenEpisodes(Batch, frozen=True, tag="open_episodes"):
     """Episodes that began before this point in the journal, with their `COUNTERS` and their latest observations."""
 
-    ROW_FIELDS: ClassVar = ("copies", "counters", "observation")
+    ROW_FIELDS: ClassVar = ("copies", "counters", "observation", "env_observation")
 
     counters: bytes
     observation: Column | None = None
+    env_observation: Column | None = None
 
 
 class EpisodeStarts(Batch, frozen=True, tag="start_batches"):
@@ -126,8 +140,8 @@ class EpisodeStarts(Batch, frozen=True, tag="start_batches"):
     """
 
     ROW_FIELDS: ClassVar = (
-        *("copies", "episodes", "ordinals", "observation", "info", "env_digests"),
-        *("generators", "emulator_states", "seeds", "options", "atari"),
+        *("copies", "episodes", "ordinals", "observation", "info", "generators", "emulator_states", "states"),
+        *("seeds", "options", "atari", "env_observation", "env_digests", "env_calls"),
     )
 
     episodes: bytes
@@ -140,10 +154,13 @@ class EpisodeStarts(Batch, frozen=True, tag="start_batches"):
     info: Infos | None = None
     generators: list[bytes | None] | None = None
     emulator_states: list[bytes | None] | None = None
-    env_digests: bytes | None = None
+    states: list[bytes | None] | None = None
     seeds: list[UInt64 | None] | None = None
     options: list[bytes | None] | None = None
     atari: list[AtariStart] | None = None
+    env_observation: Column | None = None
+    env_digests: list[UInt32 | None] | None = None
+    env_calls: list[bytes | None] | None = None
 
 
 class StampedBatch(Batch, frozen=True):
@@ -154,11 +171,14 @@ class StampedBatch(Batch, frozen=True):
 
 
 class EnvSteps(StampedBatch, frozen=True, tag="step_batches"):
-    """Steps that store their values. The fields are those of `EnvStep`, and the rewards are doubles."""
+    """Steps that store their values. The fields are those of `EnvStep`, and the rewards are doubles.
+
+    Either all batches of a stream have `env_action`, or none has, and so it is with `env_observation`.
+    """
 
     ROW_FIELDS: ClassVar = (
         *("copies", "action", "next_observation", "reward", "terminated", "truncated"),
-        *("info", "agent_reward", "env_action", "env_digests"),
+        *("info", "agent_reward", "details", "env_action", "env_observation", "env_digests"),
     )
 
     action: Column
@@ -168,8 +188,10 @@ class EnvSteps(StampedBatch, frozen=True, tag="step_batches"):
     truncated: bytes
     info: Infos | None = None
     agent_reward: bytes | None = None
+    details: list[StepDetail | None] | None = None
     env_action: Column | None = None
-    env_digests: bytes | None = None
+    env_observation: Column | None = None
+    env_digests: list[UInt32 | None] | None = None
 
 
 class AtariSteps(StampedBatch, frozen=True, tag="atari_step_batches"):

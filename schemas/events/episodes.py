@@ -59,7 +59,8 @@ class AtariStart(Struct, frozen=True):
 class EnvStart(Struct, frozen=True):
     """A Gymnasium reset. The byte fields are stored values, apart from ALE's own `emulator_state`.
 
-    `generator` and `emulator_state` are from before a reset that had no seed. `env_digest` is as in `EnvStep`.
+    `generator` and `emulator_state` are from before a reset that had no seed. `state` is an `EnvState`, with the
+    attributes that had changed since the recording began. The other `env_` fields and `tie` are as in `EnvStep`.
     """
 
     options: bytes
@@ -69,6 +70,10 @@ class EnvStart(Struct, frozen=True):
     generator: bytes | None = None
     emulator_state: bytes | None = None
     env_digest: UInt32 | None = None
+    state: bytes | None = None
+    env_calls: bytes | None = None
+    env_observation_digest: UInt32 | None = None
+    tie: UInt32 | None = None
 
 
 class EpisodeStarted(Event, frozen=True, tag="episode_starts"):
@@ -140,8 +145,14 @@ class EnvStep(Event, frozen=True, tag="env_steps"):
     """One step of any other environment. Its table also has the typed columns of `schemas/tables/steps.py`.
 
     The byte fields are stored values, for what those columns cannot hold, and the JSON fields repeat small ones for
-    SQL. An empty info is null. If vector wrappers changed what passed, `env_action` is the action that the copy got,
-    and `env_digest` covers the observation that the copy gave together with all that the agent got.
+    SQL. An empty info is null.
+
+    `reward` and the `env_` fields are the unwrapped environment's, and the latter are null where the agent's values are
+    the same. A large observation has only its digest, which is of the one after the step. `env_change` is an `EnvState`
+    with what was changed from outside before the step. `env_calls` has every call of that environment, unless there was
+    just one step and it ended as the agent's did. Under wrappers that may change anything, `tie` covers the whole row.
+
+    In format 2, `env_digest` covers the observation that a copy gave and all that vector wrappers made of it.
     """
 
     episode_id: str
@@ -161,6 +172,13 @@ class EnvStep(Event, frozen=True, tag="env_steps"):
     agent_reward: float | None = None
     env_action: bytes | None = None
     env_digest: UInt32 | None = None
+    encoded_env_observation: bytes | None = None
+    encoded_env_next_observation: bytes | None = None
+    env_observation_digest: UInt32 | None = None
+    env_action_type: str | None = None
+    env_change: bytes | None = None
+    env_calls: bytes | None = None
+    tie: UInt32 | None = None
 
 
 class StepDetails(Struct, array_like=True, gc=False, omit_defaults=True):
@@ -213,6 +231,7 @@ class EpisodeEnded(Event, frozen=True, tag="episode_ends"):
     """The totals cover the whole episode, from before any resume too. `global_step` is the run's agent steps so far.
 
     A small last observation is repeated for SQL: in `final_vector` if it is a row of floats, and otherwise as JSON.
+    `tie` covers what no replay can tell of the end of a wrapped environment's episode.
     """
 
     episode_id: str
@@ -228,6 +247,7 @@ class EpisodeEnded(Event, frozen=True, tag="episode_ends"):
     global_step: int | None = None
     ended_at: datetime | None = None
     final_vector: list[float] | None = None
+    tie: UInt32 | None = None
 
     @property
     def final_json(self) -> str | None:

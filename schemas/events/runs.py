@@ -76,6 +76,26 @@ class EnvironmentReset(Event, frozen=True, tag="environment_resets"):
     call: bytes
 
 
+class VectorState(Event, frozen=True, tag="vector_states"):
+    """An `EnvState` of a vector environment that replays only as a whole, from just before its step number `before`.
+
+    `env_index` is its first copy. A checkpoint has all of its plain state, and is only a cache. Any other has what was
+    changed from outside, which a replay must repeat.
+    """
+
+    run_id: str
+    env_index: int
+    before: int
+    state: bytes
+    is_checkpoint: bool
+
+
+class RunExcerpted(Event, frozen=True, tag="run_excerpts"):
+    """An export left out some of the run's episodes, so their absence is no damage."""
+
+    run_id: str
+
+
 class RunResumed(Event, frozen=True, tag="run_resumes"):
     """The first attempt is 0, and each resume is the next."""
 
@@ -86,7 +106,10 @@ class RunResumed(Event, frozen=True, tag="run_resumes"):
 
 
 class RunEnded(Event, frozen=True, tag="run_ends"):
+    """The end of an attempt. If `episodes` is set, the run then had an episode for each number below that."""
+
     run_id: str
     attempt: int
     ended_at: datetime
     status: RunStatus
+    episodes: int | None = None

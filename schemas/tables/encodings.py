@@ -28,6 +28,6 @@ def fixed_row_bytes(table: str, schema: pa.Schema) -> int:
 
 
 def value_bytes(schema: pa.Schema) -> int:
-    """Return the bytes of one observation and one action in a table's typed columns, or 0 if it has none."""
+    """Return the bytes of one step in a table's typed columns, or 0 if it has none."""
     typed = decode_layout(layout_text(schema)).typed()
-    return sum(typed[name].numpy_dtype().itemsize for name in ("observation", "action") if name in typed)
+    return sum(typed[name].numpy_dtype().itemsize for name in typed if "next_" not in name)

@@ -2,7 +2,7 @@
 
 `observation` is from before the action. `next_observation` is null where the episode's next row has it, so each is
 stored once. A file's layout is in its metadata. A value that does not have that layout is in the `encoded_` column
-instead.
+instead. The unwrapped environment's three have the same form, and are null where they equal the agent's.
 """
 
 from functools import lru_cache
@@ -16,20 +16,36 @@ from observerbench.schemas.format import MAX_RECORD_BYTES
 from observerbench.schemas.layout import Layout
 
 LAYOUT_KEY = b"observerbench.layout"
-TYPED_COLUMNS = ("observation", "action", "next_observation")
+ENCODED_TWINS = {
+    "observation": "encoded_observation",
+    "action": "encoded_action",
+    "next_observation": "encoded_next_observation",
+    "env_observation": "encoded_env_observation",
+    "env_action_value": "env_action",
+    "env_next_observation": "encoded_env_next_observation",
+}
+"""For each typed column, the one that has its values of any other layout."""
+TYPED_COLUMNS = tuple(ENCODED_TWINS)
 
 
-class StepLayout(Struct, frozen=True, cache_hash=True):
-    """The layouts of a file's observations and actions. None stands for values of no fixed shape."""
+class StepLayout(Struct, frozen=True, cache_hash=True, omit_defaults=True):
+    """The layouts of a file's observations and actions. None stands for values of no fixed shape.
+
+    With `sees_env`, the recorder heard the unwrapped environment, so a null in its columns means the agent's value.
+    """
 
     observation: Layout | None
     action: Layout | None
+    env_observation: Layout | None = None
+    env_action: Layout | None = None
+    sees_env: bool = False
 
     def encode(self) -> str:
         return msgspec.json.encode(self).decode()
 
     def typed(self) -> dict[str, Layout]:
-        layouts = zip(TYPED_COLUMNS, (self.observation, self.action, self.observation), strict=True)
+        own = self.env_observation, self.env_action, self.env_observation
+        layouts = zip(TYPED_COLUMNS, (self.observation, self.action, self.observation, *own), strict=True)
         return {name: layout for name, layout in layouts if layout is not None}
 
 

@@ -122,6 +122,10 @@ class BatchRows(Generic[B]):
         parts = zip(self.field(name), self.sizes.tolist(), strict=True)
         return self._whole(list(chain.from_iterable(part or repeat(None, size) for part, size in parts)))
 
+    def objects(self, name: str) -> NDArray[np.object_] | None:
+        """Return a field of lists as one array, or None if no batch has it."""
+        return np.fromiter(self.items(name), object, len(self)) if any(self.field(name)) else None
+
     def _whole(self, values: S) -> S:
         if len(values) != len(self):
             raise ValueError("the fields of a batch differ in their number of rows")
@@ -258,9 +262,17 @@ class Timeline:
     @cached_property
     def observations(self) -> JoinedValues:
         """Every observation: those of `carried`, then of `starts`, then of `steps`."""
-        columns = [*self.carried.field("observation"), *self.starts.field("observation")]
+        return self._joined("observation", "next_observation")
+
+    @cached_property
+    def env_observations(self) -> JoinedValues | None:
+        """The unwrapped environment's observations in the same order, if the stream keeps them."""
+        is_kept = any(self.carried.field("env_observation")[:1] + self.starts.field("env_observation")[:1])
+        return self._joined("env_observation", "env_observation") if is_kept else None
+
+    def _joined(self, first: str, later: str) -> JoinedValues:
         sizes = np.concatenate([self.carried.sizes, self.starts.sizes, self.steps.sizes])
-        return JoinedValues([*columns, *self.steps.field("next_observation")], sizes)
+        return JoinedValues([*self.carried.field(first), *self.starts.field(first), *self.steps.field(later)], sizes)
 
     def step_numbers(self, rows: Indices) -> NDArray[np.int64]:
         numbers: NDArray[np.int64] = rows + self._step_of_row_0.take(self.owner.take(rows))
@@ -329,9 +341,11 @@ class Timeline:
         counters, (ended, _) = self._after_steps.copy(), self._granted_ends
         counters["position"][ended] += 1
         counters["ended"][ended] = True
-        observations = self.observations.column(self._last_observations()[latest]) if self.stores_values else None
+        places = self._last_observations()[latest]
+        seen = self.observations.column(places) if self.stores_values else None
+        own = self.env_observations and self.env_observations.column(places)
         copies = self.copies[latest].astype(COPY).tobytes()
-        return [OpenEpisodes(self.header.stream, copies, counters.take(latest).tobytes(), observations)]
+        return [OpenEpisodes(self.header.stream, copies, counters.take(latest).tobytes(), seen, own)]
 
     @cached_property
     def _step_of_row_0(self) -> NDArray[np.int64]:

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from observerbench.schemas.events.base import Event, table_of
-from observerbench.schemas.events.batches import Column, StepExtras
+from observerbench.schemas.events.batches import StepExtras
 from observerbench.schemas.events.episodes import (
     NO_OPTIONS,
     AtariStep,
@@ -27,6 +27,8 @@ from observerbench.schemas.tables.episode_ids import episode_ids
 from observerbench.schemas.tables.steps import LAYOUT_KEY, StepLayout
 from observerbench.schemas.tables.stream import BatchRows, Ends, Indices, Timeline
 from observerbench.schemas.tables.tallies import tally_stretches
+from observerbench.schemas.tables.ties import TIED_START_FIELDS, TIED_STEP_COLUMNS, end_ties, row_ties
+from observerbench.schemas.tables.unwrapped_columns import UnwrappedColumns, other_digests
 from observerbench.schemas.tables.value_columns import JoinedInfos, JoinedValues
 from observerbench.schemas.values import encode
 
@@ -75,11 +77,10 @@ class _Tables:
         timeline, starts = self._timeline, self._timeline.starts
         episodes = np.flatnonzero(timeline.beginning >= len(timeline.carried))
         fresh = timeline.beginning[episodes]
-        lists = {
-            name: _objects(starts, name) for name in ("seeds", "options", "generators", "emulator_states", "atari")
-        }
+        names = ("seeds", "options", "generators", "emulator_states", "states", "atari", "env_calls", "env_digests")
+        lists = {name: starts.objects(name) for name in names}
         numbers, ordinals = starts.numbers("episodes", "<i8"), starts.numbers("ordinals", "<i8")
-        infos, digests = JoinedInfos(starts.field("info"), starts.sizes), _Optional(starts, "env_digests", "<u4")
+        infos = JoinedInfos(starts.field("info"), starts.sizes)
         types, games = schema_of(EpisodeStarted), pa.array(self._header.games, pa.string())
         shared = {name: pa.array(starts.field(name), types.field(name).type) for name in ("split", "labels", "tick")}
         shared["automatic"] = pa.array([flag or None for flag in starts.field("automatic")], pa.bool_())
@@ -111,8 +112,13 @@ class _Tables:
                     "info_json": pc.if_else(info.is_null(), "{}", info_json),
                     "generator": listed("generators", rows, pa.binary()),
                     "emulator_state": listed("emulator_states", rows, pa.binary()),
-                    "env_digest": digests.take(rows),
+                    "state": listed("states", rows, pa.binary()),
+                    "env_calls": listed("env_calls", rows, pa.binary()),
                 }
+                if (digests := lists["env_digests"]) is not None:
+                    fields["env_observation_digest"] = other_digests(digests[rows], fields["observation"])
+                if self._header.is_tied:
+                    fields["tie"] = row_ties(pa.table(fields), TIED_START_FIELDS)
                 columns["env"] = _table(pa.schema(types.field("env").type), fields).to_struct_array()
             yield self._without_unused(_table(types, columns), "atari")
 
@@ -139,11 +145,10 @@ class _Tables:
         timeline, steps = self._timeline, self._timeline.steps
         observations, actions = timeline.observations, JoinedValues(steps.field("action"), steps.sizes)
         infos, truncated = JoinedInfos(steps.field("info"), steps.sizes), steps.numbers("truncated", "?")
-        agent_rewards, digests = _Optional(steps, "agent_reward", "<f8"), _Optional(steps, "env_digests", "<u4")
-        env_actions = _EnvActions(steps, actions)
+        agent_rewards, unwrapped = _Optional(steps, "agent_reward", "<f8"), UnwrappedColumns(timeline, actions)
         is_last = np.zeros(len(timeline), bool)
         is_last[timeline.last_rows] = True
-        metadata = {LAYOUT_KEY: StepLayout(observations.layout, actions.layout).encode()}
+        layout = StepLayout(observations.layout, actions.layout, *unwrapped.layouts, self._header.sees_env)
         for piece in _pieces(len(timeline), observations.row_bytes + actions.row_bytes):
             rows, source, last = np.arange(piece.start, piece.stop), timeline.order[piece], is_last[piece]
             before, after = timeline.observations_before(piece), timeline.observations_after(rows)
@@ -161,18 +166,18 @@ class _Tables:
                 "info_json": info_json,
                 "encoded_observation": observations.encoded(before, "data", pa.binary()),
                 "agent_reward": agent_rewards.take(source),
-                "env_action": env_actions.take(source),
-                "env_digest": digests.take(source),
             }
-            table = _table(schema_of(EnvStep), columns)
             for name, values, places, wanted in (
                 ("observation", observations, before, None),
                 ("action", actions, source, None),
                 ("next_observation", observations, after, last),
             ):
                 if values.layout is not None:
-                    table = table.append_column(name, values.typed(places, wanted))
-            yield table.replace_schema_metadata(metadata)
+                    columns[name] = values.typed(places, wanted)
+            table = pa.table(
+                columns | unwrapped.take(source, before, after, last), metadata={LAYOUT_KEY: layout.encode()}
+            )
+            yield table.append_column("tie", [row_ties(table, TIED_STEP_COLUMNS)]) if self._header.is_tied else table
 
     def atari_steps(self) -> Iterator[pa.Table]:
         steps = self._timeline.atari_steps
@@ -251,7 +256,10 @@ class _Tables:
         else:
             columns["total_reward"] = pa.array(counters["total_reward"], mask=np.isnan(counters["total_reward"]))
             columns["raw_frames"] = counters["raw_frames"]
-        return _table(schema_of(EpisodeEnded), columns)
+        table = _table(schema_of(EpisodeEnded), columns)
+        if not self._header.ends_on_flags:  # its source planned the episode, and so has a replay that proves the end
+            return table
+        return table.set_column(table.schema.get_field_index("tie"), "tie", [end_ties(table, counters["episode"])])
 
 
 class _Optional:
@@ -266,26 +274,6 @@ class _Optional:
         if self._values is None or self._present is None:
             return pa.nulls(len(rows), self._type)
         return pa.array(self._values[rows], mask=~self._present[rows])
-
-
-class _EnvActions:
-    """The actions that got past vector wrappers. One is stored only where it is not the agent's own."""
-
-    def __init__(self, steps: BatchRows[Any], actions: JoinedValues) -> None:
-        self._actions = actions
-        self._present = steps.has("env_action")
-        if self._present is not None:
-            columns: list[Column | None] = steps.field("env_action")
-            sizes = steps.sizes[[column is not None for column in columns]]
-            self._passed = JoinedValues([column for column in columns if column is not None], sizes)
-            self._places = np.maximum(np.cumsum(self._present) - 1, 0)
-
-    def take(self, rows: Indices) -> pa.Array:
-        if self._present is None:
-            return pa.nulls(len(rows), pa.binary())
-        passed = self._passed.stored(self._places[rows])
-        differs = pc.and_(self._present[rows], pc.not_equal(passed, self._actions.stored(rows)))
-        return pc.if_else(differs, passed, pa.scalar(None, pa.binary()))
 
 
 class _ExtraValues:
@@ -350,11 +338,6 @@ def _numeric_extras(values: NDArray[Any], shape: tuple[int, ...], types: pa.Sche
 def _pieces(count: int, row_bytes: int) -> Iterator[slice]:
     size = min(_PIECE_ROWS, _PIECE_BYTES // (row_bytes + 1) + 1)
     return (slice(first, min(first + size, count)) for first in range(0, count, size))
-
-
-def _objects(rows: BatchRows[Any], name: str) -> NDArray[np.object_] | None:
-    """Return a field of lists as one array, or None if no batch has it."""
-    return np.fromiter(rows.items(name), object, len(rows)) if any(rows.field(name)) else None
 
 
 def _batch_fields(batches: BatchRows[Any], rows: Indices, **fields: str) -> dict[str, pa.Array]:

@@ -92,7 +92,7 @@ class JoinedValues:
         others = self.encoded(rows, "data", pa.binary())
         if self.layout is None:
             return others
-        packed = _binary(_stored_form(self.layout, self._values(rows)))
+        packed = binary_rows(_stored_form(self.layout, self._values(rows)))
         return pc.coalesce(others, packed)
 
     def shown(self, rows: Indices) -> tuple[pa.Array, pa.Array | None]:
@@ -141,7 +141,7 @@ class JoinedInfos:
         stored, text = pa.nulls(len(rows), pa.binary()), pa.nulls(len(rows), pa.string())
         if self._keys:
             filled = np.logical_or.reduce([key.places[rows] >= 0 for key in self._keys])
-            stored, text = (_spread(column, filled) for column in _dictionaries(self._keys, rows[filled]))
+            stored, text = (spread(column, filled) for column in _dictionaries(self._keys, rows[filled]))
             text = _if_small(text)
         if self._encoded is not None:
             stored = pc.coalesce(stored, self._encoded.encoded(rows, "data", pa.binary()))
@@ -194,11 +194,11 @@ def _dictionaries(keys: Sequence[_InfoKey], rows: Indices) -> tuple[pa.Array, pa
             stored, text = _dictionaries(key.items, rows[present])
         else:
             values = key.values[places[present]].astype(key.layout.dtype)
-            stored, text = _binary(_stored_form(key.layout, values)), _json_form(key.layout, values)
+            stored, text = binary_rows(_stored_form(key.layout, values)), _json_form(key.layout, values)
         counts += present
-        entries.append(_spread(_joined(encode(key.name), stored), present))
-        members.append(_spread(_joined(f",{small_json(key.name)}:", text), present))
-    header = _binary(_beside(len(rows), _MAP, counts))
+        entries.append(spread(_joined(encode(key.name), stored), present))
+        members.append(spread(_joined(f",{small_json(key.name)}:", text), present))
+    header = binary_rows(beside(len(rows), _MAP, counts))
     body = _joined(pa.repeat("", len(rows)), *members)
     return _joined(header, *entries), _joined("{", pc.utf8_ltrim(body, ","), "}")
 
@@ -208,17 +208,17 @@ def _stored_form(layout: Layout, values: NDArray[Any]) -> NDArray[np.uint8]:
     count = len(values)
     if layout.kind == "dict":
         entries: list[Any] = [(encode(name), _stored_form(item, values[name])) for name, item in layout.items]
-        return _beside(count, _MAP + struct.pack(">I", len(layout.items)), *chain.from_iterable(entries))
+        return beside(count, _MAP + struct.pack(">I", len(layout.items)), *chain.from_iterable(entries))
     if layout.kind == "tuple":
         items = (_stored_form(item, values[name]) for name, item in layout.items)
-        body = _beside(count, _ARRAY + struct.pack(">I", len(layout.items)), *items)
-        return _beside(count, _EXTENSION + struct.pack(">IB", body.shape[1], TUPLE_CODE), body)
+        body = beside(count, _ARRAY + struct.pack(">I", len(layout.items)), *items)
+        return beside(count, _EXTENSION + struct.pack(">IB", body.shape[1], TUPLE_CODE), body)
     if layout.kind != "python":
         blank = np.zeros(layout.shape, layout.dtype)
-        return _beside(count, encode(blank if layout.kind == "array" else blank[()])[: -blank.nbytes], values)
+        return beside(count, encode(blank if layout.kind == "array" else blank[()])[: -blank.nbytes], values)
     if values.dtype == bool:
-        return _beside(count, values + np.uint8(_FALSE))
-    return _beside(
+        return beside(count, values + np.uint8(_FALSE))
+    return beside(
         count, _DOUBLE if values.dtype.kind == "f" else _INTEGER, values.astype(values.dtype.newbyteorder(">"))
     )
 
@@ -260,7 +260,7 @@ def _as_values(rows: NDArray[np.uint8], layout: Layout) -> NDArray[Any]:
     return rows.reshape(-1).view([("value", layout.numpy_dtype())])["value"]
 
 
-def _beside(count: int, *parts: bytes | NDArray[Any]) -> NDArray[np.uint8]:
+def beside(count: int, *parts: bytes | NDArray[Any]) -> NDArray[np.uint8]:
     """Lay constant bytes and the bytes of arrays side by side, in `count` rows."""
     blocks = []
     for part in parts:
@@ -272,7 +272,8 @@ def _beside(count: int, *parts: bytes | NDArray[Any]) -> NDArray[np.uint8]:
     return np.hstack(blocks)
 
 
-def _binary(rows: NDArray[np.uint8]) -> pa.Array:
+def binary_rows(rows: NDArray[np.uint8]) -> pa.Array:
+    """Return a binary column with an item for each row of bytes."""
     offsets = np.arange(len(rows) + 1, dtype=np.int32) * rows.shape[1]
     buffers = [None, pa.py_buffer(offsets), pa.py_buffer(np.ascontiguousarray(rows).reshape(-1))]
     return pa.Array.from_buffers(pa.binary(), len(rows), buffers)
@@ -284,7 +285,7 @@ def _joined(*parts: Any) -> pa.Array:
     return pc.binary_join_element_wise(*parts, "" if is_text else b"", null_handling="replace")
 
 
-def _spread(column: pa.Array, present: NDArray[np.bool_]) -> pa.Array:
+def spread(column: pa.Array, present: NDArray[np.bool_]) -> pa.Array:
     """Put a column's items in the rows that are `present`, and nulls in the others."""
     return column if present.all() else column.take(pa.array(np.cumsum(present) - 1, mask=~present))
 

@@ -1,0 +1,261 @@
+"""Reading and restoring the plain state of an unwrapped environment: its attributes, and MuJoCo's arrays.
+
+A value is *plain* if it is a number, text, a small array, or a small list, tuple or dictionary of those.
+"""
+
+import sys
+from collections.abc import Iterable
+from contextlib import suppress
+from operator import attrgetter, is_
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from observerbench.recorder.adapters.hooks import original_type
+from observerbench.recorder.adapters.reset_state import restore_generator
+from observerbench.schemas.credentials import SECRET, Redaction, with_own_home
+from observerbench.schemas.errors import InputError
+from observerbench.schemas.unwrapped import EnvState
+from observerbench.schemas.values import decode, encode
+
+Snapshot = dict[str, bytes]
+"""Stored values by name. MuJoCo's arrays have names such as `model.body_mass`."""
+
+MAX_ARRAY_BYTES = 2**14
+_MAX_ITEMS = 256  # more than this are a table, such as Taxi's transitions, and reading it would cost many steps
+_NUMBERS = frozenset({type(None), bool, int, float})
+_TEXTS = frozenset({str, bytes})
+_ABSENT = object()
+
+# These are no part of the dynamics, or are kept in another way.
+_IGNORED = frozenset(
+    {"render_mode", "metadata", "spec", "_np_random", "_np_random_seed", "_ezpickle_args", "_ezpickle_kwargs"}
+)
+# Gymnasium's own environments write these in every reset before they read them.
+_OVERWRITTEN = frozenset(
+    {
+        *("state", "steps_beyond_terminated", "last_u", "s", "lastaction", "dealer", "player", "prev_shaping"),
+        *("dealer_top_card_suit", "dealer_top_card_value_str", "sky_polys", "terrain_x", "terrain_y"),
+    }
+)
+_MUJOCO_PARAMETERS = tuple(
+    f"model.{name}"
+    for name in (
+        *("body_mass", "body_inertia", "body_pos", "body_quat", "body_ipos", "body_subtreemass", "body_invweight0"),
+        *("geom_friction", "geom_size", "geom_pos", "geom_quat", "geom_solref", "geom_solimp", "geom_margin"),
+        *("dof_damping", "dof_armature", "dof_frictionloss", "dof_invweight0", "jnt_stiffness", "jnt_range"),
+        *("actuator_gear", "actuator_gainprm", "actuator_biasprm", "actuator_ctrlrange", "site_pos"),
+        *("opt.gravity", "opt.wind"),
+    )
+)
+# What the next step integrates from, and the positions that rewards are read from before it.
+_MUJOCO_DATA = tuple(
+    f"data.{name}"
+    for name in (
+        *("qpos", "qvel", "act", "qacc_warmstart", "ctrl", "qfrc_applied", "xfrc_applied", "mocap_pos", "mocap_quat"),
+        *("xpos", "xipos", "xquat", "site_xpos"),
+    )
+)
+
+
+class _Read(NamedTuple):
+    """An attribute as it was last read. `stored` is None if it is not plain."""
+
+    value: Any
+    stored: bytes | None
+    is_mutable: bool
+
+
+class StateReader:
+    """Reads one environment's plain state, and knows which of it has changed since the reader was made."""
+
+    def __init__(self, core: Any, most_array_bytes: int = MAX_ARRAY_BYTES) -> None:
+        self.attributes: dict[str, Any] = vars(core)
+        self._most_array_bytes = most_array_bytes
+        self._reads: dict[str, _Read] = {}
+        is_gymnasiums = original_type(core).__module__.startswith("gymnasium.envs.")
+        self._not_for_reset = _IGNORED | _OVERWRITTEN if is_gymnasiums else _IGNORED
+        self._parameters, self._data = _MujocoArrays(core, _MUJOCO_PARAMETERS), _MujocoArrays(core, _MUJOCO_DATA)
+        self._first = self._snapshot(self._not_for_reset) | self._parameters.snapshot()
+        self._changed: set[str] = set()
+        self._unkept: tuple[str, ...] = ()
+        self._for_reset: tuple[Snapshot, tuple[str, ...], bytes | None] = {}, (), None
+
+    def numbers(self) -> bytes | None:
+        """Return what it first read, as an `EnvState`. Text is left out, as it may be a credential under any name."""
+        found = {name: stored for name, stored in self._first.items() if not _has_text(decode(stored))}
+        return EnvState(_public(found)).encode() if found else None
+
+    def for_reset(self) -> bytes | None:
+        """Return an `EnvState` with all that a reset may read and that has ever changed, or None if nothing has."""
+        now, first = self._snapshot(self._not_for_reset) | self._parameters.snapshot(), self._first
+        changed = {name: stored for name, stored in now.items() if name in self._changed or stored != first.get(name)}
+        if (changed, self._unkept) != self._for_reset[:2]:
+            self._changed.update(changed)
+            self._for_reset = changed, self._unkept, EnvState(_public(changed), unkept=self._unkept).encode()
+        return self._for_reset[2]
+
+    def snapshot(self) -> Snapshot:
+        """Return all of the plain state, which is what a step may read."""
+        return self._snapshot(_IGNORED) | self._parameters.snapshot() | self._data.snapshot()
+
+    def mark(self) -> dict[str, Any]:
+        """Return what `rebound` needs to find the attributes that are assigned to from now on."""
+        return self.attributes.copy()
+
+    def rebound(self, mark: dict[str, Any]) -> Snapshot:
+        """Return the plain attributes that have been assigned to since the mark."""
+        attributes = self.attributes
+        if len(attributes) == len(mark) and all(map(is_, attributes.values(), mark.values())):
+            return {}
+        now = self._snapshot(_IGNORED)
+        return {name: stored for name, stored in now.items() if attributes[name] is not mark.get(name, _ABSENT)}
+
+    def differing(self, before: Snapshot) -> Snapshot:
+        """Return what is not as in an earlier `snapshot`."""
+        return {name: stored for name, stored in self.snapshot().items() if stored != before.get(name)}
+
+    def note_unkept(self, name: str) -> bool:
+        """Note a call or an assignment whose effect may not be plain. Return whether it is the first of that name."""
+        if name in self._unkept:
+            return False
+        self._unkept += (name,)
+        return True
+
+    def is_plain(self, value: Any) -> bool:
+        return self._read(value).stored is not None
+
+    def change(self, changed: Snapshot, generator: bytes | None, unkept: Iterable[str]) -> bytes | None:
+        """Return an `EnvState` of what was changed between two calls, or None if nothing was."""
+        if not (changed or generator or unkept):
+            return None
+        # A replay that goes on to a later episode must be told again what these are by then.
+        self._changed.update(changed)
+        return EnvState(_public(changed), generator, tuple(unkept)).encode()
+
+    def _snapshot(self, ignored: frozenset[str]) -> Snapshot:
+        found, reads = {}, self._reads
+        for name, value in self.attributes.items():
+            if name not in ignored:
+                if (read := reads.get(name)) is None or read.value is not value or read.is_mutable:
+                    read = reads[name] = self._read(value)
+                if read.stored is not None:
+                    found[name] = read.stored
+        return found
+
+    def _read(self, value: Any) -> _Read:
+        parts, is_mutable = [value], False
+        for part in parts:
+            kind = type(part)
+            if kind is list or kind is tuple or kind is dict:
+                if len(parts) + len(part) > _MAX_ITEMS:
+                    return _Read(value, None, False)
+                parts += part.values() if kind is dict else part
+                is_mutable |= kind is not tuple
+            elif kind is np.ndarray and part.nbytes <= self._most_array_bytes:
+                is_mutable = True
+            elif not (kind in _NUMBERS or isinstance(part, np.generic) or (kind in _TEXTS and len(part) <= _MAX_ITEMS)):
+                return _Read(value, None, False)
+        try:
+            return _Read(value, encode(value), is_mutable)
+        except InputError:
+            return _Read(value, None, False)
+
+
+class _MujocoArrays:
+    """Some arrays of an environment's MuJoCo `model` and `data`. It has none for any other environment."""
+
+    def __init__(self, core: Any, names: tuple[str, ...]) -> None:
+        self.names = names if _is_mujoco(core) else ()
+        self._core = core
+        self._owners: tuple[Any, Any] | None = None
+        self._arrays: dict[str, NDArray[Any]] = {}
+        self._joined: bytes | None = None
+        self._stored: Snapshot = {}
+
+    def snapshot(self) -> Snapshot:
+        if not self.names:
+            return {}
+        core = self._core
+        if self._owners != (core.model, core.data):
+            found = {name: attrgetter(name)(core) for name in self.names}
+            self._owners, self._joined = (core.model, core.data), None
+            self._arrays = {name: array for name, array in found.items() if array.size}
+        if (joined := b"".join(self._arrays.values())) != self._joined:  # type: ignore[arg-type]
+            self._joined, self._stored = joined, {name: encode(array) for name, array in self._arrays.items()}
+        return self._stored
+
+
+def restore_state(env: Any, stored: bytes) -> list[str]:
+    """Put an `EnvState` into the environment beneath `env`, and return the names of the attributes that this changed.
+
+    An attribute that holds anything but a plain value is left alone, so a recording never replaces a live object.
+    """
+    state, core = EnvState.decode(stored), env.unwrapped
+    if state.generator is not None:
+        restore_generator(core, state.generator)
+    return [name for name, value in state.attributes.items() if _restore(core, name, value)]
+
+
+def _restore(core: Any, name: str, stored: bytes) -> bool:
+    attributes, is_array_of_mujoco = vars(core), name in _MUJOCO_PARAMETERS or name in _MUJOCO_DATA
+    if is_array_of_mujoco and _is_mujoco(core):
+        current = attrgetter(name)(core)
+    elif name in attributes or (name.isidentifier() and not _is_code(core, name)):
+        current = attributes.get(name, _ABSENT)
+    else:
+        return False
+    if name in _IGNORED or SECRET.encode() in stored:
+        return False
+    try:
+        if current is not _ABSENT and encode(current) == stored:
+            return False
+    except InputError:
+        return False
+    value = with_own_home(decode(stored))
+    if type(current) is type(value) is np.ndarray and _is_shared(current, attributes):
+        with suppress(ValueError):  # it has another shape now, or cannot be written
+            current[...] = value
+            return True
+    if not is_array_of_mujoco:
+        attributes[name] = value
+    return not is_array_of_mujoco
+
+
+def _is_code(core: Any, name: str) -> bool:
+    """Return whether the name is that of a method or a property, which an attribute must not hide."""
+    found = getattr(type(core), name, None)
+    return name.startswith("__") or callable(found) or hasattr(found, "__get__")
+
+
+def _is_shared(array: NDArray[Any], attributes: dict[str, Any]) -> bool:
+    """Return whether the array is a view, or has one. It must then be written in place."""
+    return array.base is not None or any(
+        type(other) is np.ndarray and other.base is array for other in attributes.values()
+    )
+
+
+def _is_mujoco(core: Any) -> bool:
+    if (mujoco := sys.modules.get("mujoco")) is None:
+        return False
+    return isinstance(vars(core).get("model"), mujoco.MjModel) and isinstance(vars(core).get("data"), mujoco.MjData)
+
+
+def _has_text(value: Any) -> bool:
+    if isinstance(value, dict | list | tuple):
+        return any(map(_has_text, value.values() if isinstance(value, dict) else value))
+    return isinstance(value, str | bytes) or (isinstance(value, np.ndarray) and value.dtype.kind in "SU")
+
+
+def _public(values: Snapshot) -> Snapshot:
+    """Return the values with markers for credentials and home folders. MuJoCo's arrays hold neither."""
+    return {name: stored if "." in name else _public_value(name, stored) for name, stored in values.items()}
+
+
+def _public_value(name: str, stored: bytes) -> bytes:
+    value, redaction = decode(stored), Redaction(homes=True)
+    kept = redaction.value(value, name, name)
+    if type(kept) is str:
+        kept = redaction.message(kept, name)
+    return stored if kept is value else encode(kept)

@@ -1,0 +1,282 @@
+"""Hearing what an unwrapped environment is given and returns, beneath the wrappers of one copy.
+
+A `Tap` runs where its copy does, which may be in a worker, so its reports hold only numbers and bytes.
+"""
+
+import inspect
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import gymnasium
+import numpy as np
+
+from observerbench.recorder.adapters.env_state import StateReader
+from observerbench.recorder.adapters.hooks import hook
+from observerbench.recorder.adapters.reset_state import state_reader, storable_seed
+from observerbench.recorder.packing import (
+    MAX_ACTION_BYTES,
+    MAX_INFO_BYTES,
+    MAX_OBSERVATION_BYTES,
+    ValueEncoder,
+    pack_generator,
+    scalar_reward,
+)
+from observerbench.recorder.steps import Stepped
+from observerbench.schemas.credentials import Redaction
+from observerbench.schemas.events.batches import StepDetail
+from observerbench.schemas.events.episodes import NO_OPTIONS
+from observerbench.schemas.unwrapped import (
+    MAX_KEPT_BYTES,
+    ActionType,
+    KeptObservation,
+    UnwrappedCall,
+    UnwrappedReset,
+    UnwrappedStep,
+    digest_of,
+    encode_calls,
+)
+from observerbench.schemas.values import decode, encode
+
+_ACTION_TYPES: dict[str, ActionType] = {"torch": "torch", "jax": "jax", "jaxlib": "jax"}
+_NOTHING = encode(None)
+_HARMLESS_CALLS = ("render", "reset", "__setattr__", "has_wrapper_attr", "get_wrapper_attr", "set_wrapper_attr")
+
+
+class ResetReport(NamedTuple):
+    """What one reset of a copy did beneath its wrappers. The fields up to `calls` are as in `EnvStart`.
+
+    `observation` is the environment's own. `returned` and `info` are what the copy returned, as stored values. `final`
+    is the last observation of the episode before, if the reset wrote over that.
+    """
+
+    seed: int | None
+    options: bytes
+    generator: bytes | None
+    emulator_state: bytes | None
+    state: bytes | None
+    calls: bytes | None
+    observation: KeptObservation
+    returned: bytes
+    info: bytes
+    final: bytes | None
+
+
+class StepReport(NamedTuple):
+    """What one step of a copy did beneath its wrappers. `reward` is NaN if the environment's own was no number."""
+
+    reward: float
+    action: bytes
+    observation: KeptObservation
+    detail: StepDetail | None
+
+
+class Tap:
+    """Reports on each call of a copy that is made through `reset` and `step`. Other calls only change its state.
+
+    With `two_views`, the reports have the environment's own actions and observations. Without, a step is reported only
+    if it has a detail, or with `all_rewards`. `mark` is of the state after the copy's last call, if that is not as now.
+    """
+
+    def __init__(
+        self,
+        env: gymnasium.Env[Any, Any],
+        state: StateReader,
+        mark: dict[str, Any] | None = None,
+        *,
+        two_views: bool,
+        all_rewards: bool = False,
+    ) -> None:
+        self._core, self._state = env.unwrapped, state
+        self._two_views, self._reports_all = two_views, two_views or all_rewards
+        self._read_randomness = state_reader(env)
+        self._encoder = ValueEncoder(lambda notice: None)
+        self._reports: list[ResetReport | StepReport] = []
+        self._calls: list[UnwrappedCall] | None = None  # those of the copy's call that is under way
+        self._is_in_core = False
+        self._keeps_observations: bool | None = None
+        self._observation: KeptObservation = _NOTHING
+        self._reward = 0.0
+        self._final: tuple[Any, bytes] | None = None
+        # What tells the changes from outside: the state since the last call, and where the generator then stood.
+        self._mark, self._before = mark or state.mark(), state.snapshot()
+        self._position = self._generator_position()
+        self._is_generator_ahead = False
+        self._unkept: list[str] = []
+        self._unhook = [
+            hook(self._core, reset=self._core_reset, step=self._core_step),
+            hook(env, get_wrapper_attr=self._get_attribute, set_wrapper_attr=self._set_attribute),
+        ]
+
+    def unhook(self) -> None:
+        for unhook in reversed(self._unhook):
+            unhook()
+
+    def take(self) -> list[ResetReport | StepReport]:
+        """Return the reports since the last call."""
+        reports, self._reports = self._reports, []
+        return reports
+
+    def reset(self, reset: Callable[..., Any], /, **arguments: Any) -> Any:
+        if self._calls is not None:  # the copy resets itself within a step
+            return reset(**arguments)
+        seed, options = arguments.get("seed"), self._options(arguments.get("options"))
+        generator, emulator_state = self._randomness(seed)
+        self._calls = calls = []
+        try:
+            observation, info = result = reset(**arguments)
+        finally:
+            self._calls = None
+        first = calls[0] if calls and type(calls[0]) is UnwrappedReset else None
+        asked = _stored_seed(seed), options, generator, emulator_state
+        is_regular = (
+            first and len(calls) == 1 and asked == (first.seed, first.options, first.generator, first.emulator_state)
+        )
+        final, self._final = self._final, None
+        self._reports.append(
+            ResetReport(
+                *asked,
+                state=first and first.state,
+                calls=None if is_regular or not self._two_views else encode_calls(calls),
+                observation=self._observation,
+                returned=self._stored(observation, MAX_OBSERVATION_BYTES),
+                info=self._stored(info, MAX_INFO_BYTES),
+                final=final[1] if final and final[1] != self._stored(final[0], MAX_OBSERVATION_BYTES) else None,
+            )
+        )
+        return result
+
+    def step(self, step: Callable[[Any], Stepped], action: Any) -> Stepped:
+        if self._calls is not None:  # an environment without wrappers steps itself within its reset
+            return step(action)
+        self._calls = calls = []
+        try:
+            result = step(action)
+        finally:
+            self._calls = None
+        terminated, truncated = bool(result[2]), bool(result[3])
+        self._final = (result[0], self._stored(result[0], MAX_OBSERVATION_BYTES)) if terminated or truncated else None
+        reward, self._reward = self._reward, 0.0
+        first = next((call for call in calls if type(call) is UnwrappedStep), None)
+        ends_alike = first and first.terminated == terminated and (terminated or truncated or not first.truncated)
+        if first and len(calls) == 1 and ends_alike and (first.reward == reward or not self._two_views):
+            exact = None if self._two_views or first.action == _NOTHING else first.action
+            is_plain = first.change is None and first.action_type is None and exact is None
+            detail = None if is_plain else StepDetail(first.change, first.action_type, exact)
+        else:
+            detail = StepDetail(calls=encode_calls(calls)) if self._two_views else None
+        if detail is not None or self._reports_all:
+            self._reports.append(StepReport(reward, first.action if first else _NOTHING, self._observation, detail))
+        return result
+
+    def _core_reset(self, reset: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
+        if self._is_in_core:
+            return reset(*arguments, **keywords)
+        if self._calls is None:
+            self._expect_change("reset")
+            return self._in_core(reset, *arguments, **keywords)
+        seed, options = keywords.get("seed"), self._options(keywords.get("options"))
+        (generator, emulator_state), state = self._randomness(seed), self._state.for_reset()
+        result = self._in_core(reset, *arguments, **keywords)
+        self._observation, self._reward = self._kept(result[0]), 0.0
+        self._calls.append(
+            UnwrappedReset(_stored_seed(seed), options, generator, emulator_state, state, self._observation)
+        )
+        # Wrappers and users often place the environment's bodies just after a reset, and do so in place.
+        self._mark, self._before, self._position = (
+            self._state.mark(),
+            self._state.snapshot(),
+            self._generator_position(),
+        )
+        self._is_generator_ahead, self._unkept = False, []
+        return result
+
+    def _core_step(self, step: Callable[..., Stepped], action: Any) -> Stepped:
+        if self._is_in_core:
+            return step(action)
+        if self._calls is None:  # a planner's, which is no step of the episode
+            self._expect_change("step")
+            return self._in_core(step, action)  # type: ignore[no-any-return]
+        state, position = self._state, self._generator_position()
+        changed = state.rebound(self._mark)
+        if self._before:
+            changed |= state.differing(self._before)
+        self._is_generator_ahead |= position != self._position
+        generator = pack_generator(self._core.np_random) if self._is_generator_ahead else None
+        is_array = type(action) is np.ndarray or type(action) is int or isinstance(action, np.generic)
+        given = self._stored(action, MAX_ACTION_BYTES) if self._two_views or not is_array else _NOTHING
+        action_type = None if is_array else _ACTION_TYPES.get(type(action).__module__.partition(".")[0])
+
+        observation, reward, terminated, truncated, _ = result = self._in_core(step, action)
+
+        self._mark, self._before, self._position = state.mark(), {}, self._generator_position()
+        if self._position == position:  # what others drew from the generator matters only once a step draws too
+            generator = None
+        else:
+            self._is_generator_ahead = False
+        change = state.change(changed, generator, self._unkept)
+        self._observation, self._unkept = self._kept(observation), []
+        reward = math.nan if (number := scalar_reward(reward)) is None else number
+        self._reward += reward
+        self._calls.append(
+            UnwrappedStep(change, given, action_type, self._observation, reward, bool(terminated), bool(truncated))
+        )
+        return result  # type: ignore[no-any-return]
+
+    def _in_core(self, call: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
+        self._is_in_core = True
+        try:
+            return call(*arguments, **keywords)
+        finally:
+            self._is_in_core = False
+
+    def _get_attribute(self, get: Callable[[str], Any], name: str) -> Any:
+        """Hear `call`, `get_attr` and `env_method`, which all find their attribute in this way."""
+        found = get(name)
+        self._expect_change(name if inspect.ismethod(found) and name not in _HARMLESS_CALLS else None)
+        return found
+
+    def _set_attribute(self, set_: Callable[..., Any], name: str, value: Any, **keywords: Any) -> Any:
+        is_kept = name in self._state.attributes and self._state.is_plain(value)
+        self._expect_change(None if is_kept else name)
+        return set_(name, value, **keywords)
+
+    def _expect_change(self, unkept: str | None) -> None:
+        """Read the state before someone changes it, so that the next step finds even what is written in place."""
+        if self._is_in_core:
+            return
+        self._before = self._before or self._state.snapshot()
+        if unkept is not None and self._state.note_unkept(unkept):
+            self._unkept.append(unkept)
+
+    def _generator_position(self) -> Any:
+        generator = self._core.np_random
+        is_gymnasiums = type(generator) is np.random.Generator and type(generator.bit_generator) is np.random.PCG64
+        return generator.bit_generator.state if is_gymnasiums else pack_generator(generator)
+
+    def _randomness(self, seed: Any) -> tuple[bytes | None, bytes | None]:
+        """Return what a reset starts from. A seed too long to store is kept as the state that it gives a generator."""
+        if seed is None:
+            return self._read_randomness()
+        return (pack_generator(np.random.default_rng(seed)) if _stored_seed(seed) is None else None), None
+
+    def _options(self, options: Any) -> bytes:
+        if options is None:
+            return NO_OPTIONS
+        return encode(Redaction(homes=True).value(decode(self._stored(options, MAX_ACTION_BYTES)), "options"))
+
+    def _kept(self, observation: Any) -> KeptObservation:
+        if not self._two_views:
+            return _NOTHING
+        stored = self._stored(observation, MAX_OBSERVATION_BYTES)
+        if self._keeps_observations is None:
+            self._keeps_observations = len(stored) <= MAX_KEPT_BYTES
+        return stored if self._keeps_observations else digest_of(stored)
+
+    def _stored(self, value: Any, limit: int) -> bytes:
+        stored = self._encoder.stored(value, "the value")
+        return stored if len(stored) <= limit else encode(self._encoder.as_read_back(value, limit))
+
+
+def _stored_seed(seed: Any) -> int | None:
+    return storable_seed(int(seed)) if isinstance(seed, int | np.integer) and seed >= 0 else None

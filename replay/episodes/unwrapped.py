@@ -1,0 +1,60 @@
+"""The unwrapped environment's view of episodes that store their values, as the calls that it got."""
+
+from collections.abc import Iterator
+
+from observerbench.recorder.runs.reader import EpisodeLog
+from observerbench.replay.episodes.reader import UNWRAPPED_COLUMNS, Chunk
+from observerbench.replay.episodes.values import env_start
+from observerbench.schemas.environment import ResetCall
+from observerbench.schemas.events.episodes import EnvStart
+from observerbench.schemas.unwrapped import (
+    KeptObservation,
+    UnwrappedCall,
+    UnwrappedReset,
+    UnwrappedStep,
+    decode_calls,
+    encode_calls,
+)
+from observerbench.schemas.values import encode
+
+CALL_COLUMNS = (
+    *UNWRAPPED_COLUMNS,
+    *("reward", "terminated", "truncated", "env_observation_digest", "env_action_type", "env_change", "env_calls"),
+)
+
+
+def step_calls(chunk: Chunk) -> Iterator[list[UnwrappedCall]]:
+    """Yield the calls that each row of a chunk made of its environment. The chunk has the `CALL_COLUMNS`."""
+    own = chunk.unwrapped()
+    rows = zip(
+        own.actions.tolist(),
+        own.next_observations.tolist(),
+        *(chunk.column(name).to_pylist() for name in CALL_COLUMNS[len(UNWRAPPED_COLUMNS) :]),
+        strict=True,
+    )
+    for action, observation, reward, terminated, truncated, digest, action_type, change, calls in rows:
+        if calls is not None:
+            yield decode_calls(calls)
+        else:
+            kept = encode(observation) if digest is None else digest
+            yield [UnwrappedStep(change, encode(action), action_type, kept, reward, terminated, truncated)]
+
+
+def reset_calls(call: ResetCall, observation: KeptObservation) -> list[UnwrappedCall]:
+    """Return the calls that a copy's reset made of its environment, after which that showed `observation`."""
+    if call.env_calls is not None:
+        return decode_calls(call.env_calls)
+    return [UnwrappedReset(call.seed, call.options, call.generator, call.emulator_state, call.state, observation)]
+
+
+def own_step_count(episode: EpisodeLog) -> int:
+    """Return how many steps the unwrapped environment took in an episode, those within its reset included."""
+    stored = [env_start(episode).env_calls or encode_calls([]), *episode.column("env_calls")]
+    return sum(1 if one is None else sum(type(call) is UnwrappedStep for call in decode_calls(one)) for one in stored)
+
+
+def first_observation(start: EnvStart, chunk: Chunk, row: int) -> KeptObservation:
+    """Return what the environment showed before an episode's first step, which is that row of the chunk."""
+    if start.env_observation_digest is not None:
+        return start.env_observation_digest
+    return encode(chunk.unwrapped().observations.take(slice(row, row + 1)).tolist()[0])
