@@ -16,6 +16,7 @@ from observerbench.recorder.spaces import Spaces, spaces_of
 from observerbench.replay.arrays.contents import contents_of
 from observerbench.replay.atari import objects
 from observerbench.replay.atari.agent import AgentReplay, agent_view
+from observerbench.replay.atari.own_steps import SCREEN_OF_AXES, own_steps
 from observerbench.replay.atari.screens import PIXELS, screens
 from observerbench.replay.atari.seek import logged_start, read_inputs
 from observerbench.replay.episodes.kind import Form, kind_of
@@ -30,8 +31,6 @@ AGENT = "agent"
 """The kind of observation that every environment has: just what its agent got."""
 ENV = "env"
 """The other kind that every environment has: the unwrapped environment's own steps, also those that wrappers took."""
-
-_KIND_OF_AXES = {1: "ram", 2: "grayscale", 3: "rgb"}
 
 
 class PartOutcomes(NamedTuple):
@@ -67,7 +66,7 @@ class GamePart:
 
     @property
     def spaces(self) -> Spaces:
-        """The agent's own spaces for `agent`, and else ones that fit every game."""
+        """The agent's own spaces for `agent`, the environment's for `env`, and else ones that fit every game."""
         return contents_of(self.episode).spaces()
 
     @property
@@ -88,6 +87,33 @@ class GamePart:
             terminations=terminations.to_numpy(),
             truncations=truncations.to_numpy(),
         )
+
+
+class _OwnStepsPart(GamePart):
+    """A whole game, with an item for each step of the unwrapped environment. Several may be in one row."""
+
+    def __init__(self, episode: EpisodeLog) -> None:
+        self._own = own_steps(episode)
+        super().__init__(episode, ENV, steps=self._own.rows)
+
+    @cached_property
+    def spaces(self) -> Spaces:
+        actions = len(contents_of(self.episode).action_meanings()) or 18
+        return Spaces(self.observation_space, Discrete(actions))
+
+    @property
+    def observation_space(self) -> Box:
+        return _console_space(self.episode, ActorView(self._own.screen))
+
+    def observations(self) -> Iterator[Any]:
+        return self._own.observations()
+
+    @cached_property
+    def outcomes(self) -> PartOutcomes:
+        """What a replay finds, as the log has only the sum of each row's rewards."""
+        played = ((step.requested_action, step.reward, step.terminated, step.truncated) for step in self._own.played())
+        found = np.fromiter(played, np.dtype("i8,f8,?,?"), len(self))
+        return PartOutcomes(*(found[name].copy() for name in found.dtype.names or ()))
 
 
 class _UnwrappedPart(GamePart):
@@ -157,6 +183,8 @@ def game_parts(episode: EpisodeLog, kind: str) -> list[GamePart]:
 
     Under wrappers it has none if its agent took no step.
     """
+    if kind == ENV:
+        return [_OwnStepsPart(episode)]
     if kind != AGENT:
         return [GamePart(episode, kind)]
     if (view := kind_of(episode).agent_view) is None:
@@ -203,7 +231,7 @@ def actor_view(episode: EpisodeLog) -> ActorView:
 
 
 def _view_of_stock_game(episode: EpisodeLog) -> ActorView:
-    return ActorView(_KIND_OF_AXES[len(spaces_of(kind_of(episode).environment).observation.shape or ())])
+    return ActorView(SCREEN_OF_AXES[len(spaces_of(kind_of(episode).environment).observation.shape or ())])
 
 
 def _view_in_settings(episode: EpisodeLog) -> ActorView:

@@ -11,12 +11,9 @@ from observerbench.recorder.policy import checked_action
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recorder.steps import Stepped
 from observerbench.replay.atari.agent import agent_simulator, agent_steps
-from observerbench.replay.atari.seek import console_at
-from observerbench.replay.episodes.kind import kind_of
 from observerbench.replay.simulators.console.agent import AgentImages, AgentSimulator
 from observerbench.replay.simulators.console.simulator import StepRow, step_rows
 from observerbench.schemas.atari import Draws
-from observerbench.schemas.environment import AgentView
 
 
 class ConsoleEnv(gymnasium.Env[Any, Any]):
@@ -32,6 +29,7 @@ class ConsoleEnv(gymnasium.Env[Any, Any]):
     def __init__(self, make: Callable[[], tuple[AgentSimulator, Any]]) -> None:
         self._make = make
         self._simulator, first = make()
+        self.current_observation = first
         high = 255 if first.dtype == np.uint8 else 1
         self.observation_space = gymnasium.spaces.Box(0, high, first.shape, first.dtype)
         self.action_space = gymnasium.spaces.Discrete(self._simulator.console.action_count)
@@ -39,31 +37,24 @@ class ConsoleEnv(gymnasium.Env[Any, Any]):
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         """Go back to the recorded step. With a seed, the sticky draws from there on are others."""
         super().reset(seed=seed)
-        self._simulator, first = self._make()
+        self._simulator, self.current_observation = self._make()
         if seed is not None:
             console = self._simulator.console
             console.set_draws(Draws(seed=ale_seed(seed)), console.sticky.previous)
-        return first, self._info()
+        return self.current_observation, self._info()
 
     def step(self, action: Any) -> Stepped:
         simulator, console = self._simulator, self._simulator.console
         hold = simulator.view.skip * console.setup.hold
         step = simulator.step(StepRow(checked_action(action, console.action_count), hold))
-        observation = simulator.preprocessing.past_vector_wrappers(simulator.observations).after
-        return observation, step.reward, step.terminated, step.truncated, self._info()
+        self.current_observation = simulator.preprocessing.past_vector_wrappers(simulator.observations).after
+        return self.current_observation, step.reward, step.terminated, step.truncated, self._info()
 
     def render(self) -> Any:
         return self._simulator.render()
 
     def _info(self) -> dict[str, Any]:
         return {"lives": self._simulator.console.emulator.ale.lives()}
-
-
-def bare_console_at(episode: EpisodeLog, step: int) -> tuple[AgentSimulator, Any]:
-    """Return a simulator with no wrappers just before `step`, and its screen."""
-    view = AgentView(kind_of(episode).arguments.get("obs_type", "rgb"))
-    simulator = AgentSimulator(episode.id, view, console_at(episode, step))
-    return simulator, simulator.screen()
 
 
 def agent_at(episode: EpisodeLog, step: int) -> tuple[AgentSimulator, Any]:

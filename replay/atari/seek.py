@@ -25,7 +25,7 @@ from observerbench.schemas.events.episodes import AtariStart, AtariStep, Checkpo
 from observerbench.schemas.snapshot import GameState
 
 _COLUMNS = ("requested_action", "hold_frames", "ram_digest", "screen_digest")
-_NO_DIGEST = -1
+NO_DIGEST = -1
 _STEPS_AT_ONCE = 64
 
 
@@ -75,7 +75,7 @@ class RecordedInputs:
             rows = self.rows[first - self.begin : min(first + _STEPS_AT_ONCE, stop) - self.begin].tolist()
             yield from [
                 StepCommand(
-                    StepRow(action, hold, self.requests.get(step)), None if ram == _NO_DIGEST else Digests(ram, screen)
+                    StepRow(action, hold, self.requests.get(step)), None if ram == NO_DIGEST else Digests(ram, screen)
                 )
                 for step, (action, hold, ram, screen) in enumerate(rows, first)
             ]
@@ -110,7 +110,7 @@ def read_inputs(episode: EpisodeLog, stop: int | None = None, checkpoint: Checkp
     if not tables:
         return RecordedInputs(episode.id, start, checkpoint, np.zeros((0, len(_COLUMNS)), np.int64))
     table = pa.concat_tables(tables)
-    rows = np.column_stack([table[name].cast(pa.int64()).fill_null(_NO_DIGEST).to_numpy() for name in _COLUMNS])
+    rows = np.column_stack([table[name].cast(pa.int64()).fill_null(NO_DIGEST).to_numpy() for name in _COLUMNS])
     changed = np.flatnonzero(table["frame_requests"].is_valid().to_numpy())
     requests = zip((changed + begin).tolist(), table["frame_requests"].drop_null().to_pylist(), strict=True)
     return RecordedInputs(episode.id, start, checkpoint, rows, {step: found for step, found in requests if found})

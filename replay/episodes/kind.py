@@ -13,7 +13,7 @@ from observerbench.storage.log import Log
 
 
 class Form(Enum):
-    """The seven ways in which an episode is stored. The first four hold Atari's inputs, and the others hold values."""
+    """The eight ways in which an episode is stored. The first five hold Atari's inputs, and the others hold values."""
 
     CONSOLE = "console"
     """Played on our own console, with a reward and digests for every frame."""
@@ -21,6 +21,8 @@ class Form(Enum):
     """Played in Gymnasium's Atari environment, with nothing between it and the agent."""
     AGENT_ATARI = "agent_atari"
     """Played in Gymnasium's Atari environment, under wrappers whose work a replay can do again."""
+    TIED_ATARI = "tied_atari"
+    """Played there under any other wrappers. What the agent got is stored, and tied to the game's rows by digests."""
     ALE_VECTOR = "ale_vector"
     """Played in a copy of ALE's own vector environment, which shows neither the RAM nor the game's own rewards."""
     ENVIRONMENT = "environment"
@@ -98,6 +100,7 @@ _FACTS = {
     Form.CONSOLE: _FormTraits("atari_steps", Replays.ALONE),
     Form.STOCK_ATARI: _FormTraits("atari_steps", Replays.ALONE),
     Form.AGENT_ATARI: _FormTraits("atari_steps", Replays.ALONE),
+    Form.TIED_ATARI: _FormTraits("atari_steps", Replays.ALONE),
     Form.ALE_VECTOR: _FormTraits("atari_steps", Replays.IN_ORDER),
     Form.ENVIRONMENT: _FormTraits("env_steps", Replays.ALONE),
     Form.VECTOR_COPY: _FormTraits("env_steps", Replays.ALONE),

@@ -11,7 +11,8 @@ from observerbench.recorder.workers.execution import Progress
 from observerbench.replay.atari.agent import agent_view
 from observerbench.replay.atari.ale_vector import check_ale_copy
 from observerbench.replay.atari.checks import Stretch, check_origin, check_stretch, stretches
-from observerbench.replay.atari.live import ConsoleEnv, agent_at, bare_console_at
+from observerbench.replay.atari.live import ConsoleEnv, agent_at
+from observerbench.replay.atari.own_steps import own_steps
 from observerbench.replay.atari.seek import logged_start, seek, splittable, state_at
 from observerbench.replay.branch.stored import branch_checks
 from observerbench.replay.replayers.base import GroupCheck, Replayer, Work, version_note
@@ -57,7 +58,8 @@ class AtariReplayer(Replayer):
         return ConsoleEnv(partial(self._simulator_at, check_step(self.episode, step)))
 
     def unwrapped_at(self, step: int) -> gymnasium.Env[Any, Any]:
-        return ConsoleEnv(partial(bare_console_at, self.episode, check_step(self.episode, step)))
+        own = own_steps(self.episode)
+        return ConsoleEnv(partial(own.simulator_at, check_step(self.episode, step, len(own.rows))))
 
     def snapshot(self, step: int) -> GameState:
         return state_at(self.episode, step)
@@ -67,7 +69,7 @@ class AtariReplayer(Replayer):
         return stretches(episode, steps, make, progress, portable=portable, from_checkpoints=splittable(episode))
 
     def _simulator_at(self, step: int) -> tuple[AgentSimulator, Any]:
-        return bare_console_at(self.episode, step)
+        return own_steps(self.episode).simulator_at(step)
 
 
 class AgentAtariReplayer(AtariReplayer):

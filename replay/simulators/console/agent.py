@@ -27,6 +27,19 @@ class AgentImages(NamedTuple):
     after: Image | None = None
 
 
+def screen_as(console: Console, screen: str) -> Image:
+    """Return what Gymnasium's Atari environment shows of the console, if its `obs_type` is `screen`."""
+    if screen == "ram":
+        return np.frombuffer(console.ram, np.uint8)
+    if screen == "rgb":
+        return console.rgb
+    ale = console.emulator.ale
+    if console.kept_rgb is not None and not np.array_equal(console.kept_rgb, ale.getScreenRGB()):
+        return luminance(console.rgb)
+    gray: Image = ale.getScreenGrayscale()
+    return gray
+
+
 class FrameSkipSimulator(ConsoleSimulator):
     """Plays rows as the agent's frame skip did. After a step, `screens` has what the frame skip gave."""
 
@@ -67,16 +80,7 @@ class FrameSkipSimulator(ConsoleSimulator):
 
     def screen(self) -> Image:
         """Return the console's screen, in the form that the wrappers took it."""
-        console = self.console
-        if self.view.screen == "ram":
-            return np.frombuffer(console.ram, np.uint8)
-        if self.view.screen == "rgb":
-            return console.rgb
-        ale = console.emulator.ale
-        if console.kept_rgb is not None and not np.array_equal(console.kept_rgb, ale.getScreenRGB()):
-            return luminance(console.rgb)
-        gray: Image = ale.getScreenGrayscale()
-        return gray
+        return screen_as(self.console, self.view.screen)
 
     def first_screen(self, carried: bytes | None) -> Image:
         """Return the screen that one of the agent's episodes begins with. `carried` is one from the game before."""
