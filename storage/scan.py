@@ -149,6 +149,25 @@ def scan(log: Log, table: str, chosen: ChosenEpisodes, columns: Sequence[str] | 
                 raise
 
 
+def groups_beside(
+    log: Log, table: str, chosen: ChosenEpisodes, columns: Sequence[str], *, backwards: bool
+) -> Iterator[pa.Table]:
+    """Yield whole row groups: from the first that may hold a chosen episode on, or `backwards` those before it.
+
+    A file is opened only when its turn comes. The log's files must not be merged meanwhile.
+    """
+    if (first := next(_candidates(log, table, chosen), None)) is None:
+        return
+    files = log.files(table)
+    position = files.index(first.file)
+    for file in reversed(files[: position + 1]) if backwards else files[position:]:
+        numbers = range(len(file.group_bounds()))
+        if file is first.file:
+            numbers = numbers[: first.number] if backwards else numbers[first.number :]
+        for number in reversed(numbers) if backwards else numbers:
+            yield file.group(number, frozenset(columns)).rows
+
+
 def regroup(
     log: Log, table: str, chosen: ChosenEpisodes, columns: Sequence[str] | None, order: RowOrder, first_bucket: int = 0
 ) -> Iterator[Iterator[OwnedRows]]:

@@ -1,13 +1,15 @@
 """What the replay of a vector environment needs beside its steps, if it has no copies of its own."""
 
+from collections.abc import Collection
 from copy import deepcopy
 from typing import Any
 
 import numpy as np
+from xxhash import xxh3_64_intdigest
 
-from observerbench.recorder.adapters.env_state import StateReader
+from observerbench.recorder.adapters.env_state import Snapshot, StateReader
 from observerbench.recorder.adapters.vector_api import ResetRequest, VectorAdapter
-from observerbench.recorder.packing import MAX_OBSERVATION_BYTES, pack_generator, row_of
+from observerbench.recorder.packing import MAX_OBSERVATION_BYTES, ValueEncoder, pack_generator, row_of
 from observerbench.recorder.recorder import Recorder
 from observerbench.recorder.spaces import batch_values
 from observerbench.recorder.steps import UnwrappedValues, Values
@@ -15,9 +17,11 @@ from observerbench.schemas.environment import ResetCall
 from observerbench.schemas.unwrapped import MAX_KEPT_BYTES, digest_of
 from observerbench.schemas.values import storable
 
-# A checkpoint takes about as many bytes as two steps, and a seek replays at most the steps between two.
-_FEWEST_TICKS, _MOST_TICKS, _STEPS_BETWEEN_CHECKPOINTS = 64, 256, 2**16
+_FEWEST_TICKS = 64  # between two checkpoints, which are further apart if they would take over a byte for each step
 _MAX_CHECKPOINT_BYTES = MAX_OBSERVATION_BYTES // 2
+_MAX_ARRAY_BYTES = _MAX_CHECKPOINT_BYTES // 8
+_MAX_WATCHED_BYTES = 256  # for each copy. Hashing a larger array twice a step would cost more than recording does
+_QUIET = ValueEncoder(lambda notice: None)
 
 
 class WholeVectorLog:
@@ -26,9 +30,11 @@ class WholeVectorLog:
     def __init__(self, adapter: VectorAdapter, recorder: Recorder, *, is_atari: bool) -> None:
         self._base, self._recorder, self._is_atari = adapter.base, recorder, is_atari
         self._size, self._space = adapter.batch_size, adapter.spaces(adapter.base).observation
-        self._state = StateReader(adapter.base, _MAX_CHECKPOINT_BYTES // 8)
-        self._interval = min(max(_STEPS_BETWEEN_CHECKPOINTS // adapter.size, _FEWEST_TICKS), _MOST_TICKS)
+        self._state = StateReader(adapter.base, _MAX_ARRAY_BYTES)
+        self._watched_bytes = 0 if is_atari else _MAX_WATCHED_BYTES * max(self._size, 64)
+        self._next_checkpoint = _FEWEST_TICKS
         self._mark = self._state.mark()
+        self._digests: dict[str, int] = {}
         self._position: bytes | None = None
         self._shown: Any = None
         self._keeps_observations: bool | None = None
@@ -38,7 +44,7 @@ class WholeVectorLog:
         if recorder.tick is None:
             return
         generator = self._generator() if seed is None else None
-        change = None if self._shown is None else self._state.change(self._state.rebound(self._mark), None, ())
+        change = None if self._shown is None else self._state.change(self._changed(), None, ())
         seed = storable(seed, lambda name, kind: None)
         recorder.log_reset(0, ResetCall(seed, recorder.pack_options(options), generator, state=change), recorder.tick)
         if len(request.seeds) < self._size:
@@ -46,28 +52,26 @@ class WholeVectorLog:
 
     def ignored_mask(self, request: ResetRequest, observations: Any) -> bool:
         """Return whether a reset of some copies has reset all, as `CartPoleVectorEnv` does."""
-        others = [copy for copy in range(self._size) if copy not in request.seeds]
-        if self._is_atari or self._shown is None or not others:
+        if self._is_atari or self._shown is None:
             return False
         before, after = (batch_values(self._space, batch, self._size) for batch in (self._shown, observations))
-        return any(self._stored(before, copy) != self._stored(after, copy) for copy in others)
+        return changed_others(before, after, request.seeds, self._size)
 
     def before_step(self) -> None:
-        recorder, state = self._recorder, self._state
+        recorder = self._recorder
         if self._is_atari or recorder.tick is None:
             return
         generator = self._generator()
         drawn = generator if generator != self._position else None
-        if (change := state.change(state.rebound(self._mark), drawn, ())) is not None:
+        if (change := self._state.change(self._changed(), drawn, ())) is not None:
             recorder.log_state(change, is_checkpoint=False)
-        if recorder.tick and not recorder.tick % self._interval and self._has_arrays():
-            checkpoint = state.change(state.snapshot(), generator, ())
-            if checkpoint is not None and len(checkpoint) <= _MAX_CHECKPOINT_BYTES:
-                recorder.log_state(checkpoint, is_checkpoint=True)
+        if recorder.tick >= self._next_checkpoint:
+            self._next_checkpoint = recorder.tick + max(_FEWEST_TICKS, self._log_checkpoint(generator) // self._size)
 
     def after_call(self, observations: Any) -> None:
         """Note where a reset or a step has left the vector."""
         self._shown, self._mark, self._position = observations, self._state.mark(), self._generator()
+        self._digests = self._array_digests()
 
     def unwrapped(self, observations: Values, count: int, actions: Values = None) -> UnwrappedValues:
         """Return the vector's own side of `count` rows, for which vector wrappers may have given the agent another."""
@@ -77,12 +81,45 @@ class WholeVectorLog:
             return UnwrappedValues(observations, None, actions)
         return UnwrappedValues(None, [digest_of(self._stored(observations, row)) for row in range(count)], actions)
 
-    def _has_arrays(self) -> bool:
-        """Return whether its state may be in NumPy's arrays, so that a checkpoint can hold it."""
-        return any(type(value) is np.ndarray and self._size in value.shape for value in self._state.attributes.values())
+    def _changed(self) -> Snapshot:
+        """Return the plain attributes that were assigned to since the last call, and the arrays written to."""
+        changed, digests = self._state.rebound(self._mark), self._array_digests()
+        if digests != self._digests:
+            written = {name for name, digest in digests.items() if digest != self._digests.get(name)}
+            changed |= {name: stored for name, stored in self._state.snapshot().items() if name in written}
+        return changed
+
+    def _array_digests(self) -> dict[str, int]:
+        return {
+            name: xxh3_64_intdigest(value.tobytes())
+            for name, value in self._state.attributes.items()
+            if type(value) is np.ndarray and value.nbytes <= self._watched_bytes
+        }
+
+    def _log_checkpoint(self, generator: bytes | None) -> int:
+        """Log a checkpoint if the vector's state may be in NumPy's arrays, and return its size."""
+        arrays = [value for value in self._state.attributes.values() if type(value) is np.ndarray]
+        if not any(self._size in array.shape for array in arrays):
+            return 0
+        checkpoint = self._state.change(self._state.snapshot(), generator, ()) or b""
+        if 0 < len(checkpoint) <= _MAX_CHECKPOINT_BYTES:
+            self._recorder.log_state(checkpoint, is_checkpoint=True)
+        return len(checkpoint)
 
     def _generator(self) -> bytes | None:
         return None if self._is_atari else pack_generator(self._base.np_random)
 
     def _stored(self, batch: Values, row: int) -> bytes:
         return self._recorder.encoder.stored(row_of(batch, row), "the observation")
+
+
+def changed_others(before: Values, after: Values, copies: Collection[int], size: int) -> bool:
+    """Return whether a reset of these copies has changed the observation of any other of a vector's `size`."""
+    others = np.ones(size, bool)
+    others[list(copies)] = False
+    if type(before) is type(after) is np.ndarray and before.dtype == after.dtype != object:
+        return bool(before[others].tobytes() != after[others].tobytes())
+    return any(
+        _QUIET.stored(row_of(before, copy), "") != _QUIET.stored(row_of(after, copy), "")
+        for copy in np.flatnonzero(others).tolist()
+    )

@@ -10,10 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from msgspec.structs import replace
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
 from observerbench.recorder.spaces import ARRAY_SPACES
+from observerbench.replay.comparers.unwrapped import kept_difference
 from observerbench.replay.comparers.values import (
     RecordedStep,
     ValueComparer,
@@ -26,56 +28,83 @@ from observerbench.replay.episodes.index import EpisodeIndex
 from observerbench.replay.episodes.kind import Kind
 from observerbench.replay.episodes.reader import Chunk
 from observerbench.replay.episodes.stored import Values
+from observerbench.replay.simulators.environment import StepResult
 from observerbench.replay.simulators.vector import VectorResult, VectorSimulator
 from observerbench.replay.verdict import MATCH, Verdict
 from observerbench.schemas import trees
-from observerbench.schemas.events.episodes import EnvStart
 from observerbench.schemas.layout import layout_of_batch
-from observerbench.schemas.values import encode
+from observerbench.schemas.values import decode, encode
 from observerbench.storage.scan import Integers
 
 
 class RecordedRows:
     """A chunk of whole ticks, as the arrays that results are compared with. `copies` count within the vector.
 
-    Each episode is compared up to its step in `stops`, which is 0 for one that is only played.
+    Each episode is compared up to its step in `stops`, which is 0 for one that is only played. With `two_views`,
+    the values are the vector's own, from beneath its wrappers. `digests` are format 2's, of both sides of those.
     """
 
-    def __init__(self, chunk: Chunk, copies: Integers, stops: Integers) -> None:
-        self._chunk = chunk
+    def __init__(self, chunk: Chunk, copies: Integers, stops: Integers, *, two_views: bool) -> None:
+        self._chunk, self._two_views = chunk, two_views
+        self._own = chunk.unwrapped() if two_views else chunk
         self.copies = copies
         self.places = chunk.places
         self.compared = chunk.steps < stops[chunk.places]
         self.is_last_compared = chunk.steps + 1 == stops[chunk.places]
         self.is_first_compared = self.compared & (chunk.steps == 0)
-        self.observations = chunk.next_observations
+        self.observations = self._own.next_observations
         self.rewards = chunk.array("reward")
         self.terminated, self.truncated = chunk.array("terminated"), chunk.array("truncated")
         self.has_info = _is_set(chunk, "info")
         self.has_digest = _is_set(chunk, "env_digest")
         self.digests = chunk.column("env_digest").fill_null(0).to_numpy()
-        self.agent_rewards = np.where(_is_set(chunk, "agent_reward"), chunk.array("agent_reward"), self.rewards)
-
-    @cached_property
-    def steps(self) -> list[RecordedStep]:
-        return list(recorded_steps(self._chunk))
+        if two_views:
+            self.agent_rewards, self.is_large = self.rewards, _is_set(chunk, "env_observation_digest")
+        else:
+            self.agent_rewards = np.where(_is_set(chunk, "agent_reward"), chunk.array("agent_reward"), self.rewards)
+            self.is_large = np.zeros(len(chunk), bool)
 
     @property
     def before(self) -> Values:
-        return self._chunk.observations
+        return self._own.observations
+
+    def compare_step(self, row: int, result: StepResult, comparer: ValueComparer) -> None:
+        """Have the comparer of the row's episode hold a result against it."""
+        recorded = self._steps[row]
+        if self.is_large[row]:
+            digest = self._large_digests[row]
+            comparer.note(recorded.step, "observation", kept_difference("next_observation", digest, result.observation))
+            result = result._replace(observation=recorded.observation)
+        comparer.step(recorded._replace(agent_reward=None) if self._two_views else recorded, result)
+
+    def compare_start(self, row: int, result: StepResult, comparer: ValueComparer) -> None:
+        """Do the same for the start of the episode that this row is the first of."""
+        (start,) = env_starts(self._starts.slice(self._first_rows.searchsorted(row), 1))
+        if (digest := start.env_observation_digest) is not None:
+            comparer.note(0, "observation", kept_difference("reset.observation", digest, result.observation))
+            result = result._replace(observation=decode(start.observation))
+        elif self._two_views:
+            start = replace(start, observation=encode(self.before.take(slice(row, row + 1)).tolist()[0]))
+        comparer.reset(start, result)
 
     @cached_property
     def has_plain_start(self) -> NDArray[np.bool_]:
         """Whether each row is the first of an episode whose start has just the row's observation, and no info."""
         starts, plain = self._starts, np.zeros(len(self.places), bool)
-        no_info = pc.and_(pc.equal(starts.field("info"), encode({})), starts.field("env_digest").is_null())
-        same = stores_these(starts.field("observation"), self.before.take(self._first_rows))
+        no_digest = pc.and_(starts.field("env_digest").is_null(), starts.field("env_observation_digest").is_null())
+        no_info = pc.and_(pc.equal(starts.field("info"), encode({})), no_digest)
+        same = stores_these(starts.field("observation"), self._chunk.observations.take(self._first_rows))
         plain[self._first_rows] = same & no_info.fill_null(False).to_numpy(zero_copy_only=False)
         return plain
 
-    def start(self, row: int) -> EnvStart:
-        """Return the start of the episode that this row is the first of."""
-        return env_starts(self._starts.slice(self._first_rows.searchsorted(row), 1))[0]
+    @cached_property
+    def _steps(self) -> list[RecordedStep]:
+        return list(recorded_steps(self._own))
+
+    @cached_property
+    def _large_digests(self) -> list[int]:
+        digests: list[int] = self._chunk.column("env_observation_digest").to_pylist()
+        return digests
 
     @cached_property
     def _first_rows(self) -> Integers:
@@ -129,7 +158,7 @@ class VectorComparer:
             place = chunk.places.item(row)
             if (result := simulator.standing(chunk.copies.item(row))) is None:
                 raise self._episodes[place].damage("no reset came before it")
-            self.of_episode(place).reset(chunk.start(row), result)
+            chunk.compare_start(row, result, self.of_episode(place))
             self._conclude_if_diverged(place)
 
     def step(self, tick: Tick, result: VectorResult) -> None:
@@ -140,7 +169,7 @@ class VectorComparer:
             return
         for row in np.flatnonzero(compared & ~self._same_rows(chunk, rows, result)).tolist():
             place = int(places[row])
-            self.of_episode(place).step(chunk.steps[rows.start + row], result.of_copy(int(copies[row])))
+            chunk.compare_step(rows.start + row, result.of_copy(int(copies[row])), self.of_episode(place))
             self._conclude_if_diverged(place)
         ended = places[compared & chunk.is_last_compared[rows] & ~self._done[places]]
         self._done[ended] = True
@@ -164,7 +193,10 @@ class VectorComparer:
             & (batch.terminated[copies] == chunk.terminated[rows])
             & (batch.truncated[copies] == chunk.truncated[rows])
             & ~chunk.has_info[rows]
+            & ~chunk.is_large[rows]
         )
+        if batch.finals:  # the batch shows what followed their resets
+            same &= ~np.isin(copies, list(batch.finals))
         stored, has_digest = chunk.observations.take(rows), chunk.has_digest[rows]
         shown = _same_values(stored, batch.observations, copies) & (rewards == chunk.agent_rewards[rows])
         if has_digest.any():

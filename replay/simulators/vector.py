@@ -1,8 +1,9 @@
 """A vector environment that cannot be taken apart, as one simulator."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from copy import deepcopy
-from typing import Any, NamedTuple, NoReturn, cast
+from typing import Any, NamedTuple, cast
 
 import gymnasium
 import numpy as np
@@ -11,9 +12,11 @@ from gymnasium.vector.utils import concatenate, create_empty_array
 from numpy.typing import NDArray
 
 from observerbench.recorder.adapters.ale_vector import Answers, is_ale_vector, with_true_finals
+from observerbench.recorder.adapters.env_state import restore_state
 from observerbench.recorder.adapters.gymnasium_vector import read_infos, read_step, reset_copies
 from observerbench.recorder.adapters.reset_state import restore_generator
 from observerbench.recorder.adapters.vector_api import VectorStep
+from observerbench.recorder.adapters.whole_vector import changed_others
 from observerbench.recorder.packing import info_of, row_of
 from observerbench.recorder.spaces import batch_values
 from observerbench.recorder.steps import Info, Values
@@ -105,10 +108,19 @@ class VectorSimulator:
         return None if self.env.render_mode is None else self.env.render()
 
     def save(self) -> None:
-        """Return None, because Gymnasium has no way to save a vector environment."""
+        """Return None, because Gymnasium has no way to save all of a vector environment."""
 
-    def restore(self, state: NoReturn) -> None:
-        raise TypeError("A vector environment has no saved states.")
+    def restore(self, states: Sequence[bytes]) -> None:
+        """Put each `EnvState` into the environment."""
+        for state in states:
+            restore_state(self.env, state)
+
+    def resume(self, checkpoint: bytes) -> None:
+        """Go to a checkpoint, from which the next call is a step. Any copy may spend that on an automatic reset."""
+        with suppress(Exception):  # a reset may make what no checkpoint holds, but it may also need options
+            self.env.reset(seed=0)
+        restore_state(self.env, checkpoint)
+        self.resetting[:] = not self._same_step
 
     def close(self) -> None:
         self.env.close()
@@ -120,11 +132,15 @@ class VectorSimulator:
             return concatenate(space, list(self._actions), cast(Any, create_empty_array(space, self._size)))
         if actions.dtype == object and len(actions):
             actions = np.stack(list(actions))
+        elif actions.dtype != object:  # doubles compute other last digits than the floats of the space
+            self._actions = self._actions.astype(actions.dtype, copy=False)
         if len(actions):
             self._actions[inputs.copies] = actions
         return self._actions.copy()
 
     def _reset(self, call: ResetCall) -> None:
+        if call.state is not None:
+            restore_state(self.env, call.state)
         if call.generator is not None:
             restore_generator(self.env, call.generator)
         elif not self._shown and (call.seed is None or self._leaves_ale_unseeded(call)):
@@ -133,10 +149,15 @@ class VectorSimulator:
         copies = reset_copies(options, self._size)
         observations, infos = deepcopy(self.env.reset(seed=call.seed, options=options))
         info = read_infos(infos, self._size)
+        shown = batch_values(self.env.single_observation_space, observations, self._size)
         if self._ale_answers is not None:
             self._ale_answers.received(info)
+        elif self._shown and changed_others(self._shown[-1][0], shown, copies, self._size):
+            copies = list(range(self._size))
+        if len(copies) == self._size:
+            self._shown = []
         self._shown_in[copies] = len(self._shown)
-        self._shown.append((batch_values(self.env.single_observation_space, observations, self._size), info))
+        self._shown.append((shown, info))
         self.resetting[copies] = False
 
     def _leaves_ale_unseeded(self, call: ResetCall) -> bool:

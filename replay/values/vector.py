@@ -1,70 +1,148 @@
-"""Replaying a vector environment that has no copies of its own, so that it replays only as a whole."""
+"""Replaying a vector environment that has no copies of its own, so that it replays only as a whole.
 
-from collections.abc import Iterator
-from contextlib import ExitStack, closing
-from typing import cast
+A replay begins at the vector's first reset or at a checkpoint. A checkpoint is only a cache: a match from one counts,
+and any other result of it is thrown away.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, suppress
+from functools import cached_property
+from typing import NamedTuple, cast
 
 import numpy as np
 from gymnasium.vector import AutoresetMode
+from gymnasium.wrappers import vector as gymnasiums_wrappers
 
-from observerbench.recorder.runs.copies import logged_resets
+from observerbench.recorder.adapters.env_state import restore_state
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recorder.workers.execution import Progress, no_progress
 from observerbench.replay.comparers.vector import RecordedRows, Tick, VectorComparer
 from observerbench.replay.episodes.index import EpisodeIndex
 from observerbench.replay.episodes.kind import kind_of
-from observerbench.replay.episodes.reader import read_by_tick
+from observerbench.replay.episodes.reader import UNWRAPPED_COLUMNS, read_by_tick
 from observerbench.replay.episodes.stored import Values
-from observerbench.replay.loop import Command, ResetCommand, StepCommand, replay, replay_all
+from observerbench.replay.loop import Command, ResetCommand, RestoreCommand, StepCommand, replay, replay_all
 from observerbench.replay.options import ReplayOptions
 from observerbench.replay.simulators.rebuild import fresh_vector
 from observerbench.replay.simulators.vector import CopyOfVector, VectorInputs, VectorSimulator
-from observerbench.replay.values.stored import STEP_COLUMNS, given_actions, index_of_copies
+from observerbench.replay.values.copies import tied_note
+from observerbench.replay.values.stored import STEP_COLUMNS, given_actions
+from observerbench.replay.values.window import VectorCheckpoint, VectorEvents, episodes_during
 from observerbench.replay.values.withheld import unless_withheld
 from observerbench.replay.verdict import MATCH, Verdict, diverged_at, verdict_of
 from observerbench.schemas.environment import Vector
-from observerbench.schemas.errors import CannotVerifyError, ObenchError
+from observerbench.schemas.errors import CannotVerifyError, ObenchError, UnreadableError
 from observerbench.storage.scan import Integers
 
-_AS_A_WHOLE = "Replayed in order, with its whole vector environment."
-_MATCHED = MATCH.noting(_AS_A_WHOLE)
+_FROM_THE_START = "Replayed in order, with its whole vector environment."
+_FROM_A_CHECKPOINT = "Replayed from a checkpoint, with its whole vector environment."
 _OTHERS_MISSING = Verdict(
     "cannot_verify",
     detail="Its vector environment replays only as a whole, and other episodes of that are missing. "
     "Export or import the whole run.",
 )
+_TWO_VIEWS_COLUMNS = (*STEP_COLUMNS, *UNWRAPPED_COLUMNS, "env_observation_digest")
+
+
+class Origin(NamedTuple):
+    """Where a replay begins: at a `checkpoint`, or else in a new vector.
+
+    `with_numbers` gives that the numbers that the recorded one held when it was wrapped.
+    """
+
+    checkpoint: VectorCheckpoint | None = None
+    with_numbers: bool = False
+
+    @property
+    def tick(self) -> int:
+        return 0 if self.checkpoint is None else self.checkpoint.tick
 
 
 def check_whole_vector(
     chosen: EpisodeIndex, stops: Integers, options: ReplayOptions, progress: Progress = no_progress
 ) -> list[Verdict]:
     """Check episodes of one vector environment, given in their order, each up to its step in `stops`."""
-    with closing(VectorReplay(chosen, stops, options)) as whole:
-        verdicts: list[Verdict | None] = [None] * len(whole.episodes)
-        left, of_the_rest = len(chosen), _OTHERS_MISSING
+    return _VectorCheck(chosen, stops, options, progress).verdicts()
 
-        def keep_verdicts() -> int:
-            reached = whole.comparer.take_verdicts()
-            for place, verdict in reached.items():
-                if verdict is MATCH:
-                    verdicts[place] = _MATCHED
-                else:
-                    verdicts[place] = unless_withheld(verdict, whole.episodes[place], options).noting(_AS_A_WHOLE)
-            progress(int(whole.stops[list(reached)].sum()))
-            return len(reached)
 
-        try:
-            for _ in replay(whole.simulator, whole.commands(), whole.comparer):
-                left -= keep_verdicts()
-                if not left:
-                    break
-        except ObenchError as error:
-            of_the_rest = verdict_of(error)
-        except Exception as error:
-            detail = f"The vector environment raised {type(error).__name__}: {error}"
-            of_the_rest = Verdict("cannot_verify", detail=detail)
-        keep_verdicts()
-    return [verdicts[place] or of_the_rest for place in whole.chosen_places.tolist()]
+class _VectorCheck:
+    """The attempts to replay some episodes, named by their places. An episode counts if any of them matches it."""
+
+    def __init__(self, chosen: EpisodeIndex, stops: Integers, options: ReplayOptions, progress: Progress) -> None:
+        self._chosen, self._stops, self._options, self._progress = chosen, stops, options, progress
+        self._kind = kind_of(chosen[0])
+        self._verdicts = [_OTHERS_MISSING] * len(chosen)
+        self._matched, self._reported = np.zeros(len(chosen), bool), np.zeros(len(chosen), bool)
+
+    def verdicts(self) -> list[Verdict]:
+        """Begin with the checkpoints if most ticks up to the last chosen one would be played for nothing."""
+        ticks, ends = self._chosen.ticks, self._chosen.ticks + self._stops
+        order = ticks.argsort()
+        reached = np.append(0, np.maximum.accumulate(ends[order]))
+        unused_ticks = np.maximum(ticks[order] - reached[:-1], 0).sum()
+        attempts = [self._from_the_start, self._with_numbers]
+        attempts.insert(0 if 2 * unused_ticks > reached[-1] else len(attempts), self._from_checkpoints)
+        for attempt in attempts:
+            if len(places := np.flatnonzero(~self._matched)):
+                attempt(places)
+        for place in np.flatnonzero(~self._matched).tolist():
+            self._verdicts[place] = self._explained(place)
+        return self._verdicts
+
+    def _from_the_start(self, places: Integers) -> None:
+        for place, verdict in self._play(places, Origin()).items():
+            self._verdicts[place] = verdict
+
+    def _with_numbers(self, places: Integers) -> None:
+        if differs_from_a_new_one(self._chosen[0], self._options):
+            for place, verdict in self._play(places, Origin(with_numbers=True)).items():
+                if self._verdicts[place].channel != "info":
+                    self._verdicts[place] = verdict
+
+    def _from_checkpoints(self, places: Integers) -> None:
+        events = VectorEvents(self._chosen.log, self._chosen.run_id, self._kind.copies)
+        with suppress(UnreadableError):  # a replay from the start says what is wrong with the log
+            while len(places):
+                ticks = self._chosen.ticks[places]
+                if (checkpoint := events.checkpoint_before(int(ticks.max()))) is None:
+                    return
+                self._play(places[ticks > checkpoint.tick], Origin(checkpoint))
+                places = places[ticks <= checkpoint.tick]
+
+    def _play(self, places: Integers, origin: Origin) -> dict[int, Verdict]:
+        """Play these episodes once. Keep the verdicts of those that match, and return those of the others."""
+        unmatched: dict[int, Verdict] = {}
+        with closing(VectorReplay(self._chosen.take(places), self._stops[places], self._options, origin)) as whole:
+            for verdicts in whole.verdicts():
+                reached = places[list(verdicts)]
+                for place, verdict in zip(reached.tolist(), verdicts.values(), strict=True):
+                    if verdict.outcome == "match":
+                        self._verdicts[place], self._matched[place] = verdict, True
+                    else:
+                        unmatched[place] = verdict
+                self._progress(int(self._stops[reached[~self._reported[reached]]].sum()))
+                self._reported[reached] = True
+        return unmatched
+
+    def _explained(self, place: int) -> Verdict:
+        """Return the verdict on an episode that did not match, unless something outside the log may be the cause."""
+        if (verdict := self._verdicts[place]).outcome != "diverged":
+            return verdict
+        verdict = unless_withheld(verdict, self._chosen[place], self._options)
+        unknown = [name for name in self._kind.environment.changing_wrappers if not hasattr(gymnasiums_wrappers, name)]
+        if verdict.outcome == "diverged" and unknown:
+            cause = f"the wrapper {' or '.join(unknown)} may have used the environment in a way that is not logged"
+            verdict = Verdict("cannot_verify", detail=f"It differs from step {verdict.step} on, and {cause}.")
+        return verdict.noting(_FROM_THE_START)
+
+
+def differs_from_a_new_one(episode: EpisodeLog, options: ReplayOptions) -> bool:
+    """Return whether the episode's vector held other numbers, when it was wrapped, than one that is made now."""
+    kind = kind_of(episode)
+    if kind.unwrapped is None or kind.unwrapped.state is None:
+        return False
+    with closing(fresh_vector(kind.environment, len(kind.copies), options.make_env)) as env:
+        return bool(restore_state(env, kind.unwrapped.state))
 
 
 def vector_positions(
@@ -75,33 +153,55 @@ def vector_positions(
     This raises `DivergedError` where the trajectory differs, and stops early if the log lacks other episodes.
     """
     only = EpisodeIndex.of([episode])
-    whole = stack.enter_context(closing(VectorReplay(only, np.array([len(episode)]), options, render_mode)))
+    origin = _origin_of(only, options)
+    whole = stack.enter_context(closing(VectorReplay(only, only.lengths, options, origin, render_mode)))
     copy = CopyOfVector(whole.simulator, only.copies.item() - whole.first_copy)
-    comparer = whole.comparer.of_episode(whole.chosen_places.item())
-    commands, first_tick = whole.commands(), only.ticks.item()
-    replay_all(whole.simulator, _through_resets_of(first_tick, commands), whole.comparer)
-    if whole.comparer.reached != first_tick:
-        return
-    steps = replay(whole.simulator, commands, whole.comparer)
-    for step in range(len(episode) + 1):
-        if step and next(steps, None) is None:
-            return
+    comparer, first_tick = whole.comparer.of_episode(whole.chosen_places.item()), only.ticks.item()
+    last_tick = first_tick + len(episode) - 1
+    for command in whole.commands():
+        replay_all(whole.simulator, [command], whole.comparer)
         if comparer.first is not MATCH:
             raise diverged_at(episode.id, None if comparer.differs_at_reset else comparer.first.step)
-        yield copy
+        is_before_a_step = isinstance(command, RestoreCommand) and whole.comparer.reached >= first_tick
+        is_after_the_last = isinstance(command, StepCommand) and whole.comparer.reached == last_tick
+        if is_before_a_step or is_after_the_last:
+            yield copy
+
+
+def _origin_of(only: EpisodeIndex, options: ReplayOptions) -> Origin:
+    """Return where to begin the replay of one episode.
+
+    Where there is a choice, the episode is first played to its end, as a wrong state may show only at a later step.
+    """
+
+    def matches(origin: Origin) -> bool:
+        with closing(VectorReplay(only, only.lengths, options, origin)) as whole:
+            (verdict,) = (one for verdicts in whole.verdicts() for one in verdicts.values())
+        return verdict.outcome == "match" or verdict.channel == "info"
+
+    events = VectorEvents(only.log, only.run_id, kind_of(only[0]).copies)
+    with suppress(UnreadableError):
+        if (checkpoint := events.checkpoint_before(only.ticks.item())) is not None and matches(Origin(checkpoint)):
+            return Origin(checkpoint)
+    return Origin(with_numbers=differs_from_a_new_one(only[0], options) and not matches(Origin()))
 
 
 class VectorReplay:
-    """All the episodes of one vector environment, with a fresh simulator and a comparer for those that are chosen.
+    """The ticks from an origin to the last chosen step, with a fresh simulator and a comparer for the chosen episodes.
 
-    `chosen_places` are the places of those among `episodes`.
+    `episodes` are all that have steps in those ticks, and `chosen_places` are the places of the chosen among them.
     """
 
     def __init__(
-        self, chosen: EpisodeIndex, stops: Integers, options: ReplayOptions, render_mode: str | None = None
+        self,
+        chosen: EpisodeIndex,
+        stops: Integers,
+        options: ReplayOptions,
+        origin: Origin,
+        render_mode: str | None = None,
     ) -> None:
         first = chosen[0]
-        kind = kind_of(first)
+        self._kind = kind = kind_of(first)
         vector = cast(Vector, kind.vector)
         if vector.size != len(kind.copies):
             raise first.damage("its run does not describe its vector environment")
@@ -110,10 +210,12 @@ class VectorReplay:
                 "Its vector environment answered a batch at a time, in an order that timing decided."
             )
         self.first_copy = kind.copies.start
-        self.episodes = _with_the_others(chosen, kind.copies)
+        self._origin, self._ticks = origin, range(origin.tick, int((chosen.ticks + stops).max()))
+        self.episodes = episodes_during(chosen, kind.copies, self._ticks)
         self.chosen_places = self.episodes.numbers.searchsorted(chosen.numbers)
-        self.stops = np.zeros(len(self.episodes), np.int64)
-        self.stops[self.chosen_places] = stops
+        self._stops = np.zeros(len(self.episodes), np.int64)
+        self._stops[self.chosen_places] = stops
+        self._restored: Sequence[str] = ()
         self.comparer = VectorComparer(self.episodes, kind, options.ignored_info(first.run))
         env = fresh_vector(kind.environment, vector.size, options.make_env, render_mode)
         self.simulator = VectorSimulator(env, same_step=vector.autoreset == AutoresetMode.SAME_STEP.value)
@@ -121,17 +223,51 @@ class VectorReplay:
     def close(self) -> None:
         self.simulator.close()
 
+    def verdicts(self) -> Iterator[dict[int, Verdict]]:
+        """Play, and yield one verdict for each chosen episode as they are reached, by its position among the chosen."""
+        waiting, of_the_rest = np.ones(len(self.chosen_places), bool), _OTHERS_MISSING
+        left = len(waiting)
+
+        def reached() -> dict[int, Verdict]:
+            verdicts = self.comparer.take_verdicts()
+            waiting[positions := self.chosen_places.searchsorted(list(verdicts))] = False
+            found = (self._match if verdict is MATCH else verdict for verdict in verdicts.values())
+            return dict(zip(positions.tolist(), found, strict=True))
+
+        try:
+            for _ in replay(self.simulator, self.commands(), self.comparer):
+                if verdicts := reached():
+                    yield verdicts
+                    if not (left := left - len(verdicts)):
+                        return
+        except ObenchError as error:
+            of_the_rest = verdict_of(error)
+        except Exception as error:
+            detail = f"The vector environment raised {type(error).__name__}: {error}"
+            of_the_rest = Verdict("cannot_verify", detail=detail)
+        yield reached()
+        yield dict.fromkeys(np.flatnonzero(waiting).tolist(), of_the_rest)
+
     def commands(self) -> Iterator[Command]:
-        """Yield a reset and a step for each tick, for as long as the log has an action for each copy that needs one."""
-        resets, number = logged_resets(self.episodes.log), 0
-        for chunk in read_by_tick(self.episodes, STEP_COLUMNS):
+        """Yield each tick's resets, changes and step, while the log has an action for each copy that needs one.
+
+        A checkpoint already has the effect of its own tick's resets and changes.
+        """
+        self._begin()
+        events = VectorEvents(self.episodes.log, self.episodes.run_id, self._kind.copies)
+        later = self._ticks if self._origin.checkpoint is None else self._ticks[1:]
+        resets, changes, number = events.resets(later), events.changes(later), self._ticks.start
+        two_views = self._kind.two_views
+        for chunk in read_by_tick(self.episodes, _TWO_VIEWS_COLUMNS if two_views else STEP_COLUMNS):
             ticks = self.episodes.ticks[chunk.places] + chunk.steps
             copies = self.episodes.copies[chunk.places] - self.first_copy
-            recorded, actions = RecordedRows(chunk, copies, self.stops), _one_array(given_actions(chunk))
-            while number <= ticks[-1]:  # a tick has no rows if every copy spent it on a reset
+            recorded = RecordedRows(chunk, copies, self._stops, two_views=two_views)
+            actions = _one_array(chunk.unwrapped().actions if two_views else given_actions(chunk))
+            while number <= min(ticks[-1], self._ticks[-1]):  # a tick has no rows if every copy spent it on a reset
                 rows = slice(*ticks.searchsorted((number, number + 1)).tolist())
                 tick = Tick(number, recorded, rows)
-                yield ResetCommand(resets.get((self.first_copy, number), ()), recorded=tick)
+                yield ResetCommand(resets.get(number, ()), recorded=tick)
+                yield RestoreCommand(changes.get(number, ()))
                 needs_action = ~self.simulator.resetting
                 needs_action[copies[rows]] = False
                 if needs_action.any():
@@ -139,30 +275,25 @@ class VectorReplay:
                 yield StepCommand(VectorInputs(copies[rows], actions[rows]), recorded=tick)
                 number += 1
 
+    def _begin(self) -> None:
+        if (checkpoint := self._origin.checkpoint) is not None:
+            self.simulator.resume(checkpoint.state)
+        elif self._origin.with_numbers and (unwrapped := self._kind.unwrapped) and unwrapped.state is not None:
+            self._restored = restore_state(self.simulator.env, unwrapped.state)
 
-def _with_the_others(chosen: EpisodeIndex, copies: range) -> EpisodeIndex:
-    """Index the chosen episodes together with all the others of these copies that have a tick."""
-    others = np.setdiff1d(
-        index_of_copies(chosen.log, chosen.run_id, copies).numbers, chosen.numbers, assume_unique=True
-    )
-    if not len(others):
-        return chosen
-    numbers = np.concatenate([chosen.numbers, others])
-    lengths = np.concatenate([chosen.lengths, np.full(len(others), -1)])
-    order = numbers.argsort()
-    episodes = EpisodeIndex(chosen.log, chosen.run_id, numbers[order], lengths[order])
-    return episodes.take(episodes.ticks >= 0)
+    @cached_property
+    def _match(self) -> Verdict:
+        """The verdict on an episode that matches, which says how it was played."""
+        verdict = MATCH.noting(_FROM_THE_START if self._origin.checkpoint is None else _FROM_A_CHECKPOINT)
+        if self._restored:
+            names = ", ".join(self._restored[:5]) + (" and more" if len(self._restored) > 5 else "")
+            verdict = verdict.noting(f"The recorded environment differed from a new one in {names}, which were set so.")
+        if wrappers := self._kind.environment.changing_wrappers:
+            verdict = verdict.noting(tied_note(", ".join(dict.fromkeys(wrappers))))
+        return verdict
 
 
 def _one_array(actions: Values) -> np.ndarray:
     """Return the actions as an array of numbers or, if they are nested, of objects."""
     arrays: np.ndarray = (actions if isinstance(actions.arrays, np.ndarray) else Values.of(actions.tolist())).arrays
     return arrays
-
-
-def _through_resets_of(tick: int, commands: Iterator[Command]) -> Iterator[Command]:
-    """Yield the commands up to that tick's resets, and leave its step and the rest in `commands`."""
-    for command in commands:
-        yield command
-        if isinstance(command, ResetCommand) and command.recorded.number == tick:
-            return
