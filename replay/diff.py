@@ -134,6 +134,7 @@ _CHANNELS_OF: dict[Form, Callable[[EpisodeLog], dict[str, Iterator[Values]]]] = 
     Form.CONSOLE: partial(_channels_of_game, of_start=("ram", "rgb_digest"), screen="screens_digest"),
     Form.STOCK_ATARI: partial(_channels_of_game, of_start=("ram", "rgb_digest"), screen="screen_digest"),
     Form.AGENT_ATARI: partial(_channels_of_game, of_start=("ram", "rgb_digest"), screen="screen_digest"),
+    Form.TIED_ATARI: partial(_channels_of_game, of_start=("ram", "rgb_digest"), screen="screen_digest"),
     Form.ALE_VECTOR: partial(_channels_of_game, of_start=(), screen="screen_digest"),
     Form.ENVIRONMENT: _channels_of_values,
     Form.VECTOR_COPY: _channels_of_values,

@@ -153,6 +153,7 @@ _CONTENTS: dict[Form, type[EpisodeContents]] = {
     Form.CONSOLE: _AtariContents,
     Form.STOCK_ATARI: _AtariContents,
     Form.AGENT_ATARI: _AtariContents,
+    Form.TIED_ATARI: _AtariContents,
     Form.ALE_VECTOR: _AleVectorContents,
     Form.ENVIRONMENT: _StoredValues,
     Form.VECTOR_COPY: _StoredValues,
