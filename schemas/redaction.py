@@ -19,7 +19,13 @@ from observerbench.schemas.events.counterfactuals import Predicted
 from observerbench.schemas.events.episodes import NO_OPTIONS, EpisodeEnded, EpisodeStarted
 from observerbench.schemas.events.notes import Label
 from observerbench.schemas.events.observers import Metric
-from observerbench.schemas.events.runs import EnvironmentAttached, EnvironmentReset, RunStarted
+from observerbench.schemas.events.runs import (
+    EnvironmentAttached,
+    EnvironmentReset,
+    ProcessDescribed,
+    RunConfigured,
+    RunStarted,
+)
 from observerbench.schemas.tables.arrow import to_events, to_table
 
 E = TypeVar("E", bound=Event)
@@ -93,11 +99,20 @@ def _run_started(event: RunStarted, redaction: Redaction) -> RunStarted:
         event,
         task=redaction.text(event.task, "the task's name"),
         policy=redaction.text(event.policy, "the policy's name"),
+        name=event.name and redaction.text(event.name, "the run's name"),
         settings=redacted_json(event.settings, "settings", redaction),
         config=redacted_json(event.config, "config", redaction),
         labels=redacted_json(event.labels, "labels", redaction),
         environment=event.environment and _environment(event.environment, redaction),
     )
+
+
+def _run_configured(event: RunConfigured, redaction: Redaction) -> RunConfigured:
+    return _with(event, config=redacted_json(event.config, "config", redaction))
+
+
+def _process_described(event: ProcessDescribed, redaction: Redaction) -> ProcessDescribed:
+    return _with(event, command=event.command and redaction.text(event.command, "the command"))
 
 
 def _environment_attached(event: EnvironmentAttached, redaction: Redaction) -> EnvironmentAttached:
@@ -184,6 +199,8 @@ def _with(record: S, **fields: Any) -> S:
 
 _BY_KIND: dict[type[Event], Callable[[Any, Redaction], Any]] = {
     RunStarted: _run_started,
+    RunConfigured: _run_configured,
+    ProcessDescribed: _process_described,
     EnvironmentAttached: _environment_attached,
     EnvironmentReset: _environment_reset,
     EpisodeStarted: _episode_started,

@@ -6,8 +6,10 @@ from typing import Any, Self, TypeVar, cast, get_args
 
 from observerbench.inspection.api import Store, open_store
 from observerbench.inspection.episode import Episode
+from observerbench.recorder.adapters.tensorboard import sync_scalars
 from observerbench.recorder.adapters.wrap import wrap
-from observerbench.recorder.live.run import LiveRun, RunHandle, begin_run, say_ended
+from observerbench.recorder.live.beginning import begin_run
+from observerbench.recorder.live.run import LiveRun, RunHandle, say_ended
 from observerbench.recorder.runs.labels import run_notes
 from observerbench.recorder.runs.provenance import run_started
 from observerbench.schemas.errors import InputError, suggestion
@@ -76,6 +78,15 @@ class TrainingRun:
         if (run := self._live()) is not None:
             run.log(extras)
 
+    def log_metrics(self, metrics: Mapping[str, Any], step: int | None = None) -> None:
+        """Keep numbers such as a loss, by their names, at the run's global step or at `step`.
+
+        They appear in the view `scalars`, and outlast the process once this returns. Each is a number, NaN and infinity
+        included, or a NumPy, torch or JAX array of one. Anything else is left out, with a warning that names it.
+        """
+        if (run := self._live()) is not None:
+            run.log_metrics(metrics, step)
+
     def close(self) -> None:
         """End the open episodes as `interrupted`, and seal the run. Its environments go on unrecorded."""
         self.__exit__(None, None, None)
@@ -88,29 +99,39 @@ class TrainingRun:
 
 def start_run(
     *,
+    name: str | None = None,
     policy: str = "external",
     config: Any = None,
     labels: Mapping[str, Any] | None = None,
     split: str = "train",
     ignore_info: Sequence[str] = (),
+    resume: bool = False,
+    step: int | None = None,
+    sync_tensorboard: bool = False,
     store: StorePath | None = None,
 ) -> TrainingRun:
     """Begin a run that records the environments of your own training loop.
 
     Args:
-        policy: The name that the run has in SQL.
+        name: What to call the run. It works wherever the run's id does.
+        policy: The name that the agent has in SQL.
         config: Any settings to keep with it: a mapping, a namespace, a dataclass or the like. Credentials in it
             are stored as `<secret>`.
         labels: Names and values to filter and group by.
         split: That of all its episodes: `train`, `development` or `test`.
         ignore_info: Keys of `info` to store, and leave out of verification.
+        resume: Go on with the store's run of this `name`, if there is one.
+        step: The global step to count from, such as that of a checkpoint. What earlier attempts did after it is marked
+            as `superseded`. By default a new run counts from 0, and a resumed one from where it stopped.
+        sync_tensorboard: Also keep the scalars that this process writes to TensorBoard, tensorboardX or SB3's logger.
+            Without a `config`, the hyperparameters that it writes there become the config.
         store: By default `OBENCH_STORE`, else `data/store`.
 
     Returns:
         The run. Use it in a `with` block, or call `close`; if you do neither, it ends when Python exits.
 
     Raises:
-        InputError: An argument is not valid.
+        InputError: An argument is not valid, or the run to resume is still being recorded.
         StorageError: The disk refused a write, now or at a step. Every finished step is kept.
 
     Example:
@@ -123,5 +144,9 @@ def start_run(
     """
     if split not in get_args(Split):
         raise InputError(f"Unknown split {split!r}. {suggestion(str(split), get_args(Split))}")
-    started = run_started(TRAINING_TASK, policy, {"split": split}, **run_notes(config, labels, ignore_info))
-    return TrainingRun(*begin_run(open_source(store, create=True), started, cast(Split, split)))
+    started = run_started(TRAINING_TASK, policy, {"split": split}, name=name, **run_notes(config, labels, ignore_info))
+    handle, run = begin_run(open_source(store, create=True), started, cast(Split, split), resume=resume, step=step)
+    run.note_origin()
+    if sync_tensorboard:
+        run.before_close.append(sync_scalars(run.log_metrics, run.set_config if config is None else None))
+    return TrainingRun(handle, run)

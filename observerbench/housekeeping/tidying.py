@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from observerbench.inspection.episode import Episode, given_episodes, log_of, store_of
-from observerbench.inspection.selection import find_run, select
+from observerbench.inspection.selection import resolve, select
 from observerbench.recorder.runs.labels import checked_labels, without_credentials
 from observerbench.recorder.runs.reader import run_start
 from observerbench.schemas.errors import InputError
@@ -52,7 +52,8 @@ def label_selection(
 ) -> tuple[list[str], list[str]]:
     """Label what is chosen, and return its runs and its episodes. A filter chooses episodes, and no ids every run."""
     if where is None:
-        runs = [find_run(store, name) for name in ids if "-" not in name] if ids else store.run_ids()
+        ids = [resolve(store, name) for name in ids]
+        runs = [name for name in ids if "-" not in name] if ids else store.run_ids()
         ids = [name for name in ids if "-" in name]
     else:
         runs = []
@@ -85,7 +86,7 @@ def remove_runs(*ids: str, store: StorePath | None = None) -> list[str]:
     """Delete whole runs for good, with their checks and cached copies. If it is killed, each is left whole or gone.
 
     Args:
-        ids: Run ids, or prefixes that each mean one run.
+        ids: Run ids, or names or prefixes that each mean one run.
         store: By default `OBENCH_STORE`, else `data/store`.
 
     Returns:
@@ -107,10 +108,12 @@ def remove_runs(*ids: str, store: StorePath | None = None) -> list[str]:
 
 
 def removable_runs(store: Source, ids: Sequence[str]) -> list[str]:
+    run_ids = []
     for name in ids:
-        if not isinstance(name, str) or "-" in name:
-            raise InputError(f"Only whole runs can be removed, by their ids, and {name!r} is not a run's id.")
-    run_ids = list(dict.fromkeys(find_run(store, name) for name in ids))
+        if not isinstance(name, str) or "-" in (run_id := resolve(store, name)):
+            raise InputError(f"Only whole runs can be removed, by their ids or names, and {name!r} is not a run's id.")
+        run_ids.append(run_id)
+    run_ids = list(dict.fromkeys(run_ids))
     removal.check_idle(store, run_ids)
     return run_ids
 

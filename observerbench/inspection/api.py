@@ -41,7 +41,7 @@ class Store:
             return database.table(query)
 
     def episodes(self, *ids: str, where: str | None = None, skip_damaged: bool = False) -> list[Episode]:
-        """Return the episodes of these run or episode ids, or else all, filtered by SQL on the `episodes` view."""
+        """Return the episodes of these ids or runs' names, or else all, filtered by SQL on the `episodes` view."""
         selection = select(self._logs, ids, where)
         _report(selection.unreadable, skip_damaged)
         return [Episode(self._logs, episode) for episode in selection.episodes]

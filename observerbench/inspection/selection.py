@@ -1,4 +1,4 @@
-"""Choosing episodes by id, by prefix or by SQL."""
+"""Choosing episodes by id, by prefix, by their run's name or by SQL."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -46,7 +46,7 @@ class Selection:
 def select(store: Source, ids: Sequence[str] = (), where: str | None = None) -> Selection:
     """Choose the episodes that `ids` name, or with none the whole store's, that pass the filter. Each comes once."""
     selection = Selection()
-    named = [(find_run(store, name), name) for name in ids]
+    named = [(run_id_of(found), found) for found in (resolve(store, name) for name in ids)]
     wanted = named or [(run_id, run_id) for run_id in store.runs_by_age()]
     passing = None if where is None else _passing(store, [run for run, _ in wanted], where, selection)
     logs: dict[str, Log] = {}
@@ -72,13 +72,45 @@ def select(store: Source, ids: Sequence[str] = (), where: str | None = None) -> 
 
 
 def find_run(store: Source, name: str) -> str:
-    """Return the run that an id, or a prefix of one, belongs to."""
-    prefix = run_id_of(str(name).strip().lower())
-    found = [run_id for run_id in store.run_ids() if prefix and run_id.startswith(prefix)]
+    """Return the id of the run that `name` means, or that has the episode which it means."""
+    return run_id_of(resolve(store, name))
+
+
+def resolve(store: Source, name: str) -> str:
+    """Return the run's id that `name` means, and after it any episode's number as it was given."""
+    found = meanings(store, name)
     if not found:
-        raise InputError(f"No run or episode in {store.path} has the id {name!r}. List them with: obench ls")
+        raise InputError(
+            f"No run or episode in {store.path} has the id {name!r}, and no run has that name. "
+            "List them with: obench ls"
+        )
+    return only_meaning(name, found)
+
+
+def meanings(store: Source, name: str) -> list[str]:
+    """Return what `resolve` does for each run that `name` could mean.
+
+    A whole id is tried first, then a run's name, then a name with an episode's number, and last the prefix of an id.
+    """
+    given, run_ids = str(name).strip(), store.run_ids()
+    prefix, dash, rest = given.lower().partition("-")
+    if prefix in run_ids and (not rest or rest.isdecimal()):
+        return [prefix + dash + rest]
+    if named := store.runs_named(given):
+        return named
+    run_name, _, number = given.rpartition("-")
+    if number.isdecimal() and (named := store.runs_named(run_name)):
+        return [f"{run_id}-{number}" for run_id in named]
+    return [run_id + dash + rest for run_id in run_ids if prefix and run_id.startswith(prefix)]
+
+
+def only_meaning(name: str, found: Sequence[str]) -> str:
+    """Return the one of some `meanings`, and refuse several."""
     if len(found) > 1:
-        raise InputError(f"The id {name!r} could mean {len(found)} runs: {', '.join(found[:5])}. Give more of it.")
+        listed = ", ".join(map(run_id_of, found[:5]))
+        if all(one.startswith(run_id_of(name.strip().lower())) for one in found):
+            raise InputError(f"The id {name!r} could mean {len(found)} runs: {listed}. Give more of it.")
+        raise InputError(f"The name {name!r} could mean {len(found)} runs: {listed}. Give the id of one.")
     return found[0]
 
 

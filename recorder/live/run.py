@@ -18,8 +18,10 @@ from multiprocessing.util import Finalize
 from pathlib import Path
 from typing import Any
 
+from observerbench.recorder.live.notes import RunNotes
 from observerbench.recorder.live.routing import SingleEnvExtras
 from observerbench.recorder.live.shared import (
+    ATTEMPT,
     CLOSED,
     COPIES,
     EPISODES,
@@ -36,52 +38,48 @@ from observerbench.recorder.packing import ValueEncoder
 from observerbench.recorder.recorder import Recorder
 from observerbench.recorder.runs.extras import Extras, extra_column, extra_items, extra_or_marker, length_of
 from observerbench.recorder.runs.labels import training_labels, without_credentials
+from observerbench.recorder.runs.scalars import checked_step
 from observerbench.recorder.runs.writer import RunWriter
 from observerbench.recorder.steps import ONLY_COPY, ExtraColumn
 from observerbench.schemas.environment import Environment
 from observerbench.schemas.errors import InputError, ObenchError, StorageError, warn
 from observerbench.schemas.events.episodes import Split
-from observerbench.schemas.events.runs import EnvironmentAttached, RunStarted
+from observerbench.schemas.events.runs import EnvironmentAttached
 from observerbench.storage.compact import Compaction, compact_log
 from observerbench.storage.folder import LogFolder
 from observerbench.storage.sources.opening import open_source
-from observerbench.storage.sources.source import Source
 
 _first_resets = itertools.count()
 
 
 @dataclass(frozen=True, slots=True)
 class RunHandle:
-    """All that another process on the `host` needs to write to a run."""
+    """All that another process on the `host` needs to write to one attempt of a run."""
 
     run_id: str
     store: Path
     host: str
     split: Split
+    attempt: int = 0
 
     def live(self) -> "LiveRun | None":
         """Return the run as this process holds it, joining it if need be. Return None once it has ended."""
-        if (run := _held.get(self.run_id)) is not None and run.recording:
-            return run
+        if (run := _held.get(self.run_id)) is not None and run.attempt == self.attempt:
+            if run.recording:
+                return run
+            run.leave_if_idle()
         if self.host != platform.node() or not self.store.is_dir():
             return None
         folder = open_source(self.store).run_folder(self.run_id)
-        if (shared := SharedRunState.join(folder.path)) is None or not _has_recorder(folder):
+        if (shared := SharedRunState.join(folder.path, self.attempt)) is None or not _has_recorder(folder):
             return None
-        run = _held[self.run_id] = LiveRun(self.run_id, RunWriter(folder, alone=False), shared, self.split, owner=False)
-        return run
+        return hold(LiveRun(self.run_id, RunWriter(folder, alone=False), shared, self.split, owner=False))
 
 
-def begin_run(store: Source, started: RunStarted, split: Split) -> tuple[RunHandle, "LiveRun"]:
-    """Begin a run that other processes may join."""
-    writer = RunWriter.start(store, started)
-    try:
-        shared = SharedRunState.create(writer.folder.path)
-    except BaseException:
-        writer.abandon()
-        raise
-    run = _held[started.run_id] = LiveRun(started.run_id, writer, shared, split)
-    return RunHandle(run.id, store.location, platform.node(), split), run
+def hold(run: "LiveRun") -> "LiveRun":
+    """Make this the run that its handles find in this process."""
+    _held[run.id] = run
+    return run
 
 
 class LiveRun:
@@ -98,7 +96,13 @@ class LiveRun:
         self.shared = shared
         self.split = split
         self.owner = owner
+        self.attempt = shared.cells[ATTEMPT]
+        self.has_every_episode = True
+        """False if an earlier attempt left a number without an episode."""
         self.encoder = ValueEncoder()
+        self.notes = RunNotes(writer, run_id, self.attempt, self.say_once)
+        self.before_close: list[Callable[[], None]] = []
+        """What to call while the run can still be written to, such as to stop a library's hooks."""
         self.inherited = False  # by a forked child, which must leave it alone
         self.vector_extras: dict[int, Extras] = {}
         """Values for the next step of a vector environment here, by its size."""
@@ -166,6 +170,18 @@ class LiveRun:
         with self.shared.locked():
             self.shared.set_labels(json.dumps(json.loads(self.shared.labels() or "{}") | labels))
 
+    def log_metrics(self, metrics: Mapping[str, Any], step: Any = None) -> None:
+        """Journal some numbers at a global step, by default the current one. Any thread may call this."""
+        self.notes.log_scalars(metrics, self.global_step() if step is None else checked_step(step))
+
+    def set_config(self, config: Any) -> None:
+        """Give this attempt a config, in place of any that it has."""
+        self.notes.set_config(config)
+
+    def note_origin(self) -> None:
+        """Keep this process's command, commit and libraries. Those imported later are added as the run goes on."""
+        self.notes.describe_process()
+
     def log(self, extras: Mapping[str, Any]) -> None:
         """Keep values for the next step: of a vector that has a copy for each of their items, or else of a single."""
         lengths = set(map(length_of, extras.values()))
@@ -190,6 +206,7 @@ class LiveRun:
 
     def add_group(self, group: "LiveGroup", adapter: object) -> weakref.finalize:  # type: ignore[type-arg]
         """Take an environment into the run, for as long as its `adapter` is in use."""
+        self.notes.add_imports()
         self._groups.add(group)
         self._sizes[group.batch_size] += 1
         while self._dropped:  # the collector only lists them, as it may run while a lock is held
@@ -199,21 +216,35 @@ class LiveRun:
         return finalizer
 
     def remove_group(self, group: "LiveGroup") -> None:
-        """Forget an environment. A process that only joined the run seals its part when it has none left."""
+        """Forget an environment."""
         self._groups.discard(group)
         self._sizes -= Counter([group.batch_size])
-        if not self._groups and not self.owner:
+        self.leave_if_idle()
+
+    def leave_if_idle(self) -> None:
+        """Seal the part of a process that only joined the run, once it has no environment and can log nothing more."""
+        if not (self.owner or self._groups or (self.notes.has_written and self.recording)):
             self.close()
 
     def close(self, error: BaseException | None = None) -> None:
         """End the run, or this process's part of it, and seal that. `error` is what stopped the user's loop."""
-        if self._leave():
-            try:
-                self._close_groups()
-            finally:
-                self.writer.close(error)
-            if self.owner and not isinstance(error, StorageError):  # it would fail too, and hide the cause
-                self.writer.when_idle(_compact, self.writer.folder)
+        try:
+            while self.before_close and not self.inherited:
+                self.before_close.pop()()
+        finally:
+            if self._leave():
+                self._seal(error)
+
+    def _seal(self, error: BaseException | None) -> None:
+        try:
+            self._close_groups()
+            if not isinstance(error, StorageError):
+                self.notes.add_imports()
+        finally:
+            self.notes.close()
+            self.writer.close(error)
+        if self.owner and not isinstance(error, StorageError):  # it would fail too, and hide the cause
+            self.writer.when_idle(_compact, self.writer.folder)
 
     def drop(self) -> None:
         """End the run of a wrapper that was never closed. Sealing waits for exit: the collector may not take locks."""
@@ -229,9 +260,9 @@ class LiveRun:
             self.shared.close()
         for group in sorted(self._groups, key=lambda group: group.order):
             group.close()
-        if (
-            self.owner and not self._cells[JOINED] and not self.writer.has_failed
-        ):  # a worker may have died between taking a number and writing it
+        self.writer.global_step = self.global_step()
+        # A worker may have died between taking a number and writing it.
+        if self.owner and self.has_every_episode and not self._cells[JOINED] and not self.writer.has_failed:
             self.writer.episodes = self._cells[EPISODES]
 
     def _close_at_exit(self) -> None:

@@ -17,6 +17,7 @@ from typing import NamedTuple, Self
 
 import msgspec
 
+from observerbench.recorder.runs.attempts import AttemptStart
 from observerbench.schemas.errors import InputError
 from observerbench.schemas.events.batches import ExtraValue
 from observerbench.storage import disk
@@ -27,6 +28,7 @@ MAX_LABELS_BYTES = 2**16
 # The cells at the start of the file, which every process maps.
 EPISODES, COPIES, OWNER_STEPS, WORKER_STEPS, CLOSED, JOINED, OWNER_COUNTING = range(7)
 LABELS_SERIAL, WORKERS_SERIAL, EXTRAS_SERIAL = 7, 8, 9  # each counts the changes to its document
+ATTEMPT, ENV_GROUPS = 10, 11
 _CELLS_BYTES = 4096
 _LENGTH_BYTES = 8
 _DOCUMENT_AT = {LABELS_SERIAL: _CELLS_BYTES, WORKERS_SERIAL: 2**17, EXTRAS_SERIAL: 2**23}
@@ -70,18 +72,24 @@ class SharedRunState:
         self._worker_sizes: tuple[int, set[int]] = 0, set()
 
     @classmethod
-    def create(cls, folder: Path) -> Self:
+    def create(cls, folder: Path, start: AttemptStart) -> Self:
+        """Make the state of an attempt that begins now."""
+        cells = memoryview(bytearray(_CELLS_BYTES)).cast("q")
+        cells[ATTEMPT], cells[OWNER_STEPS] = start.attempt, start.global_step
+        cells[EPISODES], cells[COPIES] = start.episodes, start.copies
         with disk.translated("write to", folder):
             # Real blocks, so that a full disk shows here and not as a signal.
-            disk.write_new(folder / SHARED_STATE, bytes(_CELLS_BYTES))
+            disk.write_new(folder / SHARED_STATE, cells.tobytes())
             return cls(folder / SHARED_STATE)
 
     @classmethod
-    def join(cls, folder: Path) -> Self | None:
-        """Open the state of a run that another process began. Return None if that has ended."""
+    def join(cls, folder: Path, attempt: int) -> Self | None:
+        """Open the state of an attempt that another process began. Return None if that has ended."""
         try:
             state = cls(folder / SHARED_STATE)
-        except FileNotFoundError:
+        except (FileNotFoundError, ValueError):  # the file is empty while a later attempt makes it
+            return None
+        if state.cells[ATTEMPT] != attempt:
             return None
         # Until now the owner has counted episodes without the lock, so a count that is under way must finish.
         state.cells[JOINED] = 1
@@ -208,3 +216,16 @@ class SharedRunState:
                     while done < len(data):
                         done += os.pwrite(self._file.fileno(), data[done:], _DOCUMENT_AT[document] + done)
             self.cells[document] += is_news
+
+
+def end_left_state(folder: Path) -> dict[int, int]:
+    """End and delete the state that a killed attempt left, if there is one. Return its global step, by its attempt."""
+    try:
+        state = SharedRunState(folder / SHARED_STATE)
+    except FileNotFoundError:
+        return {}
+    except ValueError:  # it was killed while it made the file
+        (folder / SHARED_STATE).unlink()
+        return {}
+    state.close()
+    return {state.cells[ATTEMPT]: state.cells[OWNER_STEPS] + state.cells[WORKER_STEPS]}

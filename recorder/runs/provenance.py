@@ -17,6 +17,7 @@ from observerbench.schemas.events.runs import RunStarted, Software
 from observerbench.schemas.redaction import notice_of, redacted
 
 _LETTERS = "abcdefghjkmnpqrstuvwxyz"
+_MAX_NAME = 200
 
 
 @cache
@@ -51,11 +52,22 @@ def checked_name(role: str, name: object) -> str:
     return name.encode().decode()
 
 
+def _checked_run_name(given: object) -> str:
+    name = checked_name("run", given)
+    if len(name) > _MAX_NAME or not name.isprintable() or name != name.strip():
+        raise InputError(
+            f"A run's name has at most {_MAX_NAME} printable characters, and no space at either end, "
+            f"found {name[: _MAX_NAME + 1]!r}."
+        )
+    return name
+
+
 def run_started(
     task: str,
     policy: str,
     settings: Mapping[str, object],
     *,
+    name: str | None = None,
     rom_sha256: str | None = None,
     environment: bytes | None = None,
     snapshot: bytes | None = None,
@@ -66,7 +78,8 @@ def run_started(
     """Make a run's first event, with its credentials redacted. `config` and `labels` are JSON."""
     task, policy = checked_name("task", task), checked_name("policy", policy)
     text = json.dumps(settings, allow_nan=False)
-    opening = RunStarted(new_run_id(), task, policy, now(), text, software(), rom_sha256=rom_sha256)
+    name = None if name is None else _checked_run_name(name)
+    opening = RunStarted(new_run_id(), task, policy, now(), text, software(), rom_sha256=rom_sha256, name=name)
     opening = replace(
         opening, environment=environment, snapshot=snapshot, config=config, labels=labels, ignore_info=ignore_info
     )

@@ -28,6 +28,8 @@ class RunWriter:
         self._attempt: tuple[str, int] | None = None
         self.episodes: int | None = None
         """How many episodes the run has, where its recorder knows that none of their numbers went unused."""
+        self.global_step: int | None = None
+        """The count at which a training run ends."""
         self.has_failed = False
         """Whether a recorder's write failed, and so may or may not be in the log."""
         self.append, self.append_to_stream = self._log.append, self._log.append_to_stream
@@ -64,7 +66,8 @@ class RunWriter:
         attempt, self._attempt = self._attempt, None
         if attempt is not None:
             with suppress(StorageError) if error else nullcontext():
-                self.append(RunEnded(*attempt, now(), status_of(error), None if error else self.episodes))
+                episodes = None if error else self.episodes
+                self.append(RunEnded(*attempt, now(), status_of(error), episodes, self.global_step))
 
     def close(self, error: BaseException | None = None) -> None:
         """End the attempt, seal it, and give up the claim."""

@@ -21,12 +21,15 @@ from observerbench.schemas.events.observers import EpisodeMetric, Metric, Observ
 from observerbench.schemas.events.runs import (
     EnvironmentAttached,
     EnvironmentReset,
+    ProcessDescribed,
+    RunConfigured,
     RunEnded,
     RunExcerpted,
     RunResumed,
     RunStarted,
     VectorState,
 )
+from observerbench.schemas.events.scalars import Scalar
 from observerbench.schemas.events.scores import ScoredAction, ScoredEpisode, ScoredEstimate
 
 KINDS: dict[str, type[Event]] = {
@@ -61,6 +64,9 @@ KINDS: dict[str, type[Event]] = {
         ScoredAction,
         VectorState,
         RunExcerpted,
+        RunConfigured,
+        ProcessDescribed,
+        Scalar,
     )
 }
 

@@ -35,7 +35,7 @@ class RunStarted(Event, frozen=True, tag="run_starts"):
     """The start of a run. `settings` is a JSON object, and `environment` is a wrapped one's stored description.
 
     `snapshot` is the file that the run's episodes start from, if any. `config` and `labels` are the user's JSON
-    objects.
+    objects. A training run may have a `name`, and counts its global steps from `first_step`, or else from 0.
     """
 
     run_id: str
@@ -50,16 +50,48 @@ class RunStarted(Event, frozen=True, tag="run_starts"):
     config: str | None = None
     labels: str | None = None
     ignore_info: tuple[str, ...] | None = None
+    name: str | None = None
+    first_step: int | None = None
+
+
+class RunConfigured(Event, frozen=True, tag="run_configs"):
+    """A config, as a JSON object, that an attempt was given after the run's start. The attempt's latest stands."""
+
+    run_id: str
+    attempt: int
+    configured_at: datetime
+    config: str
+
+
+class ProcessDescribed(Event, frozen=True, tag="run_processes"):
+    """What made an attempt. `packages` is a JSON object of the versions of imported libraries.
+
+    The attempt's first has the `command`, and the user's commit, which ends in `-dirty` if their code had changes.
+    Later ones add packages.
+    """
+
+    run_id: str
+    attempt: int
+    described_at: datetime
+    packages: str
+    command: str | None = None
+    code_revision: str | None = None
 
 
 class EnvironmentAttached(Event, frozen=True, tag="environments"):
-    """The run's `copies` from `env_index` on are of the environment that `environment` describes, as a stored value."""
+    """The run's `copies` from `env_index` on are of the environment that `environment` describes, as a stored value.
+
+    In a training run, `env_group` numbers the wrapped environments of one attempt, and `split` is that of every episode
+    of these copies.
+    """
 
     run_id: str
     env_index: int
     copies: int
     environment: bytes
     rom_sha256: str | None = None
+    env_group: int | None = None
+    split: str | None = None
 
 
 class EnvironmentReset(Event, frozen=True, tag="environment_resets"):
@@ -97,12 +129,20 @@ class RunExcerpted(Event, frozen=True, tag="run_excerpts"):
 
 
 class RunResumed(Event, frozen=True, tag="run_resumes"):
-    """The first attempt is 0, and each resume is the next."""
+    """The first attempt is 0, and each resume is the next.
+
+    A training run goes on from the global step `first_step`, and numbers its episodes from `first_episode`. The attempt
+    before was last known at `stopped_step`. With `supersedes`, what earlier attempts did after `first_step` is void.
+    """
 
     run_id: str
     attempt: int
     resumed_at: datetime
     software: Software
+    first_step: int | None = None
+    first_episode: int | None = None
+    stopped_step: int | None = None
+    supersedes: bool | None = None
 
 
 class RunEnded(Event, frozen=True, tag="run_ends"):
@@ -113,3 +153,4 @@ class RunEnded(Event, frozen=True, tag="run_ends"):
     ended_at: datetime
     status: RunStatus
     episodes: int | None = None
+    global_step: int | None = None

@@ -53,10 +53,13 @@ class FolderStore(Source):
     def folder(self, *names: str) -> LogFolder:
         return LogFolder(self.location.joinpath(*names), self.location)
 
+    def run_started(self, run_id: str) -> RunStarted | None:
+        return next(FolderLog(self.run_folder(run_id), parts=1, only=["run_starts"]).events(RunStarted), None)
+
     def start_time(self, run_id: str) -> float:
         folder = self.run_folder(run_id)
         try:
-            started = next(FolderLog(folder, parts=1, only=["run_starts"]).events(RunStarted), None)
+            started = self.run_started(run_id)
         except UnreadableError:  # a guess, so that an old damaged run does not block the newer ones
             paths = (folder.path, *folder.path.glob("*"))
             return min(path.stat().st_mtime for path in paths) if folder.path.is_dir() else 0

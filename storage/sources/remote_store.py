@@ -58,6 +58,11 @@ class RemoteStore(Source):
         _prefetch(self._runs.values(), ["run_starts", "episode_starts"])
         return sorted(run_ids, key=self.start_time)
 
+    def _ids_with_starts_at_hand(self) -> list[str]:
+        run_ids = self.run_ids()
+        _prefetch(self._runs.values(), ["run_starts"])
+        return run_ids
+
     def check_exists(self) -> None:
         if not (self.run_ids() or self._bucket.objects("runs") or self._bucket.objects("checks")):
             raise InputError(f"There is no store or archive at {self.path}. Copy runs there with: obench sync URL")

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from xxhash import xxh3_128_hexdigest
 
-from observerbench.schemas.errors import DamagedError, InputError, StorageError
+from observerbench.schemas.errors import DamagedError, InputError, StorageError, UnreadableError
 from observerbench.schemas.events.runs import RunStarted
 from observerbench.storage.folder import LogFolder
 from observerbench.storage.log import Log
@@ -72,8 +72,27 @@ class Source(ABC):
             raise DamagedError(f"{run_id!r} is not a run id.")
         return self.folder("runs", run_id)
 
+    def run_started(self, run_id: str) -> RunStarted | None:
+        """Read a run's first event, and as little else as can be."""
+        return next(self.run(run_id).events(RunStarted), None)
+
+    def runs_named(self, name: str, on_unreadable: Callable[[UnreadableError], None] = lambda error: None) -> list[str]:
+        """Return the ids of the runs that have this name. A run whose start cannot be read has none."""
+        found = []
+        for run_id in self._ids_with_starts_at_hand():
+            try:
+                if (started := self.run_started(run_id)) is not None and started.name == name:
+                    found.append(run_id)
+            except UnreadableError as error:
+                on_unreadable(error)
+        return found
+
+    def _ids_with_starts_at_hand(self) -> list[str]:
+        """Return the runs' ids, for a caller that will read all of their starts."""
+        return self.run_ids()
+
     def start_time(self, run_id: str) -> float:
-        started = next(self.run(run_id).events(RunStarted), None)
+        started = self.run_started(run_id)
         return started.started_at.timestamp() if started else 0
 
     def runs_by_age(self) -> list[str]:

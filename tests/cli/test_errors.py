@@ -38,7 +38,7 @@ def test_bad_input_gets_one_message_and_writes_nothing(arguments, message, obenc
     [
         (["replay", "0000", "--verify"], "has the id '0000'"),
         (["show", "{run}-7"], "has no episode '7'"),
-        (["show", "{run}"], "a run with 2 episodes"),
+        (["show", "{run}", "--step", "0"], "a run with 2 episodes"),
         (["show", "{run}-1", "--step", "301"], "choose from 0 to 300"),
         (["snapshot", "{run}-1", "--step", "-1", "--out", "x"], "choose from 0 to 300"),
         (["sql", "selec 1"], "syntax error"),

@@ -20,6 +20,8 @@ VIEWS = {
     "steps": "episode_id step observation requested_action hold_frames executed_actions sticky_frames rewards reward "
     "terminated truncated events ram observation_json action_json info_json",
     "extras": "episode_id step name number numbers text",
+    "scalars": "run_id global_step logged_at name value superseded attempt",
+    "attempts": "run_id attempt started_at ended_at status first_step config command code_revision packages",
     "objects": "episode_id step object present x y width height vx vy",
     "events": "episode_id step raw_frame event",
     "verifications": "episode_id checked_at outcome steps_checked step channel",
