@@ -11,7 +11,7 @@ import msgpack
 
 from observerbench.datasets.foreign.episode import ForeignEpisode, Step, foreign_reward
 from observerbench.datasets.foreign.equality import LenientComparer, alike, decoded, diverged
-from observerbench.recorder.adapters.reset_state import NO_STATE, state_reader
+from observerbench.recorder.adapters.reset_state import ResetState, state_reader
 from observerbench.recorder.packing import ValueEncoder
 from observerbench.replay.loop import Command, ResetCommand, StepCommand, replay_all
 from observerbench.replay.simulators.environment import EnvironmentSimulator, StepResult
@@ -19,6 +19,8 @@ from observerbench.replay.verdict import MATCH, Verdict, verdict_of
 from observerbench.schemas.environment import ResetCall
 from observerbench.schemas.errors import DivergedError
 from observerbench.schemas.values import decode
+
+NO_STATE: ResetState = None, None
 
 
 class ImportReplay:

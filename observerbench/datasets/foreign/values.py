@@ -10,8 +10,8 @@ from msgspec.structs import replace
 
 from observerbench.datasets.foreign.episode import ForeignEpisode, Step
 from observerbench.datasets.foreign.equality import decoded
-from observerbench.datasets.foreign.replaying import ImportReplay
-from observerbench.recorder.adapters.reset_state import NO_STATE, ResetState
+from observerbench.datasets.foreign.replaying import NO_STATE, ImportReplay
+from observerbench.recorder.adapters.reset_state import ResetState
 from observerbench.recorder.packing import ValueEncoder
 from observerbench.recorder.recorder import Recorder
 from observerbench.recorder.runs.extras import as_one_row
