@@ -13,7 +13,7 @@ from observerbench.schemas.errors import CannotVerifyError, InputError
 from observerbench.schemas.events.runs import RunStarted
 from observerbench.storage.sources.source import Source
 
-MakeEnv = Callable[[], Any] | Callable[[str], Any]
+MakeEnv = Callable[..., Any]
 """Makes the environment that was wrapped, or the vector environment that it was a copy in. It may take the id."""
 
 

@@ -122,7 +122,8 @@ class Tap:
             return reset(**arguments)
         seed, options = arguments.get("seed"), self._options(arguments.get("options"))
         generator, emulator_state = self._randomness(seed)
-        self._calls = calls = []
+        calls: list[UnwrappedCall] = []
+        self._calls = calls
         try:
             observation, info = result = reset(**arguments)
         finally:
@@ -136,7 +137,7 @@ class Tap:
         self._reports.append(
             ResetReport(
                 *asked,
-                state=first and first.state,
+                state=first.state if first else None,
                 calls=None if is_regular or not self._two_views else encode_calls(calls),
                 observation=self._observation,
                 returned=self._stored(observation, MAX_OBSERVATION_BYTES),
@@ -149,7 +150,8 @@ class Tap:
     def step(self, step: Callable[[Any], Stepped], action: Any) -> Stepped:
         if self._calls is not None:  # an environment without wrappers steps itself within its reset
             return step(action)
-        self._calls = calls = []
+        calls: list[UnwrappedCall] = []
+        self._calls = calls
         try:
             result = step(action)
         finally:

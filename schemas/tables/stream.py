@@ -343,7 +343,7 @@ class Timeline:
         counters["ended"][ended] = True
         places = self._last_observations()[latest]
         seen = self.observations.column(places) if self.stores_values else None
-        own = self.env_observations and self.env_observations.column(places)
+        own = None if self.env_observations is None else self.env_observations.column(places)
         copies = self.copies[latest].astype(COPY).tobytes()
         return [OpenEpisodes(self.header.stream, copies, counters.take(latest).tobytes(), seen, own)]
 

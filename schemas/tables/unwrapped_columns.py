@@ -36,11 +36,13 @@ class UnwrappedColumns:
     @property
     def layouts(self) -> tuple[Layout | None, Layout | None]:
         """The layouts of the environment's own observations and actions."""
-        return self._observations and self._observations.layout, self._actions and self._actions.layout
+        observation, action = (None if own is None else own.layout for own in (self._observations, self._actions))
+        return observation, action
 
     def take(self, source: Indices, before: Indices, after: Indices, is_last: Mask) -> dict[str, pa.Array]:
         """Return the columns of the batches' `source` rows, whose observations are at `before` and `after`."""
-        seen, columns = self._timeline.observations, {}
+        seen = self._timeline.observations
+        columns: dict[str, pa.Array] = {}
         if self._details is not None:
             columns |= _detail_columns(self._details[source])
         if self._digests is not None:
