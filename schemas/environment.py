@@ -18,6 +18,9 @@ class AgentView(Struct, frozen=True):
     screens; Gymnasium's leaves them stale if a game ends, or with `cut_by` a life is lost or a time limit reached, in
     mid-step. With `fire`, the first observation is that of the wrapper's own step with action 2. `stages` follow in the
     copy, and `vector_stages` after the digest is taken.
+
+    If the observations are `stored`, no replay can make them, and those fields say nothing. The `unknown` wrappers
+    may then have changed the game itself.
     """
 
     screen: Literal["rgb", "grayscale", "ram"]
@@ -28,6 +31,8 @@ class AgentView(Struct, frozen=True):
     fire: bool = False
     stages: tuple[tuple[str, dict[str, Any]], ...] = ()
     vector_stages: tuple[tuple[str, dict[str, Any]], ...] = ()
+    stored: bool = False
+    unknown: tuple[str, ...] = ()
 
 
 class Vector(Struct, frozen=True):

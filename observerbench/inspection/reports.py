@@ -8,18 +8,20 @@ import pyarrow as pa
 from msgspec.structs import asdict
 
 from observerbench.inspection.checks import standing_check
+from observerbench.recorder.runs.attempts import run_config
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.replay.arrays.contents import contents_of
 from observerbench.replay.episodes.stored import stored_values
 from observerbench.replay.steps import check_step
 from observerbench.schemas.events.notes import Extra
 from observerbench.schemas.tables.steps import ENCODED_TWINS, TYPED_COLUMNS, layout_text
-from observerbench.schemas.values import integer_action, readable_json, small_json
+from observerbench.schemas.values import as_lists, decode, integer_action, readable_json, small_json
 from observerbench.storage.sources.source import Source
 
 _NOT_SHOWN = (
     *("position", "info", "env_digest", "carried_screen", *ENCODED_TWINS.values()),
     *("env_observation_digest", "env_action_type", "env_change", "env_calls", "tie"),
+    *("agent_observation", "agent_first_observation"),
 )
 _ONLY_IF_SET = {
     "by_agent",
@@ -29,12 +31,15 @@ _ONLY_IF_SET = {
     "agent_digest",
     "reset_digest",
     "frame_requests",
+    "interference",
+    "agent_action",
 }
 
 
 def describe_episode(store: Source, episode: EpisodeLog) -> dict[str, Any]:
     episode.log.check(episode.id)
     start, run, checked = episode.start, episode.run, standing_check(store, episode)
+    config = run_config(episode.log)
     return {
         "episode_id": episode.id,
         "run_id": run.run_id,
@@ -49,7 +54,7 @@ def describe_episode(store: Source, episode: EpisodeLog) -> dict[str, Any]:
         "labels": episode.labels,
         "env_index": start.env_index,
         **{name: episode.end and getattr(episode.end, name) for name in ("agent_return", "global_step")},
-        "config": run.config and json.loads(run.config),
+        "config": config and json.loads(config),
         "status": _status_of(episode),
         "error": episode.end and episode.end.error,
         "parent_episode_id": start.parent_episode_id,
@@ -96,6 +101,8 @@ def shown_rows(rows: pa.Table) -> Iterator[dict[str, Any]]:
             row |= {f"{name}_json": small_json(values[place]) for name, values in typed.items()}
             row["requested_action"] = integer_action(typed["action"][place])
             row["info_json"] = row["info_json"] if rows["info"][place].is_valid else "{}"
+        if row.get("agent_action") is not None:
+            row["agent_action"] = as_lists(decode(row["agent_action"]))
         yield {name: value for name, value in row.items() if value is not None or name not in _ONLY_IF_SET}
 
 

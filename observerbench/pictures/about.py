@@ -89,6 +89,7 @@ _DETAILS_OF_FORM = {
     Form.CONSOLE: _console_details,
     Form.STOCK_ATARI: _console_details,
     Form.AGENT_ATARI: _console_details,
+    Form.TIED_ATARI: _console_details,
     Form.ALE_VECTOR: _ale_vector_details,
     Form.ENVIRONMENT: _value_details,
     Form.VECTOR_COPY: _value_details,

@@ -1,43 +1,70 @@
 """Recording the Atari copies of a vector environment as compact logs, by watching each one's emulator."""
 
+from copy import deepcopy
 from typing import Any, cast
 
-import gymnasium
 import numpy as np
 
-from observerbench.recorder.adapters.ale_env import core_setup
-from observerbench.recorder.adapters.ale_watch import AgentWatch, Games
+from observerbench.recorder.adapters.ale_games import AgentOutcome, AgentValues, Games, Queue
+from observerbench.recorder.adapters.ale_watch import AgentWatch, TiedWatch, unpack_reports
 from observerbench.recorder.adapters.copies import Copies
 from observerbench.recorder.adapters.vector_api import VectorAdapter, VectorSource, VectorStep
 from observerbench.recorder.live.run import LiveGroup
+from observerbench.recorder.packing import row_of
 from observerbench.recorder.recorder import Recorder
+from observerbench.recorder.spaces import batch_values
 from observerbench.recorder.steps import Info, Values
-from observerbench.schemas.atari import Setup
-from observerbench.schemas.environment import Environment
+from observerbench.schemas.environment import AgentView, Environment, Unwrapped
 
 
 class AtariCopies(VectorSource):
-    """The source for Atari copies, whether they are in this process or in workers."""
+    """The source for Atari copies, whether they are in this process or in workers.
+
+    The agent's observations are taken here, from the outermost layer, so a worker's reports stay small.
+    """
 
     def __init__(
         self, adapter: VectorAdapter, group: LiveGroup, recorder: Recorder, described: Environment, copies: Copies
     ) -> None:
         self._group, self._games, self._copies = group, Games(recorder, adapter.size), copies
-        copies.watch(_watch)
+        self._spaces, self._size = adapter.spaces(adapter.envs), adapter.size
+        self._values: AgentValues | None = None
+        if cast(AgentView, described.agent).stored:
+            sees_copies = not cast(Unwrapped, described.unwrapped).vector_wrappers
+            self._values = AgentValues(recorder.encoder, sees_copies=sees_copies)
+        copies.watch(AgentWatch if self._values is None else TiedWatch)
 
     def after_reset(self, seen: Any, own: Any, info: Info) -> None:
-        self._games.record(self._queues())
+        queues = self._queues()
+        if (values := self._values) is not None:
+            shown = batch_values(self._spaces.observation, seen, self._size)
+            queues = [(copy, values.after_reset(copy, items, row_of(shown, copy))) for copy, items in queues]
+        self._games.record(queues)
+
+    def before_step(self, actions: Any) -> None:
+        if self._values is not None:
+            self._actions = deepcopy(batch_values(self._spaces.action, actions, self._size))
 
     def after_step(self, seen: VectorStep, own: VectorStep, own_actions: Values) -> None:
-        self._games.record(self._queues(), np.asarray(seen.rewards, np.float64).tolist(), self._group.take_extras())
+        queues, rewards = self._queues(), np.asarray(seen.rewards, np.float64).tolist()
+        if (values := self._values) is not None:
+            shown = batch_values(self._spaces.observation, seen.observations, self._size)
+            results = zip(queues, rewards, seen.terminated.tolist(), seen.truncated.tolist(), strict=True)
+            queues = []
+            for (copy, items), *result in results:
+                outcome = AgentOutcome(row_of(self._actions, copy), row_of(shown, copy), *result, seen.finals.get(copy))
+                queues.append((copy, values.after_step(copy, items, outcome)))
+        self._games.record(queues, rewards, self._group.take_extras())
 
     def failed(self, error: BaseException) -> None:
-        self._games.record(self._queues())  # the copies before the one that failed have finished their step
+        queues = self._queues()  # the copies before the one that failed have finished their step
+        if (values := self._values) is not None:
+            queues = [(copy, values.tied(copy, items)) for copy, items in queues]
+        self._games.record(queues)
         self._games.failed(error)
 
-    def _queues(self) -> list[tuple[int, list[Any]]]:
-        return list(enumerate(self._copies.take()))
-
-
-def _watch(env: gymnasium.Env[Any, Any]) -> AgentWatch:
-    return AgentWatch(env, cast(Setup, core_setup(env)))
+    def _queues(self) -> list[Queue]:
+        return [
+            (copy, [report for packed in taken for report in unpack_reports(packed)])
+            for copy, taken in enumerate(self._copies.take())
+        ]

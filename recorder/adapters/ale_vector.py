@@ -4,7 +4,7 @@ It shows no emulator, so its compact log holds what it takes to play each copy a
 not follow, values are stored instead.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from enum import Enum, auto
 from typing import Any, NamedTuple, cast
 
@@ -12,8 +12,9 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 from msgspec.structs import replace
 
+from observerbench.recorder.adapters.ale_games import Games
 from observerbench.recorder.adapters.ale_options import ALE_VECTOR, game_reset, reset_steps
-from observerbench.recorder.adapters.ale_watch import GameReset, Games, WatchedStep
+from observerbench.recorder.adapters.ale_watch import GameReset, WatchedStep
 from observerbench.recorder.adapters.description import entry_point_of
 from observerbench.recorder.adapters.gymnasium_vector import GymnasiumVector
 from observerbench.recorder.adapters.hooks import hook
@@ -147,6 +148,10 @@ class AleRecording(VectorRecording):
         self._unhook.append(hook(adapter.base, xla=self._xla))
         if adapter.base.is_xla_registered:
             self._note_xla()
+
+    def answered_copies(self) -> Sequence[int]:
+        """Return the copy that each row of the last answer was of."""
+        return self._answers.copies
 
     def before_reset(self, request: ResetRequest) -> None:
         if not self.group.recording:

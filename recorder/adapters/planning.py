@@ -1,6 +1,7 @@
-"""Choosing how to record an environment: compactly wherever a replay can give back what the agent saw."""
+"""Choosing how to record an environment: as a compact log wherever a replay can give back the game."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple, cast
 
 import gymnasium
@@ -8,7 +9,7 @@ from msgspec.structs import replace
 
 from observerbench.recorder.adapters.ale_env import atari_core, core_setup, observation_type
 from observerbench.recorder.adapters.ale_options import ALE_VECTOR, ale_rules
-from observerbench.recorder.adapters.atari_wrappers import NotRegenerable, Stage, agent_view
+from observerbench.recorder.adapters.atari_wrappers import NotRegenerable, Stage, agent_view, known_name
 from observerbench.recorder.adapters.description import (
     describe_environment,
     describe_spec,
@@ -29,7 +30,6 @@ _NEUTRAL_VECTOR = {
     *("VecMonitor", "VecCheckNan", "VecVideoRecorder"),
 }
 _REWARD_VECTOR = {"NormalizeReward", "ClipReward", "TransformReward", "VectorizeTransformReward"}
-_KNOWN_WRAPPERS = "Gymnasium's AtariPreprocessing and FrameStackObservation, or SB3's AtariWrapper and VecFrameStack"
 
 
 class RecordingPlan(NamedTuple):
@@ -50,14 +50,15 @@ def plan_copy(env: gymnasium.Env[Any, Any]) -> RecordingPlan:
     described, layers = with_unwrapped(describe_environment(env), env), layers_of(env)
     if atari_core(env) is None:
         return RecordingPlan([described])
+    if (setup := core_setup(env)) is None:
+        reason = "its frame skip is random, or it has continuous actions, sound or altered settings"
+        return RecordingPlan([described], _advice(described, reason, "use the stock game with a fixed frameskip"))
+    unknown = tuple(type(layer).__name__ for layer in layers if known_name(layer) is None and not _is_passive(layer))
     try:
-        if (setup := core_setup(env)) is None:
-            raise NotRegenerable("its frame skip is random, or it has continuous actions, sound or altered settings")
-        return RecordingPlan(
-            [replace(described, atari=setup, agent=agent_view(layers, observation_type(env), _is_passive))]
-        )
-    except NotRegenerable as reason:
-        return RecordingPlan([described], _advice(described, reason, f"use the stock game under {_KNOWN_WRAPPERS}"))
+        view = agent_view(layers, observation_type(env), _is_passive)
+    except NotRegenerable:
+        view = AgentView(cast(Any, observation_type(env)), stored=True)
+    return RecordingPlan([replace(described, atari=setup, agent=replace(view, unknown=unknown))])
 
 
 def plan_vector(adapter: VectorAdapter, plans: Sequence[RecordingPlan]) -> RecordingPlan:
@@ -66,13 +67,7 @@ def plan_vector(adapter: VectorAdapter, plans: Sequence[RecordingPlan]) -> Recor
         return RecordingPlan([_as_values(adapter, _describe_whole(adapter), "whole")] * adapter.size)
     copies, advice = [plan.descriptions[0] for plan in plans], next(filter(None, (plan.advice for plan in plans)), None)
     if all(described.agent for described in copies):
-        try:
-            stages = _vector_stages(adapter.wrappers)
-            return RecordingPlan(
-                [replace(one, agent=replace(cast(AgentView, one.agent), vector_stages=stages)) for one in copies]
-            )
-        except NotRegenerable as reason:
-            advice = _advice(copies[0], reason, f"use {_KNOWN_WRAPPERS}")
+        return RecordingPlan(_as_games(adapter, copies))
     # `DummyVecEnv` narrows rewards to 32 bits, so a copy's own are listened for there too.
     own = any(described.own_reward for described in copies) or (adapter.kind == "sb3" and adapter.copies is not None)
     return RecordingPlan(
@@ -93,12 +88,32 @@ def plan_ale_vector(adapter: VectorAdapter, obstacle_of: Callable[[Setup], Obsta
     try:
         arguments, setup, view = ale_rules(described.kwargs)
     except NotRegenerable as reason:
-        way = f'change that, or use vectorization_mode="sync" and {_KNOWN_WRAPPERS}'
+        way = 'change that, or use vectorization_mode="sync"'
         return _plan_ale_values(adapter, described, Obstacle(str(reason), way))
     if (obstacle := obstacle_of(setup)) is not None:
         return _plan_ale_values(adapter, described, obstacle)
     vector = _as_values(adapter, described, "whole").vector if adapter.wrappers else None
     return RecordingPlan([replace(described, kwargs=arguments, atari=setup, agent=view, vector=vector)] * adapter.size)
+
+
+def _as_games(adapter: VectorAdapter, copies: Sequence[Environment]) -> list[Environment]:
+    """Describe Atari copies. If the agent's observations of one must be stored, those of all are."""
+    views = [cast(AgentView, one.agent) for one in copies]
+    if not any(view.stored for view in views):
+        with suppress(NotRegenerable):
+            stages = _vector_stages(adapter.wrappers)
+            pairs = zip(copies, views, strict=True)
+            return [replace(one, agent=replace(view, vector_stages=stages)) for one, view in pairs]
+    unknown = tuple(type(layer).__name__ for layer in adapter.wrappers if _known_vector_name(layer) is None)
+    return [
+        replace(
+            _as_values(adapter, one, adapter.kind),
+            vector=None,
+            atari=one.atari,
+            agent=AgentView(view.screen, stored=True, unknown=view.unknown + unknown),
+        )
+        for one, view in zip(copies, views, strict=True)
+    ]
 
 
 def _plan_ale_values(adapter: VectorAdapter, described: Environment, obstacle: Obstacle) -> RecordingPlan:
@@ -166,4 +181,7 @@ def _is_passive(layer: Any) -> bool:
 
 
 def _advice(described: Environment, reason: object, way: str) -> str:
-    return f"{described.name} is recorded with its pixels, because {reason}. For a log some fifty times smaller, {way}."
+    return (
+        f"{described.name} is recorded as values, because {reason}. An episode is then the agent's own, and has no "
+        f"executed actions. For a compact log of whole games, {way}."
+    )

@@ -65,8 +65,8 @@ class Console:
 
     def accepts(self, action: int | None, hold: int | None) -> bool:
         """Return whether a stored action and hold could have been played."""
-        if hold == 0:  # the no-ops of a reset that turned out to have none: see runs/reset_frames.py
-            return action in self._wrappers_noop and self.steps <= 1
+        if hold == 0:  # a step that wrappers answered alone, or no-ops that a reset lacked: see runs/reset_frames.py
+            return any(action in (0, noop) for noop in self._wrappers_noop)
         known = action in range(self.action_count) or action in self._wrappers_noop
         return known and hold in range(1, self._longest_hold + 1)
 

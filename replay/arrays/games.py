@@ -19,6 +19,7 @@ from observerbench.replay.atari.agent import AgentReplay, agent_view
 from observerbench.replay.atari.own_steps import SCREEN_OF_AXES, own_steps
 from observerbench.replay.atari.screens import PIXELS, screens
 from observerbench.replay.atari.seek import logged_start, read_inputs
+from observerbench.replay.atari.stored_agent import stored_observations
 from observerbench.replay.episodes.kind import Form, kind_of
 from observerbench.replay.episodes.reader import read
 from observerbench.replay.episodes.stacks import FrameStack, RecentFrames, stack_of
@@ -26,6 +27,7 @@ from observerbench.replay.gray import SIDE
 from observerbench.replay.simulators.console.stages import Stages
 from observerbench.schemas.environment import AgentView
 from observerbench.schemas.errors import InputError
+from observerbench.schemas.values import decode
 
 AGENT = "agent"
 """The kind of observation that every environment has: just what its agent got."""
@@ -36,7 +38,7 @@ ENV = "env"
 class PartOutcomes(NamedTuple):
     """What was done and got at each step of a part."""
 
-    actions: NDArray[np.int64]
+    actions: NDArray[Any]
     rewards: NDArray[np.float64]
     terminations: NDArray[np.bool_]
     truncations: NDArray[np.bool_]
@@ -178,6 +180,21 @@ class _WrappedPart(GamePart):
         )
 
 
+class _StoredPart(_WrappedPart):
+    """One episode of an agent whose observations the log stores, as it does any action that was not the game's."""
+
+    def observations(self) -> Iterator[Any]:
+        for pair in stored_observations(self.episode, range(self.steps[0], self.steps[-1] + 1)):
+            yield from (observation for observation in pair if observation is not None)
+
+    @cached_property
+    def outcomes(self) -> PartOutcomes:
+        outcomes = super().outcomes
+        pairs = zip(self._rows["agent_action"].to_pylist(), outcomes.actions.tolist(), strict=True)
+        actions = [requested if stored is None else decode(stored) for stored, requested in pairs]
+        return outcomes._replace(actions=np.array(actions))
+
+
 def game_parts(episode: EpisodeLog, kind: str) -> list[GamePart]:
     """Return a game's parts in the order played, in which reading them all costs one replay.
 
@@ -192,14 +209,15 @@ def game_parts(episode: EpisodeLog, kind: str) -> list[GamePart]:
     if not len(episode):
         return []
     names = ["step", "by_agent", "reset_digest", "requested_action", "agent_reward"]
-    names += ["agent_terminated", "agent_truncated"]
+    names += ["agent_terminated", "agent_truncated", "agent_action"]
     rows = pa.table(_columns(episode, names), names)
     rows = rows.filter(rows["by_agent"])
     begins = np.flatnonzero(rows["reset_digest"].is_valid().to_numpy()).tolist()
     if len(rows) and begins[:1] != [0]:
         raise episode.damage("its agent's first step follows no reset")
     replay, ends = AgentReplay(episode), [*begins[1:], len(rows)]
-    return [_WrappedPart(replay, view, number, rows[begin : ends[number]]) for number, begin in enumerate(begins)]
+    part = _StoredPart if view.stored else _WrappedPart
+    return [part(replay, view, number, rows[begin : ends[number]]) for number, begin in enumerate(begins)]
 
 
 def agent_stack(episode: EpisodeLog, kind: str) -> FrameStack | None:

@@ -1,12 +1,14 @@
 """Verifying an Atari episode in stretches: each is recorded again from the requested actions, and compared."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from observerbench.recorder.atari.starts import parent_state, usable
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recorder.workers.execution import Progress
 from observerbench.replay.atari.seek import logged_start
+from observerbench.replay.atari.stored_agent import STORED_COLUMNS
 from observerbench.replay.comparers.console import ConsoleComparer, StepBlock
 from observerbench.replay.loop import ResetCommand, RestoreCommand, StepCommand, replay, replay_all
 from observerbench.replay.simulators.console.simulator import (
@@ -16,10 +18,12 @@ from observerbench.replay.simulators.console.simulator import (
     step_rows,
 )
 from observerbench.replay.verdict import MATCH, Verdict, check_split
-from observerbench.schemas.events.episodes import AtariStart, Checkpoint, EpisodeEnded
+from observerbench.schemas.events.episodes import INTERFERENCES, AtariStart, AtariStep, Checkpoint, EpisodeEnded
 
 _BLOCK_STEPS = 1024
 _STRETCH_STEPS = 512
+_NOT_REPLAYED = ("interference", "tie", "agent_action", *STORED_COLUMNS)
+_REPLAYED = [name for name in AtariStep.__struct_fields__ if name not in _NOT_REPLAYED]
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,7 +63,33 @@ def stretches(
     yield Stretch(make_simulator, start, begin, blocks=list(rest) if portable else rest, end=end)
 
 
-def check_stretch(stretch: Stretch) -> Verdict:
+class Cause(NamedTuple):
+    """Why a sound recording may differ from its replay, from `step` on."""
+
+    step: int
+    reason: str
+
+
+def interference_in(episode: EpisodeLog, stop: int) -> Cause | None:
+    """Return the first time before `stop` that the recorder found the emulator touched."""
+    for rows in episode.steps(0, stop, ["step", "interference"]):
+        for row in rows.drop_null().slice(0, 1).to_pylist():
+            if row["interference"] not in INTERFERENCES:
+                raise episode.damage(f"step {row['step']} names no known interference")
+            return Cause(row["step"], f"at step {row['step']} {INTERFERENCES[row['interference']]}")
+    return None
+
+
+def check_stretch(stretch: Stretch, causes: Sequence[Cause] = ()) -> Verdict:
+    """Replay a stretch. A difference that one of the `causes` may explain proves nothing against the recording."""
+    verdict = _replayed(stretch)
+    if verdict.outcome != "diverged" or not (found := [one for one in causes if one.step <= (verdict.step or 0)]):
+        return verdict
+    reasons = ", and ".join(cause.reason for cause in found)
+    return Verdict("cannot_verify", detail=f"The replay differs at step {verdict.step}, but {reasons}.")
+
+
+def _replayed(stretch: Stretch) -> Verdict:
     simulator = stretch.make_simulator()
     comparer = ConsoleComparer(simulator)
     if stretch.begin is None:
@@ -94,7 +124,7 @@ def check_origin(episode: EpisodeLog) -> Verdict:
 
 def _blocks(episode: EpisodeLog, steps: range, progress: Progress) -> Iterator[StepBlock]:
     start = steps.start
-    for table in episode.steps(start, steps.stop):
+    for table in episode.steps(start, steps.stop, _REPLAYED):
         for offset in range(0, len(table), _BLOCK_STEPS):
             rows = table.slice(offset, _BLOCK_STEPS)
             checkpoints = episode.checkpoints(start + 1, start + len(rows) + 1)

@@ -23,7 +23,8 @@ def split_inputs(episode: EpisodeLog, length: int, overlap: int = 0, *, any_game
     begins = [0]
     if any_game or splittable(episode):
         for checkpoint in episode.checkpoints(1, whole.stop - overlap):
-            if usable(checkpoint) and checkpoint.step >= begins[-1] + length:
+            plays_frames = whole.rows[checkpoint.step, 1] > 0  # the screen is stale until a frame has run
+            if usable(checkpoint) and plays_frames and checkpoint.step >= begins[-1] + length:
                 cuts.append(checkpoint)
                 begins.append(checkpoint.step)
     return [

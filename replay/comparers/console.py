@@ -106,7 +106,7 @@ class ConsoleComparer(ExactComparer):
     def _compare_played(self, block: StepBlock) -> None:
         # A simulator knows nothing of positions in the log, which are checked by themselves.
         recorded = block.rows.slice(0, len(self._played)).drop_columns("position")
-        replayed = to_table(AtariStep, self._played).drop_columns("position")
+        replayed = to_table(AtariStep, self._played).select(recorded.column_names)
         self._played = []
         if self.first is not MATCH or recorded.equals(replayed):
             return

@@ -69,6 +69,8 @@ class Kind:
     copy_space: dict[str, Any] | None = None
     unwrapped: Unwrapped | None = None
     two_views: bool = False
+    is_of_training: bool = False
+    """Whether `run.wrap` recorded it, and not `RecordEpisodes`, our own loop or an import."""
 
     @property
     def step_table(self) -> str:
@@ -157,7 +159,8 @@ class _KindsOfRun:
         return self._kinds[key]
 
     def _work_out(self, copies: range | None, told: "_ToldByStart") -> Kind:
-        kind = Kind(self._run.run_id, copies=copies or range(1), **told._asdict())
+        is_of_training = self._run.task == TRAINING_TASK
+        kind = Kind(self._run.run_id, copies=copies or range(1), is_of_training=is_of_training, **told._asdict())
         if (stored := self._run.environment if copies is None else self._attached[copies]) is None:
             return kind
         described = Environment.decode(stored)
@@ -168,8 +171,9 @@ class _KindsOfRun:
             kind = replace(
                 kind, form=form, vector=vector, vector_wrappers=vector.wrappers, copy_space=vector.copy_space
             )
-        if kind.form in _UNDER_AN_AGENT and described.agent is not None and self._run.task == TRAINING_TASK:
-            kind = replace(kind, form=_UNDER_AN_AGENT[kind.form], agent_view=described.agent)
+        if kind.form in _UNDER_AN_AGENT and described.agent is not None and is_of_training:
+            form = Form.TIED_ATARI if described.agent.stored else _UNDER_AN_AGENT[kind.form]
+            kind = replace(kind, form=form, agent_view=described.agent)
         return kind
 
 

@@ -10,14 +10,16 @@ from observerbench.recorder.atari.emulator import ale_version
 from observerbench.recorder.workers.execution import Progress
 from observerbench.replay.atari.agent import agent_view
 from observerbench.replay.atari.ale_vector import check_ale_copy
-from observerbench.replay.atari.checks import Stretch, check_origin, check_stretch, stretches
+from observerbench.replay.atari.checks import Cause, Stretch, check_origin, check_stretch, interference_in, stretches
 from observerbench.replay.atari.live import ConsoleEnv, agent_at
 from observerbench.replay.atari.own_steps import own_steps
 from observerbench.replay.atari.seek import logged_start, seek, splittable, state_at
+from observerbench.replay.atari.stored_agent import check_ties
 from observerbench.replay.branch.stored import branch_checks
-from observerbench.replay.replayers.base import GroupCheck, Replayer, Work, version_note
+from observerbench.replay.episodes.kind import kind_of
+from observerbench.replay.replayers.base import GroupCheck, Replayer, Work, no_agent_view, version_note
 from observerbench.replay.simulators.base import Frame
-from observerbench.replay.simulators.console.agent import AgentSimulator
+from observerbench.replay.simulators.console.agent import AgentSimulator, TiedSimulator
 from observerbench.replay.simulators.console.simulator import ConsoleSimulator
 from observerbench.replay.steps import check_step
 from observerbench.replay.verdict import check_split
@@ -32,8 +34,9 @@ class AtariReplayer(Replayer):
 
     def checks(self, steps: range, progress: Progress, *, portable: bool) -> Iterator[Work]:
         yield check_origin(self.episode)
+        causes = self._causes(steps)
         for stretch in self._stretches(steps, progress, portable=portable):
-            yield partial(check_stretch, stretch)
+            yield partial(check_stretch, stretch, causes)
         yield from branch_checks(self.episode, steps)
 
     def end_flags(self, reason: str) -> tuple[str, ...]:
@@ -64,6 +67,11 @@ class AtariReplayer(Replayer):
     def snapshot(self, step: int) -> GameState:
         return state_at(self.episode, step)
 
+    def _causes(self, steps: range) -> list[Cause]:
+        """Return what could make a sound recording differ from its replay in these steps."""
+        found = interference_in(self.episode, steps.stop)
+        return [] if found is None else [found]
+
     def _stretches(self, steps: range, progress: Progress, *, portable: bool) -> Iterator[Stretch]:
         episode, make = self.episode, partial(ConsoleSimulator, self.episode.id)
         return stretches(episode, steps, make, progress, portable=portable, from_checkpoints=splittable(episode))
@@ -81,6 +89,37 @@ class AgentAtariReplayer(AtariReplayer):
 
     def _simulator_at(self, step: int) -> tuple[AgentSimulator, Any]:
         return agent_at(self.episode, step)
+
+
+class TiedAtariReplayer(AtariReplayer):
+    """An episode under wrappers that no replay can follow. The game is replayed, and the agent's side is tied to it."""
+
+    def checks(self, steps: range, progress: Progress, *, portable: bool) -> Iterator[Work]:
+        yield check_ties(self.episode, steps)
+        yield from super().checks(steps, progress, portable=portable)
+
+    def version_notes(self, *, matched: bool) -> Iterator[str]:
+        if matched:
+            yield f"The game was replayed. The work of {self._wrappers} is tied to it by digests, and was not replayed."
+        yield from super().version_notes(matched=matched)
+
+    def env_at(self, step: int) -> gymnasium.Env[Any, Any]:
+        check_step(self.episode, step)
+        raise no_agent_view(self.episode, f"it went through {self._wrappers}")
+
+    @property
+    def _wrappers(self) -> str:
+        return ", ".join(kind_of(self.episode).environment.changing_wrappers) or "its wrappers"
+
+    def _causes(self, steps: range) -> list[Cause]:
+        causes = super()._causes(steps)
+        if unknown := agent_view(self.episode).unknown:
+            causes.append(Cause(0, f"a wrapper that no replay follows may have changed the game: {', '.join(unknown)}"))
+        return causes
+
+    def _stretches(self, steps: range, progress: Progress, *, portable: bool) -> Iterator[Stretch]:
+        make = partial(TiedSimulator, self.episode.id)
+        return stretches(self.episode, steps, make, progress, portable=portable, from_checkpoints=False)
 
 
 class AleVectorReplayer(AgentAtariReplayer):

@@ -3,7 +3,7 @@
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.replay.episodes.kind import Form, kind_of
 from observerbench.replay.options import MakeEnv
-from observerbench.replay.replayers.atari import AgentAtariReplayer, AleVectorReplayer, AtariReplayer
+from observerbench.replay.replayers.atari import AgentAtariReplayer, AleVectorReplayer, AtariReplayer, TiedAtariReplayer
 from observerbench.replay.replayers.base import Replayer
 from observerbench.replay.replayers.values import CopyReplayer, WholeVectorReplayer
 
@@ -11,6 +11,7 @@ REPLAYERS: dict[Form, type[Replayer]] = {
     Form.CONSOLE: AtariReplayer,
     Form.STOCK_ATARI: AtariReplayer,
     Form.AGENT_ATARI: AgentAtariReplayer,
+    Form.TIED_ATARI: TiedAtariReplayer,
     Form.ALE_VECTOR: AleVectorReplayer,
     Form.ENVIRONMENT: CopyReplayer,
     Form.VECTOR_COPY: CopyReplayer,

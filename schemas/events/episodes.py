@@ -13,6 +13,14 @@ from observerbench.schemas.values import small_json
 
 EndReason = Literal["terminated", "truncated", "step_limit", "abandoned", "interrupted", "error"]
 Split = Literal["train", "development", "test"]
+Interference = Literal["moved", "beneath", "sticky_draws", "hidden_state"]
+INTERFERENCES: dict[str, str] = {
+    "moved": "the emulator was moved by something other than the environment's step, such as a restore or ale.act",
+    "beneath": "the game was reset beneath its wrappers, or stepped there between a reset and the agent's first step",
+    "sticky_draws": "steps were taken and then undone by a restore, which does not undo their sticky draws",
+    "hidden_state": "steps were taken and then undone by a restore, and ALE cannot save all of this game's state",
+}
+"""What each `Interference` means."""
 NO_OPTIONS = b"\xc0"
 """The stored form of None, which a reset without options has."""
 
@@ -107,7 +115,12 @@ class AtariStep(Event, frozen=True, tag="atari_steps"):
     Under an agent's wrappers, a row is `by_agent` or one that they took by themselves. The agent's fields are what came
     out of them: `agent_digest` covers its observation, reward and flags, and `reset_digest` marks the first row of one
     of its own episodes and covers the observation that it began with. `frame_requests` is set if a wrapper changed the
-    request within the step, and `carried_screen` if that first observation showed the game before.
+    request within the step, and `carried_screen` if that first observation showed the game before. `interference` is
+    set if the emulator was touched, in or just before the step, in a way that a replay does not repeat.
+
+    Where no replay could do the wrappers' work, the agent's observations are stored as `schemas/agent_values.py` says:
+    the one after the step, and the first of each of its episodes and of each game. `agent_action` is then a stored
+    value if the agent's action was not `requested_action`, and `tie` covers the whole row.
     """
 
     episode_id: str
@@ -135,6 +148,11 @@ class AtariStep(Event, frozen=True, tag="atari_steps"):
     reset_digest: UInt32 | None = None
     frame_requests: list[Int8] | None = None
     carried_screen: bytes | None = None
+    interference: Interference | None = None
+    tie: UInt32 | None = None
+    agent_observation: bytes | None = None
+    agent_first_observation: bytes | None = None
+    agent_action: bytes | None = None
 
     @property
     def frames_after(self) -> int:

@@ -22,7 +22,7 @@ DRAW_AS_THEY_RESET = {"Berzerk", "DoubleDunk"}
 SAMPLE = {("NameThisGame", 0.25), ("Backgammon", 0.25), ("YarsRevenge", 0.0), ("Berzerk", 0.0), ("Berzerk", 0.25)}
 COLUMNS = ("observations", "actions", "rewards", "next_observations", "terminations", "truncations")
 
-pytestmark = pytest.mark.filterwarnings("error:.*recorded with its pixels")
+pytestmark = pytest.mark.filterwarnings("error:.*recorded as values")
 
 
 def make(game="Breakout", copies=1, **options):
@@ -30,7 +30,7 @@ def make(game="Breakout", copies=1, **options):
 
 
 def stores_values(cause):
-    return pytest.warns(UserWarning, match=f"recorded with its pixels, because .*{cause}")
+    return pytest.warns(UserWarning, match=f"recorded as values, because .*{cause}")
 
 
 class Agent:

@@ -244,17 +244,12 @@ def test_a_reset_that_no_step_followed_is_played_again_in_ales_environment():
     assert [episode.verify().outcome for episode in reversed(run.episodes)] == ["match"] * 2
 
 
-@pytest.mark.parametrize(
-    ("make", "advice"),
-    [
-        (vector(AsyncVectorEnv, breakout), "around each copy"),
-        (vector(SyncVectorEnv, lambda: wrappers.ReshapeObservation(breakout(), (4, 42, 168))), "ReshapeObservation"),
-    ],
-)
-def test_atari_that_cannot_be_regenerated_keeps_its_values_and_says_so_once(make, advice, store):
-    with pytest.warns(UserWarning, match=advice) as said:
+@pytest.mark.parametrize("kind", [SyncVectorEnv, AsyncVectorEnv])
+def test_atari_that_cannot_be_compact_keeps_its_values_and_says_so_once(kind, store):
+    make = vector(kind, lambda: gymnasium.make("ALE/Breakout-v5", frameskip=(2, 5), obs_type="ram"))
+    with pytest.warns(UserWarning, match="fixed frameskip") as said:
         check_recording(make, gymnasium_loop, 40)
-    assert len([warning for warning in said if advice in str(warning.message)]) == 1
+    assert len([warning for warning in said if "fixed frameskip" in str(warning.message)]) == 1
     assert not list(store.rglob("atari_steps.parquet"))
 
 

@@ -8,12 +8,13 @@ from gymnasium.wrappers import AtariPreprocessing
 from observerbench import InputError, RecordEpisodes, open_store, record, start_run
 from observerbench.inspection.episode import log_of
 from observerbench.replay.arrays.games import ENV, game_parts
-from tests.support.atari_wrappers import overhear
+from tests.support.atari_wrappers import overhear, own_wrappers
 from tests.support.loops import single_loop
 
 WRAPPERS = {
     "none": lambda env: env,
     "known": AtariPreprocessing,
+    "own": own_wrappers,
 }
 
 
@@ -22,7 +23,8 @@ def game(obs_type):
 
 
 @pytest.mark.parametrize(
-    ("wrappers", "obs_type"), [("none", "ram"), ("known", "rgb"), ("known", "grayscale"), ("RecordEpisodes", "ram")]
+    ("wrappers", "obs_type"),
+    [("none", "ram"), ("known", "rgb"), ("known", "grayscale"), ("own", "rgb"), ("RecordEpisodes", "ram")],
 )
 def test_every_step_of_the_game_is_read_and_can_be_restored(wrappers, obs_type):
     wrap, bare = WRAPPERS.get(wrappers, WRAPPERS["none"]), game(obs_type)

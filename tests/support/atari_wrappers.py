@@ -31,9 +31,9 @@ def overhear(env):
 class Scores(gymnasium.Wrapper):
     """Appends the score of each finished game to a file, as a monitor placed innermost does."""
 
-    def __init__(self, env, path):
+    def __init__(self, env, folder, copy):
         super().__init__(env)
-        self._path, self._score = path, 0.0
+        self._path, self._score = folder / f"scores{copy}", 0.0
 
     def reset(self, **arguments):
         self._score = 0.0
@@ -107,3 +107,21 @@ class Sign(gymnasium.RewardWrapper):
 
 def own_wrappers(env):
     return Shrink(Sign(Fire(Lives(Skip(Noops(env))))))
+
+
+def short_game(**arguments):
+    """Make Space Invaders, whose rewards are not 1, with a frame limit that leaves time to lose a life."""
+    return gymnasium.make("SpaceInvadersNoFrameskip-v4", **{"max_num_frames_per_episode": 1200, **arguments})
+
+
+def check_games(obench, scores, copies):
+    """The episodes are the games that `Scores` saw, both in a bare loop and in the recorded one, and they match."""
+    for copy in range(copies):
+        query = f"select game, total_reward from episodes where finished and env_index = {copy} order by episode_id"
+        stored = [(row["game"], row["total_reward"]) for row in obench.rows(query)]
+        assert 2 * stored == [
+            ("space_invaders", float(line)) for line in (scores / f"scores{copy}").read_text().split()
+        ]
+    assert obench.rows("select count(*) > 0 as lost from steps where 'life_lost' in events") == [{"lost": True}]
+    assert obench.rows("select count(*) as n from steps where executed_actions is null") == [{"n": 0}]
+    obench("replay", "--verify")

@@ -168,6 +168,13 @@ class Preprocessing:
         )
 
 
+class TiedSimulator(ConsoleSimulator):
+    """Plays the game's side of rows whose agent's side no replay can make. That side is passed on as it is."""
+
+    def step(self, row: StepRow) -> AtariStep:
+        return replace(super().step(row), **row._asdict())
+
+
 class AgentSimulator(FrameSkipSimulator):
     """Plays rows as the agent's wrappers did. After a step, `observations` has those of the agent's own copy."""
 

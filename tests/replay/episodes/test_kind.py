@@ -34,6 +34,7 @@ RECORDINGS = {
     Form.CONSOLE: lambda: record("atari", game="breakout", episodes=2, max_steps=1),
     Form.STOCK_ATARI: lambda: two_episodes(RecordEpisodes(gymnasium.make("ALE/Breakout-v5"))),
     Form.AGENT_ATARI: lambda: in_a_run(preprocessed()),
+    Form.TIED_ATARI: lambda: in_a_run(gymnasium.wrappers.NormalizeObservation(preprocessed())),
     Form.ALE_VECTOR: lambda: in_a_run(gymnasium.make_vec("ALE/Breakout-v5", 1)),
     Form.ENVIRONMENT: lambda: two_episodes(RecordEpisodes(gymnasium.make("CartPole-v1"))),
     Form.VECTOR_COPY: lambda: in_a_run(gymnasium.make_vec("CartPole-v1", 1, "sync")),
@@ -49,6 +50,6 @@ def test_a_recording_has_its_form_and_what_follows_from_it(form, store):
     assert others and all(other is first for other in others)
     assert {path.stem for path in store.rglob("*_steps.parquet")} == {first.step_table}
     assert (first.description is None) == (form is Form.CONSOLE)
-    assert (first.agent_view is not None) == (form in (Form.AGENT_ATARI, Form.ALE_VECTOR))
+    assert (first.agent_view is not None) == (form in (Form.AGENT_ATARI, Form.TIED_ATARI, Form.ALE_VECTOR))
     together = {Form.ALE_VECTOR: Replays.IN_ORDER, Form.WHOLE_VECTOR: Replays.AS_A_WHOLE}
     assert first.replays is together.get(form, Replays.ALONE)
