@@ -56,7 +56,7 @@ def describe_environment(env: gymnasium.Env[Any, Any]) -> Environment:
     monitored = any(entry_point_of(type(layer)) == _SB3_MONITOR for layer in layers)
     return replace(
         describe_spec(spec, spaces, type(env.unwrapped).__name__, (limit, stack)),
-        attributes=attribute_digests(env.unwrapped) | statistics_digests(env),
+        attributes=attribute_digests(env.unwrapped),
         libraries=library_versions(type(env.unwrapped).__module__),
         clocked_info=("episode",) if monitored else (),
     )
@@ -132,7 +132,10 @@ def attribute_digests(core: object) -> dict[str, int]:
 
 
 def statistics_digests(env: gymnasium.Env[Any, Any]) -> dict[str, int]:
-    """Digest the running statistics of Gymnasium's normalising wrappers, unless they are as in a new one."""
+    """Digest the running statistics of Gymnasium's normalising wrappers, unless they are as in a new one.
+
+    Format 2 has these digests, as it replays only through the wrappers.
+    """
     digests = {}
     for layer in layers_of(env):
         if type(layer) in _WITHOUT_STATISTICS:

@@ -4,7 +4,6 @@ A value is *plain* if it is a number, text, a small array, or a small list, tupl
 """
 
 import sys
-from collections.abc import Iterable
 from contextlib import suppress
 from operator import attrgetter, is_
 from typing import Any, NamedTuple
@@ -30,7 +29,10 @@ _ABSENT = object()
 
 # These are no part of the dynamics, or are kept in another way.
 _IGNORED = frozenset(
-    {"render_mode", "metadata", "spec", "_np_random", "_np_random_seed", "_ezpickle_args", "_ezpickle_kwargs"}
+    {
+        *("metadata", "spec", "_np_random", "_np_random_seed", "_ezpickle_args", "_ezpickle_kwargs"),
+        *("render_mode", "screen", "surf", "clock", "window", "window_surface", "viewer", "isopen"),
+    }
 )
 # Gymnasium's own environments write these in every reset before they read them.
 _OVERWRITTEN = frozenset(
@@ -80,6 +82,7 @@ class StateReader:
         self._first = self._snapshot(self._not_for_reset) | self._parameters.snapshot()
         self._changed: set[str] = set()
         self._unkept: tuple[str, ...] = ()
+        self._unkept_told = 0
         self._for_reset: tuple[Snapshot, tuple[str, ...], bytes | None] = {}, (), None
 
     def numbers(self) -> bytes | None:
@@ -105,34 +108,36 @@ class StateReader:
         return self.attributes.copy()
 
     def rebound(self, mark: dict[str, Any]) -> Snapshot:
-        """Return the plain attributes that have been assigned to since the mark."""
+        """Return the plain attributes that have been assigned to since the mark, and note the others as unkept."""
         attributes = self.attributes
         if len(attributes) == len(mark) and all(map(is_, attributes.values(), mark.values())):
             return {}
-        now = self._snapshot(_IGNORED)
-        return {name: stored for name, stored in now.items() if attributes[name] is not mark.get(name, _ABSENT)}
+        now, found = self._snapshot(_IGNORED), {}
+        for name, value in attributes.items():
+            if value is not mark.get(name, _ABSENT) and name not in _IGNORED:
+                if name in now:
+                    found[name] = now[name]
+                else:
+                    self.note_unkept(name)
+        return found
 
     def differing(self, before: Snapshot) -> Snapshot:
         """Return what is not as in an earlier `snapshot`."""
         return {name: stored for name, stored in self.snapshot().items() if stored != before.get(name)}
 
-    def note_unkept(self, name: str) -> bool:
-        """Note a call or an assignment whose effect may not be plain. Return whether it is the first of that name."""
-        if name in self._unkept:
-            return False
-        self._unkept += (name,)
-        return True
+    def note_unkept(self, name: str) -> None:
+        """Note a call or an assignment whose effect may not be plain. The next change and all later resets name it."""
+        if name not in self._unkept:
+            self._unkept += (name,)
 
-    def is_plain(self, value: Any) -> bool:
-        return self._read(value).stored is not None
-
-    def change(self, changed: Snapshot, generator: bytes | None, unkept: Iterable[str]) -> bytes | None:
+    def change(self, changed: Snapshot, generator: bytes | None) -> bytes | None:
         """Return an `EnvState` of what was changed between two calls, or None if nothing was."""
+        unkept, self._unkept_told = self._unkept[self._unkept_told :], len(self._unkept)
         if not (changed or generator or unkept):
             return None
         # A replay that goes on to a later episode must be told again what these are by then.
         self._changed.update(changed)
-        return EnvState(_public(changed), generator, tuple(unkept)).encode()
+        return EnvState(_public(changed), generator, unkept).encode()
 
     def _snapshot(self, ignored: frozenset[str]) -> Snapshot:
         found, reads = {}, self._reads

@@ -7,6 +7,7 @@ import gymnasium
 
 from observerbench.recorder.adapters.env_state import restore_state
 from observerbench.recorder.adapters.hooks import hook
+from observerbench.recorder.adapters.tap import observation_in
 from observerbench.recorder.packing import scalar_reward
 from observerbench.recorder.steps import Stepped
 
@@ -66,7 +67,7 @@ class Follower:
             result = call(*arguments, **keywords)
         finally:
             self._is_in_core = False
-        self.observation = result[0]
+        self.observation = observation_in(result)
         return result
 
 

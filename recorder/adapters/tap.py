@@ -102,7 +102,6 @@ class Tap:
         self._mark, self._before = mark or state.mark(), state.snapshot()
         self._position = self._generator_position()
         self._is_generator_ahead = False
-        self._unkept: list[str] = []
         self._unhook = [
             hook(self._core, reset=self._core_reset, step=self._core_step),
             hook(env, get_wrapper_attr=self._get_attribute, set_wrapper_attr=self._set_attribute),
@@ -178,9 +177,10 @@ class Tap:
             self._expect_change("reset")
             return self._in_core(reset, *arguments, **keywords)
         seed, options = keywords.get("seed"), self._options(keywords.get("options"))
+        self._state.rebound(self._mark)  # to name what has been replaced and is not plain
         (generator, emulator_state), state = self._randomness(seed), self._state.for_reset()
         result = self._in_core(reset, *arguments, **keywords)
-        self._observation, self._reward = self._kept(result[0]), 0.0
+        self._observation, self._reward = self._kept(observation_in(result)), 0.0
         self._calls.append(
             UnwrappedReset(_stored_seed(seed), options, generator, emulator_state, state, self._observation)
         )
@@ -190,15 +190,16 @@ class Tap:
             self._state.snapshot(),
             self._generator_position(),
         )
-        self._is_generator_ahead, self._unkept = False, []
+        self._is_generator_ahead = False
         return result
 
-    def _core_step(self, step: Callable[..., Stepped], action: Any) -> Stepped:
+    def _core_step(self, step: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
         if self._is_in_core:
-            return step(action)
+            return step(*arguments, **keywords)
         if self._calls is None:  # a planner's, which is no step of the episode
             self._expect_change("step")
-            return self._in_core(step, action)  # type: ignore[no-any-return]
+            return self._in_core(step, *arguments, **keywords)
+        action = arguments[0] if arguments else keywords.get("action")
         state, position = self._state, self._generator_position()
         changed = state.rebound(self._mark)
         if self._before:
@@ -209,21 +210,19 @@ class Tap:
         given = self._stored(action, MAX_ACTION_BYTES) if self._two_views or not is_array else _NOTHING
         action_type = None if is_array else _ACTION_TYPES.get(type(action).__module__.partition(".")[0])
 
-        observation, reward, terminated, truncated, _ = result = self._in_core(step, action)
+        result = self._in_core(step, *arguments, **keywords)
+        observation, reward, terminated, truncated = _outcome(result)
 
         self._mark, self._before, self._position = state.mark(), {}, self._generator_position()
         if self._position == position:  # what others drew from the generator matters only once a step draws too
             generator = None
         else:
             self._is_generator_ahead = False
-        change = state.change(changed, generator, self._unkept)
-        self._observation, self._unkept = self._kept(observation), []
+        change, self._observation = state.change(changed, generator), self._kept(observation)
         reward = math.nan if (number := scalar_reward(reward)) is None else number
         self._reward += reward
-        self._calls.append(
-            UnwrappedStep(change, given, action_type, self._observation, reward, bool(terminated), bool(truncated))
-        )
-        return result  # type: ignore[no-any-return]
+        self._calls.append(UnwrappedStep(change, given, action_type, self._observation, reward, terminated, truncated))
+        return result
 
     def _in_core(self, call: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
         self._is_in_core = True
@@ -239,8 +238,8 @@ class Tap:
         return found
 
     def _set_attribute(self, set_: Callable[..., Any], name: str, value: Any, **keywords: Any) -> Any:
-        is_kept = name in self._state.attributes and self._state.is_plain(value)
-        self._expect_change(None if is_kept else name)
+        is_property = isinstance(getattr(type(self._core), name, None), property)
+        self._expect_change(name if is_property else None)
         return set_(name, value, **keywords)
 
     def _expect_change(self, unkept: str | None) -> None:
@@ -248,8 +247,8 @@ class Tap:
         if self._is_in_core:
             return
         self._before = self._before or self._state.snapshot()
-        if unkept is not None and self._state.note_unkept(unkept):
-            self._unkept.append(unkept)
+        if unkept is not None:
+            self._state.note_unkept(unkept)
 
     def _generator_position(self) -> Any:
         generator = self._core.np_random
@@ -278,6 +277,21 @@ class Tap:
     def _stored(self, value: Any, limit: int) -> bytes:
         stored = self._encoder.stored(value, "the value")
         return stored if len(stored) <= limit else encode(self._encoder.as_read_back(value, limit))
+
+
+def observation_in(result: Any) -> Any:
+    """Return the observation that a call gave. An environment that only its wrapper makes standard may give no info."""
+    return result[0] if type(result) is tuple and result else result
+
+
+def _outcome(result: Any) -> tuple[Any, Any, bool, bool]:
+    """Return a step's observation, reward and flags. Such an environment may have one flag, or one for each agent."""
+    reward, terminated, truncated = (*result[1:-1], False, False, False)[:3] if type(result) is tuple else (None,) * 3
+    return observation_in(result), reward, _is_set(terminated), _is_set(truncated)
+
+
+def _is_set(flag: Any) -> bool:
+    return flag if type(flag) is bool else bool(scalar_reward(flag))
 
 
 def _stored_seed(seed: Any) -> int | None:

@@ -44,7 +44,7 @@ class WholeVectorLog:
         if recorder.tick is None:
             return
         generator = self._generator() if seed is None else None
-        change = None if self._shown is None else self._state.change(self._changed(), None, ())
+        change = None if self._shown is None else self._state.change(self._changed(), None)
         seed = storable(seed, lambda name, kind: None)
         recorder.log_reset(0, ResetCall(seed, recorder.pack_options(options), generator, state=change), recorder.tick)
         if len(request.seeds) < self._size:
@@ -63,7 +63,7 @@ class WholeVectorLog:
             return
         generator = self._generator()
         drawn = generator if generator != self._position else None
-        if (change := self._state.change(self._changed(), drawn, ())) is not None:
+        if (change := self._state.change(self._changed(), drawn)) is not None:
             recorder.log_state(change, is_checkpoint=False)
         if recorder.tick >= self._next_checkpoint:
             self._next_checkpoint = recorder.tick + max(_FEWEST_TICKS, self._log_checkpoint(generator) // self._size)
@@ -101,7 +101,7 @@ class WholeVectorLog:
         arrays = [value for value in self._state.attributes.values() if type(value) is np.ndarray]
         if not any(self._size in array.shape for array in arrays):
             return 0
-        checkpoint = self._state.change(self._state.snapshot(), generator, ()) or b""
+        checkpoint = self._state.change(self._state.snapshot(), generator) or b""
         if 0 < len(checkpoint) <= _MAX_CHECKPOINT_BYTES:
             self._recorder.log_state(checkpoint, is_checkpoint=True)
         return len(checkpoint)

@@ -22,6 +22,8 @@ from observerbench.storage.scan import Integers
 
 Attempt = Callable[[Sequence[int]], dict[int, Verdict]]
 
+_FUTILE_AFTER = 3  # episodes, if wrappers whose state is not in the log have matched in none
+
 
 def check_copy(
     episodes: EpisodeIndex, stops: Integers, options: ReplayOptions, progress: Progress = no_progress
@@ -39,13 +41,15 @@ class _CopyCheck:
         self._episodes, self._stops, self._options, self._progress = episodes, stops, options, progress
         self._follows = episodes.ordinals == np.arange(len(episodes))  # whether all earlier episodes come before it
         self._found: dict[int, Verdict] = {}
+        self._matched_wrapped: set[int] = set()
 
     def attempts(self) -> list[Attempt]:
         """Return the attempts, the cheapest first. One pass is in order for a whole copy, and alone for a few."""
         alone, in_order = self._in_one_pass, self._in_order
         ways = [(alone, States.CHANGED), (alone, States.ALL), (in_order, States.CHANGED), (in_order, States.ALL)]
         ways += [(alone, States.NONE), (in_order, States.NONE)]
-        return [*(partial(self._attempt, way, Playback(states)) for way, states in ways), self._diagnose]
+        attempts: list[Attempt] = [partial(self._attempt, way, Playback(states)) for way, states in ways]
+        return [*attempts, self._with_the_users_wrappers, self._diagnose]
 
     def with_wrappers(self, verdicts: list[Verdict]) -> list[Verdict]:
         """Play the matching episodes through their wrappers too, and say of each whether those gave the same again."""
@@ -53,7 +57,7 @@ class _CopyCheck:
         if not described.changing_wrappers:
             return verdicts
         matched = [place for place, verdict in enumerate(verdicts) if verdict.outcome == "match"]
-        rebuilt = self._through_wrappers(matched) if matched else set()
+        rebuilt = self._matched_wrapped | (self._through_wrappers(matched) if matched else set())
         names = ", ".join(dict.fromkeys(described.changing_wrappers))
         notes = {True: f"Its wrappers were rebuilt and checked too: {names}.", False: tied_note(names)}
         return [
@@ -79,6 +83,16 @@ class _CopyCheck:
         except CannotVerifyError:
             return set()
         return matched
+
+    def _with_the_users_wrappers(self, places: Sequence[int]) -> dict[int, Verdict]:
+        """Play through what `make_env` makes, as its wrappers may do to the environment what the log does not have."""
+        unwrapped, before = kind_of(self._episodes[0]).unwrapped, dict(self._found)
+        if self._options.make_env is not None and unwrapped and unwrapped.unknown and not unwrapped.vector_wrappers:
+            for way in (self._in_one_pass, self._in_order):
+                way(Playback(States.NONE, wrapped=True), [one for one in places if one not in self._matched_wrapped])
+                self._matched_wrapped.update(place for place in places if self._found[place].outcome == "match")
+            self._found = before | {place: self._found[place] for place in self._matched_wrapped}
+        return {place: self._found[place] for place in places}
 
     def _attempt(
         self, way: Callable[[Playback, Sequence[int]], None], playback: Playback, places: Sequence[int]
@@ -131,9 +145,6 @@ class _CopyCheck:
         return {
             place: unless_withheld(verdict, self._episodes[place], self._options) for place, verdict in found.items()
         }
-
-
-_FUTILE_AFTER = 3  # episodes, if wrappers whose state is not in the log have matched in none
 
 
 def tied_note(wrappers: str) -> str:

@@ -32,7 +32,10 @@ class States(Enum):
     CHANGED = auto()
     """What had changed since the recording began."""
     ALL = auto()
-    """Also the numbers that the environment held then, for one that was changed before it was wrapped."""
+    """Also the numbers that the environment held then, for one that was changed before it was wrapped.
+
+    What the user's own function makes is taken to be as it was.
+    """
     NONE = auto()
     """None at a reset, for an environment whose attributes mean nothing in another process, as a handle does not."""
 
@@ -65,8 +68,9 @@ class CopyReplay:
             env = fresh_environment(kind.environment, options.make_env, render_mode)
             self.simulator = EnvironmentSimulator(env, follows=kind.environment.own_reward or playback.wrapped)
         self.restored: list[str] = []
-        if playback.states is States.ALL and kind.unwrapped is not None and kind.unwrapped.state is not None:
-            self.restored = restore_state(self.simulator.env, kind.unwrapped.state)
+        numbers = None if kind.unwrapped is None or options.make_env is not None else kind.unwrapped.state
+        if playback.states is States.ALL and numbers is not None:
+            self.restored = restore_state(self.simulator.env, numbers)
         self.go_on_with(episodes)
 
     def __enter__(self) -> Self:
@@ -97,7 +101,9 @@ class CopyReplay:
             verdict = verdict.noting(f"Replayed in order, after {earlier:,} earlier {episodes} of its copy.")
         if self.restored:
             names = ", ".join(self.restored[:5]) + (" and more" if len(self.restored) > 5 else "")
-            verdict = verdict.noting(f"The recorded environment differed from a new one in {names}, which were set so.")
+            verdict = verdict.noting(
+                f"The recorded environment differed from a new one in {names}, and was made so again."
+            )
         return verdict
 
     def positions(

@@ -46,8 +46,10 @@ def test_vector_environments_in_each_mode_with_a_partial_reset(make, kind, mode)
 @pytest.mark.parametrize("kind", [SyncVectorEnv, AsyncVectorEnv])
 def test_copies_wrapped_inside_count_their_steps_in_one_run(kind, inside, obench):
     check_recording(vector(kind, partial(gymnasium.make, "CartPole-v1")), gymnasium_loop, 45, inside)
-    (row,) = obench.rows("select count(distinct run_id) as runs, max(global_step) = sum(steps) as whole from episodes")
-    assert row == {"runs": 1, "whole": True}
+    (row,) = obench.rows(
+        "select count(distinct run_id) as runs, max(global_step) as counted, sum(steps) as taken from episodes"
+    )
+    assert row["runs"] == 1 and row["counted"] in {"too": [2 * 45], "only": [2 * 45, row["taken"]]}[inside]
 
 
 @pytest.mark.parametrize("context", ["fork", "spawn"])
@@ -57,8 +59,9 @@ def test_a_lambda_in_a_copy_of_another_process_does_not_end_its_worker(context):
 
     with start_run() as run:
         gymnasium_loop(run.wrap(AsyncVectorEnv([make], context=context)), 5)
-    assert "not plain data" in run.episodes[0].verify().detail
-    assert run.episodes[0].verify(make_env=make)
+    alone, given = run.episodes[0].verify(), run.episodes[0].verify(make_env=make)
+    assert alone.ok and "replayed without TransformReward" in alone.detail
+    assert given.ok and "rebuilt and checked too: TransformReward" in given.detail
 
 
 def test_a_copy_of_another_process_that_a_lambda_makes_verifies_from_the_registry(monkeypatch):
@@ -78,8 +81,8 @@ def test_a_copy_of_another_process_is_described_as_one_here_is():
         return env
 
     check_recording(vector(AsyncVectorEnv, limited), gymnasium_loop, 12)
-    run = check_recording(vector(AsyncVectorEnv, changed), gymnasium_loop, 12, make_env=changed)
-    assert "differs in gravity" in run.episodes[0].verify().detail
+    run = check_recording(vector(AsyncVectorEnv, changed), gymnasium_loop, 12)
+    assert "differed from a new one in gravity" in run.episodes[0].verify().detail
 
 
 class Objectives(Counter):

@@ -151,7 +151,7 @@ def test_a_learning_curve_is_one_query(obench):
     )
     expected, steps, returns = [], 0, np.zeros(3)
     for _, rewards, terminated, _ in kept.returned:
-        steps, returns = steps + int(rewards.sum()), returns + rewards
+        steps, returns = steps + 3, returns + rewards
         expected += [(steps, returns[copy]) for copy in np.flatnonzero(terminated)]
         returns[terminated] = 0
     assert sorted((row["global_step"], row["total_reward"]) for row in curve) == sorted(expected)

@@ -201,22 +201,23 @@ def omitting(env, *names):
 
 
 @pytest.mark.parametrize(
-    ("wrap", "name", "default", "other"),
+    ("wrap", "name", "default", "other", "status"),
     [
-        (lambda env, **more: wrappers.StickyAction(env, 0.5, **more), "repeat_action_duration", 1, 4),
-        (wrappers.RecordEpisodeStatistics, "stats_key", "episode", "totals"),
+        (lambda env, **more: wrappers.StickyAction(env, 0.5, **more), "repeat_action_duration", 1, 4, 0),
+        (wrappers.RecordEpisodeStatistics, "stats_key", "episode", "totals", 3),
     ],
 )
-def test_a_wrapper_whose_spec_omits_an_argument_is_never_diverged(wrap, name, default, other, obench):
+def test_a_wrapper_whose_spec_omits_an_argument_is_never_diverged(wrap, name, default, other, status, obench):
     def make(value=other):
         return omitting(wrap(gymnasium.make("CartPole-v1"), **{name: value}), name)
 
     play(RecordEpisodes(make(default), store="default"), episodes=3)
     assert outcomes("default") == ["match"] * 3
     play(RecordEpisodes(make(), store="other"), episodes=3)
-    assert f"({name}=)" in obench("replay", "--verify", "--store", "other", status=3).out
+    told = obench("replay", "--verify", "--store", "other", status=status).out
+    assert ("replayed without StickyAction" if status == 0 else f"({name}=)") in told
     assert outcomes("other", make_env=make) == ["match"] * 3
-    assert "diverged" in outcomes("other", make_env=lambda: make(default))
+    assert ("diverged" in outcomes("other", make_env=lambda: make(default))) == (status == 3)
 
 
 def test_omitted_arguments_that_change_only_info_excuse_no_other_difference(store, monkeypatch):
@@ -253,19 +254,24 @@ def test_a_copy_or_a_fork_looks_ahead_without_touching_the_recording(store):
     assert steps_of(store)["requested_action"].to_pylist() == [0, 0]
 
 
+def test_an_unregistered_environment_cannot_be_verified_by_the_cli_but_can_in_python(obench, store):
+    play(RecordEpisodes(Counter()), episodes=2)
+    assert "make_env" in obench("replay", "--verify", status=3).out
+    assert outcomes(store, make_env=Counter) == ["match"] * 2
+
+
 @pytest.mark.parametrize(
     "make",
     [
-        Counter,
         lambda: wrappers.TransformReward(gymnasium.make("CartPole-v1"), lambda reward: -reward),
         lambda: type("Mine", (gymnasium.Wrapper,), {})(gymnasium.make("CartPole-v1")),
     ],
-    ids=["unregistered", "function argument", "own wrapper"],
+    ids=["function argument", "own wrapper"],
 )
-def test_anything_else_cannot_be_verified_by_the_cli_but_can_in_python(make, obench, store):
+def test_wrappers_that_cannot_be_rebuilt_are_tied_and_with_their_function_checked(make, obench, store):
     play(RecordEpisodes(make()), episodes=2)
-    assert "make_env" in obench("replay", "--verify", status=3).out
-    assert outcomes(store, make_env=make) == ["match"] * 2
+    assert "tied to its own by digests" in obench("replay", "--verify").out
+    assert all("checked too" in episode.verify(make_env=make).detail for episode in open_store(store).episodes())
 
 
 @pytest.mark.parametrize(

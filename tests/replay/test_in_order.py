@@ -65,15 +65,21 @@ def outcomes(episodes, **options):
     return together
 
 
-@pytest.mark.parametrize("make", [normalised, lambda: gymnasium.make("tests/Global-v0")])
-def test_an_episode_that_does_not_stand_alone_has_one_outcome_and_says_so(make):
-    episodes = recorded(make())
+def test_an_episode_that_does_not_stand_alone_has_one_outcome_and_says_so():
+    episodes = recorded(gymnasium.make("tests/Global-v0"))
     assert outcomes(episodes) == ["match"] * 3
     assert "in order, after 2 earlier episodes" in episodes[2].verify().detail
 
 
-def test_resets_that_no_step_followed_are_played_again():
-    with RecordEpisodes(normalised()) as env:
+def test_an_episode_under_a_normaliser_stands_alone_and_in_its_whole_run_checks_that_too():
+    episodes = recorded(normalised())
+    assert "replayed without NormalizeObservation" in episodes[2].verify().detail
+    assert all("checked too: NormalizeObservation" in result.detail for result in verify_episodes(episodes))
+
+
+@pytest.mark.parametrize("make", [normalised, lambda: gymnasium.make("tests/Global-v0")])
+def test_resets_that_no_step_followed_are_played_again(make):
+    with RecordEpisodes(make()) as env:
         for seed, steps in ((1, 0), (2, 3), (None, 0), (7, 0), (None, 3)):
             env.reset(seed=seed)
             for _ in range(steps):
@@ -81,7 +87,7 @@ def test_resets_that_no_step_followed_are_played_again():
     assert outcomes(open_store().episodes()) == ["match"] * 2
 
 
-def test_a_whole_run_costs_one_pass():
+def test_a_whole_run_costs_one_pass_through_its_wrappers():
     resets = []
 
     def make():
@@ -94,11 +100,11 @@ def test_a_whole_run_costs_one_pass():
 
 
 def test_a_partial_export_warns_and_cannot_be_verified_without_what_it_needs(obench):
-    episodes = recorded(normalised())
+    episodes = recorded(gymnasium.make("tests/Global-v0"))
     assert "does not replay alone" in obench("export", episodes[2].episode_id, "--out", "last").err
     assert "earlier episodes" in obench("replay", "--store", "last", status=3).out
     assert "alone" not in obench("export", episodes[0].episode_id, "--out", "first").err
-    assert "alone" not in obench("export", recorded(gymnasium.make("CartPole-v1"))[2].episode_id, "--out", "free").err
+    assert "alone" not in obench("export", recorded(normalised())[2].episode_id, "--out", "free").err
     obench("replay", "--store", "free")
 
 
@@ -174,7 +180,7 @@ def test_a_random_construction_is_never_called_a_divergence():
 
 
 @pytest.mark.parametrize("frozen", [False, True])
-def test_statistics_from_before_the_recording_are_named_and_can_be_given(frozen):
+def test_statistics_from_before_the_recording_are_tied_and_can_be_given(frozen):
     def make():
         env = normalised()
         env.update_running_mean = not frozen
@@ -183,8 +189,8 @@ def test_statistics_from_before_the_recording_are_named_and_can_be_given(frozen)
 
     (episode,) = recorded(make(), [0])
     result = episode.verify()
-    assert result.outcome == "cannot_verify" and "NormalizeObservation.obs_rms" in result.detail
-    assert episode.verify(make_env=make)
+    assert result.ok and "replayed without NormalizeObservation" in result.detail
+    assert "checked too" in episode.verify(make_env=make).detail
 
 
 class Drawing(Global):
@@ -255,20 +261,25 @@ def test_steps_that_one_episode_lacks_are_checked_in_the_others(obench):
     assert [(result["outcome"], result["steps_checked"]) for result in found] == [("cannot_verify", 0), ("match", 5)]
 
 
+class Gravity(float):
+    """A number that is not plain data, and so is in no log."""
+
+
 @pytest.mark.parametrize("early", [True, False])
 def test_a_match_through_make_env_stands_against_the_registrys_environment(early, obench):
     def make():
         env = gymnasium.make("CartPole-v1")
-        env.unwrapped.gravity = 5.0
+        env.unwrapped.gravity = Gravity(5)
         return env
 
     with RecordEpisodes(make() if early else gymnasium.make("CartPole-v1")) as env:
         env.reset(seed=0)
-        env.unwrapped.gravity = 5.0
+        if not early:
+            env.unwrapped.gravity = Gravity(5)
         env.step(0)
     (episode,) = open_store().episodes()
     assert episode.verify(make_env=make)
-    assert ("gravity" if early else "make_env") in obench("replay", "--verify", status=3).out
+    assert "gravity" in obench("replay", "--verify", status=3).out
     assert obench("show", episode.episode_id, "--json").json()["verification"]["outcome"] == "match"
 
 
