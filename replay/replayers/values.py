@@ -2,11 +2,11 @@
 
 import sys
 from abc import abstractmethod
-from collections.abc import Generator, Iterator
-from contextlib import ExitStack
+from collections.abc import Callable, Generator, Hashable, Iterator
+from contextlib import ExitStack, suppress
 from functools import cached_property
 from itertools import islice
-from typing import Any, ClassVar, Protocol, TypeVar
+from typing import Any, ClassVar, Self, TypeVar
 
 import gymnasium
 
@@ -25,10 +25,11 @@ from observerbench.replay.steps import check_step
 from observerbench.replay.values.consistency import check_repeats
 from observerbench.replay.values.copies import check_copy
 from observerbench.replay.values.images import image_in, unstacked
-from observerbench.replay.values.seeking import copy_positions
+from observerbench.replay.values.looks import Kept, maker_key
+from observerbench.replay.values.seeking import copy_pictures, copy_positions
 from observerbench.replay.values.vector import check_whole_vector, vector_positions
-from observerbench.replay.verdict import DivergedAtError, check_split
-from observerbench.schemas.errors import CannotVerifyError, InputError, ObenchError
+from observerbench.replay.verdict import DivergedAtError, Verdict, check_split, verdict_of
+from observerbench.schemas.errors import CannotVerifyError, DivergedError, InputError, ObenchError
 from observerbench.schemas.values import decode
 
 
@@ -38,29 +39,31 @@ class RenderError(CannotVerifyError):
     uses_opengl = False
 
 
-class Position(Protocol):
-    """A simulator, or one copy in it, that stands before a step and last showed `observation`."""
+P = TypeVar("P")
 
-    @property
-    def observation(self) -> Any: ...
-
-    def render(self) -> Any: ...
-
-    def release(self) -> gymnasium.Env[Any, Any]:
-        """Return a live environment that goes on from here."""
-
-
-P = TypeVar("P", bound=Position)
+_NEEDS_FUNCTION: Kept[Hashable, bool] = Kept(4096)
 
 
 class ValuesReplayer(Replayer):
-    """The part that all episodes of values share. A subclass has a `group_check`, and `_positions`."""
+    """The part that all episodes of values share.
+
+    The user's function may be for another run of the store. So pictures use it only where the registry will not do, and
+    a live environment comes from the registry where the function does not make the recorded one.
+    """
 
     group_check: ClassVar[GroupCheck]
 
     @abstractmethod
-    def _positions(self, render_mode: str | None, stack: ExitStack) -> Iterator[Position]:
-        """Yield the simulator before each step and after the last. `stack` closes it."""
+    def _pictures(self, first: int, stack: ExitStack) -> Iterator[Frame | None]:
+        """Yield what is drawn before each step from `first` on, and after the last. `stack` closes the simulator."""
+
+    @abstractmethod
+    def _env_at(self, step: int) -> gymnasium.Env[Any, Any]:
+        """Do as `env_at` does, with just this replayer's way to make the environment."""
+
+    @abstractmethod
+    def _unwrapped_at(self, step: int) -> gymnasium.Env[Any, Any]:
+        """Do the same for `unwrapped_at`."""
 
     @cached_property
     def picture_source(self) -> str:
@@ -81,8 +84,65 @@ class ValuesReplayer(Replayer):
                 yield from version_note(name, version, getattr(sys.modules.get(name), "__version__", None))
 
     def frames(self, steps: range) -> Generator[list[Frame]]:
-        images = self._stored(steps) if self.picture_source == "stored" else self._rendered(steps)
+        images = self._stored(steps) if self.picture_source == "stored" else self._rendered_either_way(steps)
         yield from ([image] for image in images)
+
+    def env_at(self, step: int) -> gymnasium.Env[Any, Any]:
+        return self._with_function_first(lambda replayer: replayer._env_at(step))
+
+    def unwrapped_at(self, step: int) -> gymnasium.Env[Any, Any]:
+        return self._with_function_first(lambda replayer: replayer._unwrapped_at(step))
+
+    def _unaided(self) -> Self:
+        return type(self)(self.episode, None)
+
+    def _with_function_first(self, restore: Callable[[Self], P]) -> P:
+        try:
+            return restore(self)
+        except (CannotVerifyError, DivergedError):
+            if self.make_env is not None:
+                with suppress(CannotVerifyError, DivergedError):
+                    return restore(self._unaided())
+            raise
+
+    def _rendered_either_way(self, steps: range) -> Iterator[Frame]:
+        if self.make_env is None or self._needs_function():
+            yield from self._rendered(steps)
+            return
+        drawn = 0
+        try:
+            for image in self._unaided()._rendered(steps):
+                yield image
+                drawn += 1
+        except (CannotVerifyError, DivergedError, InputError) as error:  # the registry's may replay, and yet not draw
+            try:
+                yield from self._rendered(range(steps.start + drawn, steps.stop))
+            except (CannotVerifyError, DivergedError, InputError):
+                raise error from error.__cause__
+
+    def _needs_function(self) -> bool:
+        """Return whether only the user's function makes the environment. The first episode to tell speaks for all."""
+        kind = kind_of(self.episode)
+        key = kind.run_id, kind.copies, kind.stored_description, maker_key(self.make_env)
+        if (needs := _NEEDS_FUNCTION.get(key)) is None:
+            unaided = self._unaided()._verdict()
+            needs = unaided.outcome != "match" and unaided.channel != "info"
+            if needs and not unaided.needs_make_env and not self._matches():
+                return False
+            _NEEDS_FUNCTION.put(key, needs)
+        return needs
+
+    def _matches(self) -> bool:
+        with suppress(InputError):  # the function makes something else altogether
+            return self._verdict().outcome == "match"
+        return False
+
+    def _verdict(self) -> Verdict:
+        only = EpisodeIndex.of([self.episode])
+        try:
+            return self.group_check.check(only, only.lengths, ReplayOptions(self.make_env), no_progress)[0]
+        except CannotVerifyError as error:
+            return verdict_of(error)
 
     def _stored(self, steps: range) -> Iterator[Frame]:
         kind = kind_of(self.episode)
@@ -97,8 +157,8 @@ class ValuesReplayer(Replayer):
         game = self.episode.start.game
         with ExitStack() as stack:
             try:
-                for position in self._checked(self._positions("rgb_array", stack), steps):
-                    if (image := image_in(position.render())) is None:
+                for image in self._checked(self._pictures(steps.start, stack), len(steps) + 1):
+                    if image is None:
                         raise InputError(
                             f"Episode {self.episode.id} has no pictures: {game} stored no images, "
                             'and renders none with render_mode="rgb_array".'
@@ -111,11 +171,15 @@ class ValuesReplayer(Replayer):
                 failure.uses_opengl = "mujoco" in kind_of(self.episode).environment.libraries
                 raise failure from error
 
-    def _checked(self, positions: Iterator[P], steps: range) -> Iterator[P]:
-        """Yield the positions before each of these steps and after the last, or raise why they cannot be reached."""
-        left, difference = len(steps) + 1, None
+    def _position(self, positions: Iterator[P], step: int) -> P:
+        (position,) = self._checked(islice(positions, step, None), 1)
+        return position
+
+    def _checked(self, positions: Iterator[P], count: int) -> Iterator[P]:
+        """Yield so many of a replay's positions or pictures, or raise why they cannot be reached."""
+        left, difference = count, None
         try:
-            for position in islice(positions, steps.start, steps.stop + 1):
+            for position in islice(positions, count):
                 left -= 1
                 yield position
         except DivergedAtError as error:
@@ -132,8 +196,7 @@ class ValuesReplayer(Replayer):
 
     def _failure(self, difference: DivergedAtError | None) -> ObenchError:
         """Return the error to raise. A replay in another environment is no evidence against the recording."""
-        only, options = EpisodeIndex.of([self.episode]), ReplayOptions(self.make_env)
-        (verdict,) = self.group_check.check(only, only.lengths, options, no_progress)
+        verdict = self._verdict()
         if verdict.outcome != "cannot_verify" and difference is not None:
             return difference
         return RebuildError(verdict.detail) if verdict.needs_make_env else CannotVerifyError(verdict.detail)
@@ -144,32 +207,29 @@ class CopyReplayer(ValuesReplayer):
 
     group_check = GroupCheck(check_copy, divisible=True)
 
-    def env_at(self, step: int) -> gymnasium.Env[Any, Any]:
+    def _env_at(self, step: int) -> gymnasium.Env[Any, Any]:
         step, kind = check_step(self.episode, step), kind_of(self.episode)
         if not self._shows_what_the_agent_saw():
             raise no_agent_view(self.episode, f"it went through {' and '.join(kind.vector_wrappers)}")
         with ExitStack() as stack:
-            positions = copy_positions(self.episode, ReplayOptions(self.make_env), None, stack, wrapped=kind.two_views)
-            if kind.two_views:
-                simulator = self._through_wrappers(positions, step)
-            else:
-                (simulator,) = self._checked(positions, range(step, step))
+            positions = copy_positions(self.episode, ReplayOptions(self.make_env), stack, wrapped=kind.two_views)
+            simulator = self._through_wrappers(positions, step) if kind.two_views else self._position(positions, step)
             stack.pop_all()
         return with_current_observation(simulator.release(), simulator.observation)
 
-    def unwrapped_at(self, step: int) -> gymnasium.Env[Any, Any]:
+    def _unwrapped_at(self, step: int) -> gymnasium.Env[Any, Any]:
         kind = kind_of(self.episode)
         step = check_step(self.episode, step, own_step_count(self.episode) if kind.two_views else None)
         with ExitStack() as stack:
             options, follows = ReplayOptions(self.make_env), kind.unwrapped is None
-            positions = copy_positions(self.episode, options, None, stack, wrapped=follows, by_own_steps=True)
-            (simulator,) = self._checked(positions, range(step, step))
+            positions = copy_positions(self.episode, options, stack, wrapped=follows, by_own_steps=True)
+            simulator = self._position(positions, step)
             stack.pop_all()
         observation, env = simulator.unwrapped_observation, simulator.release()
         return with_current_observation(without_changing_wrappers(env), observation)
 
-    def _positions(self, render_mode: str | None, stack: ExitStack) -> Iterator[Position]:
-        return copy_positions(self.episode, ReplayOptions(self.make_env), render_mode, stack)
+    def _pictures(self, first: int, stack: ExitStack) -> Iterator[Frame | None]:
+        return copy_pictures(self.episode, ReplayOptions(self.make_env), first, stack)
 
     def _through_wrappers(self, positions: Iterator[EnvironmentSimulator], step: int) -> EnvironmentSimulator:
         """Return the simulator before `step`. If the wrappers do not get there, say whether the episode is sound."""
@@ -181,7 +241,7 @@ class CopyReplayer(ValuesReplayer):
         except (DivergedAtError, CannotVerifyError):
             reason = f"new {names} do not give what the recorded ones did"
         with ExitStack() as stack:
-            list(self._checked(self._positions(None, stack), range(step, step)))
+            self._position(copy_positions(self.episode, ReplayOptions(self.make_env), stack), step)
         raise no_agent_view(self.episode, reason)
 
 
@@ -190,17 +250,18 @@ class WholeVectorReplayer(ValuesReplayer):
 
     group_check = GroupCheck(check_whole_vector)
 
-    def env_at(self, step: int) -> gymnasium.Env[Any, Any]:
+    def _env_at(self, step: int) -> gymnasium.Env[Any, Any]:
         if not self._shows_what_the_agent_saw():
             raise no_agent_view(self.episode, f"it went through {' and '.join(kind_of(self.episode).vector_wrappers)}")
-        return self.unwrapped_at(step)
+        return self._unwrapped_at(step)
 
-    def unwrapped_at(self, step: int) -> gymnasium.Env[Any, Any]:
+    def _unwrapped_at(self, step: int) -> gymnasium.Env[Any, Any]:
         step = check_step(self.episode, step)
         with ExitStack() as stack:
-            (position,) = self._checked(self._positions(None, stack), range(step, step))
+            copy = self._position(vector_positions(self.episode, ReplayOptions(self.make_env), None, stack), step)
             stack.pop_all()
-        return with_current_observation(position.release(), position.observation)
+        return with_current_observation(copy, copy.observation)
 
-    def _positions(self, render_mode: str | None, stack: ExitStack) -> Iterator[Position]:
-        return vector_positions(self.episode, ReplayOptions(self.make_env), render_mode, stack)
+    def _pictures(self, first: int, stack: ExitStack) -> Iterator[Frame | None]:
+        positions = vector_positions(self.episode, ReplayOptions(self.make_env), "rgb_array", stack)
+        return (image_in(copy.render()) for copy in islice(positions, first, None))

@@ -184,10 +184,6 @@ class CopyOfVector(gymnasium.Env[Any, Any]):
         pictures = self._simulator.render()
         return None if pictures is None else pictures[self._copy]
 
-    def release(self) -> "CopyOfVector":
-        """Return the environment for the caller to keep, as `EnvironmentSimulator.release` does."""
-        return self
-
     def step(self, action: Any) -> tuple[Any, Any, Any, Any, Any]:
         if self._over:
             raise InputError("The episode is over. Call env_at again for another.")

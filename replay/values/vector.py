@@ -7,6 +7,7 @@ and any other result of it is thrown away.
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, suppress
 from functools import cached_property
+from itertools import islice
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -14,7 +15,7 @@ from gymnasium.vector import AutoresetMode
 from gymnasium.wrappers import vector as gymnasiums_wrappers
 
 from observerbench.recorder.adapters.env_state import restore_state
-from observerbench.recorder.runs.reader import EpisodeLog
+from observerbench.recorder.runs.reader import EpisodeLog, run_start
 from observerbench.recorder.workers.execution import Progress, no_progress
 from observerbench.replay.comparers.vector import RecordedRows, Tick, VectorComparer
 from observerbench.replay.episodes.index import EpisodeIndex
@@ -26,11 +27,12 @@ from observerbench.replay.options import ReplayOptions
 from observerbench.replay.simulators.rebuild import fresh_vector
 from observerbench.replay.simulators.vector import CopyOfVector, VectorInputs, VectorSimulator
 from observerbench.replay.values.copies import tied_note
+from observerbench.replay.values.looks import Kept, LookKey, look_key
 from observerbench.replay.values.stored import STEP_COLUMNS, given_actions
 from observerbench.replay.values.window import VectorCheckpoint, VectorEvents, episodes_during
 from observerbench.replay.values.withheld import unless_withheld
 from observerbench.replay.verdict import MATCH, Verdict, diverged_at, verdict_of
-from observerbench.schemas.environment import Vector
+from observerbench.schemas.environment import Unwrapped, Vector
 from observerbench.schemas.errors import CannotVerifyError, ObenchError, UnreadableError
 from observerbench.storage.scan import Integers
 
@@ -42,6 +44,7 @@ _OTHERS_MISSING = Verdict(
     "Export or import the whole run.",
 )
 _TWO_VIEWS_COLUMNS = (*STEP_COLUMNS, *UNWRAPPED_COLUMNS, "env_observation_digest")
+_KEPT_CHUNKS = 4
 
 
 class Origin(NamedTuple):
@@ -56,6 +59,11 @@ class Origin(NamedTuple):
     @property
     def tick(self) -> int:
         return 0 if self.checkpoint is None else self.checkpoint.tick
+
+
+_ORIGINS: Kept[LookKey, Origin] = Kept(
+    2**24, lambda origin: 4096 + len(origin.checkpoint.state if origin.checkpoint else b"")
+)
 
 
 def check_whole_vector(
@@ -112,7 +120,8 @@ class _VectorCheck:
     def _play(self, places: Integers, origin: Origin) -> dict[int, Verdict]:
         """Play these episodes once. Keep the verdicts of those that match, and return those of the others."""
         unmatched: dict[int, Verdict] = {}
-        with closing(VectorReplay(self._chosen.take(places), self._stops[places], self._options, origin)) as whole:
+        window = _Window(self._chosen.take(places), self._stops[places], origin)
+        with closing(VectorReplay(window, self._options)) as whole:
             for verdicts in whole.verdicts():
                 reached = places[list(verdicts)]
                 for place, verdict in zip(reached.tolist(), verdicts.values(), strict=True):
@@ -153,10 +162,10 @@ def vector_positions(
     This raises `DivergedError` where the trajectory differs, and stops early if the log lacks other episodes.
     """
     only = EpisodeIndex.of([episode])
-    origin = _origin_of(only, options)
-    whole = stack.enter_context(closing(VectorReplay(only, only.lengths, options, origin, render_mode)))
-    copy = CopyOfVector(whole.simulator, only.copies.item() - whole.first_copy)
-    comparer, first_tick = whole.comparer.of_episode(whole.chosen_places.item()), only.ticks.item()
+    window = _window_of(only, options)
+    whole = stack.enter_context(closing(VectorReplay(window, options, render_mode)))
+    copy = CopyOfVector(whole.simulator, only.copies.item() - window.kind.copies.start)
+    comparer, first_tick = whole.comparer.of_episode(window.chosen_places.item()), only.ticks.item()
     last_tick = first_tick + len(episode) - 1
     for command in whole.commands():
         replay_all(whole.simulator, [command], whole.comparer)
@@ -168,55 +177,94 @@ def vector_positions(
             yield copy
 
 
-def _origin_of(only: EpisodeIndex, options: ReplayOptions) -> Origin:
-    """Return where to begin the replay of one episode.
+def _window_of(only: EpisodeIndex, options: ReplayOptions) -> "_Window":
+    """Return what to play for one episode.
 
-    Where there is a choice, the episode is first played to its end, as a wrong state may show only at a later step.
+    Where there is a choice of origins, it is first played to its end, as a wrong state may show only at a later step.
     """
 
-    def matches(origin: Origin) -> bool:
-        with closing(VectorReplay(only, only.lengths, options, origin)) as whole:
+    def window(origin: Origin) -> _Window:
+        return _Window(only, only.lengths, origin)
+
+    def matches(tried: _Window) -> bool:
+        with closing(VectorReplay(tried, options)) as whole:
             (verdict,) = (one for verdicts in whole.verdicts() for one in verdicts.values())
-        return verdict.outcome == "match" or verdict.channel == "info"
+        if found := verdict.outcome == "match" or verdict.channel == "info":
+            _ORIGINS.put(key, tried.origin)
+        return found
 
-    events = VectorEvents(only.log, only.run_id, kind_of(only[0]).copies)
+    key = look_key(only.log, only[0].id, options.make_env)
+    if (known := _ORIGINS.get(key)) is not None:
+        return window(known)
     with suppress(UnreadableError):
-        if (checkpoint := events.checkpoint_before(only.ticks.item())) is not None and matches(Origin(checkpoint)):
-            return Origin(checkpoint)
-    return Origin(with_numbers=differs_from_a_new_one(only[0], options) and not matches(Origin()))
+        checkpoint = VectorEvents(only.log, only.run_id, kind_of(only[0]).copies).checkpoint_before(only.ticks.item())
+        if checkpoint is not None and matches(near := window(Origin(checkpoint))):
+            return near
+    plain = window(Origin())
+    if differs_from_a_new_one(only[0], options) and not matches(plain):
+        return window(Origin(with_numbers=True))
+    return plain
 
 
-class VectorReplay:
-    """The ticks from an origin to the last chosen step, with a fresh simulator and a comparer for the chosen episodes.
+class _Rows(NamedTuple):
+    """A chunk of whole ticks: each row's tick, its action, and what is recorded of its result."""
+
+    ticks: Integers
+    actions: np.ndarray
+    recorded: RecordedRows
+
+
+class _Window:
+    """What the log has of the ticks from an origin to the last chosen step. A short one is read once for all replays.
 
     `episodes` are all that have steps in those ticks, and `chosen_places` are the places of the chosen among them.
     """
 
-    def __init__(
-        self,
-        chosen: EpisodeIndex,
-        stops: Integers,
-        options: ReplayOptions,
-        origin: Origin,
-        render_mode: str | None = None,
-    ) -> None:
-        first = chosen[0]
-        self._kind = kind = kind_of(first)
-        vector = cast(Vector, kind.vector)
-        if vector.size != len(kind.copies):
+    def __init__(self, chosen: EpisodeIndex, stops: Integers, origin: Origin) -> None:
+        self.kind = kind = kind_of(first := chosen[0])
+        self.vector = cast(Vector, kind.vector)
+        if self.vector.size != len(kind.copies):
             raise first.damage("its run does not describe its vector environment")
         if chosen.ticks.min() < 0:
             raise CannotVerifyError(
                 "Its vector environment answered a batch at a time, in an order that timing decided."
             )
-        self.first_copy = kind.copies.start
-        self._origin, self._ticks = origin, range(origin.tick, int((chosen.ticks + stops).max()))
-        self.episodes = episodes_during(chosen, kind.copies, self._ticks)
+        self.origin, self.ticks = origin, range(origin.tick, int((chosen.ticks + stops).max()))
+        self.episodes = episodes_during(chosen, kind.copies, self.ticks)
         self.chosen_places = self.episodes.numbers.searchsorted(chosen.numbers)
         self._stops = np.zeros(len(self.episodes), np.int64)
         self._stops[self.chosen_places] = stops
+        events = VectorEvents(chosen.log, chosen.run_id, kind.copies)
+        later = self.ticks if origin.checkpoint is None else self.ticks[1:]  # it has the effect of its own tick's
+        self.resets, self.changes = events.resets(later), events.changes(later)
+        self._kept: list[_Rows] = []
+
+    def rows(self) -> Iterator[_Rows]:
+        """Yield the chunks in the order of their ticks."""
+        yield from self._kept
+        if self._kept and self._kept[-1].ticks[-1] >= self.ticks[-1]:
+            return
+        two_views, given = self.kind.two_views, len(self._kept)
+        chunks = read_by_tick(self.episodes, _TWO_VIEWS_COLUMNS if two_views else STEP_COLUMNS)
+        for number, chunk in enumerate(islice(chunks, given, None), given):
+            copies = self.episodes.copies[chunk.places] - self.kind.copies.start
+            rows = _Rows(
+                self.episodes.ticks[chunk.places] + chunk.steps,
+                _one_array(chunk.unwrapped().actions if two_views else given_actions(chunk)),
+                RecordedRows(chunk, copies, self._stops, two_views=two_views),
+            )
+            if self.origin.checkpoint is not None and number < _KEPT_CHUNKS:
+                self._kept.append(rows)
+            yield rows
+
+
+class VectorReplay:
+    """A fresh simulator to play a window in, and a comparer for its chosen episodes."""
+
+    def __init__(self, window: _Window, options: ReplayOptions, render_mode: str | None = None) -> None:
+        self._window, kind, vector = window, window.kind, window.vector
         self._restored: Sequence[str] = ()
-        self.comparer = VectorComparer(self.episodes, kind, options.ignored_info(first.run))
+        self.comparer = VectorComparer(window.episodes, kind, options.ignored_info(run_start(window.episodes.log)))
         env = fresh_vector(kind.environment, vector.size, options.make_env, render_mode)
         self.simulator = VectorSimulator(env, same_step=vector.autoreset == AutoresetMode.SAME_STEP.value)
 
@@ -225,12 +273,13 @@ class VectorReplay:
 
     def verdicts(self) -> Iterator[dict[int, Verdict]]:
         """Play, and yield one verdict for each chosen episode as they are reached, by its position among the chosen."""
-        waiting, of_the_rest = np.ones(len(self.chosen_places), bool), _OTHERS_MISSING
+        places = self._window.chosen_places
+        waiting, of_the_rest = np.ones(len(places), bool), _OTHERS_MISSING
         left = len(waiting)
 
         def reached() -> dict[int, Verdict]:
             verdicts = self.comparer.take_verdicts()
-            waiting[positions := self.chosen_places.searchsorted(list(verdicts))] = False
+            waiting[positions := places.searchsorted(list(verdicts))] = False
             found = (self._match if verdict is MATCH else verdict for verdict in verdicts.values())
             return dict(zip(positions.tolist(), found, strict=True))
 
@@ -249,46 +298,36 @@ class VectorReplay:
         yield dict.fromkeys(np.flatnonzero(waiting).tolist(), of_the_rest)
 
     def commands(self) -> Iterator[Command]:
-        """Yield each tick's resets, changes and step, while the log has an action for each copy that needs one.
-
-        A checkpoint already has the effect of its own tick's resets and changes.
-        """
-        self._begin()
-        events = VectorEvents(self.episodes.log, self.episodes.run_id, self._kind.copies)
-        later = self._ticks if self._origin.checkpoint is None else self._ticks[1:]
-        resets, changes, number = events.resets(later), events.changes(later), self._ticks.start
-        two_views = self._kind.two_views
-        for chunk in read_by_tick(self.episodes, _TWO_VIEWS_COLUMNS if two_views else STEP_COLUMNS):
-            ticks = self.episodes.ticks[chunk.places] + chunk.steps
-            copies = self.episodes.copies[chunk.places] - self.first_copy
-            recorded = RecordedRows(chunk, copies, self._stops, two_views=two_views)
-            actions = _one_array(chunk.unwrapped().actions if two_views else given_actions(chunk))
-            while number <= min(ticks[-1], self._ticks[-1]):  # a tick has no rows if every copy spent it on a reset
+        """Yield each tick's resets, changes and step, while the log has an action for each copy that needs one."""
+        window, number = self._window, self._window.ticks.start
+        self._begin(window.origin, window.kind.unwrapped)
+        for ticks, actions, recorded in window.rows():
+            while number <= min(ticks[-1], window.ticks[-1]):  # a tick has no rows if every copy spent it on a reset
                 rows = slice(*ticks.searchsorted((number, number + 1)).tolist())
-                tick = Tick(number, recorded, rows)
-                yield ResetCommand(resets.get(number, ()), recorded=tick)
-                yield RestoreCommand(changes.get(number, ()))
+                tick, copies = Tick(number, recorded, rows), recorded.copies[rows]
+                yield ResetCommand(window.resets.get(number, ()), recorded=tick)
+                yield RestoreCommand(window.changes.get(number, ()))
                 needs_action = ~self.simulator.resetting
-                needs_action[copies[rows]] = False
+                needs_action[copies] = False
                 if needs_action.any():
                     return
-                yield StepCommand(VectorInputs(copies[rows], actions[rows]), recorded=tick)
+                yield StepCommand(VectorInputs(copies, actions[rows]), recorded=tick)
                 number += 1
 
-    def _begin(self) -> None:
-        if (checkpoint := self._origin.checkpoint) is not None:
-            self.simulator.resume(checkpoint.state)
-        elif self._origin.with_numbers and (unwrapped := self._kind.unwrapped) and unwrapped.state is not None:
+    def _begin(self, origin: Origin, unwrapped: Unwrapped | None) -> None:
+        if origin.checkpoint is not None:
+            self.simulator.resume(origin.checkpoint.state)
+        elif origin.with_numbers and unwrapped is not None and unwrapped.state is not None:
             self._restored = restore_state(self.simulator.env, unwrapped.state)
 
     @cached_property
     def _match(self) -> Verdict:
         """The verdict on an episode that matches, which says how it was played."""
-        verdict = MATCH.noting(_FROM_THE_START if self._origin.checkpoint is None else _FROM_A_CHECKPOINT)
+        verdict = MATCH.noting(_FROM_THE_START if self._window.origin.checkpoint is None else _FROM_A_CHECKPOINT)
         if self._restored:
             names = ", ".join(self._restored[:5]) + (" and more" if len(self._restored) > 5 else "")
             verdict = verdict.noting(f"The recorded environment differed from a new one in {names}, which were set so.")
-        if wrappers := self._kind.environment.changing_wrappers:
+        if wrappers := self._window.kind.environment.changing_wrappers:
             verdict = verdict.noting(tied_note(", ".join(dict.fromkeys(wrappers))))
         return verdict
 

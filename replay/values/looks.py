@@ -1,0 +1,108 @@
+"""What this process keeps from one look at an episode for the next.
+
+All of it is bounded, and is only a cache. It is keyed by the hashes of the files that it came from, so it serves any
+log that has those, and no log that has others.
+"""
+
+import atexit
+import os
+import threading
+from collections.abc import Callable, Hashable
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from observerbench.replay.options import MakeEnv
+from observerbench.storage.log import Log
+from observerbench.storage.manifest import episode_order
+
+K = TypeVar("K", bound=Hashable)
+V = TypeVar("V")
+
+_REPLAYED_TABLES = (
+    *("run_starts", "environments", "environment_resets", "vector_states"),
+    *("episode_starts", "env_steps", "episode_ends"),
+)
+
+
+class LookKey(NamedTuple):
+    """An episode, the hashes of the `files` that have it and those before it, and what makes its environment."""
+
+    episode_id: str
+    files: tuple[str, ...]
+    maker: Hashable
+
+
+def look_key(log: Log, episode_id: str, make_env: MakeEnv | None) -> LookKey:
+    entries, order = [file.entry for table in _REPLAYED_TABLES for file in log.files(table)], episode_order(episode_id)
+    files = tuple(entry.sha256 for entry in entries if entry.span is None or episode_order(entry.span[0]) <= order)
+    return LookKey(episode_id, files, maker_key(make_env))
+
+
+def maker_key(make_env: MakeEnv | None) -> Hashable:
+    """Return what tells the user's function from any other. One that cannot be hashed is never known again."""
+    try:
+        hash(make_env)
+    except TypeError:
+        return object()
+    return make_env
+
+
+class Kept(Generic[K, V]):
+    """The values that were used last, up to a total weight of `most`. Any that is dropped is given to `discard`."""
+
+    def __init__(
+        self, most: int, weigh: Callable[[V], int] = lambda value: 1, discard: Callable[[V], None] = lambda value: None
+    ) -> None:
+        self._most, self._weigh, self._discard = most, weigh, discard
+        self._begin()
+        _ALL.append(self)
+        os.register_at_fork(after_in_child=self._begin)  # a live simulator is the parent's to close
+
+    def get(self, key: K) -> V | None:
+        with self._lock:
+            if key in self._held:
+                self._held[key] = self._held.pop(key)
+            return self._held.get(key)
+
+    def put(self, key: K, value: V) -> None:
+        with self._lock:
+            dropped = [self._pop(key)] if key in self._held else []
+            self._held[key] = value
+            self._weight += self._weigh(value)
+            while self._weight > self._most:
+                dropped.append(self._pop(next(iter(self._held))))
+        for one in dropped:
+            self._discard(one)
+
+    def take(self, key: K) -> V | None:
+        """Remove a value and return it, for the caller's use alone."""
+        with self._lock:
+            return self._pop(key) if key in self._held else None
+
+    def listed(self) -> list[K]:
+        with self._lock:
+            return list(self._held)
+
+    def clear(self) -> None:
+        for key in self.listed():
+            if (value := self.take(key)) is not None:
+                self._discard(value)
+
+    def _begin(self) -> None:
+        self._held: dict[K, V] = {}
+        self._weight = 0
+        self._lock = threading.Lock()
+
+    def _pop(self, key: K) -> V:
+        value = self._held.pop(key)
+        self._weight -= self._weigh(value)
+        return value
+
+
+_ALL: list[Kept[Any, Any]] = []
+
+
+@atexit.register
+def forget_looks() -> None:
+    """Drop all that is kept, and close the simulators among it."""
+    for kept in _ALL:
+        kept.clear()
