@@ -174,11 +174,14 @@ class CopyOfVector(gymnasium.Env[Any, Any]):
         self.action_space = simulator.env.single_action_space
         self.render_mode = simulator.env.render_mode
         self._over = False
+        self.observation: Any = None
+        """What the copy showed where the replay left it."""
 
-    @property
-    def observation(self) -> Any:
-        """What the copy showed last."""
-        return cast(StepResult, self._simulator.standing(self._copy)).observation
+    def show(self, result: VectorResult | None = None) -> "CopyOfVector":
+        """Take the `observation` that the copy's next step is chosen on, or else the one that this step gave it."""
+        shown = self._simulator.standing(self._copy) if result is None else result.of_copy(self._copy)
+        self.observation = cast(StepResult, shown).observation
+        return self
 
     def render(self) -> Any:
         pictures = self._simulator.render()

@@ -22,7 +22,7 @@ from observerbench.replay.episodes.index import EpisodeIndex
 from observerbench.replay.episodes.kind import kind_of
 from observerbench.replay.episodes.reader import UNWRAPPED_COLUMNS, read_by_tick
 from observerbench.replay.episodes.stored import Values
-from observerbench.replay.loop import Command, ResetCommand, RestoreCommand, StepCommand, replay, replay_all
+from observerbench.replay.loop import Command, ResetCommand, RestoreCommand, StepCommand, replay
 from observerbench.replay.options import ReplayOptions
 from observerbench.replay.simulators.rebuild import fresh_vector
 from observerbench.replay.simulators.vector import CopyOfVector, VectorInputs, VectorSimulator
@@ -168,13 +168,13 @@ def vector_positions(
     comparer, first_tick = whole.comparer.of_episode(window.chosen_places.item()), only.ticks.item()
     last_tick = first_tick + len(episode) - 1
     for command in whole.commands():
-        replay_all(whole.simulator, [command], whole.comparer)
+        result = next(replay(whole.simulator, [command], whole.comparer), None)
         if comparer.first is not MATCH:
             raise diverged_at(episode.id, None if comparer.differs_at_reset else comparer.first.step)
         is_before_a_step = isinstance(command, RestoreCommand) and whole.comparer.reached >= first_tick
-        is_after_the_last = isinstance(command, StepCommand) and whole.comparer.reached == last_tick
+        is_after_the_last = result is not None and whole.comparer.reached == last_tick
         if is_before_a_step or is_after_the_last:
-            yield copy
+            yield copy.show(result)
 
 
 def _window_of(only: EpisodeIndex, options: ReplayOptions) -> "_Window":

@@ -115,6 +115,8 @@ class Brighter(VectorWrapper):
 def test_an_observation_is_compared_whether_it_is_kept_or_only_its_digest(width):
     episodes = record(Brighter(Noise(width)), 12)
     assert all(verify_episodes(episodes, make_env=lambda: Noise(width)))
+    last = episodes[0].env_at(len(episodes[0]), lambda: Noise(width), observations="env").current_observation
+    assert np.array_equal(last + 1, episodes[0].arrays()["observations"][-1])
     results = verify_episodes(episodes, make_env=lambda: Noise(width, shift=1.0))
     for episode, result in zip(episodes, results, strict=True):
         assert f"differs from step {len(episode) - 1} on" in result.detail if episode.finished else result.ok
