@@ -8,25 +8,29 @@ from observerbench import start_run
 from observerbench.replay.values.looks import forget_looks
 
 
+def walk(env, episodes):
+    """Play at random, and yield the episode's number before each step."""
+    env.action_space.seed(0)
+    for number in range(episodes):
+        env.reset(seed=None if number else 0)
+        yield number
+        while not any(env.step(env.action_space.sample())[2:4]):
+            yield number
+
+
 def test_many_pictures_of_a_walker_that_needs_its_order_cost_one_replay_of_the_history(monkeypatch):
-    pictures = []
     with start_run() as run:
-        env = run.wrap(gymnasium.make("BipedalWalker-v3", max_episode_steps=60, render_mode="rgb_array"))
-        env.action_space.seed(0)
-        for number in range(16):
-            env.reset(seed=None if number else 0)
-            pictures.append([env.render()])
-            while not any(env.step(env.action_space.sample())[2:4]):
-                if len(pictures[-1]) < 4:
-                    pictures[-1].append(env.render())
-    steps = []
-    number = max(number for number, episode in enumerate(run.episodes) if "in order" in (episode.verify().detail or ""))
-    step = BipedalWalker.step
+        list(walk(run.wrap(gymnasium.make("BipedalWalker-v3", max_episode_steps=60)), 16))
+    episodes = run.episodes
+    late = max(number for number, episode in enumerate(episodes) if "in order" in (episode.verify().detail or ""))
+    bare = gymnasium.make("BipedalWalker-v3", max_episode_steps=60, render_mode="rgb_array")
+    pictures = [bare.render() for number in walk(bare, late + 1) if number == late]
+    steps, step = [], BipedalWalker.step
     monkeypatch.setattr(BipedalWalker, "step", lambda self, action: steps.append(1) or step(self, action))
-    assert np.array_equal(run.episodes[number].frame(2), pictures[number][2])
-    assert len(steps) > sum(map(len, run.episodes[:number]))
+    assert np.array_equal(episodes[late].frame(20), pictures[20])
+    assert len(steps) > sum(map(len, episodes[:late]))
     steps.clear()
-    for before in (1, 3, 2):
-        assert np.array_equal(run.episodes[number].frame(before), pictures[number][before])
-    assert len(steps) == 1
+    for before in (1, 30, 2, 25):
+        assert np.array_equal(episodes[late].frame(before), pictures[before])
+    assert len(steps) == 10
     forget_looks()
