@@ -23,6 +23,7 @@ from observerbench.storage.row_groups import RECENT_GROUPS, RowGroup
 
 Bounds = tuple[str, str]
 
+_WIDE_LEAVES = 16
 _PROOF_SECONDS = 60
 _SETTLED_NS = 2 * 10**9  # a file system's clock may be this coarse, so a newer file can change and keep its stamp
 
@@ -222,9 +223,9 @@ class TableFile:
         if columns is not None:
             schema = pa.schema([schema.field(name) for name in schema.names if name in columns], schema.metadata)
         wanted = set(schema.names)
-        leaves = [leaf for name, some in footer.leaves.items() if names.get(name, name) in wanted for leaf in some]
+        leaves = {name: some for name, some in footer.leaves.items() if names.get(name, name) in wanted}
         with self._parquet(footer.metadata) as parquet:
-            return RowGroup(upgraded(parquet.read_row_group(index, leaves, use_threads=False), names, schema))
+            return RowGroup(upgraded(_read_group(parquet, index, leaves, footer.stored_schema), names, schema))
 
     def _footer(self) -> _Footer:
         return RECENT_GROUPS.get((self.entry.sha256, self.entry.table, self.entry.rows, self.entry.span), self._parse)
@@ -271,6 +272,20 @@ class TableFile:
 def sealed_files(folder: Path) -> list[TableFile]:
     """Return every file that the folder's manifest lists."""
     return [TableFile(entry, folder / entry.path) for entry in read_manifest(folder)]
+
+
+def _read_group(parquet: pq.ParquetReader, index: int, leaves: dict[str, list[int]], stored: pa.Schema) -> pa.Table:
+    """Decode some columns of a row group. A wide struct is often null throughout, which its first leaf shows."""
+    wide = [name for name, some in leaves.items() if len(some) >= _WIDE_LEAVES]
+    first = [leaf for name, some in leaves.items() for leaf in (some[:1] if name in wide else some)]
+    rows = parquet.read_row_group(index, first, use_threads=False)
+    for name in wide:
+        if rows[name].null_count == len(rows):
+            column = pa.nulls(len(rows), stored.field(name).type)
+        else:
+            column = parquet.read_row_group(index, leaves[name], use_threads=False)[name]
+        rows = rows.set_column(rows.schema.get_field_index(name), stored.field(name), column)
+    return rows
 
 
 def _group_bounds(

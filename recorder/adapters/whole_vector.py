@@ -17,7 +17,8 @@ from observerbench.schemas.environment import ResetCall
 from observerbench.schemas.unwrapped import MAX_KEPT_BYTES, digest_of
 from observerbench.schemas.values import storable
 
-_FEWEST_TICKS = 64  # between two checkpoints, which are further apart if they would take over a byte for each step
+_FIRST_CHECKPOINT = 64  # a tick. What starts from a checkpoint is played twice, so an earlier one would save nothing
+_FEWEST_TICKS = 32  # between two checkpoints, which are further apart if they would take over a byte for each step
 _MAX_CHECKPOINT_BYTES = MAX_OBSERVATION_BYTES // 2
 _MAX_ARRAY_BYTES = _MAX_CHECKPOINT_BYTES // 8
 _MAX_WATCHED_BYTES = 256  # for each copy. Hashing a larger array twice a step would cost more than recording does
@@ -32,7 +33,7 @@ class WholeVectorLog:
         self._size, self._space = adapter.batch_size, adapter.spaces(adapter.base).observation
         self._state = StateReader(adapter.base, _MAX_ARRAY_BYTES)
         self._watched_bytes = 0 if is_atari else _MAX_WATCHED_BYTES * max(self._size, 64)
-        self._next_checkpoint = _FEWEST_TICKS
+        self._next_checkpoint = _FIRST_CHECKPOINT
         self._mark = self._state.mark()
         self._digests: dict[str, int] = {}
         self._position: bytes | None = None
@@ -91,9 +92,9 @@ class WholeVectorLog:
 
     def _array_digests(self) -> dict[str, int]:
         return {
-            name: xxh3_64_intdigest(value.tobytes())
+            name: xxh3_64_intdigest(np.ascontiguousarray(value).data)
             for name, value in self._state.attributes.items()
-            if type(value) is np.ndarray and value.nbytes <= self._watched_bytes
+            if type(value) is np.ndarray and value.dtype.kind in "biuf" and 0 < value.nbytes <= self._watched_bytes
         }
 
     def _log_checkpoint(self, generator: bytes | None) -> int:

@@ -304,8 +304,8 @@ def read(
             yield from _chunks(_StepRanges(some, table, columns, firsts, stops, order))
 
 
-def read_by_tick(episodes: EpisodeIndex, columns: Sequence[str]) -> Iterator[Chunk]:
-    """Yield the steps of a vector environment's episodes by tick and then by copy. Each chunk holds whole ticks.
+def read_by_tick(episodes: EpisodeIndex, columns: Sequence[str], ticks: range) -> Iterator[Chunk]:
+    """Yield the steps that a vector's episodes have in `ticks`, by tick and then by copy. A chunk holds whole ticks.
 
     A row's tick is `episodes.ticks[chunk.places] + chunk.steps`. The episodes must all have ticks, and one table.
     """
@@ -313,11 +313,12 @@ def read_by_tick(episodes: EpisodeIndex, columns: Sequence[str]) -> Iterator[Chu
     copies = episodes.copies - episodes.copies.min()
     width = int(copies.max()) + 1
     at_once = max(1, BUCKET_BYTES // row_bytes(episodes.log, table, episodes.chosen) // len(np.unique(copies)))
-    ticks = np.arange(episodes.ticks.min(), (episodes.ticks + episodes.lengths).max() + at_once, at_once)
+    edges = np.append(np.arange(ticks.start, ticks.stop, at_once), ticks.stop)
     order = RowOrder(
-        episodes.ticks * width + copies, stride=width, edges=ticks * width, margin=width * _margin(columns)
+        episodes.ticks * width + copies, stride=width, edges=edges * width, margin=width * _margin(columns)
     )
-    return _chunks(_StepRanges(episodes, table, columns, np.zeros(len(episodes), np.int64), episodes.lengths, order))
+    firsts, stops = (np.clip(tick - episodes.ticks, 0, episodes.lengths) for tick in (ticks.start, ticks.stop))
+    return _chunks(_StepRanges(episodes, table, columns, firsts, stops, order))
 
 
 def _margin(columns: Sequence[str]) -> int:

@@ -245,7 +245,7 @@ class _Window:
         if self._kept and self._kept[-1].ticks[-1] >= self.ticks[-1]:
             return
         two_views, given = self.kind.two_views, len(self._kept)
-        chunks = read_by_tick(self.episodes, _TWO_VIEWS_COLUMNS if two_views else STEP_COLUMNS)
+        chunks = read_by_tick(self.episodes, _TWO_VIEWS_COLUMNS if two_views else STEP_COLUMNS, self.ticks)
         for number, chunk in enumerate(islice(chunks, given, None), given):
             copies = self.episodes.copies[chunk.places] - self.kind.copies.start
             rows = _Rows(
@@ -302,7 +302,7 @@ class VectorReplay:
         window, number = self._window, self._window.ticks.start
         self._begin(window.origin, window.kind.unwrapped)
         for ticks, actions, recorded in window.rows():
-            while number <= min(ticks[-1], window.ticks[-1]):  # a tick has no rows if every copy spent it on a reset
+            while number <= ticks[-1]:  # a tick has no rows if every copy spent it on a reset
                 rows = slice(*ticks.searchsorted((number, number + 1)).tolist())
                 tick, copies = Tick(number, recorded, rows), recorded.copies[rows]
                 yield ResetCommand(window.resets.get(number, ()), recorded=tick)

@@ -83,18 +83,21 @@ def test_episodes_come_in_the_order_given(wide, steps, waiting_bytes, small_chun
     assert found == [(name, step) for name, length in lengths.items() for step in range(length) if step in wanted]
 
 
-def test_steps_come_by_tick_and_then_by_copy(wide, small_chunks):
+@pytest.mark.parametrize("window", [range(TICKS), range(TICKS // 3, TICKS // 2)])
+def test_steps_come_by_tick_and_then_by_copy(wide, small_chunks, window):
     store, kept = wide
     index, found = EpisodeIndex.of(logs_in(store)), []
-    for chunk in read_by_tick(index, COLUMNS):
+    for chunk in read_by_tick(index, COLUMNS, window):
         check_rows(chunk, kept)
         ticks, copies = index.ticks[chunk.places] + chunk.steps, index.copies[chunk.places]
         assert not found or ticks[0] > found[-1][0]
         for tick, copy, after in zip(ticks, copies, chunk.next_observations.tolist(), strict=True):
             np.testing.assert_array_equal(after, kept.returned[tick][0][copy])
             found.append((tick, copy))
-    assert found == sorted(set(found))
-    assert len(found) == sum(len(episode["actions"]) for copy in range(COPIES) for episode in kept.of(copy))
+    assert index.lengths.sum() == sum(len(episode["actions"]) for copy in range(COPIES) for episode in kept.of(copy))
+    spans = zip(index.ticks, index.lengths, index.copies, strict=True)
+    stored = [(tick, copy) for first, length, copy in spans for tick in range(first, first + length)]
+    assert found == sorted(pair for pair in stored if pair[0] in window)
 
 
 def test_each_row_group_is_decoded_once(wide, small_chunks, monkeypatch):
