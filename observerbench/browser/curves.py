@@ -38,10 +38,19 @@ def charts_of(runs: Sequence[IndexedRun], key: str, measure: str) -> dict[str, A
     games: dict[str, dict[str, list[pa.Table]]] = defaultdict(lambda: defaultdict(list))
     for run in runs:
         rows = _drawable(run.episodes, measure, counts)
-        for game in (found := rows["game"].unique().to_pylist()):
-            own = rows if len(found) == 1 else rows.filter(pc.equal(rows["game"], game))
+        titles = _chart_titles(rows, measure)
+        for game in (found := titles.unique().to_pylist()):
+            own = rows if len(found) == 1 else rows.filter(pc.equal(titles, game))
             games[game][_group_of(run, key)].append(own)
     return {"charts": [_chart(game, groups, measure) for game, groups in sorted(games.items())], "counts": counts}
+
+
+def _chart_titles(episodes: pa.Table, measure: str) -> pa.ChunkedArray:
+    """Name each episode's chart. Returns that came out of wrappers are never drawn with the environment's own."""
+    games = episodes["game"]
+    if measure != "total_reward" or not pc.any(episodes["wrapped"]).as_py():
+        return games
+    return pc.if_else(episodes["wrapped"], pc.binary_join_element_wise(games, "(wrapped rewards)", " "), games)
 
 
 def _drawable(episodes: pa.Table, measure: str, counts: Counter[str]) -> pa.Table:

@@ -23,7 +23,7 @@ _RUNS = """
 """
 _EPISODES = """
     select episode_id, run_id, game, policy, seed, steps, total_reward, agent_return, global_step, end_reason, labels,
-        count(*) over () as total
+        reward_source, count(*) over () as total
     from (select * from episodes where (\n{where}\n))
     where run_id in (select run_id from runs where ? is null or run_id in (select unnest(?)))
     order by {order} limit ? offset ?

@@ -56,13 +56,17 @@ class Overview:
 
 
 def _row(run: IndexedRun) -> dict[str, Any]:
+    """Sum up a run. If it has both kinds of returns, `recent` and `trend` are of the environment's own."""
     episodes = run.episodes
-    returns = episodes["total_reward"].filter(episodes["ended"]).drop_null().to_numpy()
+    ended, wrapped = (episodes[name].to_numpy() for name in ("ended", "wrapped"))
+    has_own, has_wrapped = (ended & ~wrapped).any(), (ended & wrapped).any()
+    returns = episodes["total_reward"].filter(ended & ~wrapped if has_own else ended).drop_null().to_numpy()
     parts = np.array_split(returns, min(_TREND_POINTS, len(returns))) if len(returns) else []
     return run.row | {
         "game": ", ".join(episodes["game"].unique().to_pylist()) or run.row["task"],
         "episodes": len(episodes),
         "steps": int(episodes["steps"].to_numpy().sum()),
         "recent": float(returns[-_RECENT:].mean()) if len(returns) else None,
+        "reward_source": ("mixed" if has_own else "wrapped") if has_wrapped else "environment",
         "trend": [float(part.sum()) / len(part) for part in parts],
     }

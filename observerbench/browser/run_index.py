@@ -22,6 +22,7 @@ _RUNS = """
 # A run that counts no global steps played its episodes one after another.
 _EPISODES = """
     select run_id, episode_id, game, steps, total_reward, agent_return,
+        reward_source is not distinct from 'wrapped' as wrapped,
         end_reason is not distinct from 'step_limit' as cut, finished or cut as ended,
         coalesce(global_step, sum(steps) over earlier)::bigint as x
     from episodes where run_id in (select unnest(?))

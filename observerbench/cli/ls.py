@@ -5,6 +5,13 @@ import click
 from observerbench.cli import options
 from observerbench.cli.output import fail_if_unreadable, labels_line, print_rows, say
 
+_NOTES = {
+    "wrapped": "Where reward_source is wrapped, the log has only what came out of wrappers, or out of an import's "
+    "source. That may not be the environment's own return.",
+    "mixed": "Where reward_source is mixed, there is no mean, as some episodes have the environment's rewards and some "
+    "only wrapped ones. Choose one kind with: --where \"reward_source = 'environment'\"",
+}
+
 
 @click.command()
 @options.selection_options
@@ -19,7 +26,15 @@ def ls(ids: tuple[str, ...], where: str | None, everything: bool, store: str | N
 
     logs = options.open_logs(store)
     rows, unreadable = list_episodes(logs, ids, where) if ids or where or everything else list_runs(logs)
-    print_rows(rows if as_json else [row | {"labels": labels_line(row["labels"])} for row in rows], as_json)
+    notes = [note for source, note in _NOTES.items() if any(row["reward_source"] == source for row in rows)]
+    if not as_json:
+        for row in rows:
+            row["labels"] = labels_line(row["labels"])
+            if not notes:
+                del row["reward_source"]
+    print_rows(rows, as_json)
+    for note in notes:
+        say(note)
     if not rows and not unreadable:
         say(f"Nothing to list in {logs.path}.")
     fail_if_unreadable(unreadable)

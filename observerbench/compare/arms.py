@@ -37,6 +37,10 @@ class ArmRuns:
         return _keys(self.runs)
 
     @property
+    def reward_sources(self) -> Counter[str]:
+        return sum((run.reward_sources for run in self.runs), Counter[str]())
+
+    @property
     def unit(self) -> str:
         """The word for what its samples are paired by."""
         return "episode" if self.runs[0].offline else "seed"
@@ -82,6 +86,9 @@ def reasons_against(sides: Sequence[ArmRuns]) -> Iterator[str]:
     for side in sides[1:]:
         if found := list(differences(side.runs[0], baseline.runs[0])):
             yield f"{side.label} has other settings than {baseline.label}: {', '.join(found)}."
+        own, base = (" and ".join(sorted(filter(None, each.reward_sources))) for each in (side, baseline))
+        if own and base and own != base:
+            yield f"{side.label} has another reward_source than {baseline.label}: {own} against {base}."
         if can_pair(side, baseline) and side.keys != baseline.keys:
             yield _other_keys(side, baseline)
 
@@ -103,7 +110,8 @@ def _experiment(run: RunSamples) -> object:
     if run.started.task == TRAINING_TASK:
         return run.started.run_id
     fixed = conditions(run, of_observer=bool(observer_metadata(run)))
-    return run.started.policy, subject(run), bool(run.episodes), traits(run), is_custom(run), fixed
+    sources = set(run.reward_sources)
+    return run.started.policy, subject(run), bool(run.episodes), traits(run), is_custom(run), fixed, sources
 
 
 def _extends(group: list[RunSamples], run: RunSamples) -> bool:

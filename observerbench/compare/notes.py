@@ -7,6 +7,7 @@ from observerbench.compare.arms import ArmRuns, can_pair, in_order, listed
 from observerbench.compare.bootstrap import ENOUGH_VALUES
 from observerbench.compare.identity import is_vague
 from observerbench.compare.result import Score
+from observerbench.compare.samples import WRAPPED_RETURN
 from observerbench.replay.episodes.kind import Form
 
 
@@ -15,7 +16,8 @@ def notes_on(sides: Sequence[ArmRuns], metrics: Sequence[str], scores: Sequence[
     if len(sides) == 1:
         yield "There is only one arm. Name two or more runs to get differences."
     for side in sides:
-        about = [*_left_out(side, metrics), *_pooled(side), *_unpaired(side, sides), *_flat(side, scores)]
+        about = [*_left_out(side, metrics), *_wrapped(side, sides), *_pooled(side)]
+        about += [*_unpaired(side, sides), *_flat(side, scores)]
         yield from (f"{side.label}: {note}" for note in about)
     if {"cut", "finished"} <= {sample.ending for side in sides if side.runs[0].games for sample in side.samples}:
         yield "A limit cut only some games. Those that finished may be the shorter ones, and not a fair sample."
@@ -58,6 +60,14 @@ def _left_out(side: ArmRuns, metrics: Sequence[str]) -> Iterator[str]:
     by_episode = {name for sample in side.samples for name in sample.scores}
     if whole := sorted({name for run in side.runs if run.episodes for name in run.metrics} - by_episode):
         yield f"no episode has a value of {listed(whole)}. The whole run's is in the view metrics."
+
+
+def _wrapped(side: ArmRuns, sides: Sequence[ArmRuns]) -> Iterator[str]:
+    """Yield a note if some of the arm's returns may not be the environment's own."""
+    if count := side.reward_sources["wrapped"]:
+        is_apart = any(other.reward_sources["environment"] for other in sides)
+        where = f"They are in {WRAPPED_RETURN}, and in no mean of return." if is_apart else "Its return is of those."
+        yield f"{count:,} have only wrapped rewards, which may not be the environment's own. {where}"
 
 
 def _pooled(side: ArmRuns) -> Iterator[str]:

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from observerbench.compare.samples import RunSamples, Sample, SampleEnding
+from observerbench.compare.samples import WRAPPED_RETURN, RunSamples, Sample, SampleEnding
 from observerbench.inspection.selection import find_run, select
 from observerbench.query.database import Database, open_database
 from observerbench.recorder.runs.copies import attachment_of
@@ -89,12 +89,13 @@ def read_runs(stores: Sequence[Source], ids: Sequence[str], where: str | None, m
         episodes = _episodes(database, where, choice)
         scores = _episode_scores(database, metrics, reading)
         unsummed = _unsummed(database, [name for name in metrics if name in reading.extras])
+    is_mixed = {"environment", "wrapped"} <= {row["reward_source"] for rows in episodes.values() for row in rows}
     for run_id in choice.stores if ids else statuses:
         if run_id in statuses:
             started = redacted(run_start(log := choice.stores[run_id].run(run_id)))  # an earlier release stored secrets
             run = RunSamples(started, json.loads(started.settings), statuses[run_id], own[run_id], [], counts[run_id])
             if episodes[run_id]:
-                _add_recorded(run, log, episodes[run_id], scores)
+                _add_recorded(run, log, episodes[run_id], scores, WRAPPED_RETURN if is_mixed else "return")
                 for row in episodes[run_id]:
                     run.unsummed.update(unsummed[row["episode_id"]])
             elif not run.episodes:
@@ -108,7 +109,8 @@ def read_runs(stores: Sequence[Source], ids: Sequence[str], where: str | None, m
 
 def _episodes(database: Database, where: str | None, choice: ChosenRuns) -> dict[str, list[dict[str, Any]]]:
     query = f"""select run_id, episode_id, game, seed, end_reason, raw_frames is not null as atari, total_reward,
-        agent_return from episodes where (\n{"true" if where is None else where}\n) order by seed, episode_id"""
+        agent_return, reward_source from episodes where (\n{"true" if where is None else where}\n)
+        order by seed, episode_id"""
     found = defaultdict(list)
     for row in database.table(query).to_pylist():
         if (wanted := choice.episodes.get(row["run_id"])) is None or row["episode_id"] in wanted:
@@ -137,8 +139,10 @@ def _unsummed(database: Database, extras: list[str]) -> Scores:
     return _scores(database, query, [extras]) if extras else defaultdict(dict)
 
 
-def _add_recorded(run: RunSamples, log: Log, rows: list[dict[str, Any]], scores: Scores) -> None:
+def _add_recorded(run: RunSamples, log: Log, rows: list[dict[str, Any]], scores: Scores, wrapped_name: str) -> None:
+    """Add a sample for each row. A return that is not the environment's own is a score of the name `wrapped_name`."""
     first = EpisodeLog(log, rows[0]["episode_id"])
+    run.reward_sources.update(row["reward_source"] for row in rows)
     run.games, run.form, run.atari = {row["game"] for row in rows}, kind_of(first).form, first.atari
     if (described := redacted(attachment_of(first) or first.run).environment) is not None:
         run.environment, run.vector_wrappers = Environment.decode(described), kind_of(first).vector_wrappers
@@ -148,7 +152,8 @@ def _add_recorded(run: RunSamples, log: Log, rows: list[dict[str, Any]], scores:
         )
     seeds, seen = Counter(row["seed"] for row in rows), set()
     for row in rows:
-        returns = _finite({"return": row["total_reward"], "agent_return": row["agent_return"]})
+        name = wrapped_name if row["reward_source"] == "wrapped" else "return"
+        returns = _finite({name: row["total_reward"], "agent_return": row["agent_return"]})
         found, seed, repeat = scores[row["episode_id"]] | returns, row["seed"], False
         if seed is not None and seeds[seed] > 1:
             play = seed, row["end_reason"], tuple(found.items()), _inputs(EpisodeLog(log, row["episode_id"]))

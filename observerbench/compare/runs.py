@@ -11,7 +11,7 @@ from observerbench.compare.bootstrap import mean_interval
 from observerbench.compare.notes import notes_on, notes_on_choice
 from observerbench.compare.reading import RunsRead, read_runs
 from observerbench.compare.result import Arm, Comparison, Score
-from observerbench.compare.samples import PairingKey
+from observerbench.compare.samples import WRAPPED_RETURN, PairingKey
 from observerbench.schemas.errors import InputError, suggestion
 from observerbench.storage.sources.opening import open_source
 from observerbench.storage.sources.source import StorePath
@@ -77,7 +77,9 @@ def _metric_names(sides: list[ArmRuns], asked: Sequence[str], extras: list[str])
     for name in asked:
         if name not in (choices := list(dict.fromkeys(known + extras))):
             raise InputError(f"These runs have no metric {name!r}. {suggestion(name, choices) if choices else ''}")
-    shown = list(dict.fromkeys(asked)) or [name for name in known if all(name in names for names in held if names)]
+    apart = ("return", WRAPPED_RETURN) if WRAPPED_RETURN in known else ()  # an arm has its returns in either
+    shared = [name for name in known if name in apart or all(name in names for names in held if names)]
+    shown = list(dict.fromkeys(asked)) or shared
     return shown or known, [name for name in known if shown and not asked and name not in shown]
 
 

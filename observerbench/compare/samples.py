@@ -16,6 +16,8 @@ SampleEnding = Literal["finished", "cut", "stopped"]
 """
 PairingKey = int | str
 """What pairs two samples: a seed, or the id of an episode that was scored offline."""
+WRAPPED_RETURN = "wrapped_return"
+"""The metric for returns that came out of wrappers, in a comparison that also has the environment's own."""
 
 
 @dataclass(frozen=True)
@@ -52,5 +54,7 @@ class RunSamples:
     vector_wrappers: tuple[str, ...] = ()
     models: list[str] = field(default_factory=list)
     offline: bool = False
+    reward_sources: Counter[str] = field(default_factory=Counter)
+    """How many of the chosen episodes have each `reward_source`."""
     unsummed: Counter[str] = field(default_factory=Counter)
     """For each extra that is summed, how many of its values in the chosen episodes are not single numbers."""

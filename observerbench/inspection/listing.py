@@ -13,22 +13,29 @@ from observerbench.storage.sources.source import Source
 
 RowsAndErrors = tuple[list[dict[str, Any]], list[UnreadableError]]
 
-_RUNS = """
+_MIXED = "min(reward_source) filter (finished) != max(reward_source) filter (finished)"
+_RUNS = f"""
     select run_id, r.task, any_value(game) as game, r.policy, strftime(started_at, '%Y-%m-%d %H:%M:%SZ') as started_at,
         status, count(episode_id) as episodes, count(episode_id) filter (not finished) as unfinished,
-        coalesce(sum(steps), 0)::bigint as steps, avg(total_reward) filter (finished) as mean_reward,
+        coalesce(sum(steps), 0)::bigint as steps,
+        if({_MIXED}, null, avg(total_reward) filter (finished)) as mean_reward,
+        if({_MIXED}, 'mixed', coalesce(min(reward_source) filter (finished), min(reward_source))) as reward_source,
         any_value(r.labels) as labels
     from runs r left join episodes e using (run_id)
     group by run_id, r.task, r.policy, r.started_at, status order by r.started_at
 """
 _EPISODES = """
-    select episode_id, game, policy, seed, split, steps, total_reward, end_reason, labels
+    select episode_id, game, policy, seed, split, steps, total_reward, reward_source, end_reason, labels
     from episodes where episode_id in (select unnest(?))
 """
 
 
 def list_runs(store: Source) -> RowsAndErrors:
-    """Return a row for each run. `mean_reward` is of its finished episodes, and `unfinished` counts the others."""
+    """Return a row for each run. `mean_reward` is of its finished episodes, and `unfinished` counts the others.
+
+    If some of those have the environment's rewards and some only wrapped ones, `reward_source` is `mixed`, and there is
+    no mean.
+    """
     with open_database([store], _RUNS) as database:
         return _rows(database.table(_RUNS)), database.unreadable
 

@@ -10,8 +10,10 @@ import pyarrow.parquet as pq
 
 from observerbench.query.sources import Sources
 from observerbench.query.typed_values import define_info_json, value_columns
-from observerbench.schemas.errors import InputError
+from observerbench.schemas.environment import Environment
+from observerbench.schemas.errors import DamagedError, InputError
 from observerbench.schemas.events import KINDS
+from observerbench.schemas.reward_source import reward_source
 from observerbench.schemas.tables.arrow import schema_of
 from observerbench.schemas.tables.steps import decode_layout, layout_text
 from observerbench.schemas.tables.tallies import Tally
@@ -34,7 +36,16 @@ _FILLED = """
 
 
 def create_relations(connection: "DuckDBPyConnection", sources: Sources) -> None:
+    from duckdb.func import FunctionNullHandling
+
     define_info_json(connection)
+    connection.create_function(
+        "reward_source_of",
+        _reward_source_of,
+        ["blob", "varchar"],
+        "varchar",
+        null_handling=FunctionNullHandling.SPECIAL,
+    )
     filled = bool(sources.tables.get("replayed_steps"))
     renamed = {"atari_steps": "_unfilled_steps"} if filled else {}
     for table, files in sources.tables.items():
@@ -50,6 +61,16 @@ def create_relations(connection: "DuckDBPyConnection", sources: Sources) -> None
     tallies = [tally._asdict() for parts in sources.tallies.values() for tally in parts]
     connection.from_arrow(pa.Table.from_pylist(tallies, _TALLIES)).create_view("_tallies")
     connection.from_arrow(pa.table({"run_id": pa.array(sources.recording, pa.string())})).create_view("_recording")
+
+
+def _reward_source_of(description: bytes | None, task: str) -> str | None:
+    """Return the source of an environment's rewards, or None if it has no description that can be read."""
+    if description is None:
+        return None
+    try:
+        return reward_source(Environment.decode(description), task)
+    except DamagedError:
+        return None
 
 
 def _relation(connection: "DuckDBPyConnection", table: str, files: list[TableFile]) -> "DuckDBPyRelation":

@@ -18,6 +18,7 @@ function columnsFor({ episodes, run }) {
     { name: "", kind: "tick", cell: ({ episode_id: id }) => tickBox(id, `Choose ${id}`, ticked.includes(id), (on) => tick(id, on)) },
     { name: "episode", key: "episode_id", cell: ({ episode_id: id }) => el("a", { id: `episode-${id}`, href: episodeAddress(id) }, id) },
     amount("return", "total_reward", (value) => (value == null ? el("span", { title: UNTIL_VERIFIED }, "–") : number(value))),
+    episodes.some((row) => row.reward_source === "wrapped") && { name: "rewards", cell: (row) => row.reward_source },
     episodes.some((row) => row.agent_return != null && row.agent_return !== row.total_reward) && amount("agent’s return", "agent_return"),
     amount("steps", "steps"),
     some(amount("global step", "global_step")),

@@ -41,6 +41,7 @@ function columnsFor(runs, keys) {
     field("run", "run_id", (run) => el("a", { id: `run-${run.run_id}`, href: addressOf("/episodes", { runs: run.run_id }) }, run.run_id)),
     field("status", "status", (run) => statusOf(run.status)),
     amount("recent return", "recent"),
+    ...(runs.some((run) => run.reward_source !== "environment") ? [field("rewards", "reward_source")] : []),
     { name: "trend", cell: trendOf },
     field("game", "game"),
     field("policy", "policy"),
@@ -89,10 +90,11 @@ function runTable(found) {
     drawRuns();
   });
   const unshown = keys.length > MOST_KEY_COLUMNS && ` ${counted(keys.length - MOST_KEY_COLUMNS, "more key")} can be filtered by, and seen on a run’s own page.`;
+  const sources = found.some((run) => run.reward_source !== "environment") && " Wrapped rewards may not be the environment’s own. Where they are mixed, only the environment’s own count.";
   return [
     listing(columns, sorted.slice(0, shownAtMost), order, change),
     found.length > shownAtMost && el("p", { class: "pager" }, more),
-    el("p", { class: "note" }, "The recent return is the mean of the last 100 episodes that the environment or a step limit ended. Config keys have a column where these runs differ.", unshown),
+    el("p", { class: "note" }, "The recent return is the mean of the last 100 episodes that the environment or a step limit ended. Config keys have a column where these runs differ.", sources, unshown),
   ];
 }
 

@@ -9,6 +9,14 @@ counted as (
         episode_id, sum(steps)::bigint as steps, sum(raw_frames)::bigint as raw_frames,
         sum(reward) as total_reward, sum(agent_reward) as agent_return
     from _tallies group by episode_id
+),
+-- A description is read once here, and not for each of its episodes.
+started as (
+    select *, reward_source_of(environment, task) as reward_source from _run_starts
+),
+attached as (
+    select a.run_id, a.env_index, a.copies, reward_source_of(a.environment, r.task) as reward_source
+    from _environments a join _run_starts r on r.run_id = a.run_id
 )
 select
     s.episode_id,
@@ -43,9 +51,15 @@ select
     if(e.episode_id is null, c.agent_return, e.agent_return) as agent_return,
     s.env_index,
     e.global_step,
-    e.ended_at
+    e.ended_at,
+    case
+        when s.atari is not null then 'environment'
+        when a.run_id is not null then a.reward_source
+        else r.reward_source
+    end as reward_source
 from _episode_starts s
-join _run_starts r on r.run_id = s.run_id
+join started r on r.run_id = s.run_id
+left join attached a on a.run_id = s.run_id and coalesce(s.env_index, 0) - a.env_index between 0 and a.copies - 1
 left join ends e on e.episode_id = s.episode_id
 left join counted c on c.episode_id = s.episode_id
 left join (select episode_id, any_value(total_reward) as total_reward from _episode_replays group by all) p
