@@ -1,7 +1,7 @@
 """What an Atari agent got from wrappers that no replay can follow: its stored form, and the digests that tie it."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import msgspec
 import numpy as np
@@ -20,24 +20,44 @@ TIED_ATARI_COLUMNS = (
 _to_msgpack = msgspec.msgpack.Encoder().encode
 
 
-def channels_first(observation: Any) -> list[Any]:
-    """Return what is stored for an observation: whether its last axis was moved to the front, and the value then.
+class ShownObservation(NamedTuple):
+    """An observation as it is stored. If it `is_moved`, its last axis is first, so each frame lies in one piece.
 
-    Each frame of a stack then lies in one piece, and compression finds it again in the next row.
+    A stack that follows on from the last one has only its new frames as its `value`, which come after `kept` old ones.
     """
-    if type(observation) is np.ndarray and observation.ndim == 3 and observation.shape[2] < observation.shape[0]:
-        return [True, observation.transpose(2, 0, 1)]
-    return [False, observation]
 
+    is_moved: bool
+    value: Any
+    kept: int = 0
 
-def stored_observation(data: bytes) -> Any:
-    """Return an observation as its agent got it."""
-    match decode(data):
-        case [False, observation]:
-            return observation
-        case [True, np.ndarray(ndim=3) as moved]:
-            return np.ascontiguousarray(moved.transpose(1, 2, 0))
-    raise DamagedError("A stored observation is damaged.")
+    @classmethod
+    def of(cls, observation: Any) -> Self:
+        if type(observation) is np.ndarray and observation.ndim == 3 and observation.shape[2] < observation.shape[0]:
+            return cls(True, observation.transpose(2, 0, 1))
+        return cls(False, observation)
+
+    @classmethod
+    def decode(cls, data: bytes) -> Self:
+        match decode(data):
+            case [False, value, 0]:
+                return cls(False, value)
+            case [bool(is_moved), np.ndarray(ndim=axes) as value, int(kept)] if axes == 3 or (
+                axes > 3 and not is_moved
+            ):
+                return cls(is_moved, value, kept)
+        raise DamagedError("A stored observation is damaged.")
+
+    def after(self, last: "ShownObservation | None") -> "ShownObservation":
+        """Return the whole observation, given the whole one before it."""
+        if not self.kept:
+            return self
+        if last is None or np.shape(last.value) != (self.kept + len(self.value), *self.value.shape[1:]):
+            raise DamagedError("A stored observation does not fit the one before it.")
+        return ShownObservation(self.is_moved, np.concatenate([last.value[-self.kept :], self.value]))
+
+    def as_seen(self) -> Any:
+        """Return the value with its axes as the agent got them."""
+        return np.ascontiguousarray(self.value.transpose(1, 2, 0)) if self.is_moved else self.value
 
 
 def row_tie(values: Sequence[Any]) -> int:

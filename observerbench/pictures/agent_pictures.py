@@ -10,7 +10,7 @@ import numpy as np
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recorder.spaces import spaces_of
 from observerbench.replay.atari.agent import agent_simulator, agent_steps
-from observerbench.replay.atari.stored_agent import stored_observations
+from observerbench.replay.atari.stored_agent import stored_pairs
 from observerbench.replay.episodes.kind import kind_of
 from observerbench.replay.simulators.base import Frame
 from observerbench.replay.simulators.console.stages import Image
@@ -40,15 +40,16 @@ def agent_pictures(episode: EpisodeLog, steps: range) -> Generator[Frame]:
 
 
 def _stored(episode: EpisodeLog, steps: range) -> Iterator[Image | None]:
-    """Yield the stored observations. That of an agent's step is in its own row or in the agent's last one before."""
+    """Yield the newest frames that are stored. Those for an agent's step are in its row or in its last one before."""
     by_agent = np.flatnonzero(list(episode.column("by_agent", 0, steps.start)))
     rows, last = range(by_agent[-1] if len(by_agent) else 0, min(steps.stop + 1, len(episode))), None
-    for step, (first, after) in zip(rows, stored_observations(episode, rows), strict=True):
+    for step, (first, after) in zip(rows, stored_pairs(episode, rows), strict=True):
         if step >= steps.start:
-            yield None if after is None else last if first is None else first
-        last = last if after is None else after
+            before = first or last
+            yield None if after is None or before is None else before.as_seen()
+        last = after or last
     if steps.stop == len(episode):
-        yield last
+        yield None if last is None else last.as_seen()
 
 
 def _replayed(episode: EpisodeLog, steps: range, view: AgentView) -> Iterator[Image | None]:

@@ -5,8 +5,9 @@ from typing import Any, cast
 
 import numpy as np
 
-from observerbench.recorder.adapters.ale_games import AgentOutcome, AgentValues, Games, Queue
-from observerbench.recorder.adapters.ale_watch import AgentWatch, TiedWatch, unpack_reports
+from observerbench.recorder.adapters.ale_games import Games
+from observerbench.recorder.adapters.ale_stored import AgentOutcome, AgentValues, StaleStacks
+from observerbench.recorder.adapters.ale_watch import AgentWatch, Report, TiedWatch, unpack_reports
 from observerbench.recorder.adapters.copies import Copies
 from observerbench.recorder.adapters.vector_api import VectorAdapter, VectorSource, VectorStep
 from observerbench.recorder.live.run import LiveGroup
@@ -29,7 +30,10 @@ class AtariCopies(VectorSource):
         self._group, self._games, self._copies = group, Games(recorder, adapter.size), copies
         self._spaces, self._size = adapter.spaces(adapter.envs), adapter.size
         self._values: AgentValues | None = None
-        if cast(AgentView, described.agent).stored:
+        view = cast(AgentView, described.agent)
+        depth = 1 + sum(settings["size"] - 1 for name, settings in view.vector_stages if name == "concatenate")
+        self._stacks = StaleStacks(recorder.encoder, depth) if depth > 1 else None
+        if view.stored:
             sees_copies = not cast(Unwrapped, described.unwrapped).vector_wrappers
             self._values = AgentValues(recorder.encoder, sees_copies=sees_copies)
         copies.watch(AgentWatch if self._values is None else TiedWatch)
@@ -39,6 +43,8 @@ class AtariCopies(VectorSource):
         if (values := self._values) is not None:
             shown = batch_values(self._spaces.observation, seen, self._size)
             queues = [(copy, values.after_reset(copy, items, row_of(shown, copy))) for copy, items in queues]
+        elif self._stacks is not None:
+            self._stacks.after_reset(range(self._size))
         self._games.record(queues)
 
     def before_step(self, actions: Any) -> None:
@@ -54,6 +60,8 @@ class AtariCopies(VectorSource):
             for (copy, items), *result in results:
                 outcome = AgentOutcome(row_of(self._actions, copy), row_of(shown, copy), *result, seen.finals.get(copy))
                 queues.append((copy, values.after_step(copy, items, outcome)))
+        elif self._stacks is not None:
+            self._stacks.after_step(queues, seen.observations, seen.finals)
         self._games.record(queues, rewards, self._group.take_extras())
 
     def failed(self, error: BaseException) -> None:
@@ -63,7 +71,7 @@ class AtariCopies(VectorSource):
         self._games.record(queues)
         self._games.failed(error)
 
-    def _queues(self) -> list[Queue]:
+    def _queues(self) -> list[tuple[int, list[Report]]]:
         return [
             (copy, [report for packed in taken for report in unpack_reports(packed)])
             for copy, taken in enumerate(self._copies.take())

@@ -4,7 +4,8 @@ from collections.abc import Callable
 from typing import Any, cast
 
 from observerbench.recorder.adapters.ale_emulator import EmulatorWatch
-from observerbench.recorder.adapters.ale_games import AgentOutcome, AgentValues, Games
+from observerbench.recorder.adapters.ale_games import Games
+from observerbench.recorder.adapters.ale_stored import AgentOutcome, AgentValues
 from observerbench.recorder.adapters.ale_watch import AgentWatch, GameReset, TiedWatch
 from observerbench.recorder.adapters.env_recording import EnvRecording
 from observerbench.recorder.adapters.hooks import hook

@@ -23,7 +23,6 @@ from observerbench.recorder.atari.probe import agent_digest, observation_digest
 from observerbench.recorder.packing import ValueEncoder, scalar_reward
 from observerbench.recorder.policy import checked_action
 from observerbench.recorder.steps import AtariRow, Stepped
-from observerbench.schemas.agent_values import channels_first
 from observerbench.schemas.atari import MAX_FRAMESKIP, Setup
 from observerbench.schemas.equivalents import as_numpy
 from observerbench.schemas.events.episodes import AtariStart
@@ -76,6 +75,7 @@ class GameWatch(ABC):
     def __init__(self, env: gymnasium.Env[Any, Any]) -> None:
         self._setup = cast(Setup, core_setup(env))
         self._emulator = EmulatorWatch(env, self._setup)
+        self._action_count = len(self._emulator.meanings)
         self._queue: list[Report] = []
         # The steps of the row being gathered: request, reward, both flags, and the emulator's frame number after it.
         self._open: list[tuple[int, float, bool, bool, int]] | None = None
@@ -137,13 +137,14 @@ class GameWatch(ABC):
             return (
                 self._own_row(lambda action: self._core_step(step, action), action) if self._has_game else step(action)
             )
-        request, frame_number = int(action) % len(self._emulator.meanings), self._emulator.frame_number
+        request = int(action) % self._action_count
         if self._open:
-            if self._open[-1][4] > frame_number():
-                self._drop_undone()
             self._before_core_step(request)
-        result = step(action)
-        self._open.append((request, result[1], result[2], result[3], frame_number()))
+        _, reward, terminated, truncated, info = result = step(action)
+        frame = info["episode_frame_number"]
+        if self._open and frame <= (last := self._open[-1][4]) and (frame < last or not (terminated or truncated)):
+            self._drop_undone(frame - self._setup.hold)
+        self._open.append((request, reward, terminated, truncated, frame))
         return result
 
     def _own_row(self, step: Callable[[Any], Stepped], action: Any) -> Stepped:
@@ -153,15 +154,15 @@ class GameWatch(ABC):
         self._open = []
         try:
             result = step(action)
-            self._queue.append(WatchedStep(self._close_row(int(action) % len(self._emulator.meanings), by_agent=False)))
+            self._queue.append(WatchedStep(self._close_row(int(action) % self._action_count, by_agent=False)))
         finally:
             self._open = None
         return result
 
     def _close_row(self, action: int | None, **fields: Any) -> AtariRow:
         """Return the row of the steps gathered, with these fields. Its `action` is by default the last request."""
-        if self._open and self._open[-1][4] > self._emulator.frame_number():
-            self._drop_undone()
+        if self._open and self._open[-1][4] > (frame := self._emulator.frame_number()):
+            self._drop_undone(frame)
         taken, self._open = self._open, []
         if taken:
             requests, rewards, terminated, truncated, _ = zip(*taken, strict=True)
@@ -171,9 +172,8 @@ class GameWatch(ABC):
             step, checkpoint = self._emulator.idle_row()
         return AtariRow(replace(step, **fields), checkpoint)
 
-    def _drop_undone(self) -> None:
-        """Forget the gathered steps that a wrapper has undone by restoring the emulator."""
-        frame = self._emulator.frame_number()
+    def _drop_undone(self, frame: int) -> None:
+        """Forget the gathered steps that a wrapper has undone, by restoring the emulator to that frame."""
         self._open = [taken for taken in self._open or () if taken[4] <= frame]
         self._emulator.note_restore()
 
@@ -202,7 +202,7 @@ class AgentWatch(GameWatch):
         return observation, info
 
     def _step(self, step: Callable[[Any], Stepped], action: Any) -> Stepped:
-        chosen = checked_action(as_numpy(action), len(self._emulator.meanings))
+        chosen = checked_action(as_numpy(action), self._action_count)
         self._open = []
         result = step(action)
         reward = scalar_reward(result[1])
@@ -266,7 +266,7 @@ class TiedWatch(GameWatch):
 
     def _step(self, step: Callable[[Any], Stepped], action: Any) -> Stepped:
         if self._queue and type(self._queue[-1]) is CopyReset:  # nobody took it, so the user called this copy's reset
-            self._queue[-1] = CopyReset(ValueEncoder().stored(channels_first(as_numpy(self._first)), "the observation"))
+            self._queue[-1] = CopyReset(ValueEncoder().stored(self._first, "the observation"))
         self._open, self._is_row_due, self._was_reset = [], True, False
         result = step(action)
         if self._is_row_due:

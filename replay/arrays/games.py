@@ -19,7 +19,7 @@ from observerbench.replay.atari.agent import AgentReplay, agent_view
 from observerbench.replay.atari.own_steps import SCREEN_OF_AXES, own_steps
 from observerbench.replay.atari.screens import PIXELS, screens
 from observerbench.replay.atari.seek import logged_start, read_inputs
-from observerbench.replay.atari.stored_agent import stored_observations
+from observerbench.replay.atari.stored_agent import stale_stacks, stored_observations
 from observerbench.replay.episodes.kind import Form, kind_of
 from observerbench.replay.episodes.reader import read
 from observerbench.replay.episodes.stacks import FrameStack, RecentFrames, stack_of
@@ -184,8 +184,7 @@ class _StoredPart(_WrappedPart):
     """One episode of an agent whose observations the log stores, as it does any action that was not the game's."""
 
     def observations(self) -> Iterator[Any]:
-        for pair in stored_observations(self.episode, range(self.steps[0], self.steps[-1] + 1)):
-            yield from (observation for observation in pair if observation is not None)
+        return stored_observations(self.episode, range(self.steps[0], self.steps[-1] + 1))
 
     @cached_property
     def outcomes(self) -> PartOutcomes:
@@ -227,6 +226,8 @@ def agent_stack(episode: EpisodeLog, kind: str) -> FrameStack | None:
 
 
 def _stack_of_wrappers(episode: EpisodeLog) -> FrameStack | None:
+    if stale_stacks(episode):
+        return None
     return stack_of(agent_view(episode), spaces_of(kind_of(episode).environment).observation.shape or ())
 
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.replay.atari.seek import console_at
+from observerbench.replay.atari.stored_agent import stale_stacks
 from observerbench.replay.comparers.digests import DigestComparer, Digests
 from observerbench.replay.episodes.kind import kind_of
 from observerbench.replay.loop import StepCommand, replay
@@ -45,8 +46,10 @@ def agent_steps(
         command if step >= checked_from else StepCommand(command.inputs)
         for step, command in enumerate(_recorded_steps(episode, begin, stop), begin)
     )
+    stale = stale_stacks(episode)
     for step in replay(simulator, commands, DigestComparer(episode.id)):
-        yield AgentStep(step, *simulator.preprocessing.past_vector_wrappers(simulator.observations))
+        first, after = simulator.preprocessing.past_vector_wrappers(simulator.observations)
+        yield AgentStep(step, first, stale.get(step.step, after))
 
 
 class AgentReplay:
@@ -77,7 +80,7 @@ def _all_agent_steps(episode: EpisodeLog) -> Iterator[AgentStep]:
     """
     view = agent_view(episode)
     simulator = FrameSkipSimulator(episode.id, view, console_at(episode, 0))
-    preprocessing, comparer = Preprocessing(view), DigestComparer(episode.id)
+    preprocessing, comparer, stale = Preprocessing(view), DigestComparer(episode.id), stale_stacks(episode)
     commands, to_play = tee(_recorded_steps(episode, 0, None))
     played = (
         (command, step, simulator.screens) for command, step in zip(commands, replay(simulator, to_play), strict=True)
@@ -86,7 +89,8 @@ def _all_agent_steps(episode: EpisodeLog) -> Iterator[AgentStep]:
         for command, step, screens in ahead:
             step, observations = preprocessing.apply(command.inputs, step, screens)
             comparer.step(command.recorded, step)
-            yield AgentStep(step, *preprocessing.past_vector_wrappers(observations))
+            first, after = preprocessing.past_vector_wrappers(observations)
+            yield AgentStep(step, first, stale.get(step.step, after))
 
 
 def _recorded_steps(episode: EpisodeLog, begin: int, stop: int | None) -> Iterator[StepCommand]:

@@ -3,12 +3,13 @@
 from collections.abc import Iterator
 from typing import Any
 
+import pyarrow.compute as pc
 from xxhash import xxh3_64_intdigest
 
 from observerbench.recorder.atari.probe import agent_digest
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.replay.verdict import MATCH, Difference, Verdict, diverged, diverged_at
-from observerbench.schemas.agent_values import TIED_ATARI_COLUMNS, row_tie, stored_observation
+from observerbench.schemas.agent_values import TIED_ATARI_COLUMNS, ShownObservation, row_tie
 
 STORED_COLUMNS = ("agent_first_observation", "agent_observation")
 _ROWS_AT_ONCE = 64
@@ -22,16 +23,38 @@ def check_ties(episode: EpisodeLog, steps: range) -> Verdict:
     return MATCH
 
 
-def stored_observations(episode: EpisodeLog, steps: range) -> Iterator[tuple[Any, Any]]:
-    """Yield for each row the observation that the agent began an episode with, and the one after it, once checked.
+def stored_observations(episode: EpisodeLog, steps: range) -> Iterator[Any]:
+    """Yield the observations of one of the agent's episodes, which has these rows."""
+    last = None
+    for pair in stored_pairs(episode, steps):
+        for shown in filter(None, pair):
+            last = shown.after(last)
+            yield last.as_seen()
+
+
+def stored_pairs(episode: EpisodeLog, steps: range) -> Iterator[list[ShownObservation | None]]:
+    """Yield for each row, once it is checked, the observation that an episode began with and the one after the row.
 
     Either is None where the row lacks it.
     """
     for row in _rows(episode, steps):
         if _fault_in(row) is not None:
             raise diverged_at(episode.id, row["step"])
-        first, after = (None if row[name] is None else stored_observation(row[name]) for name in STORED_COLUMNS)
-        yield first, after
+        yield [None if row[name] is None else ShownObservation.decode(row[name]) for name in STORED_COLUMNS]
+
+
+def stale_stacks(episode: EpisodeLog) -> dict[int, Any]:
+    """Return, by step, the observations that are stored although a replay can follow the wrappers.
+
+    They are stacks that hold frames from before a reset which their vector did not make.
+    """
+    found = {}
+    for table in episode.steps(columns=["step", "agent_observation", "tie"]):
+        for row in table.filter(pc.or_(table["agent_observation"].is_valid(), table["tie"].is_valid())).to_pylist():
+            if row["tie"] != row_tie([row["agent_observation"]]):
+                raise diverged_at(episode.id, row["step"])
+            found[row["step"]] = ShownObservation.decode(row["agent_observation"]).as_seen()
+    return found
 
 
 def _rows(episode: EpisodeLog, steps: range) -> Iterator[dict[str, Any]]:

@@ -14,7 +14,7 @@ from observerbench.replay.atari.checks import Cause, Stretch, check_origin, chec
 from observerbench.replay.atari.live import ConsoleEnv, agent_at
 from observerbench.replay.atari.own_steps import own_steps
 from observerbench.replay.atari.seek import logged_start, seek, splittable, state_at
-from observerbench.replay.atari.stored_agent import check_ties
+from observerbench.replay.atari.stored_agent import check_ties, stale_stacks
 from observerbench.replay.branch.stored import branch_checks
 from observerbench.replay.episodes.kind import kind_of
 from observerbench.replay.replayers.base import GroupCheck, Replayer, Work, no_agent_view, version_note
@@ -82,6 +82,10 @@ class AtariReplayer(Replayer):
 
 class AgentAtariReplayer(AtariReplayer):
     """An episode under an agent's wrappers. Their observations depend on earlier steps, so checkpoints do not serve."""
+
+    def checks(self, steps: range, progress: Progress, *, portable: bool) -> Iterator[Work]:
+        stale_stacks(self.episode)  # reading them checks them
+        yield from super().checks(steps, progress, portable=portable)
 
     def _stretches(self, steps: range, progress: Progress, *, portable: bool) -> Iterator[Stretch]:
         make = partial(AgentSimulator, self.episode.id, agent_view(self.episode))

@@ -120,7 +120,8 @@ class AtariStep(Event, frozen=True, tag="atari_steps"):
 
     Where no replay could do the wrappers' work, the agent's observations are stored as `schemas/agent_values.py` says:
     the one after the step, and the first of each of its episodes and of each game. `agent_action` is then a stored
-    value if the agent's action was not `requested_action`, and `tie` covers the whole row.
+    value if the agent's action was not `requested_action`, and `tie` covers the whole row. Under other wrappers, a row
+    has `agent_observation` only if its stack holds frames from before a reset, and `tie` then covers just that.
     """
 
     episode_id: str

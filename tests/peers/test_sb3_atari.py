@@ -7,9 +7,10 @@ import pytest
 from stable_baselines3.common.atari_wrappers import AtariWrapper
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecFrameStack, VecNormalize, VecTransposeImage
 
-from observerbench import start_run, verify_episodes
+from observerbench import open_store, start_run, verify_episodes
 from tests.support.atari_wrappers import Scores, check_games, own_wrappers, short_game
 from tests.support.loops import check_recording, sb3_loop
+from tests.support.stores import alter
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork")
 VECTORS = {
@@ -56,3 +57,18 @@ def test_a_reset_by_env_method_is_heard(wrappers, vector):
     np.testing.assert_array_equal(arrays["observations"][-2:], [first, after])
     assert len(run.episodes) == (3 if isinstance(wrappers, partial) else 2)  # with lives as episodes, the game goes on
     assert all(verify_episodes(run.episodes))
+
+
+def test_a_stack_keeps_the_frames_from_before_a_reset_by_env_method(store):
+    with start_run() as run:
+        copy = partial(AtariWrapper, short_game(), terminal_on_life_loss=False)
+        envs = run.wrap(VecFrameStack(DummyVecEnv([copy]), 4))
+        envs.reset()
+        for _ in range(40):
+            envs.step(np.array([1]))
+        envs.env_method("reset")
+        seen = [envs.step(np.array([2]))[0][0].copy() for _ in range(6)]
+    np.testing.assert_array_equal(run.episodes[1].arrays("agent")["observations"][1:], seen)
+    assert all(verify_episodes(run.episodes))
+    alter(store, "atari_steps", lambda row: row.update(agent_observation=None))
+    assert [result.outcome for result in verify_episodes(open_store().episodes())] == ["match", "diverged"]
