@@ -35,7 +35,7 @@ class WholeVectorLog:
         self._watched_bytes = 0 if is_atari else _MAX_WATCHED_BYTES * max(self._size, 64)
         self._next_checkpoint = _FIRST_CHECKPOINT
         self._mark = self._state.mark()
-        self._digests: dict[str, int] = {}
+        self._watched: list[tuple[str, Any, int]] = []  # each array's name, its memory, and the digest of that
         self._position: bytes | None = None
         self._shown: Any = None
         self._keeps_observations: bool | None = None
@@ -72,7 +72,7 @@ class WholeVectorLog:
     def after_call(self, observations: Any) -> None:
         """Note where a reset or a step has left the vector."""
         self._shown, self._mark, self._position = observations, self._state.mark(), self._generator()
-        self._digests = self._array_digests()
+        self._watch_arrays()
 
     def unwrapped(self, observations: Values, count: int, actions: Values = None) -> UnwrappedValues:
         """Return the vector's own side of `count` rows, for which vector wrappers may have given the agent another."""
@@ -84,18 +84,19 @@ class WholeVectorLog:
 
     def _changed(self) -> Snapshot:
         """Return the plain attributes that were assigned to since the last call, and the arrays written to."""
-        changed, digests = self._state.rebound(self._mark), self._array_digests()
-        if digests != self._digests:
-            written = {name for name, digest in digests.items() if digest != self._digests.get(name)}
+        changed = self._state.rebound(self._mark)
+        if written := [name for name, array, digest in self._watched if xxh3_64_intdigest(array) != digest]:
             changed |= {name: stored for name, stored in self._state.snapshot().items() if name in written}
         return changed
 
-    def _array_digests(self) -> dict[str, int]:
-        return {
-            name: xxh3_64_intdigest(np.ascontiguousarray(value).data)
-            for name, value in self._state.attributes.items()
-            if type(value) is np.ndarray and value.dtype.kind in "biuf" and 0 < value.nbytes <= self._watched_bytes
-        }
+    def _watch_arrays(self) -> None:
+        self._watched = []
+        for name, value in self._mark.items():
+            if type(value) is np.ndarray and value.dtype.kind in "biuf" and value.nbytes <= self._watched_bytes:
+                flags = value.flags
+                if flags.c_contiguous or flags.f_contiguous:  # any other is a view, most likely of one of these
+                    array: Any = value if flags.c_contiguous else value.T
+                    self._watched.append((name, array, xxh3_64_intdigest(array)))
 
     def _log_checkpoint(self, generator: bytes | None) -> int:
         """Log a checkpoint if the vector's state may be in NumPy's arrays, and return its size."""

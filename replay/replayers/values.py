@@ -3,7 +3,7 @@
 import sys
 from abc import abstractmethod
 from collections.abc import Callable, Generator, Hashable, Iterator
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from functools import cached_property
 from itertools import islice
 from typing import Any, ClassVar, Self, TypeVar
@@ -21,6 +21,7 @@ from observerbench.replay.options import RebuildError, ReplayOptions
 from observerbench.replay.replayers.base import GroupCheck, Replayer, Work, no_agent_view, version_note
 from observerbench.replay.simulators.base import Frame
 from observerbench.replay.simulators.environment import EnvironmentSimulator
+from observerbench.replay.simulators.rebuild import fresh_environment, fresh_vector
 from observerbench.replay.steps import check_step
 from observerbench.replay.values.consistency import check_repeats
 from observerbench.replay.values.copies import check_copy
@@ -56,6 +57,10 @@ class ValuesReplayer(Replayer):
     @abstractmethod
     def _pictures(self, first: int, stack: ExitStack) -> Iterator[Frame | None]:
         """Yield what is drawn before each step from `first` on, and after the last. `stack` closes the simulator."""
+
+    @abstractmethod
+    def _fresh(self) -> Any:
+        """Make what the episode is played in. The caller closes it."""
 
     @abstractmethod
     def _env_at(self, step: int) -> gymnasium.Env[Any, Any]:
@@ -106,9 +111,21 @@ class ValuesReplayer(Replayer):
             raise
 
     def _rendered_either_way(self, steps: range) -> Iterator[Frame]:
-        if self.make_env is None or self._needs_function():
+        if self.make_env is None:
+            return self._rendered(steps)
+        return self._rendered_by_function(steps) if self._needs_function() else self._rendered_unaided_first(steps)
+
+    def _rendered_by_function(self, steps: range) -> Iterator[Frame]:
+        try:
             yield from self._rendered(steps)
-            return
+        except DivergedError:
+            with closing(self._fresh()) as env:
+                made = type(env.unwrapped).__name__ if env.unwrapped.spec is None else env.unwrapped.spec.id
+            if made == (recorded := kind_of(self.episode).environment.name):
+                raise
+            raise RebuildError(f"Cannot rebuild {recorded}: the function that was named makes {made}.") from None
+
+    def _rendered_unaided_first(self, steps: range) -> Iterator[Frame]:
         drawn = 0
         try:
             for image in self._unaided()._rendered(steps):
@@ -231,6 +248,9 @@ class CopyReplayer(ValuesReplayer):
     def _pictures(self, first: int, stack: ExitStack) -> Iterator[Frame | None]:
         return copy_pictures(self.episode, ReplayOptions(self.make_env), first, stack)
 
+    def _fresh(self) -> Any:
+        return fresh_environment(kind_of(self.episode).environment, self.make_env)
+
     def _through_wrappers(self, positions: Iterator[EnvironmentSimulator], step: int) -> EnvironmentSimulator:
         """Return the simulator before `step`. If the wrappers do not get there, say whether the episode is sound."""
         names = " and ".join(kind_of(self.episode).environment.changing_wrappers)
@@ -265,3 +285,7 @@ class WholeVectorReplayer(ValuesReplayer):
     def _pictures(self, first: int, stack: ExitStack) -> Iterator[Frame | None]:
         positions = vector_positions(self.episode, ReplayOptions(self.make_env), "rgb_array", stack)
         return (image_in(copy.render()) for copy in islice(positions, first, None))
+
+    def _fresh(self) -> Any:
+        kind = kind_of(self.episode)
+        return fresh_vector(kind.environment, len(kind.copies), self.make_env)

@@ -34,6 +34,7 @@ from observerbench.replay.values.withheld import unless_withheld
 from observerbench.replay.verdict import MATCH, Verdict, diverged_at, verdict_of
 from observerbench.schemas.environment import Unwrapped, Vector
 from observerbench.schemas.errors import CannotVerifyError, ObenchError, UnreadableError
+from observerbench.schemas.unwrapped import EnvState
 from observerbench.storage.scan import Integers
 
 _FROM_THE_START = "Replayed in order, with its whole vector environment."
@@ -42,6 +43,10 @@ _OTHERS_MISSING = Verdict(
     "cannot_verify",
     detail="Its vector environment replays only as a whole, and other episodes of that are missing. "
     "Export or import the whole run.",
+)
+_ANOTHER_DIFFERS = Verdict(
+    "cannot_verify",
+    detail="Its vector environment replays only as a whole, and cannot be played past another episode that differs.",
 )
 _TWO_VIEWS_COLUMNS = (*STEP_COLUMNS, *UNWRAPPED_COLUMNS, "env_observation_digest")
 _KEPT_CHUNKS = 4
@@ -79,6 +84,7 @@ class _VectorCheck:
     def __init__(self, chosen: EpisodeIndex, stops: Integers, options: ReplayOptions, progress: Progress) -> None:
         self._chosen, self._stops, self._options, self._progress = chosen, stops, options, progress
         self._kind = kind_of(chosen[0])
+        self._events = VectorEvents(chosen.log, chosen.run_id, self._kind.copies)
         self._verdicts = [_OTHERS_MISSING] * len(chosen)
         self._matched, self._reported = np.zeros(len(chosen), bool), np.zeros(len(chosen), bool)
 
@@ -108,11 +114,10 @@ class _VectorCheck:
                     self._verdicts[place] = verdict
 
     def _from_checkpoints(self, places: Integers) -> None:
-        events = VectorEvents(self._chosen.log, self._chosen.run_id, self._kind.copies)
         with suppress(UnreadableError):  # a replay from the start says what is wrong with the log
             while len(places):
                 ticks = self._chosen.ticks[places]
-                if (checkpoint := events.checkpoint_before(int(ticks.max()))) is None:
+                if (checkpoint := self._events.checkpoint_before(int(ticks.max()))) is None:
                     return
                 self._play(places[ticks > checkpoint.tick], Origin(checkpoint))
                 places = places[ticks <= checkpoint.tick]
@@ -135,14 +140,32 @@ class _VectorCheck:
 
     def _explained(self, place: int) -> Verdict:
         """Return the verdict on an episode that did not match, unless something outside the log may be the cause."""
-        if (verdict := self._verdicts[place]).outcome != "diverged":
+        verdict, tick = self._verdicts[place], self._chosen.ticks.item(place)
+        if verdict is _ANOTHER_DIFFERS and (cause := self._unlogged(tick + self._stops.item(place))):
+            return verdict.noting(f"Note that {cause}.")
+        if verdict.outcome != "diverged":
             return verdict
         verdict = unless_withheld(verdict, self._chosen[place], self._options)
-        unknown = [name for name in self._kind.environment.changing_wrappers if not hasattr(gymnasiums_wrappers, name)]
-        if verdict.outcome == "diverged" and unknown:
-            cause = f"the wrapper {' or '.join(unknown)} may have used the environment in a way that is not logged"
+        if verdict.outcome == "diverged" and (cause := self._unlogged(tick + (verdict.step or 0))):
             verdict = Verdict("cannot_verify", detail=f"It differs from step {verdict.step} on, and {cause}.")
         return verdict.noting(_FROM_THE_START)
+
+    def _unlogged(self, tick: int) -> str | None:
+        """Say what may have changed the vector up to this tick, in a way that the log does not have."""
+        if names := [name for name, since in self._unkept.items() if since <= tick]:
+            return f"the use of {' and '.join(names)} from outside may have changed more than its plain attributes"
+        wrappers = self._kind.environment.changing_wrappers
+        if unknown := [name for name in wrappers if not hasattr(gymnasiums_wrappers, name)]:
+            return f"the wrapper {' or '.join(unknown)} may have used the environment in a way that is not logged"
+        return None
+
+    @cached_property
+    def _unkept(self) -> dict[str, int]:
+        """Each attribute that was given a value that is not plain, with the first tick that came after."""
+        ticks = range((self._chosen.ticks + self._stops).max())
+        states = [(tick, state) for tick, some in self._events.changes(ticks).items() for state in some]
+        states += [(tick, one.state) for tick, some in self._events.resets(ticks).items() for one in some if one.state]
+        return {name: tick for tick, state in sorted(states, reverse=True) for name in EnvState.decode(state).unkept}
 
 
 def differs_from_a_new_one(episode: EpisodeLog, options: ReplayOptions) -> bool:
@@ -264,6 +287,7 @@ class VectorReplay:
     def __init__(self, window: _Window, options: ReplayOptions, render_mode: str | None = None) -> None:
         self._window, kind, vector = window, window.kind, window.vector
         self._restored: Sequence[str] = ()
+        self._of_the_rest = _OTHERS_MISSING  # the verdict on episodes that the replay stops short of
         self.comparer = VectorComparer(window.episodes, kind, options.ignored_info(run_start(window.episodes.log)))
         env = fresh_vector(kind.environment, vector.size, options.make_env, render_mode)
         self.simulator = VectorSimulator(env, same_step=vector.autoreset == AutoresetMode.SAME_STEP.value)
@@ -274,8 +298,7 @@ class VectorReplay:
     def verdicts(self) -> Iterator[dict[int, Verdict]]:
         """Play, and yield one verdict for each chosen episode as they are reached, by its position among the chosen."""
         places = self._window.chosen_places
-        waiting, of_the_rest = np.ones(len(places), bool), _OTHERS_MISSING
-        left = len(waiting)
+        waiting, left = np.ones(len(places), bool), len(places)
 
         def reached() -> dict[int, Verdict]:
             verdicts = self.comparer.take_verdicts()
@@ -290,17 +313,18 @@ class VectorReplay:
                     if not (left := left - len(verdicts)):
                         return
         except ObenchError as error:
-            of_the_rest = verdict_of(error)
+            self._of_the_rest = verdict_of(error)
         except Exception as error:
             detail = f"The vector environment raised {type(error).__name__}: {error}"
-            of_the_rest = Verdict("cannot_verify", detail=detail)
+            self._of_the_rest = Verdict("cannot_verify", detail=detail)
         yield reached()
-        yield dict.fromkeys(np.flatnonzero(waiting).tolist(), of_the_rest)
+        yield dict.fromkeys(np.flatnonzero(waiting).tolist(), self._of_the_rest)
 
     def commands(self) -> Iterator[Command]:
         """Yield each tick's resets, changes and step, while the log has an action for each copy that needs one."""
         window, number = self._window, self._window.ticks.start
         self._begin(window.origin, window.kind.unwrapped)
+        ended = np.empty(0, np.int64)  # the copies whose episodes the log ends in the tick before
         for ticks, actions, recorded in window.rows():
             while number <= ticks[-1]:  # a tick has no rows if every copy spent it on a reset
                 rows = slice(*ticks.searchsorted((number, number + 1)).tolist())
@@ -310,9 +334,11 @@ class VectorReplay:
                 needs_action = ~self.simulator.resetting
                 needs_action[copies] = False
                 if needs_action.any():
+                    if needs_action[ended].any():
+                        self._of_the_rest = _ANOTHER_DIFFERS
                     return
                 yield StepCommand(VectorInputs(copies, actions[rows]), recorded=tick)
-                number += 1
+                number, ended = number + 1, copies[recorded.terminated[rows] | recorded.truncated[rows]]
 
     def _begin(self, origin: Origin, unwrapped: Unwrapped | None) -> None:
         if origin.checkpoint is not None:

@@ -16,7 +16,7 @@ from observerbench.inspection.episode import store_of
 from observerbench.replay.options import ReplayOptions
 from observerbench.replay.values import seeking
 from observerbench.replay.values.looks import forget_looks
-from observerbench.schemas.errors import DivergedError
+from observerbench.schemas.errors import CannotVerifyError, DivergedError
 from tests.support.stores import alter
 
 LENGTH, EPISODES = 10, 30
@@ -234,3 +234,9 @@ def test_env_at_uses_the_function_where_it_makes_the_recorded_environment():
     assert episodes[1].env_at(3, lambda: Drift(carries=False)).spec is None
     for other in (lambda: gymnasium.make("CartPole-v1"), lambda: Drift(carries=False, stride=7)):
         check_env_at(episodes[1], seen[1], 3, make_env=other)
+
+
+def test_a_function_for_another_unregistered_environment_never_shows_a_sound_episode_as_diverged():
+    episodes, _ = record(Uncopyable(), 2)
+    with pytest.raises(CannotVerifyError):
+        episodes[0].frame(5, make_env=lambda: Drift(stride=7, render_mode="rgb_array"))

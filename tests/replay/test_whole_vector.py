@@ -185,6 +185,19 @@ def test_an_unknown_wrapper_that_may_have_caused_a_difference_is_named():
     assert all(result.outcome == "cannot_verify" and "Curriculum" in result.detail for result in results)
 
 
+def test_an_attribute_that_was_given_no_plain_value_is_named_from_then_on():
+    def between(envs, tick):
+        if tick == 30:
+            envs.unwrapped.force_mag = np.ma.array(3.0)
+
+    episodes = record(cartpoles(), 40, between)
+    for episode, result in zip(episodes, verify_episodes(episodes), strict=True):
+        if episode._log.start.tick + len(episode) <= 30:
+            assert result.ok
+        else:
+            assert result.outcome == "cannot_verify" and "force_mag" in result.detail
+
+
 def test_a_late_episode_is_played_from_its_checkpoint_and_a_whole_run_from_its_start(ticks_played):
     episodes = record(cartpoles(64), 400)
     late = episodes[-100]
