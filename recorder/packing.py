@@ -41,6 +41,10 @@ _IMMUTABLE = (int, float, bool, str, np.generic)
 _to_msgpack = msgspec.msgpack.Encoder().encode
 
 
+class Stored(list[bytes]):
+    """A stored value for each row, which `ColumnPacker` takes as it does the values themselves."""
+
+
 class ValueEncoder:
     """Encodes single values. `notify` is told once of each type that has no stored form."""
 
@@ -114,12 +118,15 @@ class ColumnPacker:
         self._array: tuple[np.dtype[Any], tuple[int, ...]] | None = None
         self._pack_row: Callable[[Any], bytes | None] = lambda value: None
         self._blank = b""
+        self._header: bytes | None = None  # what the stored form of an array in the layout has before its items
 
     def pack(self, values: Values, size: int) -> Column:
         if type(values) is np.ndarray and (values.dtype, values.shape[1:]) == self._array:
             return Column(self._text, values.tobytes())
         if type(values) is Replaced:
             return self._replace_rows(self.pack(values.batch, size), values.rows, size)
+        if type(values) is Stored:
+            return self._pack_stored(values, size)
         if not self.has_layout:
             self._choose_layout(values)
             return self.pack(values, size)
@@ -132,6 +139,14 @@ class ColumnPacker:
                 return Column(self._text, packed.tobytes())
         rows = {row: row_of(values, row) for row in range(size)}
         return self._replace_rows(Column(self._text, self._blank * size), rows, size)
+
+    def _pack_stored(self, rows: Stored, size: int) -> Column:
+        if (header := self._header) is not None and all(row.startswith(header) for row in rows):
+            return Column(self._text, b"".join([row[len(header) :] for row in rows]))
+        column = self.pack(PerCopy(map(decode, rows)), size)
+        if self._layout is not None and self._layout.kind in ("array", "scalar") and column.encoded is None:
+            self._header = rows[0][: -len(self._blank)]
+        return column
 
     def _choose_layout(self, values: Values) -> None:
         self.has_layout = True

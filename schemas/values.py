@@ -221,9 +221,11 @@ def _flatten(value: Any, depth: int, visits: _Visits) -> Any:
             visits.enter(value)
         flat = {}
         for key, item in value.items():
-            flat[key if type(key) is str else _key(key)] = (
-                item if type(item) in _PLAIN else _item(key, item, depth, visits)
-            )
+            if type(item) is np.float64:
+                item = msgspec.msgpack.Ext(_SCALAR, _DOUBLE_HEADER + _pack_double(item))
+            elif type(item) not in _PLAIN:
+                item = _item(key, item, depth, visits)
+            flat[key if type(key) is str else _key(key)] = item
         return flat
     if isinstance(value, np.generic):
         return msgspec.msgpack.Ext(_SCALAR, _header(value.dtype, ()) + value.tobytes())
@@ -311,11 +313,14 @@ def _unpack(data: bytes, depth: int) -> Any:
 
 
 def _jsonable(value: Any) -> object:
+    if type(value) is np.float64:
+        return float(value)
     if isinstance(value, np.ndarray | np.generic):
         plain = value.size <= MAX_JSON_ITEMS and value.dtype.kind != "c" and value.dtype != np.longdouble
         return value.tolist() if plain else None
     return dict(value)
 
 
+_DOUBLE_HEADER, _pack_double = _header(np.dtype(np.float64), ()), struct.Struct("d").pack
 _pack = msgspec.msgpack.Encoder().encode
 _to_json = msgspec.json.Encoder(enc_hook=_jsonable).encode

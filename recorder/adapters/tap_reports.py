@@ -13,12 +13,12 @@ from observerbench.recorder.adapters.copies import Copies
 from observerbench.recorder.adapters.env_state import StateReader
 from observerbench.recorder.adapters.tap import ResetReport, StepReport, Tap
 from observerbench.recorder.adapters.vector_api import VectorStep
-from observerbench.recorder.packing import row_of
+from observerbench.recorder.packing import Stored, row_of
 from observerbench.recorder.recorder import Recorder
 from observerbench.recorder.steps import PerCopy, ResetBatch, StepBatch, UnwrappedValues, Values
 from observerbench.schemas.environment import Environment, Unwrapped
 from observerbench.schemas.unwrapped import KeptObservation, digest_of
-from observerbench.schemas.values import decode
+from observerbench.schemas.values import decode, encode
 
 _Earlier = tuple[StateReader, dict[str, Any]]
 
@@ -29,7 +29,7 @@ class ReportReader:
     def __init__(self, *, two_views: bool, all_rewards: bool = False) -> None:
         self._two_views, self._has_all_rewards = two_views, two_views or all_rewards
         self._keeps_observations: bool | None = None
-        self._any_action: Any = None
+        self._any_action = encode(None)
 
     def with_resets(self, batch: ResetBatch, reports: Sequence[ResetReport]) -> ResetBatch:
         """Return the batch with what these resets began from, and what the unwrapped environments returned."""
@@ -63,17 +63,17 @@ class ReportReader:
         )
         if not self._two_views:
             return batch
-        given = {row: decode(report.action) for row, report in steps.items()}
+        given = {row: report.action for row, report in steps.items()}
         self._any_action = next(iter(given.values()), self._any_action)
-        actions = PerCopy(given.get(row, self._any_action) for row in range(len(reports)))
+        actions = Stored(given.get(row, self._any_action) for row in range(len(reports)))
         kept = [cast(StepReport, report).observation for report in reports]
         return replace(batch, unwrapped=UnwrappedValues(*self._observations(kept), actions))
 
-    def _observations(self, kept: list[KeptObservation]) -> tuple[PerCopy | None, list[int | None] | None]:
+    def _observations(self, kept: list[KeptObservation]) -> tuple[Stored | None, list[int | None] | None]:
         if self._keeps_observations is None:
             self._keeps_observations = all(type(one) is bytes for one in kept)
         if self._keeps_observations:
-            return PerCopy(map(decode, kept)), None  # type: ignore[arg-type]
+            return Stored(cast(list[bytes], kept)), None
         return None, [digest_of(one) if isinstance(one, bytes) else one for one in kept]
 
 

@@ -13,6 +13,7 @@ from observerbench.replay.episodes.kind import kind_of
 from observerbench.replay.options import ReplayOptions
 from observerbench.replay.ordering import alone_or_in_order
 from observerbench.replay.values.diagnosis import MismatchDiagnosis
+from observerbench.replay.values.history import since_last_reset
 from observerbench.replay.values.playing import CopyReplay, Playback, States
 from observerbench.replay.values.stored import index_of_copies, stored_starts
 from observerbench.replay.values.withheld import unless_withheld
@@ -46,7 +47,9 @@ class _CopyCheck:
     def attempts(self) -> list[Attempt]:
         """Return the attempts, the cheapest first. One pass is in order for a whole copy, and alone for a few."""
         alone, in_order = self._in_one_pass, self._in_order
-        ways = [(alone, States.CHANGED), (alone, States.ALL), (in_order, States.CHANGED), (in_order, States.ALL)]
+        ways = [
+            (way, states) for way in (alone, self._since_a_reset, in_order) for states in (States.CHANGED, States.ALL)
+        ]
         ways += [(alone, States.NONE), (in_order, States.NONE)]
         attempts: list[Attempt] = [partial(self._attempt, way, Playback(states)) for way, states in ways]
         return [*attempts, self._with_the_users_wrappers, self._diagnose]
@@ -120,6 +123,17 @@ class _CopyCheck:
                 self._keep(place, replay.check(place, self._stops.item(place), in_order=follows.item(place)))
                 if is_first:
                     self._progress(self._stops.item(place))
+
+    def _since_a_reset(self, playback: Playback, places: Sequence[int]) -> None:
+        """Play each episode that goes on from the one before it, as a life does, from the environment's last reset."""
+        for place in places:
+            if self._found[place].outcome == "cannot_verify" and not self._follows[place]:
+                recent = since_last_reset(self._episodes.take(slice(place, place + 1)))
+                if recent is not None and len(recent) > 1:
+                    with CopyReplay(recent, self._options, playback) as replay:
+                        for earlier in range(len(recent) - 1):
+                            replay.check(earlier, 0, in_order=earlier > 0)
+                        self._keep(place, replay.check(len(recent) - 1, self._stops.item(place), in_order=True))
 
     def _in_order(self, playback: Playback, places: Sequence[int]) -> None:
         was_in_order = self._follows if playback.states is States.CHANGED else np.zeros_like(self._follows)

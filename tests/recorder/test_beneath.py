@@ -14,7 +14,7 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from observerbench import CannotVerifyError, RecordEpisodes, open_store, start_run, verify_episodes
+from observerbench import CannotVerifyError, RecordEpisodes, export_episodes, open_store, start_run, verify_episodes
 from tests.support.comparing import differences
 from tests.support.environments import Counter
 from tests.support.loops import gymnasium_loop, single_loop, without_clock
@@ -248,6 +248,24 @@ def test_a_reset_by_call_begins_another_episode():
     assert outcomes(run) == {"match"}
 
 
+def test_a_life_that_goes_on_from_the_one_before_needs_only_those_since_the_last_reset():
+    class Lives(gymnasium.Wrapper):
+        is_over = True
+
+        def reset(self, **arguments):
+            return self.env.reset(**arguments) if self.is_over else (self.shown, {})
+
+        def step(self, action):
+            self.shown, reward, _, self.is_over, info = self.env.step(action)
+            return self.shown, reward, self.env.get_wrapper_attr("_elapsed_steps") % 4 == 0, self.is_over, info
+
+    with start_run() as run:
+        single_loop(run.wrap(Lives(pendulum())), 36)
+    assert outcomes(run) == {"match"}
+    export_episodes(run.episodes[6:], "last-game")
+    assert [episode.verify().outcome for episode in open_store("last-game").episodes()] == ["match"] * 3
+
+
 def test_a_planners_steps_are_not_the_agents():
     with start_run() as run:
         env, total = run.wrap(wrappers.ClipAction(pendulum())), 0.0
@@ -375,7 +393,8 @@ def test_any_stack_with_any_changes_and_resets_has_true_returns_and_matches(way,
     ledgers = ledgers_of(bare)
     with tempfile.TemporaryDirectory() as folder:
         with start_run(store=folder) as run:
-            assert not list(differences("returned", expected, play(envs := run.wrap(made(core)), events)))
+            envs = run.wrap(made(core))
+            assert not list(differences("returned", expected, play(envs, events)))
         bare.close(), envs.close()
         for index, ledger in enumerate(ledgers):
             returns = [sum(episode["rewards"]) for episode in ledger]
