@@ -14,6 +14,7 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
+from observerbench.recorder.last_steps import GamePlace, GameRows, placed_extras
 from observerbench.recorder.packing import (
     MAX_ACTION_BYTES,
     MAX_INFO_BYTES,
@@ -105,13 +106,18 @@ class Recorder:
         """True for a vector in which a copy that has been reset always takes part in the next step."""
         self.is_tied = False
         """True if wrappers may change what passes. Every batch of values then has its `unwrapped` side."""
+        self.last_steps: EnvIndex | dict[int, GamePlace] | None = None
+        """The agent's steps in the environment's latest call: the rows of a batch of values, or places in games."""
+        self.answered: Sequence[int] | None = None
+        """The copy that each row of that call was of, which a source of games sets if they are not all in order."""
+        self._game_rows = GameRows()
         self._run, self._run_id, self._group = run, run_id, group
         self._size = 1 if group is None else len(group.games)
         self._stream: Stream | None = None
         self._observations, self._env_observations = self._new_observation_packer(), self._new_observation_packer()
         self._actions = ColumnPacker(self.encoder, "the action", MAX_ACTION_BYTES)
         self._env_actions = ColumnPacker(self.encoder, "the action", MAX_ACTION_BYTES)
-        self._split: Split = (group and group.split) or "train"
+        self._split: Split = "train"  # that of the last seed, for a group that has none
         self._ordinals = np.zeros(self._size, "<i8")
         self._ordinal_cells = self._ordinals.data.cast("B").cast("q")  # for one copy, at a tenth of NumPy's cost
         self._unstarted: list[EpisodeStarts] = []  # resets that no step has followed yet
@@ -184,8 +190,11 @@ class Recorder:
                 observation = None if own.observation is None else self._env_observations.pack(own.observation, size)
                 steps = replace(steps, env_action=action, env_observation=observation, env_digests=own.digests)
             batches.append(steps)
+            self.last_steps = index
         else:
             rows, checkpoints = map(list, zip(*batch.atari, strict=True))
+            if places := self._game_rows.add(batches, index, rows):
+                self.last_steps = places
             batches.append(
                 AtariSteps(number, copies, global_step, time, rows, checkpoints if any(checkpoints) else None)
             )
@@ -193,10 +202,15 @@ class Recorder:
             batches += _extra_batches(number, copies, batch.extras)
         self._write(batches, batch.facts, 0 if batch.atari is None else size - 1)
 
-    def log_last(self, env_index: EnvIndex, extras: Mapping[str, ExtraColumn]) -> None:
-        """Attach values to the step that each of these copies took last."""
-        if self._stream is not None and extras:
-            self._write(_extra_batches(self._stream.header.stream, env_index.astype(COPY).tobytes(), extras))
+    def log_last(self, extras: Mapping[str, ExtraColumn]) -> None:
+        """Attach values, with a row for each that the latest call answered with, to the steps among those."""
+        if (last := self.last_steps) is None or self._stream is None or not extras:
+            return
+        if isinstance(last, dict):
+            places = [last.get(copy) for copy in self.answered or range(self._size)]
+            self._write([], placed_extras(self._run_id, places, extras))
+        else:
+            self._write(_extra_batches(self._stream.header.stream, last.astype(COPY).tobytes(), extras))
 
     def log_reset(self, copy: int, call: ResetCall, before: int | None = None) -> None:
         """Keep a reset that no episode's start tells of. `before` is by default the ordinal of the copy's next."""
@@ -306,6 +320,7 @@ class Recorder:
                     stream=stream.header.stream,
                     episodes=episodes,
                     ordinals=ordinals,
+                    split=group.split or starts.split,
                     labels=group.labels(),
                     tick=self.tick,
                 )

@@ -37,7 +37,7 @@ def charts_of(runs: Sequence[IndexedRun], key: str, measure: str) -> dict[str, A
     counts: Counter[str] = Counter()
     games: dict[str, dict[str, list[pa.Table]]] = defaultdict(lambda: defaultdict(list))
     for run in runs:
-        rows = _drawable(run.episodes, measure, counts)
+        rows = _drawable(_standing(run.episodes, counts), measure, counts)
         titles = _chart_titles(rows, measure)
         for game in (found := titles.unique().to_pylist()):
             own = rows if len(found) == 1 else rows.filter(pc.equal(titles, game))
@@ -46,11 +46,19 @@ def charts_of(runs: Sequence[IndexedRun], key: str, measure: str) -> dict[str, A
 
 
 def _chart_titles(episodes: pa.Table, measure: str) -> pa.ChunkedArray:
-    """Name each episode's chart. Returns that came out of wrappers are never drawn with the environment's own."""
-    games = episodes["game"]
+    """Name each episode's chart. Evaluation is never drawn with training, nor wrapped returns with the true ones."""
+    games, splits = episodes["game"], episodes["other_split"]
+    if splits.null_count < len(splits):
+        games = pc.coalesce(pc.binary_join_element_wise(games, " (", splits, ")", ""), games)
     if measure != "total_reward" or not pc.any(episodes["wrapped"]).as_py():
         return games
     return pc.if_else(episodes["wrapped"], pc.binary_join_element_wise(games, "(wrapped rewards)", " "), games)
+
+
+def _standing(episodes: pa.Table, counts: Counter[str]) -> pa.Table:
+    superseded = episodes["superseded"].to_numpy()
+    counts["superseded"] += int(superseded.sum())
+    return episodes.filter(~superseded) if superseded.any() else episodes
 
 
 def _drawable(episodes: pa.Table, measure: str, counts: Counter[str]) -> pa.Table:

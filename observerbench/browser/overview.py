@@ -58,7 +58,8 @@ class Overview:
 def _row(run: IndexedRun) -> dict[str, Any]:
     """Sum up a run. If it has both kinds of returns, `recent` and `trend` are of the environment's own."""
     episodes = run.episodes
-    ended, wrapped = (episodes[name].to_numpy() for name in ("ended", "wrapped"))
+    ended, wrapped, superseded = (episodes[name].to_numpy() for name in ("ended", "wrapped", "superseded"))
+    ended = ended & ~superseded & episodes["other_split"].is_null().to_numpy()
     has_own, has_wrapped = (ended & ~wrapped).any(), (ended & wrapped).any()
     returns = episodes["total_reward"].filter(ended & ~wrapped if has_own else ended).drop_null().to_numpy()
     parts = np.array_split(returns, min(_TREND_POINTS, len(returns))) if len(returns) else []

@@ -16,16 +16,18 @@ from observerbench.storage.log import Log
 from observerbench.storage.sources.source import Source
 
 _RUNS = """
-    select run_id, task, policy, started_at::timestamp as started_at, status, config, labels
+    select run_id, run_name, task, policy, started_at::timestamp as started_at, status, config, labels
     from runs where run_id in (select unnest(?))
 """
 # A run that counts no global steps played its episodes one after another.
 _EPISODES = """
     select run_id, episode_id, game, steps, total_reward, agent_return,
-        reward_source is not distinct from 'wrapped' as wrapped,
+        reward_source is not distinct from 'wrapped' as wrapped, superseded,
+        if(split != own_split, split, null) as other_split,
         end_reason is not distinct from 'step_limit' as cut, finished or cut as ended,
         coalesce(global_step, sum(steps) over earlier)::bigint as x
-    from episodes where run_id in (select unnest(?))
+    from episodes join (select run_id, settings ->> 'split' as own_split from runs) using (run_id)
+    where run_id in (select unnest(?))
     window earlier as (partition by run_id order by length(episode_id), episode_id) order by run_id, x, episode_id
 """
 _BATCH = 250

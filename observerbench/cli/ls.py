@@ -28,7 +28,10 @@ def ls(ids: tuple[str, ...], where: str | None, everything: bool, store: str | N
     rows, unreadable = list_episodes(logs, ids, where) if ids or where or everything else list_runs(logs)
     notes = [note for source, note in _NOTES.items() if any(row["reward_source"] == source for row in rows)]
     if not as_json:
+        has_names = any(row.get("run_name") for row in rows)
         for row in rows:
+            if not has_names:
+                row.pop("run_name", None)
             row["labels"] = labels_line(row["labels"])
             if not notes:
                 del row["reward_source"]

@@ -6,6 +6,7 @@ from typing import Any, Self, TypeVar, cast, get_args
 
 from observerbench.inspection.api import Store, open_store
 from observerbench.inspection.episode import Episode
+from observerbench.recorder.adapters.addressing import log_for
 from observerbench.recorder.adapters.tensorboard import sync_scalars
 from observerbench.recorder.adapters.wrap import wrap
 from observerbench.recorder.live.beginning import begin_run
@@ -56,13 +57,16 @@ class TrainingRun:
         """Its episodes so far, in the order of their first steps."""
         return self.store.episodes(self.run_id)
 
-    def wrap(self, envs: Envs) -> Envs:
+    def wrap(self, envs: Envs, split: str | None = None) -> Envs:
         """Record an environment from its next reset. Put this outermost.
 
         It takes a Gymnasium `Env`, which gets a wrapper, or a Gymnasium `VectorEnv` or an SB3 `VecEnv`, which is
         recorded in place and returned. Anything else is an `InputError`.
+
+        With another `split` than the run's, such as `development` for evaluation, its steps add nothing to the global
+        step, and its episodes take that count as it stands.
         """
-        wrapped: Envs = wrap(self._handle, envs)
+        wrapped: Envs = wrap(self._handle, envs, None if split is None else _checked_split(split))
         return wrapped
 
     def label(self, **labels: Any) -> None:
@@ -70,13 +74,30 @@ class TrainingRun:
         if (run := self._live()) is not None:
             run.label(labels)
 
-    def log(self, **extras: Any) -> None:
-        """Attach values to the next step, with one item for each copy of a vector environment.
+    def log(self, envs: Any = None, /, **extras: Any) -> None:
+        """Attach values to the next step of `envs`, with one item for each copy of a vector environment.
 
-        They appear in the view `extras`. A value of the wrong length is an `InputError`.
+        They appear in the view `extras`. Without `envs`, they go to the next environment of their size that this thread
+        steps. A value of the wrong length is an `InputError`, and so is a call that could be meant for another.
         """
-        if (run := self._live()) is not None:
+        if (run := self._live()) is None:
+            return
+        if envs is None:
             run.log(extras)
+        else:
+            log_for(run, envs, extras, is_last=False)
+
+    def log_last(self, envs: Any = None, /, **extras: Any) -> None:
+        """Attach values to the step that `envs` has just taken, as an SB3 callback must.
+
+        It is otherwise like `log`. `envs` may be left out if the values can be for only one environment.
+        """
+        if (run := self._live()) is None:
+            return
+        if envs is None:
+            run.router.log_last(extras)
+        else:
+            log_for(run, envs, extras, is_last=True)
 
     def log_metrics(self, metrics: Mapping[str, Any], step: int | None = None) -> None:
         """Keep numbers such as a loss, by their names, at the run's global step or at `step`.
@@ -118,7 +139,7 @@ def start_run(
         config: Any settings to keep with it: a mapping, a namespace, a dataclass or the like. Credentials in it
             are stored as `<secret>`.
         labels: Names and values to filter and group by.
-        split: That of all its episodes: `train`, `development` or `test`.
+        split: That of its episodes, unless `wrap` is given another: `train`, `development` or `test`.
         ignore_info: Keys of `info` to store, and leave out of verification.
         resume: Go on with the store's run of this `name`, if there is one.
         step: The global step to count from, such as that of a checkpoint. What earlier attempts did after it is marked
@@ -142,11 +163,16 @@ def start_run(
         >>> [len(episode) for episode in run.episodes]
         [1, 1]
     """
-    if split not in get_args(Split):
-        raise InputError(f"Unknown split {split!r}. {suggestion(str(split), get_args(Split))}")
+    checked = _checked_split(split)
     started = run_started(TRAINING_TASK, policy, {"split": split}, name=name, **run_notes(config, labels, ignore_info))
-    handle, run = begin_run(open_source(store, create=True), started, cast(Split, split), resume=resume, step=step)
+    handle, run = begin_run(open_source(store, create=True), started, checked, resume=resume, step=step)
     run.note_origin()
     if sync_tensorboard:
         run.before_close.append(sync_scalars(run.log_metrics, run.set_config if config is None else None))
     return TrainingRun(handle, run)
+
+
+def _checked_split(split: str) -> Split:
+    if split not in get_args(Split):
+        raise InputError(f"Unknown split {split!r}. {suggestion(str(split), get_args(Split))}")
+    return cast(Split, split)

@@ -139,10 +139,11 @@ _VALUE_WIDTH = 28
 
 
 def labels_of(runs: Sequence[RunSamples]) -> list[str]:
-    """Return a different label for each run: its policy's name, and where that is not enough, what differs."""
-    labels = [run.started.policy for run in runs]
-    for name in dict.fromkeys(labels):
-        places = [place for place, run in enumerate(runs) if run.started.policy == name]
+    """Return a different label for each run: its name or its policy's, and where that is not enough, what differs."""
+    names = [run.started.name or run.started.policy for run in runs]
+    labels = list(names)
+    for name in dict.fromkeys(names):
+        places = [place for place, other in enumerate(names) if other == name]
         for place, words in zip(places, _differing([_facts(runs[place]) for place in places]), strict=True):
             labels[place] = " ".join([without_homes(name), *words])
     counts = Counter(labels)

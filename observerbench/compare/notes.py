@@ -41,6 +41,10 @@ def _left_out(side: ArmRuns, metrics: Sequence[str]) -> Iterator[str]:
     """Yield a note for each kind of sample or value of the arm that is in no mean."""
     if stopped := sum(sample.ending == "stopped" for sample in side.samples):
         yield f"{stopped:,} interrupted, abandoned, failed or still running, and in no mean."
+    if superseded := sum(run.superseded for run in side.runs):
+        yield f"{superseded:,} superseded by a later attempt, and in no mean."
+    if others := sum(run.of_other_splits for run in side.runs):
+        yield f"{others:,} of another split than the run's, and in no mean. To score those, choose them with --where."
     ended = [sample for sample in side.samples if sample.ending != "stopped"]
     if repeats := sum(sample.repeat for sample in ended):
         yield f"{repeats:,} repeat the seed, actions and scores of an earlier episode, and are in no mean."

@@ -8,19 +8,23 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from msgspec.structs import replace
+
 from observerbench.compare.samples import WRAPPED_RETURN, RunSamples, Sample, SampleEnding
-from observerbench.inspection.selection import find_run, select
+from observerbench.inspection.selection import meanings, only_meaning, resolve, select
 from observerbench.query.database import Database, open_database
+from observerbench.recorder.runs.attempts import run_config
 from observerbench.recorder.runs.copies import attachment_of
 from observerbench.recorder.runs.reader import EpisodeLog, run_start
 from observerbench.replay.arrays.contents import contents_of
 from observerbench.replay.episodes.kind import kind_of
+from observerbench.schemas.credentials import Redaction
 from observerbench.schemas.environment import Environment
 from observerbench.schemas.errors import InputError, UnreadableError
 from observerbench.schemas.events.counterfactuals import Predicted
 from observerbench.schemas.events.episodes import run_id_of
 from observerbench.schemas.events.scores import ScoredEpisode
-from observerbench.schemas.redaction import redacted
+from observerbench.schemas.redaction import redacted, redacted_json
 from observerbench.schemas.values import encode
 from observerbench.storage.log import Log
 from observerbench.storage.sources.source import Source
@@ -39,24 +43,23 @@ def choose(stores: Sequence[Source], ids: Sequence[str]) -> ChosenRuns:
     if not ids:
         choice.stores = {run_id: store for store in stores for run_id in store.run_ids()}
     for name in ids:
-        run_id, store = _locate(stores, name)
-        choice.stores[run_id] = store
-        if "-" not in name:
+        meant, store = _locate(stores, name)
+        choice.stores[run_id := run_id_of(meant)] = store
+        if meant == run_id:
             choice.episodes[run_id] = None
         elif (wanted := choice.episodes.setdefault(run_id, set())) is not None:
-            wanted.update(episode.id for episode in select(store, [name]).whole())
+            wanted.update(episode.id for episode in select(store, [meant]).whole())
     return choice
 
 
 def _locate(stores: Sequence[Source], name: str) -> tuple[str, Source]:
-    prefix = name.strip().lower().partition("-")[0]
-    holders = [store for store in stores if any(run_id.startswith(prefix) for run_id in store.run_ids())]
-    if not holders and len(stores) > 1:
-        raise InputError(f"No run or episode in any of the {len(stores)} stores has the id {name!r}.")
-    found = {find_run(store, name): store for store in holders or stores}
-    if len(found) > 1:
-        raise InputError(f"The id {name!r} could mean {len(found)} runs: {', '.join(found)}. Give more of it.")
-    return found.popitem()
+    """Return the id that a name means, with its store."""
+    if len(stores) == 1:
+        return resolve(stores[0], name), stores[0]
+    if not (found := {meant: store for store in stores for meant in meanings(store, name)}):
+        raise InputError(f"No run or episode in any of the {len(stores)} stores has the id {name!r}, or that name.")
+    meant = only_meaning(name, list(found))
+    return meant, found[meant]
 
 
 Scores = defaultdict[Any, dict[str, float]]
@@ -93,10 +96,11 @@ def read_runs(stores: Sequence[Source], ids: Sequence[str], where: str | None, m
     for run_id in choice.stores if ids else statuses:
         if run_id in statuses:
             started = redacted(run_start(log := choice.stores[run_id].run(run_id)))  # an earlier release stored secrets
+            started = replace(started, config=redacted_json(run_config(log), "config", Redaction()))
             run = RunSamples(started, json.loads(started.settings), statuses[run_id], own[run_id], [], counts[run_id])
-            if episodes[run_id]:
-                _add_recorded(run, log, episodes[run_id], scores, WRAPPED_RETURN if is_mixed else "return")
-                for row in episodes[run_id]:
+            if standing := _standing(run, episodes[run_id]):
+                _add_recorded(run, log, standing, scores, WRAPPED_RETURN if is_mixed else "return")
+                for row in standing:
                     run.unsummed.update(unsummed[row["episode_id"]])
             elif not run.episodes:
                 _add_unrecorded(run, log, stores, where, reading)
@@ -109,13 +113,21 @@ def read_runs(stores: Sequence[Source], ids: Sequence[str], where: str | None, m
 
 def _episodes(database: Database, where: str | None, choice: ChosenRuns) -> dict[str, list[dict[str, Any]]]:
     query = f"""select run_id, episode_id, game, seed, end_reason, raw_frames is not null as atari, total_reward,
-        agent_return, reward_source from episodes where (\n{"true" if where is None else where}\n)
+        agent_return, reward_source, split, superseded from episodes where (\n{"true" if where is None else where}\n)
         order by seed, episode_id"""
     found = defaultdict(list)
     for row in database.table(query).to_pylist():
         if (wanted := choice.episodes.get(row["run_id"])) is None or row["episode_id"] in wanted:
             found[row["run_id"]].append(row)
     return found
+
+
+def _standing(run: RunSamples, rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Leave out superseded episodes, and those of another split unless none of the run's own was chosen."""
+    kept = [row for row in rows if not row["superseded"]]
+    own = [row for row in kept if row["split"] == run.settings.get("split")] or kept
+    run.superseded, run.of_other_splits = len(rows) - len(kept), len(kept) - len(own)
+    return own
 
 
 def _episode_scores(database: Database, metrics: Sequence[str], reading: RunsRead) -> Scores:

@@ -54,6 +54,9 @@ class RunSamples:
     vector_wrappers: tuple[str, ...] = ()
     models: list[str] = field(default_factory=list)
     offline: bool = False
+    superseded: int = 0
+    of_other_splits: int = 0
+    """These two count the chosen episodes that are no samples."""
     reward_sources: Counter[str] = field(default_factory=Counter)
     """How many of the chosen episodes have each `reward_source`."""
     unsummed: Counter[str] = field(default_factory=Counter)

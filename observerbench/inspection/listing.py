@@ -13,16 +13,18 @@ from observerbench.storage.sources.source import Source
 
 RowsAndErrors = tuple[list[dict[str, Any]], list[UnreadableError]]
 
-_MIXED = "min(reward_source) filter (finished) != max(reward_source) filter (finished)"
+_SCORED = "finished and not superseded and split = coalesce(r.settings ->> 'split', split)"
+_MIXED = f"min(reward_source) filter ({_SCORED}) != max(reward_source) filter ({_SCORED})"
 _RUNS = f"""
-    select run_id, r.task, any_value(game) as game, r.policy, strftime(started_at, '%Y-%m-%d %H:%M:%SZ') as started_at,
+    select run_id, run_name, r.task, any_value(game) as game, r.policy,
+        strftime(started_at, '%Y-%m-%d %H:%M:%SZ') as started_at,
         status, count(episode_id) as episodes, count(episode_id) filter (not finished) as unfinished,
         coalesce(sum(steps), 0)::bigint as steps,
-        if({_MIXED}, null, avg(total_reward) filter (finished)) as mean_reward,
-        if({_MIXED}, 'mixed', coalesce(min(reward_source) filter (finished), min(reward_source))) as reward_source,
+        if({_MIXED}, null, avg(total_reward) filter ({_SCORED})) as mean_reward,
+        if({_MIXED}, 'mixed', coalesce(min(reward_source) filter ({_SCORED}), min(reward_source))) as reward_source,
         any_value(r.labels) as labels
     from runs r left join episodes e using (run_id)
-    group by run_id, r.task, r.policy, r.started_at, status order by r.started_at
+    group by run_id, run_name, r.task, r.policy, r.started_at, status order by r.started_at
 """
 _EPISODES = """
     select episode_id, game, policy, seed, split, steps, total_reward, reward_source, end_reason, labels
@@ -32,6 +34,8 @@ _EPISODES = """
 
 def list_runs(store: Source) -> RowsAndErrors:
     """Return a row for each run. `mean_reward` is of its finished episodes, and `unfinished` counts the others.
+
+    The mean leaves out superseded episodes, and those of another split than a training run's own.
 
     If some of those have the environment's rewards and some only wrapped ones, `reward_source` is `mixed`, and there is
     no mean.

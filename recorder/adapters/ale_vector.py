@@ -4,7 +4,7 @@ It shows no emulator, so its compact log holds what it takes to play each copy a
 not follow, values are stored instead.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from enum import Enum, auto
 from typing import Any, NamedTuple, cast
 
@@ -148,10 +148,6 @@ class AleRecording(VectorRecording):
         self._unhook.append(hook(adapter.base, xla=self._xla))
         if adapter.base.is_xla_registered:
             self._note_xla()
-
-    def answered_copies(self) -> Sequence[int]:
-        """Return the copy that each row of the last answer was of."""
-        return self._answers.copies
 
     def before_reset(self, request: ResetRequest) -> None:
         if not self.group.recording:
@@ -310,6 +306,7 @@ class _CompactLog(VectorSource):
             if was_reset or not steps:
                 items += self._reset(answer, own.observations[row])
             queues.append((answer.copy, items))
+        self._recorder.answered = self._answers.copies
         self._games.record(queues, extras=self._extras.of(self._answers.copies))
 
     def failed(self, error: BaseException) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 
 import gymnasium
 
+from observerbench.recorder.adapters.enclosing import next_serial, resets_take_a_step
 from observerbench.recorder.live.run import LiveGroup, LiveRun, say_ended
 from observerbench.recorder.runs.extras import Extras
 from observerbench.recorder.steps import Stepped
@@ -26,6 +27,8 @@ class EnvRecording(ABC):
         self.run = run
         self.group = LiveGroup(run, self.release, None)
         self._env = env
+        self._serial = next_serial()
+        self._result: Stepped | None = None  # of the last step, until a reset
         self._recorder = self.group.record_single(described, in_run_start=in_run_start)
         self._attach(described)
 
@@ -37,20 +40,31 @@ class EnvRecording(ABC):
         return live
 
     def reset(self, seed: int | None, options: dict[str, Any] | None) -> tuple[Any, Any]:
-        self.group.take_extras(is_step=False)
+        is_step = seed is None and options is None and self._reset_is_a_step()
+        if is_step:
+            self.group.count_step()
+        self.group.take_extras(is_step=is_step)
+        self._result = None
         return self._reset(seed, options)
 
     def step(self, action: Any) -> Stepped:
         self.group.count_step()
         try:
-            return self._step(action, self.group.take_extras())
+            self._result = self._step(action, self.group.take_extras())
         except BaseException as error:
             with suppress(StorageError):
                 self._failed(error)
             raise
+        return self._result
 
     def release(self) -> None:  # noqa: B027
         """Leave the environment as it was found."""
+
+    def _reset_is_a_step(self) -> bool:
+        """Return whether a vector that holds it, and was not wrapped itself, is spending a step on this reset."""
+        if self._result is None or self.run.split is None or not (self._result[2] or self._result[3]):
+            return False
+        return resets_take_a_step(self._env, self._serial)
 
     @abstractmethod
     def _attach(self, described: Environment) -> None: ...

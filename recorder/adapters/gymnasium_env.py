@@ -18,12 +18,13 @@ from observerbench.recorder.adapters.planning import RecordingPlan, plan_copy
 from observerbench.recorder.adapters.reset_state import checked_seed, storable_seed
 from observerbench.recorder.adapters.tap import ResetReport, StepReport, Tap
 from observerbench.recorder.adapters.tap_reports import ReportReader
-from observerbench.recorder.live.run import LiveRun, RunHandle, say_ended
+from observerbench.recorder.live.run import LiveGroup, LiveRun, RunHandle, say_ended
 from observerbench.recorder.packing import scalar_reward
 from observerbench.recorder.runs.extras import Extras, extra_or_marker
 from observerbench.recorder.steps import ONLY_COPY, PerCopy, ResetBatch, StepBatch, Stepped
 from observerbench.schemas.environment import Environment
 from observerbench.schemas.errors import warn
+from observerbench.schemas.events.episodes import Split
 
 
 class RecordingWrapper(gymnasium.Wrapper[ObsType, ActType, ObsType, ActType], ABC):
@@ -81,8 +82,9 @@ class RecordingWrapper(gymnasium.Wrapper[ObsType, ActType, ObsType, ActType], AB
 class RecordedEnv(RecordingWrapper[ObsType, ActType]):
     """One environment of a run, alone or as a copy inside a vector environment."""
 
-    def __init__(self, env: gymnasium.Env[ObsType, ActType], handle: RunHandle) -> None:
+    def __init__(self, env: gymnasium.Env[ObsType, ActType], handle: RunHandle, split: Split | None = None) -> None:
         super().__init__(env)
+        self._split = split
         self._is_passive = False
         self._handle = handle
 
@@ -93,6 +95,11 @@ class RecordedEnv(RecordingWrapper[ObsType, ActType]):
 
     def is_recorded_by(self, handle: RunHandle) -> bool:
         return self._handle == handle and not self._is_passive
+
+    def live_group(self) -> LiveGroup | None:
+        """Return its part in its run, while it is recording."""
+        recording = self._recording
+        return recording.group if recording is not None and recording.group.recording else None
 
     def stop_recording(self) -> None:
         """Leave the recording to a wrapper further out."""
@@ -109,7 +116,9 @@ class RecordedEnv(RecordingWrapper[ObsType, ActType]):
         (described,), advice = plan_copy(self.env)
         if advice is not None:
             run.say_once(advice)
-        return record_env(self.env, run, described)
+        recording = record_env(self.env, run, described)
+        recording.group.set_split(self._split or self._handle.split)
+        return recording
 
 
 def take_over_copy(env: gymnasium.Env[Any, Any]) -> RecordingPlan:

@@ -41,11 +41,16 @@ _recordings: WeakValueDictionary[int, "VectorRecording"] = WeakValueDictionary()
 """The recording of each base environment, by the id of that."""
 
 
+def recording_of(base: Any) -> "VectorRecording | None":
+    """Return the latest recording of a base environment, if it has one."""
+    return _recordings.get(id(base))
+
+
 class VectorRecording:
     """Listens to the outermost layer of a vector environment, and passes what it hears to its source."""
 
     def __init__(self, adapter: VectorAdapter, run: LiveRun) -> None:
-        if (earlier := _recordings.get(id(adapter.base))) is not None and earlier.group.recording:
+        if (earlier := recording_of(adapter.base)) is not None and earlier.group.recording:
             if earlier.group.run is run:
                 raise InputError("This vector environment is being recorded already. Call run.wrap once, outermost.")
             earlier.group.close()  # as when a notebook's cell is run again

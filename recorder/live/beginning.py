@@ -5,8 +5,6 @@ import platform
 from contextlib import ExitStack
 from typing import Any
 
-from msgspec.structs import replace
-
 from observerbench.recorder.live.run import LiveRun, RunHandle, hold
 from observerbench.recorder.live.shared import SharedRunState, end_left_state
 from observerbench.recorder.runs.attempts import AttemptStart, next_start
@@ -14,6 +12,7 @@ from observerbench.recorder.runs.reader import run_start
 from observerbench.recorder.runs.scalars import checked_step
 from observerbench.recorder.runs.writer import RunWriter
 from observerbench.schemas.errors import InputError, warn
+from observerbench.schemas.events.base import now
 from observerbench.schemas.events.episodes import Split
 from observerbench.schemas.events.runs import RunExcerpted, RunResumed, RunStarted
 from observerbench.storage import disk, locks
@@ -31,7 +30,7 @@ def begin_run(
 
     With `resume`, the store's run of the same name goes on instead, if there is one.
     """
-    started = replace(started, first_step=None if step is None else checked_step(step))
+    first_step = None if step is None else checked_step(step)
     if not resume:
         run = _begin_new(store, started, split)
     elif started.name is None:
@@ -41,6 +40,8 @@ def begin_run(
         with disk.translated("write to", store.location), locks.exclusive(store.location / _RESUMING_LOCK):
             run_id = _run_to_resume(store, started.name)
             run = _begin_new(store, started, split) if run_id is None else _resume(store, run_id, started, split)
+    if first_step is not None:
+        run.start_at(first_step)
     return RunHandle(run.id, store.location, platform.node(), split, run.attempt), hold(run)
 
 
@@ -48,7 +49,7 @@ def _begin_new(store: Source, started: RunStarted, split: Split) -> LiveRun:
     writer = RunWriter.start(store, started)
     with ExitStack() as on_failure:
         on_failure.callback(writer.abandon)
-        shared = SharedRunState.create(writer.folder.path, AttemptStart(global_step=started.first_step or 0))
+        shared = SharedRunState.create(writer.folder.path, AttemptStart())
         on_failure.pop_all()
     return LiveRun(started.run_id, writer, shared, split)
 
@@ -76,20 +77,8 @@ def _resume(store: Source, run_id: str, asked: RunStarted, split: Split) -> Live
             log = store.run(run_id)
             started = run_start(log)
             _check_resumable(started, is_excerpt=any(log.events(RunExcerpted)))
-            stopped = next_start(log, end_left_state(writer.folder.path))
-        start = stopped if asked.first_step is None else stopped._replace(global_step=asked.first_step)
-        writer.begin(
-            RunResumed(
-                run_id,
-                start.attempt,
-                asked.started_at,
-                asked.software,
-                first_step=start.global_step,
-                first_episode=start.episodes,
-                stopped_step=stopped.global_step,
-                supersedes=asked.first_step is not None,
-            )
-        )
+            start = next_start(log, end_left_state(writer.folder.path))
+        writer.begin(RunResumed(run_id, start.attempt, now(), asked.software, start.episodes, start.global_step))
         shared = SharedRunState.create(writer.folder.path, start)
         on_failure.pop_all()
     run = LiveRun(run_id, writer, shared, split)

@@ -1,4 +1,4 @@
-"""What a process adds to a live run beside its episodes: scalars, a config, and what the process is."""
+"""What a process adds to a live run beside its episodes: scalars, a config, a first step, and what the process is."""
 
 import json
 import sys
@@ -12,7 +12,7 @@ from observerbench.recorder.runs.scalars import scalar_values
 from observerbench.recorder.runs.writer import RunWriter
 from observerbench.schemas.credentials import Redaction
 from observerbench.schemas.events.base import Event, now
-from observerbench.schemas.events.runs import ProcessDescribed, RunConfigured
+from observerbench.schemas.events.runs import FirstStepSet, ProcessDescribed, RunConfigured
 from observerbench.schemas.events.scalars import Scalar
 from observerbench.schemas.redaction import redacted_json
 from observerbench.storage.folder_log import FolderLog
@@ -33,6 +33,10 @@ class RunNotes:
         values, moment = scalar_values(metrics, self._say), now()
         if values:
             self._write(*(Scalar(self._run_id, self._attempt, global_step, moment, *pair) for pair in values.items()))
+
+    def set_first_step(self, global_step: int) -> None:
+        """Keep the global step that the attempt counts from."""
+        self._write(FirstStepSet(self._run_id, self._attempt, now(), global_step))
 
     def set_config(self, config: Any) -> None:
         """Give the attempt a config, in place of any that it has."""

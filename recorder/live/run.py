@@ -10,20 +10,21 @@ import re
 import sys
 import threading
 import weakref
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from multiprocessing.util import Finalize
 from pathlib import Path
 from typing import Any
 
 from observerbench.recorder.live.notes import RunNotes
-from observerbench.recorder.live.routing import SingleEnvExtras
+from observerbench.recorder.live.routing import ExtrasRouter
 from observerbench.recorder.live.shared import (
     ATTEMPT,
     CLOSED,
     COPIES,
+    ENV_GROUPS,
     EPISODES,
     EXTRAS_SERIAL,
     JOINED,
@@ -36,15 +37,14 @@ from observerbench.recorder.live.shared import (
 )
 from observerbench.recorder.packing import ValueEncoder
 from observerbench.recorder.recorder import Recorder
-from observerbench.recorder.runs.extras import Extras, extra_column, extra_items, extra_or_marker, length_of
+from observerbench.recorder.runs.extras import Extras
 from observerbench.recorder.runs.labels import training_labels, without_credentials
 from observerbench.recorder.runs.scalars import checked_step
 from observerbench.recorder.runs.writer import RunWriter
-from observerbench.recorder.steps import ONLY_COPY, ExtraColumn
 from observerbench.schemas.environment import Environment
-from observerbench.schemas.errors import InputError, ObenchError, StorageError, warn
+from observerbench.schemas.errors import ObenchError, StorageError, warn
 from observerbench.schemas.events.episodes import Split
-from observerbench.schemas.events.runs import EnvironmentAttached
+from observerbench.schemas.events.runs import EnvironmentAttached, SplitChanged
 from observerbench.storage.compact import Compaction, compact_log
 from observerbench.storage.folder import LogFolder
 from observerbench.storage.sources.opening import open_source
@@ -85,7 +85,7 @@ def hold(run: "LiveRun") -> "LiveRun":
 class LiveRun:
     """One process's part in a run. The process that began the run is its `owner`, and ends it for all.
 
-    Every episode has the `split` or, if there is none, that of its copy's last seed.
+    Its environments have the `split` unless they are given another. Without one, an episode has that of its last seed.
     """
 
     def __init__(
@@ -100,19 +100,17 @@ class LiveRun:
         self.has_every_episode = True
         """False if an earlier attempt left a number without an episode."""
         self.encoder = ValueEncoder()
+        self.say_once = partial(_say_once, self.encoder)  # a method would keep the run, and its open file, in a cycle
         self.notes = RunNotes(writer, run_id, self.attempt, self.say_once)
         self.before_close: list[Callable[[], None]] = []
         """What to call while the run can still be written to, such as to stop a library's hooks."""
         self.inherited = False  # by a forked child, which must leave it alone
-        self.vector_extras: dict[int, Extras] = {}
-        """Values for the next step of a vector environment here, by its size."""
-        self.single_extras = SingleEnvExtras()
+        self.router = ExtrasRouter(shared, self.say_once)
         self._open = True
         self._cells = shared.cells
         self._counting = threading.RLock()
         self._labels: tuple[int, str | None] = 0, None
         self._groups: set[LiveGroup] = set()
-        self._sizes: Counter[int | None] = Counter()
         self._dropped: list[LiveGroup] = []
         _runs.add(self)
         atexit.register(self._close_at_exit)
@@ -122,9 +120,6 @@ class LiveRun:
     @property
     def recording(self) -> bool:
         return self._open and not self.inherited and not self._cells[CLOSED]
-
-    def say_once(self, message: str) -> None:
-        self.encoder.notice_once(message, message)
 
     def add_steps(self, count: int) -> None:
         if self.owner:  # its own cell needs no lock between processes
@@ -182,33 +177,20 @@ class LiveRun:
         """Keep this process's command, commit and libraries. Those imported later are added as the run goes on."""
         self.notes.describe_process()
 
+    def start_at(self, step: Any) -> None:
+        """Count on from a global step, and supersede what earlier attempts did after it. Call it before training."""
+        self.notes.set_first_step(first := checked_step(step))
+        with self.shared.locked():
+            self._cells[WORKER_STEPS] = first - self._cells[OWNER_STEPS]
+
     def log(self, extras: Mapping[str, Any]) -> None:
-        """Keep values for the next step: of a vector that has a copy for each of their items, or else of a single."""
-        lengths = set(map(length_of, extras.values()))
-        size, worker_sizes = lengths.pop() if len(lengths) == 1 else None, self.shared.worker_sizes()
-
-        def split() -> Extras:
-            return {name: extra_column(name, value, self.say_once) for name, value in extras.items()}
-
-        def whole() -> Extras:
-            return {name: [extra_or_marker(name, value, self.say_once)] for name, value in extras.items()}
-
-        if size is not None and size in self._sizes:
-            self.vector_extras[size] = self.vector_extras.get(size, {}) | split()
-        elif size is not None and size in worker_sizes:
-            self.shared.post_extras(size, {name: extra_items(column) for name, column in split().items()})
-        elif None in self._sizes or not (self._sizes or worker_sizes):
-            self.single_extras.post(whole(), split() if self.single_extras.has_vector(size) else {}, size)
-        elif 1 in worker_sizes:
-            self.shared.post_extras(1, {name: extra_items(column) for name, column in whole().items()})
-        elif extras:
-            raise _wrong_length(extras, {size for size in (*self._sizes, *worker_sizes) if size is not None})
+        """Keep values for the next step of the environment that they fit."""
+        self.router.log(extras)
 
     def add_group(self, group: "LiveGroup", adapter: object) -> weakref.finalize:  # type: ignore[type-arg]
         """Take an environment into the run, for as long as its `adapter` is in use."""
         self.notes.add_imports()
         self._groups.add(group)
-        self._sizes[group.batch_size] += 1
         while self._dropped:  # the collector only lists them, as it may run while a lock is held
             self._dropped.pop().close()
         finalizer = weakref.finalize(adapter, self._dropped.append, group)
@@ -218,7 +200,6 @@ class LiveRun:
     def remove_group(self, group: "LiveGroup") -> None:
         """Forget an environment."""
         self._groups.discard(group)
-        self._sizes -= Counter([group.batch_size])
         self.leave_if_idle()
 
     def leave_if_idle(self) -> None:
@@ -280,12 +261,15 @@ class LiveGroup:
 
     It holds no reference to the environment, so one that the user drops is freed. `release` is a method of the adapter
     that takes its hooks out. A vector steps `batch_size` copies at a time, and a single environment has None.
+
+    `extras` wait for its next step. Its steps add to the run's global step only while it has the run's own split.
     """
 
     def __init__(self, run: LiveRun, release: Callable[[], None], batch_size: int | None) -> None:
         self.run = run
         self.batch_size = batch_size
         self.split = run.split
+        self.extras: Extras = {}
         self.order = next(_first_resets)
         self.games: tuple[str, ...] = ()
         self.recorder: Recorder | None = None
@@ -297,6 +281,12 @@ class LiveGroup:
         self._worker_key: str | None = None
         self._worker_place: CopyPlace | None = None
         self._extras_serial = 0
+        self._router = run.router
+        self._env_group: int | None = None
+        self._step_count = batch_size or 1
+        if batch_size is not None:
+            self._env_group = run.shared.add(ENV_GROUPS, 1)
+            self._router.add(self, run.global_step())
         self._finalizer = run.add_group(self, release.__self__)  # type: ignore[attr-defined]
 
     @property
@@ -320,44 +310,58 @@ class LiveGroup:
         if in_run_start:
             self._descriptions = ()
         if run.owner:
-            self._first_copy = run.reserve_copies(1)
+            self._first_copy, self._env_group = run.reserve_copies(1), run.shared.add(ENV_GROUPS, 1)
         else:  # workers reset their copies at the same time, but were started in the copies' order
             worker = re.search(r"\d*$", multiprocessing.current_process().name)
             self._worker_key, order = f"{os.getpid()}-{self.order}", (int((worker and worker[0]) or 0), self.order)
             run.shared.add_worker_copy(self._worker_key, order)
-        run.single_extras.add(self._log_last, run.global_step())
+        self._router.add(self, run.global_step())
         return recorder
 
     def first_copy(self) -> int:
-        first = self._place_in_worker().env_index if self._first_copy is None else self._first_copy
-        events, index = [], first
+        """Return the run's number for its first copy, and see that the log describes its copies."""
+        if self._first_copy is None:
+            self._first_copy, _, _, self._env_group = self._place_in_worker()
+        events, index = [], self._first_copy
         for _, same in itertools.groupby(self._descriptions, _EncodedOnce()):
-            copies = list(same)
-            events.append(
-                EnvironmentAttached(self.run.id, index, len(copies), copies[0].encode(), copies[0].rom_sha256)
-            )
-            index += len(copies)
+            one, *others = same
+            fields = one.encode(), one.rom_sha256, self._env_group, self.split
+            events.append(EnvironmentAttached(self.run.id, index, 1 + len(others), *fields))
+            index += 1 + len(others)
         if events:
             self.run.writer.append(*events)
         self._descriptions = ()
-        return first
+        return self._first_copy
+
+    def set_split(self, split: Split) -> None:
+        """Give the episodes whose first step is still to come another split, as for an evaluation amid training."""
+        run = self.run
+        if split != self.split and self.is_described and self.recording:
+            first_episode = run.shared.cells[EPISODES]
+            run.writer.append(SplitChanged(run.id, self.first_copy(), len(self.games), first_episode, split))
+        self.split, self._step_count = split, (self.batch_size or 1) if split == run.split else 0
 
     def count_step(self) -> None:
         """Add a call of its `step` to the run's global step, as trainers count: one for each copy."""
-        self.run.add_steps(self.batch_size or 1)
+        if self._worker_key is not None:
+            self._take_from_parent()
+        if self.recorder is not None:
+            self.recorder.last_steps = None
+        self._router.last_stepped = self
+        self.run.add_steps(self._step_count)
 
     def take_extras(self, *, is_step: bool = True) -> Extras:
         """Return what was logged for this step. A single environment also tells of its resets, which get nothing."""
-        run = self.run
-        if self.batch_size is not None:
-            return run.vector_extras.pop(self.batch_size, {})
-        extras = {} if run.single_extras.logged is None else run.single_extras.take(self._log_last, is_step=is_step)
-        if self._worker_key is not None and (is_step or self._worker_place is not None):
-            place, serial = self._place_in_worker(), run.shared.cells[EXTRAS_SERIAL]
-            if serial != self._extras_serial:  # a reset drops those for the step that its vector spends on it
-                self._extras_serial = serial
-                extras = {**run.shared.take_extras(place), **extras}
-        return extras
+        routed = self._router.take(self, is_step=is_step) if self._router.waiting else None
+        if not is_step:
+            return {}
+        extras, self.extras = self.extras, {}
+        return routed | extras if routed else extras
+
+    def log_last(self, extras: Extras) -> None:
+        """Attach values to the step that it has just taken. A copy that spent that on a reset gets none."""
+        if self.recorder is not None:
+            self.recorder.log_last(extras)
 
     def close(self) -> None:
         """End its open episodes as interrupted, and leave the environment as it was found."""
@@ -368,7 +372,9 @@ class LiveGroup:
         try:
             if (release := self._release()) is not None:
                 release()
-            self.run.single_extras.remove(self._log_last)
+            self._router.remove(self)
+            if self._worker_place is not None:
+                self._take_from_parent()
             if self.recorder is not None:
                 self.recorder.close()
             if self._worker_key is not None:
@@ -387,9 +393,14 @@ class LiveGroup:
             self._worker_place = self.run.shared.place_worker_copy(self._worker_key)
         return self._worker_place
 
-    def _log_last(self, extras: Mapping[str, ExtraColumn]) -> None:
-        if self.recorder is not None:
-            self.recorder.log_last(ONLY_COPY, extras)
+    def _take_from_parent(self) -> None:
+        """Take the values that the process which steps this worker has logged since the last call."""
+        place, serial = self._place_in_worker(), self.run.shared.cells[EXTRAS_SERIAL]
+        if serial != self._extras_serial:
+            self._extras_serial = serial
+            taken = self.run.shared.take_extras(place)
+            self.log_last(dict(taken.last))
+            self.extras = {**taken.next, **self.extras}
 
 
 class _EncodedOnce:
@@ -410,12 +421,8 @@ def say_ended(run_id: str) -> None:
         warn(f"Run {run_id} has ended, or is on another machine, so its environments record no more.")
 
 
-def _wrong_length(extras: Mapping[str, Any], sizes: set[int]) -> InputError:
-    lengths = {name: length_of(value) for name, value in extras.items()}
-    name = next((name for name in extras if lengths[name] not in sizes), next(iter(extras)))
-    found = "is one value" if lengths[name] is None else f"has {lengths[name]} items"
-    copies = " or ".join(map(str, sorted(sizes)))
-    return InputError(f"The extra {name} {found}, and needs one for each of the {copies} copies.")
+def _say_once(encoder: ValueEncoder, message: str) -> None:
+    encoder.notice_once(message, message)
 
 
 def _has_recorder(folder: LogFolder) -> bool:

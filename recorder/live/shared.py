@@ -10,7 +10,8 @@ import os
 import threading
 import time
 import weakref
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple, Self
@@ -35,26 +36,44 @@ _DOCUMENT_AT = {LABELS_SERIAL: _CELLS_BYTES, WORKERS_SERIAL: 2**17, EXTRAS_SERIA
 
 
 class CopyPlace(NamedTuple):
-    """A copy's number in its run, with the first number and the size of the vector that it is in."""
+    """A copy's number in its run, with the first number and the size of the vector that it is in, and its group."""
 
     env_index: int
     first: int
     size: int
+    env_group: int
 
 
 class _WorkerCopies(msgspec.Struct):
-    """The open environments that were wrapped in workers, by a key of each. Those `waiting` have only an order."""
+    """The open environments that were wrapped in workers, by keys that begin with their process's id and a dash.
+
+    Those `waiting` have only an order.
+    """
 
     waiting: dict[str, tuple[int, int]] = {}
     placed: dict[str, CopyPlace] = {}
 
 
+ItemsByName = dict[str, list[ExtraValue | None]]
+
+
+class CopyExtras(msgspec.Struct):
+    """The values for the next step of a worker's copy, and for the one that it took last."""
+
+    next: ItemsByName = {}
+    last: ItemsByName = {}
+
+
 class _WorkerExtras(msgspec.Struct):
-    """Values for the next step of a vector of `size` copies. `taker` is the first number of the one that took them."""
+    """Values for the next step of a vector of `size` copies. `taker` is the first number of the one that took them.
+
+    `addressed` has those of calls that named their vector, by the id of each worker's process.
+    """
 
     size: int = 0
     taker: int | None = None
-    values: dict[str, list[ExtraValue | None]] = {}
+    values: ItemsByName = {}
+    addressed: dict[int, CopyExtras] = {}
 
 
 class SharedRunState:
@@ -67,9 +86,9 @@ class SharedRunState:
         memory = bytearray(_CELLS_BYTES) if self._file is None else mmap.mmap(self._file.fileno(), _CELLS_BYTES)
         self.cells = memoryview(memory).cast("q")
         self._documents: dict[int, bytes] = {}
-        self._threads = threading.RLock()  # a signal's handler may come in while it is held
+        self.threads = threading.RLock()  # a signal's handler may come in while it is held
         self._depth = 0
-        self._worker_sizes: tuple[int, set[int]] = 0, set()
+        self._workers_read: tuple[int, Counter[int], set[int]] = 0, Counter(), set()
 
     @classmethod
     def create(cls, folder: Path, start: AttemptStart) -> Self:
@@ -108,7 +127,7 @@ class SharedRunState:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        with self._threads:
+        with self.threads:
             self._depth += 1
             try:
                 if self._file is not None:
@@ -145,9 +164,9 @@ class SharedRunState:
         with self._worker_copies() as copies:
             if key in copies.waiting:
                 waiting, copies.waiting = sorted(copies.waiting, key=copies.waiting.__getitem__), {}
-                first = self.add(COPIES, len(waiting))
-                for index, other in enumerate(waiting, first):
-                    copies.placed[other] = CopyPlace(index, first, len(waiting))
+                first, first_group = self.add(COPIES, len(waiting)), self.add(ENV_GROUPS, len(waiting))
+                for row, other in enumerate(waiting):
+                    copies.placed[other] = CopyPlace(first + row, first, len(waiting), first_group + row)
             return copies.placed[key]
 
     def remove_worker_copy(self, key: str) -> None:
@@ -155,34 +174,62 @@ class SharedRunState:
             copies.waiting.pop(key, None)
             copies.placed.pop(key, None)
 
-    def worker_sizes(self) -> set[int]:
-        """Return the sizes of the vectors whose copies record in workers."""
-        if (serial := self.cells[WORKERS_SERIAL]) != self._worker_sizes[0]:
-            copies = msgspec.msgpack.decode(self._read(WORKERS_SERIAL), type=_WorkerCopies)
-            self._worker_sizes = (
-                serial,
-                ({place.size for place in copies.placed.values()} | {len(copies.waiting)}) - {0},
-            )
-        return self._worker_sizes[1]
+    def worker_sizes(self) -> Counter[int]:
+        """Return how many vectors of each size have copies that record in workers."""
+        return self._workers()[0]
 
-    def post_extras(self, size: int, values: dict[str, list[ExtraValue | None]]) -> None:
+    def worker_processes(self) -> set[int]:
+        """Return the ids of the processes in which such copies record."""
+        return self._workers()[1]
+
+    def untaken_extras(self, size: int) -> ItemsByName:
+        """Return the values that wait for a vector of this size."""
+        extras = self._extras()
+        return extras.values if extras.size == size and extras.taker is None else {}
+
+    def post_extras(self, size: int, values: ItemsByName) -> None:
         """Leave values for the next such vector to step. They join any that none has taken yet."""
         with self.locked():
             earlier = self._extras()
             if earlier.size == size and earlier.taker is None:
                 values = earlier.values | values
-            self._write(EXTRAS_SERIAL, msgspec.msgpack.encode(_WorkerExtras(size, None, values)))
+            self._write(EXTRAS_SERIAL, msgspec.msgpack.encode(_WorkerExtras(size, None, values, earlier.addressed)))
 
-    def take_extras(self, place: CopyPlace) -> dict[str, list[ExtraValue | None]]:
-        """Return this copy's part of the latest extras, unless they are for another vector."""
+    def address_extras(self, processes: Sequence[int], values: ItemsByName, *, is_last: bool) -> None:
+        """Leave each of these workers its item of the values, for its next step or for its last."""
         with self.locked():
             extras = self._extras()
-            if extras.size != place.size or extras.taker not in (None, place.first):
-                return {}
-            if extras.taker is None:
-                extras.taker = place.first
+            if extras.taker is not None:  # or this news would have their vector take them again
+                extras.values = {}
+            for row, process in enumerate(processes):
+                own = extras.addressed.setdefault(process, CopyExtras())
+                (own.last if is_last else own.next).update({name: [items[row]] for name, items in values.items()})
+            self._write(EXTRAS_SERIAL, msgspec.msgpack.encode(extras))
+
+    def take_extras(self, place: CopyPlace) -> CopyExtras:
+        """Return what is addressed to this process, with its part of the latest extras unless those are another's."""
+        with self.locked():
+            extras = self._extras()
+            addressed = extras.addressed.pop(os.getpid(), None)
+            are_ours = extras.size == place.size and extras.taker in (None, place.first)
+            if addressed is not None or (are_ours and extras.taker is None):
+                extras.taker = place.first if are_ours else extras.taker
                 self._write(EXTRAS_SERIAL, msgspec.msgpack.encode(extras), is_news=False)
-        return {name: [items[place.env_index - place.first]] for name, items in extras.values.items()}
+        taken = addressed or CopyExtras()
+        if are_ours:
+            row = place.env_index - place.first
+            taken.next = {name: [items[row]] for name, items in extras.values.items()} | taken.next
+        return taken
+
+    def _workers(self) -> tuple[Counter[int], set[int]]:
+        if (serial := self.cells[WORKERS_SERIAL]) != self._workers_read[0]:
+            copies = msgspec.msgpack.decode(self._read(WORKERS_SERIAL), type=_WorkerCopies)
+            sizes = Counter({place.first: place.size for place in copies.placed.values()}.values())
+            if copies.waiting:
+                sizes[len(copies.waiting)] += 1
+            processes = {int(key.partition("-")[0]) for key in (*copies.waiting, *copies.placed)}
+            self._workers_read = serial, sizes, processes
+        return self._workers_read[1:]
 
     def _extras(self) -> _WorkerExtras:
         data = self._read(EXTRAS_SERIAL)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import pyarrow.compute as pc
 
 from observerbench.recorder.runs.reader import run_start
-from observerbench.schemas.events.runs import EnvironmentAttached, RunConfigured, RunEnded, RunResumed
+from observerbench.schemas.events.runs import EnvironmentAttached, FirstStepSet, RunConfigured, RunEnded, RunResumed
 from observerbench.schemas.tables.episode_ids import episode_numbers
 from observerbench.storage.log import Log
 
@@ -81,10 +81,11 @@ def _step_at_kill(log: Log, resumed: RunResumed | None, left_count: int | None) 
 
     The count that it left may lag, if it was on another machine, and the log names only the steps of ends and scalars.
     """
-    if resumed is None:
-        attempt, first_episode, steps = 0, 0, [run_start(log).first_step or 0]
-    else:
-        attempt, first_episode, steps = resumed.attempt, resumed.first_episode or 0, [resumed.first_step or 0]
+    attempt, first_episode, first_step = 0, 0, 0
+    if resumed is not None:
+        attempt, first_episode, first_step = resumed.attempt, resumed.first_episode or 0, resumed.stopped_step or 0
+    given = [event.global_step for event in log.events(FirstStepSet) if event.attempt == attempt]
+    steps = given[-1:] or [first_step]
     for rows in log.rows("episode_ends", columns=["episode_id", "global_step"]):
         is_own = episode_numbers(log.name, rows["episode_id"].combine_chunks()) >= first_episode
         steps.append(pc.max(rows["global_step"].filter(is_own)).as_py() or 0)

@@ -1,18 +1,40 @@
 """Where an episode stands in its run: the environment and the copy that it is of, and what came before it there."""
 
+import numpy as np
+from numpy.typing import ArrayLike
+
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.schemas.environment import ResetCall
 from observerbench.schemas.errors import DamagedError
-from observerbench.schemas.events.runs import EnvironmentAttached, EnvironmentReset
+from observerbench.schemas.events.runs import EnvironmentAttached, EnvironmentReset, SplitChanged
 from observerbench.schemas.values import decode
 from observerbench.storage.log import Log
 
 
 def attachment_of(episode: EpisodeLog) -> EnvironmentAttached | None:
-    log, index = episode.log, episode.start.env_index or 0
+    index = copy_of(episode)
+    return next((one for one in _attachments(episode.log) if 0 <= index - one.env_index < one.copies), None)
+
+
+def assigned_splits(log: Log, numbers: ArrayLike, copies: ArrayLike) -> list[str | None]:
+    """Return the split that its environment had when each of some episodes began, or None where the log has none."""
+    numbers, copies = np.asarray(numbers), np.asarray(copies)
+    splits = np.full(len(numbers), None)
+    for one in _attachments(log):
+        splits[(copies >= one.env_index) & (copies < one.env_index + one.copies)] = one.split
+    if SplitChanged not in log.memo:
+        log.memo[SplitChanged] = list(log.events(SplitChanged))
+    for change in log.memo[SplitChanged]:
+        is_its_copy = (copies >= change.env_index) & (copies < change.env_index + change.copies)
+        splits[is_its_copy & (numbers >= change.first_episode)] = change.split
+    return list(splits)
+
+
+def _attachments(log: Log) -> list[EnvironmentAttached]:
     if EnvironmentAttached not in log.memo:
         log.memo[EnvironmentAttached] = list(log.events(EnvironmentAttached))
-    return next((one for one in log.memo[EnvironmentAttached] if 0 <= index - one.env_index < one.copies), None)
+    attachments: list[EnvironmentAttached] = log.memo[EnvironmentAttached]
+    return attachments
 
 
 def copy_of(episode: EpisodeLog) -> int:

@@ -21,12 +21,14 @@ from observerbench.schemas.events.observers import EpisodeMetric, Metric, Observ
 from observerbench.schemas.events.runs import (
     EnvironmentAttached,
     EnvironmentReset,
+    FirstStepSet,
     ProcessDescribed,
     RunConfigured,
     RunEnded,
     RunExcerpted,
     RunResumed,
     RunStarted,
+    SplitChanged,
     VectorState,
 )
 from observerbench.schemas.events.scalars import Scalar
@@ -67,6 +69,8 @@ KINDS: dict[str, type[Event]] = {
         RunConfigured,
         ProcessDescribed,
         Scalar,
+        FirstStepSet,
+        SplitChanged,
     )
 }
 

@@ -35,7 +35,7 @@ class RunStarted(Event, frozen=True, tag="run_starts"):
     """The start of a run. `settings` is a JSON object, and `environment` is a wrapped one's stored description.
 
     `snapshot` is the file that the run's episodes start from, if any. `config` and `labels` are the user's JSON
-    objects. A training run may have a `name`, and counts its global steps from `first_step`, or else from 0.
+    objects. A training run may have a `name`.
     """
 
     run_id: str
@@ -51,7 +51,15 @@ class RunStarted(Event, frozen=True, tag="run_starts"):
     labels: str | None = None
     ignore_info: tuple[str, ...] | None = None
     name: str | None = None
-    first_step: int | None = None
+
+
+class FirstStepSet(Event, frozen=True, tag="first_steps"):
+    """An attempt counts from this global step, and what earlier ones did after it is superseded. Its latest stands."""
+
+    run_id: str
+    attempt: int
+    set_at: datetime
+    global_step: int
 
 
 class RunConfigured(Event, frozen=True, tag="run_configs"):
@@ -81,8 +89,8 @@ class ProcessDescribed(Event, frozen=True, tag="run_processes"):
 class EnvironmentAttached(Event, frozen=True, tag="environments"):
     """The run's `copies` from `env_index` on are of the environment that `environment` describes, as a stored value.
 
-    In a training run, `env_group` numbers the wrapped environments of one attempt, and `split` is that of every episode
-    of these copies.
+    In a training run, `env_group` numbers the wrapped environments of one attempt, and `split` is that of these
+    copies' episodes until a `SplitChanged`.
     """
 
     run_id: str
@@ -92,6 +100,16 @@ class EnvironmentAttached(Event, frozen=True, tag="environments"):
     rom_sha256: str | None = None
     env_group: int | None = None
     split: str | None = None
+
+
+class SplitChanged(Event, frozen=True, tag="split_changes"):
+    """The episodes of the `copies` from `env_index` on have this split, from the number `first_episode` on."""
+
+    run_id: str
+    env_index: int
+    copies: int
+    first_episode: int
+    split: str
 
 
 class EnvironmentReset(Event, frozen=True, tag="environment_resets"):
@@ -131,18 +149,16 @@ class RunExcerpted(Event, frozen=True, tag="run_excerpts"):
 class RunResumed(Event, frozen=True, tag="run_resumes"):
     """The first attempt is 0, and each resume is the next.
 
-    A training run goes on from the global step `first_step`, and numbers its episodes from `first_episode`. The attempt
-    before was last known at `stopped_step`. With `supersedes`, what earlier attempts did after `first_step` is void.
+    A training run numbers the attempt's episodes from `first_episode`. The attempt before was last known at the global
+    step `stopped_step`, and this one counts on from there unless it has a `FirstStepSet`.
     """
 
     run_id: str
     attempt: int
     resumed_at: datetime
     software: Software
-    first_step: int | None = None
     first_episode: int | None = None
     stopped_step: int | None = None
-    supersedes: bool | None = None
 
 
 class RunEnded(Event, frozen=True, tag="run_ends"):

@@ -132,7 +132,7 @@ def test_curves_are_means_of_runs_and_keep_each_bins_extremes(server, sweep):
     )
     unfinished = len(sweep.store.episodes(where="end_reason = 'interrupted'"))
     counts = {"drawn": len(sweep.store.episodes()) - unfinished, "cut": 2, "open": unfinished}
-    assert found["counts"] == counts | {"unknown": 0, "not_finite": 0}
+    assert found["counts"] == counts | {"unknown": 0, "not_finite": 0, "superseded": 0}
 
 
 def test_a_zipped_archive_is_browsed_like_its_store(obench, server, sweep):

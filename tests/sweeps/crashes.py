@@ -7,9 +7,9 @@ import time
 from functools import cache, partial
 
 from tests.sweeps.faults import MANNERS, REPORTED, in_child
-from tests.sweeps.workloads import Housekeeping, Recording, Training
+from tests.sweeps.workloads import Housekeeping, Recording, Resuming, Training
 
-WORKLOADS = Recording, Training, Housekeeping
+WORKLOADS = Recording, Training, Resuming, Housekeeping
 KILLS = 100
 _TIDYING = ("mkdir", "rmdir", "unlink")  # may fail quietly
 

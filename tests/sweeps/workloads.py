@@ -144,6 +144,50 @@ class Training:
         assert all(episode.end_reason for episode in episodes)
 
 
+class Resuming:
+    """A dead job's next attempt keeps every scalar that was logged, and one more attempt gives each step once."""
+
+    CHECKPOINT, DIED_AT, LAST = 4, 10, 12
+    STANDING = "select list(global_step order by global_step) from {} and not superseded"
+
+    def __init__(self):
+        self._original = tempfile.TemporaryDirectory()
+        with unsealed():
+            self._attempt(self._original.name, 0, self.DIED_AT)
+
+    def _attempt(self, store, first, last, tick=lambda: None):
+        """Log a scalar at each step of one copy, whose episodes have two steps."""
+        with start_run(name="job", resume=True, step=first, config={"lr": 1}, store=store) as run:
+            modes = {"autoreset_mode": "SameStep"}
+            envs = run.wrap(gymnasium.make_vec("CartPole-v1", 1, "sync", modes, max_episode_steps=2))
+            envs.reset(seed=first)
+            for step in range(first + 1, last + 1):
+                envs.step(np.ones(1, int))
+                run.log_metrics({"step": step, "negated": -step})
+                tick()
+
+    def prepare(self, store):
+        shutil.copytree(self._original.name, store, dirs_exist_ok=True)
+
+    def run(self, store, tick):
+        seal_every(20)
+        self._attempt(store, self.CHECKPOINT, self.LAST, tick)
+
+    def check(self, store, logged):
+        sql = open_store(store).sql
+        kept = sql("select global_step, value from scalars where attempt = 1 order by 1, 2").to_pydict()
+        steps = range(self.CHECKPOINT + 1, self.CHECKPOINT + 1 + len(kept["value"]) // 2)
+        assert len(steps) in (logged, logged + 1)
+        assert list(zip(*kept.values(), strict=True)) == [(step, sign * step) for step in steps for sign in (-1, 1)]
+        self._attempt(store, self.CHECKPOINT + logged // 2 * 2, self.LAST)
+        check_tidy(store)
+        assert sql("select status from runs").to_pylist() == [{"status": "finished"}]
+        assert sql("select count(*) from scalars where attempt = 0")[0].to_pylist() == [2 * self.DIED_AT]
+        for rows, each in (("scalars where name = 'step'", 1), ("episodes where finished", 2)):
+            assert sql(self.STANDING.format(rows))[0].to_pylist() == [list(range(each, self.LAST + 1, each))]
+        check_episodes(store)
+
+
 class Housekeeping:
     """A label or check that was given stays, each run is whole or gone, and a compaction finishes the removal."""
 

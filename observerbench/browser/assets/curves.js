@@ -4,6 +4,7 @@
 const LEFT_OUT = {
   open: "that did not reach an end",
   unknown: "with no such value (ALE’s vector environment gives a game’s own return once the run is verified)",
+  superseded: "that a later attempt superseded",
   not_finite: "whose value is not finite",
 };
 let shown, shownWidth;

@@ -39,6 +39,7 @@ function columnsFor(runs, keys) {
   return [
     { name: all, kind: "tick", cell: (run) => tickBox(run.run_id, `Choose ${run.run_id}`, ticked.has(run.run_id), tick([run])) },
     field("run", "run_id", (run) => el("a", { id: `run-${run.run_id}`, href: addressOf("/episodes", { runs: run.run_id }) }, run.run_id)),
+    ...(runs.some((run) => run.run_name) ? [field("name", "run_name")] : []),
     field("status", "status", (run) => statusOf(run.status)),
     amount("recent return", "recent"),
     ...(runs.some((run) => run.reward_source !== "environment") ? [field("rewards", "reward_source")] : []),
@@ -54,8 +55,8 @@ function columnsFor(runs, keys) {
 
 // NAME=VALUE must be a label or a config entry exactly. Any other word may be part of anything.
 function matches(run, words) {
-  const { run_id, status, game, policy, labels, config } = run;
-  const entries = [{ run: run_id, status, game, policy }, labels, config].flatMap(Object.entries).map(([name, value]) => [name.toLowerCase(), value.toLowerCase()]);
+  const { run_id, run_name, status, game, policy, labels, config } = run;
+  const entries = [{ run: run_id, status, game, policy }, run_name ? { name: run_name } : {}, labels, config].flatMap(Object.entries).map(([name, value]) => [name.toLowerCase(), value.toLowerCase()]);
   return words.every((word) => {
     const [, name, value] = /^([^=]+)=(.+)$/.exec(word) ?? [];
     const equal = (found) => found === value || (found !== "" && Number(found) === Number(value));
@@ -105,7 +106,7 @@ function drawRuns() {
   drawLinks(found);
   drawFaults(Object.values(unreadable));
   const none = runs.length
-    ? state("No run matches", "Each word must be in a run’s id, status, game, policy, labels or config.")
+    ? state("No run matches", "Each word must be in a run’s id, name, status, game, policy, labels or config.")
     : state("No runs yet", "Record one, and it appears here: ", onStore("obench record --task atari_pong"));
   fill(byId("view"), found.length ? runTable(found) : none);
 }

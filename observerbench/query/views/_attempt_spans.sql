@@ -1,7 +1,11 @@
 -- Each attempt of a run that was resumed, with its range of episode numbers. Whatever it did after the global step
 -- `stands_until` is superseded. Only a training run's episodes each belong to one attempt, so others have no range.
-with starts as (
-    select run_id, attempt, first_episode, stopped_step, if(supersedes, first_step, null) as returned_to from _run_resumes
+with given as (
+    select run_id, attempt, arg_max(global_step, set_at) as returned_to from _first_steps group by all
+),
+starts as (
+    select run_id, attempt, first_episode, stopped_step, returned_to
+    from _run_resumes left join given using (run_id, attempt)
     union all
     select distinct run_id, 0, if(first_episode is null, null, 0), null, null from _run_resumes
 )

@@ -15,7 +15,7 @@ started as (
     select *, reward_source_of(environment, task) as reward_source from _run_starts
 ),
 attached as (
-    select a.run_id, a.env_index, a.copies, reward_source_of(a.environment, r.task) as reward_source
+    select a.run_id, a.env_index, a.copies, a.env_group, reward_source_of(a.environment, r.task) as reward_source
     from _environments a join _run_starts r on r.run_id = a.run_id
 )
 select
@@ -56,10 +56,15 @@ select
         when s.atari is not null then 'environment'
         when a.run_id is not null then a.reward_source
         else r.reward_source
-    end as reward_source
+    end as reward_source,
+    a.env_group,
+    if(t.run_id is null, if(s.run_id in (select run_id from _run_resumes), null, 0), t.attempt) as attempt,
+    -- An episode without an end was still open when its attempt died.
+    coalesce(coalesce(e.global_step, t.stopped_step) > t.stands_until, false) as superseded
 from _episode_starts s
 join started r on r.run_id = s.run_id
 left join attached a on a.run_id = s.run_id and coalesce(s.env_index, 0) - a.env_index between 0 and a.copies - 1
+left join _attempt_spans t on t.run_id = s.run_id and s.index >= t.first_episode and s.index < t.stop_episode
 left join ends e on e.episode_id = s.episode_id
 left join counted c on c.episode_id = s.episode_id
 left join (select episode_id, any_value(total_reward) as total_reward from _episode_replays group by all) p
