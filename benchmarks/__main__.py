@@ -8,6 +8,7 @@ PARTS = (
     "wrapper",
     "training_runs",
     "wide",
+    "late",
     "reading",
     "parallel",
     "memory",

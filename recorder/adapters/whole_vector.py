@@ -32,7 +32,7 @@ class WholeVectorLog:
         self._base, self._recorder, self._is_atari = adapter.base, recorder, is_atari
         self._size, self._space = adapter.batch_size, adapter.spaces(adapter.base).observation
         self._state = StateReader(adapter.base, _MAX_ARRAY_BYTES)
-        self._watched_bytes = 0 if is_atari else _MAX_WATCHED_BYTES * max(self._size, 64)
+        self._watched_bytes = _MAX_WATCHED_BYTES * max(self._size, 64)
         self._next_checkpoint = _FIRST_CHECKPOINT
         self._mark = self._state.mark()
         self._watched: list[tuple[str, Any, int]] = []  # each array's name, its memory, and the digest of that

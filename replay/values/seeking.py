@@ -51,7 +51,7 @@ class _Place(NamedTuple):
     look: LookKey
 
 
-class _Picture(NamedTuple):
+class _KeptPicture(NamedTuple):
     shape: tuple[int, ...]
     compressed: bytes
 
@@ -181,8 +181,7 @@ def _keep_copy(look: _Look, replay: CopyReplay) -> bool:
 
 
 def _unpickled(look: _Look, pickled: bytes) -> CopyReplay:
-    follows = look.way.playback.wrapped or kind_of(look.episode).environment.own_reward
-    simulator, replay = EnvironmentSimulator(pickle.loads(pickled), follows=follows), look.new_replay()
+    simulator, replay = EnvironmentSimulator(pickle.loads(pickled), follows=True), look.new_replay()
     replay.simulator.close()
     replay.simulator = simulator
     return replay
@@ -230,7 +229,9 @@ class _LiveCopy:
 
     def _render(self, look: _Look, step: int) -> Frame | None:
         if (image := image_in(self._replay.simulator.render())) is not None:
-            _PICTURES.put((look.key, step), _Picture(image.shape, pa.compress(image.tobytes(), "zstd", asbytes=True)))
+            _PICTURES.put(
+                (look.key, step), _KeptPicture(image.shape, pa.compress(image.tobytes(), "zstd", asbytes=True))
+            )
         return image
 
 
@@ -274,4 +275,4 @@ class _PicturesInOrder:
 _WAYS: Kept[tuple[LookKey, bool], Way] = Kept(4096)
 _COPIES: Kept[_Place, bytes] = Kept(_COPIES_BYTES, lambda pickled: max(len(pickled), _COPIES_BYTES // 256))
 _PARKED: Kept[_Place, _LiveCopy] = Kept(_LIVE_SIMULATORS, discard=_LiveCopy.close)
-_PICTURES: Kept[tuple[LookKey, int], _Picture] = Kept(_PICTURE_BYTES, lambda picture: len(picture.compressed) + 512)
+_PICTURES: Kept[tuple[LookKey, int], _KeptPicture] = Kept(_PICTURE_BYTES, lambda picture: len(picture.compressed) + 512)

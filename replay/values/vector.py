@@ -52,7 +52,7 @@ _TWO_VIEWS_COLUMNS = (*STEP_COLUMNS, *UNWRAPPED_COLUMNS, "env_observation_digest
 _KEPT_CHUNKS = 4
 
 
-class Origin(NamedTuple):
+class VectorOrigin(NamedTuple):
     """Where a replay begins: at a `checkpoint`, or else in a new vector.
 
     `with_numbers` gives that the numbers that the recorded one held when it was wrapped.
@@ -66,7 +66,7 @@ class Origin(NamedTuple):
         return 0 if self.checkpoint is None else self.checkpoint.tick
 
 
-_ORIGINS: Kept[LookKey, Origin] = Kept(
+_ORIGINS: Kept[LookKey, VectorOrigin] = Kept(
     2**24, lambda origin: 4096 + len(origin.checkpoint.state if origin.checkpoint else b"")
 )
 
@@ -104,12 +104,12 @@ class _VectorCheck:
         return self._verdicts
 
     def _from_the_start(self, places: Integers) -> None:
-        for place, verdict in self._play(places, Origin()).items():
+        for place, verdict in self._play(places, VectorOrigin()).items():
             self._verdicts[place] = verdict
 
     def _with_numbers(self, places: Integers) -> None:
         if differs_from_a_new_one(self._chosen[0], self._options):
-            for place, verdict in self._play(places, Origin(with_numbers=True)).items():
+            for place, verdict in self._play(places, VectorOrigin(with_numbers=True)).items():
                 if self._verdicts[place].channel != "info":
                     self._verdicts[place] = verdict
 
@@ -119,13 +119,13 @@ class _VectorCheck:
                 ticks = self._chosen.ticks[places]
                 if (checkpoint := self._events.checkpoint_before(int(ticks.max()))) is None:
                     return
-                self._play(places[ticks > checkpoint.tick], Origin(checkpoint))
+                self._play(places[ticks > checkpoint.tick], VectorOrigin(checkpoint))
                 places = places[ticks <= checkpoint.tick]
 
-    def _play(self, places: Integers, origin: Origin) -> dict[int, Verdict]:
+    def _play(self, places: Integers, origin: VectorOrigin) -> dict[int, Verdict]:
         """Play these episodes once. Keep the verdicts of those that match, and return those of the others."""
         unmatched: dict[int, Verdict] = {}
-        window = _Window(self._chosen.take(places), self._stops[places], origin)
+        window = _TickWindow(self._chosen.take(places), self._stops[places], origin)
         with closing(VectorReplay(window, self._options)) as whole:
             for verdicts in whole.verdicts():
                 reached = places[list(verdicts)]
@@ -200,16 +200,16 @@ def vector_positions(
             yield copy.show(result)
 
 
-def _window_of(only: EpisodeIndex, options: ReplayOptions) -> "_Window":
+def _window_of(only: EpisodeIndex, options: ReplayOptions) -> "_TickWindow":
     """Return what to play for one episode.
 
     Where there is a choice of origins, it is first played to its end, as a wrong state may show only at a later step.
     """
 
-    def window(origin: Origin) -> _Window:
-        return _Window(only, only.lengths, origin)
+    def window(origin: VectorOrigin) -> _TickWindow:
+        return _TickWindow(only, only.lengths, origin)
 
-    def matches(tried: _Window) -> bool:
+    def matches(tried: _TickWindow) -> bool:
         with closing(VectorReplay(tried, options)) as whole:
             (verdict,) = (one for verdicts in whole.verdicts() for one in verdicts.values())
         if found := verdict.outcome == "match" or verdict.channel == "info":
@@ -221,15 +221,15 @@ def _window_of(only: EpisodeIndex, options: ReplayOptions) -> "_Window":
         return window(known)
     with suppress(UnreadableError):
         checkpoint = VectorEvents(only.log, only.run_id, kind_of(only[0]).copies).checkpoint_before(only.ticks.item())
-        if checkpoint is not None and matches(near := window(Origin(checkpoint))):
+        if checkpoint is not None and matches(near := window(VectorOrigin(checkpoint))):
             return near
-    plain = window(Origin())
+    plain = window(VectorOrigin())
     if differs_from_a_new_one(only[0], options) and not matches(plain):
-        return window(Origin(with_numbers=True))
+        return window(VectorOrigin(with_numbers=True))
     return plain
 
 
-class _Rows(NamedTuple):
+class _TickRows(NamedTuple):
     """A chunk of whole ticks: each row's tick, its action, and what is recorded of its result."""
 
     ticks: Integers
@@ -237,13 +237,13 @@ class _Rows(NamedTuple):
     recorded: RecordedRows
 
 
-class _Window:
+class _TickWindow:
     """What the log has of the ticks from an origin to the last chosen step. A short one is read once for all replays.
 
     `episodes` are all that have steps in those ticks, and `chosen_places` are the places of the chosen among them.
     """
 
-    def __init__(self, chosen: EpisodeIndex, stops: Integers, origin: Origin) -> None:
+    def __init__(self, chosen: EpisodeIndex, stops: Integers, origin: VectorOrigin) -> None:
         self.kind = kind = kind_of(first := chosen[0])
         self.vector = cast(Vector, kind.vector)
         if self.vector.size != len(kind.copies):
@@ -260,9 +260,9 @@ class _Window:
         events = VectorEvents(chosen.log, chosen.run_id, kind.copies)
         later = self.ticks if origin.checkpoint is None else self.ticks[1:]  # it has the effect of its own tick's
         self.resets, self.changes = events.resets(later), events.changes(later)
-        self._kept: list[_Rows] = []
+        self._kept: list[_TickRows] = []
 
-    def rows(self) -> Iterator[_Rows]:
+    def rows(self) -> Iterator[_TickRows]:
         """Yield the chunks in the order of their ticks."""
         yield from self._kept
         if self._kept and self._kept[-1].ticks[-1] >= self.ticks[-1]:
@@ -271,7 +271,7 @@ class _Window:
         chunks = read_by_tick(self.episodes, _TWO_VIEWS_COLUMNS if two_views else STEP_COLUMNS, self.ticks)
         for number, chunk in enumerate(islice(chunks, given, None), given):
             copies = self.episodes.copies[chunk.places] - self.kind.copies.start
-            rows = _Rows(
+            rows = _TickRows(
                 self.episodes.ticks[chunk.places] + chunk.steps,
                 _one_array(chunk.unwrapped().actions if two_views else given_actions(chunk)),
                 RecordedRows(chunk, copies, self._stops, two_views=two_views),
@@ -284,7 +284,7 @@ class _Window:
 class VectorReplay:
     """A fresh simulator to play a window in, and a comparer for its chosen episodes."""
 
-    def __init__(self, window: _Window, options: ReplayOptions, render_mode: str | None = None) -> None:
+    def __init__(self, window: _TickWindow, options: ReplayOptions, render_mode: str | None = None) -> None:
         self._window, kind, vector = window, window.kind, window.vector
         self._restored: Sequence[str] = ()
         self._of_the_rest = _OTHERS_MISSING  # the verdict on episodes that the replay stops short of
@@ -340,7 +340,7 @@ class VectorReplay:
                 yield StepCommand(VectorInputs(copies, actions[rows]), recorded=tick)
                 number, ended = number + 1, copies[recorded.terminated[rows] | recorded.truncated[rows]]
 
-    def _begin(self, origin: Origin, unwrapped: Unwrapped | None) -> None:
+    def _begin(self, origin: VectorOrigin, unwrapped: Unwrapped | None) -> None:
         if origin.checkpoint is not None:
             self.simulator.resume(origin.checkpoint.state)
         elif origin.with_numbers and unwrapped is not None and unwrapped.state is not None:

@@ -100,7 +100,7 @@ class VectorEvents:
         return [rows for rows in pieces if len(rows)]
 
 
-class _Starts(NamedTuple):
+class _VectorStarts(NamedTuple):
     numbers: Integers
     copies: Integers
     ticks: Integers
@@ -126,7 +126,7 @@ def _numbers_during(chosen: EpisodeIndex, copies: range, ticks: range) -> Intege
     found = []
     latest = np.full(len(copies), -1)  # each copy's last episode that began no later than the first tick
 
-    def note(starts: _Starts) -> None:
+    def note(starts: _VectorStarts) -> None:
         early = starts.ticks <= ticks.start
         np.maximum.at(latest, starts.copies[early] - copies.start, starts.numbers[early])
         found.append(starts.numbers[~early & (starts.ticks < ticks.stop)])
@@ -141,10 +141,10 @@ def _numbers_during(chosen: EpisodeIndex, copies: range, ticks: range) -> Intege
     return np.concatenate([latest[latest >= 0], *found])
 
 
-def _starts_beside(chosen: EpisodeIndex, copies: range, *, backwards: bool) -> Iterator[_Starts]:
+def _starts_beside(chosen: EpisodeIndex, copies: range, *, backwards: bool) -> Iterator[_VectorStarts]:
     columns = ["run_id", "index", "env_index", "tick"]
     for rows in groups_beside(chosen.log, "episode_starts", chosen.chosen, columns, backwards=backwards):
         copy, tick = rows["env_index"].fill_null(0).to_numpy(), rows["tick"].fill_null(-1).to_numpy()
         of_run = pc.equal(rows["run_id"], chosen.run_id).fill_null(False).to_numpy()
         own = of_run & (copy >= copies.start) & (copy < copies.stop) & (tick >= 0)
-        yield _Starts(rows["index"].to_numpy()[own], copy[own], tick[own])
+        yield _VectorStarts(rows["index"].to_numpy()[own], copy[own], tick[own])
