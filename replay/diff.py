@@ -2,23 +2,27 @@
 
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
 from operator import attrgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from msgspec.structs import asdict
 
+from observerbench.recorder.runs.attempts import run_config
 from observerbench.recorder.runs.reader import EpisodeLog
-from observerbench.replay.arrays.contents import contents_of
+from observerbench.replay.arrays.assembly import agent_rewards, gives_agent_rewards
+from observerbench.replay.arrays.contents import VALUES, contents_of
 from observerbench.replay.atari.seek import logged_start
 from observerbench.replay.episodes.kind import Form, kind_of
 from observerbench.replay.episodes.reader import Chunk, read
 from observerbench.replay.episodes.stored import Values
+from observerbench.replay.episodes.unwrapped import CALL_COLUMNS, first_observation, step_calls
 from observerbench.replay.episodes.values import env_start
 from observerbench.replay.verdict import first_difference
+from observerbench.schemas.unwrapped import KeptObservation, UnwrappedStep, digest_of
 from observerbench.schemas.values import decode, integer_action
 
 CHANNELS = ("observation", "action", "executed_actions", "reward", "end")
@@ -60,7 +64,11 @@ def diff_logs(a: EpisodeLog, b: EpisodeLog) -> EpisodeDiff | None:
     """Return where two episodes first part, or None if they are the same."""
     ours, theirs = _channels(a), _channels(b)
     shared = (channel for channel in CHANNELS if channel in ours and channel in theirs)
-    found = {channel: diff for channel in shared if (diff := _first_diff(channel, ours[channel], theirs[channel]))}
+    diffs = [diff for channel in shared if (diff := _first_diff(channel, ours[channel], theirs[channel]))]
+    if all(contents_of(one).has_own_calls() for one in (a, b)) and any(kind_of(one).two_views for one in (a, b)):
+        diffs += _diffs_beneath(a, b)
+    of_channels = ([diff for diff in diffs if diff.channel == channel] for channel in CHANNELS)
+    found = {some[0].channel: min(some, key=attrgetter("step")) for some in of_channels if some}
     if not found:
         return None
     first = min(found.values(), key=attrgetter("step"))
@@ -95,8 +103,8 @@ def _diff_at(step: int, channel: str, a: Any, b: Any) -> ChannelDiff | None:
     if isinstance(a, _Fields) and isinstance(b, _Fields):
         name = next((name for name in a if name in b and a[name] != b[name]), None)
         return None if name is None else ChannelDiff(step, channel, name, a[name], b[name])
-    if channel == "action":  # 1 and np.int64(1) are one action
-        a, b = (value if (whole := integer_action(value)) is None else whole for value in (a, b))
+    if channel == "action":
+        a, b = _plain_action(a), _plain_action(b)
     found = first_difference(channel, a, b)
     return found and ChannelDiff(step, channel, found.field, a, b)
 
@@ -111,8 +119,65 @@ def _channels_of_values(episode: EpisodeLog) -> dict[str, Iterator[Values]]:
     return {
         "observation": chain([first], _stream(episode, "next_observation", attrgetter("next_observations"))),
         "action": _stream(episode, "action", attrgetter("actions")),
-        "reward": _stream(episode, "reward", lambda chunk: Values.of_numbers(chunk.array("reward"))),
+        "reward": _rewards(episode, of_agent=gives_agent_rewards(episode.log, VALUES)),
     }
+
+
+def _rewards(episode: EpisodeLog, *, of_agent: bool) -> Iterator[Values]:
+    for chunk in read([episode], ["reward", "agent_reward"]):
+        yield Values.of_numbers(agent_rewards(chunk) if of_agent else chunk.array("reward"))
+
+
+def _diffs_beneath(a: EpisodeLog, b: EpisodeLog) -> Iterator[ChannelDiff]:
+    """Yield the first differences in what wrappers may hide: either side's rewards, and the environment's own calls."""
+    for field, of_agent in (("env_reward", False), ("agent_reward", True)):
+        if diff := _first_diff("reward", _rewards(a, of_agent=of_agent), _rewards(b, of_agent=of_agent)):
+            yield replace(diff, field=field)
+    shown = executed = None
+    for step, (ours, theirs) in enumerate(zip(_own_rows(a), _own_rows(b), strict=False)):
+        if shown is None:
+            shown = _kept_diff(step, ours.observation, theirs.observation)
+        both_go_on = ours.actions is not None and theirs.actions is not None
+        if executed is None and both_go_on and first_difference("env_actions", ours.actions, theirs.actions):
+            executed = ChannelDiff(step, "executed_actions", "env_actions", ours.actions, theirs.actions)
+        if shown and executed:
+            break
+    yield from filter(None, (shown, executed))
+
+
+class _OwnRow(NamedTuple):
+    """What the unwrapped environment showed before a row, and the actions that it got in it. The last has none."""
+
+    observation: KeptObservation
+    actions: list[Any] | None
+
+
+def _own_rows(episode: EpisodeLog) -> Iterator[_OwnRow]:
+    shown = None
+    for chunk in read([episode], CALL_COLUMNS):
+        if shown is None:
+            shown = first_observation(env_start(episode), chunk, 0)
+        for calls in step_calls(chunk):
+            actions = [_plain_action(decode(call.action)) for call in calls if isinstance(call, UnwrappedStep)]
+            yield _OwnRow(shown, actions)
+            shown = calls[-1].observation if calls else shown
+    if shown is not None:
+        yield _OwnRow(shown, None)
+
+
+def _kept_diff(step: int, a: KeptObservation, b: KeptObservation) -> ChannelDiff | None:
+    if a == b:
+        return None
+    if isinstance(a, bytes) and isinstance(b, bytes):
+        found = first_difference("env_observation", ours := decode(a), theirs := decode(b))
+        return found and ChannelDiff(step, "observation", found.field, ours, theirs)
+    a, b = (digest_of(kept) if isinstance(kept, bytes) else kept for kept in (a, b))
+    return None if a == b else ChannelDiff(step, "observation", "env_observation_digest", a, b)
+
+
+def _plain_action(action: Any) -> Any:
+    """Return an action in a form in which 1 and np.int64(1) are the same."""
+    return action if (whole := integer_action(action)) is None else whole
 
 
 def _channels_of_game(episode: EpisodeLog, *, of_start: Sequence[str], screen: str) -> dict[str, Iterator[Values]]:
@@ -169,7 +234,7 @@ def _settings(episode: EpisodeLog) -> dict[str, Any]:
         "game": episode.start.game,
         "seed": episode.start.seed,
     }
-    config = json.loads(run.config or "{}")  # a bundled policy's repeats some of its settings
+    config = json.loads(run_config(episode.log) or "{}")  # a bundled policy's repeats some of its settings
     found |= {f"config.{name}": value for name, value in config.items() if (name, value) not in found.items()}
     if described is not None:
         found |= {f"env.{name}": value for name, value in described.kwargs.items()}

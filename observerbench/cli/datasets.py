@@ -19,8 +19,9 @@ from observerbench.cli.output import counted, print_json, progress_bar, say
 )
 @click.option(
     "--observations",
-    type=click.Choice(["objects", "ram", "rgb", "gray84", "agent"]),
-    help="For Atari, or agent for exactly what any agent got. Default: objects or ram for parquet, and rgb for minari.",
+    type=click.Choice(["objects", "ram", "rgb", "gray84", "agent", "env"]),
+    help="agent is exactly what any agent got, and env the unwrapped environment's own steps. "
+    "The others are for Atari. Default: objects or ram for parquet, and rgb for minari.",
 )
 @click.option(
     "--images", is_flag=True, help="For parquet: pictures as Hugging Face images, and for Atari rgb by default."

@@ -44,7 +44,8 @@ def export_episodes(
         license: For an archive's card, as the Hugging Face Hub names it: `mit`, `cc-by-4.0`.
         overwrite: Replace an earlier export.
         workers: Processes that regenerate pixels, or the width of `executor`.
-        make_env: Makes the environment of a Minari dataset's `env_spec`, where Gymnasium's registry cannot.
+        make_env: Makes the environment, for a Minari dataset's `env_spec` or for a replay that `env` needs, where
+            Gymnasium's registry cannot.
 
     Returns:
         The path, the counts, and notes on what the format could not hold.

@@ -19,8 +19,9 @@ from observerbench.datasets.results import Exported
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recorder.workers.execution import Execution
 from observerbench.recorder.workers.pool import Workers
-from observerbench.replay.arrays.assembly import observation_kind
-from observerbench.replay.arrays.spaces import different_spaces, representatives, shared_spaces
+from observerbench.replay.arrays.assembly import shared_kind
+from observerbench.replay.arrays.games import ENV
+from observerbench.replay.arrays.spaces import representatives
 from observerbench.replay.atari.screens import PIXELS
 from observerbench.replay.dependence import dependence_notes
 from observerbench.replay.episodes.index import EpisodeIndex, in_order_of_ids
@@ -108,9 +109,8 @@ def export_logs(
             try:
                 done = _export_transitions(indexes, request, redaction, workers, progress)
             except CannotVerifyError as error:
-                raise CannotVerifyError(
-                    f"{error} What is stored still exports, with --observations ram or --format archive."
-                ) from None
+                ways = "--format archive" if request.observations == ENV else "--observations ram or --format archive"
+                raise CannotVerifyError(f"{error} What is stored still exports, with {ways}.") from None
         return replace(done, notes=[*done.notes, *export_notes(redaction)])
 
 
@@ -189,6 +189,7 @@ def _export_transitions(
             overwrite=request.overwrite,
             workers=workers,
             progress=progress,
+            make_env=request.make_env,
         )
     return replace(done, notes=[f"Episode {name} has no steps, and is left out." for name in empty] + done.notes)
 
@@ -196,10 +197,5 @@ def _export_transitions(
 def _kind(indexes: list[EpisodeIndex], request: Request) -> str:
     """Return the one kind of observation that the request means for all of the episodes."""
     episodes = list(representatives(indexes))
-    shared_spaces(episodes)
     logged = "objects" if all(kind_of(one).has_objects for one in episodes) else "ram"
-    default = "rgb" if request.replays else logged
-    first, *others = kinds = {observation_kind(episode, request.observations, default): episode for episode in episodes}
-    if others:
-        raise different_spaces(kinds[first], kinds[others[0]])
-    return first
+    return shared_kind(episodes, request.observations, "rgb" if request.replays else logged)

@@ -11,7 +11,9 @@ from observerbench.datasets.foreign.forms import covering
 from observerbench.recorder.spaces import ARRAY_SPACES, CustomSpace, Space, Spaces
 from observerbench.replay.arrays.assembly import assemble
 from observerbench.replay.arrays.spaces import in_lists
+from observerbench.replay.arrays.transitions import Transitions
 from observerbench.replay.episodes.index import EpisodeIndex
+from observerbench.replay.options import MakeEnv
 from observerbench.schemas.errors import InputError
 
 _ReadValues = Callable[[], Iterator[Any]]
@@ -19,14 +21,19 @@ _ReadValues = Callable[[], Iterator[Any]]
 _VALUES_AT_ONCE = 64
 
 
-def regular_spaces(shared: Spaces, indexes: Sequence[EpisodeIndex], kind: str, form: str) -> Spaces:
+def regular_spaces(
+    shared: Spaces, indexes: Sequence[EpisodeIndex], kind: str, form: str, make_env: MakeEnv | None
+) -> Spaces:
     """Return the spaces to declare. A custom one whose values are all text, as in MiniGrid, becomes a `Text`."""
 
+    def chunks() -> Iterator[Transitions]:
+        return (chunk for index in indexes for chunk in assemble(index, kind, make_env=make_env))
+
     def observations() -> Iterator[Any]:
-        return (value for index in indexes for chunk in assemble(index, kind) for value in chunk.frames.tolist())
+        return (value for chunk in chunks() for value in chunk.frames.tolist())
 
     def actions() -> Iterator[Any]:
-        return (value for index in indexes for chunk in assemble(index, kind) for value in chunk.actions.tolist())
+        return (value for chunk in chunks() for value in chunk.actions.tolist())
 
     return Spaces(_regular(shared.observation, observations, form), _regular(shared.action, actions, form))
 

@@ -141,7 +141,7 @@ class Episode:
         """Return the exact RGB screen before `step`. `len(episode)` gives the last one."""
         return replayer_of(self._log, make_env).frame(step)
 
-    def arrays(self, observations: str | None = None) -> dict[str, Any]:
+    def arrays(self, observations: str | None = None, *, make_env: MakeEnv | None = None) -> dict[str, Any]:
         """Return `observations` (T+1), and `actions`, `rewards`, `terminations` and `truncations` (T).
 
         For Atari, `observations` is `rgb` (the default), `gray84`, `ram` or, where the actor saw them, `objects`.
@@ -149,8 +149,12 @@ class Episode:
         In any environment, `agent` gives just what the agent got, and adds each item's row number in `steps`. A game
         may hold several of the agent's episodes, with `episode_lengths` steps each. Action t was still chosen on
         observation t, so the last observation of each is in `final_observations`.
+
+        `env` gives the unwrapped environment's own steps in the same form, those that wrappers took included, as
+        `env_at` counts them. Each of its resets begins one of the episodes, and `steps` is -1 for a step that is in no
+        row. Its large observations come from a replay, for which `make_env` is as in `verify`.
         """
-        return episode_arrays(self._log, observations)
+        return episode_arrays(self._log, observations, ReplayOptions(make_env).make_env)
 
     def snapshot(self, step: int) -> Snapshot:
         """Return the state of an Atari game before `step`."""

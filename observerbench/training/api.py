@@ -5,6 +5,7 @@ from typing import Any
 
 from observerbench.inspection.episode import Episode, given_episodes, log_of
 from observerbench.replay.episodes.index import in_order_of_ids, index_episodes
+from observerbench.replay.options import MakeEnv, ReplayOptions
 from observerbench.training.batches import BUFFER_BYTES, Batching, shuffled_batches
 
 
@@ -19,18 +20,20 @@ def transition_batches(
     buffer_bytes: int = BUFFER_BYTES,
     shard: int = 0,
     shards: int = 1,
+    make_env: MakeEnv | None = None,
 ) -> Iterator[dict[str, Any]]:
     """Make one shuffled pass over the episodes' transitions, with no cache and in bounded memory.
 
     Args:
         episodes: The episodes to read.
         batch_size: Transitions in a batch. The last may have fewer.
-        observations: The kind to give, such as `rgb`, `ram` or `agent`.
+        observations: The kind to give, such as `rgb`, `ram`, `agent` or `env`.
         frame_stack: Adds an axis of this many observations after the batch's, oldest first.
         seed: Fixes the order.
         buffer_size: The most transitions that are shuffled together. With None, as many as fit in `buffer_bytes`.
         buffer_bytes: The most memory that they may take.
         shard: Which of the `shards` to give. Given the same episodes, they together hold each transition once.
+        make_env: Makes the environment, if `env` needs a replay and Gymnasium's registry cannot.
 
     Returns:
         Batches with `observations`, `actions`, `rewards`, `next_observations`, `terminations`, `truncations`,
@@ -46,4 +49,4 @@ def transition_batches(
     """
     batching = Batching(batch_size, frame_stack, buffer_size, seed, shard, shards, buffer_bytes)
     indexes = in_order_of_ids(index_episodes(map(log_of, given_episodes(episodes))))
-    return shuffled_batches(indexes, observations, batching)
+    return shuffled_batches(indexes, observations, batching, ReplayOptions(make_env).make_env)

@@ -9,10 +9,12 @@ from typing import Any
 import numpy as np
 
 from observerbench.recorder.spaces import Spaces
-from observerbench.replay.arrays.assembly import Transitions, observation_kind
+from observerbench.replay.arrays.assembly import shared_kind
 from observerbench.replay.arrays.games import agent_stack
 from observerbench.replay.arrays.spaces import as_arrays, representatives, shared_spaces
+from observerbench.replay.arrays.transitions import Transitions
 from observerbench.replay.episodes.index import EpisodeIndex
+from observerbench.replay.options import MakeEnv
 from observerbench.schemas import trees
 from observerbench.schemas.errors import InputError
 from observerbench.storage.scan import Integers
@@ -51,15 +53,16 @@ class Batching:
 
 
 def shuffled_batches(
-    indexes: Sequence[EpisodeIndex], observations: str | None, batching: Batching
+    indexes: Sequence[EpisodeIndex], observations: str | None, batching: Batching, make_env: MakeEnv | None = None
 ) -> Iterator[dict[str, Any]]:
     """Check the choice now, and return an iterator that reads as the batches are drawn."""
     samples = list(representatives(indexes))
-    spaces = shared_spaces(samples)
-    (kind,) = {observation_kind(episode, observations) for episode in samples}
+    kind = shared_kind(samples, observations)
+    spaces = shared_spaces(samples, kind)
     stack, *other_stacks = {agent_stack(episode, kind) for episode in samples}
     stacks = Stacks(None if other_stacks else stack, batching.frame_stack, zeros=False)
-    reading = Reading(kind, stacks.own, stacks.reach, np.random.default_rng([batching.seed, batching.shard]))
+    random = np.random.default_rng([batching.seed, batching.shard])
+    reading = Reading(kind, stacks.own, stacks.reach, random, make_env)
     width = _OPEN_SOURCES
     if not all(divisible(episode, kind) for episode in samples):  # all at once, they would all be at the same step
         width = min(width, sum(map(len, indexes)) // (_ROUNDS * batching.shards) + 1)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from observerbench.replay.arrays.assembly import Transitions
+from observerbench.replay.arrays.transitions import Transitions
 from observerbench.replay.episodes.stored import Values
 from observerbench.schemas import trees
 from observerbench.storage.scan import Integers

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from concurrent.futures import Executor
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,10 +12,13 @@ from observerbench.inspection.episode import Episode, given_episodes, log_of
 from observerbench.recorder.workers.bar import progress_bar
 from observerbench.recorder.workers.execution import Execution
 from observerbench.replay.arrays.assembly import observation_kind
+from observerbench.replay.arrays.games import ENV
 from observerbench.replay.episodes.index import distinct_indexes
+from observerbench.replay.options import MakeEnv, ReplayOptions
 from observerbench.schemas.errors import InputError
 from observerbench.storage.cache.folders import TRANSITIONS, CachePath, cache_folder, prepare
 from observerbench.training.arguments import check_count
+from observerbench.training.cache.building import Building
 from observerbench.training.cache.contents import extra_contents, step_contents
 from observerbench.training.cache.keys import episode_keys
 from observerbench.training.cache.opening import DistinctEpisodes, open_cached
@@ -31,7 +35,8 @@ class TransitionDataset:
 
     Args:
         episodes: The episodes to read, from any stores and archives.
-        observations: The kind to give, as in `Episode.arrays`. `agent` is just what the agent got.
+        observations: The kind to give, as in `Episode.arrays`. `agent` is just what the agent got, and `env` the
+            unwrapped environment's own steps.
         frame_stack: Adds an axis of this many observations, oldest first.
         padding: What fills a stack before an episode's start: `reset`, its first observation, or `zero`.
         n_step: Each transition covers so many steps, or those that its episode has left. `rewards` is their discounted
@@ -43,6 +48,8 @@ class TransitionDataset:
         cache: The cache's folder. By default `OBENCH_CACHE`, else `~/.cache/observerbench`.
         workers: Processes that build the cache, or the width of `executor`.
         progress: Whether a terminal shows a bar while it is built.
+        make_env: Makes the environment, if `env` needs a replay and Gymnasium's registry cannot. The cache is then
+            built in this process.
 
     Raises:
         InputError: An argument is not valid, or the episodes have no steps or differ in their spaces.
@@ -71,24 +78,26 @@ class TransitionDataset:
         workers: int | None = None,
         executor: Executor | None = None,
         progress: bool = True,
+        make_env: MakeEnv | None = None,
     ) -> None:
         sampling, names = Sampling(frame_stack, padding, n_step, gamma, window), _extra_names(extras)
         execution = Execution(workers, executor, bar=progress_bar if progress else None)
-        root = cache_folder(cache)
+        root, building = cache_folder(cache), Building(execution, ReplayOptions(make_env).make_env)
         with execution.progress("Reading", None) as advance:
             logs = [log_of(episode) for episode in given_episodes(episodes)]
             kind = observation_kind(logs[0], observations)
             indexes, positions = distinct_indexes(logs)
-            contents = step_contents(indexes, kind)
+            contents = step_contents(indexes, kind, make_env)
             logged = extra_contents(indexes, names, kind) if extras else None
             prepare(root / TRANSITIONS)
-            chosen = DistinctEpisodes(indexes, episode_keys(indexes, root, advance), positions)
-            extra_keys = episode_keys(indexes, root, advance, of_extras=True) if extras else chosen.keys
-        steps = open_cached(root, contents, chosen, execution)
+            keys = partial(episode_keys, indexes, root, advance, of_env=kind == ENV)
+            chosen = DistinctEpisodes(indexes, keys(), positions)
+            extra_keys = keys(of_extras=True) if extras else chosen.keys
+        steps = open_cached(root, contents, chosen, building)
         ids = np.array([log.id for log in logs], object)[steps.episodes]
         cached_extras = None
         if logged is not None:
-            cached_extras = open_cached(root, logged, chosen._replace(keys=extra_keys), execution)
+            cached_extras = open_cached(root, logged, chosen._replace(keys=extra_keys), building)
         self._sampler = Sampler(steps, cached_extras, ids, sampling)
 
     def __repr__(self) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from itertools import islice, pairwise
 from typing import Any, NamedTuple
 
@@ -9,14 +10,16 @@ import numpy as np
 
 from observerbench.recorder.atari.emulator import HIDDEN_STATE
 from observerbench.recorder.runs.reader import EpisodeLog
-from observerbench.replay.arrays.assembly import Transitions, game_transitions, stored_transitions
-from observerbench.replay.arrays.games import AGENT, GamePart, game_parts
+from observerbench.replay.arrays.assembly import assemble, game_transitions, stored_transitions
+from observerbench.replay.arrays.games import AGENT, ENV, GamePart, game_parts
+from observerbench.replay.arrays.transitions import Transitions
 from observerbench.replay.atari.screens import PIXELS, screens, split_inputs
 from observerbench.replay.atari.seek import RecordedInputs, read_inputs
 from observerbench.replay.episodes.index import EpisodeIndex
 from observerbench.replay.episodes.kind import Replays, kind_of
 from observerbench.replay.episodes.stacks import FrameStack
 from observerbench.replay.episodes.stored import Values
+from observerbench.replay.options import MakeEnv
 from observerbench.schemas.errors import DamagedError, DivergedError
 from observerbench.storage.scan import Integers, bucket_edges, row_bytes
 from observerbench.training.patches import patched_screens
@@ -24,7 +27,7 @@ from observerbench.training.patches import patched_screens
 StretchReader = Iterator[Transitions]
 """Gives stretches that are read together. It reads nothing until the first is asked for."""
 
-_KINDS_FROM_A_REPLAY = {"atari_steps": (*PIXELS, AGENT), "env_steps": ()}
+_ONLY_IN_ORDER = {"atari_steps": (AGENT, ENV), "env_steps": (ENV,)}
 _STRETCH_STEPS = 64
 _LONGEST_STRETCH = 1024  # as it is held whole
 _SOURCE_BYTES = 2**20
@@ -41,6 +44,7 @@ class Reading(NamedTuple):
     stack: FrameStack | None
     reach: int
     random: np.random.Generator
+    make_env: MakeEnv | None = None
 
 
 class Share(NamedTuple):
@@ -51,11 +55,11 @@ class Share(NamedTuple):
 
 
 def divisible(episode: EpisodeLog, kind: str) -> bool:
-    """Return whether any of an episode's stretches can be had without replaying the others."""
+    """Return whether any of an episode's stretches can be had without reading or replaying those before it."""
     recording = kind_of(episode)
-    if kind not in _KINDS_FROM_A_REPLAY[recording.step_table]:
-        return True
-    return kind != AGENT and recording.replays is Replays.ALONE and episode.start.game not in HIDDEN_STATE
+    if kind not in PIXELS:
+        return kind not in _ONLY_IN_ORDER[recording.step_table]
+    return recording.replays is Replays.ALONE and episode.start.game not in HIDDEN_STATE
 
 
 def value_sources(episodes: EpisodeIndex, share: Share, reading: Reading) -> Iterator[StretchReader]:
@@ -64,6 +68,9 @@ def value_sources(episodes: EpisodeIndex, share: Share, reading: Reading) -> Ite
     size = stretches * _STRETCH_STEPS
     for first, stop in pairwise(bucket_edges(episodes.lengths, size).tolist()):
         some, firsts = episodes.take(slice(first, stop)), share.firsts[first:stop]
+        if reading.kind == ENV:
+            yield _from_own_steps(some, Share(firsts, share.step), reading)
+            continue
         for begin in range(0, int(some.lengths.max()), size):
             if stop - first > 1 or (firsts[0] - begin // _STRETCH_STEPS) % share.step < stretches:
                 yield _from_values(some, range(begin, begin + size), Share(firsts, share.step), reading)
@@ -85,13 +92,25 @@ def game_source(episodes: EpisodeIndex, place: int, share: slice, reading: Readi
 def _from_values(episodes: EpisodeIndex, steps: range, share: Share, reading: Reading) -> StretchReader:
     with_earlier = range(max(0, steps.start - reading.reach), steps.stop)
     (chunk,) = stored_transitions(episodes, reading.kind, with_earlier, _ANY_SIZE)
-    ours = (chunk.steps // _STRETCH_STEPS) % share.step == share.firsts[chunk.places]
-    rows = np.flatnonzero(ours & (chunk.steps >= steps.start))
-    firsts = reading.random.permutation(np.arange(0, len(rows), _STRETCH_STEPS))
-    stretches = [chunk.take(rows[first : first + _STRETCH_STEPS]) for first in firsts]
+    stretches = _shuffled_stretches(chunk.take(chunk.steps >= steps.start), share, reading)
     del chunk  # so that a source of one large stretch holds nothing once it has given that
     while stretches:
         yield stretches.pop()
+
+
+def _from_own_steps(episodes: EpisodeIndex, share: Share, reading: Reading) -> StretchReader:
+    """Read the chunks in order, as a row's place among the environment's own steps depends on the rows before it."""
+    earlier = Values.of([])
+    for chunk in assemble(episodes, ENV, chunk_bytes=_SOURCE_BYTES, make_env=reading.make_env):
+        frames, before = Values.join([earlier, chunk.frames]), chunk.before + len(earlier)
+        earlier = frames.take(np.arange(len(frames) - 1)[max(0, len(frames) - 1 - reading.reach) :])
+        yield from _shuffled_stretches(replace(chunk, frames=frames, before=before), share, reading)
+
+
+def _shuffled_stretches(chunk: Transitions, share: Share, reading: Reading) -> list[Transitions]:
+    rows = np.flatnonzero((chunk.numbers // _STRETCH_STEPS) % share.step == share.firsts[chunk.places])
+    firsts = reading.random.permutation(np.arange(0, len(rows), _STRETCH_STEPS))
+    return [chunk.take(rows[first : first + _STRETCH_STEPS]) for first in firsts]
 
 
 def _in_order(episodes: EpisodeIndex, place: int, part: GamePart, reading: Reading) -> StretchReader:

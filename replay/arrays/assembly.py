@@ -4,8 +4,8 @@ Stored values come in bulk from the reader. An Atari game's observations come fr
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from itertools import chain, islice, pairwise
+from dataclasses import replace
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -14,112 +14,92 @@ from numpy.typing import NDArray
 
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recorder.spaces import Spaces
-from observerbench.replay.arrays.contents import ATARI_KINDS, contents_of
-from observerbench.replay.arrays.games import AGENT, GamePart, game_parts
-from observerbench.replay.arrays.spaces import as_arrays
+from observerbench.replay.arrays.contents import ATARI_KINDS, VALUES, contents_of
+from observerbench.replay.arrays.games import AGENT, ENV, GamePart, game_parts
+from observerbench.replay.arrays.own_steps import kept_transitions
+from observerbench.replay.arrays.replayed import with_replayed_frames
+from observerbench.replay.arrays.spaces import as_arrays, different_spaces, shared_spaces, stacking_spaces
+from observerbench.replay.arrays.transitions import NO_ROW, Transitions
 from observerbench.replay.episodes.index import EpisodeIndex
-from observerbench.replay.episodes.kind import kind_of
+from observerbench.replay.episodes.kind import kind_in, kind_of
 from observerbench.replay.episodes.reader import Chunk, read
 from observerbench.replay.episodes.stored import Values
+from observerbench.replay.episodes.unwrapped import own_parts
+from observerbench.replay.options import MakeEnv
 from observerbench.schemas.errors import InputError, suggestion
+from observerbench.storage.log import Log
 from observerbench.storage.scan import BUCKET_BYTES, Integers
 
 Observe = Callable[[GamePart], Iterator[Any]]
 """Gives a part's observations in the form that the caller wants them: one for each step, and one more."""
 
+VIEWS = (AGENT, ENV)
+"""The kinds of observation that every environment has."""
+
+TAKERS = {AGENT: "agent", ENV: "environment"}
+"""Who takes the steps of each of those, as a message names them."""
+
 _VALUE_COLUMNS = ("observation", "next_observation", "action", "reward", "terminated", "truncated")
 _MOST_GAME_STEPS = 1024
 
 
-@dataclass(frozen=True, slots=True)
-class Transitions:
-    """Some steps of one run: a stretch of a long episode, or many short ones. Each array has an item for each.
-
-    A *part* is an episode, or for `agent` in Atari one of the agent's own episodes in a game, which `part` numbers.
-    `ages` count the earlier steps of each one's part, and `is_last` marks the steps that end theirs.
-
-    `frames` has each observation once. A step was chosen on the one at `before`, and led to the one just after that.
-    The ends of `agent` are those that the agent got, so a part that was cut short has neither.
-    """
-
-    episodes: EpisodeIndex
-    part: int
-    places: Integers
-    steps: Integers
-    ages: Integers
-    is_last: NDArray[np.bool_]
-    frames: Values
-    before: Integers
-    actions: Values
-    rewards: NDArray[np.float64]
-    terminations: NDArray[np.bool_]
-    truncations: NDArray[np.bool_]
-
-    def __len__(self) -> int:
-        return len(self.steps)
-
-    def take(self, rows: NDArray[Any] | slice) -> "Transitions":
-        """Return some of the steps. They keep all of the frames."""
-        return Transitions(
-            episodes=self.episodes,
-            part=self.part,
-            places=self.places[rows],
-            steps=self.steps[rows],
-            ages=self.ages[rows],
-            is_last=self.is_last[rows],
-            frames=self.frames,
-            before=self.before[rows],
-            actions=self.actions.take(rows),
-            rewards=self.rewards[rows],
-            terminations=self.terminations[rows],
-            truncations=self.truncations[rows],
-        )
-
-    def closed(self) -> "Transitions":
-        """Return the same, with a part that stopped without terminating truncated at its last step."""
-        return replace(self, truncations=self.truncations | (self.is_last & ~self.terminations))
-
-    def by_episode(self) -> Iterator["Transitions"]:
-        """Yield the steps of each episode in turn, with just its frames."""
-        edges = [0, *(np.flatnonzero(np.diff(self.places)) + 1).tolist(), len(self)]
-        for first, stop in pairwise(edges):
-            own = self.take(slice(first, stop))
-            frames = self.frames.take(slice(own.before[0], own.before[-1] + 2))
-            yield replace(own, frames=frames, before=own.before - own.before[0])
-
-
 def observation_kind(episode: EpisodeLog, asked: str | None, default: str = "rgb") -> str:
     """Return the kind of observation to assemble, for what the user asked of this episode."""
-    if asked == AGENT:
-        return AGENT
+    if asked in VIEWS:
+        return asked
     if asked is not None and asked not in ATARI_KINDS:
-        raise InputError(f"Unknown observations {asked!r}. {suggestion(str(asked), (*ATARI_KINDS, AGENT))}")
+        raise InputError(f"Unknown observations {asked!r}. {suggestion(str(asked), (*ATARI_KINDS, *VIEWS))}")
     return contents_of(episode).observation_kind(asked, default)
+
+
+def shared_kind(episodes: Sequence[EpisodeLog], asked: str | None, default: str = "rgb") -> str:
+    """Return the one kind of observation that the user's choice means for episodes that are to be stacked together."""
+    if asked not in VIEWS:
+        shared_spaces(episodes, VALUES)
+    first, *others = kinds = {observation_kind(episode, asked, default): episode for episode in episodes}
+    if others:
+        raise different_spaces(kinds[first], kinds[others[0]])
+    return first
+
+
+def gives_agent_rewards(log: Log, kind: str) -> bool:
+    """Return whether a run's transitions have the rewards that came out of its wrappers.
+
+    By default those of `RecordEpisodes` do, as it stands for the environment that it was put around.
+    """
+    return kind == AGENT or (kind == VALUES and not kind_in(log, 0, None).is_of_training)
 
 
 def observed_spaces(episode: EpisodeLog, kind: str) -> Spaces | None:
     """Return the spaces of an episode's transitions, or None for a game in which the agent took no step."""
-    return _assembler_of(episode).spaces(episode, kind)
+    return _assembler_of(episode, kind).spaces(episode, kind)
 
 
 def part_steps(episode: EpisodeLog, kind: str) -> list[Integers]:
     """Return the steps of each of an episode's parts. A game in which the agent took no step has no parts."""
-    return _assembler_of(episode).part_steps(episode, kind)
+    return _assembler_of(episode, kind).part_steps(episode, kind)
 
 
 def assemble(
-    episodes: EpisodeIndex, kind: str, observe: Observe | None = None, chunk_bytes: int = BUCKET_BYTES
+    episodes: EpisodeIndex,
+    kind: str,
+    observe: Observe | None = None,
+    chunk_bytes: int = BUCKET_BYTES,
+    make_env: MakeEnv | None = None,
 ) -> Iterator[Transitions]:
-    """Yield the episodes' transitions in order, about `chunk_bytes` at a time. `observe` serves only for games."""
+    """Yield the episodes' transitions in order, about `chunk_bytes` at a time.
+
+    `observe` serves only for games, and `make_env` only for `env`, where the log has digests for observations.
+    """
     for table, some in episodes.by_table():
-        yield from _ASSEMBLERS[table].transitions(some, kind, observe, chunk_bytes)
+        yield from _assembler(table, kind).transitions(some, kind, observe, chunk_bytes, make_env)
 
 
 class _StoredAssembler:
     """Assembles episodes that store their values. Each is one part."""
 
     def spaces(self, episode: EpisodeLog, kind: str) -> Spaces | None:
-        return contents_of(episode).spaces()
+        return stacking_spaces(episode, kind)
 
     def part_steps(self, episode: EpisodeLog, kind: str) -> list[Integers]:
         return [np.arange(len(episode))]
@@ -128,12 +108,26 @@ class _StoredAssembler:
         return contents_of(episode).observations(kind)
 
     def transitions(
-        self, episodes: EpisodeIndex, kind: str, observe: Observe | None, chunk_bytes: int
+        self, episodes: EpisodeIndex, kind: str, observe: Observe | None, chunk_bytes: int, make_env: MakeEnv | None
     ) -> Iterator[Transitions]:
         return stored_transitions(episodes, kind, chunk_bytes=chunk_bytes)
 
     def joined(self, observations: Iterable[Values], count: int) -> Values:
         return Values.join(list(observations))
+
+
+class _OwnStepsAssembler(_StoredAssembler):
+    """Assembles the unwrapped environment's own steps in those episodes. Each of its resets begins a part."""
+
+    def part_steps(self, episode: EpisodeLog, kind: str) -> list[Integers]:
+        if not kind_of(episode).two_views:
+            return super().part_steps(episode, kind)
+        return [np.array([NO_ROW if row is None else row for row in part.rows]) for part in own_parts(episode)]
+
+    def transitions(
+        self, episodes: EpisodeIndex, kind: str, observe: Observe | None, chunk_bytes: int, make_env: MakeEnv | None
+    ) -> Iterator[Transitions]:
+        return with_replayed_frames(kept_transitions(episodes, chunk_bytes), make_env, chunk_bytes)
 
 
 class _GameAssembler:
@@ -150,7 +144,7 @@ class _GameAssembler:
         return game_parts(episode, kind)[0].observations()
 
     def transitions(
-        self, episodes: EpisodeIndex, kind: str, observe: Observe | None, chunk_bytes: int
+        self, episodes: EpisodeIndex, kind: str, observe: Observe | None, chunk_bytes: int, make_env: MakeEnv | None
     ) -> Iterator[Transitions]:
         for place, episode in enumerate(episodes):
             for part in filter(len, game_parts(episode, kind)):
@@ -160,44 +154,51 @@ class _GameAssembler:
 
     def joined(self, observations: Iterable[Values], count: int) -> Values:
         """Join `count` screens in place, as holding all of the pieces would double the memory."""
-        whole, filled = None, 0
-        for some in observations:
-            if whole is None:
-                whole = np.empty((count, *some.arrays.shape[1:]), some.arrays.dtype)
+        pieces = iter(observations)
+        if (first := next(pieces)).layout is None:
+            return Values.join([first, *pieces])
+        whole, filled = np.empty((count, *first.arrays.shape[1:]), first.arrays.dtype), 0
+        for some in chain([first], pieces):
             whole[filled : filled + len(some)] = some.arrays
             filled += len(some)
-        assert whole is not None
         return Values.of_array(whole)
 
 
-_ASSEMBLERS: dict[str, _StoredAssembler | _GameAssembler] = {
-    "env_steps": _StoredAssembler(),
-    "atari_steps": _GameAssembler(),
-}
+_Assembler = _StoredAssembler | _GameAssembler
+
+_ASSEMBLERS: dict[str, _Assembler] = {"env_steps": _StoredAssembler(), "atari_steps": _GameAssembler()}
+_ASSEMBLERS_OF_ENV = _ASSEMBLERS | {"env_steps": _OwnStepsAssembler()}
 
 
-def _assembler_of(episode: EpisodeLog) -> _StoredAssembler | _GameAssembler:
-    return _ASSEMBLERS[kind_of(episode).step_table]
+def _assembler(table: str, kind: str) -> _Assembler:
+    return (_ASSEMBLERS_OF_ENV if kind == ENV else _ASSEMBLERS)[table]
+
+
+def _assembler_of(episode: EpisodeLog, kind: str) -> _Assembler:
+    return _assembler(kind_of(episode).step_table, kind)
 
 
 def stored_transitions(
     episodes: EpisodeIndex, kind: str, steps: range | None = None, chunk_bytes: int = BUCKET_BYTES
 ) -> Iterator[Transitions]:
     """Yield the transitions of episodes that store their values, or just these `steps` of each."""
-    columns = (*_VALUE_COLUMNS, "agent_reward") if kind == AGENT else _VALUE_COLUMNS
+    of_agent = gives_agent_rewards(episodes.log, kind)
+    columns = (*_VALUE_COLUMNS, "agent_reward") if of_agent else _VALUE_COLUMNS
     for chunk in read(episodes, columns, steps, chunk_bytes):
         frames, before = chunk.observation_sequence()
         transitions = Transitions(
             episodes=chunk.episodes,
-            part=0,
             places=chunk.places,
+            parts=np.zeros(len(chunk), np.int64),
             steps=chunk.steps,
+            numbers=chunk.steps,
+            opens_row=np.ones(len(chunk), bool),
             ages=chunk.steps,
             is_last=chunk.is_last,
             frames=frames,
             before=before,
             actions=chunk.actions,
-            rewards=_agent_rewards(chunk) if kind == AGENT else chunk.array("reward"),
+            rewards=agent_rewards(chunk) if of_agent else chunk.array("reward"),
             terminations=chunk.array("terminated"),
             truncations=chunk.array("truncated"),
         )
@@ -207,12 +208,14 @@ def stored_transitions(
 def game_transitions(episodes: EpisodeIndex, place: int, part: GamePart, first: int, frames: Values) -> Transitions:
     """Return the transitions between consecutive observations of a part, which begin with that of its step `first`."""
     ages = np.arange(first, first + len(frames) - 1)
-    outcomes = part.outcomes
+    outcomes, steps = part.outcomes, part.steps[ages]
     transitions = Transitions(
         episodes=episodes,
-        part=part.number,
         places=np.full(len(ages), place),
-        steps=part.steps[ages],
+        parts=np.full(len(ages), part.number),
+        steps=steps,
+        numbers=ages if part.kind == ENV else steps,
+        opens_row=(ages == 0) | (steps != part.steps[ages - 1]),
         ages=ages,
         is_last=ages == len(part) - 1,
         frames=frames,
@@ -225,12 +228,14 @@ def game_transitions(episodes: EpisodeIndex, place: int, part: GamePart, first: 
     return transitions if part.kind == AGENT else transitions.closed()
 
 
-def episode_arrays(episode: EpisodeLog, observations: str | None) -> dict[str, Any]:
+def episode_arrays(episode: EpisodeLog, observations: str | None, make_env: MakeEnv | None = None) -> dict[str, Any]:
     """Return what `Episode.arrays` does."""
-    kind, spaces = observation_kind(episode, observations), contents_of(episode).spaces()
-    assembler = _assembler_of(episode)
+    kind = observation_kind(episode, observations)
+    spaces, assembler = stacking_spaces(episode, kind), _assembler_of(episode, kind)
     if not (parts := assembler.part_steps(episode, kind)):
-        raise InputError(f"Episode {episode.id} stopped before its agent took a step, so it has no 'agent' arrays.")
+        raise InputError(
+            f"Episode {episode.id} stopped before its {TAKERS[kind]} took a step, so it has no {kind!r} arrays."
+        )
     if not len(episode):
         return _arrays_without_steps(spaces, kind, Values.of(list(assembler.observations(episode, kind))))
 
@@ -239,12 +244,12 @@ def episode_arrays(episode: EpisodeLog, observations: str | None) -> dict[str, A
 
     def chosen_on() -> Iterator[Values]:
         """Yield the observation before each step, and the last of all. The rest of each chunk is kept."""
-        for chunk in assemble(EpisodeIndex.of([episode]), kind):
-            yield chunk.frames.take(slice(0, -1))
-            if chunk.is_last[-1]:
-                finals.append(chunk.frames.take(np.array([-1])))
+        for chunk in assemble(EpisodeIndex.of([episode]), kind, make_env=make_env):
+            yield chunk.frames.take(chunk.before if chunk.is_last[:-1].any() else slice(0, -1))
+            if chunk.is_last.any():
+                finals.append(chunk.frames.take(chunk.before[chunk.is_last] + 1))
             chunks.append(replace(chunk, frames=Values.of([])))
-        yield finals[-1]
+        yield finals[-1].take(slice(-1, None))
 
     seen = assembler.joined(chosen_on(), sum(map(len, parts)) + 1)
     arrays = {
@@ -254,7 +259,7 @@ def episode_arrays(episode: EpisodeLog, observations: str | None) -> dict[str, A
         "terminations": np.concatenate([chunk.terminations for chunk in chunks]),
         "truncations": np.concatenate([chunk.truncations for chunk in chunks]),
     }
-    if kind == AGENT:
+    if kind in VIEWS:
         arrays["steps"] = np.concatenate([chunk.steps for chunk in chunks])
         arrays["episode_lengths"] = np.concatenate([chunk.ages[chunk.is_last] + 1 for chunk in chunks])
         arrays["final_observations"] = as_arrays(spaces.observation, Values.join(finals))
@@ -269,14 +274,15 @@ def _arrays_without_steps(spaces: Spaces, kind: str, first_observation: Values) 
         "terminations": np.empty(0, bool),
         "truncations": np.empty(0, bool),
     }
-    if kind == AGENT:
+    if kind in VIEWS:
         arrays["steps"] = np.empty(0, np.int64)
         arrays["episode_lengths"] = np.zeros(1, np.int64)
         arrays["final_observations"] = as_arrays(spaces.observation, first_observation)
     return arrays
 
 
-def _agent_rewards(chunk: Chunk) -> NDArray[np.float64]:
+def agent_rewards(chunk: Chunk) -> NDArray[np.float64]:
+    """Return the rewards that the agent got, of a chunk that has `reward` and `agent_reward`."""
     return np.array(pc.coalesce(chunk.column("agent_reward"), chunk.column("reward")).to_numpy(zero_copy_only=False))
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from observerbench.recorder.atari.console import Console
 from observerbench.recorder.games.registry import PROFILE_TASKS
 from observerbench.recorder.runs.reader import EpisodeLog
-from observerbench.recorder.spaces import Spaces, spaces_of
+from observerbench.recorder.spaces import Spaces, build_space, spaces_of
 from observerbench.replay.atari.objects import object_columns, object_features
 from observerbench.replay.atari.screens import PIXELS, consoles, screens
 from observerbench.replay.atari.seek import logged_start, read_inputs
@@ -26,7 +26,14 @@ VALUES = "values"
 """The one kind of observation that other environments have: what they returned."""
 
 # For stacking, every Atari observation is some array and every action some integer.
-_ATARI_SPACES = Spaces(gymnasium.spaces.Box(0, 255, (), np.uint8), gymnasium.spaces.Discrete(18))
+ATARI_SPACES = Spaces(gymnasium.spaces.Box(0, 255, (), np.uint8), gymnasium.spaces.Discrete(18))
+
+PASSIVE_VECTOR_WRAPPERS = {"RecordEpisodeStatistics", "RecordVideo", "VecMonitor", "VecVideoRecorder", "VecCheckNan"}
+"""They change no observation, action, reward or end."""
+_TRANSPARENT_WRAPPERS = {
+    f"gymnasium.wrappers.common:{name}"
+    for name in ("TimeLimit", "OrderEnforcing", "PassiveEnvChecker", "RecordEpisodeStatistics")
+}
 
 
 class EpisodeContents(ABC):
@@ -52,6 +59,18 @@ class EpisodeContents(ABC):
     def spaces(self) -> Spaces:
         """Return the spaces that decide how the observations and actions stack."""
 
+    def agent_spaces(self) -> Spaces:
+        """Return the same for what the agent got."""
+        return self.spaces()
+
+    def own_spaces(self) -> Spaces:
+        """Return the same for the unwrapped environment's own steps. Raises if the log does not have those."""
+        return self.spaces()
+
+    def has_own_calls(self) -> bool:
+        """Return whether the log has each call that the unwrapped environment got, with its values."""
+        return False
+
     def action_meanings(self) -> list[str]:
         """Return the name of each action id, where they are known."""
         return []
@@ -74,7 +93,7 @@ class _StoredValues(EpisodeContents):
         if asked is not None:
             raise InputError(
                 f"Episode {self.episode.id} is of {self.episode.start.game}, and holds only the observations that it "
-                f"returned. Leave out the choice of {asked}, which is for Atari recordings."
+                f"returned. Leave out the choice of {asked}, which is for Atari recordings, or choose agent or env."
             )
         return VALUES
 
@@ -86,6 +105,32 @@ class _StoredValues(EpisodeContents):
 
     def spaces(self) -> Spaces:
         return spaces_of(kind_of(self.episode).environment)
+
+    def own_spaces(self) -> Spaces:
+        described = kind_of(self.episode).environment
+        if (own := described.unwrapped) is not None and described.changing_wrappers:
+            return Spaces(build_space(own.observation_space), build_space(own.action_space))
+        if own is None and (reason := self._what_stood_between()) is not None:
+            raise InputError(
+                f"Episode {self.episode.id} cannot give the observations 'env': its log has only one view, and "
+                f"{reason}. Choose agent, or leave the choice out."
+            )
+        return self.spaces()
+
+    def has_own_calls(self) -> bool:
+        return kind_of(self.episode).unwrapped is not None
+
+    def _what_stood_between(self) -> str | None:
+        """Return why a log without the unwrapped environment's view cannot stand for that, or None if it can."""
+        kind = kind_of(self.episode)
+        described = kind.environment
+        if described.copied:
+            return "that was copied from a source which may have had any wrappers"
+        names = [entry.rpartition(":")[2] for entry, _ in described.wrappers if entry not in _TRANSPARENT_WRAPPERS]
+        names += [name for name in kind.vector_wrappers if name not in PASSIVE_VECTOR_WRAPPERS]
+        if names:
+            return f"that came through {' and '.join(names)}"
+        return described.obstacle and f"it does not show which wrappers that came through, as {described.obstacle}"
 
     def action_count(self) -> int | None:
         space = self.spaces().action
@@ -117,7 +162,7 @@ class _AtariContents(EpisodeContents):
         return self.episode.column("requested_action")
 
     def spaces(self) -> Spaces:
-        return _ATARI_SPACES
+        return ATARI_SPACES
 
     def action_meanings(self) -> list[str]:
         try:
@@ -133,6 +178,15 @@ class _AtariContents(EpisodeContents):
 
     def _rams(self) -> Iterator[bytes]:
         return chain([logged_start(self.episode).ram], self.episode.column("ram"))
+
+
+class _TiedContents(_AtariContents):
+    """The log has what the agent got from wrappers that could make anything of the game."""
+
+    def agent_spaces(self) -> Spaces:
+        own = spaces_of(kind_of(self.episode).environment)
+        is_usual = type(own.observation) is gymnasium.spaces.Box and type(own.action) is gymnasium.spaces.Discrete
+        return ATARI_SPACES if is_usual else own
 
 
 class _AleVectorContents(_AtariContents):
@@ -153,7 +207,7 @@ _CONTENTS: dict[Form, type[EpisodeContents]] = {
     Form.CONSOLE: _AtariContents,
     Form.STOCK_ATARI: _AtariContents,
     Form.AGENT_ATARI: _AtariContents,
-    Form.TIED_ATARI: _AtariContents,
+    Form.TIED_ATARI: _TiedContents,
     Form.ALE_VECTOR: _AleVectorContents,
     Form.ENVIRONMENT: _StoredValues,
     Form.VECTOR_COPY: _StoredValues,

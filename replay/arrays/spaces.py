@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recorder.spaces import ARRAY_SPACES, Space, Spaces
 from observerbench.replay.arrays.contents import contents_of
+from observerbench.replay.arrays.games import AGENT, ENV
 from observerbench.replay.episodes.index import EpisodeIndex
 from observerbench.replay.episodes.stored import Values
 from observerbench.schemas.errors import InputError
@@ -27,12 +28,18 @@ def representatives(indexes: Iterable[EpisodeIndex]) -> Iterator[EpisodeLog]:
             yield from (index[place] for place in (places if kind.is_atari else places[:1]))
 
 
-def shared_spaces(episodes: Iterable[EpisodeLog]) -> Spaces:
+def stacking_spaces(episode: EpisodeLog, kind: str) -> Spaces:
+    """Return the spaces that decide how an episode's actions, and its observations of this kind, become arrays."""
+    contents = contents_of(episode)
+    return {AGENT: contents.agent_spaces, ENV: contents.own_spaces}.get(kind, contents.spaces)()
+
+
+def shared_spaces(episodes: Iterable[EpisodeLog], kind: str) -> Spaces:
     """Return the spaces of episodes that are to be stacked together. Raises unless they are all the same."""
     first, *others = episodes
-    shared = contents_of(first).spaces()
+    shared = stacking_spaces(first, kind)
     for other in others:
-        if (own := contents_of(other).spaces()) is not shared and own != shared:
+        if (own := stacking_spaces(other, kind)) is not shared and own != shared:
             raise different_spaces(first, other)
     return shared
 

@@ -17,6 +17,8 @@ from observerbench.storage.scan import Integers
 COLUMNS = ("name", "number", "numbers", "text", "dtype", "shape")
 NUMBER_TYPES = frozenset(np.dtype(code).name for code in "?bhilBHILefd")
 
+_Mask = NDArray[np.bool_] | None
+
 
 class ExtraForm(NamedTuple):
     """The type of a logged value. `dtype` is NumPy's name, `json`, or None for text."""
@@ -48,10 +50,16 @@ class ExtrasReader:
         self._episodes = episodes
         self._join = StepJoin(episodes, "extras", COLUMNS)
 
-    def values(self, places: Integers, steps: Integers) -> dict[str, list[LoggedValues]]:
-        """Return what these steps have of each name, by form. Of two values for one step, the later stands."""
+    def values(self, places: Integers, steps: Integers, opens_row: _Mask = None) -> dict[str, list[LoggedValues]]:
+        """Return what these steps have of each name, by form. Of two values for one step, the later stands.
+
+        With `opens_row`, only the steps that it marks get any, so that several of one row do not repeat its values.
+        """
         found: dict[str, list[LoggedValues]] = {}
-        rows, positions = self._join.rows_of(places, steps)
+        if not len(asked := np.arange(len(steps)) if opens_row is None else np.flatnonzero(opens_row)):
+            return found
+        rows, among_asked = self._join.rows_of(places[asked], steps[asked])
+        positions = asked[among_asked]
         for name, of_name in _groups(rows["name"]):
             own = positions[of_name]
             latest = of_name[np.append(own[1:] != own[:-1], True)]
@@ -64,12 +72,12 @@ class ExtrasReader:
                     raise
         return found
 
-    def arrays(self, places: Integers, steps: Integers) -> dict[str, NDArray[Any]]:
+    def arrays(self, places: Integers, steps: Integers, opens_row: _Mask = None) -> dict[str, NDArray[Any]]:
         """Return an array for each name that any of these steps has, with an item for each step.
 
         Where a step has none, numbers of one shape have NaN, and anything else has None.
         """
-        return {name: _column(forms, len(steps)) for name, forms in self.values(places, steps).items()}
+        return {name: _column(forms, len(steps)) for name, forms in self.values(places, steps, opens_row).items()}
 
     def _name_invalid(self, name: str, form: ExtraForm, rows: pa.Table, places: Integers, steps: Integers) -> None:
         """Raise `DamagedError` for the first of some values that cannot be read."""

@@ -1,6 +1,7 @@
 """The unwrapped environment's view of episodes that store their values, as the calls that it got."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.replay.episodes.reader import UNWRAPPED_COLUMNS, Chunk
@@ -21,6 +22,16 @@ CALL_COLUMNS = (
     *UNWRAPPED_COLUMNS,
     *("reward", "terminated", "truncated", "env_observation_digest", "env_action_type", "env_change", "env_calls"),
 )
+
+
+class OwnPart(NamedTuple):
+    """What the unwrapped environment played after a `reset`, which is None if it went on from the episode before.
+
+    `rows` has the row of each of its steps, or None for one that wrappers took within the episode's reset.
+    """
+
+    reset: UnwrappedReset | None
+    rows: list[int | None]
 
 
 def step_calls(chunk: Chunk) -> Iterator[list[UnwrappedCall]]:
@@ -51,6 +62,29 @@ def own_step_count(episode: EpisodeLog) -> int:
     """Return how many steps the unwrapped environment took in an episode, those within its reset included."""
     stored = [env_start(episode).env_calls or encode_calls([]), *episode.column("env_calls")]
     return sum(1 if one is None else sum(type(call) is UnwrappedStep for call in decode_calls(one)) for one in stored)
+
+
+def own_parts(episode: EpisodeLog) -> list[OwnPart]:
+    """Return the parts that have steps, in their order. An episode without rows has none."""
+    if not len(episode):
+        return []
+    start, parts = env_start(episode), [OwnPart(None, [])]
+    began = ResetCall(episode.start.seed, start.options, start.generator, start.emulator_state, state=start.state)
+
+    def add(row: int | None, calls: list[UnwrappedCall]) -> None:
+        for call in calls:
+            if isinstance(call, UnwrappedReset):
+                parts.append(OwnPart(call, []))
+            else:
+                parts[-1].rows.append(row)
+
+    add(None, reset_calls(began._replace(env_calls=start.env_calls), 0))
+    for row, stored in enumerate(episode.column("env_calls")):
+        if stored is None:
+            parts[-1].rows.append(row)
+        else:
+            add(row, decode_calls(stored))
+    return [part for part in parts if part.rows]
 
 
 def first_observation(start: EnvStart, chunk: Chunk, row: int) -> KeptObservation:

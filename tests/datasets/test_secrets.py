@@ -264,7 +264,11 @@ class Strict(Service):
 class KeyedVector(CartPoleVectorEnv):
     def __init__(self, num_envs, max_episode_steps=500, api_key=""):
         super().__init__(num_envs, max_episode_steps)
-        self.force_mag = float(len(api_key))
+        self.pay = lambda: len(api_key)  # a plain number would be kept with the state, and so replay
+
+    def step(self, action):
+        observations, rewards, *rest = super().step(action)
+        return observations, rewards * self.pay(), *rest
 
 
 class Reading(Service):

@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 from gymnasium import wrappers
+from gymnasium.envs.classic_control import CartPoleEnv
 from gymnasium.vector import SyncVectorEnv
 
 from observerbench import (
@@ -84,14 +85,14 @@ def test_extracted_objects_and_offline_scores_travel(pong):
     assert len(open_store("part").sql("from runs")) == len(open_store("unscored").sql("from runs")) == 1
 
 
-def unwrapped_by_lambda():
-    return wrappers.TransformReward(gymnasium.make("CartPole-v1"), lambda reward: reward / 2)
+def unregistered():
+    return wrappers.TransformReward(CartPoleEnv(), lambda reward: reward / 2)
 
 
 def test_a_partial_export_warns_unless_its_episodes_replay_alone_in_the_named_environment(store, obench):
-    last = recorded(unwrapped_by_lambda(), store, [0, 1], choose=lambda step: 0)[1]
+    last = recorded(unregistered(), store, [0, 1], choose=lambda step: 0)[1]
     assert "does not replay alone" in export_episodes([last], "unsure").notes[0]
-    named = "--make-env", "tests.datasets.test_travel:unwrapped_by_lambda"
+    named = "--make-env", "tests.datasets.test_travel:unregistered"
     assert "alone" not in obench("export", last.episode_id, "--out", "sure", *named).err
     obench("replay", "--verify", "--store", "sure", *named)
 

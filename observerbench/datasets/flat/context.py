@@ -12,9 +12,11 @@ from observerbench.datasets.archive.rows import count_rows, travelling_tables
 from observerbench.datasets.columns import arrow_table, side_by_side
 from observerbench.datasets.flat.extras import ExtrasColumn
 from observerbench.datasets.flat.transitions import CHUNK_BYTES
+from observerbench.recorder.runs.attempts import run_config
 from observerbench.recorder.runs.reader import run_start
-from observerbench.replay.arrays.assembly import Transitions
-from observerbench.replay.arrays.games import AGENT
+from observerbench.replay.arrays.assembly import gives_agent_rewards
+from observerbench.replay.arrays.games import AGENT, ENV
+from observerbench.replay.arrays.transitions import NO_ROW, Transitions
 from observerbench.replay.episodes.extras import ExtrasReader
 from observerbench.replay.episodes.index import POSITIONED, EpisodeIndex
 from observerbench.replay.episodes.reader import StepJoin
@@ -32,6 +34,7 @@ _STEP_TYPES = {
 _OPTIONAL = ("by_agent", "agent_reward", "info")
 # Their contents are in the file, or are only a cache.
 _PLACED = (*POSITIONED, "episode_replays", "replayed_steps", "labels", "extras")
+_IDLE_ROWS = "In some of the agent's steps the environment took none. They are left out, with any extras of theirs."
 
 
 class Context:
@@ -40,23 +43,25 @@ class Context:
     def __init__(self, indexes: Sequence[EpisodeIndex], kind: str, redaction: Redaction) -> None:
         filled = _filled_columns(indexes)
         self._extras = ExtrasColumn(indexes)
-        self._by_agent = kind == AGENT
+        self._kind = kind
         self._games = bool(indexes[0].is_atari[0])
-        runs = {index.run_id: run_start(index.log) for index in indexes}
+        logs = {index.run_id: index.log for index in indexes}
+        runs = {run_id: run_start(log) for run_id, log in logs.items()}
         self._runs = {
             run_id: {
                 "task": redaction.text(run.task, "the task's name"),
                 "policy": redaction.text(run.policy, "the policy's name"),
-                "config": redaction.value(json.loads(run.config or "null"), "config"),
+                "config": redaction.value(json.loads(run_config(logs[run_id]) or "null"), "config"),
             }
             for run_id, run in runs.items()
         }
         self._redacted = lru_cache(maxsize=64)(partial(redacted_json, place="labels", redaction=redaction))
         self._labelled = any(set(_labels(index).dictionary.to_pylist()) != {"{}"} for index in indexes)
         wanted = {"hold_frames", "executed_actions"} if self._games else set()
-        if not self._by_agent:
+        if not all(gives_agent_rewards(index.log, kind) for index in indexes):
             wanted |= filled
-        self._step_columns = [name for name in _STEP_TYPES if name in wanted]
+        # These are facts of a whole row, which each of the environment's own steps in it would only repeat.
+        self._step_columns = [name for name in _STEP_TYPES if name in wanted and kind != ENV]
         self.notes = [*self._extras.notes(), *_left_out(indexes, filled)]
 
     def runs_text(self) -> str:
@@ -75,19 +80,27 @@ class Context:
         else:
             joined = StepJoin(episodes, "env_steps", self._step_columns)
         at_once = max(1, CHUNK_BYTES // max(1, self._extras.step_bytes))
+        rows_with_steps = 0
         for whole, columns in chunks:
+            rows_with_steps += int(whole.opens_row.sum())
             for first in range(0, len(whole), at_once):
                 chunk = whole.take(slice(first, first + at_once))
                 own = of_episodes.take(chunk.places)
                 after = {name: own[name] for name in ("game", "seed", "split")} | self._of_steps(chunk, joined)
-                if self._by_agent:
-                    after["agent_episode"] = np.full(len(chunk), chunk.part)
+                if self._kind == AGENT:
+                    after["agent_episode"] = chunk.parts
+                if self._kind == ENV:
+                    after |= {"env_episode": chunk.parts, "env_step": chunk.numbers}
                 if self._labelled:
                     after["labels"] = kept.take(labels.indices.take(chunk.places))
                 if self._extras.forms:
-                    after["extras"] = self._extras.column(extras.values(chunk.places, chunk.steps), len(chunk))
-                before = arrow_table({"episode_id": own["episode_id"], "step": chunk.steps})
+                    logged = extras.values(chunk.places, chunk.steps, chunk.opens_row)
+                    after["extras"] = self._extras.column(logged, len(chunk))
+                steps = pa.array(chunk.steps, mask=chunk.steps == NO_ROW)
+                before = arrow_table({"episode_id": own["episode_id"], "step": steps})
                 yield side_by_side(before, columns.slice(first, at_once), arrow_table(after))
+        if self._kind == ENV and rows_with_steps < episodes.lengths.sum() and _IDLE_ROWS not in self.notes:
+            self.notes.append(_IDLE_ROWS)
 
     def _of_steps(self, chunk: Transitions, joined: StepJoin) -> dict[str, pa.ChunkedArray]:
         if not self._step_columns:

@@ -10,13 +10,15 @@ from observerbench.datasets.columns import arrow_table, image_column, side_by_si
 from observerbench.datasets.frames import encoded_screens, png
 from observerbench.recorder.spaces import Spaces
 from observerbench.recorder.workers.pool import Workers
-from observerbench.replay.arrays.assembly import Transitions, assemble
+from observerbench.replay.arrays.assembly import assemble
 from observerbench.replay.arrays.games import GamePart
 from observerbench.replay.arrays.spaces import as_arrays
+from observerbench.replay.arrays.transitions import Transitions
 from observerbench.replay.atari.objects import object_columns
 from observerbench.replay.atari.screens import PIXELS
 from observerbench.replay.episodes.index import EpisodeIndex
 from observerbench.replay.episodes.stored import Values
+from observerbench.replay.options import MakeEnv
 from observerbench.schemas.format import MIB
 from observerbench.schemas.observation_column import OBSERVATION_TYPE
 from observerbench.schemas.trees import Tree
@@ -28,18 +30,26 @@ class TransitionColumns:
     """Makes the transitions of some episodes into tables. With `images`, pictures become PNG files of that type."""
 
     def __init__(
-        self, indexes: Sequence[EpisodeIndex], kind: str, spaces: Spaces, workers: Workers, *, images: bool
+        self,
+        indexes: Sequence[EpisodeIndex],
+        kind: str,
+        spaces: Spaces,
+        workers: Workers,
+        *,
+        images: bool,
+        make_env: MakeEnv | None,
     ) -> None:
         self._kind = kind
         self._spaces = spaces
         self._images = images
+        self._make_env = make_env
         self._screens = encoded_screens((episode for index in indexes for episode in index), kind, png, workers)
 
     def tables(self, episodes: EpisodeIndex) -> Iterator[tuple[Transitions, pa.Table]]:
         """Yield each chunk of the next index, with its columns."""
-        for whole in assemble(episodes, self._kind, self._observe, CHUNK_BYTES):
+        for whole in assemble(episodes, self._kind, self._observe, CHUNK_BYTES, self._make_env):
             regular = whole.frames.layout is not None and whole.actions.layout is not None
-            for chunk in [whole] if regular else whole.by_episode():  # shapes may differ between episodes
+            for chunk in [whole] if regular else whole.by_part():  # shapes may differ between episodes
                 yield chunk, self._table(chunk.closed())
 
     def _observe(self, part: GamePart) -> Iterator[Any]:

@@ -22,6 +22,7 @@ from observerbench.replay.arrays.games import AGENT, game_parts
 from observerbench.replay.arrays.spaces import different_spaces, representatives
 from observerbench.replay.episodes.index import EpisodeIndex
 from observerbench.replay.episodes.kind import kind_of
+from observerbench.replay.options import MakeEnv
 from observerbench.schemas.credentials import Redaction
 from observerbench.schemas.errors import InputError
 from observerbench.schemas.format import MIB
@@ -47,13 +48,14 @@ def write_flat(
     overwrite: bool,
     workers: Workers,
     progress: Callable[[int], None],
+    make_env: MakeEnv | None = None,
 ) -> Exported:
     """Write the transitions of episodes that all have steps."""
     indexes, notes = _with_agent_steps(indexes) if kind == AGENT else (indexes, [])
-    spaces, context = _shared_spaces(indexes, kind), Context(indexes, kind, redaction)
+    spaces, context = _shared_spaces(indexes, kind, make_env), Context(indexes, kind, redaction)
 
     def tables() -> Iterator[pa.Table]:
-        columns = TransitionColumns(indexes, kind, spaces, workers, images=images)
+        columns = TransitionColumns(indexes, kind, spaces, workers, images=images, make_env=make_env)
         return (rows for index in indexes for rows in context.tables(index, columns.tables(index)))
 
     with published(out, overwrite) as staged, _refusing_irregular():
@@ -86,18 +88,19 @@ def _with_agent_steps(indexes: Sequence[EpisodeIndex]) -> tuple[list[EpisodeInde
     return kept, notes
 
 
-def _shared_spaces(indexes: Sequence[EpisodeIndex], kind: str) -> Spaces:
+def _shared_spaces(indexes: Sequence[EpisodeIndex], kind: str, make_env: MakeEnv | None) -> Spaces:
     first, *others = {kind_of(episode): episode for episode in representatives(indexes)}.values()
     shared = observed_spaces(first, kind)
     assert shared is not None
     for other in others:
         if observed_spaces(other, kind) != shared or kind_of(other).step_table != kind_of(first).step_table:
             raise different_spaces(first, other)
-    return regular_spaces(shared, indexes, kind, "parquet")
+    return regular_spaces(shared, indexes, kind, "parquet", make_env)
 
 
 def _alike(tables: Iterator[pa.Table]) -> Iterator[pa.Table]:
-    first = next(tables)
+    if (first := next(tables, None)) is None:
+        raise InputError("The environment took no step in the chosen episodes, so there are no transitions to export.")
     yield first
     for rows in tables:
         if not rows.schema.equals(first.schema, check_metadata=True):

@@ -47,7 +47,10 @@ class Step(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class ForeignEpisode:
-    """An episode to import. Each call of `steps` gives `length` + 1 anew. `split` counts only without a seed."""
+    """An episode to import. Each call of `steps` gives `length` + 1 anew.
+
+    `split` counts only without a seed, and so does `generator`, which is the stored state that its reset starts from.
+    """
 
     number: int
     length: int
@@ -56,6 +59,7 @@ class ForeignEpisode:
     options: Any = None
     labels: Mapping[str, Any] = field(default_factory=dict)
     split: Split = "train"
+    generator: bytes | None = None
 
     def start(self, run_id: str, game: str) -> EpisodeStarted:
         """Return the episode's start, without its `atari` or `env`."""

@@ -11,7 +11,7 @@ import msgpack
 
 from observerbench.datasets.foreign.episode import ForeignEpisode, Step, foreign_reward
 from observerbench.datasets.foreign.equality import LenientComparer, alike, decoded, diverged
-from observerbench.recorder.adapters.reset_state import ResetState, state_reader
+from observerbench.recorder.adapters.reset_state import ResetState, restore_generator, state_reader
 from observerbench.recorder.packing import ValueEncoder
 from observerbench.replay.loop import Command, ResetCommand, StepCommand, replay_all
 from observerbench.replay.simulators.environment import EnvironmentSimulator, StepResult
@@ -45,6 +45,8 @@ class ImportReplay:
 
         Rounding is reported only if nothing else differs.
         """
+        if episode.generator is not None:
+            restore_generator(self._simulator.env, episode.generator)
         self.before = state_reader(self._simulator.env)() if episode.seed is None else NO_STATE
         self.kept_keys = set()
         self._spool.seek(0)

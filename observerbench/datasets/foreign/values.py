@@ -79,7 +79,7 @@ class ValueImporter:
             return {episode.number: verdict}
 
         in_order = [] if self._replay is None else [attempt]
-        alone = [] if episode.seed is None else [attempt]
+        alone = [] if episode.seed is None and episode.generator is None else [attempt]
         verdict = alone_or_in_order([episode.number], *in_order, *alone).get(episode.number)
         if alone and verdict is not None and verdict is not MATCH:
             raise DivergedError(verdict.detail)

@@ -1,7 +1,7 @@
 """The `env_spec` of an exported dataset. It is tried as Minari will use it, by way of JSON, before it is written."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
@@ -11,26 +11,24 @@ import gymnasium
 from gymnasium.envs.registration import EnvSpec, WrapperSpec
 from msgspec import structs
 
-from observerbench.datasets.minari.names import ENV_SPEC
+from observerbench.datasets.minari.names import ENV_SPEC, GENERATOR
+from observerbench.datasets.minari.spec_checks import changes_rewards, first_failure, try_own_steps
 from observerbench.datasets.minari.stock import NoEnvironment, stock_spec
 from observerbench.datasets.spaces import stands_for
 from observerbench.recorder.adapters.description import attribute_digests, describe_environment, is_passive_wrapper
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recorder.spaces import Spaces
-from observerbench.recorder.workers.execution import no_progress
-from observerbench.replay.arrays.contents import VALUES
-from observerbench.replay.arrays.games import AGENT, actor_view
-from observerbench.replay.episodes.index import index_episodes
+from observerbench.replay.arrays.assembly import gives_agent_rewards
+from observerbench.replay.arrays.contents import PASSIVE_VECTOR_WRAPPERS, VALUES
+from observerbench.replay.arrays.games import AGENT, ENV, actor_view
 from observerbench.replay.episodes.kind import Replays, kind_of
-from observerbench.replay.groups import groups_in
-from observerbench.replay.options import MakeEnv, ReplayOptions
-from observerbench.replay.simulators.rebuild import fresh_environment
+from observerbench.replay.options import MakeEnv
+from observerbench.replay.simulators.rebuild import fresh_environment, fresh_unwrapped
 from observerbench.schemas.credentials import HOME, SECRET, Redaction
 from observerbench.schemas.environment import Environment
 from observerbench.schemas.errors import CannotVerifyError
 
 _REWARD_WRAPPERS = ("ClipReward", "NormalizeReward", "TransformReward")
-_PASSIVE_VECTOR_WRAPPERS = {"RecordEpisodeStatistics", "RecordVideo", "VecMonitor", "VecVideoRecorder", "VecCheckNan"}
 
 
 class Declaration(NamedTuple):
@@ -46,14 +44,20 @@ def declare_environment(
     try:
         if kind == VALUES or (kind == AGENT and all(kind_of(one).description for one in episodes)):
             return _rebuilt(episodes, kind, shared, make_env, redaction)
-        text = stock_spec(episodes, _shown(episodes) if kind == AGENT else kind).to_json()
-        return Declaration({"env_spec": text}, []) if (fault := _fault(text, shared)) is None else _without(fault)
+        if kind == ENV:
+            return _OF_ENV[kind_of(episodes[0]).step_table](episodes, shared, make_env, redaction)
+        return _stock(episodes, _shown(episodes) if kind == AGENT else kind, shared)
     except NoEnvironment as reason:
         return _without(str(reason))
 
 
 def _without(reason: str, metadata: dict[str, str] | None = None) -> Declaration:
     return Declaration(metadata or {}, [f"The dataset has no env_spec, because {reason}."])
+
+
+def _stock(episodes: Sequence[EpisodeLog], kind: str, shared: Spaces) -> Declaration:
+    text = stock_spec(episodes, kind).to_json()
+    return Declaration({"env_spec": text}, []) if (fault := _fault(text, shared)) is None else _without(fault)
 
 
 def _shown(episodes: Sequence[EpisodeLog]) -> str:
@@ -66,30 +70,70 @@ def _rebuilt(
 ) -> Declaration:
     descriptions = _descriptions(episodes)
     make = partial(fresh_environment, _recipe(descriptions[0]), make_env)
-    try:
-        with closing(make()) as env:
-            spec, attributes = _spec_of(env), attribute_digests(env.unwrapped)
-    except CannotVerifyError as error:
-        raise NoEnvironment(f"the environment cannot be rebuilt here. {str(error).rstrip('.')}") from None
+    with closing(_made(make)) as env:
+        spec, attributes = _spec_of(env), attribute_digests(env.unwrapped)
     text = _shareable(_json(spec, ()), redaction)
-    # A dataset's rewards are the unwrapped environment's, unless they are the agent's.
-    written = _json(spec, _REWARD_WRAPPERS if descriptions[0].own_reward and kind != AGENT else ())
-    written = _shareable(written, redaction)
+    has_own_rewards = {
+        kind_of(one).environment.own_reward and not gives_agent_rewards(one.log, kind) for one in episodes
+    }
+    written = _shareable(_json(spec, _REWARD_WRAPPERS if True in has_own_rewards else ()), redaction)
+    if len(has_own_rewards) > 1 and written != text:
+        return _without("some episodes have the rewards of its wrappers, and others the environment's own")
     if fault := _fault(text, shared):
         return _without(fault, {ENV_SPEC: written})
     replayable = [one for one in episodes if one.start.seed is not None or not kind_of(one).environment.copied]
-    if (failed := _first_failure(replayable, partial(_recovered, text))) is None:
+    if (failed := first_failure(replayable, partial(_recovered, text))) is None:
+        if True in has_own_rewards and changes_rewards(replayable, partial(_recovered, written)):
+            return _without("a wrapper changes the rewards, and the dataset has the environment's own")
         notes = []
         if unseeded := len(episodes) - len(replayable):
             notes.append(f"The env_spec is not checked against imported episodes without a seed ({unseeded:,} here).")
         return Declaration({"env_spec": written}, notes)
     if SECRET in text or text != _json(spec, ()):
         return _without(f"episode {failed.id} does not replay without what is private in the spec's arguments")
-    if _first_failure([failed], make) is None:
+    if first_failure([failed], make) is None:
         return _without(f"episode {failed.id} does not replay once JSON has changed the spec's arguments")
     if kind_of(failed).environment.attributes not in (None, attributes):
         return _without(f"episode {failed.id} does not replay in a fresh environment, whose attributes differ")
     return Declaration({"env_spec": written}, [f"Episode {failed.id} does not replay in the environment of env_spec."])
+
+
+def _unwrapped(
+    episodes: Sequence[EpisodeLog], shared: Spaces, make_env: MakeEnv | None, redaction: Redaction
+) -> Declaration:
+    """Declare the environment beneath all wrappers, under just its own time limit."""
+    described = _descriptions(episodes, with_wrappers=False)[0]
+    with closing(_made(partial(fresh_unwrapped, described, make_env))) as env:
+        spec = env.unwrapped.spec
+    text = _shareable(_json(spec and replace(spec, max_episode_steps=described.max_episode_steps), ()), redaction)
+    if fault := _fault(text, shared):
+        return _without(fault, {ENV_SPEC: text})
+    failed, restored = try_own_steps(episodes, partial(_recovered, text), make_env)
+    if failed is not None:
+        return _without(f"a new environment does not give episode {failed.id} from its resets and actions alone")
+    if restored is None:
+        return Declaration({"env_spec": text}, [])
+    note = (
+        f"Episode {restored.id} has no seed, and does not start where the one before it stopped. Such episodes start "
+        f"from the state in their metadata {GENERATOR}, which an import restores and Minari does not."
+    )
+    return Declaration({"env_spec": text}, [note])
+
+
+def _unwrapped_game(
+    episodes: Sequence[EpisodeLog], shared: Spaces, make_env: MakeEnv | None, redaction: Redaction
+) -> Declaration:
+    return _stock(episodes, ENV, shared)
+
+
+_OF_ENV = {"env_steps": _unwrapped, "atari_steps": _unwrapped_game}
+
+
+def _made(make: Callable[[], gymnasium.Env[Any, Any]]) -> gymnasium.Env[Any, Any]:
+    try:
+        return make()
+    except CannotVerifyError as error:
+        raise NoEnvironment(f"the environment cannot be rebuilt here. {str(error).rstrip('.')}") from None
 
 
 def _recipe(described: Environment) -> Environment:
@@ -103,15 +147,20 @@ def _recipe(described: Environment) -> Environment:
     return described
 
 
-def _descriptions(episodes: Sequence[EpisodeLog]) -> list[Environment]:
+def _descriptions(episodes: Sequence[EpisodeLog], *, with_wrappers: bool = True) -> list[Environment]:
+    """Return the episodes' descriptions. Raises unless one copy of one environment could stand for all."""
     kinds = dict.fromkeys(map(kind_of, episodes))
     found = list({id(kind.environment): kind.environment for kind in kinds}.values())
-    if any(kind.replays is not Replays.ALONE or set(kind.vector_wrappers) - _PASSIVE_VECTOR_WRAPPERS for kind in kinds):
+    changing = {name for kind in kinds for name in kind.vector_wrappers} - PASSIVE_VECTOR_WRAPPERS
+    if any(kind.replays is not Replays.ALONE for kind in kinds) or (changing and with_wrappers):
         raise NoEnvironment("the episodes come through a vector environment that one copy cannot stand for")
-    recipes = (
-        Environment(one.name, {}, {}, one.entry_point, one.kwargs, one.max_episode_steps, one.wrappers) for one in found
-    )
-    if len({recipe.encode() for recipe in recipes}) > 1:
+    recipes = {
+        Environment(
+            one.name, {}, {}, one.entry_point, one.kwargs, one.max_episode_steps, one.wrappers if with_wrappers else []
+        ).encode()
+        for one in found
+    }
+    if len(recipes) > 1:
         raise NoEnvironment("the episodes come from different environments")
     return found
 
@@ -156,15 +205,3 @@ def _fault(text: str, shared: Spaces) -> str | None:
     except Exception as error:
         return f"Gymnasium cannot make it from JSON, which has no tuples or types ({type(error).__name__}: {error})"
     return None if same else "its environment has other spaces than the dataset"
-
-
-def _first_failure(episodes: Sequence[EpisodeLog], make_env: MakeEnv) -> EpisodeLog | None:
-    """Return the first episode of values that does not replay. The export itself replays and checks Atari's."""
-    for index in index_episodes(episodes, most=len(episodes)):
-        for group, places in groups_in(index):
-            members = index.take(places)
-            verdicts = group.check(members, members.lengths, ReplayOptions(make_env), no_progress)
-            for episode, verdict in zip(members, verdicts, strict=True):
-                if verdict.outcome != "match" and verdict.channel != "info":
-                    return episode
-    return None

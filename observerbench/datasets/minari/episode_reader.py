@@ -21,7 +21,7 @@ from observerbench.datasets.foreign.episode import (
     nested,
     place_of,
 )
-from observerbench.datasets.minari.names import EXTRAS, OPTIONS, PRESENT, unescaped
+from observerbench.datasets.minari.names import EXTRAS, GENERATOR, OPTIONS, PRESENT, unescaped
 from observerbench.datasets.minari.source import StoredEpisode
 from observerbench.recorder.runs.labels import checked_labels
 from observerbench.recorder.spaces import Space, Spaces
@@ -31,7 +31,7 @@ from observerbench.schemas.values import decode
 
 MAX_EPISODE_STEPS = 10**8
 # Those that have a field of their own here, or that follow from the steps.
-_NOT_LABELS = {"id", "total_steps", "seed", "options", OPTIONS, "split", "labels"}
+_NOT_LABELS = {"id", "total_steps", "seed", "options", OPTIONS, GENERATOR, "split", "labels"}
 _NOT_LABELS |= {f"rewards_{name}" for name in ("sum", "mean", "std", "min", "max")}
 _EXPORTED_ID = re.compile(r"[a-z0-9]{10}-\d{4,}")
 
@@ -57,6 +57,7 @@ def foreign_episode(number: int, stored: StoredEpisode, spaces: Spaces, note: Ca
         options=decode(bytes(metadata[OPTIONS])) if OPTIONS in metadata else _python_values(metadata.get("options")),
         labels=_labels(metadata, note),
         split=split,
+        generator=bytes(metadata[GENERATOR]) if seed is None and GENERATOR in metadata else None,
     )
 
 

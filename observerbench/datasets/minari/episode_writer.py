@@ -1,55 +1,65 @@
 """Episodes in Minari's HDF5 layout. Its own writer neither compresses nor streams."""
 
-from collections.abc import Callable, Iterator, Mapping
-from functools import cached_property, partial
-from itertools import chain, islice
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
-from numpy.typing import NDArray
 
-from observerbench.datasets.foreign.episode import leaves, place_of
 from observerbench.datasets.foreign.notes import Notes
-from observerbench.datasets.minari.attributes import label_attributes, reset_attributes
+from observerbench.datasets.minari.attributes import label_attributes, own_reset_attributes, reset_attributes
 from observerbench.datasets.minari.columns import put
-from observerbench.datasets.minari.infos import Row, write_infos
-from observerbench.datasets.minari.names import EXTRAS, PRESENT, escaped
+from observerbench.datasets.minari.info_rows import InfoRows
+from observerbench.datasets.minari.infos import write_infos
+from observerbench.datasets.minari.spec_checks import agent_got_other_rewards
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recorder.spaces import Space, Spaces
-from observerbench.replay.arrays.assembly import Transitions, assemble, part_steps
-from observerbench.replay.arrays.games import AGENT, GamePart
+from observerbench.replay.arrays.assembly import TAKERS, assemble, gives_agent_rewards, part_steps
+from observerbench.replay.arrays.contents import contents_of
+from observerbench.replay.arrays.games import ENV, GamePart
 from observerbench.replay.arrays.spaces import as_arrays
+from observerbench.replay.arrays.transitions import Transitions
 from observerbench.replay.atari.screens import PIXELS
-from observerbench.replay.episodes.extras import extras_by_step
 from observerbench.replay.episodes.index import EpisodeIndex
-from observerbench.replay.episodes.kind import kind_of
-from observerbench.replay.episodes.values import stored_infos
+from observerbench.replay.episodes.unwrapped import own_parts
+from observerbench.replay.options import MakeEnv
 from observerbench.schemas.credentials import Redaction
-from observerbench.schemas.events import STEP_TABLES
 from observerbench.storage.scan import Integers
 
 
 class EpisodeWriter:
     """Each part of an episode becomes one of Minari's. `screens` are those of all the episodes, if of pixels."""
 
-    def __init__(self, file: Any, kind: str, shared: Spaces, screens: Iterator[bytes], redaction: Redaction) -> None:
-        self._redaction = redaction
+    def __init__(
+        self,
+        file: Any,
+        kind: str,
+        shared: Spaces,
+        screens: Iterator[bytes],
+        redaction: Redaction,
+        make_env: MakeEnv | None,
+    ) -> None:
+        self._redaction, self._make_env = redaction, make_env
         self.episodes = self.steps = 0
         self.notes = Notes()
         self._file, self._kind, self._spaces, self._screens = file, kind, shared, screens
 
     def write(self, episodes: EpisodeIndex, progress: Callable[[int], None]) -> None:
-        chunks = (own for chunk in assemble(episodes, self._kind, self._observe) for own in chunk.closed().by_episode())
-        reshaped = _agent_got_other_rewards(episodes)
+        assembled = assemble(episodes, self._kind, self._observe, make_env=self._make_env)
+        chunks = (own for chunk in assembled for own in chunk.closed().by_part())
+        reshaped = np.zeros(len(episodes), bool)
+        if self._kind != ENV and not gives_agent_rewards(episodes.log, self._kind):
+            reshaped = agent_got_other_rewards(episodes)
         for place, episode in enumerate(episodes):
             note = partial(self.notes.add, episode=episode.id)
-            parts = part_steps(episode, self._kind)
-            if not parts:
-                note("the agent took no step, so nothing is exported")
-            if self._kind != AGENT and reshaped[place]:
+            if parts := part_steps(episode, self._kind):
+                self._write_episode(episode, parts, chunks, note)
+            else:
+                note(f"the {TAKERS[self._kind]} took no step, so nothing is exported")
+            if reshaped[place]:
                 note("the rewards are the environment's own. For those that the agent got: --observations agent")
-            self._write_episode(episode, parts, chunks, note)
             progress(len(episode))
 
     def _observe(self, part: GamePart) -> Iterator[Any]:
@@ -59,7 +69,9 @@ class EpisodeWriter:
         self, episode: EpisodeLog, parts: list[Integers], chunks: Iterator[Transitions], note: Callable[[str], None]
     ) -> None:
         """Write a group for each part, which has these steps, and whose transitions are the next of `chunks`."""
-        infos = _InfoRows(episode, note)
+        infos, resets = InfoRows(episode, parts, note), self._resets(episode, note)
+        if self._kind == ENV:
+            infos.note_shifts()
         for number, steps in enumerate(parts):
             # An order of creation also lifts HDF5's limit of 64 KiB on an attribute.
             group = self._file.create_group(f"episode_{self.episodes}", track_order=True)
@@ -68,14 +80,20 @@ class EpisodeWriter:
             )
             labels = label_attributes(episode, self._redaction, note)
             group.attrs.update(labels | ({"part": number} if len(parts) > 1 else {}))
-            if number == 0:
-                group.attrs.update(reset_attributes(episode, self._redaction, note))
+            group.attrs.update(next(resets, {}))
             for chunk in chunks:
                 self._write_transitions(group, chunk, len(steps), note)
                 if chunk.is_last[-1]:
                     break
-            write_infos(group, partial(infos.rows, steps), len(steps) + 1, note)
+            write_infos(group, partial(infos.rows, number), len(steps) + 1, note)
             self.episodes, self.steps = self.episodes + 1, self.steps + len(steps)
+
+    def _resets(self, episode: EpisodeLog, note: Callable[[str], None]) -> Iterator[dict[str, Any]]:
+        """Yield the attributes of each part's reset, for as long as the log knows one."""
+        if self._kind == ENV and contents_of(episode).has_own_calls():
+            yield from (own_reset_attributes(episode, part.reset, self._redaction, note) for part in own_parts(episode))
+        else:
+            yield reset_attributes(episode.start, self._redaction, note)
 
     def _write_transitions(self, group: Any, chunk: Transitions, length: int, note: Callable[[str], None]) -> None:
         first, (observation_space, action_space) = int(chunk.ages[0]), self._spaces
@@ -92,49 +110,6 @@ class EpisodeWriter:
             "truncations": chunk.truncations,
         }
         put(group, outcomes, first, length)
-
-
-class _InfoRows:
-    """An episode's infos and extras, as a row for each observation of a part."""
-
-    def __init__(self, episode: EpisodeLog, note: Callable[[str], None]) -> None:
-        self._episode, self._note = episode, note
-        self._extras = {escaped(name): values for name, values in extras_by_step(episode).items()}
-        self._infos = {"env_steps": self._stored, "atari_steps": self._holds}[kind_of(episode).step_table]
-
-    def rows(self, of_steps: Integers) -> Iterator[Row]:
-        steps = of_steps.tolist()
-        for step, info in zip([None, *steps], self._infos(steps), strict=True):
-            extras = {name: values[step] for name, values in self._extras.items() if step in values}
-            yield dict(chain(leaves(info), leaves(extras, (EXTRAS,))))
-
-    def _stored(self, steps: list[int]) -> Iterator[dict[Any, Any]]:
-        return map(self._checked, stored_infos(self._episode))
-
-    def _holds(self, steps: list[int]) -> Iterator[dict[Any, Any]]:
-        """Yield the one info that a game's log has: for how many frames each action was held."""
-        return ({"hold_frames": hold} for hold in (0, *(self._hold_frames[step] for step in steps)))
-
-    @cached_property
-    def _hold_frames(self) -> list[int]:
-        return list(self._episode.column("hold_frames"))
-
-    def _checked(self, info: Any) -> dict[Any, Any]:
-        if not isinstance(info, Mapping):
-            self._note("an info is left out, as it is not a dictionary")
-            return {}
-        for key in info.keys() & {EXTRAS, PRESENT}:
-            self._note(f"{place_of('info', (key,))} is left out, as an export has its own use for that key")
-        return {key: value for key, value in info.items() if key not in (EXTRAS, PRESENT)}
-
-
-def _agent_got_other_rewards(episodes: EpisodeIndex) -> NDArray[np.bool_]:
-    differs = np.zeros(len(episodes), bool)
-    for table in STEP_TABLES:
-        for rows, places in episodes.scan(table, ["reward", "agent_reward"]):
-            own, got = rows["reward"].to_numpy(), rows["agent_reward"].to_numpy()
-            differs[places[(got != own) & ~np.isnan(got)]] = True
-    return differs
 
 
 def _write_screens(group: Any, shape: tuple[int, ...], first: int, screens: list[bytes]) -> None:

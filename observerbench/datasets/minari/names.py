@@ -8,6 +8,8 @@ PRESENT = "obench_present"
 """The key of `infos` that holds a mask for each column with gaps, under that column's own keys."""
 OPTIONS = "obench_options"
 """An episode's metadata: its reset options as a stored value, where HDF5's attributes would change a type."""
+GENERATOR = "obench_generator"
+"""An episode's metadata: the state of the generator that its reset started from, if that had no seed."""
 ENV_SPEC = "obench_env_spec"
 """A dataset's metadata: a spec that works only once its lists are tuples again, and so cannot be `env_spec`."""
 

@@ -9,9 +9,8 @@ from observerbench.datasets.minari.libraries import libraries
 from observerbench.datasets.minari.stock import atari_spaces
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recorder.spaces import CustomSpace, Space, Spaces
-from observerbench.replay.arrays.assembly import observed_spaces
+from observerbench.replay.arrays.assembly import VIEWS, observed_spaces
 from observerbench.replay.arrays.contents import VALUES
-from observerbench.replay.arrays.games import AGENT
 from observerbench.replay.arrays.spaces import different_spaces, shared_spaces
 from observerbench.replay.atari.seek import atari_start
 from observerbench.replay.episodes.kind import kind_of
@@ -50,8 +49,8 @@ def space_notes(recorded: Spaces) -> Iterator[str]:
 def _spaces(episodes: Sequence[EpisodeLog], kind: str) -> Iterator[tuple[EpisodeLog, Spaces]]:
     """Yield enough episodes to stand for all, each with its spaces."""
     if kind == VALUES:
-        yield episodes[0], shared_spaces(episodes)
-    elif kind == AGENT:
+        yield episodes[0], shared_spaces(episodes, kind)
+    elif kind in VIEWS:
         seen = set()
         for episode in episodes:
             if kind_of(episode) not in seen and (found := observed_spaces(episode, kind)) is not None:

@@ -13,10 +13,13 @@ from observerbench.recorder.atari.console import Console
 from observerbench.recorder.atari.emulator import ale_py, rom_sha256
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recorder.spaces import Spaces
+from observerbench.replay.arrays.games import ENV
 from observerbench.replay.atari.objects import SHAPE
+from observerbench.replay.atari.own_steps import own_steps
 from observerbench.replay.atari.seek import atari_start
 from observerbench.replay.gray import SIDE
 from observerbench.schemas.atari import Setup
+from observerbench.storage.scan import Integers
 
 _ALL_ACTIONS = 18
 
@@ -25,13 +28,21 @@ class NoEnvironment(Exception):
     """Says why no environment gives the episodes."""
 
 
+def step_holds(episode: EpisodeLog, steps: Integers) -> Integers:
+    """Return the frames for which each of these steps held its action. Those of one row share its frames."""
+    holds: Integers = np.fromiter(episode.column("hold_frames"), np.int64)[steps] // np.bincount(steps)[steps]
+    return holds
+
+
 def stock_spec(episodes: Sequence[EpisodeLog], kind: str) -> EnvSpec:
-    if kind not in ("rgb", "ram"):
+    """Return the spec that gives this kind of observation. For `env`, that is the kind that was recorded."""
+    shown = own_steps(episodes[0]).screen if kind == ENV else kind
+    if kind not in ("rgb", "ram", ENV):
         raise NoEnvironment(f"no stock environment returns {kind} observations")
-    setups = set(map(_stock_setup, episodes))
+    setups = {_stock_setup(episode, kind) for episode in episodes}
     if len(setups) > 1:
         raise NoEnvironment("the episodes differ in their game or settings")
-    return _atari_spec(setups.pop(), kind)
+    return _atari_spec(setups.pop(), shown)
 
 
 def atari_spaces(setup: Setup, kind: str) -> Spaces:
@@ -47,8 +58,9 @@ def atari_spaces(setup: Setup, kind: str) -> Spaces:
     return Spaces(spaces.Box(0, 255, shape, np.uint8), spaces.Discrete(actions))
 
 
-def _stock_setup(episode: EpisodeLog) -> Setup:
-    start, holds = atari_start(episode), set(episode.column("hold_frames"))
+def _stock_setup(episode: EpisodeLog, kind: str) -> Setup:
+    steps = own_steps(episode).rows if kind == ENV else np.arange(len(episode))
+    start, holds = atari_start(episode), set(step_holds(episode, steps).tolist())
     for fault, found in (
         ("starts from a snapshot", start.snapshot is not None),
         ("comes from ALE's vector environment", start.origin.in_order),

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 
 from observerbench.datasets.destination import files_in, published
 from observerbench.datasets.frames import deflated, encoded_screens
@@ -17,6 +18,8 @@ from observerbench.datasets.minari.location import MAIN_FILE, METADATA, dataset_
 from observerbench.datasets.minari.spaces import oldest_version, recorded_spaces, space_notes
 from observerbench.datasets.results import Exported
 from observerbench.datasets.spaces import regular_spaces
+from observerbench.recorder.runs.attempts import run_config
+from observerbench.recorder.runs.reader import run_start
 from observerbench.recorder.workers.pool import Workers
 from observerbench.replay.arrays.spaces import representatives
 from observerbench.replay.episodes.index import EpisodeIndex
@@ -42,19 +45,21 @@ def write_minari(
     redaction: Redaction,
     make_env: MakeEnv | None = None,
 ) -> Exported:
-    """Write a Minari dataset. `make_env` makes the environment of its `env_spec`, where the registry cannot."""
+    """Write a Minari dataset. `make_env` makes the environment, where the registry cannot."""
     root = root or datasets_root()
     indexes = list(_copy_by_copy(indexes))
     episodes = [episode for index in indexes for episode in index]
     folder, recorded = dataset_folder(root, dataset_id), recorded_spaces(list(representatives(indexes)), kind)
-    shared = regular_spaces(recorded, indexes, kind, "minari")
-    runs = [redacted(run, redaction) for run in {episode.log.name: episode.run for episode in episodes}.values()]
+    shared = regular_spaces(recorded, indexes, kind, "minari", make_env)
+    logs = {index.run_id: index.log for index in indexes}.values()
+    runs = [redacted(replace(run_start(log), config=run_config(log)), redaction) for log in logs]
     with published(folder, overwrite, _is_only_a_dataset) as staged:
         declared = declare_environment(episodes, kind, shared, make_env, redaction)
         staged.mkdir()
         storage = libraries().storage.MinariStorage.new(staged / "data", *shared, None, "hdf5", jpeg_encoding=False)
         with libraries().h5py.File(staged / "data" / MAIN_FILE, "w", track_order=True) as file:
-            writer = EpisodeWriter(file, kind, shared, encoded_screens(episodes, kind, deflated, workers), redaction)
+            screens = encoded_screens(episodes, kind, deflated, workers)
+            writer = EpisodeWriter(file, kind, shared, screens, redaction, make_env)
             for index in indexes:
                 writer.write(index, progress)
         notes = [*declared.notes, *space_notes(recorded), *writer.notes.sentences()]

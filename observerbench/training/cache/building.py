@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from observerbench.recorder.workers.execution import Execution, Progress, no_progress
 from observerbench.replay.episodes.index import EpisodeIndex
+from observerbench.replay.options import MakeEnv, RebuildError
 from observerbench.schemas.trees import leaves
 from observerbench.storage.cache.tables import SPAN
 from observerbench.training.cache.columns import Array, column_of
@@ -37,8 +38,19 @@ class KeyedEpisodes(NamedTuple):
 Job = list[KeyedEpisodes]
 
 
-def build(table: Table, contents: Contents, wanted: Sequence[KeyedEpisodes], execution: Execution) -> None:
-    """Build the episodes in jobs. Each is added as it ends, so a build that is stopped keeps what it has done."""
+class Building(NamedTuple):
+    """Where the cache is built, and what makes the environment if that takes a replay."""
+
+    execution: Execution
+    make_env: MakeEnv | None = None
+
+
+def build(table: Table, contents: Contents, wanted: Sequence[KeyedEpisodes], building: Building) -> None:
+    """Build the episodes in jobs. Each is added as it ends, so a build that is stopped keeps what it has done.
+
+    A worker may lack an environment that is registered here, so a job for which it cannot make one is done here.
+    """
+    execution, make_env = building
     total = _steps(wanted)
     with execution.pool() as workers, execution.progress("Caching", total) as progress:
         share = max(_FEWEST_JOB_STEPS, total // workers.count + 1)
@@ -47,17 +59,20 @@ def build(table: Table, contents: Contents, wanted: Sequence[KeyedEpisodes], exe
         def to_send() -> Iterator[Job]:
             for job in _jobs(contents, wanted, share):
                 weight = sum(int(_weights(contents, some.episodes).sum()) for some in job)
-                here = workers.executor is None or not (workers.local or _sendable(job))
+                here = workers.executor is None or make_env is not None or not (workers.local or _sendable(job))
                 if weight > (_MOST_HELD_BYTES if here else 2 * _JOB_BYTES):
-                    table.add(_addition(contents, job, progress))  # written as it is read
+                    table.add(_addition(contents, job, progress, make_env))  # written as it is read
                 elif here:
-                    table.add(_finished(_addition(contents, job, progress)))
+                    table.add(_finished(_addition(contents, job, progress, make_env)))
                 else:
                     yield [some._replace(episodes=some.episodes.in_log(portable(some.episodes.log))) for some in job]
 
-        for addition, steps in workers.map(partial(_build_there, contents), to_send(), ahead=2, ordered=False):
-            table.add(addition)
-            progress(steps)
+        for built in workers.map(partial(_build_there, contents), to_send(), ahead=2, ordered=False):
+            if isinstance(built, list):
+                table.add(_addition(contents, built, progress, make_env))
+            else:
+                table.add(built[0])
+                progress(built[1])
 
 
 def _jobs(contents: Contents, wanted: Sequence[KeyedEpisodes], share: int) -> Iterator[Job]:
@@ -101,8 +116,12 @@ def _sendable(job: Job) -> bool:
     return sum(file.entry.size for log in logs for file in log.files()) <= _MOST_SENT_BYTES
 
 
-def _build_there(contents: Contents, job: Job) -> tuple[Addition, int]:
-    return _finished(_addition(contents, job, no_progress)), _steps(job)
+def _build_there(contents: Contents, job: Job) -> tuple[Addition, int] | Job:
+    """Return what a job adds and its steps, or the job itself if its environment cannot be made here."""
+    try:
+        return _finished(_addition(contents, job, no_progress, None)), _steps(job)
+    except RebuildError:
+        return job
 
 
 def _finished(addition: Addition) -> Addition:
@@ -110,19 +129,20 @@ def _finished(addition: Addition) -> Addition:
     return Addition(list(addition.chunks), addition.parts)
 
 
-def _addition(contents: Contents, job: Job, progress: Progress) -> Addition:
+def _addition(contents: Contents, job: Job, progress: Progress, make_env: MakeEnv | None) -> Addition:
     columns = [column_of(leaf) for leaf in leaves(contents.layout)]
     parts: list[NDArray[Any]] = []
 
     def chunks() -> Iterator[list[Array]]:
         for episodes, keys in job:
             stepless, left = np.ones(len(episodes), bool), int(episodes.lengths.sum())
-            for slots in contents.slots(episodes):
+            for slots in contents.slots(episodes, make_env):
                 values = fitted(contents.layout, slots.arrays, slots.steps + len(slots.places))
                 yield [array for column, some in zip(columns, values, strict=True) for array in column.write(some)]
                 parts.append(_parts(keys[slots.places], slots.lengths))
-                stepless[slots.places], left = False, left - slots.steps
-                progress(slots.steps)
+                stepless[slots.places], done = False, min(slots.steps, left)  # a row may hold several
+                left -= done
+                progress(done)
             parts.append(_parts(keys[stepless], 0))
             progress(left)  # the steps that an agent's wrappers took by themselves
 

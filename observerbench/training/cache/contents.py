@@ -13,20 +13,17 @@ from xxhash import xxh3_128_hexdigest
 
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recorder.spaces import Spaces, describe_space
-from observerbench.replay.arrays.assembly import (
-    Transitions,
-    assemble,
-    observation_kind,
-    stored_transitions,
-)
-from observerbench.replay.arrays.contents import contents_of
-from observerbench.replay.arrays.games import AGENT, GamePart, agent_stack, game_parts
-from observerbench.replay.arrays.spaces import as_arrays, representatives
+from observerbench.replay.arrays.assembly import VIEWS, assemble, observation_kind, stored_transitions
+from observerbench.replay.arrays.contents import ATARI_SPACES
+from observerbench.replay.arrays.games import ENV, GamePart, agent_stack, game_parts
+from observerbench.replay.arrays.own_steps import kept_transitions
+from observerbench.replay.arrays.spaces import as_arrays, representatives, stacking_spaces
+from observerbench.replay.arrays.transitions import Transitions, opening_steps
 from observerbench.replay.episodes.extras import NUMBER_TYPES, ExtraForm, ExtrasReader, extra_forms
 from observerbench.replay.episodes.index import EpisodeIndex
-from observerbench.replay.episodes.kind import kind_of
 from observerbench.replay.episodes.reader import read
 from observerbench.replay.episodes.stacks import FrameStack
+from observerbench.replay.options import MakeEnv
 from observerbench.schemas.errors import InputError, suggestion
 from observerbench.schemas.trees import Tree, leaves
 from observerbench.schemas.values import encode
@@ -59,7 +56,7 @@ class Contents(Protocol):
     def name(self) -> str:
         """The table's name, which covers all that its bytes depend on, apart from the episodes."""
 
-    def slots(self, episodes: EpisodeIndex) -> Iterator[Slots]:
+    def slots(self, episodes: EpisodeIndex, make_env: MakeEnv | None) -> Iterator[Slots]:
         """Yield the slots of episodes whose steps are in one table, in order."""
 
 
@@ -82,10 +79,10 @@ class StepContents:
         spaces = encode([describe_space(space, "") for space in self.spaces])
         return "steps-" + xxh3_128_hexdigest(repr((self.kind, self.layout, self.screen, self.stack)).encode() + spaces)
 
-    def slots(self, episodes: EpisodeIndex) -> Iterator[Slots]:
+    def slots(self, episodes: EpisodeIndex, make_env: MakeEnv | None) -> Iterator[Slots]:
         for episode in representatives([episodes]):
             self._check(episode)
-        for chunk in assemble(episodes, self.kind, self._observe, _CHUNK_BYTES):
+        for chunk in assemble(episodes, self.kind, self._observe, _CHUNK_BYTES, make_env):
             arrays = _fitting(self, _step_arrays(self.spaces, chunk))
             yield Slots(arrays, len(chunk), chunk.places[chunk.is_last], chunk.ages[chunk.is_last] + 1)
 
@@ -94,12 +91,12 @@ class StepContents:
 
     def _check(self, episode: EpisodeLog) -> None:
         """Raise unless the table suits this episode and those that it stands for."""
-        screen = None
-        if kind_of(episode).is_atari:
+        screen, spaces = None, stacking_spaces(episode, self.kind)
+        if spaces is ATARI_SPACES:
             if not any(parts := game_parts(episode, self.kind if self.screen else "ram")):
                 return
             screen = _screen_of(parts[0])
-        if contents_of(episode).spaces() != self.spaces or screen != self.screen:
+        if spaces != self.spaces or screen != self.screen:
             raise InputError(
                 f"Episode {episode.id} ({episode.start.game}) and the first one have different observation or action "
                 "spaces. Choose episodes of one kind."
@@ -120,15 +117,15 @@ class ExtraContents:
 
     @property
     def name(self) -> str:
-        return "extras-" + xxh3_128_hexdigest(repr((self.kind == AGENT, self.layout)).encode())
+        return "extras-" + xxh3_128_hexdigest(repr((self.kind if self.kind in VIEWS else None, self.layout)).encode())
 
-    def slots(self, episodes: EpisodeIndex) -> Iterator[Slots]:
+    def slots(self, episodes: EpisodeIndex, make_env: MakeEnv | None) -> Iterator[Slots]:
         reader = ExtrasReader(episodes)
         at_once = max(1, _CHUNK_BYTES // slot_bytes(self))
         for positions in _step_positions(episodes, self.kind):
             for first in range(0, positions.shape[1], at_once):
-                places, steps, ages, last = positions[:, first : first + at_once]
-                found, rows = reader.arrays(places, steps), _rows_of_slots(last > 0)
+                places, steps, ages, last, opens = positions[:, first : first + at_once]
+                found, rows = reader.arrays(places, steps, opens > 0), _rows_of_slots(last > 0)
                 arrays = {
                     name: found[name][rows] if name in found else _absent(leaf, len(rows))
                     for name, leaf in self.layout.items()
@@ -136,12 +133,12 @@ class ExtraContents:
                 yield Slots(_fitting(self, arrays), len(steps), places[last > 0], ages[last > 0] + 1)
 
 
-def step_contents(indexes: Sequence[EpisodeIndex], kind: str) -> StepContents:
+def step_contents(indexes: Sequence[EpisodeIndex], kind: str, make_env: MakeEnv | None) -> StepContents:
     """Return contents in the form of the first transition. Nothing is replayed to learn that of a game."""
     for episode in (episode for index in indexes for episode in index if len(episode)):
-        spaces, alone = contents_of(episode).spaces(), EpisodeIndex.of([episode])
-        if not kind_of(episode).is_atari:
-            first = next(stored_transitions(alone, kind, range(1)))
+        if (spaces := stacking_spaces(episode, kind)) is not ATARI_SPACES:
+            if (first := _first_transitions(episode, kind, make_env)) is None:
+                continue
             return StepContents(kind, item_types(_step_arrays(spaces, first)), spaces, screen=None, stack=None)
         for part in game_parts(episode, kind):
             screen, stack = _screen_of(part), agent_stack(episode, kind)
@@ -181,6 +178,13 @@ _GAME_OUTCOMES = {
 }
 
 
+def _first_transitions(episode: EpisodeLog, kind: str, make_env: MakeEnv | None) -> Transitions | None:
+    alone = EpisodeIndex.of([episode])
+    if kind in VIEWS:
+        return next(assemble(alone, kind, chunk_bytes=_CHUNK_BYTES, make_env=make_env), None)
+    return next(stored_transitions(alone, kind, range(1)))
+
+
 def _screen_of(part: GamePart) -> Leaf:
     space = part.observation_space
     return Leaf(np.dtype(space.dtype), space.shape)
@@ -208,15 +212,22 @@ def _step_arrays(spaces: Spaces, chunk: Transitions) -> Tree:
 
 
 def _step_positions(episodes: EpisodeIndex, kind: str) -> Iterator[Integers]:
-    """Yield the place, the step, the age and whether it is last, for each transition. Nothing is replayed."""
+    """Yield each transition's place, step and age, whether it is last, and whether it opens its row.
+
+    Nothing is replayed.
+    """
     if not episodes.is_atari.any():
-        for chunk in read(episodes, []):
-            yield np.stack([chunk.places, chunk.steps, chunk.steps, chunk.is_last])
+        if kind == ENV:
+            for own in kept_transitions(episodes, _CHUNK_BYTES):
+                yield np.stack([own.places, own.steps, own.ages, own.is_last, own.opens_row])
+        else:
+            for chunk in read(episodes, []):
+                yield np.stack([chunk.places, chunk.steps, chunk.steps, chunk.is_last, np.ones(len(chunk), bool)])
         return
     for place, episode in enumerate(episodes):
         for part in filter(len, game_parts(episode, kind)):
-            ages = np.arange(len(part))
-            yield np.stack([np.full(len(part), place), part.steps, ages, ages == len(part) - 1])
+            ages, places = np.arange(len(part)), np.full(len(part), place)
+            yield np.stack([places, part.steps, ages, ages == len(part) - 1, opening_steps(part.steps)])
 
 
 def _fitting(contents: StepContents | ExtraContents, arrays: Tree) -> Tree:

@@ -14,6 +14,7 @@ from typing import Any
 import msgspec
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest, xxh3_128, xxh3_128_digest
 
@@ -22,6 +23,7 @@ from observerbench.replay.episodes import extras
 from observerbench.replay.episodes.index import EpisodeIndex
 from observerbench.replay.episodes.reader import Chunk, read
 from observerbench.replay.episodes.stored import Values
+from observerbench.replay.episodes.unwrapped import CALL_COLUMNS
 from observerbench.replay.simulators.console.simulator import StepRow
 from observerbench.schemas.errors import StorageError
 from observerbench.schemas.trees import leaves
@@ -45,9 +47,10 @@ _TYPED_COLUMNS: dict[str, dict[str, Callable[[Chunk], Values]]] = {
     "atari_steps": {},
 }
 _PLAIN_COLUMNS = {
-    "atari_steps": (*_OUTCOME, *StepRow._fields, "ram", "ram_digest", "screen_digest"),
+    "atari_steps": (*_OUTCOME, *StepRow._fields, "ram", "ram_digest", "screen_digest", "tie"),
     "env_steps": (*_OUTCOME, "agent_reward"),
 }
+_UNWRAPPED_FIELDS = ("env_observation_digest", "env_calls")
 _CHUNK_BYTES = 2 * 2**20
 _HASH = np.dtype([("number", "<i8"), ("words", "<u8", (2,))])
 
@@ -55,15 +58,17 @@ _HASH = np.dtype([("number", "<i8"), ("words", "<u8", (2,))])
 class _Known(msgspec.Struct):
     """The hashes that were worked out for the ended episodes of a run, while its files had the hash `files`.
 
-    `hashes` has an array of `_HASH` for their `steps`, and another for their `extras`.
+    `hashes` has an array of `_HASH` for each of their `steps`, their `extras` and their `unwrapped` view.
     """
 
     files: bytes
     hashes: dict[str, bytes]
 
 
-def episode_keys(indexes: Sequence[EpisodeIndex], cache: Path, progress: Progress, *, of_extras: bool = False) -> Keys:
-    """Return the keys of the episodes' transitions, or of their extras.
+def episode_keys(
+    indexes: Sequence[EpisodeIndex], cache: Path, progress: Progress, *, of_env: bool = False, of_extras: bool = False
+) -> Keys:
+    """Return the keys of the episodes' transitions, or of their extras. With `of_env`, they cover both views.
 
     The cache remembers the hashes, so a run's rows are read again only if its files change.
     """
@@ -75,6 +80,8 @@ def episode_keys(indexes: Sequence[EpisodeIndex], cache: Path, progress: Progres
         memory = _Memory(keys_file(cache, log.name), log)
         for number in numbers:
             words = memory.hashes(indexes[number], "steps", progress)
+            if of_env:
+                words ^= memory.hashes(indexes[number], "unwrapped", progress)
             if of_extras:  # which of an episode's extras are in its slots depends on its steps
                 words ^= memory.hashes(indexes[number], "extras", progress)
             keys[number] = keys_of(indexes[number].run_id, indexes[number].numbers, words)
@@ -93,7 +100,7 @@ class _Memory:
         self._added: defaultdict[str, list[bytes]] = defaultdict(list)
 
     def hashes(self, index: EpisodeIndex, what: str, progress: Progress) -> NDArray[np.uint64]:
-        """Return each episode's hash of its `steps` or of its `extras`, and work out those that are not known."""
+        """Return each episode's hash of one of those three, and work out those that are not known."""
         words, missing = np.empty((len(index), 2), np.uint64), np.ones(len(index), bool)
         if len(known := np.frombuffer(self._stored.get(what, b""), _HASH)):
             places = ChosenEpisodes(index.run_id, known["number"]).places_of(index.numbers)
@@ -102,7 +109,7 @@ class _Memory:
             some = index if missing.all() else index.take(missing)
             new = np.empty(len(some), _HASH)
             new["number"] = some.numbers
-            new["words"] = words[missing] = hash_steps(some, progress) if what == "steps" else _hash_extras(some)
+            new["words"] = words[missing] = hash_steps(some, progress) if what == "steps" else _HASHES[what](some)
             self._added[what].append(new[some.complete].tobytes())
         return words
 
@@ -152,6 +159,23 @@ def _hash_extras(index: EpisodeIndex) -> NDArray[np.uint64]:
         return hasher.finish()
 
     return index.log.retrying(hashed)
+
+
+def _hash_unwrapped(index: EpisodeIndex) -> NDArray[np.uint64]:
+    """Return a hash of what the log has of the unwrapped environment beside the agent's view. A game has no more."""
+    of_steps, of_starts = _Hasher(len(index)), _Hasher(len(index))
+    places = np.flatnonzero(~index.is_atari)
+    for chunk in read(index.take(places) if len(places) else [], CALL_COLUMNS, chunk_bytes=_CHUNK_BYTES):
+        values = [values_of(chunk.unwrapped()) for values_of in _TYPED_COLUMNS["env_steps"].values()]
+        columns = [array for name in _UNWRAPPED_FIELDS for array in _fixed_width(chunk.column(name))]
+        of_steps.add(places[chunk.places], columns + [array for one in values for array in _fixed_width_values(one)])
+    for rows, starts in index.scan("episode_starts", ["env"]):
+        fields = (pc.struct_field(rows["env"], name).combine_chunks() for name in _UNWRAPPED_FIELDS)
+        of_starts.add(starts, [array for field in fields for array in _fixed_width(field)])
+    return of_steps.finish() ^ of_starts.finish()
+
+
+_HASHES = {"extras": _hash_extras, "unwrapped": _hash_unwrapped}
 
 
 class _Hasher:

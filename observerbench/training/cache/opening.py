@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from observerbench.recorder.workers.execution import Execution
 from observerbench.replay.episodes.index import EpisodeIndex
 from observerbench.schemas.errors import StorageError
 from observerbench.schemas.trees import Tree, leaves, map_leaves
@@ -17,7 +16,7 @@ from observerbench.storage.cache.folders import TRANSITIONS
 from observerbench.storage.cache.leases import Lease
 from observerbench.storage.cache.tables import places_among
 from observerbench.storage.scan import Integers, consecutive_numbers
-from observerbench.training.cache.building import KeyedEpisodes, build
+from observerbench.training.cache.building import Building, KeyedEpisodes, build
 from observerbench.training.cache.columns import File, column_of
 from observerbench.training.cache.contents import Contents, TooNarrowError
 from observerbench.training.cache.keys import Keys
@@ -62,13 +61,13 @@ class DistinctEpisodes(NamedTuple):
     positions: Integers
 
 
-def open_cached(cache: Path, contents: Contents, chosen: DistinctEpisodes, execution: Execution) -> Cached:
+def open_cached(cache: Path, contents: Contents, chosen: DistinctEpisodes, building: Building) -> Cached:
     """Build the episodes that the cache lacks, make room for them, and lease them all."""
     while True:
         table = Table(cache / TRANSITIONS / contents.name, _files(contents))
         lease = Lease(table.folder, chosen.keys)
         try:
-            found = _leased(cache, table, lease, contents, chosen, execution)
+            found = _leased(cache, table, lease, contents, chosen, building)
         except TooNarrowError as error:
             lease.release()
             (contents,) = error.args
@@ -78,13 +77,13 @@ def open_cached(cache: Path, contents: Contents, chosen: DistinctEpisodes, execu
 
 
 def _leased(
-    cache: Path, table: Table, lease: Lease, contents: Contents, chosen: DistinctEpisodes, execution: Execution
+    cache: Path, table: Table, lease: Lease, contents: Contents, chosen: DistinctEpisodes, building: Building
 ) -> Found:
     eviction.trim(cache)
     for _ in range(_ATTEMPTS):
         complete = not _missing(found := table.find(chosen.keys), chosen.keys).any()
         if not complete:
-            _complete(table, contents, chosen, execution)
+            _complete(table, contents, chosen, building)
             with disk.translated("write", table.folder):
                 eviction.drop_outdated(table.folder)
             eviction.trim(cache)
@@ -99,7 +98,7 @@ def _files(contents: Contents) -> list[File]:
     return [file for leaf in leaves(contents.layout) for file in column_of(leaf).files]
 
 
-def _complete(table: Table, contents: Contents, chosen: DistinctEpisodes, execution: Execution) -> None:
+def _complete(table: Table, contents: Contents, chosen: DistinctEpisodes, building: Building) -> None:
     """Build what the table lacks.
 
     Builders of the same episodes take turns, so that the second finds them there. Others work side by side.
@@ -119,7 +118,7 @@ def _complete(table: Table, contents: Contents, chosen: DistinctEpisodes, execut
                     growing.append(some.take(lacking & ~some.episodes.ended))
             for group in (ended, growing):
                 if wanted := [some for some in group if len(some.keys)]:
-                    build(table, contents, wanted, execution)
+                    build(table, contents, wanted, building)
 
 
 def _lock_number(keys: Keys) -> int:

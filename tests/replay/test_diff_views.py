@@ -1,0 +1,56 @@
+"""With two views, a diff names the channel in which two episodes first part, also where wrappers hide that."""
+
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium import wrappers
+
+from observerbench import RecordEpisodes, diff_episodes, open_store, start_run
+from tests.support.ledger import Repeat
+
+
+def played(wrap=lambda env: env, shown="vector", seed=0, pushes=(0.1, 0.2, 0.3)):
+    with start_run() as run:
+        env = run.wrap(wrap(gymnasium.make("tests/Drift-v0", shown=shown)))
+        env.reset(seed=seed)
+        for push in pushes:
+            env.step(np.float32([push]))
+    return run.episodes[0]
+
+
+def blind(env):
+    return wrappers.TransformObservation(env, lambda seen: np.int64(0), gymnasium.spaces.Discrete(1))
+
+
+def clipped(most):
+    return lambda env: wrappers.ClipReward(env, -9, most)
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "expected"),
+    [
+        ({"wrap": Repeat}, {"wrap": Repeat}, None),
+        ({}, {"wrap": wrappers.ClipAction}, None),
+        ({"wrap": Repeat}, {"wrap": Repeat, "pushes": (0.1, 0, 0.3)}, (1, "action", "action[0]")),
+        ({"wrap": Repeat}, {"wrap": lambda env: Repeat(env, (2, 3))}, (1, "executed_actions", "env_actions")),
+        ({"wrap": blind}, {"wrap": blind, "seed": 1}, (0, "observation", "env_observation[0]")),
+        (
+            {"wrap": blind, "shown": "image"},
+            {"wrap": blind, "shown": "image", "seed": 1},
+            (0, "observation", "env_observation_digest"),
+        ),
+        ({"wrap": clipped(9)}, {"wrap": clipped(0.7)}, (1, "reward", "agent_reward")),
+    ],
+)
+def test_the_first_difference_is_named(one, other, expected):
+    found = diff_episodes(played(**one), played(**other))
+    assert (found and (found.step, found.channel, found.field)) == expected
+
+
+def test_record_episodes_compares_the_rewards_of_what_it_was_put_around():
+    for most in (0.25, 0.5):
+        with RecordEpisodes(clipped(most)(gymnasium.make("CartPole-v1"))) as env:
+            env.reset(seed=0)
+            env.step(0)
+    found = diff_episodes(*open_store().episodes())
+    assert (found.channel, found.field, {found.a, found.b}) == ("reward", "reward", {0.25, 0.5})
