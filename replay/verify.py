@@ -2,9 +2,9 @@
 
 It has three passes. Episodes of values are screened in bulk, for a log that agrees with itself. Every episode that this
 does not clear gets its own checks, which for Atari include the replay. Then those that replay together are played.
+A run that is chosen whole is also checked for episodes that it lacks.
 """
 
-import math
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -19,19 +19,22 @@ from msgspec.structs import replace
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recorder.workers.execution import HERE, Execution, Progress
 from observerbench.recorder.workers.pool import Workers
+from observerbench.replay.completeness import Gap, gaps_in, is_whole_run, misplaced
+from observerbench.replay.ends import check_end
 from observerbench.replay.episodes.index import EpisodeIndex, index_episodes
 from observerbench.replay.episodes.kind import kind_of
 from observerbench.replay.groups import check_group, groups_in
 from observerbench.replay.options import ReplayOptions
-from observerbench.replay.replayers.base import Replayer, Work
+from observerbench.replay.replayers.base import Work
 from observerbench.replay.replayers.choice import replayer_of
 from observerbench.replay.steps import step_range
+from observerbench.replay.ties import tie_faults
 from observerbench.replay.values.screening import END_REASONS, screen
-from observerbench.replay.verdict import MATCH, Verdict, diverged, first_difference, verdict_of
+from observerbench.replay.verdict import MATCH, Verdict, diverged, verdict_of
 from observerbench.schemas.errors import CannotVerifyError, InputError, ObenchError, StorageError, UnreadableError
 from observerbench.schemas.events.base import now
 from observerbench.schemas.events.checks import Verification
-from observerbench.schemas.events.episodes import EndReason, Totals
+from observerbench.schemas.events.episodes import EndReason
 from observerbench.schemas.redaction import redacted
 from observerbench.storage.log import Log
 from observerbench.storage.scan import Integers
@@ -77,7 +80,10 @@ def verify_logs(
     steps: slice | None = None,
     options: ReplayOptions = _NO_OPTIONS,
 ) -> Verifications:
-    """Return a result for each episode, in order. They depend neither on the workers nor on what else is chosen."""
+    """Return a result for each episode, in order, and then one for each stretch that a whole run has lost.
+
+    No outcome depends on the workers, and only what is found of a run as a whole depends on what else is chosen.
+    """
     return verify_indexes(list(index_episodes(episodes)), execution, steps=steps, options=options)
 
 
@@ -94,6 +100,7 @@ def verify_indexes(
     job = _VerifyJob(indexes, steps, options)
     with execution.progress("Reading", None) as progress:
         job.screen(progress)
+        job.check_whole_runs()
     total, frames = job.size()
     with execution.pool(frames) as workers, execution.progress("Verifying", total) as progress:
         job.check_each(workers, progress)
@@ -124,6 +131,9 @@ class _VerifyJob:
         self._replayed = [MATCH] * count
         self._faults: dict[int, Verdict] = {}  # what the log says against itself
         self._not_cleared: dict[int, EpisodeLog] = {}
+        self._lost: list[Gap] = []
+        self._absences: dict[int, str] = {}  # a sentence on each other gap, for the episode after it
+        self._misplaced: dict[int, Verdict] = {}
         self._runs = list(self._by_run())
 
     def screen(self, progress: Progress) -> None:
@@ -136,6 +146,20 @@ class _VerifyJob:
         self._lengths[~self._cleared] = 0
         distinct = self._first_given == np.arange(len(self._cleared))
         self._not_cleared = {at: self._episode(at) for at in np.flatnonzero(distinct & ~self._cleared).tolist()}
+
+    def check_whole_runs(self) -> None:
+        for log, run_id, numbers, positions in self._runs:
+            with suppress(UnreadableError):  # the episodes that this touches say why
+                if not is_whole_run(log, len(numbers)):
+                    continue
+                episodes = EpisodeIndex(log, run_id, numbers)
+                for gap in gaps_in(episodes):
+                    if gap.evidence is None:
+                        self._absences[positions.item(numbers.searchsorted(gap.numbers.start))] = gap.sentence
+                    else:
+                        self._lost.append(gap)
+                for place, difference in misplaced(episodes):
+                    self._misplaced[positions.item(place)] = diverged(0, "start", difference)
 
     def size(self) -> tuple[int, int]:
         """Return the number of steps, and about how many of the emulator's frames they cost."""
@@ -154,7 +178,7 @@ class _VerifyJob:
                     if not isinstance(work, Verdict):
                         yield position, work
                     elif work is not MATCH:
-                        self._faults.setdefault(position, work)
+                        self._faults[position] = _earlier(self._faults.get(position), work)
 
         for position, verdict in workers.map(_settle, jobs()):
             if verdict.outcome != "match" and self._replayed[position] is MATCH:
@@ -189,13 +213,18 @@ class _VerifyJob:
                 alike[key] = found
             return found
 
-        held = {}
+        held, remarked = {}, {*self._absences, *self._misplaced}
         for position, first in enumerate(map(int, self._first_given)):
-            if not self._cleared[first] or self._replayed[first].outcome != "match":
+            if not self._cleared[first] or self._replayed[first].outcome != "match" or first in remarked:
                 episode = self._not_cleared.get(first) or self._episode(first)
-                findings = _findings(episode, _worse(self._replayed[first], self._faults.get(first)))
+                verdict = _worse(self._replayed[first], self._faults.get(first) or self._misplaced.get(first))
+                findings = _findings(episode, verdict.noting(self._absences.get(first)))
                 held[position] = redacted(_verification(episode, findings, self._steps, self._options, checked_at))
-        return Verifications(len(self._cleared), held, plain_match)
+        for position, gap in enumerate(self._lost, len(self._cleared)):
+            held[position] = Verification(
+                gap.first_id, checked_at, "damaged", steps_checked=0, finished=False, detail=gap.sentence
+            )
+        return Verifications(len(self._cleared) + len(self._lost), held, plain_match)
 
     def _episode(self, position: int) -> EpisodeLog:
         which = bisect_right(self._offsets, position) - 1
@@ -234,7 +263,8 @@ class _VerifyJob:
             replayer = replayer_of(episode)
             yield from replayer.checks(chosen, progress, portable=portable)
             if self._steps is None:
-                yield _check_end(replayer)
+                yield check_end(replayer)
+            yield from tie_faults(EpisodeIndex.of([episode])).values()
             if replayer.group_check is not None:
                 self._lengths[position] = len(episode)
         except (InputError, StorageError):
@@ -259,26 +289,19 @@ def _settle(job: tuple[int, Callable[[], Verdict]]) -> tuple[int, Verdict]:
         return position, verdict_of(error)
 
 
+def _earlier(first: Verdict | None, later: Verdict) -> Verdict:
+    """Return the fault that was found first, unless both are divergences and the later one is at an earlier step."""
+    if first is None or (first.outcome == later.outcome == "diverged" and (later.step or 0) < (first.step or 0)):
+        return later
+    return first
+
+
 def _worse(replayed: Verdict, stored: Verdict | None) -> Verdict:
     """Return the earlier fault, of what the replay found and what the log says against itself."""
     if stored is None or replayed.outcome == "damaged":
         return replayed
     both = replayed.outcome == stored.outcome == "diverged"
     return replayed if both and (replayed.step or 0) <= (stored.step or 0) and stored.channel != "start" else stored
-
-
-def _check_end(replayer: Replayer) -> Verdict:
-    """Check that the end event agrees with the steps, or a shortened episode could pass for a whole one."""
-    episode = replayer.episode
-    if (end := episode.end) is None:
-        return MATCH
-    stated = Totals(end.steps, end.raw_frames, math.nan if end.total_reward is None else end.total_reward)
-    found = first_difference("end", stated._asdict(), episode.count_totals()._asdict())
-    if found is None and end.reason in ("terminated", "truncated"):
-        names = replayer.end_flags(end.reason)
-        flags = (episode.log.numbers(episode.step_table, episode.id, name)[-1][-1] for name in names)
-        found = first_difference(f"end.{end.reason}", True, any(flags))
-    return diverged(end.steps, "end", found) if found else MATCH
 
 
 class _Findings(NamedTuple):

@@ -49,6 +49,8 @@ class Attempt:
     scorer: Scorer | None = None
     own_code: bool = False
     """Whether the policy or the extractor is the user's, which goes to workers only when they are asked for."""
+    episodes: int | None = None
+    """How many episodes the run has once the attempt has finished."""
 
     @property
     def steps(self) -> int | None:
@@ -102,7 +104,8 @@ def first_attempt(
         labels=labels_text(labels),
     )
     plan, own_code = _plan(started, settings, setup), own or extractor is not None
-    return Attempt(started, plan, policy, list(range(settings.episodes)), (), live_spec(spec, setup), None, own_code)
+    indices = list(range(settings.episodes))
+    return Attempt(started, plan, policy, indices, (), live_spec(spec, setup), None, own_code, settings.episodes)
 
 
 @contextmanager
@@ -160,7 +163,8 @@ def next_attempt(
     indices = sorted(set(range(settings.episodes)) - {episode.start.index for episode in episodes})
     unfinished = tuple(episode for episode in episodes if not episode.complete)
     plan = _plan(started, settings, setup)
-    return Attempt(next_attempt_of(log), plan, policy, indices, unfinished, live_spec(spec, setup), scorer, own_code)
+    opening, live = next_attempt_of(log), live_spec(spec, setup)
+    return Attempt(opening, plan, policy, indices, unfinished, live, scorer, own_code, settings.episodes)
 
 
 def _check_extractor(run_id: str, recorded: str | None, extractor: Extractor | None) -> None:

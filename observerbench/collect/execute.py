@@ -66,6 +66,7 @@ def execute(run: RunWriter, attempt: Attempt, pool: Pool, progress: Progress) ->
                         loop.record(index)
                 else:
                     _distribute(run.folder, attempt, workers, interrupts, progress)
+            run.episodes = attempt.episodes
         except BaseException as error:
             interrupts.allowed = False
             error.add_note(f"Every finished step is kept, in run {attempt.plan.run_id}.")

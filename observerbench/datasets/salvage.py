@@ -4,10 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from observerbench.datasets.archive.excerpts import note_loss
 from observerbench.inspection.selection import Selection
 from observerbench.recorder.runs.reader import run_start
-from observerbench.replay.episodes.index import EpisodeIndex, in_order_of_ids
+from observerbench.replay.completeness import gaps_in
+from observerbench.replay.episodes.index import EpisodeIndex, in_order_of_ids, index_of_run
 from observerbench.schemas.errors import DamagedError, InputError
+from observerbench.storage.log import Log
 from observerbench.storage.sources.folder_store import FolderStore
 from observerbench.storage.sources.salvage import SalvagedStore
 from observerbench.storage.sources.source import Source
@@ -22,6 +25,11 @@ def open_to_salvage(store: Source) -> SalvagedStore:
 def whole_episodes(store: SalvagedStore, selection: Selection) -> tuple[list[EpisodeIndex], list[str]]:
     """Return the episodes that have their start, their end and all between, and a sentence for each loss."""
     notes = [*map(str, selection.unreadable), *(loss for losses in store.losses.values() for loss in losses)]
+    for log in {index.log: None for index in selection.indexes}:
+        lost = _lost_episodes(log)
+        notes += lost
+        if lost or store.losses[log.name]:
+            note_loss(log)
     kept = []
     for index in in_order_of_ids(selection.indexes):
         faults = _faults(index, store.losses[index.run_id])
@@ -33,6 +41,14 @@ def whole_episodes(store: SalvagedStore, selection: Selection) -> tuple[list[Epi
     if notes:
         notes.append("Whatever else was there is lost too: whole episodes, labels, extras or the run's end.")
     return kept, notes
+
+
+def _lost_episodes(log: Log) -> list[str]:
+    """Return a sentence for each stretch of episodes that the run is known to have lost."""
+    try:
+        return [gap.sentence for gap in gaps_in(index_of_run(log)) if gap.evidence is not None]
+    except DamagedError:  # the episodes that this touches are named, and left out
+        return []
 
 
 def _faults(index: EpisodeIndex, losses: Sequence[str]) -> dict[int, DamagedError]:

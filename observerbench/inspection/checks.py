@@ -16,6 +16,7 @@ from observerbench.storage.checks import save_checks
 from observerbench.storage.log import Log
 from observerbench.storage.sources.source import Source
 
+_OF_THE_LOG = ("start", "end", "tie")  # the channels whose differences owe nothing to an environment
 _ELSEWHERE = (
     "It matched in an environment that make_env made. A difference in the registry's is no evidence against that. "
     "Name the function again: --make-env MODULE:NAME, or make_env= in Python."
@@ -73,7 +74,7 @@ def stronger_check(earlier: Verification | None, later: Verification, length: in
 def _in_context(store: Source, episode: EpisodeLog, result: Verification) -> Verification:
     with suppress(UnreadableError):  # whoever reads the history is told
         earlier = standing_check(store, episode)
-        if earlier and earlier.used_make_env and not result.used_make_env and result.channel not in ("start", "end"):
+        if earlier and earlier.used_make_env and not result.used_make_env and result.channel not in _OF_THE_LOG:
             return Verification(
                 result.episode_id,
                 result.checked_at,

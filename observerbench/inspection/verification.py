@@ -30,7 +30,8 @@ def verify_episodes(
         workers: Processes to use, or the width of `executor`.
 
     Returns:
-        A result for each episode, in order. A bad episode raises nothing: its result is false.
+        A result for each episode, in order. A bad episode raises nothing: its result is false. If all of a run's
+        episodes are given and it has lost some, a `damaged` result follows for each stretch of those.
 
     Raises:
         InputError: An argument is not valid.

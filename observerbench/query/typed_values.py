@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 READABLE_JSON = "obench_json"
 """The SQL function that gives a stored value as JSON."""
+_OF_A_SECOND_VIEW = ("encoded_env_observation", "env_observation_digest", "env_action", "tie")
 
 
 def define_info_json(connection: "DuckDBPyConnection") -> None:
@@ -50,11 +51,11 @@ def value_columns(layout: StepLayout, stored_names: Collection[str]) -> dict[str
         columns["requested_action"] = "coalesce(try_cast(action as bigint), requested_action)"
     elif layout.action is not None and layout.action == Layout("python", "|b1"):
         columns["requested_action"] = "coalesce(action::bigint, requested_action)"
-    for name, typed_name, others in (
-        ("observation", "env_observation", ["encoded_env_observation", "env_observation_digest"]),
-        ("action", "env_action_value", ["env_action"] if "tie" in stored_names else []),  # else only its type differs
+    is_null = {name: f"{name} is null" if name in stored_names else "true" for name in _OF_A_SECOND_VIEW}
+    for name, typed_name, is_agents in (
+        ("observation", "env_observation", "{encoded_env_observation} and {env_observation_digest}".format(**is_null)),
+        ("action", "env_action_value", "{env_action} or {tie}".format(**is_null)),  # untied, only its type differs
     ):
-        is_agents = " and ".join(["true", *(f"{other} is null" for other in others if other in stored_names)])
         vector = f"if({is_agents}, {columns[f'{name}_vector']}, null)" if layout.sees_env else "null::double[]"
         if (typed := layout.typed().get(typed_name)) is not None:
             own = _vector(typed_name, typed) if _size(typed) <= MAX_JSON_ITEMS else "null"

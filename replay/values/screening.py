@@ -15,19 +15,22 @@ from observerbench.recorder.runs.reader import run_start
 from observerbench.recorder.workers.execution import Progress
 from observerbench.replay.comparers.vector import same_rows, stores_these
 from observerbench.replay.episodes.index import EpisodeIndex
+from observerbench.replay.episodes.kind import kind_of
 from observerbench.replay.episodes.reader import Chunk, read
 from observerbench.replay.episodes.stored import Values
+from observerbench.replay.ties import tie_faults
 from observerbench.replay.verdict import expected_split, first_difference
 from observerbench.schemas.errors import UnreadableError
 from observerbench.schemas.events.episodes import EndReason, Split
 from observerbench.schemas.values import decode, integer_action, small_json
 
 Mask = NDArray[np.bool_]
+Floats = NDArray[np.float64]
 
 END_REASONS: tuple[EndReason, ...] = get_args(EndReason)
 
 _COLUMNS = (
-    *("observation", "next_observation", "reward", "terminated", "truncated"),
+    *("observation", "next_observation", "reward", "agent_reward", "terminated", "truncated"),
     *("observation_json", "encoded_action", "action_json", "requested_action", "info", "info_json"),
 )
 
@@ -52,8 +55,9 @@ def screen(episodes: EpisodeIndex, progress: Progress) -> Cleared:
             whole[whole] = ~episodes.take(whole).is_atari
         if whole.any():
             candidates = episodes.take(whole)
-            ends = candidates.ends(["reason", "raw_frames", "total_reward"])
+            ends = candidates.ends(["reason", "raw_frames", "total_reward", "agent_return", "global_step", "tie"])
             sound = _has_right_start(candidates) & _agrees_with_itself(candidates, ends, progress)
+            sound[list(tie_faults(candidates))] = False
             cleared.lengths[whole] = np.where(sound, candidates.lengths, 0)
             cleared.reasons[whole] = pc.index_in(ends["reason"], pa.array(END_REASONS)).fill_null(0).to_numpy()
     return cleared
@@ -61,33 +65,46 @@ def screen(episodes: EpisodeIndex, progress: Progress) -> Cleared:
 
 def _has_right_start(episodes: EpisodeIndex) -> Mask:
     starts, run = episodes.starts(["game", "seed", "split"]), run_start(episodes.log)
-    valid = pc.and_(starts["game"].is_valid(), pc.is_in(starts["split"], pa.array(get_args(Split))))
+    valid = _mask(pc.is_in(starts["split"], pa.array(get_args(Split))))
+    for kind, places in episodes.kinds():
+        valid[places] &= _mask(pc.equal(starts["game"].take(places), kind.environment.game))
     splits, seeds = starts["split"].to_pylist(), starts["seed"].to_pylist()
     expected = {seed: expected_split(run, seed) for seed in set(seeds)}
-    return _mask(valid) & _equal(splits, [expected[seed] or split for seed, split in zip(seeds, splits, strict=True)])
+    return valid & _equal(splits, [expected[seed] or split for seed, split in zip(seeds, splits, strict=True)])
 
 
 def _agrees_with_itself(episodes: EpisodeIndex, ends: pa.Table, progress: Progress) -> Mask:
-    agrees, returns = np.ones(len(episodes), bool), np.zeros(len(episodes))
+    agrees, (returns, agent_returns) = np.ones(len(episodes), bool), np.zeros((2, len(episodes)))
     terminated, truncated = (_mask(pc.equal(ends["reason"], reason)) for reason in ("terminated", "truncated"))
     last_seen = None
     for chunk in read(episodes, _COLUMNS):
+        rewards, given = chunk.array("reward"), chunk.column("agent_reward")
         with np.errstate(all="ignore"):
-            np.add.at(returns, chunk.places, chunk.array("reward"))  # in order, as the recorder adds them
+            np.add.at(returns, chunk.places, rewards)  # in order, as the recorder adds them
+            if given.null_count < len(given):
+                rewards = np.where(_mask(given.is_valid()), chunk.array("agent_reward"), rewards)
+            np.add.at(agent_returns, chunk.places, rewards)
         sound = _follows_on(chunk, last_seen) & _has_right_json(chunk)
         if len(firsts := np.flatnonzero(chunk.steps == 0)):
             sound[firsts] &= _begins_as_started(episodes.take(chunk.places[firsts]), chunk.observations.take(firsts))
         if len(lasts := np.flatnonzero(chunk.is_last)):
             places = chunk.places[lasts]
             sound[lasts] &= _ends_as_stated(episodes.take(places), chunk.next_observations.take(lasts))
-            sound[lasts] &= ~terminated[places] | _mask(chunk.column("terminated"))[lasts]
-            sound[lasts] &= ~truncated[places] | _mask(chunk.column("truncated"))[lasts]
+            is_terminated, is_truncated = (_mask(chunk.column(name))[lasts] for name in ("terminated", "truncated"))
+            sound[lasts] &= (terminated[places] == is_terminated) & (truncated[places] == is_truncated & ~is_terminated)
         agrees[chunk.places[~sound]] = False
         last_seen = chunk.next_observations.take(slice(-1, None))
         progress(len(chunk))
-    valid = pc.and_(pc.is_in(ends["reason"], pa.array(END_REASONS)), ends["raw_frames"].is_null())
-    right_end: Mask = _mask(valid) & (ends["total_reward"].to_numpy() == returns)
-    return agrees & right_end
+    return agrees & _has_right_end(episodes, ends, returns, agent_returns)
+
+
+def _has_right_end(episodes: EpisodeIndex, ends: pa.Table, returns: Floats, agent_returns: Floats) -> Mask:
+    right = _mask(pc.and_(pc.is_in(ends["reason"], pa.array(END_REASONS)), ends["raw_frames"].is_null()))
+    right &= ends["total_reward"].to_numpy() == returns
+    may_lack_it = _mask(ends["agent_return"].is_null()) & (not kind_of(episodes[0]).is_of_training)
+    right &= may_lack_it | (ends["agent_return"].to_numpy() == agent_returns)
+    right &= _mask(ends["tie"].is_valid()) | ~(ends["global_step"].to_numpy() < episodes.lengths)
+    return right
 
 
 def _follows_on(chunk: Chunk, last_seen: Values | None) -> Mask:
@@ -105,15 +122,25 @@ def _has_right_json(chunk: Chunk) -> Mask:
         right &= _equal(
             chunk.column("observation_json").to_pylist(), list(map(small_json, chunk.observations.tolist()))
         )
-    if (has_info := _mask(chunk.column("info").is_valid())).any():
+    else:
+        right &= _is_null(chunk, "observation_json")
+    has_info, is_encoded = ~_is_null(chunk, "info"), ~_is_null(chunk, "encoded_action")
+    right &= has_info | _is_null(chunk, "info_json")
+    right &= is_encoded | (_is_null(chunk, "action_json") & _is_null(chunk, "requested_action"))
+    if has_info.any():
         infos, shown = (chunk.column(name).filter(has_info).to_pylist() for name in ("info", "info_json"))
         right[has_info] &= _equal(shown, _json_of(infos))
-    if (is_encoded := _mask(chunk.column("encoded_action").is_valid())).any():
+    if is_encoded.any():
         names = ("encoded_action", "action_json", "requested_action")
         encoded, shown, requested = (chunk.column(name).filter(is_encoded).to_pylist() for name in names)
         right[is_encoded] &= _equal(shown, _json_of(encoded))
         right[is_encoded] &= _equal(requested, [integer_action(decode(action)) for action in encoded])
     return right
+
+
+def _is_null(chunk: Chunk, name: str) -> Mask:
+    column = chunk.column(name)
+    return np.ones(len(chunk), bool) if column.null_count == len(column) else _mask(column.is_null())
 
 
 def _begins_as_started(episodes: EpisodeIndex, observations: Values) -> Mask:

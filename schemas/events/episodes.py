@@ -88,7 +88,7 @@ class EpisodeStarted(Event, frozen=True, tag="episode_starts"):
     """Exactly one of `atari` and `env` is set. `labels` is a JSON object.
 
     A wrapped environment's episode is number `ordinal` of the copy `env_index`. It is `automatic` if a step did the
-    reset. `tick` counts the vector steps before its first.
+    reset. `tick` counts the vector steps before its first, and `tie` covers all of those and the seed.
     """
 
     episode_id: str
@@ -107,6 +107,7 @@ class EpisodeStarted(Event, frozen=True, tag="episode_starts"):
     ordinal: int | None = None
     automatic: bool | None = None
     tick: int | None = None
+    tie: UInt32 | None = None
 
 
 class AtariStep(Event, frozen=True, tag="atari_steps"):

@@ -27,7 +27,7 @@ from observerbench.schemas.tables.episode_ids import episode_ids
 from observerbench.schemas.tables.steps import LAYOUT_KEY, StepLayout
 from observerbench.schemas.tables.stream import BatchRows, Ends, Indices, Timeline
 from observerbench.schemas.tables.tallies import tally_stretches
-from observerbench.schemas.tables.ties import TIED_START_FIELDS, TIED_STEP_COLUMNS, end_ties, row_ties
+from observerbench.schemas.tables.ties import TIED_START_FIELDS, TIED_STEP_COLUMNS, end_ties, row_ties, start_ties
 from observerbench.schemas.tables.unwrapped_columns import UnwrappedColumns, other_digests
 from observerbench.schemas.tables.value_columns import JoinedInfos, JoinedValues
 from observerbench.schemas.values import encode
@@ -120,7 +120,8 @@ class _Tables:
                 if self._header.is_tied:
                     fields["tie"] = row_ties(pa.table(fields), TIED_START_FIELDS)
                 columns["env"] = _table(pa.schema(types.field("env").type), fields).to_struct_array()
-            yield self._without_unused(_table(types, columns), "atari")
+            table = self._without_unused(_table(types, columns), "atari")
+            yield table.set_column(table.schema.get_field_index("tie"), "tie", [start_ties(table)])
 
     def resumes(self) -> Iterator[pa.Table]:
         rows = np.flatnonzero(self._timeline.reopens)

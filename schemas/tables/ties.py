@@ -26,6 +26,7 @@ TIED_STEP_COLUMNS = (
     *("env_observation_digest", "env_action_value", "env_action", "env_action_type", "env_change", "env_calls"),
 )
 TIED_START_FIELDS = ("info", "generator", "state", "env_calls", "env_observation_digest")
+TIED_START_COLUMNS = ("index", "env_index", "ordinal", "tick", "automatic", "seed", "parent_step", "parent_episode_id")
 TIED_END_COLUMNS = ("reason", "steps", "global_step", "ended_at")
 
 _ODD = np.uint64(0x9E3779B97F4A7C15)
@@ -43,11 +44,24 @@ def row_ties(rows: pa.Table, names: Sequence[str]) -> NDArray[np.uint32]:
     return np.fromiter(map(xxh3_64_intdigest, joined.to_pylist()), np.uint64, len(rows)).astype(np.uint32)
 
 
+def start_ties(starts: pa.Table) -> NDArray[np.uint32]:
+    """Return a digest of each start's `TIED_START_COLUMNS`. Of a parent's id it covers only the length."""
+    numbers = [starts[name] for name in TIED_START_COLUMNS[:-1]]
+    return _mixed([*numbers, pc.binary_length(starts["parent_episode_id"])])
+
+
 def end_ties(ends: pa.Table, numbers: NDArray[np.int64]) -> NDArray[np.uint32]:
-    """Return a digest of each end's `TIED_END_COLUMNS` and its episode's number. A wide run has too many for XXH3."""
-    mixed = numbers.astype(np.uint64)
-    for column in (pc.index_in(ends["reason"], _END_REASONS), *(ends[name] for name in TIED_END_COLUMNS[1:])):
-        mixed = (mixed ^ mixed >> np.uint64(29)) * _ODD + column.cast(pa.int64()).fill_null(-1).to_numpy().view("<u8")
+    """Return a digest of each end's `TIED_END_COLUMNS` and its episode's number."""
+    reasons = pc.index_in(ends["reason"], _END_REASONS)
+    return _mixed([pa.array(numbers), reasons, *(ends[name] for name in TIED_END_COLUMNS[1:])])
+
+
+def _mixed(columns: Sequence[pa.Array | pa.ChunkedArray]) -> NDArray[np.uint32]:
+    """Return a digest of each row of some columns of integers. A wide run has too many episodes for XXH3."""
+    mixed = np.zeros(len(columns[0]), np.uint64)
+    for column in columns:
+        mixed = (mixed ^ mixed >> np.uint64(29)) * _ODD
+        mixed += column.cast(pa.int64(), safe=False).fill_null(-1).to_numpy().view("<u8")
     digests: NDArray[np.uint32] = ((mixed ^ mixed >> np.uint64(29)) * _ODD >> np.uint64(32)).astype(np.uint32)
     return digests
 

@@ -18,6 +18,9 @@ from observerbench.schemas.tables.steps import layout_text
 from observerbench.storage.log import Log
 
 _ATTEMPTS = ("run_resumes", "run_ends")
+_AS_SEALING_FELL = {
+    *("next_observation", "encoded_next_observation", "env_next_observation", "encoded_env_next_observation", "tie"),
+}
 
 
 def same_rows(episodes: EpisodeIndex, held: Log) -> bool:
@@ -82,10 +85,10 @@ def _continuation(table: str, theirs: Iterable[pa.Table], ours: Iterator[pa.Tabl
 def _settled(table: str, rows: pa.Table) -> pa.Table:
     """Return what must be equal in two copies of the same rows.
 
-    A typed step has its next observation or leaves it to the next row, as sealing fell. How much of an error's text is
-    redacted depends on the credentials that the exporting process knew.
+    A typed step has its next observation or leaves it to the next row, as sealing fell, and its tie covers which. How
+    much of an error's text is redacted depends on the credentials that the exporting process knew.
     """
-    unsettled = {"next_observation", "encoded_next_observation"} if layout_text(rows.schema) else {"error"}
+    unsettled = _AS_SEALING_FELL if layout_text(rows.schema) else {"error"}
     return _as_exported(table, rows).drop_columns(list(unsettled & set(rows.column_names)))
 
 

@@ -8,11 +8,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from observerbench.datasets.archive.excerpts import EXCERPTS
 from observerbench.datasets.archive.merge import missing_rows, same_rows
 from observerbench.datasets.archive.rows import all_rows, count_rows, travelling_tables
 from observerbench.datasets.results import Imported
 from observerbench.datasets.staging import new_segment, one_import_at_a_time, stored_run
 from observerbench.recorder.runs.reader import run_start
+from observerbench.replay.completeness import stated_count
 from observerbench.replay.episodes.index import EpisodeIndex, in_order_of_ids, index_of_run
 from observerbench.schemas.credentials import Redaction
 from observerbench.schemas.errors import DamagedError, InputError
@@ -75,7 +77,10 @@ def _news(run: _ArchivedRun, held: Log) -> Iterator[tuple[str | None, str, pa.Ta
     """Yield the rows that the store lacks, each with the stored episode that they extend, if any, and their table."""
     source, known = run.log, index_of_run(held).numbers
     own = missing_rows(source, held, None) if held.tables() else all_rows(source, None)
-    yield from ((None, table, rows) for table, rows in own)
+    # An excerpt leaves no gap in a run unless it adds episodes, or an end that counts them.
+    may_leave_gaps = not all(np.isin(index.numbers, known).all() for index in run.indexes)
+    may_leave_gaps |= stated_count(source) > stated_count(held)
+    yield from ((None, table, rows) for table, rows in own if table != EXCERPTS or may_leave_gaps)
     for index in run.indexes:
         stored = np.isin(index.numbers, known)
         if not stored.all():

@@ -10,6 +10,8 @@ from pathlib import Path
 import pyarrow as pa
 
 from observerbench.datasets.archive.card import RUN_FOLDER, SPLITS, ArchiveContents, dataset_card
+from observerbench.datasets.archive.context import ExportedEpisodes
+from observerbench.datasets.archive.excerpts import EXCERPTS, excerpt_rows
 from observerbench.datasets.archive.rows import all_rows, travelling_tables
 from observerbench.datasets.destination import files_in, published
 from observerbench.schemas.credentials import Redaction
@@ -65,8 +67,11 @@ def _write_data(
     with ExitStack() as stack:
         files = _DataFiles(root, stack, contents.redaction)
         runs = {log.name: log for log in (*contents.scorings, *(index.log for index in contents.indexes))}
+        of_runs = ExportedEpisodes(contents.indexes).of_runs
         for run_id in sorted(runs):
-            files.write(RUN_FOLDER, all_rows(runs[run_id], None))
+            log, indexes = runs[run_id], of_runs.get(run_id, [])
+            files.write(RUN_FOLDER, (piece for piece in all_rows(log, None) if piece[0] != EXCERPTS))
+            files.write(RUN_FOLDER, excerpt_rows(log, indexes))
         for index in contents.indexes:
             splits = index.starts(["split"])["split"].combine_chunks().dictionary_encode()
             names, codes = splits.dictionary.to_pylist(), splits.indices.to_numpy()
