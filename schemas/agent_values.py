@@ -24,6 +24,7 @@ class ShownObservation(NamedTuple):
     """An observation as it is stored. If it `is_moved`, its last axis is first, so each frame lies in one piece.
 
     A stack that follows on from the last one has only its new frames as its `value`, which come after `kept` old ones.
+    The stored value is the list of `is_moved`, `kept` and `value`, and so ends with an array's own bytes.
     """
 
     is_moved: bool
@@ -39,11 +40,9 @@ class ShownObservation(NamedTuple):
     @classmethod
     def decode(cls, data: bytes) -> Self:
         match decode(data):
-            case [False, value, 0]:
+            case [False, 0, value]:
                 return cls(False, value)
-            case [bool(is_moved), np.ndarray(ndim=axes) as value, int(kept)] if axes == 3 or (
-                axes > 3 and not is_moved
-            ):
+            case [bool(is_moved), int(kept), np.ndarray(ndim=axes) as value] if axes == 3 or (axes and not is_moved):
                 return cls(is_moved, value, kept)
         raise DamagedError("A stored observation is damaged.")
 

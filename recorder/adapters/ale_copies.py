@@ -49,7 +49,10 @@ class AtariCopies(VectorSource):
 
     def before_step(self, actions: Any) -> None:
         if self._values is not None:
-            self._actions = deepcopy(batch_values(self._spaces.action, actions, self._size))
+            is_array = type(actions) is np.ndarray
+            self._actions = (
+                actions.copy() if is_array else deepcopy(batch_values(self._spaces.action, actions, self._size))
+            )
 
     def after_step(self, seen: VectorStep, own: VectorStep, own_actions: Values) -> None:
         queues, rewards = self._queues(), np.asarray(seen.rewards, np.float64).tolist()
@@ -57,8 +60,9 @@ class AtariCopies(VectorSource):
             shown = batch_values(self._spaces.observation, seen.observations, self._size)
             results = zip(queues, rewards, seen.terminated.tolist(), seen.truncated.tolist(), strict=True)
             queues = []
-            for (copy, items), *result in results:
-                outcome = AgentOutcome(row_of(self._actions, copy), row_of(shown, copy), *result, seen.finals.get(copy))
+            for (copy, items), reward, terminated, truncated in results:
+                action, observation = row_of(self._actions, copy), row_of(shown, copy)
+                outcome = AgentOutcome(action, observation, reward, terminated, truncated, seen.finals.get(copy))
                 queues.append((copy, values.after_step(copy, items, outcome)))
         elif self._stacks is not None:
             self._stacks.after_step(queues, seen.observations, seen.finals)

@@ -82,12 +82,18 @@ class EmulatorWatch:
         elif self._setup.cartridge.game in HIDDEN_STATE:
             self.interference = "hidden_state"
 
-    def idle_row(self) -> AtariRow:
+    def idle_row(self, **fields: Any) -> AtariRow:
         """Return the row of an agent's step in which the game took none."""
-        return self.row(self._noop, [], 0.0, self._ale.game_over(with_truncation=False), self._ale.game_truncated())
+        flags = self._ale.game_over(with_truncation=False), self._ale.game_truncated()
+        return self.row(self._noop, [], 0.0, *flags, **fields)
 
-    def row(self, action: int, requests: Sequence[int], reward: float, terminated: bool, truncated: bool) -> AtariRow:
-        """Return the row of a decision to take `action`, for which the game was just stepped with these `requests`."""
+    def row(
+        self, action: int, requests: Sequence[int], reward: float, terminated: bool, truncated: bool, **fields: Any
+    ) -> AtariRow:
+        """Return the row of a decision to take `action`, for which the game was just stepped with these `requests`.
+
+        `fields` are those of the agent's side.
+        """
         hold, frame, each = self._setup.hold, self.frame_number(), None
         frames, held = frame - self._frame, hold * len(requests)
         if frames != held and not (0 <= frames < held and (terminated or truncated)):  # no frame runs past game over
@@ -119,6 +125,7 @@ class EmulatorWatch:
             screen_digest=screen_digest,
             frame_requests=each,
             interference=self.interference,
+            **fields,
         )
         self._frame, self._raw_frame, self.interference = frame, self._raw_frame + frames, None
         return AtariRow(step, self._probe.checkpoint_after(step, None) if checkpoint_follows(step) else None)

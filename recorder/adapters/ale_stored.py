@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 from operator import attrgetter
 from typing import Any, NamedTuple, cast
 
@@ -16,7 +17,7 @@ from observerbench.recorder.steps import AtariRow
 from observerbench.schemas.agent_values import TIED_ATARI_COLUMNS, ShownObservation, row_tie
 from observerbench.schemas.equivalents import as_numpy
 from observerbench.schemas.events.episodes import AtariStep
-from observerbench.schemas.values import decode, integer_action
+from observerbench.schemas.values import decode, encode, integer_action
 
 _tied_values = attrgetter(*TIED_ATARI_COLUMNS)
 _FRAME_DEPTHS = (1, 3)  # what one frame takes of a stack's first axis: in colour, that may be three channels
@@ -152,27 +153,44 @@ class _Shown:
     """Keeps an observation, whatever the environment or the agent then does to it."""
 
     def __init__(self, observation: Any, encoder: ValueEncoder) -> None:
-        self._encoder = encoder
-        self._is_moved, value, _ = ShownObservation.of(as_numpy(observation))
-        self._form = None
-        if type(value) is np.ndarray and value.ndim >= 3 and value.dtype.kind in "biuf" and value.size:
-            self._form, self._data = (value.dtype, value.shape), value.tobytes()
+        value = observation if type(observation) is np.ndarray else as_numpy(observation)
+        self._form = _form_of(value.dtype, value.shape) if type(value) is np.ndarray else None
+        if self._form is None:
+            self._data = encoder.stored([False, 0, value], "the observation")
         else:
-            self._data = encoder.stored([self._is_moved, value, 0], "the observation")
+            self._data = (value.transpose(2, 0, 1) if self._form.is_moved else value).tobytes()
 
     def stored(self, last: "_Shown | None" = None) -> bytes:
         """Return its stored form. Storing stacks whole cost a fifth of the time that it took to play them."""
         if self._form is None:
             return self._data
-        (dtype, shape), kept = self._form, 0
-        item_bytes = len(self._data) // shape[0]
-        if last is not None and (last._form, last._is_moved) == (self._form, self._is_moved):
-            for depth in _FRAME_DEPTHS:
-                if depth < shape[0] and last._data.endswith(memoryview(self._data)[: -depth * item_bytes]):
-                    kept = shape[0] - depth
-                    break
-        frames = np.ndarray((shape[0] - kept, *shape[1:]), dtype, self._data, kept * item_bytes)
-        return self._encoder.stored([self._is_moved, frames, kept], "the observation")
+        if last is not None and last._form is self._form:
+            data = memoryview(self._data)
+            for kept_bytes, header in self._form.shifts:
+                if last._data.endswith(data[:kept_bytes]):
+                    return header + data[kept_bytes:]
+        return self._form.header + self._data
+
+
+class _Form(NamedTuple):
+    """How frames of one type and shape are stored: after a `header`, or after another if so many bytes are kept."""
+
+    is_moved: bool
+    header: bytes
+    shifts: list[tuple[int, bytes]]
+
+
+@lru_cache(maxsize=64)
+def _form_of(dtype: np.dtype[Any], shape: tuple[int, ...]) -> _Form | None:
+    if len(shape) < 3 or dtype.kind not in "biuf" or 0 in shape:
+        return None
+    is_moved, blank, _ = ShownObservation.of(np.zeros(shape, dtype))
+
+    def header(kept: int) -> bytes:
+        return encode([is_moved, kept, blank[kept:]])[: -blank[kept:].nbytes]
+
+    counts = [len(blank) - depth for depth in _FRAME_DEPTHS if depth < len(blank)]
+    return _Form(is_moved, header(0), [(blank[:kept].nbytes, header(kept)) for kept in counts])
 
 
 class StaleStacks:

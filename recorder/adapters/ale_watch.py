@@ -12,7 +12,6 @@ import msgspec
 import numpy as np
 from gymnasium.wrappers import Autoreset
 from msgspec import Struct
-from msgspec.structs import replace
 
 from observerbench.recorder.adapters.ale_emulator import EmulatorMark, EmulatorWatch
 from observerbench.recorder.adapters.ale_env import core_setup
@@ -164,13 +163,11 @@ class GameWatch(ABC):
         if self._open and self._open[-1][4] > (frame := self._emulator.frame_number()):
             self._drop_undone(frame)
         taken, self._open = self._open, []
-        if taken:
-            requests, rewards, terminated, truncated, _ = zip(*taken, strict=True)
-            action = requests[-1] if action is None else action
-            step, checkpoint = self._emulator.row(action, requests, float(sum(rewards)), terminated[-1], truncated[-1])
-        else:
-            step, checkpoint = self._emulator.idle_row()
-        return AtariRow(replace(step, **fields), checkpoint)
+        if not taken:
+            return self._emulator.idle_row(**fields)
+        requests, rewards, terminated, truncated, _ = zip(*taken, strict=True)
+        action = requests[-1] if action is None else action
+        return self._emulator.row(action, requests, sum(rewards, 0.0), terminated[-1], truncated[-1], **fields)
 
     def _drop_undone(self, frame: int) -> None:
         """Forget the gathered steps that a wrapper has undone, by restoring the emulator to that frame."""

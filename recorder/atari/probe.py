@@ -64,7 +64,7 @@ class Probe:
         screen, ram = self.slots[0]
         self._ale.getScreen(screen)
         self._ale.getRAM(ram)
-        return ram.tobytes(), *self.digests(1)
+        return ram.tobytes(), xxh3_64_intdigest(ram) & _DIGEST_MASK, xxh3_64_intdigest(screen) & _DIGEST_MASK
 
     def checkpoint_after(self, step: AtariStep, tracker: ObjectObservation | None) -> Checkpoint:
         return Checkpoint(
