@@ -17,7 +17,7 @@ def branching_ratios(bare: Bare, steps: int) -> tuple[float, float]:
     with tempfile.TemporaryDirectory() as store:
         (episode,) = record("atari_pong", seed=0, max_steps=steps, store=store).episodes
         log, settings = log_of(episode), BranchSettings()
-        sought = sum(int(job.script.inputs[:, 1].sum()) for job in branch_jobs(log, missing_trials(log, settings)))
+        sought = sum(int(job.inputs.rows[:, 1].sum()) for job in branch_jobs(log, missing_trials(log, settings)))
 
         # The same branches, run once beforehand, say how many frames each will take.
         frames = [
