@@ -63,7 +63,8 @@ class LogWriter:
         self._claim = claim
         self._gate = _Gate()
         self._begun = False
-        self._turn = threading.RLock()
+        self.turn = threading.RLock()
+        """While a thread holds this, no other writes to the log or closes it."""
         self._busy = False
         self._postponed: list[Callable[[], None]] = []
         self._journal: JournalWriter | None = None
@@ -103,7 +104,7 @@ class LogWriter:
 
     def when_idle(self, action: Callable[..., None], *arguments: object) -> None:
         """Do an action while no other is under way. That of a signal's handler waits for the one it interrupted."""
-        with self._turn:
+        with self.turn:
             if self._busy:
                 self._postponed.append(partial(action, *arguments))
                 return
@@ -212,6 +213,7 @@ class StagedWriter:
     """Appends like a `LogWriter`, to a segment that its caller adds to the log whole or not at all."""
 
     def __init__(self, segment: SegmentWriter) -> None:
+        self.turn = threading.RLock()
         self._segment = segment
         self._gate = _Gate()
 

@@ -1,6 +1,7 @@
 """`start_run`: recording a training run."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from types import TracebackType
 from typing import Any, Self, TypeVar, cast, get_args
 
@@ -9,7 +10,7 @@ from observerbench.inspection.episode import Episode
 from observerbench.recorder.adapters.addressing import log_for
 from observerbench.recorder.adapters.tensorboard import sync_scalars
 from observerbench.recorder.adapters.wrap import wrap
-from observerbench.recorder.live.beginning import begin_run
+from observerbench.recorder.live.beginning import begin_run, closed_on_failure
 from observerbench.recorder.live.run import LiveRun, RunHandle, say_ended
 from observerbench.recorder.runs.labels import run_notes
 from observerbench.recorder.runs.provenance import run_started
@@ -166,10 +167,19 @@ def start_run(
     checked = _checked_split(split)
     started = run_started(TRAINING_TASK, policy, {"split": split}, name=name, **run_notes(config, labels, ignore_info))
     handle, run = begin_run(open_source(store, create=True), started, checked, resume=resume, step=step)
-    run.note_origin()
-    if sync_tensorboard:
-        run.before_close.append(sync_scalars(run.log_metrics, run.set_config if config is None else None))
-    return TrainingRun(handle, run)
+    training_run = TrainingRun(handle, run)
+    with closed_on_failure(run):
+        run.note_origin()
+        if sync_tensorboard:
+            on_config = partial(_add_to_config, handle, {}) if config is None else None
+            run.before_close.append(sync_scalars(training_run.log_metrics, on_config))
+    return training_run
+
+
+def _add_to_config(handle: RunHandle, config: dict[str, Any], hyperparameters: Mapping[str, Any]) -> None:
+    config.update(hyperparameters)
+    if (run := handle.live()) is not None:  # a forked child must write to a journal of its own
+        run.set_config(config)
 
 
 def _checked_split(split: str) -> Split:

@@ -2,7 +2,8 @@
 
 import json
 import platform
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 from observerbench.recorder.live.run import LiveRun, RunHandle, hold
@@ -11,7 +12,7 @@ from observerbench.recorder.runs.attempts import AttemptStart, next_start
 from observerbench.recorder.runs.reader import run_start
 from observerbench.recorder.runs.scalars import checked_step
 from observerbench.recorder.runs.writer import RunWriter
-from observerbench.schemas.errors import InputError, warn
+from observerbench.schemas.errors import InputError, StorageError, warn
 from observerbench.schemas.events.base import now
 from observerbench.schemas.events.episodes import Split
 from observerbench.schemas.events.runs import RunExcerpted, RunResumed, RunStarted
@@ -41,8 +42,20 @@ def begin_run(
             run_id = _run_to_resume(store, started.name)
             run = _begin_new(store, started, split) if run_id is None else _resume(store, run_id, started, split)
     if first_step is not None:
-        run.start_at(first_step)
+        with closed_on_failure(run):
+            run.start_at(first_step)
     return RunHandle(run.id, store.location, platform.node(), split, run.attempt), hold(run)
+
+
+@contextmanager
+def closed_on_failure(run: LiveRun) -> Iterator[None]:
+    """End a run if the rest of its beginning fails. Its caller never gets it, and it would look live until exit."""
+    try:
+        yield
+    except BaseException as error:
+        with suppress(StorageError):
+            run.close(error)
+        raise
 
 
 def _begin_new(store: Source, started: RunStarted, split: Split) -> LiveRun:
@@ -83,7 +96,8 @@ def _resume(store: Source, run_id: str, asked: RunStarted, split: Split) -> Live
         on_failure.pop_all()
     run = LiveRun(run_id, writer, shared, split)
     run.has_every_episode = start.has_every_episode
-    _keep_changes(run, started, asked)
+    with closed_on_failure(run):
+        _keep_changes(run, started, asked)
     return run
 
 

@@ -77,10 +77,8 @@ class RunNotes:
 
     def _write(self, *events: Event) -> None:
         self.has_written = True
-        self._writer.when_idle(self._append_if_open, events)
-
-    def _append_if_open(self, events: tuple[Event, ...]) -> None:
-        if self._is_closed:
-            self._say(f"Run {self._run_id} has ended, so what is logged is no longer kept.")
-        else:
-            self._writer.append(*events)
+        with self._writer.turn:
+            if self._is_closed:
+                self._say(f"Run {self._run_id} has ended, so what is logged is no longer kept.")
+            else:
+                self._writer.append(*events)

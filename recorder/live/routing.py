@@ -66,10 +66,10 @@ class ExtrasRouter:
                 self._latest_began_at = global_step
 
     def remove(self, env: Recipient) -> None:
+        for key, logged in list(self.waiting.items()):
+            if logged.vector is not None and env in logged.vector:
+                self._settle(key)
         with self._shared.threads:
-            for key, logged in list(self.waiting.items()):
-                if logged.vector is not None and env in logged.vector:
-                    self._settle(key)
             self._vectors = [vector for vector in self._vectors if env not in vector]
             if others := tuple(other for other in self._by_size.get(env.batch_size, ()) if other is not env):
                 self._by_size[env.batch_size] = others

@@ -6,6 +6,7 @@ import os
 import pickle
 import platform
 import signal
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -24,7 +25,10 @@ from observerbench import (
     sync_store,
     verify_episodes,
 )
+from observerbench.browser.curves import charts_of
+from observerbench.browser.run_index import RunIndex
 from observerbench.schemas.errors import ObenchWarning
+from observerbench.storage.sources.opening import open_source
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 
@@ -150,6 +154,28 @@ def test_a_changed_config_is_named_and_kept_with_its_attempt():
     assert [json.loads(text) for (text,) in rows("select config from attempts")] == [first, second]
     assert json.loads(rows("select config from runs")[0][0]) == first
     assert rows("select distinct attempt, labels ->> 'node' from episodes order by 1") == [(0, "a"), (1, "b")]
+
+
+def test_an_attempt_that_fails_as_it_begins_can_be_made_again():
+    job(5, config={"lr": 1})
+    with warnings.catch_warnings(action="error", category=ObenchWarning), pytest.raises(ObenchWarning):
+        job(5, config={"lr": 2})
+    job(5, config={"lr": 2})
+    assert rows("select status from attempts") == [("finished",), ("error",), ("finished",)]
+
+
+def test_the_browsers_curves_leave_out_what_is_superseded_and_draw_evaluation_apart():
+    job(20), job(10, 1, step=20)
+    with start_run(name="job", resume=True) as run:
+        env = run.wrap(gymnasium.make("Pendulum-v1", max_episode_steps=1), split="development")
+        env.reset(), env.step(np.zeros(1, np.float32))
+    (index := RunIndex(open_source(None))).refresh()
+    found = charts_of(list(index.runs.values()), "run", "total_reward")
+    steps = {chart["game"]: [point[0] for point in chart["curves"][0]["points"]] for chart in found["charts"]}
+    assert steps == {"Pendulum-v1": [10, 10, 20, 20, 30, 30, 40, 40], "Pendulum-v1 (development)": [40]}
+    assert found["counts"]["superseded"] == 4
+    scores = [compare_runs("job", where=where).scores[0].n for where in (None, "split = 'development'")]
+    assert scores == [8, 1]
 
 
 @pytest.mark.filterwarnings("ignore:What looks like a credential")

@@ -99,6 +99,17 @@ def test_threads_and_processes_log_at_once_and_a_kill_loses_nothing():
     assert scalars() == [(step, name, step) for step in range(50) for name in names]
 
 
+def test_a_handler_that_interrupts_a_write_can_log_and_end_the_run(store):
+    run = start_run()
+
+    def handler():
+        run.log_metrics({"last": 1})
+        run.close()
+
+    run._owned.writer.when_idle(handler)
+    assert scalars() == [(0, "last", 1)] and not list(store.rglob("*.journal"))
+
+
 def test_logging_after_the_end_is_said_and_opens_no_journal(store):
     run, expected = run_with_losses()
     with pytest.warns(ObenchWarning, match="has ended"):
