@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from observerbench.recorder.runs.copies import assigned_splits
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.replay.options import RebuildError
 from observerbench.schemas.errors import CannotVerifyError, DamagedError, DivergedError, ObenchError, UnreadableError
@@ -69,9 +70,10 @@ def expected_split(run: RunStarted, seed: int | None) -> str | None:
 
 
 def check_split(episode: EpisodeLog, **expected: object) -> Verdict:
-    """Check that the start has the `expected` fields and, unless they give one, the split of its run or its seed."""
+    """Check that the start has the `expected` fields and, unless they give one, the split that it was due."""
     start = episode.start
-    if (split := expected_split(episode.run, start.seed)) is not None:
+    (assigned,) = assigned_splits(episode.log, [start.index], [start.env_index or 0])
+    if (split := assigned or expected_split(episode.run, start.seed)) is not None:
         expected = {"split": split, **expected}
     found = first_difference("start", {name: getattr(start, name) for name in expected}, expected)
     return diverged(0, "start", found) if found else MATCH
