@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from observerbench.recorder.runs.copies import assigned_splits
 from observerbench.recorder.runs.reader import run_start
 from observerbench.recorder.workers.execution import Progress
 from observerbench.replay.comparers.vector import same_rows, stores_these
@@ -64,13 +65,15 @@ def screen(episodes: EpisodeIndex, progress: Progress) -> Cleared:
 
 
 def _has_right_start(episodes: EpisodeIndex) -> Mask:
-    starts, run = episodes.starts(["game", "seed", "split"]), run_start(episodes.log)
+    starts, run = episodes.starts(["game", "seed", "split", "env_index"]), run_start(episodes.log)
     valid = _mask(pc.is_in(starts["split"], pa.array(get_args(Split))))
     for kind, places in episodes.kinds():
         valid[places] &= _mask(pc.equal(starts["game"].take(places), kind.environment.game))
     splits, seeds = starts["split"].to_pylist(), starts["seed"].to_pylist()
     expected = {seed: expected_split(run, seed) for seed in set(seeds)}
-    return valid & _equal(splits, [expected[seed] or split for seed, split in zip(seeds, splits, strict=True)])
+    assigned = assigned_splits(episodes.log, episodes.numbers, starts["env_index"].fill_null(0).to_numpy())
+    due = [own or expected[seed] or split for own, seed, split in zip(assigned, seeds, splits, strict=True)]
+    return valid & _equal(splits, due)
 
 
 def _agrees_with_itself(episodes: EpisodeIndex, ends: pa.Table, progress: Progress) -> Mask:
