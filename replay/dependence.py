@@ -12,6 +12,7 @@ from observerbench.replay.episodes.kind import Replays, kind_of
 from observerbench.replay.groups import groups_in
 from observerbench.replay.options import ReplayOptions
 from observerbench.replay.values.copies import check_alone
+from observerbench.replay.values.history import since_last_reset
 from observerbench.replay.values.stored import index_of_copies
 from observerbench.schemas.errors import CannotVerifyError
 from observerbench.schemas.events.episodes import EpisodeReplayed
@@ -41,6 +42,9 @@ def dependence_notes(chosen: Sequence[EpisodeLog], options: ReplayOptions) -> It
 
 def _first_that_fails_alone(group: EpisodeIndex, options: ReplayOptions) -> EpisodeLog | None:
     for episode in islice(_after_a_gap(group), _MOST_TRIED):
+        recent = since_last_reset(EpisodeIndex.of([episode]))
+        if recent is not None and len(recent) > 1 and np.isin(recent.numbers, group.numbers).all():
+            continue  # it goes on from episodes that are there, and the first of those has been tried
         try:
             if check_alone(episode, options).outcome != "match":
                 return episode

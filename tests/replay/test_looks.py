@@ -208,6 +208,15 @@ def test_an_episode_of_one_life_needs_only_those_since_the_last_real_reset():
     assert steps_for(lambda: check_env_at(episodes[114], seen[114], 1, observations="env")) <= 4 * LENGTH
 
 
+def test_an_export_of_lives_warns_only_if_it_lacks_one_since_the_last_real_reset(obench):
+    episodes, _ = record(Lives(gymnasium.make("Drift-v0", carries=False)), 8)
+    ids = [episode.episode_id for episode in episodes]
+    assert "does not replay alone" not in obench("export", *ids[4:7], "--out", "game").err
+    assert "does not replay alone" in obench("export", *ids[5:7], "--out", "lives").err
+    obench("import", "game", "--store", "other")
+    assert all(episode.verify().ok for episode in open_store("other").episodes())
+
+
 def test_pictures_use_the_function_only_for_the_runs_that_need_it():
     plain, plain_seen = record(gymnasium.make("Drift-v0", carries=False), 2)
     own, own_seen = record(Drift(carries=False, stride=7), 2)
