@@ -234,7 +234,8 @@ class Tap:
     def _get_attribute(self, get: Callable[[str], Any], name: str) -> Any:
         """Hear `call`, `get_attr` and `env_method`, which all find their attribute in this way."""
         found = get(name)
-        self._expect_change(name if inspect.ismethod(found) and name not in _HARMLESS_CALLS else None)
+        may_change = name == "step" or (inspect.ismethod(found) and name not in _HARMLESS_CALLS)
+        self._expect_change(name if may_change else None)
         return found
 
     def _set_attribute(self, set_: Callable[..., Any], name: str, value: Any, **keywords: Any) -> Any:

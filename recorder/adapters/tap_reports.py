@@ -17,6 +17,7 @@ from observerbench.recorder.packing import Stored, row_of
 from observerbench.recorder.recorder import Recorder
 from observerbench.recorder.steps import PerCopy, ResetBatch, StepBatch, UnwrappedValues, Values
 from observerbench.schemas.environment import Environment, Unwrapped
+from observerbench.schemas.events.batches import NO_COPY
 from observerbench.schemas.unwrapped import KeptObservation, digest_of
 from observerbench.schemas.values import decode, encode
 
@@ -54,6 +55,10 @@ class ReportReader:
             batch = replace(batch, details=list(map(details.get, range(len(reports)))))
         if not self._has_all_rewards:
             return batch
+        if len(steps) < len(reports):  # every step is reported, so the other rows are none, whatever was foreseen
+            batch = replace(
+                batch, env_index=np.where([row in steps for row in range(len(reports))], batch.env_index, NO_COPY)
+            )
         rewards = np.array(batch.reward, np.float64, ndmin=1)
         for row, report in steps.items():
             if not math.isnan(report.reward):  # wrappers may make one number of several objectives
@@ -91,6 +96,8 @@ class TappedCopies:
         self._reader = ReportReader(two_views=two_views, all_rewards=all_rewards)
         self._shows_copies = not cast(Unwrapped, described.unwrapped).vector_wrappers
         self._seen: Values = None
+        self._size = 0
+        self._failed: set[int] = set()
         self._steps: dict[int, StepReport] = {}
         self._resets: dict[int, ResetReport] = {}
         copies.watch(partial(_make_tap, list(earlier), two_views, all_rewards))
@@ -109,12 +116,15 @@ class TappedCopies:
                 self._steps[copy] = reports.pop()
             for report in reports:
                 if type(report) is ResetReport:
-                    self._begin_unannounced(copy, report)
+                    self._resets.setdefault(copy, report)
+                    if copy not in self._failed:  # after an error, the vector's own resets are not foreseen either
+                        self._begin_unannounced(copy, report)
+        self._failed.difference_update(reset)
         self._seen = seen
 
     def forget(self) -> None:
         """Drop the reports on a call that failed."""
-        self._copies.take()
+        self._failed = set(range(len(self._copies.take())))
 
     def with_true_finals(self, step: VectorStep) -> VectorStep:
         """Return the step with each last observation as its copy returned it, before a reset wrote over that."""

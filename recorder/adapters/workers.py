@@ -6,7 +6,7 @@ reports come back in `info`, out of which the recorder takes them before the age
 
 import gc
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol, TypeVar
 
 import gymnasium
@@ -98,7 +98,7 @@ class _Relay:
             result = watched(*arguments, **keywords)
         finally:
             self.is_in_user_call = False
-        if isinstance(result[-1], dict) and (reports := self._watch.take()):
+        if isinstance(result[-1], Mapping) and (reports := self._watch.take()):
             return *result[:-1], {**result[-1], REPORTS: reports}
         return result
 

@@ -2,6 +2,7 @@
 
 import copy
 import tempfile
+from contextlib import nullcontext
 from functools import partial
 
 import duckdb
@@ -246,6 +247,39 @@ def test_a_reset_by_call_begins_another_episode():
     assert [(len(one), one.end_reason) for one in run.episodes] == [(3, "abandoned")] * 2 + [(4, "interrupted")] * 2
     np.testing.assert_array_equal(run.episodes[3].arrays()["observations"][0], answers[1][0])
     assert outcomes(run) == {"match"}
+
+
+def test_a_vector_that_is_stepped_on_after_an_error_is_recorded_from_each_copys_next_reset():
+    class Failing(gymnasium.Wrapper):
+        fails = False
+
+        def step(self, action):
+            if self.fails:
+                self.fails = False
+                raise RuntimeError("the motor stalled")
+            return self.env.step(action)
+
+    makers = [lambda: Failing(pendulum()), lambda: Failing(pendulum(max_episode_steps=3))]
+    with start_run() as run:
+        envs, actions = run.wrap(SyncVectorEnv(makers)), np.ones((2, 1), np.float32)
+        envs.reset(seed=0)
+        for step in range(20):
+            envs.envs[0].fails = step == 3  # the other copy is just due for its reset
+            with pytest.raises(RuntimeError) if step == 3 else nullcontext():
+                envs.step(actions)
+    assert outcomes(run) == {"match"}
+    assert [episode.end_reason for episode in run.store.episodes(where="env_index = 0")] == ["error", "interrupted"]
+
+
+def test_a_reset_that_the_vector_makes_out_of_turn_is_no_step():
+    """Without shared memory, `AsyncVectorEnv` resets a copy that had ended even after the user has."""
+    with start_run() as run:
+        envs = run.wrap(AsyncVectorEnv([lambda: Repeat(pendulum())], shared_memory=False))
+        for _ in range(2):
+            envs.reset(seed=0)
+            rewards = [envs.step(np.ones((1, 1), np.float32))[1][0] for _ in range(4)]
+        envs.close()
+    assert run.episodes[-1].total_reward == sum(rewards) and outcomes(run) == {"match"}
 
 
 def test_a_life_that_goes_on_from_the_one_before_needs_only_those_since_the_last_reset():
