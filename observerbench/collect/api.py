@@ -11,6 +11,7 @@ from observerbench.collect.execute import Pool, execute, pool_for
 from observerbench.collect.settings import RecordSettings, record_settings
 from observerbench.inspection.api import Store
 from observerbench.inspection.episode import Episode
+from observerbench.inspection.notebook import run_html
 from observerbench.inspection.selection import find_run
 from observerbench.recorder.games.extractor import Extractor
 from observerbench.recorder.policy import Policy
@@ -26,6 +27,9 @@ class Run:
 
     run_id: str
     store: Store
+
+    def _repr_html_(self) -> str:
+        return run_html(open_source(self.store), self.run_id)
 
     @property
     def episodes(self) -> list[Episode]:

@@ -7,6 +7,7 @@ from typing import Any, Self, TypeVar, cast, get_args
 
 from observerbench.inspection.api import Store, open_store
 from observerbench.inspection.episode import Episode
+from observerbench.inspection.notebook import run_html
 from observerbench.recorder.adapters.addressing import log_for
 from observerbench.recorder.adapters.tensorboard import sync_scalars
 from observerbench.recorder.adapters.wrap import wrap
@@ -32,6 +33,9 @@ class TrainingRun:
 
     def __repr__(self) -> str:
         return f"<TrainingRun {self.run_id}>"
+
+    def _repr_html_(self) -> str:
+        return run_html(open_source(self._handle.store), self.run_id)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return TrainingRun, (self._handle,)

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from observerbench.compare.notebook import comparison_html
+
 
 @dataclass(frozen=True)
 class Arm:
@@ -55,3 +57,6 @@ class Comparison:
     comparable: bool
     reasons: list[str]
     notes: list[str]
+
+    def _repr_html_(self) -> str:
+        return comparison_html(self)

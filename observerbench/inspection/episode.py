@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from observerbench.inspection.checks import verify_in_store
+from observerbench.inspection.notebook import episode_html
 from observerbench.inspection.reports import describe_step
 from observerbench.recorder.atari.snapshots import Snapshot
 from observerbench.recorder.runs.labels import checked_keys
@@ -35,6 +36,9 @@ class Episode:
 
     def __repr__(self) -> str:
         return f"<Episode {self.episode_id}>"
+
+    def _repr_html_(self) -> str:
+        return episode_html(self._log)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Episode) and self.episode_id == other.episode_id

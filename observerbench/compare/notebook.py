@@ -1,0 +1,37 @@
+"""How a comparison looks in a notebook."""
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from typing import Any
+
+from observerbench.inspection import cards
+from observerbench.inspection.cards import Html
+
+_MOST_ROWS = 60
+_ENDINGS = {"finished": "", "cut": ", cut by a limit"}
+
+
+def comparison_html(comparison: Any) -> str:
+    """Show whether the arms of a `Comparison` are comparable, and each score with its interval drawn."""
+    arms, scores = comparison.arms, comparison.scores[:_MOST_ROWS]
+    parts = [cards.remark(f"Not comparable: {reason}") for reason in comparison.reasons]
+    for (metric, ending), group in groupby(scores, lambda score: (score.metric, score.ending)):
+        columns = [metric + _ENDINGS[ending], "n", "mean", "95% interval", "", "minus the baseline", "95% interval"]
+        parts.append(cards.table(columns, _rows(list(group), [arm.label for arm in arms])))
+    if more := len(comparison.scores) - len(scores):
+        parts.append(cards.remark(f"{more:,} more scores are in its attribute scores."))
+    parts += map(cards.remark, comparison.notes)
+    return cards.card("Comparison", f"with the baseline {arms[0].label}" if len(arms) > 1 else "", parts)
+
+
+def _rows(scores: Sequence[Any], labels: list[str]) -> Iterator[list[str | float | Html | None]]:
+    known = [value for score in scores for value in (score.mean, score.low, score.high) if cards.is_finite(value)]
+    scale = min(known, default=0.0), max(known, default=0.0)
+    for score in scores:
+        bar = cards.interval_bar(labels.index(score.arm), score.mean, (score.low, score.high), scale)
+        difference = [score.difference, _interval(score.difference_low, score.difference_high)]
+        yield [score.arm, score.n, score.mean, _interval(score.low, score.high), bar, *difference]
+
+
+def _interval(low: float | None, high: float | None) -> str:
+    return "" if low is None or high is None else f"[{cards.number(low)}, {cards.number(high)}]"
