@@ -16,6 +16,7 @@ from observerbench.cli.datasets import export, import_
 from observerbench.cli.diff import diff
 from observerbench.cli.doctor import doctor
 from observerbench.cli.evaluate import evaluate_command
+from observerbench.cli.exec import exec_
 from observerbench.cli.housekeeping import cache, compact, label, rm
 from observerbench.cli.ls import ls
 from observerbench.cli.output import say
@@ -28,10 +29,12 @@ from observerbench.cli.sql import sql
 from observerbench.cli.sync import sync
 from observerbench.cli.tasks import list_tasks, run
 from observerbench.cli.view import view
+from observerbench.recorder.live.launch import leave_launch
 from observerbench.schemas.errors import ObenchError, ObenchWarning
 
 COMMANDS = [
     record,
+    exec_,
     replay,
     diff,
     snapshot,
@@ -96,6 +99,7 @@ def program() -> None:
 
 
 def main() -> None:
+    leave_launch()  # what we replay inside the command of `obench exec` is no part of its run
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     if isinstance(sys.stdout, io.TextIOWrapper):
         # Results get a descriptor of their own, and what workers and C libraries print goes to stderr.

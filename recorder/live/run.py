@@ -96,6 +96,8 @@ class LiveRun:
         self.shared = shared
         self.split = split
         self.owner = owner
+        self.has_owners_cell = owner
+        """Whether this process alone counts in the owner's cell of steps. An owner that never steps may give it up."""
         self.attempt = shared.cells[ATTEMPT]
         self.has_every_episode = True
         """False if an earlier attempt left a number without an episode."""
@@ -122,7 +124,7 @@ class LiveRun:
         return self._open and not self.inherited and not self._cells[CLOSED]
 
     def add_steps(self, count: int) -> None:
-        if self.owner:  # its own cell needs no lock between processes
+        if self.has_owners_cell:  # it needs no lock between processes
             self._cells[OWNER_STEPS] += count
         else:
             self.shared.add(WORKER_STEPS, count)

@@ -11,6 +11,7 @@ from observerbench.recorder.adapters.ale_env import atari_core
 from observerbench.recorder.adapters.description import layers_of
 from observerbench.recorder.adapters.env_state import restore_state
 from observerbench.recorder.adapters.follower import Follower
+from observerbench.recorder.adapters.outermost import leave_alone
 from observerbench.recorder.adapters.reset_state import restore_generator
 from observerbench.recorder.atari import emulator
 from observerbench.schemas.credentials import with_own_home
@@ -41,6 +42,7 @@ class EnvironmentSimulator:
     """
 
     def __init__(self, env: gymnasium.Env[Any, Any], *, follows: bool = False) -> None:
+        leave_alone(env)
         self.env = env
         self.observation: Any = None
         self._follower = Follower(env) if follows else None

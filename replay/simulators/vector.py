@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from observerbench.recorder.adapters.ale_vector import Answers, is_ale_vector, with_true_finals
 from observerbench.recorder.adapters.env_state import restore_state
 from observerbench.recorder.adapters.gymnasium_vector import read_infos, read_step, reset_copies
+from observerbench.recorder.adapters.outermost import leave_alone
 from observerbench.recorder.adapters.reset_state import restore_generator
 from observerbench.recorder.adapters.vector_api import VectorStep
 from observerbench.recorder.adapters.whole_vector import changed_others
@@ -57,6 +58,7 @@ class VectorSimulator:
     """
 
     def __init__(self, env: Any, *, same_step: bool) -> None:
+        leave_alone(env)
         self.env = env
         self.resetting = np.zeros(env.num_envs, bool)
         self._size: int = env.num_envs

@@ -153,11 +153,21 @@ def play():
     return "play"
 
 
+def exec_():
+    """The wheel has what a Python that knows nothing of us must load."""
+    trainer = "import gymnasium; env = gymnasium.make('CartPole-v1'); env.reset(seed=0); env.step(0)"
+    obench(f"exec --name unedited --store executed -- python -c {shlex.quote(trainer)}")
+    (episode,) = observerbench.open_store("executed").episodes("unedited")
+    assert len(episode) == 1
+    assert episode.verify().outcome == "match"
+    return "exec"
+
+
 def every_command():
     tried = {obench(line) for line in COMMANDS.strip().splitlines()[:2]}
     episode = observerbench.open_store().episodes()[0]
     names = {"episode": episode.episode_id, "run": episode.run_id, "bucket": Path("bucket").absolute().as_uri()}
-    tried |= {obench(line.format(**names)) for line in COMMANDS.strip().splitlines()[2:]} | {browse(), play()}
+    tried |= {obench(line.format(**names)) for line in COMMANDS.strip().splitlines()[2:]} | {browse(), play(), exec_()}
     assert tried == set(program.commands), set(program.commands) - tried
 
 
