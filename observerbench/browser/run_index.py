@@ -23,7 +23,7 @@ _RUNS = """
 _EPISODES = """
     select run_id, episode_id, game, steps, total_reward, agent_return,
         reward_source is not distinct from 'wrapped' as wrapped, superseded,
-        if(split != own_split, split, null) as other_split,
+        if(task = 'training' and split != own_split, split, null) as other_split,
         end_reason is not distinct from 'step_limit' as cut, finished or cut as ended,
         coalesce(global_step, sum(steps) over earlier)::bigint as x
     from episodes join (select run_id, settings ->> 'split' as own_split from runs) using (run_id)

@@ -74,12 +74,14 @@ def export(
     logs = options.open_logs(store)
     if salvage:
         logs = open_to_salvage(logs)
-        episodes, losses = whole_episodes(logs, options.choose(logs, ids, where, everything))
+        episodes, losses = whole_episodes(logs, selection := options.choose(logs, ids, where, everything))
     else:
-        selection = options.choose(logs, ids, where, everything)
+        selection = options.choose(logs, ids, where, everything, scalars=form == "archive")
         selection.check_whole()
         episodes, losses = selection.indexes, []
-    done = export_logs([logs], episodes, request, options.execution(workers, scheduler))
+    done = export_logs(
+        [logs], episodes, request, options.execution(workers, scheduler), runs=[*selection.only_scalars.values()]
+    )
     done.notes[:0] = losses
     for note in done.notes:
         say(printable(note))

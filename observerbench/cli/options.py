@@ -105,8 +105,13 @@ def store_flag(path: str | None) -> str:
     return "" if path is None else f" --store {shlex.quote(str(as_url(path) or path))}"
 
 
-def choose(store: Source, ids: tuple[str, ...], where: str | None, everything: bool) -> Selection:
-    """Select the episodes, by default the latest run's. Choosing nothing is an error, unless damage explains it."""
+def choose(
+    store: Source, ids: tuple[str, ...], where: str | None, everything: bool, *, scalars: bool = False
+) -> Selection:
+    """Select the episodes, by default the latest run's. Choosing nothing is an error, unless damage explains it.
+
+    With `scalars`, a run that has only those is something.
+    """
     from observerbench.inspection.selection import select
     from observerbench.storage.sources.salvage import SalvagedStore
 
@@ -117,7 +122,7 @@ def choose(store: Source, ids: tuple[str, ...], where: str | None, everything: b
         say(_latest_run_note(ids[0], store.runs_by_age()))
     selection = select(store, ids, where)
     lost = isinstance(store, SalvagedStore) and any(store.losses.values())
-    if not (selection.indexes or selection.unreadable or lost):
+    if not (selection.indexes or selection.unreadable or lost or (scalars and selection.only_scalars)):
         raise InputError(f"No episode in {store.path} matches. List them with: obench ls")
     return selection
 

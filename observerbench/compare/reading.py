@@ -113,7 +113,8 @@ def read_runs(stores: Sequence[Source], ids: Sequence[str], where: str | None, m
 
 def _episodes(database: Database, where: str | None, choice: ChosenRuns) -> dict[str, list[dict[str, Any]]]:
     query = f"""select run_id, episode_id, game, seed, end_reason, raw_frames is not null as atari, total_reward,
-        agent_return, reward_source, split, superseded from episodes where (\n{"true" if where is None else where}\n)
+        agent_return, reward_source, if(task = 'training', split, null) as training_split, superseded
+        from episodes where (\n{"true" if where is None else where}\n)
         order by seed, episode_id"""
     found = defaultdict(list)
     for row in database.table(query).to_pylist():
@@ -123,9 +124,9 @@ def _episodes(database: Database, where: str | None, choice: ChosenRuns) -> dict
 
 
 def _standing(run: RunSamples, rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """Leave out superseded episodes, and those of another split unless none of the run's own was chosen."""
+    """Leave out superseded episodes, and a training run's of another split unless none of its own was chosen."""
     kept = [row for row in rows if not row["superseded"]]
-    own = [row for row in kept if row["split"] == run.settings.get("split")] or kept
+    own = [row for row in kept if row["training_split"] == run.settings.get("split")] or kept
     run.superseded, run.of_other_splits = len(rows) - len(kept), len(kept) - len(own)
     return own
 

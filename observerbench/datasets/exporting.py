@@ -30,6 +30,7 @@ from observerbench.replay.options import MakeEnv, ReplayOptions
 from observerbench.schemas.credentials import Redaction
 from observerbench.schemas.errors import CannotVerifyError, InputError, suggestion
 from observerbench.schemas.redaction import export_notes
+from observerbench.storage.log import Log
 from observerbench.storage.sources.source import Source
 from observerbench.storage.urls import Url
 
@@ -81,12 +82,16 @@ def export_logs(
     request: Request,
     execution: Execution,
     warn: Callable[[str], None] = lambda note: None,
+    runs: Sequence[Log] = (),
 ) -> Exported:
-    """Export each episode once, in the order of the ids. `warn` is also given the notes on what will not verify."""
+    """Export each episode once, in the order of the ids. `warn` is also given the notes on what will not verify.
+
+    An archive also takes these `runs`, which have no episodes.
+    """
     if isinstance(request.out, Url):
         return export_to_url(
             request.out,
-            lambda path: export_logs(stores, chosen, replace(request, out=path), execution, warn),
+            lambda path: export_logs(stores, chosen, replace(request, out=path), execution, warn, runs),
             format=request.format,
             dataset_id=request.dataset_id,
             overwrite=request.overwrite,
@@ -104,7 +109,7 @@ def export_logs(
         progress = stack.enter_context(execution.progress("Exporting", _steps(indexes)))
         redaction = Redaction(homes=True)
         if request.format == "archive":
-            done = _export_archive(stores, indexes, request, redaction, progress, warn)
+            done = _export_archive(stores, indexes, runs, request, redaction, progress, warn)
         else:
             try:
                 done = _export_transitions(indexes, request, redaction, workers, progress)
@@ -133,6 +138,7 @@ def _raw_frames(indexes: Iterable[EpisodeIndex]) -> int:
 def _export_archive(
     stores: Sequence[Source],
     indexes: list[EpisodeIndex],
+    runs: Sequence[Log],
     request: Request,
     redaction: Redaction,
     progress: Callable[[int], None],
@@ -143,7 +149,7 @@ def _export_archive(
     for note in notes:
         warn(note)
     scorings, checks = scoring_runs(stores, ids, notes), standing_checks(stores, ids)
-    contents = ArchiveContents(indexes, scorings, checks, request.license, redaction)
+    contents = ArchiveContents(indexes, [*scorings, *runs], checks, request.license, redaction)
     write_archive(contents, out, request.overwrite, progress)
     return Exported(out, sum(map(len, indexes)), _steps(indexes), notes)
 

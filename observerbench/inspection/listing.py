@@ -13,7 +13,7 @@ from observerbench.storage.sources.source import Source
 
 RowsAndErrors = tuple[list[dict[str, Any]], list[UnreadableError]]
 
-_SCORED = "finished and not superseded and split = coalesce(r.settings ->> 'split', split)"
+_SCORED = "finished and not superseded and (r.task != 'training' or split = (r.settings ->> 'split'))"
 _MIXED = f"min(reward_source) filter ({_SCORED}) != max(reward_source) filter ({_SCORED})"
 _RUNS = f"""
     select run_id, run_name, r.task, any_value(game) as game, r.policy,

@@ -11,7 +11,9 @@ from observerbench.query.database import open_database
 from observerbench.recorder.runs.reader import EpisodeLog, episode_of
 from observerbench.replay.episodes.index import EpisodeIndex, index_of_run
 from observerbench.schemas.errors import InputError, UnreadableError
+from observerbench.schemas.events.base import table_of
 from observerbench.schemas.events.episodes import run_id_of
+from observerbench.schemas.events.scalars import Scalar
 from observerbench.schemas.tables.episode_ids import episode_numbers
 from observerbench.storage.log import Log
 from observerbench.storage.scan import Integers
@@ -22,11 +24,13 @@ from observerbench.storage.sources.source import Source
 class Selection:
     """The chosen episodes, and what is wrong with each run that had to be left out.
 
-    `indexes` hold the episodes as arrays, so a bulk job needs no object for each.
+    `indexes` hold the episodes as arrays, so a bulk job needs no object for each. `only_scalars` are the chosen runs
+    that have scalars and no episode.
     """
 
     indexes: list[EpisodeIndex] = field(default_factory=list)
     unreadable: list[UnreadableError] = field(default_factory=list)
+    only_scalars: dict[str, Log] = field(default_factory=dict)
 
     @cached_property
     def episodes(self) -> list[EpisodeLog]:
@@ -61,6 +65,8 @@ def select(store: Source, ids: Sequence[str] = (), where: str | None = None) -> 
         except UnreadableError as error:
             selection.unreadable.append(error)
             continue
+        if not len(numbers) and any(logs[run_id].rows(table_of(Scalar))):
+            selection.only_scalars[run_id] = logs[run_id]
         if passing is not None:
             numbers = numbers[np.isin(numbers, passing[run_id])]
         if taken[run_id]:
@@ -96,11 +102,11 @@ def meanings(store: Source, name: str) -> list[str]:
     prefix, dash, rest = given.lower().partition("-")
     if prefix in run_ids and (not rest or rest.isdecimal()):
         return [prefix + dash + rest]
-    if named := store.runs_named(given):
-        return named
-    run_name, _, number = given.rpartition("-")
-    if number.isdecimal() and (named := store.runs_named(run_name)):
-        return [f"{run_id}-{number}" for run_id in named]
+    named, (run_name, _, number) = store.runs_by_name(), given.rpartition("-")
+    if given in named:
+        return named[given]
+    if number.isdecimal() and run_name in named:
+        return [f"{run_id}-{number}" for run_id in named[run_name]]
     return [run_id + dash + rest for run_id in run_ids if prefix and run_id.startswith(prefix)]
 
 

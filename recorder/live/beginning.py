@@ -71,7 +71,8 @@ def _run_to_resume(store: Source, name: str) -> str | None:
     """Return the id of the run that has this name, or that has it as its id."""
     if name in store.run_ids():
         return name
-    found = store.runs_named(name, lambda error: warn(f"A run's name cannot be read, so it is not resumed: {error}"))
+    named = store.runs_by_name(lambda error: warn(f"A run's name cannot be read, so it is not resumed: {error}"))
+    found = named.get(name, [])
     if len(found) > 1:
         raise InputError(
             f"{len(found)} runs have the name {name!r}: {', '.join(found[:5])}. "

@@ -76,15 +76,16 @@ class Source(ABC):
         """Read a run's first event, and as little else as can be."""
         return next(self.run(run_id).events(RunStarted), None)
 
-    def runs_named(self, name: str, on_unreadable: Callable[[UnreadableError], None] = lambda error: None) -> list[str]:
-        """Return the ids of the runs that have this name. A run whose start cannot be read has none."""
-        found = []
+    def runs_by_name(self, on_unreadable: Callable[[UnreadableError], None] | None = None) -> dict[str, list[str]]:
+        """Return the ids of the runs that have each name. A run whose start cannot be read has none."""
+        found: dict[str, list[str]] = {}
         for run_id in self._ids_with_starts_at_hand():
             try:
-                if (started := self.run_started(run_id)) is not None and started.name == name:
-                    found.append(run_id)
+                if (started := self.run_started(run_id)) is not None and started.name is not None:
+                    found.setdefault(started.name, []).append(run_id)
             except UnreadableError as error:
-                on_unreadable(error)
+                if on_unreadable is not None:
+                    on_unreadable(error)
         return found
 
     def _ids_with_starts_at_hand(self) -> list[str]:

@@ -126,6 +126,17 @@ def test_scalars_travel_in_archives_and_syncs(obench, tmp_path):
     assert scalars("shared.zip") == scalars("other") == scalars(url) == expected
 
 
+@pytest.mark.parametrize("chosen", ["offline", "--all"])
+def test_a_run_with_scalars_and_no_episode_travels_too(obench, chosen):
+    _, others = run_with_losses()
+    with start_run(name="offline") as run:
+        run.log_metrics({"loss": 2}, 5)
+    obench("export", chosen, "--out", "shared")
+    obench("import", "shared", "--store", "other")
+    assert scalars("other") == [(5, "loss", 2), *(others if chosen == "--all" else [])]
+    assert "No episode" in obench("export", "offline", "--format", "parquet", "--out", "flat", status=2).err
+
+
 def test_show_gives_a_runs_scalars(obench):
     run_with_losses(config={"lr": 0.5})
     assert "loss  0.025 at step 160 (4 values, from 0.025 to 0.1)" in obench("show", "learner").out

@@ -73,7 +73,7 @@ rows = load_dataset(os.getcwd(), "{table}", split="{split}")
 With DuckDB:
 
 ```sql
-select episode_id, count(*) as events from 'data/*/{table}.parquet' group by episode_id order by episode_id;
+select {owner}, count(*) as events from 'data/*/{table}.parquet' group by {owner} order by {owner};
 ```
 
 With ObserverBench, the archive is a read-only store:
@@ -81,13 +81,16 @@ With ObserverBench, the archive is a read-only store:
 ```python
 from observerbench import open_store
 
-arrays = open_store(".").episode("{example}").arrays()
+{example}
 ```
 """
 
 
 class ArchiveContents(NamedTuple):
-    """What an archive is made of. `scorings` are runs that scored its episodes, and `checks` their standing ones."""
+    """What an archive is made of. `checks` are the standing ones of its episodes.
+
+    `scorings` are the runs without episodes of their own: those that scored these, and those that have only scalars.
+    """
 
     indexes: Sequence[EpisodeIndex]
     scorings: Sequence[Log]
@@ -121,7 +124,8 @@ class _Figures(NamedTuple):
 def dataset_card(contents: ArchiveContents, files: Sequence[tuple[Entry, pa.Schema]]) -> str:
     indexes, files = contents.indexes, sorted(files, key=lambda file: _order(file[0]))
     entries = [entry for entry, _ in files]
-    shown = Path(min(entries, key=lambda file: (file.table not in STEP_TABLES, file.table != "episode_starts")).path)
+    first = "episode_starts" if indexes else "scalars"
+    shown = Path(min(entries, key=lambda file: (file.table not in STEP_TABLES, file.table != first)).path)
     of_splits: defaultdict[str, _Figures] = defaultdict(_Figures)
     of_runs: defaultdict[str, _Figures] = defaultdict(_Figures)
     games_of_runs: defaultdict[str, set[str]] = defaultdict(set)
@@ -133,10 +137,11 @@ def dataset_card(contents: ArchiveContents, files: Sequence[tuple[Entry, pa.Sche
             of_splits[split] = of_splits[split].including(index, pc.equal(starts["split"], split).to_numpy())
     states = _states(indexes, contents.checks)
     games = sorted(set[str]().union(*games_of_runs.values()))
-    stepped = next((index for index in indexes if index.lengths.any()), indexes[0])
     return _TEXT.format(
         front=front_matter(files, shown.stem, contents.license),
-        title=_text(f"Episodes of {', '.join(games) if len(games) <= 4 else f'{len(games)} games'}"),
+        title=_text(
+            f"Episodes of {', '.join(games) if len(games) <= 4 else f'{len(games)} games'}" if games else "Scalars"
+        ),
         episodes=sum(figures.episodes for figures in of_runs.values()),
         steps=sum(figures.steps for figures in of_runs.values()),
         splits=_table(["Split", *_FIGURES], ([name, *of_splits[name].cells()] for name in SPLITS if name in of_splits)),
@@ -147,8 +152,16 @@ def dataset_card(contents: ArchiveContents, files: Sequence[tuple[Entry, pa.Sche
         tables=_table(["File", "Rows", "Bytes"], ([file.path, file.rows, file.size] for file in entries)),
         table=shown.stem,
         split=shown.parent.name,
-        example=stepped[int((stepped.lengths > 0).argmax())].id,
+        owner="episode_id" if indexes else "run_id",
+        example=_example(indexes),
     )
+
+
+def _example(indexes: Sequence[EpisodeIndex]) -> str:
+    if not indexes:
+        return 'scalars = open_store(".").sql("from scalars")'
+    stepped = next((index for index in indexes if index.lengths.any()), indexes[0])
+    return f'arrays = open_store(".").episode("{stepped[int((stepped.lengths > 0).argmax())].id}").arrays()'
 
 
 def _states(indexes: Sequence[EpisodeIndex], checks: Mapping[str, Verification]) -> dict[tuple[str, str], Integers]:
