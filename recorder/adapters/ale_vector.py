@@ -21,6 +21,7 @@ from observerbench.recorder.adapters.hooks import hook
 from observerbench.recorder.adapters.planning import Obstacle, plan_ale_vector
 from observerbench.recorder.adapters.vector_api import ResetRequest, VectorAdapter, VectorSource, VectorStep
 from observerbench.recorder.adapters.vector_recording import VectorRecording, VectorValues
+from observerbench.recorder.adapters.whole_vector import OpaqueVectorLog
 from observerbench.recorder.atari.emulator import ale_version
 from observerbench.recorder.atari.probe import agent_digest, observation_digest
 from observerbench.recorder.live.run import LiveGroup, LiveRun
@@ -379,6 +380,8 @@ class _AleValues(VectorValues):
     Only a copy's next answer tells whether it was reset after an end. So its next episode begins where it stands, and a
     reset that does come takes the place of that.
     """
+
+    _WHOLE_LOG = OpaqueVectorLog
 
     def __init__(
         self, adapter: VectorAdapter, group: LiveGroup, recorder: Recorder, described: Environment, answers: Answers

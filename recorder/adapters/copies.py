@@ -39,7 +39,7 @@ def copies_of(adapter: VectorAdapter) -> Copies | None:
     """Reach a vector's copies, if it has any. Do so before anything else listens to it."""
     if adapter.copies is not None:
         return _LocalCopies(adapter.copies)
-    return _WorkerCopies(adapter) if adapter.has_copies else None
+    return _RemoteCopies(adapter) if adapter.has_copies else None
 
 
 class _LocalCopies(Copies):
@@ -64,7 +64,7 @@ class _LocalCopies(Copies):
             self._unhook.pop()()
 
 
-class _WorkerCopies(Copies):
+class _RemoteCopies(Copies):
     """A run may end while its workers are busy or dying. So they are told only before their next call, if one comes."""
 
     def __init__(self, adapter: VectorAdapter) -> None:
@@ -106,5 +106,5 @@ class _WorkerCopies(Copies):
         self._unhook()
 
 
-_listening: WeakValueDictionary[int, _WorkerCopies] = WeakValueDictionary()
+_listening: WeakValueDictionary[int, _RemoteCopies] = WeakValueDictionary()
 """What takes the reports out of each base environment's infos, by the id of that."""

@@ -18,7 +18,7 @@ from observerbench.schemas.errors import InputError
 from observerbench.schemas.unwrapped import EnvState
 from observerbench.schemas.values import decode, encode
 
-Snapshot = dict[str, bytes]
+PlainState = dict[str, bytes]
 """Stored values by name. MuJoCo's arrays have names such as `model.body_mass`."""
 
 MAX_ARRAY_BYTES = 2**14
@@ -83,7 +83,7 @@ class StateReader:
         self._changed: set[str] = set()
         self._unkept: tuple[str, ...] = ()
         self._unkept_told = 0
-        self._for_reset: tuple[Snapshot, tuple[str, ...], bytes | None] = {}, (), None
+        self._for_reset: tuple[PlainState, tuple[str, ...], bytes | None] = {}, (), None
 
     def numbers(self) -> bytes | None:
         """Return what it first read, as an `EnvState`. Text is left out, as it may be a credential under any name."""
@@ -99,7 +99,7 @@ class StateReader:
             self._for_reset = changed, self._unkept, EnvState(_public(changed), unkept=self._unkept).encode()
         return self._for_reset[2]
 
-    def snapshot(self) -> Snapshot:
+    def snapshot(self) -> PlainState:
         """Return all of the plain state, which is what a step may read."""
         return self._snapshot(_IGNORED) | self._parameters.snapshot() | self._data.snapshot()
 
@@ -107,7 +107,7 @@ class StateReader:
         """Return what `rebound` needs to find the attributes that are assigned to from now on."""
         return self.attributes.copy()
 
-    def rebound(self, mark: dict[str, Any]) -> Snapshot:
+    def rebound(self, mark: dict[str, Any]) -> PlainState:
         """Return the plain attributes that have been assigned to since the mark, and note the others as unkept."""
         attributes = self.attributes
         if len(attributes) == len(mark) and all(map(is_, attributes.values(), mark.values())):
@@ -121,7 +121,7 @@ class StateReader:
                     self.note_unkept(name)
         return found
 
-    def differing(self, before: Snapshot) -> Snapshot:
+    def differing(self, before: PlainState) -> PlainState:
         """Return what is not as in an earlier `snapshot`."""
         return {name: stored for name, stored in self.snapshot().items() if stored != before.get(name)}
 
@@ -130,7 +130,7 @@ class StateReader:
         if name not in self._unkept:
             self._unkept += (name,)
 
-    def change(self, changed: Snapshot, generator: bytes | None) -> bytes | None:
+    def change(self, changed: PlainState, generator: bytes | None) -> bytes | None:
         """Return an `EnvState` of what was changed between two calls, or None if nothing was."""
         unkept, self._unkept_told = self._unkept[self._unkept_told :], len(self._unkept)
         if not (changed or generator or unkept):
@@ -139,7 +139,7 @@ class StateReader:
         self._changed.update(changed)
         return EnvState(_public(changed), generator, unkept).encode()
 
-    def _snapshot(self, ignored: frozenset[str]) -> Snapshot:
+    def _snapshot(self, ignored: frozenset[str]) -> PlainState:
         found, reads = {}, self._reads
         for name, value in self.attributes.items():
             if name not in ignored:
@@ -177,9 +177,9 @@ class _MujocoArrays:
         self._owners: tuple[Any, Any] | None = None
         self._arrays: dict[str, NDArray[Any]] = {}
         self._joined: bytes | None = None
-        self._stored: Snapshot = {}
+        self._stored: PlainState = {}
 
-    def snapshot(self) -> Snapshot:
+    def snapshot(self) -> PlainState:
         if not self.names:
             return {}
         core = self._core
@@ -253,7 +253,7 @@ def _has_text(value: Any) -> bool:
     return isinstance(value, str | bytes) or (isinstance(value, np.ndarray) and value.dtype.kind in "SU")
 
 
-def _public(values: Snapshot) -> Snapshot:
+def _public(values: PlainState) -> PlainState:
     """Return the values with markers for credentials and home folders. MuJoCo's arrays hold neither."""
     return {name: stored if "." in name else _public_value(name, stored) for name, stored in values.items()}
 

@@ -26,7 +26,7 @@ from observerbench.recorder.adapters.planning import plan_vector
 from observerbench.recorder.adapters.reset_state import storable_seed
 from observerbench.recorder.adapters.tap_reports import TappedCopies
 from observerbench.recorder.adapters.vector_api import ResetRequest, VectorAdapter, VectorSource, VectorStep
-from observerbench.recorder.adapters.whole_vector import WholeVectorLog
+from observerbench.recorder.adapters.whole_vector import OpaqueVectorLog, WholeVectorLog
 from observerbench.recorder.live.run import LiveGroup, LiveRun
 from observerbench.recorder.packing import pack_generator, take_info, take_rows
 from observerbench.recorder.recorder import Recorder
@@ -186,6 +186,8 @@ class VectorValues(VectorSource):
     Copies get taps, which cost Python work for each, unless they are `_PlainCopies`.
     """
 
+    _WHOLE_LOG: type[OpaqueVectorLog] = WholeVectorLog
+
     def __init__(
         self,
         adapter: VectorAdapter,
@@ -203,12 +205,12 @@ class VectorValues(VectorSource):
         self._take_extras: Callable[[], Extras] = group.take_extras
         recorder.tick, recorder.logs_unstepped_resets, recorder.steps_together = 0, copies is not None, True
         recorder.is_tied = bool(described.changing_wrappers)
-        self._whole: WholeVectorLog | None = None
+        self._whole: OpaqueVectorLog | None = None
         self._taps: TappedCopies | None = None
         self._plain: _PlainCopies | None = None
         self._unhook: Callable[[], None] = lambda: None
         if copies is None:
-            self._whole = WholeVectorLog(adapter, recorder, is_atari=hasattr(adapter.base, "ale"))
+            self._whole = self._WHOLE_LOG(adapter, recorder)
         elif adapter.copies and self._resets_later and not recorder.is_tied and all(map(_is_plain, adapter.copies)):
             self._plain = _PlainCopies(adapter.copies)
             self._unhook = hook(adapter.base, call=self._reach_in, set_attr=self._reach_in)

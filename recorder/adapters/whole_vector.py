@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from observerbench.recorder.adapters.env_state import Snapshot, StateReader
+from observerbench.recorder.adapters.env_state import PlainState, StateReader
 from observerbench.recorder.adapters.vector_api import ResetRequest, VectorAdapter
 from observerbench.recorder.packing import MAX_OBSERVATION_BYTES, ValueEncoder, pack_generator, row_of
 from observerbench.recorder.recorder import Recorder
@@ -25,54 +25,25 @@ _MAX_WATCHED_BYTES = 256  # for each copy. Hashing a larger array twice a step w
 _QUIET = ValueEncoder(lambda notice: None)
 
 
-class WholeVectorLog:
-    """Logs a vector's resets, the changes that are made to it between its steps, and checkpoints of its state."""
+class OpaqueVectorLog:
+    """Logs the resets of a vector whose state cannot be read, as that of ALE's cannot."""
 
-    def __init__(self, adapter: VectorAdapter, recorder: Recorder, *, is_atari: bool) -> None:
-        self._base, self._recorder, self._is_atari = adapter.base, recorder, is_atari
-        self._size, self._space = adapter.batch_size, adapter.spaces(adapter.base).observation
-        self._state = StateReader(adapter.base, _MAX_ARRAY_BYTES)
-        self._watched_bytes = _MAX_WATCHED_BYTES * max(self._size, 64)
-        self._next_checkpoint = _FIRST_CHECKPOINT
-        self._mark = self._state.mark()
-        self._watched: list[tuple[str, Any, int]] = []  # each array's name, its memory, and the digest of that
-        self._position: bytes | None = None
-        self._shown: Any = None
+    def __init__(self, adapter: VectorAdapter, recorder: Recorder) -> None:
+        self._recorder = recorder
         self._keeps_observations: bool | None = None
 
     def before_reset(self, request: ResetRequest) -> None:
-        recorder, (seed, options) = self._recorder, request.call
-        if recorder.tick is None:
-            return
-        generator = self._generator() if seed is None else None
-        change = None if self._shown is None else self._state.change(self._changed(), None)
-        seed = storable(seed, lambda name, kind: None)
-        recorder.log_reset(0, ResetCall(seed, recorder.pack_options(options), generator, state=change), recorder.tick)
-        if len(request.seeds) < self._size:
-            self._shown = deepcopy(self._shown)
+        self._log_reset(request, generator=None, change=None)
 
     def ignored_mask(self, request: ResetRequest, observations: Any) -> bool:
         """Return whether a reset of some copies has reset all, as `CartPoleVectorEnv` does."""
-        if self._is_atari or self._shown is None:
-            return False
-        before, after = (batch_values(self._space, batch, self._size) for batch in (self._shown, observations))
-        return changed_others(before, after, request.seeds, self._size)
+        return False
 
     def before_step(self) -> None:
-        recorder = self._recorder
-        if self._is_atari or recorder.tick is None:
-            return
-        generator = self._generator()
-        drawn = generator if generator != self._position else None
-        if (change := self._state.change(self._changed(), drawn)) is not None:
-            recorder.log_state(change, is_checkpoint=False)
-        if recorder.tick >= self._next_checkpoint:
-            self._next_checkpoint = recorder.tick + max(_FEWEST_TICKS, self._log_checkpoint(generator) // self._size)
+        """Log what a replay must know before the next step."""
 
     def after_call(self, observations: Any) -> None:
         """Note where a reset or a step has left the vector."""
-        self._shown, self._mark, self._position = observations, self._state.mark(), self._generator()
-        self._watch_arrays()
 
     def unwrapped(self, observations: Values, count: int, actions: Values = None) -> UnwrappedValues:
         """Return the vector's own side of `count` rows, for which vector wrappers may have given the agent another."""
@@ -82,7 +53,60 @@ class WholeVectorLog:
             return UnwrappedValues(observations, None, actions)
         return UnwrappedValues(None, [digest_of(self._stored(observations, row)) for row in range(count)], actions)
 
-    def _changed(self) -> Snapshot:
+    def _log_reset(self, request: ResetRequest, generator: bytes | None, change: bytes | None) -> None:
+        recorder, (seed, options) = self._recorder, request.call
+        if recorder.tick is not None:
+            seed = storable(seed, lambda name, kind: None)
+            recorder.log_reset(
+                0, ResetCall(seed, recorder.pack_options(options), generator, state=change), recorder.tick
+            )
+
+    def _stored(self, batch: Values, row: int) -> bytes:
+        return self._recorder.encoder.stored(row_of(batch, row), "the observation")
+
+
+class WholeVectorLog(OpaqueVectorLog):
+    """Also logs the changes that are made to a vector between its steps, and checkpoints of its state."""
+
+    def __init__(self, adapter: VectorAdapter, recorder: Recorder) -> None:
+        super().__init__(adapter, recorder)
+        self._base, self._size, self._space = adapter.base, adapter.batch_size, adapter.spaces(adapter.base).observation
+        self._state = StateReader(adapter.base, _MAX_ARRAY_BYTES)
+        self._watched_bytes = _MAX_WATCHED_BYTES * max(self._size, 64)
+        self._next_checkpoint = _FIRST_CHECKPOINT
+        self._mark = self._state.mark()
+        self._watched: list[tuple[str, Any, int]] = []  # each array's name, its memory, and the digest of that
+        self._position: bytes | None = None
+        self._shown: Any = None
+
+    def before_reset(self, request: ResetRequest) -> None:
+        generator = self._generator() if request.call[0] is None else None
+        self._log_reset(request, generator, None if self._shown is None else self._state.change(self._changed(), None))
+        if len(request.seeds) < self._size:
+            self._shown = deepcopy(self._shown)
+
+    def ignored_mask(self, request: ResetRequest, observations: Any) -> bool:
+        if self._shown is None:
+            return False
+        before, after = (batch_values(self._space, batch, self._size) for batch in (self._shown, observations))
+        return changed_others(before, after, request.seeds, self._size)
+
+    def before_step(self) -> None:
+        recorder = self._recorder
+        if recorder.tick is None:
+            return
+        generator = self._generator()
+        drawn = generator if generator != self._position else None
+        if (change := self._state.change(self._changed(), drawn)) is not None:
+            recorder.log_state(change, is_checkpoint=False)
+        if recorder.tick >= self._next_checkpoint:
+            self._next_checkpoint = recorder.tick + max(_FEWEST_TICKS, self._log_checkpoint(generator) // self._size)
+
+    def after_call(self, observations: Any) -> None:
+        self._shown, self._mark, self._position = observations, self._state.mark(), self._generator()
+        self._watch_arrays()
+
+    def _changed(self) -> PlainState:
         """Return the plain attributes that were assigned to since the last call, and the arrays written to."""
         changed = self._state.rebound(self._mark)
         if written := [name for name, array, digest in self._watched if xxh3_64_intdigest(array) != digest]:
@@ -109,10 +133,7 @@ class WholeVectorLog:
         return len(checkpoint)
 
     def _generator(self) -> bytes | None:
-        return None if self._is_atari else pack_generator(self._base.np_random)
-
-    def _stored(self, batch: Values, row: int) -> bytes:
-        return self._recorder.encoder.stored(row_of(batch, row), "the observation")
+        return pack_generator(self._base.np_random)
 
 
 def changed_others(before: Values, after: Values, copies: Collection[int], size: int) -> bool:

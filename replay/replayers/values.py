@@ -229,7 +229,7 @@ class CopyReplayer(ValuesReplayer):
         if not self._shows_what_the_agent_saw():
             raise no_agent_view(self.episode, f"it went through {' and '.join(kind.vector_wrappers)}")
         with ExitStack() as stack:
-            positions = copy_positions(self.episode, ReplayOptions(self.make_env), stack, wrapped=kind.two_views)
+            positions = copy_positions(self.episode, ReplayOptions(self.make_env), stack, with_wrappers=kind.two_views)
             simulator = self._through_wrappers(positions, step) if kind.two_views else self._position(positions, step)
             stack.pop_all()
         return with_current_observation(simulator.release(), simulator.observation)
@@ -239,7 +239,7 @@ class CopyReplayer(ValuesReplayer):
         step = check_step(self.episode, step, own_step_count(self.episode) if kind.two_views else None)
         with ExitStack() as stack:
             options, follows = ReplayOptions(self.make_env), kind.unwrapped is None
-            positions = copy_positions(self.episode, options, stack, wrapped=follows, by_own_steps=True)
+            positions = copy_positions(self.episode, options, stack, with_wrappers=follows, by_own_steps=True)
             simulator = self._position(positions, step)
             stack.pop_all()
         observation, env = simulator.unwrapped_observation, simulator.release()

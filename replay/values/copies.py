@@ -21,7 +21,7 @@ from observerbench.replay.verdict import Verdict
 from observerbench.schemas.errors import CannotVerifyError
 from observerbench.storage.scan import Integers
 
-Attempt = Callable[[Sequence[int]], dict[int, Verdict]]
+ReplayAttempt = Callable[[Sequence[int]], dict[int, Verdict]]
 
 _FUTILE_AFTER = 3  # episodes, if wrappers whose state is not in the log have matched in none
 
@@ -44,14 +44,14 @@ class _CopyCheck:
         self._found: dict[int, Verdict] = {}
         self._matched_wrapped: set[int] = set()
 
-    def attempts(self) -> list[Attempt]:
+    def attempts(self) -> list[ReplayAttempt]:
         """Return the attempts, the cheapest first. One pass is in order for a whole copy, and alone for a few."""
         alone, in_order = self._in_one_pass, self._in_order
         ways = [
             (way, states) for way in (alone, self._since_a_reset, in_order) for states in (States.CHANGED, States.ALL)
         ]
         ways += [(alone, States.NONE), (in_order, States.NONE)]
-        attempts: list[Attempt] = [partial(self._attempt, way, Playback(states)) for way, states in ways]
+        attempts: list[ReplayAttempt] = [partial(self._attempt, way, Playback(states)) for way, states in ways]
         return [*attempts, self._with_the_users_wrappers, self._diagnose]
 
     def with_wrappers(self, verdicts: list[Verdict]) -> list[Verdict]:
@@ -74,7 +74,7 @@ class _CopyCheck:
             return set()
         matched = set()
         try:
-            with CopyReplay(self._episodes, self._options, Playback(States.ALL, wrapped=True)) as replay:
+            with CopyReplay(self._episodes, self._options, Playback(States.ALL, with_wrappers=True)) as replay:
                 for place in places:
                     if (
                         replay.check(place, self._stops.item(place), in_order=self._follows.item(place)).outcome
@@ -92,7 +92,10 @@ class _CopyCheck:
         unwrapped, before = kind_of(self._episodes[0]).unwrapped, dict(self._found)
         if self._options.make_env is not None and unwrapped and unwrapped.unknown and not unwrapped.vector_wrappers:
             for way in (self._in_one_pass, self._in_order):
-                way(Playback(States.NONE, wrapped=True), [one for one in places if one not in self._matched_wrapped])
+                way(
+                    Playback(States.NONE, with_wrappers=True),
+                    [one for one in places if one not in self._matched_wrapped],
+                )
                 self._matched_wrapped.update(place for place in places if self._found[place].outcome == "match")
             self._found = before | {place: self._found[place] for place in self._matched_wrapped}
         return {place: self._found[place] for place in places}
@@ -179,14 +182,14 @@ def _has_state(episodes: EpisodeIndex, place: int) -> bool:
 
 def check_alone(episode: EpisodeLog, options: ReplayOptions) -> Verdict:
     """Play an episode to its end in a fresh environment."""
-    return find_playback(episode, options, wrapped=False)[1]
+    return find_playback(episode, options, with_wrappers=False)[1]
 
 
-def find_playback(episode: EpisodeLog, options: ReplayOptions, *, wrapped: bool) -> tuple[Playback, Verdict]:
+def find_playback(episode: EpisodeLog, options: ReplayOptions, *, with_wrappers: bool) -> tuple[Playback, Verdict]:
     """Return the playback that gets furthest through an episode alone, and its verdict."""
     only, tried = EpisodeIndex.of([episode]), []
     for states in States:
-        with CopyReplay(only, options, playback := Playback(states, wrapped)) as replay:
+        with CopyReplay(only, options, playback := Playback(states, with_wrappers)) as replay:
             if states is States.CHANGED or replay.restored or (states is States.NONE and _has_state(only, 0)):
                 tried.append((playback, replay.check(0, len(episode), in_order=False)))
         if tried[-1][1].outcome == "match":

@@ -41,10 +41,10 @@ class States(Enum):
 
 
 class Playback(NamedTuple):
-    """How to play an episode. With two views it is played in the unwrapped environment, unless it is `wrapped`."""
+    """How to play an episode. With two views it is played in the unwrapped environment, unless `with_wrappers`."""
 
     states: States = States.CHANGED
-    wrapped: bool = False
+    with_wrappers: bool = False
 
 
 class CopyReplay:
@@ -60,13 +60,13 @@ class CopyReplay:
         self._kind = kind = kind_of(episodes[0])
         self._playback, self._ignored = playback, options.ignored_info(run_start(episodes.log))
         self._view: type[StoredCopy] = (
-            OneView if not kind.two_views else AgentsView if playback.wrapped else UnwrappedView
+            OneView if not kind.two_views else AgentsView if playback.with_wrappers else UnwrappedView
         )
         if self._view is UnwrappedView:
             self.simulator = EnvironmentSimulator(fresh_unwrapped(kind.environment, options.make_env, render_mode))
         else:
             env = fresh_environment(kind.environment, options.make_env, render_mode)
-            self.simulator = EnvironmentSimulator(env, follows=kind.environment.own_reward or playback.wrapped)
+            self.simulator = EnvironmentSimulator(env, follows=kind.environment.own_reward or playback.with_wrappers)
         self.restored: list[str] = []
         numbers = None if kind.unwrapped is None or options.make_env is not None else kind.unwrapped.state
         if playback.states is States.ALL and numbers is not None:

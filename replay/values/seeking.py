@@ -57,13 +57,13 @@ class _KeptPicture(NamedTuple):
 
 
 class _Look:
-    """One look at an episode. `wrapped` is as in a `Playback`."""
+    """One look at an episode. `with_wrappers` is as in a `Playback`."""
 
-    def __init__(self, episode: EpisodeLog, options: ReplayOptions, wrapped: bool) -> None:
+    def __init__(self, episode: EpisodeLog, options: ReplayOptions, with_wrappers: bool) -> None:
         self.episode, self.options = episode, options
         self.only = EpisodeIndex.of([episode])
         self.key = look_key(episode.log, episode.id, options.make_env)
-        self.way = _WAYS.get((self.key, wrapped)) or self._find_way(wrapped)
+        self.way = _WAYS.get((self.key, with_wrappers)) or self._find_way(with_wrappers)
 
     def place(self, step: int) -> _Place:
         copy = self.only.run_id, self.only.copies.item(), self.key.maker
@@ -99,17 +99,19 @@ class _Look:
                 break
             yield replay.simulator
         if comparer.first is not MATCH:
-            _WAYS.take((self.key, self.way.playback.wrapped))
+            _WAYS.take((self.key, self.way.playback.with_wrappers))
             raise diverged_at(self.episode.id, None if comparer.differs_at_reset else comparer.first.step)
 
     def new_replay(self, render_mode: str | None = None) -> CopyReplay:
         return CopyReplay(self.only, self.options, self.way.playback, render_mode)
 
-    def _find_way(self, wrapped: bool) -> Way:
+    def _find_way(self, with_wrappers: bool) -> Way:
         """Play the episode to its end in the cheap ways, as state that was carried over may show only late in it."""
         only, options = self.only, self.options
         recent = since_last_reset(only) or only
-        playback, verdict = find_playback(recent[0] if len(recent) > 1 else self.episode, options, wrapped=wrapped)
+        playback, verdict = find_playback(
+            recent[0] if len(recent) > 1 else self.episode, options, with_wrappers=with_wrappers
+        )
         way = Way(playback)
         if len(recent) > 1:
             way = Way(playback, recent.ordinals.item(0))
@@ -121,9 +123,9 @@ class _Look:
             if len(history) <= only.ordinals.item():
                 return way
             if playback.states is not States.NONE:  # the first episode needs no order, so it shows which it must be
-                playback = find_playback(history[0], options, wrapped=wrapped)[0]
+                playback = find_playback(history[0], options, with_wrappers=with_wrappers)[0]
             way = Way(playback, first=0)
-        _WAYS.put((self.key, wrapped), way)
+        _WAYS.put((self.key, with_wrappers), way)
         return way
 
 
@@ -139,14 +141,19 @@ def _play_all_but_last(replay: CopyReplay, episodes: EpisodeIndex, *, is_new: bo
 
 
 def copy_positions(
-    episode: EpisodeLog, options: ReplayOptions, stack: ExitStack, *, wrapped: bool = False, by_own_steps: bool = False
+    episode: EpisodeLog,
+    options: ReplayOptions,
+    stack: ExitStack,
+    *,
+    with_wrappers: bool = False,
+    by_own_steps: bool = False,
 ) -> Iterator[EnvironmentSimulator]:
     """Yield the one simulator before each step of the episode, and after the last. `stack` closes it.
 
-    `wrapped` is as in a `Playback`, and `by_own_steps` as in `CopyReplay.positions`. This raises `DivergedError` where
+    `with_wrappers` is as in a `Playback`, and `by_own_steps` as in `CopyReplay.positions`. This raises `DivergedError` where
     the trajectory differs from the recording.
     """
-    look = _Look(episode, options, wrapped)
+    look = _Look(episode, options, with_wrappers)
     replay = look.new_replay() if look.way.first is None else _after_history(look)
     yield from look.positions(stack.enter_context(replay), by_own_steps=by_own_steps)
 
@@ -192,7 +199,7 @@ def copy_pictures(episode: EpisodeLog, options: ReplayOptions, first: int, stack
 
     The rest is as in `copy_positions`.
     """
-    look = _Look(episode, options, wrapped=False)
+    look = _Look(episode, options, with_wrappers=False)
     if look.way.first is None:
         positions = look.positions(stack.enter_context(look.new_replay("rgb_array")))
         yield from (image_in(simulator.render()) for simulator in islice(positions, first, None))

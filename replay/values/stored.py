@@ -82,7 +82,7 @@ def index_of_copies(log: Log, run_id: str, copies: range) -> EpisodeIndex:
     return EpisodeIndex(log, run_id, np.unique(np.concatenate(numbers)))
 
 
-class _Stretch(NamedTuple):
+class _EpisodeMoves(NamedTuple):
     """Some consecutive steps of the episode at `place`. They begin at that `row` of their chunk."""
 
     place: int
@@ -132,7 +132,9 @@ class StoredCopy(ABC):
         return starts[place - first]
 
     @abstractmethod
-    def _reset(self, call: ResetCall, start: EnvStart | None = None, first: _Stretch | None = None) -> list[Command]:
+    def _reset(
+        self, call: ResetCall, start: EnvStart | None = None, first: _EpisodeMoves | None = None
+    ) -> list[Command]:
         """Return the commands of a reset. That of an episode has its `start`, and the stretch with its first step."""
 
     @abstractmethod
@@ -152,7 +154,7 @@ class StoredCopy(ABC):
                 )
         return call if self._with_states else call._replace(state=None)
 
-    def _stretches_of(self, place: int) -> Iterator[_Stretch]:
+    def _stretches_of(self, place: int) -> Iterator[_EpisodeMoves]:
         given, length = 0, self.episodes.lengths.item(place)
         while self._in_bulk and given < length:
             try:
@@ -166,11 +168,11 @@ class StoredCopy(ABC):
         if given < length:
             yield from self._read(self.episodes.take(slice(place, place + 1)), range(given, length))
 
-    def _read(self, episodes: EpisodeIndex, steps: range | None = None) -> Iterator[_Stretch]:
+    def _read(self, episodes: EpisodeIndex, steps: range | None = None) -> Iterator[_EpisodeMoves]:
         for chunk in read(episodes, self._COLUMNS, steps):
             moves = self._moves(chunk)
             for place, rows in chunk.stretches():
-                yield _Stretch(place, list(islice(moves, rows.stop - rows.start)), chunk, rows.start)
+                yield _EpisodeMoves(place, list(islice(moves, rows.stop - rows.start)), chunk, rows.start)
 
 
 class OneView(StoredCopy):
@@ -178,7 +180,9 @@ class OneView(StoredCopy):
 
     _COLUMNS = (*STEP_COLUMNS, *_DETAILS)
 
-    def _reset(self, call: ResetCall, start: EnvStart | None = None, first: _Stretch | None = None) -> list[Command]:
+    def _reset(
+        self, call: ResetCall, start: EnvStart | None = None, first: _EpisodeMoves | None = None
+    ) -> list[Command]:
         return [ResetCommand(self._checked(call), recorded=start)]
 
     def _moves(self, chunk: Chunk) -> Iterator[Move]:
@@ -193,7 +197,9 @@ class AgentsView(StoredCopy):
 
     _COLUMNS = ("action", *RECORDED_COLUMNS, *_DETAILS)
 
-    def _reset(self, call: ResetCall, start: EnvStart | None = None, first: _Stretch | None = None) -> list[Command]:
+    def _reset(
+        self, call: ResetCall, start: EnvStart | None = None, first: _EpisodeMoves | None = None
+    ) -> list[Command]:
         states = RestoreCommand(self._states(reset_calls(call, 0)))
         return [states, ResetCommand(self._checked(call)._replace(state=None), recorded=start)]
 
@@ -215,7 +221,9 @@ class UnwrappedView(StoredCopy):
 
     _COLUMNS = CALL_COLUMNS
 
-    def _reset(self, call: ResetCall, start: EnvStart | None = None, first: _Stretch | None = None) -> list[Command]:
+    def _reset(
+        self, call: ResetCall, start: EnvStart | None = None, first: _EpisodeMoves | None = None
+    ) -> list[Command]:
         if start is None or first is None:  # the log has no observation to compare
             commands = self._commands(None, reset_calls(call, 0))
             return [one if isinstance(one, RestoreCommand) else one._replace(recorded=None) for one in commands]

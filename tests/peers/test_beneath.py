@@ -44,7 +44,7 @@ def test_sb3s_stacks(way, stack):
 
 def test_returns_equal_those_of_sb3s_monitor_in_spawned_workers():
     def make():
-        return cleanrl_continuous(Monitor(gymnasium.make("Pendulum-v1", max_episode_steps=9)))
+        return gymnasium.wrappers.NormalizeReward(Monitor(gymnasium.make("Pendulum-v1", max_episode_steps=9)))
 
     with start_run() as run:
         envs = run.wrap(VecNormalize(SubprocVecEnv([make], "spawn")))
