@@ -108,7 +108,6 @@ def _as_games(adapter: VectorAdapter, copies: Sequence[Environment]) -> list[Env
     return [
         replace(
             _as_values(adapter, one, adapter.kind),
-            vector=None,
             atari=one.atari,
             agent=AgentView(view.screen, stored=True, unknown=view.unknown + unknown),
         )

@@ -1,11 +1,13 @@
 """Atari episodes, which are played on the console from their inputs."""
 
 from collections.abc import Generator, Iterator
+from contextlib import ExitStack
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import gymnasium
 
+from observerbench.recorder.adapters.follower import with_current_observation
 from observerbench.recorder.atari.emulator import ale_version
 from observerbench.recorder.workers.execution import Progress
 from observerbench.replay.atari.agent import agent_view
@@ -13,16 +15,20 @@ from observerbench.replay.atari.ale_vector import check_ale_copy
 from observerbench.replay.atari.checks import Cause, Stretch, check_origin, check_stretch, interference_in, stretches
 from observerbench.replay.atari.live import ConsoleEnv, agent_at
 from observerbench.replay.atari.own_steps import own_steps
+from observerbench.replay.atari.rewrapped import NotRepeatable, play_to
 from observerbench.replay.atari.seek import logged_start, seek, splittable, state_at
 from observerbench.replay.atari.stored_agent import check_ties, stale_stacks
 from observerbench.replay.branch.stored import branch_checks
 from observerbench.replay.episodes.kind import kind_of
+from observerbench.replay.options import RebuildError
 from observerbench.replay.replayers.base import GroupCheck, Replayer, Work, no_agent_view, version_note
 from observerbench.replay.simulators.base import Frame
 from observerbench.replay.simulators.console.agent import AgentSimulator, TiedSimulator
 from observerbench.replay.simulators.console.simulator import ConsoleSimulator
+from observerbench.replay.simulators.rebuild import fresh_environment
 from observerbench.replay.steps import check_step
 from observerbench.replay.verdict import check_split
+from observerbench.schemas.environment import Unwrapped
 from observerbench.schemas.errors import warn
 from observerbench.schemas.snapshot import GameState
 
@@ -108,8 +114,24 @@ class TiedAtariReplayer(AtariReplayer):
         yield from super().version_notes(matched=matched)
 
     def env_at(self, step: int) -> gymnasium.Env[Any, Any]:
-        check_step(self.episode, step)
-        raise no_agent_view(self.episode, f"it went through {self._wrappers}")
+        """Return the game under its wrappers, if the registry or `make_env` makes those and they do as they did."""
+        step, described = check_step(self.episode, step), kind_of(self.episode).environment
+        if vector_wrappers := cast(Unwrapped, described.unwrapped).vector_wrappers:
+            raise no_agent_view(self.episode, f"it went through {' and '.join(vector_wrappers)}")
+        try:
+            env = fresh_environment(described, self.make_env)
+        except RebuildError:
+            if self.make_env is not None:
+                raise
+            raise no_agent_view(self.episode, f"it went through {self._wrappers}, and no make_env was given") from None
+        with ExitStack() as stack:
+            stack.callback(env.close)
+            try:
+                observation = play_to(env, self.episode, step)
+            except NotRepeatable as reason:
+                raise no_agent_view(self.episode, str(reason)) from None
+            stack.pop_all()
+        return with_current_observation(env, observation)
 
     @property
     def _wrappers(self) -> str:

@@ -13,9 +13,11 @@ from observerbench.inspection.episode import log_of
 from observerbench.pictures.agent_pictures import NOTHING, agent_pictures, has_agent_pictures
 from observerbench.schemas.agent_values import TIED_ATARI_COLUMNS
 from observerbench.schemas.values import encode
+from tests.datasets.helpers import checked_agent_episodes
 from tests.support.atari_wrappers import Scores, Skip, check_games, own_wrappers, short_game
 from tests.support.loops import check_recording, gymnasium_loop, single_loop
 from tests.support.stores import alter
+from tests.training.helpers import check_arrays, check_batches, check_dataset, record_loop
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork")
 
@@ -276,3 +278,54 @@ def test_a_reset_by_call_begins_a_game(wrapper):
     assert [episode.end_reason for episode in run.episodes] == ["abandoned", "interrupted"]
     np.testing.assert_array_equal(run.episodes[1].arrays("agent")["observations"], seen)
     assert all(verify_episodes(run.episodes))
+
+
+def with_lives(env):
+    space = spaces.Dict(ram=env.observation_space, lives=spaces.Box(0, 9, (1,), np.int64))
+    return wrappers.TransformObservation(env, lambda ram: {"ram": ram, "lives": np.array([ram[73]], np.int64)}, space)
+
+
+def test_observations_that_are_dictionaries_are_kept():
+    with start_run() as run:
+        envs = run.wrap(SyncVectorEnv([lambda: with_lives(short_game(obs_type="ram"))] * 2))
+        seen = [envs.reset(seed=0)[0], *(envs.step(np.array([1, 2]))[0] for _ in range(9))]
+    stored = run.episodes[1].arrays("agent")["observations"]
+    for key in ("ram", "lives"):
+        np.testing.assert_array_equal(stored[key], [one[key][1] for one in seen])
+    assert all(verify_episodes(run.episodes))
+
+
+def normalised_with_a_stick(env):
+    return Stick(wrappers.NormalizeObservation(own_wrappers(env)))
+
+
+@pytest.mark.parametrize("wrapper", [own_wrappers, normalised_with_a_stick])
+def test_training_reads_and_exports_give_the_agents_values(wrapper, obench):
+    env = wrappers.FrameStackObservation(wrapper(short_game(max_num_frames_per_episode=120)), 4)
+    episodes, kept = record_loop(env, single_loop, 30)
+    for check in (check_arrays, check_dataset, check_batches):
+        check(episodes, kept)
+    obench("export", "--format", "parquet", "--observations", "agent", "--out", "flat")
+    listed = [one | {"actions": np.array(one["actions"]).tolist()} for one in kept]
+    assert len(checked_agent_episodes("flat", listed)) > 1
+    obench("export", "--out", "archive")
+    obench("import", "archive", "--store", "other")
+    obench("replay", "--verify", "--store", "other")
+
+
+@pytest.mark.parametrize("wrapper", [own_wrappers, lambda env: Endless(Skip(env)), wrappers.NormalizeObservation])
+def test_env_at_gives_the_game_under_wrappers_that_can_be_made_again(wrapper):
+    def make():
+        return wrapper(short_game(max_num_frames_per_episode=30 if is_gymnasiums else 120))
+
+    is_gymnasiums = wrapper is wrappers.NormalizeObservation
+    with start_run() as run:
+        single_loop(run.wrap(make()), 40)
+    episode = run.episodes[1]
+    arrays = episode.arrays("agent")
+    with episode.env_at(arrays["steps"][3], None if is_gymnasiums else make) as env:
+        np.testing.assert_array_equal(env.current_observation, arrays["observations"][3])
+        env.step(arrays["actions"][3])
+        np.testing.assert_array_equal(env.current_observation, arrays["observations"][4])
+    with pytest.raises(CannotVerifyError, match=r'something else.*observations="env"'):
+        episode.env_at(3, short_game)
