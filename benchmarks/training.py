@@ -23,7 +23,7 @@ from gymnasium import wrappers
 
 from benchmarks.harness import in_new_process
 from observerbench import Episode, TransitionDataset, cache_usage, export_episodes, open_store, start_run
-from observerbench.inspection.episode import log_of, store_of
+from observerbench.inspection.episode import episode_in, log_of, store_of
 from observerbench.recorder.atari.emulator import ale_py
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recorder.workers.execution import no_progress
@@ -93,7 +93,7 @@ def _build(name: str, episodes: list[Episode], cache: Path) -> tuple[float, list
 
 def _stand_ins(episodes: list[Episode], copies: range) -> list[Episode]:
     logs = (Log(f"copy{number}", log_of(episodes[0]).log.files()) for number in copies)
-    return [Episode(store_of(one), EpisodeLog(log, one.episode_id)) for log in logs for one in episodes]
+    return [episode_in(store_of(one), EpisodeLog(log, one.episode_id)) for log in logs for one in episodes]
 
 
 def _add_copies(episodes: list[Episode], added: list[tuple[Table, Addition]], copies: range, cache: Path) -> None:

@@ -34,7 +34,7 @@ def opener(path: str | os.PathLike[str], flags: int) -> int:
     return os.open(path, flags, FILE_MODE)
 
 
-def write_whole(path: Path, data: bytes) -> None:
+def write_whole(path: Path, data: bytes | bytearray) -> None:
     """Write a private file that appears whole or not at all."""
     with disk.replacing(path) as temporary, open(temporary, "xb", opener=opener) as file:
         file.write(data)

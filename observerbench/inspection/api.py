@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from observerbench.inspection.episode import Episode
+from observerbench.inspection.episode import Episode, episode_in, episodes_in
 from observerbench.inspection.selection import find_episode, select
 from observerbench.query.database import open_database
 from observerbench.schemas.errors import UnreadableError, warn
@@ -44,11 +44,11 @@ class Store:
         """Return the episodes of these ids or runs' names, or else all, filtered by SQL on the `episodes` view."""
         selection = select(self._logs, ids, where)
         _report(selection.unreadable, skip_damaged)
-        return [Episode(self._logs, episode) for episode in selection.episodes]
+        return [episode for index in selection.indexes for episode in episodes_in(self._logs, index)]
 
     def episode(self, episode_id: str) -> Episode:
         """Return one episode. The id of a run with just one will do."""
-        return Episode(self._logs, find_episode(self._logs, episode_id))
+        return episode_in(self._logs, find_episode(self._logs, episode_id))
 
 
 def open_store(path: StorePath | None = None) -> Store:

@@ -1,7 +1,8 @@
 """An episode, as users hold it."""
 
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import repeat
+from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
@@ -21,18 +22,37 @@ from observerbench.replay.options import MakeEnv, ReplayOptions
 from observerbench.replay.replayers.choice import replayer_of
 from observerbench.schemas.errors import InputError
 from observerbench.schemas.events.checks import Verification
-from observerbench.schemas.events.episodes import run_id_of
+from observerbench.schemas.events.episodes import episode_id_of, run_id_of
+from observerbench.storage.log import Log
 from observerbench.storage.sources.source import Source
+
+
+class _Origin(NamedTuple):
+    """What the episodes of one run share."""
+
+    store: Source
+    log: Log
+    run_id: str
 
 
 class Episode:
     """One recorded episode. Its length is its number of steps, and it equals any other with its id."""
 
-    __slots__ = ("__weakref__", "_log", "_store")
+    # A store may list millions, so one that has not been read holds only its number in place of its log.
+    __slots__ = ("__weakref__", "_held", "_origin")
 
-    def __init__(self, store: Source, log: EpisodeLog) -> None:
-        self._store = store
-        self._log = log
+    def __init__(self, origin: _Origin, held: EpisodeLog | int) -> None:
+        self._origin = origin
+        self._held = held
+
+    @property
+    def _store(self) -> Source:
+        return self._origin.store
+
+    @property
+    def _log(self) -> EpisodeLog:
+        log = self._held = passing_log_of(self)
+        return log
 
     def __repr__(self) -> str:
         return f"<Episode {self.episode_id}>"
@@ -55,7 +75,7 @@ class Episode:
     @property
     def episode_id(self) -> str:
         """The run's id, a hyphen, and the episode's number in the run."""
-        return self._log.id
+        return passing_log_of(self).id
 
     @property
     def policy(self) -> str:
@@ -65,7 +85,7 @@ class Episode:
     @property
     def run_id(self) -> str:
         """The id of its run."""
-        return run_id_of(self._log.id)
+        return self._origin.run_id
 
     @property
     def game(self) -> str:
@@ -163,6 +183,20 @@ class Episode:
     def snapshot(self, step: int) -> Snapshot:
         """Return the state of an Atari game before `step`."""
         return Snapshot(replayer_of(self._log).snapshot(step))
+
+
+def episode_in(store: Source, log: EpisodeLog) -> Episode:
+    return Episode(_Origin(store, log.log, run_id_of(log.id)), log)
+
+
+def episodes_in(store: Source, index: EpisodeIndex) -> Iterator[Episode]:
+    return map(Episode, repeat(_Origin(store, index.log, index.run_id)), index.numbers.tolist())
+
+
+def passing_log_of(episode: Episode) -> EpisodeLog:
+    """Return an episode's log without having the episode keep it, for a job that only indexes many."""
+    held, origin = episode._held, episode._origin
+    return EpisodeLog(origin.log, episode_id_of(origin.run_id, held)) if isinstance(held, int) else held
 
 
 def log_of(episode: Episode) -> EpisodeLog:

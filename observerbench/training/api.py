@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from observerbench.inspection.episode import Episode, given_episodes, log_of
+from observerbench.inspection.episode import Episode, given_episodes, passing_log_of
 from observerbench.replay.episodes.index import in_order_of_ids, index_episodes
 from observerbench.replay.options import MakeEnv, ReplayOptions
 from observerbench.training.batches import BUFFER_BYTES, Batching, shuffled_batches
@@ -48,5 +48,5 @@ def transition_batches(
         (4, 128)
     """
     batching = Batching(batch_size, frame_stack, buffer_size, seed, shard, shards, buffer_bytes)
-    indexes = in_order_of_ids(index_episodes(map(log_of, given_episodes(episodes))))
+    indexes = in_order_of_ids(index_episodes(map(passing_log_of, given_episodes(episodes))))
     return shuffled_batches(indexes, observations, batching, ReplayOptions(make_env).make_env)

@@ -6,17 +6,19 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
-from observerbench.inspection.episode import Episode, given_episodes, log_of
+from observerbench.inspection.episode import Episode, given_episodes, log_of, passing_log_of
 from observerbench.recorder.workers.bar import progress_bar
 from observerbench.recorder.workers.execution import Execution
 from observerbench.replay.arrays.assembly import observation_kind
 from observerbench.replay.arrays.games import ENV
+from observerbench.replay.arrays.spaces import in_lists
 from observerbench.replay.episodes.index import distinct_indexes
 from observerbench.replay.options import MakeEnv, ReplayOptions
 from observerbench.schemas.errors import InputError
 from observerbench.storage.cache.folders import TRANSITIONS, CachePath, cache_folder, prepare
+from observerbench.storage.scan import Integers
 from observerbench.training.arguments import check_count
 from observerbench.training.cache.building import Building
 from observerbench.training.cache.contents import extra_contents, step_contents
@@ -24,6 +26,8 @@ from observerbench.training.cache.keys import episode_keys
 from observerbench.training.cache.opening import DistinctEpisodes, open_cached
 from observerbench.training.collation import single_transitions
 from observerbench.training.sampling import Sampler, Sampling
+
+_IDS_AT_ONCE = 4096
 
 
 class TransitionDataset:
@@ -84,9 +88,9 @@ class TransitionDataset:
         execution = Execution(workers, executor, bar=progress_bar if progress else None)
         root, building = cache_folder(cache), Building(execution, ReplayOptions(make_env).make_env)
         with execution.progress("Reading", None) as advance:
-            logs = [log_of(episode) for episode in given_episodes(episodes)]
-            kind = observation_kind(logs[0], observations)
-            indexes, positions = distinct_indexes(logs)
+            given = given_episodes(episodes)
+            kind = observation_kind(log_of(given[0]), observations)
+            indexes, positions = distinct_indexes(map(passing_log_of, given))
             contents = step_contents(indexes, kind, make_env)
             logged = extra_contents(indexes, names, kind) if extras else None
             prepare(root / TRANSITIONS)
@@ -94,10 +98,11 @@ class TransitionDataset:
             chosen = DistinctEpisodes(indexes, keys(), positions)
             extra_keys = keys(of_extras=True) if extras else chosen.keys
         steps = open_cached(root, contents, chosen, building)
-        ids = np.array([log.id for log in logs], object)[steps.episodes]
         cached_extras = None
         if logged is not None:
             cached_extras = open_cached(root, logged, chosen._replace(keys=extra_keys), building)
+        del indexes, keys, chosen, extra_keys  # so that the ids take their room
+        ids = _ids_of(given, steps.episodes)
         self._sampler = Sampler(steps, cached_extras, ids, sampling)
 
     def __repr__(self) -> str:
@@ -127,6 +132,12 @@ class TransitionDataset:
         except (TypeError, ValueError):
             raise InputError(f"rng must be a NumPy generator or a seed of at least 0, found {rng!r}.") from None
         return self._sampler.batch(random.integers(len(self._sampler), size=n))
+
+
+def _ids_of(episodes: Sequence[Episode], places: Integers) -> NDArray[np.str_]:
+    """Return the ids of the episodes at these places, with no object for each."""
+    ids = (episodes[place].episode_id for place in places)
+    return np.concatenate([np.empty(0, str), *map(np.array, in_lists(ids, _IDS_AT_ONCE))])
 
 
 def _extra_names(extras: Sequence[str] | bool) -> list[str] | None:

@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 from observerbench.replay.episodes.stacks import FrameStack, StackOffsets
 from observerbench.schemas.errors import InputError
 from observerbench.schemas.trees import Tree, map_leaves
-from observerbench.storage.scan import consecutive_numbers
 from observerbench.training.arguments import check_count
 from observerbench.training.cache.columns import Array, Take
 from observerbench.training.cache.opening import Cached
@@ -21,6 +20,7 @@ SlotNumbers = NDArray[np.intp]
 
 _MOST = {"frame_stack": 1024, "n_step": 2**20, "window": 2**20}
 _GAMMA = 0.99
+_BLOCK_BITS = 8
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,13 +61,31 @@ class Stacks:
         return frames if self.own is None else self.own.joined(frames, places.ndim - 1)
 
 
+class _Owners:
+    """Finds the part that owns each transition, in a byte for each: how many parts have begun within its block."""
+
+    def __init__(self, firsts: SlotNumbers, count: int) -> None:
+        size = 2**_BLOCK_BITS
+        self._of_blocks = firsts.searchsorted(np.arange(0, count, size), "right") - 1
+        begun = np.zeros((len(self._of_blocks), size), np.uint8)
+        begun.put(firsts, 1)
+        begun[:, 0] = 0
+        self._within = begun.cumsum(axis=1, dtype=np.uint8, out=begun).ravel()[:count]
+
+    def of(self, indices: SlotNumbers) -> tuple[SlotNumbers, SlotNumbers]:
+        """Return the indices as counted from the start, and their owners. One out of range raises `IndexError`."""
+        within = self._within.take(indices)
+        indices = indices % len(self._within)
+        return indices, self._of_blocks.take(indices >> _BLOCK_BITS) + within
+
+
 class Sampler:
-    """Gathers batches. It keeps 12 bytes for each step: its slot, and the number of the part that owns it."""
+    """Gathers batches. It keeps a byte for each step, and a few numbers for each part."""
 
     def __init__(self, steps: Cached, extras: Cached | None, ids: Array, sampling: Sampling) -> None:
         self._made_from = steps, extras, ids, sampling
-        self._slots = consecutive_numbers(steps.begins, steps.steps)
-        self._owners = np.repeat(np.arange(len(steps.steps), dtype=np.int32), steps.steps)
+        firsts, self._count = steps.steps.cumsum() - steps.steps, int(steps.steps.sum())
+        self._owners, self._to_slots = _Owners(firsts, self._count), steps.begins - firsts
         self._ids, self._begins, self._lasts = ids, steps.begins, steps.begins + steps.steps - 1
         self._take = {name: _taker(columns) for name, columns in steps.columns().items()}
         self._stacks = Stacks(steps.contents.stack, sampling.frame_stack, zeros=sampling.padding == "zero")
@@ -83,10 +101,11 @@ class Sampler:
         return Sampler, self._made_from
 
     def __len__(self) -> int:
-        return len(self._slots)
+        return self._count
 
-    def batch(self, indices: NDArray[np.integer]) -> dict[str, Any]:
-        slots, owners = self._slots.take(indices), self._owners.take(indices).astype(np.intp)
+    def batch(self, indices: SlotNumbers) -> dict[str, Any]:
+        indices, owners = self._owners.of(indices)
+        slots = indices + self._to_slots.take(owners)
         if self._window is None:
             batch = self._transitions(slots, owners)
         else:

@@ -339,21 +339,29 @@ def in_order_of_ids(indexes: Iterable[EpisodeIndex]) -> list[EpisodeIndex]:
     return ordered
 
 
-def distinct_indexes(episodes: Sequence[EpisodeLog]) -> tuple[list[EpisodeIndex], Integers]:
+def distinct_indexes(episodes: Iterable[EpisodeLog]) -> tuple[list[EpisodeIndex], Integers]:
     """Index episodes that come in any order and may repeat, each of them once and as the files have them.
 
-    Also return, for each episode given, its position among those of all the indexes.
+    Also return, for each episode given, its position among those of all the indexes. Only a few are held at a time.
     """
-    given: defaultdict[Log, list[int]] = defaultdict(list)
-    for position, episode in enumerate(episodes):
-        given[episode.log].append(position)
+    given: defaultdict[tuple[Log, str], list[Integers]] = defaultdict(list)
+    numbered, total = enumerate(episodes), 0
+    while some := list(islice(numbered, _IDS_AT_ONCE)):
+        of_logs: defaultdict[Log, dict[int, EpisodeLog]] = defaultdict(dict)
+        for position, episode in some:
+            of_logs[episode.log][position] = episode
+        for of_log in of_logs.values():
+            index = EpisodeIndex.of(list(of_log.values()))
+            given[index.log, index.run_id].append(np.stack([list(of_log), index.numbers, index._fixed_lengths]))
+        total += len(some)
     indexes: list[EpisodeIndex] = []
-    positions, count = np.empty(len(episodes), np.int64), 0
-    for of_one_log in given.values():
-        whole = EpisodeIndex.of([episodes[position] for position in of_one_log])
-        _, firsts, ranks = np.unique(whole.numbers, return_index=True, return_inverse=True)
-        positions[of_one_log] = count + ranks
+    positions, count = np.empty(total, np.int64), 0
+    for (log, run_id), pieces in given.items():
+        places, numbers, lengths = np.concatenate(pieces, axis=1)
+        _, firsts, ranks = np.unique(numbers, return_index=True, return_inverse=True)
+        positions[places] = count + ranks
         count += len(firsts)
+        whole = EpisodeIndex(log, run_id, numbers, lengths)
         indexes += [whole.take(firsts[at : at + MOST_EPISODES]) for at in range(0, len(firsts), MOST_EPISODES)]
     return indexes, positions
 

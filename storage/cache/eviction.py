@@ -67,6 +67,8 @@ def drop_outdated(folder: Path) -> None:
             return
         episodes = tables.episodes_of(index.spans()["key"])
         latest = len(episodes) - 1 - np.unique(episodes[::-1], return_index=True)[1]
+        if len(latest) == len(episodes) and all(commit.spans for commit in index.commits):
+            return
         # A dataset that is already open needs no commit in the index, as it holds its own generation.
         wanted = index.commits_of(latest) + index.holding(tables.leased_keys(folder, tables.OPENING))
         names = {commit.name for commit in wanted}

@@ -29,7 +29,7 @@ class Lease:
             private.make_folder(folder)
             while not self._lock(self._path, os.O_RDWR | os.O_CREAT):
                 continue
-            disk.write_all(self._locks[-1].descriptor, keys.tobytes())
+            disk.write_all(self._locks[-1].descriptor, keys.view(np.uint8).data)
 
     def __reduce__(self) -> tuple[object, ...]:
         return type(None), ()

@@ -40,6 +40,7 @@ INDEX = "index"
 OPENING, OPEN = ".opening", ".open"
 
 _COPY_BYTES = 2**20
+_KEYS_AT_ONCE = 2**14
 
 
 class Commit(msgspec.Struct, frozen=True):
@@ -109,12 +110,21 @@ def keys_of(run_id: str, numbers: NDArray[np.int64], contents: NDArray[np.uint64
 
 
 def places_among(keys: NDArray[np.bytes_], others: NDArray[np.bytes_]) -> NDArray[np.int32]:
-    """Return the first place of each key in `others`, or -1. NumPy would sort them, which takes ten times as long."""
+    """Return the first place of each key in `others`, or -1. NumPy would sort them, which takes ten times as long.
+
+    They are matched in shares, by their last byte, as a hash table takes several times the memory of its keys.
+    """
 
     def column(some: NDArray[np.bytes_]) -> pa.Array:
-        return pa.Array.from_buffers(pa.binary(KEY.itemsize), len(some), [None, pa.py_buffer(some.tobytes())])
+        return pa.Array.from_buffers(pa.binary(KEY.itemsize), len(some), [None, pa.py_buffer(some)])
 
-    places: NDArray[np.int32] = pc.index_in(column(keys), column(others)).fill_null(-1).to_numpy()
+    places = np.full(len(keys), -1, np.int32)
+    shares = min(255, max(len(keys), len(others)) // _KEYS_AT_ONCE + 1)
+    ours, theirs = (some[:, None].view(np.uint8)[:, -1] % shares for some in (keys, others))
+    for share in range(shares):
+        asked, among = np.flatnonzero(ours == share), np.flatnonzero(theirs == share)
+        found = pc.index_in(column(keys[asked]), column(others[among])).fill_null(-1).to_numpy()
+        places[asked] = np.append(among, -1)[found]
     return places
 
 

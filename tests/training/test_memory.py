@@ -2,7 +2,10 @@
 
 import tracemalloc
 
-from observerbench import TransitionDataset, cache_usage
+import gymnasium
+import numpy as np
+
+from observerbench import TransitionDataset, cache_usage, open_store, start_run
 from observerbench.training.cache import building, contents, rows
 from tests.support.loops import single_loop
 from tests.training.helpers import Camera, Scripted, assert_equal, record_loop, transitions_kept
@@ -26,8 +29,28 @@ def test_a_long_episode_is_written_as_it_is_read_and_then_only_mapped(monkeypatc
     assert_equal(dataset[:], transitions_kept(kept))
 
 
-def test_a_step_takes_under_twenty_bytes():
+def test_a_step_takes_under_four_bytes():
     episodes, _ = record_loop(Scripted([900] * 6), single_loop, 5400)
     TransitionDataset(episodes)
     few, many = traced(episodes[:1])[1], traced(episodes)[1]
-    assert 0 < (many - few) / 4500 < 20
+    assert 0 < (many - few) / 4500 < 4
+
+
+def test_listing_episodes_and_indexing_them_keeps_little_for_each():
+    with start_run() as run:
+        envs = run.wrap(gymnasium.make_vec("CartPole-v1", 512, "vector_entry_point", max_episode_steps=2))
+        envs.reset(seed=0)
+        for _ in range(120):
+            envs.step(np.zeros(512, int))
+    store = open_store()
+    TransitionDataset(store.episodes())
+    tracemalloc.start()
+    try:
+        dataset = TransitionDataset(episodes := store.episodes())
+        held = tracemalloc.get_traced_memory()[0]
+    finally:
+        tracemalloc.stop()
+    assert held / len(episodes) < 260
+    batch = dataset[np.arange(-len(dataset), 0)]
+    assert batch["episode_ids"] == [episode.episode_id for episode in episodes for _ in range(2)]
+    assert batch["steps"].tolist() == [0, 1] * len(episodes)

@@ -34,6 +34,10 @@ class KeyedEpisodes(NamedTuple):
     def take(self, places: NDArray[Any] | slice) -> "KeyedEpisodes":
         return KeyedEpisodes(self.episodes.take(places), self.keys[places])
 
+    def where(self, chosen: NDArray[np.bool_]) -> "KeyedEpisodes":
+        """Return the chosen ones. If that is all of them, nothing is copied."""
+        return self.take(slice(None) if chosen.all() else chosen)
+
 
 Job = list[KeyedEpisodes]
 

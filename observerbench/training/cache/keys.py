@@ -75,7 +75,8 @@ def episode_keys(
     of_log: defaultdict[Log, list[int]] = defaultdict(list)
     for number, index in enumerate(indexes):
         of_log[index.log].append(number)
-    keys = [np.empty(0, KEY)] * len(indexes)
+    edges = np.cumsum([0, *map(len, indexes)])
+    keys = np.empty(edges[-1], KEY)
     for log, numbers in of_log.items():
         memory = _Memory(keys_file(cache, log.name), log)
         for number in numbers:
@@ -84,9 +85,9 @@ def episode_keys(
                 words ^= memory.hashes(indexes[number], "unwrapped", progress)
             if of_extras:  # which of an episode's extras are in its slots depends on its steps
                 words ^= memory.hashes(indexes[number], "extras", progress)
-            keys[number] = keys_of(indexes[number].run_id, indexes[number].numbers, words)
+            keys[edges[number] : edges[number + 1]] = keys_of(indexes[number].run_id, indexes[number].numbers, words)
         memory.save()
-    return np.concatenate(keys)
+    return keys
 
 
 class _Memory:
@@ -116,7 +117,7 @@ class _Memory:
     def save(self) -> None:
         if any(any(added) for added in self._added.values()):
             hashes = self._stored | {
-                what: self._stored.get(what, b"") + b"".join(new) for what, new in self._added.items()
+                what: b"".join([self._stored.get(what, b""), *new]) for what, new in self._added.items()
             }
             with suppress(OSError, StorageError):  # a cache that we may only read still serves
                 private.make_folder(self._path.parent)

@@ -72,8 +72,10 @@ def open_cached(cache: Path, contents: Contents, chosen: DistinctEpisodes, build
             lease.release()
             (contents,) = error.args
         else:
-            spans, episodes = _in_order(found.spans, chosen.keys[chosen.positions])
-            return Cached(contents, found.sizes, spans["begin"].copy(), spans["steps"].copy(), episodes, lease)
+            rows, episodes = _in_order(found.spans, chosen)
+            return Cached(
+                contents, found.sizes, found.spans["begin"][rows], found.spans["steps"][rows], episodes, lease
+            )
 
 
 def _leased(
@@ -114,8 +116,8 @@ def _complete(table: Table, contents: Contents, chosen: DistinctEpisodes, buildi
             ended, growing = [], []
             for some, lacking in zip(keyed, np.split(missing, edges), strict=True):
                 if lacking.any():
-                    ended.append(some.take(lacking & some.episodes.ended))
-                    growing.append(some.take(lacking & ~some.episodes.ended))
+                    ended.append(some.where(lacking & some.episodes.ended))
+                    growing.append(some.where(lacking & ~some.episodes.ended))
             for group in (ended, growing):
                 if wanted := [some for some in group if len(some.keys)]:
                     build(table, contents, wanted, building)
@@ -123,7 +125,7 @@ def _complete(table: Table, contents: Contents, chosen: DistinctEpisodes, buildi
 
 def _lock_number(keys: Keys) -> int:
     """Return a number that is the same for the same episodes in any order."""
-    return int(np.frombuffer(keys.tobytes(), np.uint64).sum()) % _BUILD_LOCKS
+    return int(keys.view(np.uint64).sum()) % _BUILD_LOCKS
 
 
 def _missing(found: Found, keys: Keys) -> NDArray[np.bool_]:
@@ -134,11 +136,10 @@ def _missing(found: Found, keys: Keys) -> NDArray[np.bool_]:
     return missing
 
 
-def _in_order(spans: NDArray[Any], keys: Keys) -> tuple[NDArray[Any], NDArray[np.intp]]:
-    """Return the spans that have steps, for each key in turn, and the place of each one's key."""
-    spans = spans[spans["steps"] > 0]
-    owners, wanted = places_among(spans["key"], keys), places_among(keys, keys)
-    by_owner = owners.argsort(kind="stable")
+def _in_order(spans: NDArray[Any], chosen: DistinctEpisodes) -> tuple[Integers, Integers]:
+    """Return the rows of the spans that have steps, for each episode as given, and the place of each one's episode."""
+    owners = np.where(spans["steps"] > 0, places_among(spans["key"], chosen.keys), -1)
+    wanted, by_owner = places_among(chosen.keys, chosen.keys)[chosen.positions], owners.argsort(kind="stable")
     firsts = owners[by_owner].searchsorted(wanted)
     counts = owners[by_owner].searchsorted(wanted, "right") - firsts
-    return spans[by_owner[consecutive_numbers(firsts, counts)]], np.repeat(np.arange(len(keys)), counts)
+    return by_owner[consecutive_numbers(firsts, counts)], np.repeat(np.arange(len(wanted)), counts)

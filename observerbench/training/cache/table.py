@@ -14,6 +14,7 @@ from typing import Any, NamedTuple, cast
 
 import msgspec
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 from xxhash import xxh3_64
 
@@ -64,7 +65,7 @@ class Table:
             return self.find(keys)
         for commit in used:
             tables.stamp(self.folder, commit)
-        return Found(index.files(self.folder), maps, spans[wanted])
+        return Found(index.files(self.folder), maps, spans if wanted.all() else spans[wanted])
 
     def add(self, addition: Addition) -> None:
         with disk.translated("write", self.folder):
@@ -72,16 +73,22 @@ class Table:
             with disk.locked(lock_of(self.folder)):
                 index = self._open()[0]
                 ends, checksums = self._write(index, addition.chunks)
-                spans = _spans(addition.parts, index.sizes[0] // self._files[0].item.bytes)
-                runs = tables.runs_of(spans["key"])
-                held = index.spans()["key"]  # another builder may have been first
-                held = held[tables.places_among(held, spans["key"]) >= 0]
-                spans = spans[tables.places_among(spans["key"], held) < 0]
-                commit = Commit(secrets.token_hex(8), index.sizes, ends, checksums, spans.tobytes(), runs)
+                pa.default_memory_pool().release_unused()  # so that the index can use the room that reading took
+                commit = self._commit(index, addition.parts, ends, checksums)
                 index.commits.append(commit)
                 index.sizes = ends
                 write_record(self.folder / INDEX, index)
                 tables.stamp(self.folder, commit)
+
+    def _commit(
+        self, index: Index, parts: list[NDArray[Any]], ends: tuple[int, ...], checksums: tuple[int, ...]
+    ) -> Commit:
+        """Return the commit of what was just written, without the episodes for which another builder was first."""
+        spans = _spans(parts, index.sizes[0] // self._files[0].item.bytes)
+        runs, held = tables.runs_of(spans["key"]), index.spans()["key"]
+        held = held[tables.places_among(held, spans["key"]) >= 0]  # so that no hash table holds the whole index
+        spans = spans[tables.places_among(spans["key"], held) < 0]
+        return Commit(secrets.token_hex(8), index.sizes, ends, checksums, spans.tobytes(), runs)
 
     def _new_index(self) -> Index:
         widths = tuple(file.item.bytes for file in self._files)
@@ -151,8 +158,7 @@ def _checksum(data: NDArray[np.uint8], begin: int, end: int) -> int:
     for first in range(begin, end, _CHECKED_AT_ONCE):
         stop = min(first + _CHECKED_AT_ONCE, end)
         digest.update(data[first:stop].data)
-        page = first - first % mmap.PAGESIZE
-        cast(memoryview, data.base).obj.madvise(mmap.MADV_DONTNEED, page, stop - page)  # type: ignore[attr-defined]
+        cast(memoryview, data.base).obj.madvise(mmap.MADV_DONTNEED)  # type: ignore[attr-defined]
     return digest.intdigest()
 
 
