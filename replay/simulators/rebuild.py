@@ -35,7 +35,8 @@ def fresh_environment(
         made = getattr(getattr(made, "unwrapped", None), "envs", [made])[0]
     if not isinstance(made, gymnasium.Env):
         raise InputError(f"make_env must make one gymnasium.Env, and made {type(made).__name__}.")
-    if (spec := made.unwrapped.spec) is not None and described.entry_point is not None and spec.id != described.name:
+    is_registered = described.entry_point is not None and described.name in gymnasium.registry
+    if is_registered and (spec := made.unwrapped.spec) is not None and spec.id != described.name:
         made.close()
         raise _cannot(described, f"the function that was named makes {spec.id}")
     # A user's usual factory includes the recorder. What it recorded is the environment inside it.
