@@ -24,12 +24,14 @@ from observerbench.inspection.episode import log_of
 from observerbench.replay.arrays.assembly import assemble
 from observerbench.replay.episodes.index import EpisodeIndex
 from observerbench.schemas.trees import concatenate, take
+from observerbench.schemas.unwrapped import decode_calls, encode_calls
 from observerbench.training import stretches
 from tests.golden.make import FOLDER
 from tests.support.atari_wrappers import overhear
 from tests.support.comparing import differences
 from tests.support.ledger import STACKS, Drift, expected_transitions, record_beside_a_ledger, shrunk, stacked
 from tests.support.loops import gymnasium_loop, single_loop
+from tests.support.stores import alter
 from tests.training.helpers import assert_equal
 
 
@@ -134,8 +136,8 @@ class Slides(gymnasium.vector.VectorEnv):
     single_action_space = spaces.Discrete(2)
     observation_space, action_space = batch_space(single_observation_space, 2), batch_space(single_action_space, 2)
 
-    def __init__(self, num_envs=2, mode="SameStep"):
-        self.metadata = {"autoreset_mode": AutoresetMode(mode)}
+    def __init__(self, num_envs=2):
+        self.metadata = {"autoreset_mode": AutoresetMode.SAME_STEP}
 
     def show(self):
         return self.np_random.integers(256, size=(2, 40, 40, 3), dtype=np.uint8)
@@ -147,10 +149,10 @@ class Slides(gymnasium.vector.VectorEnv):
 
     def step(self, actions):
         self.count += 1
-        over, info = np.full(2, self.count % 3 == 0), {}
+        over, info = np.full(2, self.count % 3 == 0), {"slide": self.count + np.array([0, 10])}
         if over.all():
             finals = np.fromiter(self.show(), object, 2)
-            info = {"final_obs": finals, "_final_obs": over, "final_info": {}, "_final_info": over}
+            info = {"final_obs": finals, "_final_obs": over, "final_info": info, "_final_info": over}
         return self.show(), actions + 0.5, over, np.zeros(2, bool), info
 
 
@@ -263,3 +265,22 @@ def test_an_older_log_gives_it_only_where_nothing_stood_in_between(version):
         else:
             own, usual = episode.arrays("env"), episode.arrays()
             assert not list(differences("arrays", usual, {name: own[name] for name in usual}))
+
+
+def test_infos_of_a_whole_vector_are_each_copys_own():
+    with start_run() as run:
+        gymnasium_loop(run.wrap(gymnasium.make_vec("tests/Slides-v0", 2)), 6)
+    for copy in range(2):
+        found = [episode.infos()["slide"].tolist() for episode in run.store.episodes(where=f"env_index = {copy}")]
+        assert found == (np.arange(1, 7).reshape(2, 3) + 10 * copy).tolist()
+
+
+def test_the_cache_knows_an_episode_by_the_environments_view_too(store):
+    episodes, _ = record_beside_a_ledger(*STACKS["repeat"], steps=8)
+    before = TransitionDataset(episodes[:1], "env")[:]["steps"].tolist()
+
+    def shorten(row):
+        row["env_calls"] = encode_calls(decode_calls(row["env_calls"])[1:])
+
+    alter(store, "env_steps", shorten, episode_id=episodes[0].episode_id, step=0)
+    assert TransitionDataset(open_store().episodes()[:1], "env")[:]["steps"].tolist() == before[1:]
