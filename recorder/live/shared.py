@@ -44,7 +44,7 @@ class CopyPlace(NamedTuple):
     env_group: int
 
 
-class _WorkerCopies(msgspec.Struct):
+class _WrappedInWorkers(msgspec.Struct):
     """The open environments that were wrapped in workers, by keys that begin with their process's id and a dash.
 
     Those `waiting` have only an order.
@@ -223,7 +223,7 @@ class SharedRunState:
 
     def _workers(self) -> tuple[Counter[int], set[int]]:
         if (serial := self.cells[WORKERS_SERIAL]) != self._workers_read[0]:
-            copies = msgspec.msgpack.decode(self._read(WORKERS_SERIAL), type=_WorkerCopies)
+            copies = msgspec.msgpack.decode(self._read(WORKERS_SERIAL), type=_WrappedInWorkers)
             sizes = Counter({place.first: place.size for place in copies.placed.values()}.values())
             if copies.waiting:
                 sizes[len(copies.waiting)] += 1
@@ -236,10 +236,10 @@ class SharedRunState:
         return msgspec.msgpack.decode(data, type=_WorkerExtras) if data else _WorkerExtras()
 
     @contextmanager
-    def _worker_copies(self) -> Iterator[_WorkerCopies]:
+    def _worker_copies(self) -> Iterator[_WrappedInWorkers]:
         with self.locked():
             data = self._read(WORKERS_SERIAL)
-            yield (copies := msgspec.msgpack.decode(data, type=_WorkerCopies) if data else _WorkerCopies())
+            yield (copies := msgspec.msgpack.decode(data, type=_WrappedInWorkers) if data else _WrappedInWorkers())
             self._write(WORKERS_SERIAL, msgspec.msgpack.encode(copies))
 
     def _read(self, document: int) -> bytes:
