@@ -28,7 +28,7 @@ from observerbench.schemas.values import decode
 
 _QUIET = ValueEncoder(lambda notice: None)
 
-_Shown = tuple[bytes, bytes]
+_ShownPair = tuple[bytes, bytes]
 """What the last step led to, and what the next is taken from, as stored values. A reset may lie between the two."""
 
 
@@ -86,7 +86,7 @@ class _OwnReplay:
         self._made_bytes += len(stored)
         return decode(stored)
 
-    def _next(self) -> _Shown:
+    def _next(self) -> _ShownPair:
         try:
             return next(self._positions)
         except StopIteration:
@@ -112,7 +112,7 @@ class _OwnReplay:
         )
 
 
-class _LastStep(gymnasium.Wrapper[Any, Any, Any, Any]):
+class _StepListener(gymnasium.Wrapper[Any, Any, Any, Any]):
     """Keeps what the last step led to, which a reset before the next step would hide."""
 
     led_to = b""
@@ -123,16 +123,16 @@ class _LastStep(gymnasium.Wrapper[Any, Any, Any, Any]):
         return result
 
 
-def _shown_by_a_copy(episode: EpisodeLog, options: ReplayOptions, stack: ExitStack) -> Iterator[_Shown]:
+def _shown_by_a_copy(episode: EpisodeLog, options: ReplayOptions, stack: ExitStack) -> Iterator[_ShownPair]:
     listener = None
     for simulator in copy_positions(episode, options, stack, by_own_steps=True):
         if listener is None:
             stack.callback(setattr, simulator, "env", simulator.env)
-            simulator.env = listener = _LastStep(simulator.env)
+            simulator.env = listener = _StepListener(simulator.env)
         yield listener.led_to, _stored(simulator.observation)
 
 
-def _shown_by_a_vector(episode: EpisodeLog, options: ReplayOptions, stack: ExitStack) -> Iterator[_Shown]:
+def _shown_by_a_vector(episode: EpisodeLog, options: ReplayOptions, stack: ExitStack) -> Iterator[_ShownPair]:
     for copy in vector_positions(episode, options, None, stack):
         stored = _stored(copy.observation)
         yield stored, stored

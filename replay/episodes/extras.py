@@ -17,8 +17,6 @@ from observerbench.storage.scan import Integers
 COLUMNS = ("name", "number", "numbers", "text", "dtype", "shape")
 NUMBER_TYPES = frozenset(np.dtype(code).name for code in "?bhilBHILefd")
 
-_Mask = NDArray[np.bool_] | None
-
 
 class ExtraForm(NamedTuple):
     """The type of a logged value. `dtype` is NumPy's name, `json`, or None for text."""
@@ -50,7 +48,9 @@ class ExtrasReader:
         self._episodes = episodes
         self._join = StepJoin(episodes, "extras", COLUMNS)
 
-    def values(self, places: Integers, steps: Integers, opens_row: _Mask = None) -> dict[str, list[LoggedValues]]:
+    def values(
+        self, places: Integers, steps: Integers, opens_row: NDArray[np.bool_] | None = None
+    ) -> dict[str, list[LoggedValues]]:
         """Return what these steps have of each name, by form. Of two values for one step, the later stands.
 
         With `opens_row`, only the steps that it marks get any, so that several of one row do not repeat its values.
@@ -72,7 +72,9 @@ class ExtrasReader:
                     raise
         return found
 
-    def arrays(self, places: Integers, steps: Integers, opens_row: _Mask = None) -> dict[str, NDArray[Any]]:
+    def arrays(
+        self, places: Integers, steps: Integers, opens_row: NDArray[np.bool_] | None = None
+    ) -> dict[str, NDArray[Any]]:
         """Return an array for each name that any of these steps has, with an item for each step.
 
         Where a step has none, numbers of one shape have NaN, and anything else has None.

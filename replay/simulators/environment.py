@@ -53,6 +53,12 @@ class EnvironmentSimulator:
     def unwrapped_observation(self) -> Any:
         return self.observation if self._follower is None else self._follower.observation
 
+    def stand_at(self, observation: Any, unwrapped_observation: Any) -> None:
+        """Take over what a copied environment showed last, as its next episode may begin without a reset."""
+        self.observation = observation
+        if self._follower is not None:
+            self._follower.observation = unwrapped_observation
+
     def warm_up(self) -> None:
         """Reset a new environment once. The state that a later episode starts from may say that this has happened."""
         if not self._was_reset:

@@ -180,7 +180,8 @@ def _keep_copy(look: _Look, replay: CopyReplay) -> bool:
 
     Many cannot be pickled, and those of Box2D and MuJoCo silently come back as new ones.
     """
-    with suppress(Exception), _unpickled(look, pickled := pickle.dumps(replay.simulator.env)) as trial:
+    kept = replay.simulator.env, replay.simulator.observation, replay.simulator.unwrapped_observation
+    with suppress(Exception), _unpickled(look, pickled := pickle.dumps(kept)) as trial:
         if _follows_the_trajectory(trial.check(0, len(look.episode), in_order=True)):
             _COPIES.put(look.place(-1), pickled)
             return True
@@ -188,7 +189,9 @@ def _keep_copy(look: _Look, replay: CopyReplay) -> bool:
 
 
 def _unpickled(look: _Look, pickled: bytes) -> CopyReplay:
-    simulator, replay = EnvironmentSimulator(pickle.loads(pickled), follows=True), look.new_replay()
+    env, *observations = pickle.loads(pickled)
+    simulator, replay = EnvironmentSimulator(env, follows=True), look.new_replay()
+    simulator.stand_at(*observations)
     replay.simulator.close()
     replay.simulator = simulator
     return replay

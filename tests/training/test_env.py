@@ -78,7 +78,7 @@ def test_each_read_gives_what_the_environment_itself_was_given_and_returned(stac
     assert_equal(in_order_of_rewards(found, expected), in_order_of_rewards(expected, expected))
 
     episode, arrays = episodes[1], episodes[1].arrays("env")
-    for step in {0, 1, arrays["episode_lengths"][0], len(arrays["steps"])}:
+    for step in (1, 0, arrays["episode_lengths"][0], len(arrays["steps"])):
         shown = episode.env_at(int(step), observations="env").current_observation
         assert_equal({"shown": shown}, {"shown": take(arrays["observations"], step)})
 
