@@ -123,12 +123,6 @@ class LiveRun:
     def recording(self) -> bool:
         return self._open and not self.inherited and not self._cells[CLOSED]
 
-    def add_steps(self, count: int) -> None:
-        if self.has_owners_cell:  # it needs no lock between processes
-            self._cells[OWNER_STEPS] += count
-        else:
-            self.shared.add(WORKER_STEPS, count)
-
     def global_step(self) -> int:
         return self._cells[OWNER_STEPS] + self._cells[WORKER_STEPS]
 
@@ -283,7 +277,7 @@ class LiveGroup:
         self._worker_key: str | None = None
         self._worker_place: CopyPlace | None = None
         self._extras_serial = 0
-        self._router = run.router
+        self._router, self._cells = run.router, run.shared.cells
         self._env_group: int | None = None
         self._step_count = batch_size or 1
         if batch_size is not None:
@@ -293,8 +287,8 @@ class LiveGroup:
 
     @property
     def recording(self) -> bool:
-        run = self.run  # this is asked at every step, so it does not call `run.recording`
-        return not (self.closed or run.inherited or run.shared.cells[CLOSED])
+        # This is asked at every step, so it does not call `run.recording`.
+        return not (self.closed or self.run.inherited or self._cells[CLOSED])
 
     @property
     def is_described(self) -> bool:
@@ -350,7 +344,10 @@ class LiveGroup:
         if self.recorder is not None:
             self.recorder.last_steps = None
         self._router.last_stepped = self
-        self.run.add_steps(self._step_count)
+        if self.run.has_owners_cell:  # it needs no lock between processes
+            self._cells[OWNER_STEPS] += self._step_count
+        else:
+            self.run.shared.add(WORKER_STEPS, self._step_count)
 
     def take_extras(self, *, is_step: bool = True) -> Extras:
         """Return what was logged for this step. A single environment also tells of its resets, which get nothing."""
