@@ -42,7 +42,7 @@ class AgentValues:
 
     def __init__(self, encoder: ValueEncoder, *, sees_copies: bool) -> None:
         self._encoder, self._sees_copies = encoder, sees_copies
-        self._shown: dict[int, _Shown] = {}  # the observation that each copy's next action is chosen on
+        self._shown: dict[int, _HeldObservation] = {}  # the observation that each copy's next action is chosen on
         self._beginning: set[int] = set()  # the copies whose next step is the agent's first of an episode or a game
         self._last_steps: dict[int, AtariStep] = {}
 
@@ -50,7 +50,7 @@ class AgentValues:
         """Return the reports of a call that brought no step of the agent's. It may not have reset this copy."""
         tied = self.tied(copy, items)
         if copy not in self._shown or any(type(item) is CopyReset for item in items):
-            self._shown[copy] = _Shown(observation, self._encoder)
+            self._shown[copy] = _HeldObservation(observation, self._encoder)
         return tied
 
     def after_step(self, copy: int, items: Sequence[Report], outcome: AgentOutcome) -> list[Report]:
@@ -76,18 +76,18 @@ class AgentValues:
                 tied.append(item)
                 self._last_steps[copy] = replace(_BEFORE_ANY_STEP, ram=item.start.ram)
             elif item.observation is not None and self._sees_copies:
-                self._shown[copy] = _Shown(decode(item.observation), self._encoder)
+                self._shown[copy] = _HeldObservation(decode(item.observation), self._encoder)
         return tied
 
     def _with_agent(self, copy: int, step: AtariStep, outcome: AgentOutcome) -> AtariStep:
         action, observation, given, terminated, truncated, final = outcome
-        before, self._shown[copy] = self._shown[copy], _Shown(observation, self._encoder)
+        before, self._shown[copy] = self._shown[copy], _HeldObservation(observation, self._encoder)
         first = before.stored() if copy in self._beginning else None
         if final is None:
             after = self._shown[copy].stored(before)
             self._beginning.discard(copy)
         else:
-            after = _Shown(final, self._encoder).stored(before)
+            after = _HeldObservation(final, self._encoder).stored(before)
             self._beginning.add(copy)
         reward = math.nan if (number := scalar_reward(given)) is None else number
         is_games = integer_action(action) == step.requested_action
@@ -149,30 +149,30 @@ def _agent_place(items: Sequence[Report]) -> int | None:
     return place
 
 
-class _Shown:
+class _HeldObservation:
     """Keeps an observation, whatever the environment or the agent then does to it."""
 
     def __init__(self, observation: Any, encoder: ValueEncoder) -> None:
         value = observation if type(observation) is np.ndarray else as_numpy(observation)
-        self._form = _form_of(value.dtype, value.shape) if type(value) is np.ndarray else None
-        if self._form is None:
+        self._encoding = _encoding_of(value.dtype, value.shape) if type(value) is np.ndarray else None
+        if self._encoding is None:
             self._data = encoder.stored([False, 0, value], "the observation")
         else:
-            self._data = (value.transpose(2, 0, 1) if self._form.is_moved else value).tobytes()
+            self._data = (value.transpose(2, 0, 1) if self._encoding.is_moved else value).tobytes()
 
-    def stored(self, last: "_Shown | None" = None) -> bytes:
+    def stored(self, last: "_HeldObservation | None" = None) -> bytes:
         """Return its stored form. Storing stacks whole cost a fifth of the time that it took to play them."""
-        if self._form is None:
+        if self._encoding is None:
             return self._data
-        if last is not None and last._form is self._form:
+        if last is not None and last._encoding is self._encoding:
             data = memoryview(self._data)
-            for kept_bytes, header in self._form.shifts:
+            for kept_bytes, header in self._encoding.shifts:
                 if last._data.endswith(data[:kept_bytes]):
                     return header + data[kept_bytes:]
-        return self._form.header + self._data
+        return self._encoding.header + self._data
 
 
-class _Form(NamedTuple):
+class _FrameEncoding(NamedTuple):
     """How frames of one type and shape are stored: after a `header`, or after another if so many bytes are kept."""
 
     is_moved: bool
@@ -181,7 +181,7 @@ class _Form(NamedTuple):
 
 
 @lru_cache(maxsize=64)
-def _form_of(dtype: np.dtype[Any], shape: tuple[int, ...]) -> _Form | None:
+def _encoding_of(dtype: np.dtype[Any], shape: tuple[int, ...]) -> _FrameEncoding | None:
     if len(shape) < 3 or dtype.kind not in "biuf" or 0 in shape:
         return None
     is_moved, blank, _ = ShownObservation.of(np.zeros(shape, dtype))
@@ -190,7 +190,7 @@ def _form_of(dtype: np.dtype[Any], shape: tuple[int, ...]) -> _Form | None:
         return encode([is_moved, kept, blank[kept:]])[: -blank[kept:].nbytes]
 
     counts = [len(blank) - depth for depth in _FRAME_DEPTHS if depth < len(blank)]
-    return _Form(is_moved, header(0), [(blank[:kept].nbytes, header(kept)) for kept in counts])
+    return _FrameEncoding(is_moved, header(0), [(blank[:kept].nbytes, header(kept)) for kept in counts])
 
 
 class StaleStacks:
@@ -216,7 +216,7 @@ class StaleStacks:
                         self._stale[copy] = self._size - 1
                     if self._stale.get(copy):
                         self._stale[copy] = 0 if copy in finals else self._stale[copy] - 1
-                        stored = _Shown(finals.get(copy, observations[copy]), self._encoder).stored()
+                        stored = _HeldObservation(finals.get(copy, observations[copy]), self._encoder).stored()
                         step = replace(item.row.step, agent_observation=stored, tie=row_tie([stored]))
                         items[at] = replace(item, row=item.row._replace(step=step))
         self._fresh = set(finals)

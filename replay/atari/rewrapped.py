@@ -13,7 +13,7 @@ from observerbench.replay.verdict import first_difference
 from observerbench.schemas.values import decode
 
 
-class _Decision(NamedTuple):
+class _StoredStep(NamedTuple):
     """One of the agent's steps. `first` is the observation that it was chosen on, if it began an episode or a game."""
 
     step: int
@@ -50,7 +50,7 @@ def play_to(env: gymnasium.Env[Any, Any], episode: EpisodeLog, step: int) -> Any
     return observation
 
 
-def _decisions(game: EpisodeLog) -> Iterator[_Decision]:
+def _decisions(game: EpisodeLog) -> Iterator[_StoredStep]:
     actions = zip(game.column("requested_action"), game.column("agent_action"), strict=True)
     last = None
     for step, ((first, after), (requested, own)) in enumerate(
@@ -59,7 +59,7 @@ def _decisions(game: EpisodeLog) -> Iterator[_Decision]:
         if after is not None:
             last = after.after(first or last)
             action = requested if own is None else decode(own)
-            yield _Decision(step, None if first is None else first.as_seen(), action, last.as_seen())
+            yield _StoredStep(step, None if first is None else first.as_seen(), action, last.as_seen())
 
 
 def _is_same(stored: Any, observation: Any) -> bool:
