@@ -8,6 +8,7 @@ from typing import Any, cast
 import gymnasium
 
 from observerbench.recorder.adapters.follower import with_current_observation
+from observerbench.recorder.adapters.outermost import leave_alone
 from observerbench.recorder.atari.emulator import ale_version
 from observerbench.recorder.workers.execution import Progress
 from observerbench.replay.atari.agent import agent_view
@@ -126,6 +127,7 @@ class TiedAtariReplayer(AtariReplayer):
             raise no_agent_view(self.episode, f"it went through {self._wrappers}, and no make_env was given") from None
         with ExitStack() as stack:
             stack.callback(env.close)
+            leave_alone(env)
             try:
                 observation = play_to(env, self.episode, step)
             except NotRepeatable as reason:
