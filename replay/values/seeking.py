@@ -150,8 +150,8 @@ def copy_positions(
 ) -> Iterator[EnvironmentSimulator]:
     """Yield the one simulator before each step of the episode, and after the last. `stack` closes it.
 
-    `with_wrappers` is as in a `Playback`, and `by_own_steps` as in `CopyReplay.positions`. This raises `DivergedError` where
-    the trajectory differs from the recording.
+    `with_wrappers` is as in a `Playback`, and `by_own_steps` as in `CopyReplay.positions`. This raises `DivergedError`
+    where the trajectory differs from the recording.
     """
     look = _Look(episode, options, with_wrappers)
     replay = look.new_replay() if look.way.first is None else _after_history(look)
