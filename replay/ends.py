@@ -1,20 +1,27 @@
-"""Checking what an episode's start and end say of it against its description and its steps."""
+"""Checking what an episode's end says of it against its steps."""
 
 import math
+from functools import partial
 
 import numpy as np
 
 from observerbench.recorder.runs.reader import EpisodeLog
+from observerbench.replay.completeness import is_excerpt
 from observerbench.replay.episodes.kind import kind_of
 from observerbench.replay.replayers.base import Replayer
 from observerbench.replay.verdict import MATCH, Difference, Verdict, diverged, first_difference
 from observerbench.schemas.events.episodes import EpisodeEnded, Totals
+from observerbench.schemas.events.runs import RunEnded, RunResumed
+
+_FLAGS = ("terminated", "truncated")
 
 
 def check_end(replayer: Replayer) -> Verdict:
     """Check that the end event agrees with the steps, or a shortened episode could pass for a whole one."""
     episode = replayer.episode
     if (end := episode.end) is None:
+        if _is_end_due(episode):
+            raise episode.damage("its end is missing")
         return MATCH
     stated = Totals(end.steps, end.raw_frames, math.nan if end.total_reward is None else end.total_reward)
     found = (
@@ -22,22 +29,33 @@ def check_end(replayer: Replayer) -> Verdict:
         or _reason_difference(replayer, end)
         or _agent_return_difference(episode, end)
         or _global_step_difference(end)
+        or _final_difference(end)
     )
     return diverged(end.steps, "end", found) if found else MATCH
 
 
+def _is_end_due(episode: EpisodeLog) -> bool:
+    """Return whether a sound log would have the end: as its last step gives one, or as its attempt counted it."""
+    log = episode.log
+    if kind_of(episode).unwrapped is not None and any(_ends_with(episode, flag) for flag in _FLAGS):
+        return True
+    firsts = {resumed.attempt: resumed.first_episode or 0 for resumed in log.events(RunResumed)}
+    counted = (range(firsts.get(end.attempt, 0), end.episodes or 0) for end in log.events(RunEnded))
+    return any(episode.start.index in numbers for numbers in counted) and not is_excerpt(log)
+
+
+def _ends_with(episode: EpisodeLog, flag: str) -> bool:
+    return bool(episode.log.numbers(episode.step_table, episode.id, flag)[-1][-1])
+
+
 def _reason_difference(replayer: Replayer, end: EpisodeEnded) -> Difference | None:
-    episode = replayer.episode
-
-    def is_set(flag: str) -> bool:
-        return bool(episode.log.numbers(episode.step_table, episode.id, flag)[-1][-1])
-
-    if end.reason in ("terminated", "truncated") and not any(map(is_set, replayer.end_flags(end.reason))):
+    is_set = partial(_ends_with, replayer.episode)
+    if end.reason in _FLAGS and not any(map(is_set, replayer.end_flags(end.reason))):
         return first_difference(f"end.{end.reason}", True, False)
     is_planned = end.raw_frames is not None and end.ended_at is None
     if is_planned and end.reason in ("interrupted", "error"):  # `record` can be stopped between a last step and its end
         return None
-    flagged = next(filter(is_set, ("terminated", "truncated")), end.reason)
+    flagged = next(filter(is_set, _FLAGS), end.reason)
     return first_difference("end.reason", end.reason, flagged)
 
 
@@ -60,3 +78,12 @@ def _global_step_difference(end: EpisodeEnded) -> Difference | None:
     if end.tie is None and end.raw_frames is None and end.global_step is not None and end.global_step < end.steps:
         return Difference("end.global_step", str(end.global_step), f"at least {end.steps}")
     return None
+
+
+def _final_difference(end: EpisodeEnded) -> Difference | None:
+    """Find a last observation in a column that nothing compares, as it is for the other way of storing one."""
+    if end.raw_frames is not None:
+        return first_difference("final_observation_json", end.final_json, None)
+    if end.final_vector is not None and end.final_observation_json is not None:
+        return first_difference("final_observation_json", end.final_observation_json, end.final_json)
+    return first_difference("final_observation", end.final_observation, None)

@@ -53,9 +53,11 @@ def tie_faults(episodes: EpisodeIndex) -> dict[int, Verdict]:
 
 
 def _start_faults(episodes: EpisodeIndex, is_due: Mask) -> Iterator[_Fault]:
-    for rows, places in episodes.scan("episode_starts", [*TIED_START_COLUMNS, "tie"]):
+    for rows, places in episodes.scan("episode_starts", [*TIED_START_COLUMNS, "atari", "tie"]):
+        if rows["tie"].null_count == len(rows) and not is_due[places].any():
+            continue
         for row, difference in _differences("start.tie", rows["tie"], start_ties(rows), is_due[places]):
-            yield places.item(row), _fault(0, "start", difference, TIED_START_COLUMNS)
+            yield places.item(row), _fault(0, "start", difference, [*TIED_START_COLUMNS, "a game's setup"])
 
 
 def _end_faults(episodes: EpisodeIndex, is_due: Mask) -> Iterator[_Fault]:

@@ -34,7 +34,7 @@ from observerbench.replay.verdict import MATCH, Verdict, diverged, verdict_of
 from observerbench.schemas.errors import CannotVerifyError, InputError, ObenchError, StorageError, UnreadableError
 from observerbench.schemas.events.base import now
 from observerbench.schemas.events.checks import Verification
-from observerbench.schemas.events.episodes import EndReason
+from observerbench.schemas.events.episodes import EndReason, episode_id_of
 from observerbench.schemas.redaction import redacted
 from observerbench.storage.log import Log
 from observerbench.storage.scan import Integers
@@ -254,17 +254,22 @@ class _VerifyJob:
         try:
             episode.log.check(episode.id)
             episode.count_events()
+            if episode_id_of(episode.start.run_id, episode.start.index) != episode.id:
+                raise episode.damage("its id does not go with its run and number")
             if not (chosen := range(len(episode))[self._steps or slice(None)]):
                 raise CannotVerifyError(
                     f"The episode has {len(episode)} steps, and none is among the chosen ones."
                     if self._steps
                     else "The episode has no steps."
                 )
+            for fault in tie_faults(EpisodeIndex.of([episode])).values():
+                yield fault
+                if fault.channel == "start":  # the start says how to replay, so no replay could be trusted
+                    return
             replayer = replayer_of(episode)
             yield from replayer.checks(chosen, progress, portable=portable)
             if self._steps is None:
                 yield check_end(replayer)
-            yield from tie_faults(EpisodeIndex.of([episode])).values()
             if replayer.group_check is not None:
                 self._lengths[position] = len(episode)
         except (InputError, StorageError):
@@ -290,10 +295,11 @@ def _settle(job: tuple[int, Callable[[], Verdict]]) -> tuple[int, Verdict]:
 
 
 def _earlier(first: Verdict | None, later: Verdict) -> Verdict:
-    """Return the fault that was found first, unless both are divergences and the later one is at an earlier step."""
-    if first is None or (first.outcome == later.outcome == "diverged" and (later.step or 0) < (first.step or 0)):
+    """Return the fault that was found first. A divergence gives way to damage, and to one at an earlier step."""
+    if first is None:
         return later
-    return first
+    is_sooner = later.outcome == "diverged" and (later.step or 0) < (first.step or 0)
+    return later if first.outcome == "diverged" and (is_sooner or later.outcome == "damaged") else first
 
 
 def _worse(replayed: Verdict, stored: Verdict | None) -> Verdict:

@@ -33,8 +33,12 @@ def doctor(
     names = {check.game for check in checks}
     rows = [asdict(check) for check in checks]
     print_rows(rows if as_json else [{key: row[key] for key in list(row)[1:]} for row in rows], as_json)
-    failed = {check.game for check in checks if check.outcome != "pass"}
+    failed = {check.game for check in checks if check.outcome == "fail"}
+    skipped = [check for check in checks if check.outcome == "skip"]
+    passed = names - failed - {check.game for check in skipped}
     kind = "environment" if env_id or given.make_env else "game"
-    say(f"{len(names) - len(failed)} of {counted(len(names), kind)} passed every check.")
+    say(f"{len(passed)} of {counted(len(names), kind)} passed every check.")
+    for check in skipped:
+        say(f"The check {check.check_name} was skipped, so it has shown nothing.")
     if failed:
         raise click.exceptions.Exit(1)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections import Counter
+import re
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -15,6 +16,10 @@ if TYPE_CHECKING:
     from observerbench.schemas.events.checks import Verification
 
 _LINES_AT_ONCE = 1024
+_MOST_SHOWN_APART = 3  # of episodes with one cause
+_PARTICULARS = re.compile(
+    r"\b\w{10}-\d{4,}\b|\b(?:steps?|ordinal|copy) \d[\d,:]*|\d[\d,]* earlier episodes?|\[[\d, ]+\]"
+)
 
 
 def report_verification(
@@ -60,22 +65,37 @@ def _print_reports(results: Sequence[Verification], store_flag: str) -> Counter[
         faults += [result for result in some if not result.ok]
         if lines := [_report(result, store_flag) for result in some if result.ok]:
             click.echo("\n".join(lines))
+    by_cause = defaultdict(list)
     for result in faults:
-        click.echo(_report(result, store_flag))
+        by_cause[_cause_of(result)].append(result)
+    for alike in by_cause.values():
+        if len(alike) > _MOST_SHOWN_APART:
+            click.echo(_report(alike[0], store_flag, others=len(alike) - 1))
+        else:
+            click.echo("\n".join(_report(result, store_flag) for result in alike))
+    if any(len(alike) > _MOST_SHOWN_APART for alike in by_cause.values()):
+        say("Episodes of a run with one cause are counted together. To list each one, add --json.")
     return outcomes
 
 
-def _report(result: Verification, store_flag: str) -> str:
+def _cause_of(result: Verification) -> tuple[str | None, ...]:
+    """Return a value that is equal for results of one run that differ in the same field, or give the same reason."""
+    reason = _PARTICULARS.sub("", result.field or result.detail or "")
+    return result.episode_id.partition("-")[0], result.outcome, result.channel, reason
+
+
+def _report(result: Verification, store_flag: str, others: int = 0) -> str:
     from observerbench.query.formats import printable
 
-    head = f"{result.episode_id}  {result.outcome.replace('_', ' ')}"
+    more = f" and {others:,} more" if others else ""
+    head = f"{result.episode_id}{more}  {result.outcome.replace('_', ' ')}"
     if result.ok:
         lines = [f"{head}  {counted(result.steps_checked, 'step')}  {result.detail or ''}".rstrip()]
     elif result.step is None:
         lines = [f"{head}  {result.detail}"]
     else:
         lines = [
-            f"{head} at step {result.step}, channel {result.channel}",
+            f"{head}{', the first' if others else ''} at step {result.step}, channel {result.channel}",
             f"  {result.field}: recorded {result.recorded}, replayed {result.replayed}",
             *([f"  {result.detail}"] if result.detail else []),
             f"  Look at it: obench show {result.episode_id} --step {result.step}{store_flag}",

@@ -9,7 +9,7 @@ from observerbench.recorder.games.registry import PROFILES
 from observerbench.recorder.runs.labels import checked_keys
 from observerbench.recorder.workers.execution import Execution
 from observerbench.replay.doctor.atari import check_game
-from observerbench.replay.doctor.environment import check_environment
+from observerbench.replay.doctor.environment import check_environment, takes_id
 from observerbench.replay.options import MakeEnv, ReplayOptions
 from observerbench.schemas.errors import InputError, StorageError, warn
 from observerbench.schemas.events.checks import DoctorCheck
@@ -37,12 +37,12 @@ def run_doctor(
         game: An Atari game to check. By default, the same as for `obench doctor`.
         all_games: Check every Atari game instead.
         env_id: Check this registered Gymnasium environment instead.
-        make_env: Check the environment that this function makes instead.
+        make_env: Check the environment that this function makes instead. If it takes an argument, it gets `env_id`.
         ignore_info: Keys of that environment's `info` to leave out of the comparisons.
         store: Where the checks are logged.
 
     Returns:
-        Every check, with its `outcome`, `pass` or `fail`, and what it saw.
+        Every check, with what it saw and its `outcome`: `pass`, `fail`, or `skip` if it could not be made.
 
     Raises:
         InputError: The game or environment is unknown, or more than one kind was named.
@@ -64,10 +64,17 @@ def examine(
     store: StorePath | None,
     execution: Execution,
 ) -> list[DoctorCheck]:
-    if (game is not None) + every_game + (env_id is not None) + (options.make_env is not None) > 1:
+    make = options.make_env
+    needs_id = make is not None and takes_id(make)
+    if (game is not None) + every_game + (env_id is not None and not needs_id) + (make is not None) > 1:
         raise InputError("Give one of --game, --all-games, --env and --make-env.")
-    if (make := options.make_env) is not None:
+    if make is not None and env_id is None:
         env_id = str(getattr(make, "name", getattr(make, "__name__", "make_env")))
+        if needs_id:
+            raise InputError(
+                f"The function {env_id} needs an argument, which is the environment's id. "
+                "Name that too: --env ID, or env_id= in Python."
+            )
     elif options.ignore_info and env_id is None:
         raise InputError("--ignore-info is for an environment: give --env or --make-env.")
     names = all_games() if every_game else [env_id or game or next(iter(PROFILES))]

@@ -16,6 +16,10 @@ class CheckFailedError(ObenchError):
     """A check saw something other than it expected."""
 
 
+class CheckSkippedError(ObenchError):
+    """A check could not be made, and so has shown nothing."""
+
+
 def expect_same(where: str, expected: Any, found: Any) -> None:
     if difference := first_difference(where, expected, found):
         raise CheckFailedError(f"{difference.field}: expected {difference.recorded}, found {difference.replayed}")
@@ -27,6 +31,8 @@ def run_checks(game: str, checks: Mapping[str, Check]) -> Iterator[DoctorCheck]:
             yield DoctorCheck(now(), game, name, "pass", check())
         except InputError:
             raise
+        except CheckSkippedError as error:
+            yield DoctorCheck(now(), game, name, "skip", str(error))
         except ObenchError as error:
             yield DoctorCheck(now(), game, name, "fail", str(error))
         except Exception as error:  # a broken installation can raise anything, and that is the diagnosis

@@ -34,6 +34,7 @@ _COLUMNS = (
     *("observation", "next_observation", "reward", "agent_reward", "terminated", "truncated"),
     *("observation_json", "encoded_action", "action_json", "requested_action", "info", "info_json"),
 )
+_END_COLUMNS = ("reason", "raw_frames", "total_reward", "agent_return", "global_step", "tie", "final_observation")
 
 
 class Cleared(NamedTuple):
@@ -56,7 +57,7 @@ def screen(episodes: EpisodeIndex, progress: Progress) -> Cleared:
             whole[whole] = ~episodes.take(whole).is_atari
         if whole.any():
             candidates = episodes.take(whole)
-            ends = candidates.ends(["reason", "raw_frames", "total_reward", "agent_return", "global_step", "tie"])
+            ends = candidates.ends(_END_COLUMNS)
             sound = _has_right_start(candidates) & _agrees_with_itself(candidates, ends, progress)
             sound[list(tie_faults(candidates))] = False
             cleared.lengths[whole] = np.where(sound, candidates.lengths, 0)
@@ -103,6 +104,7 @@ def _agrees_with_itself(episodes: EpisodeIndex, ends: pa.Table, progress: Progre
 
 def _has_right_end(episodes: EpisodeIndex, ends: pa.Table, returns: Floats, agent_returns: Floats) -> Mask:
     right = _mask(pc.and_(pc.is_in(ends["reason"], pa.array(END_REASONS)), ends["raw_frames"].is_null()))
+    right &= _mask(ends["final_observation"].is_null())
     right &= ends["total_reward"].to_numpy() == returns
     may_lack_it = _mask(ends["agent_return"].is_null()) & (not kind_of(episodes[0]).is_of_training)
     right &= may_lack_it | (ends["agent_return"].to_numpy() == agent_returns)
@@ -162,13 +164,14 @@ def _begins_as_started(episodes: EpisodeIndex, observations: Values) -> Mask:
 def _ends_as_stated(episodes: EpisodeIndex, observations: Values) -> Mask:
     ends = episodes.ends(["final_observation_json", "final_vector"])
     vectors, layout = ends["final_vector"].combine_chunks(), observations.layout
+    has_one = _mask(ends["final_observation_json"].is_null()) | _mask(vectors.is_null())
     if layout is not None and layout.is_vector and not vectors.null_count:
         numbers = vectors.flatten().to_numpy(zero_copy_only=False)
         if (vectors.value_lengths().to_numpy() == layout.size).all():
-            return same_rows(numbers.reshape(len(vectors), -1), observations.arrays.astype(np.float64))
+            return has_one & same_rows(numbers.reshape(len(vectors), -1), observations.arrays.astype(np.float64))
     pairs = zip(ends["final_observation_json"].to_pylist(), vectors.to_pylist(), strict=True)
     shown = [text if vector is None else small_json(vector) for text, vector in pairs]
-    return _equal(shown, list(map(small_json, observations.tolist())))
+    return has_one & _equal(shown, list(map(small_json, observations.tolist())))
 
 
 def _same(ours: Values, theirs: Values) -> Mask:

@@ -47,5 +47,5 @@ class DoctorCheck(Event, frozen=True, tag="doctor_checks"):
     checked_at: datetime
     game: str
     check_name: str
-    outcome: Literal["pass", "fail"]
+    outcome: Literal["pass", "fail", "skip"]
     detail: str

@@ -120,8 +120,9 @@ class _Tables:
                 if self._header.is_tied:
                     fields["tie"] = row_ties(pa.table(fields), TIED_START_FIELDS)
                 columns["env"] = _table(pa.schema(types.field("env").type), fields).to_struct_array()
-            table = self._without_unused(_table(types, columns), "atari")
-            yield table.set_column(table.schema.get_field_index("tie"), "tie", [start_ties(table)])
+            table = _table(types, columns)
+            table = table.set_column(table.schema.get_field_index("tie"), "tie", [start_ties(table)])
+            yield self._without_unused(table, "atari")
 
     def resumes(self) -> Iterator[pa.Table]:
         rows = np.flatnonzero(self._timeline.reopens)

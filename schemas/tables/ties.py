@@ -25,8 +25,23 @@ TIED_STEP_COLUMNS = (
     *("env_observation", "encoded_env_observation", "env_next_observation", "encoded_env_next_observation"),
     *("env_observation_digest", "env_action_value", "env_action", "env_action_type", "env_change", "env_calls"),
 )
-TIED_START_FIELDS = ("info", "generator", "state", "env_calls", "env_observation_digest")
+TIED_START_FIELDS = (
+    "info",
+    "generator",
+    "state",
+    "env_calls",
+    "env_observation_digest",
+    "emulator_state",
+    "env_digest",
+)
 TIED_START_COLUMNS = ("index", "env_index", "ordinal", "tick", "automatic", "seed", "parent_step", "parent_episode_id")
+_GAME_START_FIELDS = (
+    *(f"setup.cartridge.{name}" for name in ("game", "rom_sha256", "mode", "difficulty", "full_action_space")),
+    *(f"setup.{name}" for name in ("cartridge.frame_limit", "hold", "sticky", "objects", "wrapped", "time_limit")),
+    *("setup.count_lives", "setup.count_points", "reset_frames", "snapshot", "reset_game_frames"),
+    *("draws.seed", "draws.state", "draws.frames"),
+    *(f"origin.{name}" for name in ("ale_version", "before_reset", "gymnasium_generator", "own_draws", "in_order")),
+)
 TIED_END_COLUMNS = ("reason", "steps", "global_step", "ended_at")
 
 _ODD = np.uint64(0x9E3779B97F4A7C15)
@@ -45,9 +60,21 @@ def row_ties(rows: pa.Table, names: Sequence[str]) -> NDArray[np.uint32]:
 
 
 def start_ties(starts: pa.Table) -> NDArray[np.uint32]:
-    """Return a digest of each start's `TIED_START_COLUMNS`. Of a parent's id it covers only the length."""
+    """Return a digest of each start's `TIED_START_COLUMNS`, and of how a game was set up.
+
+    Of a parent's id it covers only the length.
+    """
     numbers = [starts[name] for name in TIED_START_COLUMNS[:-1]]
-    return _mixed([*numbers, pc.binary_length(starts["parent_episode_id"])])
+    return _mixed([*numbers, pc.binary_length(starts["parent_episode_id"]), pa.array(_game_digests(starts))])
+
+
+def _game_digests(starts: pa.Table) -> NDArray[np.uint32]:
+    """Return a digest of the `_GAME_START_FIELDS` of each start that has them, and 0 for any other."""
+    digests = np.zeros(len(starts), np.uint32)
+    if (games := starts["atari"]).null_count < len(starts):
+        fields = {path: pc.struct_field(games.drop_null(), path.split(".")) for path in _GAME_START_FIELDS}
+        digests[games.is_valid().to_numpy()] = row_ties(pa.table(fields), _GAME_START_FIELDS)
+    return digests
 
 
 def end_ties(ends: pa.Table, numbers: NDArray[np.int64]) -> NDArray[np.uint32]:

@@ -1,14 +1,18 @@
 """Each check passes on this installation, and fails on one that is broken in its own way."""
 
 import itertools
+import os
+import threading
 import time
 from pathlib import Path
 
 import gymnasium
+import numpy as np
 import pytest
 from msgspec.structs import replace
 
 import tests.support.environments
+from observerbench import run_doctor
 from observerbench.recorder.atari import probe, snapshots, starts, sticky
 from observerbench.recorder.games import pong
 from observerbench.recorder.recorder import Recorder
@@ -99,16 +103,16 @@ def test_each_check_fails_on_its_own_breakage(name, breakage, monkeypatch, obenc
 
 
 def test_an_environment_passes_and_a_nondeterministic_one_fails_every_check(obench):
-    assert [check["outcome"] for check in obench("doctor", "--env", "Taxi-v4", "--json").json()] == ["pass"] * 3
+    assert [check["outcome"] for check in obench("doctor", "--env", "Taxi-v4", "--json").json()] == ["pass"] * 4
     checks = obench("doctor", "--env", "tests/Noisy-v0", "--json", status=1).json()
-    assert [check["outcome"] for check in checks] == ["fail"] * 3
+    assert [check["outcome"] for check in checks] == ["fail"] * 4
 
 
 def test_a_wrapper_that_changes_values_is_caught(obench, monkeypatch):
     real = Recorder.reset
     monkeypatch.setattr(Recorder, "reset", lambda self, batch: (batch.observation[0].fill(0), real(self, batch))[1])
     checks = obench("doctor", "--env", "CartPole-v1", "--json", status=1).json()
-    assert [check["outcome"] for check in checks] == ["pass", "fail", "fail"]  # the log has the changed value too
+    assert [check["outcome"] for check in checks] == ["pass", "fail", "fail", "pass"]  # the log has the change too
 
 
 def timed_counter():
@@ -129,3 +133,60 @@ def test_a_users_environment_is_named_by_its_module_or_its_function(obench):
     made = "doctor", "--make-env", f"{__name__}:timed_counter"
     obench(*made, status=1)
     assert "1 of 1 environment" in obench(*made, "--ignore-info", "time").err
+
+
+class Steady(gymnasium.Env):
+    """Its reward is whatever `measure` gives, which is the same throughout a process."""
+
+    observation_space = action_space = gymnasium.spaces.Discrete(2)
+
+    def __init__(self, measure):
+        self._measure = measure
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return 0, {}
+
+    def step(self, action):
+        return 0, float(self._measure()), True, False, {}
+
+
+def order_of_a_set():
+    return sum(place * ord(letter) for place, letter in enumerate(set("abcdefghijklmnop")))
+
+
+def long_dot_product():
+    one, other = np.random.default_rng(0).standard_normal((2, 200_000))
+    return one @ other
+
+
+def other_process_check(make_env):
+    *others, check = run_doctor(make_env=make_env)
+    assert [other.outcome for other in others] == ["pass"] * 3 and check.check_name == "other_process"
+    return check
+
+
+@pytest.mark.parametrize(
+    ("measure", "cause"), [(order_of_a_set, "order of a set"), (long_dot_product, "BLAS"), (os.getpid, "no two runs")]
+)
+def test_an_environment_that_differs_between_processes_fails_with_its_likely_cause(measure, cause):
+    if measure is long_dot_product and os.cpu_count() == 1:
+        pytest.skip("BLAS uses no more threads than there are cores.")
+    check = other_process_check(lambda: Steady(measure))
+    assert check.outcome == "fail" and cause in check.detail
+
+
+def test_a_function_that_cannot_be_sent_to_another_process_is_skipped():
+    lock = threading.Lock()
+    check = other_process_check(lambda: Steady(lock.locked))
+    assert check.outcome == "skip" and "cannot be made in another process" in check.detail
+
+
+def make_by_id(env_id):
+    return gymnasium.make(env_id)
+
+
+def test_a_function_that_takes_an_id_needs_one(obench):
+    made = "doctor", "--make-env", f"{__name__}:make_by_id"
+    assert "--env ID" in obench(*made, status=2).err
+    assert "1 of 1 environment" in obench(*made, "--env", "CartPole-v1").err
