@@ -27,7 +27,7 @@ from observerbench.storage.log import Log
 from observerbench.storage.sources.source import Source
 
 
-class _Origin(NamedTuple):
+class _RunInStore(NamedTuple):
     """What the episodes of one run share."""
 
     store: Source
@@ -39,15 +39,15 @@ class Episode:
     """One recorded episode. Its length is its number of steps, and it equals any other with its id."""
 
     # A store may list millions, so one that has not been read holds only its number in place of its log.
-    __slots__ = ("__weakref__", "_held", "_origin")
+    __slots__ = ("__weakref__", "_held", "_run")
 
-    def __init__(self, origin: _Origin, held: EpisodeLog | int) -> None:
-        self._origin = origin
+    def __init__(self, run: _RunInStore, held: EpisodeLog | int) -> None:
+        self._run = run
         self._held = held
 
     @property
     def _store(self) -> Source:
-        return self._origin.store
+        return self._run.store
 
     @property
     def _log(self) -> EpisodeLog:
@@ -85,7 +85,7 @@ class Episode:
     @property
     def run_id(self) -> str:
         """The id of its run."""
-        return self._origin.run_id
+        return self._run.run_id
 
     @property
     def game(self) -> str:
@@ -186,17 +186,17 @@ class Episode:
 
 
 def episode_in(store: Source, log: EpisodeLog) -> Episode:
-    return Episode(_Origin(store, log.log, run_id_of(log.id)), log)
+    return Episode(_RunInStore(store, log.log, run_id_of(log.id)), log)
 
 
 def episodes_in(store: Source, index: EpisodeIndex) -> Iterator[Episode]:
-    return map(Episode, repeat(_Origin(store, index.log, index.run_id)), index.numbers.tolist())
+    return map(Episode, repeat(_RunInStore(store, index.log, index.run_id)), index.numbers.tolist())
 
 
 def passing_log_of(episode: Episode) -> EpisodeLog:
     """Return an episode's log without having the episode keep it, for a job that only indexes many."""
-    held, origin = episode._held, episode._origin
-    return EpisodeLog(origin.log, episode_id_of(origin.run_id, held)) if isinstance(held, int) else held
+    held, run = episode._held, episode._run
+    return EpisodeLog(run.log, episode_id_of(run.run_id, held)) if isinstance(held, int) else held
 
 
 def log_of(episode: Episode) -> EpisodeLog:
