@@ -51,7 +51,7 @@ def first_failure(episodes: Sequence[EpisodeLog], make: Make) -> EpisodeLog | No
 
 def _unmatched(episodes: EpisodeIndex, make: Make) -> Iterator[int]:
     """Play some episodes of one copy in one environment, and yield the places of those that it does not give."""
-    playback = Playback(States.NONE, wrapped=kind_of(episodes[0]).two_views)
+    playback = Playback(States.NONE, with_wrappers=kind_of(episodes[0]).two_views)
     follows = episodes.ordinals == np.arange(len(episodes))
     try:
         with CopyReplay(episodes, ReplayOptions(make), playback) as replay:
