@@ -16,8 +16,11 @@ def comparison_html(comparison: Any) -> str:
     arms, scores = comparison.arms, comparison.scores[:_MOST_ROWS]
     parts = [cards.remark(f"Not comparable: {reason}") for reason in comparison.reasons]
     for (metric, ending), group in groupby(scores, lambda score: (score.metric, score.ending)):
-        columns = [metric + _ENDINGS[ending], "n", "mean", "95% interval", "", "minus the baseline", "95% interval"]
-        parts.append(cards.table(columns, _rows(list(group), [arm.label for arm in arms])))
+        of_metric, columns = list(group), [metric + _ENDINGS[ending], "n", "mean", "95% interval", ""]
+        if any(score.difference is not None for score in of_metric):
+            columns += ["minus the baseline", "95% interval"]
+        rows = _rows(of_metric, [arm.label for arm in arms])
+        parts.append(cards.table(columns, (row[: len(columns)] for row in rows)))
     if more := len(comparison.scores) - len(scores):
         parts.append(cards.remark(f"{more:,} more scores are in its attribute scores."))
     parts += map(cards.remark, comparison.notes)

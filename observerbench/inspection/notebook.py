@@ -29,7 +29,7 @@ _RETURNS = f"""
             coalesce(global_step, split_part(episode_id, '-', -1)::bigint) as x
         from episodes where run_id = $1 and finished and not superseded and isfinite(total_reward)
     )
-    select game, split, bool_and(has_step) as has_step, avg(x) as x, avg(total_reward) as y
+    select game, split, bool_and(has_step) as has_step, round(avg(x)) as x, avg(total_reward) as y
     from (select *, x * {_POINTS} // (max(x) over () + 1) as part from ended)
     group by game, split, part order by game, split desc, x
 """
@@ -39,7 +39,7 @@ _SCALARS = f"""
         where run_id = $1 and not superseded and isfinite(value) and list_contains($2, name)
     ),
     spans as (select name, min(x) as first, max(x) - min(x) + 1.0 as span from kept group by name)
-    select name, avg(x) as x, avg(value) as y from kept join spans using (name)
+    select name, round(avg(x)) as x, avg(value) as y from kept join spans using (name)
     group by name, floor((x - first) / span * {_POINTS}) order by name, x
 """
 
