@@ -22,7 +22,7 @@ class Html(str):
     """Markup that these functions made, and that is not escaped again."""
 
 
-Point = tuple[float, float]
+ChartPoint = tuple[float, float]
 
 _MOST_CHARACTERS = 200
 _MOST_FACTS = 100
@@ -69,7 +69,7 @@ def folded(title: str, named: Mapping[str, Any] | None) -> Html:
     return Html(f'<details style="margin-top:6px">{summary}{shown}{more}</details>')
 
 
-def chart(title: str, lines: Mapping[str, Sequence[Point]]) -> Html:
+def chart(title: str, lines: Mapping[str, Sequence[ChartPoint]]) -> Html:
     """Draw lines of finite points on common axes. They are named, unless the title is the name of the only one."""
     if not (points := [point for line in lines.values() for point in line]):
         return Html()
@@ -88,7 +88,7 @@ def chart(title: str, lines: Mapping[str, Sequence[Point]]) -> Html:
     return Html(f'<div style="width:{_WIDTH}px;overflow-wrap:anywhere">{caption}{_svg(_WIDTH, _HEIGHT, marks)}</div>')
 
 
-def interval_bar(index: int, middle: float | None, bounds: Sequence[float | None], scale: Point) -> Html:
+def interval_bar(index: int, middle: float | None, bounds: Sequence[float | None], scale: ChartPoint) -> Html:
     """Draw an estimate and its interval in the colour of that index, on an axis that spans `scale`."""
     marks = ['<path d="M0 8H160" stroke="#8884"/>']
     ends = [_scaled(bound, *scale, 4, 156) for bound in bounds if is_finite(bound) and bound is not None]

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from observerbench.inspection import cards
-from observerbench.inspection.cards import Html, Point
+from observerbench.inspection.cards import Html, ChartPoint
 from observerbench.inspection.run_report import describe_run
 from observerbench.query.database import open_database
 from observerbench.recorder.runs.reader import EpisodeLog
@@ -72,7 +72,7 @@ def _began(run: dict[str, Any]) -> dict[str, Any]:
 
 
 def _return_charts(rows: list[dict[str, Any]]) -> Iterator[Html]:
-    games: dict[str, dict[str, list[Point]]] = defaultdict(lambda: defaultdict(list))
+    games: dict[str, dict[str, list[ChartPoint]]] = defaultdict(lambda: defaultdict(list))
     for row in rows:
         games[row["game"]][row["split"]].append((row["x"], row["y"]))
     if not games:
@@ -86,7 +86,7 @@ def _return_charts(rows: list[dict[str, Any]]) -> Iterator[Html]:
 
 
 def _scalar_charts(rows: list[dict[str, Any]], count: int) -> Iterator[Html]:
-    lines: dict[str, list[Point]] = defaultdict(list)
+    lines: dict[str, list[ChartPoint]] = defaultdict(list)
     for row in rows:
         if cards.is_finite(row["y"]):  # a mean of huge values may overflow
             lines[row["name"]].append((row["x"], row["y"]))
@@ -128,7 +128,7 @@ def _episode_parts(episode: EpisodeLog) -> Iterator[Html]:
     yield cards.remark(f"To play it: obench view {episode.id}")
 
 
-def _return_so_far(episode: EpisodeLog, length: int) -> list[Point]:
+def _return_so_far(episode: EpisodeLog, length: int) -> list[ChartPoint]:
     """Return the exact sum of the rewards before some evenly spaced steps, as far as it is known."""
     pieces = [rows["reward"].to_numpy() for rows in episode.steps(0, length, ["reward"])]
     sums = np.cumsum(np.concatenate([[0.0], *pieces]))

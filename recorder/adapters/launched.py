@@ -53,7 +53,7 @@ def start(parsed: Sequence[Any]) -> LaunchedProcess:
     return _process
 
 
-class _Evaluation(threading.local):
+class _Evaluating(threading.local):
     switched: dict[Adoption, Split] | None = None
     """While this thread evaluates: the environments that it has reset, each with the split that it is to go back to."""
 
@@ -64,7 +64,7 @@ class LaunchedProcess:
     def __init__(self, launch: Launch, parsed: Sequence[Any]) -> None:
         self._launch, self._parsed = launch, parsed
         self._hyperparameters: dict[str, Any] = {}
-        self._evaluation = _Evaluation()
+        self._evaluation = _Evaluating()
         self._parses_kept = 0
         self._gives_config = self._has_scalars = self._is_watching = self._has_been_told = False
         self._is_described = False

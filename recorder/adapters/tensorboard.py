@@ -18,7 +18,7 @@ import wrapt
 
 from observerbench.schemas.errors import warn
 
-Log = Callable[[Mapping[str, float], int], None]
+LogScalars = Callable[[Mapping[str, float], int], None]
 OnConfig = Callable[[Mapping[str, Any]], None]
 Call = Callable[..., Any]
 
@@ -26,8 +26,8 @@ _SB3_DISABLED = 50
 
 
 @dataclass(eq=False)
-class _Listener:
-    log: Log
+class _ScalarListener:
+    log: LogScalars
     on_config: OnConfig | None
     has_failed: bool = False
 
@@ -38,18 +38,18 @@ class _Heard(threading.local):
     tags: Container[str] = ()
 
 
-_listeners: list[_Listener] = []
+_listeners: list[_ScalarListener] = []
 _heard = _Heard()
 
 
-def sync_scalars(log: Log, on_config: OnConfig | None = None) -> Callable[[], None]:
+def sync_scalars(log: LogScalars, on_config: OnConfig | None = None) -> Callable[[], None]:
     """Give `log` each scalar that this process writes, once, with the writer's step. Return a function that stops it.
 
     `on_config` gets hyperparameters, each time that some are written. An error in either is a warning, given once, and
     never reaches the trainer.
     """
     _patch_on_import()
-    listener = _Listener(log, on_config)
+    listener = _ScalarListener(log, on_config)
     _listeners.append(listener)
 
     def stop() -> None:
@@ -200,7 +200,7 @@ def _report_config(config: Mapping[str, Any]) -> None:
 
 
 @contextmanager
-def _never_raising(*concerned: _Listener) -> Iterator[None]:
+def _never_raising(*concerned: _ScalarListener) -> Iterator[None]:
     """Turn an error into a warning, unless those concerned (by default, all listeners) have had one."""
     try:
         yield

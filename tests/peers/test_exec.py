@@ -125,12 +125,15 @@ def test_a_killed_sb3_job_goes_on_from_the_step_of_its_checkpoint(obench):
     command = "exec", "--name", "job", "--resume", sys.executable, TRAINERS / "sb3_checkpoints.py"
     obench.process(*command, 400, status=-signal.SIGKILL)
     evaluated = Counter(map(float, obench.process(*command, -1).out.split()))
-    curve = rows("select global_step from scalars where name = 'time/fps' and not superseded order by 1")
-    assert curve == [(step,) for step in range(64, 513, 64)]
+    logged_at = "select global_step from scalars where name = 'time/fps' and not superseded order by 1"
+    assert rows(logged_at) == [(step,) for step in range(64, 513, 64)]
     training = "from episodes where split = 'train' and attempt = 0"
     assert rows(f"select count(*) > 0, bool_and(global_step > 256) {training} and superseded") == [(True, True)]
     assert rows("select max(global_step) from episodes") == [(512,)]
     # It evaluates in its training environment, in which a copy may finish more episodes than SB3 counts.
     development = rows("select total_reward from episodes where finished and split = 'development' and attempt = 1")
     assert Counter(total for (total,) in development) >= evaluated != Counter()
+
+    obench.process(*command, -1, "--count-anew")  # as the zoo does with a trained agent
+    assert rows(logged_at) == [(step,) for step in range(64, 769, 64)]
     obench("replay", "--verify")

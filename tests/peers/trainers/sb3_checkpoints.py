@@ -30,6 +30,6 @@ if Path("checkpoint.zip").exists():
 else:
     model = PPO("MlpPolicy", envs, n_steps=32, n_epochs=1, seed=0)
 before, _ = evaluate_policy(model, envs, 2, return_episode_rewards=True)
-model.learn(TOTAL - model.num_timesteps, Preempted(), reset_num_timesteps=False)
+model.learn(TOTAL - model.num_timesteps, Preempted(), reset_num_timesteps="--count-anew" in sys.argv)
 after, _ = evaluate_policy(model, envs, 2, return_episode_rewards=True)
 print(*before, *after)
