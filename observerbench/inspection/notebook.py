@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from observerbench.inspection import cards
-from observerbench.inspection.cards import Html, ChartPoint
+from observerbench.inspection.cards import ChartPoint, Html
 from observerbench.inspection.run_report import describe_run
 from observerbench.query.database import open_database
 from observerbench.recorder.runs.reader import EpisodeLog

@@ -125,6 +125,7 @@ class TiedAtariReplayer(AtariReplayer):
             if self.make_env is not None:
                 raise
             raise no_agent_view(self.episode, f"it went through {self._wrappers}, and no make_env was given") from None
+        leave_alone(env)
         with ExitStack() as stack:
             stack.callback(env.close)
             leave_alone(env)
