@@ -53,7 +53,7 @@ def test_a_filtered_export_imports_as_exactly_those_episodes_with_every_kind_of_
     assert obench("import", name, "--store", "new", "--json").json()["added"] == chosen
 
     arrived = all_rows("new")
-    assert arrived == all_rows(pong, chosen)
+    assert arrived == all_rows(pong, chosen) | {"run_excerpts": [repr({"run_id": run_id})]}
     assert [len(arrived[table]) for table in ("later_kind", "branches", "metrics")] == [3, 6, 1]
     assert obench.rows("from verifications", "--store", "new") == []
     assert obench("replay", "--verify", "--all", "--store", "new").out.count("match") == 2
@@ -68,7 +68,9 @@ def test_selections_of_one_run_merge_with_seeds_and_pixels_intact(pong):
     import_dataset("late", store="new")
     done = import_dataset("early", store="new")
     assert (len(done.added), done.unchanged) == (2, [episodes[2].episode_id])
-    assert all_rows("new") == all_rows(pong)
+    assert all_rows("new") == all_rows(pong) | {"run_excerpts": [repr({"run_id": episodes[0].run_id})]}
+    export_episodes(open_store("new").episodes(), "whole")
+    assert not any(Path("whole").rglob("run_excerpts.parquet"))
     merged = open_store("new").episodes()
     assert [episode.seed for episode in merged] == [5, 6, 7, 8]
     assert all((one.frame(80) == other.frame(80)).all() for one, other in zip(merged, episodes, strict=True))
