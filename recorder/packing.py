@@ -260,8 +260,8 @@ def pack_generator(generator: object) -> bytes | None:
 
 def scalar_reward(reward: Any) -> float | None:
     """Return the reward as a float, or None if it is not one real number."""
-    if type(reward) is float:
-        return reward
+    if isinstance(reward, float):
+        return float(reward)
     try:
         array = np.asarray(as_numpy(reward))
     except (ValueError, TypeError):

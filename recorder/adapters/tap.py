@@ -6,12 +6,14 @@ A `Tap` runs where its copy does, which may be in a worker, so its reports hold 
 import inspect
 import math
 from collections.abc import Callable
+from functools import partial
+from operator import is_
 from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
 
-from observerbench.recorder.adapters.env_state import StateReader
+from observerbench.recorder.adapters.env_state import PlainState, StateReader
 from observerbench.recorder.adapters.hooks import hook
 from observerbench.recorder.adapters.reset_state import state_reader, storable_seed
 from observerbench.recorder.packing import (
@@ -40,6 +42,7 @@ from observerbench.schemas.values import decode, encode
 
 _ACTION_TYPES: dict[str, ActionType] = {"torch": "torch", "jax": "jax", "jaxlib": "jax"}
 _NOTHING = encode(None)
+_FLAGS = (bool, np.bool_)
 _HARMLESS_CALLS = ("render", "reset", "__setattr__", "has_wrapper_attr", "get_wrapper_attr", "set_wrapper_attr")
 
 
@@ -62,13 +65,11 @@ class ResetReport(NamedTuple):
     final: bytes | None
 
 
-class StepReport(NamedTuple):
-    """What one step of a copy did beneath its wrappers. `reward` is NaN if the environment's own was no number."""
+StepReport = tuple[float, bytes, KeptObservation, StepDetail | None]
+"""What one step of a copy did beneath its wrappers: its reward, its first action, its last observation, and any detail.
 
-    reward: float
-    action: bytes
-    observation: KeptObservation
-    detail: StepDetail | None
+The reward is NaN if it was no number. This is a plain tuple, as a class of ours costs a pipe more than its fields do.
+"""
 
 
 class Tap:
@@ -91,6 +92,8 @@ class Tap:
         self._two_views, self._reports_all = two_views, two_views or all_rewards
         self._read_randomness = state_reader(env)
         self._encoder = ValueEncoder(lambda notice: None)
+        self._store_action = _ArrayStorer(partial(self._stored, limit=MAX_ACTION_BYTES)).store
+        self._store_observation = _ArrayStorer(partial(self._stored, limit=MAX_OBSERVATION_BYTES)).store
         self._reports: list[ResetReport | StepReport] = []
         self._calls: list[UnwrappedCall] | None = None  # those of the copy's call that is under way
         self._is_in_core = False
@@ -99,8 +102,8 @@ class Tap:
         self._reward = 0.0
         self._final: tuple[Any, bytes] | None = None
         # What tells the changes from outside: the state since the last call, and where the generator then stood.
-        self._mark, self._before = mark or state.mark(), state.snapshot()
-        self._position = self._generator_position()
+        self._note_state()
+        self._mark = mark or self._mark
         self._is_generator_ahead = False
         self._unhook = [
             hook(self._core, reset=self._core_reset, step=self._core_step),
@@ -155,19 +158,23 @@ class Tap:
             result = step(action)
         finally:
             self._calls = None
-        terminated, truncated = bool(result[2]), bool(result[3])
-        self._final = (result[0], self._stored(result[0], MAX_OBSERVATION_BYTES)) if terminated or truncated else None
+        terminated, is_over = bool(result[2]), bool(result[2] or result[3])
+        self._final = (result[0], self._stored(result[0], MAX_OBSERVATION_BYTES)) if is_over else None
         reward, self._reward = self._reward, 0.0
-        first = next((call for call in calls if type(call) is UnwrappedStep), None)
-        ends_alike = first and first.terminated == terminated and (terminated or truncated or not first.truncated)
-        if first and len(calls) == 1 and ends_alike and (first.reward == reward or not self._two_views):
-            exact = None if self._two_views or first.action == _NOTHING else first.action
-            is_plain = first.change is None and first.action_type is None and exact is None
-            detail = None if is_plain else StepDetail(first.change, first.action_type, exact)
-        else:
-            detail = StepDetail(calls=encode_calls(calls)) if self._two_views else None
-        if detail is not None or self._reports_all:
-            self._reports.append(StepReport(reward, first.action if first else _NOTHING, self._observation, detail))
+        if len(calls) == 1 and type(only := calls[0]) is UnwrappedStep:
+            ends_alike = only.terminated == terminated and (is_over or not only.truncated)
+            if not self._two_views or (ends_alike and only.reward == reward):
+                exact = None if self._two_views or only.action is _NOTHING else only.action
+                if only.change or only.action_type or exact:
+                    detail = StepDetail(only.change, only.action_type, exact)
+                    self._reports.append((reward, only.action, self._observation, detail))
+                elif self._reports_all:
+                    self._reports.append((reward, only.action, self._observation, None))
+                return result
+        if self._reports_all:
+            action = next((call.action for call in calls if type(call) is UnwrappedStep), _NOTHING)
+            listed = encode_calls(calls) if self._two_views else None
+            self._reports.append((reward, action, self._observation, StepDetail(calls=listed)))
         return result
 
     def _core_reset(self, reset: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
@@ -185,11 +192,7 @@ class Tap:
             UnwrappedReset(_stored_seed(seed), options, generator, emulator_state, state, self._observation)
         )
         # Wrappers and users often place the environment's bodies just after a reset, and do so in place.
-        self._mark, self._before, self._position = (
-            self._state.mark(),
-            self._state.snapshot(),
-            self._generator_position(),
-        )
+        self._note_state()
         self._is_generator_ahead = False
         return result
 
@@ -199,27 +202,39 @@ class Tap:
         if self._calls is None:  # a planner's, which is no step of the episode
             self._expect_change("step")
             return self._in_core(step, *arguments, **keywords)
+        # Flat on purpose: a simulator leaves the caches cold, and each further function here costs microseconds.
         action = arguments[0] if arguments else keywords.get("action")
-        state, position = self._state, self._generator_position()
-        changed = state.rebound(self._mark)
-        if self._before:
-            changed |= state.differing(self._before)
+        state, attributes, mark, changed = self._state, self._state.attributes, self._mark, None
+        if self._before or len(attributes) != len(mark) or not all(map(is_, attributes.values(), mark.values())):
+            changed = state.rebound(mark) | (state.differing(self._before) if self._before else {})
+            self._before, self._read_position = {}, _position_reader(self._core)
+        position = self._read_position()
         self._is_generator_ahead |= position != self._position
         generator = pack_generator(self._core.np_random) if self._is_generator_ahead else None
-        is_array = type(action) is np.ndarray or type(action) is int or isinstance(action, np.generic)
-        given = self._stored(action, MAX_ACTION_BYTES) if self._two_views or not is_array else _NOTHING
-        action_type = None if is_array else _ACTION_TYPES.get(type(action).__module__.partition(".")[0])
+        if type(action) is np.ndarray or type(action) is int or isinstance(action, np.generic):
+            given, action_type = self._store_action(action) if self._two_views else _NOTHING, None
+        else:
+            given = self._stored(action, MAX_ACTION_BYTES)
+            action_type = _ACTION_TYPES.get(type(action).__module__.partition(".")[0])
 
-        result = self._in_core(step, *arguments, **keywords)
-        observation, reward, terminated, truncated = _outcome(result)
+        self._is_in_core = True
+        try:
+            result = step(*arguments, **keywords)
+        finally:
+            self._is_in_core = False
 
-        self._mark, self._before, self._position = state.mark(), {}, self._generator_position()
+        if type(result) is tuple and len(result) == 5 and isinstance(result[1], float) and type(result[2]) in _FLAGS:
+            observation, reward, terminated, truncated = result[0], float(result[1]), bool(result[2]), bool(result[3])
+        else:
+            observation, reward, terminated, truncated = _outcome(result)
+        self._mark, self._position = attributes.copy(), self._read_position()
         if self._position == position:  # what others drew from the generator matters only once a step draws too
             generator = None
         else:
             self._is_generator_ahead = False
-        change, self._observation = state.change(changed, generator), self._kept(observation)
-        reward = math.nan if (number := scalar_reward(reward)) is None else number
+        change = None if changed is None and generator is None else state.change(changed or {}, generator)
+        if self._two_views:
+            self._observation = self._kept(observation)
         self._reward += reward
         self._calls.append(UnwrappedStep(change, given, action_type, self._observation, reward, terminated, truncated))
         return result
@@ -251,10 +266,11 @@ class Tap:
         if unkept is not None:
             self._state.note_unkept(unkept)
 
-    def _generator_position(self) -> Any:
-        generator = self._core.np_random
-        is_gymnasiums = type(generator) is np.random.Generator and type(generator.bit_generator) is np.random.PCG64
-        return generator.bit_generator.state if is_gymnasiums else pack_generator(generator)
+    def _note_state(self) -> None:
+        self._read_position = _position_reader(self._core)
+        self._position = self._read_position()
+        self._mark: dict[str, Any] = self._state.mark()
+        self._before: PlainState = self._state.snapshot()
 
     def _randomness(self, seed: Any) -> tuple[bytes | None, bytes | None]:
         """Return what a reset starts from. A seed too long to store is kept as the state that it gives a generator."""
@@ -270,7 +286,7 @@ class Tap:
     def _kept(self, observation: Any) -> KeptObservation:
         if not self._two_views:
             return _NOTHING
-        stored = self._stored(observation, MAX_OBSERVATION_BYTES)
+        stored = self._store_observation(observation)
         if self._keeps_observations is None:
             self._keeps_observations = len(stored) <= MAX_KEPT_BYTES
         return stored if self._keeps_observations else digest_of(stored)
@@ -280,15 +296,43 @@ class Tap:
         return stored if len(stored) <= limit else encode(self._encoder.as_read_back(value, limit))
 
 
+class _ArrayStorer:
+    """Stores values by `store_any`, and an array that has the form of the last one by putting its header before it."""
+
+    def __init__(self, store_any: Callable[[Any], bytes]) -> None:
+        self._store_any = store_any
+        self._form: tuple[Any, Any] | None = None
+        self._header = b""
+
+    def store(self, value: Any) -> bytes:
+        if type(value) is not np.ndarray:
+            return self._store_any(value)
+        if (value.dtype, value.shape) == self._form:
+            return self._header + value.tobytes()
+        stored = self._store_any(value)
+        if value.dtype.kind in "biuf" and 0 < value.nbytes < len(stored):
+            self._form, self._header = (value.dtype, value.shape), stored[: -value.nbytes]
+        return stored
+
+
+def _position_reader(core: Any) -> Callable[[], Any]:
+    """Return a function whose result changes with each draw on the environment's generator."""
+    generator = core.np_random
+    if type(generator) is np.random.Generator and type(generator.bit_generator) is np.random.PCG64:
+        return partial(getattr, generator.bit_generator, "state")
+    return partial(pack_generator, generator)
+
+
 def observation_in(result: Any) -> Any:
     """Return the observation that a call gave. An environment that only its wrapper makes standard may give no info."""
     return result[0] if type(result) is tuple and result else result
 
 
-def _outcome(result: Any) -> tuple[Any, Any, bool, bool]:
+def _outcome(result: Any) -> tuple[Any, float, bool, bool]:
     """Return a step's observation, reward and flags. Such an environment may have one flag, or one for each agent."""
     reward, terminated, truncated = (*result[1:-1], False, False, False)[:3] if type(result) is tuple else (None,) * 3
-    return observation_in(result), reward, _is_set(terminated), _is_set(truncated)
+    number = scalar_reward(reward)
+    return observation_in(result), math.nan if number is None else number, _is_set(terminated), _is_set(truncated)
 
 
 def _is_set(flag: Any) -> bool:

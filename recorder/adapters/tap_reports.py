@@ -21,6 +21,7 @@ from observerbench.schemas.events.batches import NO_COPY
 from observerbench.schemas.unwrapped import KeptObservation, digest_of
 from observerbench.schemas.values import decode, encode
 
+_NO_ACTION = encode(None)
 _Earlier = tuple[StateReader, dict[str, Any]]
 
 
@@ -30,7 +31,7 @@ class ReportReader:
     def __init__(self, *, two_views: bool, all_rewards: bool = False) -> None:
         self._two_views, self._has_all_rewards = two_views, two_views or all_rewards
         self._keeps_observations: bool | None = None
-        self._any_action = encode(None)
+        self._any_action = _NO_ACTION
 
     def with_resets(self, batch: ResetBatch, reports: Sequence[ResetReport]) -> ResetBatch:
         """Return the batch with what these resets began from, and what the unwrapped environments returned."""
@@ -50,29 +51,31 @@ class ReportReader:
 
         That of a row which was spent on a reset is the reset's, and its fields are filled with what is at hand.
         """
-        steps = {row: report for row, report in enumerate(reports) if type(report) is StepReport}
-        if details := {row: report.detail for row, report in steps.items() if report.detail is not None}:
+        steps = {row: report for row, report in enumerate(reports) if type(report) is tuple}
+        if details := {row: report[3] for row, report in steps.items() if report[3] is not None}:
             batch = replace(batch, details=list(map(details.get, range(len(reports)))))
         if not self._has_all_rewards:
             return batch
-        if len(steps) < len(reports):  # every step is reported, so the other rows are none, whatever was foreseen
-            batch = replace(
-                batch, env_index=np.where([row in steps for row in range(len(reports))], batch.env_index, NO_COPY)
-            )
-        rewards = np.array(batch.reward, np.float64, ndmin=1)
-        for row, report in steps.items():
-            if not math.isnan(report.reward):  # wrappers may make one number of several objectives
-                rewards[row] = report.reward
-        batch = replace(
-            batch, reward=rewards, agent_reward=batch.reward if batch.agent_reward is None else batch.agent_reward
-        )
-        if not self._two_views:
-            return batch
-        given = {row: report.action for row, report in steps.items()}
-        self._any_action = next(iter(given.values()), self._any_action)
-        actions = Stored(given.get(row, self._any_action) for row in range(len(reports)))
-        kept = [cast(StepReport, report).observation for report in reports]
-        return replace(batch, unwrapped=UnwrappedValues(*self._observations(kept), actions))
+        given = np.array(batch.reward, np.float64, ndmin=1)
+        rewards, index = given.tolist(), batch.env_index
+        actions, kept = Stored([self._any_action] * len(reports)), []
+        for row, report in enumerate(reports):
+            if type(report) is tuple:
+                reward, actions[row], observation, _ = report
+                kept.append(observation)
+                if not math.isnan(reward):  # wrappers may make one number of several objectives
+                    rewards[row] = reward
+            else:  # every step is reported, so this row is none, whatever was foreseen
+                index = np.where(np.arange(len(reports)) == row, NO_COPY, index)
+                kept.append(cast(ResetReport, report).observation if report else b"")
+        unwrapped = None
+        if self._two_views:
+            if steps and self._any_action is _NO_ACTION:
+                self._any_action = actions[next(iter(steps))]
+                actions = Stored(actions[row] if row in steps else self._any_action for row in range(len(reports)))
+            unwrapped = UnwrappedValues(*self._observations(kept), actions)
+        agent_reward = given if batch.agent_reward is None else batch.agent_reward
+        return replace(batch, env_index=index, reward=np.array(rewards), agent_reward=agent_reward, unwrapped=unwrapped)
 
     def _observations(self, kept: list[KeptObservation]) -> tuple[Stored | None, list[int | None] | None]:
         if self._keeps_observations is None:
@@ -112,7 +115,7 @@ class TappedCopies:
         for copy, reports in enumerate(found):
             if reports and copy in reset and type(reports[-1]) is ResetReport:
                 self._resets[copy] = reports.pop()
-            if reports and stepped and stepped[copy] == copy and type(reports[-1]) is StepReport:
+            if reports and stepped and stepped[copy] == copy and type(reports[-1]) is tuple:
                 self._steps[copy] = reports.pop()
             for report in reports:
                 if type(report) is ResetReport:

@@ -7,6 +7,7 @@ reports come back in `info`, out of which the recorder takes them before the age
 import gc
 import inspect
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, Protocol, TypeVar
 
 import gymnasium
@@ -78,17 +79,12 @@ class _Relay:
     def __init__(self, env: gymnasium.Env[Any, Any], watch: Watch) -> None:
         self.is_in_user_call = False
         self._watch = watch
-        self._unhook = hook(env, reset=self._reset, step=self._step, get_wrapper_attr=self._get_attribute)
+        reset, step = partial(self._with_reports, watch.reset), partial(self._with_reports, watch.step)
+        self._unhook = hook(env, reset=reset, step=step, get_wrapper_attr=self._get_attribute)
 
     def unhook(self) -> None:
         self._unhook()
         self._watch.unhook()
-
-    def _reset(self, reset: Callable[..., Any], /, **arguments: Any) -> Any:
-        return self._with_reports(self._watch.reset, reset, **arguments)
-
-    def _step(self, step: Callable[[Any], Stepped], action: Any) -> Any:
-        return self._with_reports(self._watch.step, step, action)
 
     def _with_reports(self, watched: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
         if self.is_in_user_call:
@@ -98,7 +94,7 @@ class _Relay:
             result = watched(*arguments, **keywords)
         finally:
             self.is_in_user_call = False
-        if isinstance(result[-1], Mapping) and (reports := self._watch.take()):
+        if isinstance(result[-1], dict | Mapping) and (reports := self._watch.take()):
             return *result[:-1], {**result[-1], REPORTS: reports}
         return result
 
