@@ -12,7 +12,7 @@ from collections.abc import Iterator
 
 from observerbench import open_store
 
-STEPS = {"CartPole-v1": 81_920, "Hopper-v5": 61_440, "BreakoutNoFrameskip-v4": 8_192}
+STEPS = {"CartPole-v1": 40_960, "Hopper-v5": 30_720, "BreakoutNoFrameskip-v4": 6_144}
 
 _TRAINER = """
 import sys
