@@ -29,17 +29,17 @@ def reward_source(described: Environment, task: str) -> RewardSource:
         return "environment"
     if described.copied:
         return "wrapped"
-    if described.unwrapped is not None:
-        return "environment"
     return "environment" if _has_own_returns(described, task) else "wrapped"
 
 
 def _has_own_returns(described: Environment, task: str) -> bool:
-    """Judge a recording that did not hear the unwrapped environment: an import, or one of formats 1 and 2."""
+    """Judge a log of values. Imports, and formats 1 and 2, did not hear the unwrapped environment."""
     is_atari = "ale_py" in described.libraries or (described.entry_point or "").startswith("ale_py.")
     vector = described.vector
     if vector is not None and vector.kind == "whole":  # it was heard beneath its vector wrappers
         return not is_atari or _ale_vector_gives_scores(described)
+    if described.unwrapped is not None:
+        return True
     if described.own_reward:  # the rewards are the environment's, but an episode may be only a life
         return not is_atari or _has_only_wrappers_of(described, _KEEPING_REWARDS | _CHANGING_REWARDS)
     if task == TRAINING_TASK and vector is None:  # `run.wrap` saw every wrapper, and none made it listen beneath

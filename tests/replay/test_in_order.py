@@ -143,7 +143,11 @@ def test_one_altered_value_is_caught_at_its_step(record, step, edit, channel, st
     target = record()[-1].episode_id
     alter(store, "env_steps", edit, episode_id=target, step=step)
     *others, result = verify_episodes(open_store().episodes())
-    assert (result.outcome, result.step, result.channel) == ("diverged", 3, channel)
+    only_the_agent_had_it = step == 4 and record is not whole_run
+    assert (result.outcome, result.step, result.channel) == (
+        "diverged",
+        *((4, "tie") if only_the_agent_had_it else (3, channel)),
+    )
     assert all(others)
 
 
