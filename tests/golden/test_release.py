@@ -37,6 +37,10 @@ LEFT_OUT = {
 }
 
 
+# CHANGELOG.md has an upgrade step for each of these, and the tests of the recorder hold them against bare loops.
+RECORDED_OTHERWISE = {"agent-atari-as-values": "Atari in workers is now a whole game"}
+
+
 class Checkout:
     """The package in one folder, with a process that records the cases and another that reads them."""
 
@@ -95,6 +99,21 @@ def comparable(reading, case):
     return reading
 
 
+def as_upgraded(name, old, new):
+    """Return both readings without `global_step`, if today's is greater for counting the steps spent on resets."""
+    pair = [reading["views"]["episodes"] for reading in (old, new)]
+    if "global_step" in pair[0].column_names and len(pair[0]) == len(pair[1]) and spends_steps_on_resets(name):
+        assert pc.all(pc.less_equal(*(episodes["global_step"] for episodes in pair))).as_py() in (True, None)
+        for views in (old["views"], old["later views"]):
+            views["episodes"] = views["episodes"].drop_columns("global_step")
+    return old, new
+
+
+def spends_steps_on_resets(name):
+    is_vector = name.startswith(("copies", "whole", "ale", "agent-atari-sync", "two-environments"))
+    return (is_vector and not name.endswith(("SameStep", "Disabled"))) or name == "one-autoreset"
+
+
 @pytest.mark.parametrize("name", CASES)
 def test_today_records_and_reads_as_the_release_did(name, release, today, tmp_path):
     for module in CASES[name].needs:
@@ -105,10 +124,11 @@ def test_today_records_and_reads_as_the_release_did(name, release, today, tmp_pa
     today.record(name, tmp_path / "new")
     expected = release.read(name, tmp_path / "old")
     assert len(expected["views"]["steps"]) > 0 and len(expected["later views"]["verifications"]) > 0
-    found = [
-        *list(differences("The release's store", expected, today.read(name, tmp_path / "old-read-today")))[:10],
-        *list(differences("Today's store", expected, today.read(name, tmp_path / "new")))[:10],
-    ]
+    found = list(differences("The release's store", expected, today.read(name, tmp_path / "old-read-today")))[:10]
+    if name not in RECORDED_OTHERWISE:
+        found += list(differences("Today's store", *as_upgraded(name, expected, today.read(name, tmp_path / "new"))))[
+            :10
+        ]
     assert not found, "\n".join(found)
 
 
