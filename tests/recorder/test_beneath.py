@@ -404,14 +404,20 @@ def play(envs, events):
     return returned
 
 
-@settings(max_examples=80)
-@given(
+ANY_SET_UP = given(
     st.sampled_from(list(WAYS)),
     st.lists(st.sampled_from(LAYERS), max_size=4),
     st.lists(st.sampled_from(VECTOR_LAYERS), max_size=1),
     EVENTS,
 )
-def test_any_stack_with_any_changes_and_resets_has_true_returns_and_matches(way, layers, vector_layers, events):
+
+
+@pytest.mark.parametrize("examples", [20, pytest.param(200, marks=pytest.mark.sweep)])
+def test_any_stack_with_any_changes_and_resets_has_true_returns_and_matches(examples):
+    settings(max_examples=examples)(ANY_SET_UP(check_set_up))()
+
+
+def check_set_up(way, layers, vector_layers, events):
     def made(core):
         def make():
             env = core()

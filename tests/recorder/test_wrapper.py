@@ -282,7 +282,7 @@ def test_a_recording_never_names_code_to_import(change, obench, store, tmp_path,
     monkeypatch.syspath_prepend(tmp_path)
     play(RecordEpisodes(gymnasium.make("CartPole-v1")), episodes=1)
     alter(store, "run_starts", lambda row: row.update(environment=encode(decode(row["environment"]) | change)))
-    obench("replay", "--verify", status=3)
+    obench("replay", "--verify", status=1 if "name" in change else 3)  # the name no longer goes with the episode's
     assert "planted" not in sys.modules
 
 
@@ -291,9 +291,10 @@ def test_a_nondeterministic_environment_diverges_at_its_step(obench):
     assert "diverged at step 7, channel observation" in obench("replay", "--verify", status=1).out
 
 
-def test_an_unseeded_atari_episode_cannot_be_verified_under_another_ale_py(store):
-    play(RecordEpisodes(gymnasium.make("ALE/Pong-v5")), episodes=2, limit=5)
-    alter(store, "episode_starts", lambda row: row["atari"]["origin"].update(ale_version="0.99"))
+def test_an_unseeded_atari_episode_cannot_be_verified_under_another_ale_py(store, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr("observerbench.recorder.adapters.ale_emulator.ale_version", lambda: "0.99")
+        play(RecordEpisodes(gymnasium.make("ALE/Pong-v5")), episodes=2, limit=5)
     assert outcomes(store) == ["cannot_verify", "match"]
 
 

@@ -68,7 +68,7 @@ class Drifts(gymnasium.vector.VectorEnv):
         return self.places, self.places[:, 0].astype(float), never | (not self.left), never, {}
 
 
-gymnasium.register("tests/Drift-v0", Drift, vector_entry_point=Drifts)
+gymnasium.register("tests/Proved-v0", Drift, vector_entry_point=Drifts)
 
 
 class Unknown(gymnasium.Wrapper):
@@ -112,7 +112,7 @@ def play(make, steps):
 
 def play_vector(store):
     with start_run(store=store) as run:
-        envs = gymnasium.make_vec("tests/Drift-v0", 2)
+        envs = gymnasium.make_vec("tests/Proved-v0", 2)
         envs = run.wrap(wrappers.vector.NormalizeReward(wrappers.vector.RescaleAction(envs, -1, 1)))
         envs.action_space.seed(0)
         envs.reset(seed=0)
@@ -129,10 +129,10 @@ def pong():
 
 # Each has the words by which the page's second column can mean it.
 SET_UPS = {
-    "plain": (play(lambda: gymnasium.make("tests/Drift-v0"), 8), {"values", "one view"}),
-    "small": (play(lambda: Unknown(gymnasium.make("tests/Drift-v0"), 1), 8), {"values"}),
-    "large": (play(lambda: Unknown(gymnasium.make("tests/Drift-v0", width=5000), 1), 8), {"values"}),
-    "repeat": (play(lambda: Unknown(gymnasium.make("tests/Drift-v0"), 2), 8), {"values"}),
+    "plain": (play(lambda: gymnasium.make("tests/Proved-v0"), 8), {"values", "one view"}),
+    "small": (play(lambda: Unknown(gymnasium.make("tests/Proved-v0"), 1), 8), {"values"}),
+    "large": (play(lambda: Unknown(gymnasium.make("tests/Proved-v0", width=5000), 1), 8), {"values"}),
+    "repeat": (play(lambda: Unknown(gymnasium.make("tests/Proved-v0"), 2), 8), {"values"}),
     "vector": (play_vector, {"values", "whole vectors"}),
     "atari": (play(pong, 3), {"atari"}),
 }
@@ -263,7 +263,7 @@ def setting(**changes):
 def test_an_alteration_is_diverged_at_its_step_where_nothing_can_be_replayed(
     wrapped, store, monkeypatch, table, edit, step, channel
 ):
-    monkeypatch.delitem(gymnasium.registry, "tests/Drift-v0")
+    monkeypatch.delitem(gymnasium.registry, "tests/Proved-v0")
     alter(store, table, edit, episode_id=wrapped, **({"step": step} if table == "env_steps" else {}))
     found = [(result.outcome, result.step, result.channel) for result in verify_episodes(open_store().episodes())]
     assert found == [("cannot_verify", None, None), ("diverged", step, channel), ("cannot_verify", None, None)]
