@@ -52,6 +52,8 @@ class EnvRecording(ABC):
         try:
             self._result = self._step(action, self.group.take_extras())
         except BaseException as error:
+            if isinstance(error, Exception):  # an interrupt may have come after the step was written
+                self.group.uncount_step()
             with suppress(StorageError):
                 self._failed(error)
             raise

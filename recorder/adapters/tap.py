@@ -76,7 +76,8 @@ class Tap:
     """Reports on each call of a copy that is made through `reset` and `step`. Other calls only change its state.
 
     With `two_views`, the reports have the environment's own actions and observations. Without, a step is reported only
-    if it has a detail, or with `all_rewards`. `mark` is of the state after the copy's last call, if that is not as now.
+    if it has a detail or follows a reset, or with `all_rewards`. `mark` is of the state after the copy's last call, if
+    that is not as now.
     """
 
     def __init__(
@@ -96,7 +97,7 @@ class Tap:
         self._store_observation = _ArrayStorer(partial(self._stored, limit=MAX_OBSERVATION_BYTES)).store
         self._reports: list[ResetReport | StepReport] = []
         self._calls: list[UnwrappedCall] | None = None  # those of the copy's call that is under way
-        self._is_in_core = False
+        self._is_in_core = self._was_just_reset = False
         self._keeps_observations: bool | None = None
         self._observation: KeptObservation = _NOTHING
         self._reward = 0.0
@@ -135,7 +136,7 @@ class Tap:
         is_regular = (
             first and len(calls) == 1 and asked == (first.seed, first.options, first.generator, first.emulator_state)
         )
-        final, self._final = self._final, None
+        final, self._final, self._was_just_reset = self._final, None, True
         self._reports.append(
             ResetReport(
                 *asked,
@@ -168,8 +169,9 @@ class Tap:
                 if only.change or only.action_type or exact:
                     detail = StepDetail(only.change, only.action_type, exact)
                     self._reports.append((reward, only.action, self._observation, detail))
-                elif self._reports_all:
+                elif self._reports_all or self._was_just_reset:
                     self._reports.append((reward, only.action, self._observation, None))
+                self._was_just_reset = False
                 return result
         if self._reports_all:
             action = next((call.action for call in calls if type(call) is UnwrappedStep), _NOTHING)

@@ -54,10 +54,15 @@ class ReportReader:
         steps = {row: report for row, report in enumerate(reports) if type(report) is tuple}
         if details := {row: report[3] for row, report in steps.items() if report[3] is not None}:
             batch = replace(batch, details=list(map(details.get, range(len(reports)))))
+        # The step after a reset is always reported. So a row with only a reset is no step, whatever was foreseen.
+        if spent := [row for row, report in enumerate(reports) if type(report) is ResetReport]:
+            index = batch.env_index.copy()
+            index[spent] = NO_COPY
+            batch = replace(batch, env_index=index)
         if not self._has_all_rewards:
             return batch
         given = np.array(batch.reward, np.float64, ndmin=1)
-        rewards, index = given.tolist(), batch.env_index
+        rewards = given.tolist()
         actions, kept = Stored([self._any_action] * len(reports)), []
         for row, report in enumerate(reports):
             if type(report) is tuple:
@@ -65,8 +70,7 @@ class ReportReader:
                 kept.append(observation)
                 if not math.isnan(reward):  # wrappers may make one number of several objectives
                     rewards[row] = reward
-            else:  # every step is reported, so this row is none, whatever was foreseen
-                index = np.where(np.arange(len(reports)) == row, NO_COPY, index)
+            else:
                 kept.append(cast(ResetReport, report).observation if report else b"")
         unwrapped = None
         if self._two_views:
@@ -75,7 +79,7 @@ class ReportReader:
                 actions = Stored(actions[row] if row in steps else self._any_action for row in range(len(reports)))
             unwrapped = UnwrappedValues(*self._observations(kept), actions)
         agent_reward = given if batch.agent_reward is None else batch.agent_reward
-        return replace(batch, env_index=index, reward=np.array(rewards), agent_reward=agent_reward, unwrapped=unwrapped)
+        return replace(batch, reward=np.array(rewards), agent_reward=agent_reward, unwrapped=unwrapped)
 
     def _observations(self, kept: list[KeptObservation]) -> tuple[Stored | None, list[int | None] | None]:
         if self._keeps_observations is None:
@@ -101,6 +105,7 @@ class TappedCopies:
         self._seen: Values = None
         self._size = 0
         self._failed: set[int] = set()
+        self._reset_after_step: list[int] = []
         self._steps: dict[int, StepReport] = {}
         self._resets: dict[int, ResetReport] = {}
         copies.watch(partial(_make_tap, list(earlier), two_views, all_rewards))
@@ -123,6 +128,7 @@ class TappedCopies:
                     if copy not in self._failed:  # after an error, the vector's own resets are not foreseen either
                         self._begin_unannounced(copy, report)
         self._failed.difference_update(reset)
+        self._reset_after_step = [copy for copy in reset if stepped and stepped[copy] == copy]
         self._seen = seen
 
     def forget(self) -> None:
@@ -135,7 +141,9 @@ class TappedCopies:
         return replace(step, finals=step.finals | finals) if finals and self._shows_copies else step
 
     def with_steps(self, batch: StepBatch) -> StepBatch:
-        reports = [self._steps.get(copy) or self._resets.get(copy) for copy in range(self._size)]
+        # A copy that was reset within its step has stepped, even if it had nothing to report of that.
+        resets = {copy: report for copy, report in self._resets.items() if copy not in self._reset_after_step}
+        reports = [self._steps.get(copy) or resets.get(copy) for copy in range(self._size)]
         return self._reader.with_steps(batch, reports)
 
     def with_resets(self, batch: ResetBatch) -> ResetBatch:

@@ -349,6 +349,10 @@ class LiveGroup:
         else:
             self.run.shared.add(WORKER_STEPS, self._step_count)
 
+    def uncount_step(self) -> None:
+        """Take back the count of a step that raised, as its trainer never counts that."""
+        self.run.shared.add(OWNER_STEPS if self.run.has_owners_cell else WORKER_STEPS, -self._step_count)
+
     def take_extras(self, *, is_step: bool = True) -> Extras:
         """Return what was logged for this step. A single environment also tells of its resets, which get nothing."""
         routed = self._router.take(self, is_step=is_step) if self._router.waiting else None

@@ -318,7 +318,8 @@ def copies(kind, make_env, mode="NextStep", count=3, top=lambda envs: envs, wher
 
     def make_envs(wrap):
         make_copy = make_env if where == "outside" else lambda: wrap(make_env())
-        shared = {"shared_memory": False} if kind is AsyncVectorEnv else {}
+        # Without shared memory, next-step autoreset resets a copy out of turn, which the release took for a step.
+        shared = {"shared_memory": mode == "NextStep"} if kind is AsyncVectorEnv else {}
         envs = top(kind([make_copy] * count, autoreset_mode=AutoresetMode(mode), **shared))
         return envs if where == "inside" else wrap(envs)
 
@@ -520,7 +521,7 @@ CASES = {
     ),
     "ale-wrapped": Case(whole("ALE/Breakout-v5", 2, with_statistics, SMALL_ALE, steps=20)),
     **killed_too("one", partial(lone, CHATTY, options={"length": 4})),
-    "one-cartpole": Case(lone(make("CartPole-v1"), steps=60), make_env=make("CartPole-v1", sutton_barto_reward=True)),
+    "one-cartpole": Case(lone(make("CartPole-v1"), steps=60), make_env=make("CartPole-v1")),
     "one-error": Case(lone(make("Chatty-v0", fail_at=17))),
     "one-structured": Case(lone(make("Structured-v0"))),
     "one-ragged": Case(lone(make("Ragged-v0"))),

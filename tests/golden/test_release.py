@@ -100,12 +100,15 @@ def comparable(reading, case):
 
 
 def as_upgraded(name, old, new):
-    """Return both readings without `global_step`, if today's is greater for counting the steps spent on resets."""
+    """Return both readings without what is meant to differ, such as a `global_step` that counts automatic resets."""
     pair = [reading["views"]["episodes"] for reading in (old, new)]
     if "global_step" in pair[0].column_names and len(pair[0]) == len(pair[1]) and spends_steps_on_resets(name):
         assert pc.all(pc.less_equal(*(episodes["global_step"] for episodes in pair))).as_py() in (True, None)
         for views in (old["views"], old["later views"]):
             views["episodes"] = views["episodes"].drop_columns("global_step")
+    if name == "one-autoreset":  # it has two views now, so a step shows the reward of each
+        for step in (step for episode in new["episodes"].values() for step in episode["step"].values()):
+            assert step.pop("agent_reward", None) == step.get("reward")
     return old, new
 
 

@@ -112,13 +112,13 @@ def continuous_control():
     return wrappers.TransformReward(wrappers.NormalizeReward(env), lambda reward: np.clip(reward, -10, 10))
 
 
-def test_the_continuous_control_stack_verifies_with_its_function(obench):
+def test_the_continuous_control_stack_verifies_with_no_flag_and_with_its_function_is_played_too(obench):
     def make(wrap):
         return gymnasium.vector.SyncVectorEnv([continuous_control] * 2)
 
     check_recording(make, gymnasium_loop, 150, make_env=continuous_control)
-    assert "--make-env" in obench("replay", status=3).out
-    obench("replay", "--make-env", "tests.peers.test_registry:continuous_control")
+    assert "tied to its own by digests" in obench("replay").out
+    assert "checked too" in obench("replay", "--make-env", "tests.peers.test_registry:continuous_control").out
 
 
 def test_minigrid_verifies_from_the_command_line_and_in_a_vector(obench):

@@ -6,6 +6,7 @@ import sys
 import gymnasium
 import pytest
 import torch
+from gymnasium.envs.classic_control import CartPoleEnv
 from stable_baselines3 import PPO
 from stable_baselines3.common.callbacks import EvalCallback
 from stable_baselines3.common.env_util import make_atari_env, make_vec_env
@@ -92,13 +93,13 @@ def test_a_lambda_in_a_subprocess_does_not_end_it():
     check_recording(lambda wrap: SubprocVecEnv([make] * 2, "fork"), sb3_loop, 30, make_env=make)
 
 
-class Telling(gymnasium.Wrapper):
+class Telling(CartPoleEnv):
     def __init__(self, level):
-        super().__init__(gymnasium.make("CartPole-v1"))
-        self.level = level
+        super().__init__()
+        self._level = level
 
     def step(self, action):
-        return *self.env.step(action)[:4], {"level": self.level, "TimeLimit.truncated": False}
+        return *super().step(action)[:4], {"level": self._level, "TimeLimit.truncated": False}
 
 
 def test_infos_are_compared_exactly_but_for_the_key_that_sb3_writes():

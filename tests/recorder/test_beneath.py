@@ -271,13 +271,14 @@ def test_a_vector_that_is_stepped_on_after_an_error_is_recorded_from_each_copys_
     assert [episode.end_reason for episode in run.store.episodes(where="env_index = 0")] == ["error", "interrupted"]
 
 
-def test_a_reset_that_the_vector_makes_out_of_turn_is_no_step():
+@pytest.mark.parametrize(("stack", "steps"), [(Repeat, 4), (lambda env: env, 12)], ids=["two views", "one view"])
+def test_a_reset_that_the_vector_makes_out_of_turn_is_no_step(stack, steps):
     """Without shared memory, `AsyncVectorEnv` resets a copy that had ended even after the user has."""
     with start_run() as run:
-        envs = run.wrap(AsyncVectorEnv([lambda: Repeat(pendulum())], shared_memory=False))
+        envs = run.wrap(AsyncVectorEnv([lambda: stack(pendulum())], shared_memory=False))
         for _ in range(2):
             envs.reset(seed=0)
-            rewards = [envs.step(np.ones((1, 1), np.float32))[1][0] for _ in range(4)]
+            rewards = [envs.step(np.ones((1, 1), np.float32))[1][0] for _ in range(steps)]
         envs.close()
     assert run.episodes[-1].total_reward == sum(rewards) and outcomes(run) == {"match"}
 
