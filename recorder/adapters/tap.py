@@ -103,6 +103,10 @@ class Tap:
         self._reward = 0.0
         self._final: tuple[Any, bytes] | None = None
         # What tells the changes from outside: the state since the last call, and where the generator then stood.
+        self._mark: dict[str, Any]
+        self._before: PlainState
+        self._position: Any
+        self._read_position: Callable[[], Any]
         self._note_state()
         self._mark = mark or self._mark
         self._is_generator_ahead = False
@@ -271,8 +275,8 @@ class Tap:
     def _note_state(self) -> None:
         self._read_position = _position_reader(self._core)
         self._position = self._read_position()
-        self._mark: dict[str, Any] = self._state.mark()
-        self._before: PlainState = self._state.snapshot()
+        self._mark = self._state.mark()
+        self._before = self._state.snapshot()
 
     def _randomness(self, seed: Any) -> tuple[bytes | None, bytes | None]:
         """Return what a reset starts from. A seed too long to store is kept as the state that it gives a generator."""

@@ -65,8 +65,8 @@ class ReportReader:
         rewards = given.tolist()
         actions, kept = Stored([self._any_action] * len(reports)), []
         for row, report in enumerate(reports):
-            if type(report) is tuple:
-                reward, actions[row], observation, _ = report
+            if row in steps:
+                reward, actions[row], observation, _ = cast(StepReport, report)
                 kept.append(observation)
                 if not math.isnan(reward):  # wrappers may make one number of several objectives
                     rewards[row] = reward
