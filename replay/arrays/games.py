@@ -91,12 +91,10 @@ class GamePart:
         )
 
 
-class _OwnStepsPart(GamePart):
-    """A whole game, with an item for each step of the unwrapped environment. Several may be in one row."""
+class _ConsolePart(GamePart):
+    """A whole game with the spaces of the unwrapped console, whose observations are those of `_view`."""
 
-    def __init__(self, episode: EpisodeLog) -> None:
-        self._own = own_steps(episode)
-        super().__init__(episode, ENV, steps=self._own.rows)
+    _view: ActorView
 
     @cached_property
     def spaces(self) -> Spaces:
@@ -105,7 +103,16 @@ class _OwnStepsPart(GamePart):
 
     @property
     def observation_space(self) -> Box:
-        return _console_space(self.episode, ActorView(self._own.screen))
+        return _console_space(self.episode, self._view)
+
+
+class _OwnStepsPart(_ConsolePart):
+    """A whole game, with an item for each step of the unwrapped environment. Several may be in one row."""
+
+    def __init__(self, episode: EpisodeLog) -> None:
+        self._own = own_steps(episode)
+        super().__init__(episode, ENV, steps=self._own.rows)
+        self._view = ActorView(self._own.screen)
 
     def observations(self) -> Iterator[Any]:
         return self._own.observations()
@@ -118,21 +125,12 @@ class _OwnStepsPart(GamePart):
         return PartOutcomes(*(found[name].copy() for name in found.dtype.names or ()))
 
 
-class _UnwrappedPart(GamePart):
+class _UnwrappedPart(_ConsolePart):
     """A game whose actor got what the console gives."""
 
     def __init__(self, episode: EpisodeLog) -> None:
         super().__init__(episode, AGENT)
         self._view = actor_view(episode)
-
-    @cached_property
-    def spaces(self) -> Spaces:
-        actions = len(contents_of(self.episode).action_meanings()) or 18
-        return Spaces(self.observation_space, Discrete(actions))
-
-    @property
-    def observation_space(self) -> Box:
-        return _console_space(self.episode, self._view)
 
     def observations(self) -> Iterator[Any]:
         if self._view.kind == "grayscale":
