@@ -101,8 +101,9 @@ def side_by_side(label: str, steps: int, bare: bool = True) -> tuple[float, floa
         for _ in range(_TURNS):
             actions = choose(chance, steps // _TURNS)
             before = time.thread_time()  # or a seal in the background would count as the bare loop's
-            for batch in actions if bare else ():
-                plain.step(batch)
+            if bare:
+                for batch in actions:
+                    plain.step(batch)
             own_bare_seconds += time.thread_time() - before
             for batch in actions:
                 recorded.step(batch)

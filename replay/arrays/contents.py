@@ -29,7 +29,7 @@ VALUES = "values"
 ATARI_SPACES = Spaces(gymnasium.spaces.Box(0, 255, (), np.uint8), gymnasium.spaces.Discrete(18))
 
 PASSIVE_VECTOR_WRAPPERS = {"RecordEpisodeStatistics", "RecordVideo", "VecMonitor", "VecVideoRecorder", "VecCheckNan"}
-"""They change no observation, action, reward or end."""
+"""The vector wrappers that only watch, and pass on each observation, action, reward and end unchanged."""
 _TRANSPARENT_WRAPPERS = {
     f"gymnasium.wrappers.common:{name}"
     for name in ("TimeLimit", "OrderEnforcing", "PassiveEnvChecker", "RecordEpisodeStatistics")

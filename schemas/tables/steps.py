@@ -24,7 +24,7 @@ ENCODED_TWINS = {
     "env_action_value": "env_action",
     "env_next_observation": "encoded_env_next_observation",
 }
-"""For each typed column, the one that has its values of any other layout."""
+"""Maps each typed column to the encoded column that holds the values which do not fit its type."""
 TYPED_COLUMNS = tuple(ENCODED_TWINS)
 
 

@@ -1,4 +1,4 @@
-"""With two views, a diff names the channel in which two episodes first part, also where wrappers hide that."""
+"""A diff compares both the agent's and the environment's view, so it finds a difference that a wrapper hides."""
 
 import gymnasium
 import numpy as np

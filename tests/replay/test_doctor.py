@@ -136,7 +136,7 @@ def test_a_users_environment_is_named_by_its_module_or_its_function(obench):
 
 
 class Steady(gymnasium.Env):
-    """Its reward is whatever `measure` gives, which is the same throughout a process."""
+    """An environment whose reward comes from `measure`, a function that returns one fixed value in each process."""
 
     observation_space = action_space = gymnasium.spaces.Discrete(2)
 

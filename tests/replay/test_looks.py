@@ -59,7 +59,7 @@ class Drift(gymnasium.Env):
 
 
 class Uncopyable(EzPickle, Drift):
-    """As in Box2D's environments, a pickle of it is a new one."""
+    """An environment that loses its state when it is pickled, as Box2D's environments do."""
 
     def __init__(self, render_mode=None):
         EzPickle.__init__(self, render_mode)

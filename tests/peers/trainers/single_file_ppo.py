@@ -50,9 +50,10 @@ for _ in range(args.updates):
         going_on = torch.tensor(~(terminated | truncated))
         rows.append((observation, action, policy.log_prob(action), value, torch.tensor(reward).float(), going_on))
         observation = torch.tensor(after)
-        for total in info["episode"]["r"][info["_episode"]] if "episode" in info else ():
-            writer.add_scalar("charts/episodic_return", total, global_step)
-            returns.append(float(total))
+        if "episode" in info:
+            for total in info["episode"]["r"][info["_episode"]]:
+                writer.add_scalar("charts/episodic_return", total, global_step)
+                returns.append(float(total))
 
     observations, actions, old_log_probs, values, rewards, going_on = map(torch.stack, zip(*rows, strict=True))
     advantages, advantage, next_value = torch.zeros_like(rewards), 0, judge(observation)[1].detach()
