@@ -1,12 +1,15 @@
-"""The mean of some values, with its percentile bootstrap interval."""
+"""Percentile bootstrap intervals: drawing the resamples, and reading the bounds from them."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 CONFIDENCE = 0.95
 RESAMPLES = 10_000
+BAND_RESAMPLES = 2_000
+"""The resamples behind the band round a curve, which is only drawn."""
 ENOUGH_VALUES = 10
 """With fewer, the interval is too narrow to be trusted."""
 _DRAWS_AT_ONCE = 1_000_000
@@ -31,5 +34,16 @@ def mean_interval(values: Sequence[float]) -> Interval:
         generator.choice(data, (min(batch, RESAMPLES - done), len(data))).mean(axis=1)
         for done in range(0, RESAMPLES, batch)
     ]
-    low, high = np.quantile(np.concatenate(means), [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2])
+    low, high = bounds(np.concatenate(means))
     return Interval(float(data.mean()), float(low), float(high))
+
+
+def bounds(resampled: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Return the lower and the upper bound of a statistic, from its value in each resample along the first axis."""
+    return np.quantile(resampled, [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2], axis=0)
+
+
+def resample_counts(generator: np.random.Generator, size: int, resamples: int) -> NDArray[np.float64]:
+    """Draw `size` items with replacement, and return how often each was drawn, with a row for each resample."""
+    drawn = generator.integers(size, size=(resamples, size)) + np.arange(resamples)[:, None] * size
+    return np.bincount(drawn.ravel(), minlength=resamples * size).reshape(resamples, size).astype(np.float64)
