@@ -9,7 +9,7 @@ from benchmarks.loops import ticking
 from observerbench import record
 from observerbench.effects.branches import BranchSettings, branch_logs, missing_trials
 from observerbench.inspection.episode import log_of, store_of
-from observerbench.replay.branch.jobs import branch_jobs, run_job
+from observerbench.replay.atari.trials.jobs import branch_jobs, run_job
 
 
 def branching_ratios(bare: Bare, steps: int) -> tuple[float, float]:

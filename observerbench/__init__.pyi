@@ -1,4 +1,3 @@
-from .collect.api import Run as Run
 from .collect.api import record as record
 from .collect.api import resume as resume
 from .collect.extraction import extract_objects as extract_objects
@@ -32,11 +31,12 @@ from .housekeeping.sync import sync_store as sync_store
 from .housekeeping.tidying import compact_store as compact_store
 from .housekeeping.tidying import label_episodes as label_episodes
 from .housekeeping.tidying import remove_runs as remove_runs
-from .inspection.api import Store as Store
 from .inspection.api import open_store as open_store
 from .inspection.diff import diff_episodes as diff_episodes
 from .inspection.doctor import run_doctor as run_doctor
 from .inspection.episode import Episode as Episode
+from .inspection.episode import Run as Run
+from .inspection.episode import Store as Store
 from .inspection.verification import verify_episodes as verify_episodes
 from .observers.contract import API_CONTRACT_VERSION as API_CONTRACT_VERSION
 from .observers.contract import ActuationDirectionProvider as ActuationDirectionProvider

@@ -13,7 +13,7 @@ from observerbench.cli.output import counted, offering_resume, print_json, print
 from observerbench.schemas.errors import InputError
 
 if TYPE_CHECKING:
-    from observerbench.collect.api import Run
+    from observerbench.inspection.episode import Run
 
 _ROWS_SHOWN = 20
 _WITH_RESUME = {"store", "workers", "max_requests"}

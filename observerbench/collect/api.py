@@ -3,15 +3,12 @@
 import os
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
-from dataclasses import dataclass
 from typing import Any
 
 from observerbench.collect.attempts import Attempt, first_attempt, has_work, next_attempt, reopened
 from observerbench.collect.execute import Pool, execute, pool_for
 from observerbench.collect.settings import RecordSettings, record_settings
-from observerbench.inspection.api import Store
-from observerbench.inspection.episode import Episode
-from observerbench.inspection.notebook import run_html
+from observerbench.inspection.episode import Run, Store
 from observerbench.inspection.selection import find_run
 from observerbench.recorder.games.extractor import Extractor
 from observerbench.recorder.policy import Policy
@@ -19,22 +16,6 @@ from observerbench.recorder.runs.writer import RunWriter, resumable
 from observerbench.recorder.workers.execution import Execution
 from observerbench.storage.sources.opening import open_source
 from observerbench.storage.sources.source import Source, StorePath
-
-
-@dataclass(frozen=True)
-class Run:
-    """A recorded run, and the store that it is in."""
-
-    run_id: str
-    store: Store
-
-    def _repr_html_(self) -> str:
-        return run_html(open_source(self.store), self.run_id)
-
-    @property
-    def episodes(self) -> list[Episode]:
-        """Its episodes so far, in the order of their numbers."""
-        return self.store.episodes(self.run_id)
 
 
 def record(

@@ -9,7 +9,6 @@ from typing import Any
 
 from msgspec.structs import asdict, replace
 
-from observerbench.collect.observations import ObservationSpec, live_spec, observation_kind_of
 from observerbench.collect.policies import bundled_policy, check_policy, policy_notes, without_unused
 from observerbench.collect.settings import NOT_CONTENT, TASKS, RecordSettings, resolve
 from observerbench.config.settings import settings_from
@@ -23,6 +22,7 @@ from observerbench.recorder.runs.labels import labels_text
 from observerbench.recorder.runs.provenance import run_started
 from observerbench.recorder.runs.reader import EpisodeLog, episodes_of, run_start
 from observerbench.recorder.runs.writer import RunWriter, next_attempt_of
+from observerbench.replay.observations import ObservationSpec, live_spec, observation_kind_of
 from observerbench.schemas.atari import Setup
 from observerbench.schemas.credentials import Redaction, with_own_home
 from observerbench.schemas.errors import InputError

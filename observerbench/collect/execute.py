@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from observerbench.collect.attempts import Attempt
-from observerbench.collect.observations import LiveObservations, ObservationSpec, recorded_spec
 from observerbench.recorder.atari.loop import ConsoleLoop, Plan, Scorer
 from observerbench.recorder.policy import Policy
 from observerbench.recorder.runs.interrupts import Interrupts
@@ -20,6 +19,7 @@ from observerbench.recorder.workers.execution import Execution, Progress
 from observerbench.recorder.workers.pool import Workers
 from observerbench.replay.atari.history import StoredHistory
 from observerbench.replay.atari.seek import console_at
+from observerbench.replay.observations import LiveObservations, ObservationSpec, recorded_spec
 from observerbench.schemas.errors import InputError
 from observerbench.storage.compact import Compaction, compact_log
 from observerbench.storage.folder import LogFolder

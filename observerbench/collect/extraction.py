@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
 
-from observerbench.collect.observations import StoredScreens, no_objects, stored_rams
 from observerbench.inspection.episode import Episode, given_episodes, log_of, store_of
 from observerbench.recorder.games.extractor import (
     ConsoleFrame,
@@ -17,6 +16,7 @@ from observerbench.recorder.games.extractor import (
 from observerbench.recorder.games.registry import PROFILES, tracked_profile_of
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.replay.atari.seek import atari_start
+from observerbench.replay.observations import StoredScreens, no_objects, stored_rams
 from observerbench.schemas.events.base import table_of
 from observerbench.schemas.events.objects import ObjectsFound
 from observerbench.storage.appending import new_segment, taking_turn

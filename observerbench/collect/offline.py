@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
-from observerbench.collect.observations import ObservationSpec, observation_kind_of, recorded_spec
 from observerbench.collect.policies import bundled_policy, check_policy, policy_notes, without_unused
 from observerbench.collect.scores import OfflineScores, episodes_to_score, log_scores
 from observerbench.collect.settings import RecordSettings
@@ -26,6 +25,7 @@ from observerbench.replay.arrays.games import AGENT
 from observerbench.replay.atari.seek import atari_start
 from observerbench.replay.episodes.index import EpisodeIndex
 from observerbench.replay.episodes.kind import kind_of
+from observerbench.replay.observations import ObservationSpec, observation_kind_of, recorded_spec
 from observerbench.schemas.errors import InputError
 from observerbench.schemas.events.batches import ExtraValue
 from observerbench.schemas.events.scores import ScoredAction

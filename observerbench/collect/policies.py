@@ -5,7 +5,6 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from observerbench.collect.observations import ObservationSpec
 from observerbench.collect.settings import RecordSettings
 from observerbench.policies.pong.intercept import Intercept
 from observerbench.policies.pong.jev.actors import Critic, DirectActor, Prices
@@ -16,6 +15,7 @@ from observerbench.recorder.games.extractor import Extractor
 from observerbench.recorder.games.pong import Pong
 from observerbench.recorder.games.registry import PROFILES
 from observerbench.recorder.policy import Policy
+from observerbench.replay.observations import ObservationSpec
 from observerbench.replay.options import NamedFunction
 from observerbench.schemas.atari import Setup
 from observerbench.schemas.errors import InputError, suggestion, warn

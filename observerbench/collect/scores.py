@@ -6,8 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
-from observerbench.inspection.api import Store
-from observerbench.inspection.episode import Episode, given_episodes, log_of, store_of
+from observerbench.inspection.episode import Episode, Store, given_episodes, log_of, store_of
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recorder.runs.writer import RunWriter
 from observerbench.replay.episodes.kind import kind_of

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
-from observerbench.collect.observations import no_objects
 from observerbench.config.settings import Seed, load_settings
 from observerbench.recorder.atari.cartridges import find_cartridge
 from observerbench.recorder.games.registry import PROFILE_TASKS, PROFILES, TASK_PROFILES, TRACKED, profile_of
+from observerbench.replay.observations import no_objects
 from observerbench.schemas.atari import MAX_HOLD, Setup
 from observerbench.schemas.errors import InputError
 from observerbench.schemas.snapshot import GameState

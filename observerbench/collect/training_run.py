@@ -5,8 +5,8 @@ from functools import partial
 from types import TracebackType
 from typing import Any, Self, TypeVar, cast, get_args
 
-from observerbench.inspection.api import Store, open_store
-from observerbench.inspection.episode import Episode
+from observerbench.inspection.api import open_store
+from observerbench.inspection.episode import Episode, Store
 from observerbench.inspection.notebook import run_html
 from observerbench.recorder.adapters.addressing import log_for
 from observerbench.recorder.adapters.tensorboard import sync_scalars

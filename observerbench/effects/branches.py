@@ -15,9 +15,9 @@ from observerbench.recorder.games.registry import PROFILE_TASKS
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recorder.workers.execution import Execution, Progress
 from observerbench.recorder.workers.pool import Workers
-from observerbench.replay.branch.fork import HORIZON, MAX_HORIZON
-from observerbench.replay.branch.jobs import Trial, branch_jobs, can_branch, run_job
-from observerbench.replay.branch.stored import stored_trials
+from observerbench.replay.atari.trials.fork import HORIZON, MAX_HORIZON
+from observerbench.replay.atari.trials.jobs import Trial, branch_jobs, can_branch, run_job
+from observerbench.replay.atari.trials.stored import stored_trials
 from observerbench.schemas.errors import InputError
 from observerbench.schemas.events.counterfactuals import root_id_of
 from observerbench.schemas.events.episodes import run_id_of

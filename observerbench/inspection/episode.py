@@ -1,16 +1,22 @@
-"""An episode, as users hold it."""
+"""An episode, its run and its store, as users hold them. Each leads to the others, so they share a module."""
 
+import os
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from itertools import repeat
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from observerbench.inspection.checks import verify_in_store
-from observerbench.inspection.notebook import episode_html
+from observerbench.inspection.notebook import episode_html, run_html
 from observerbench.inspection.reports import describe_step
+from observerbench.inspection.selection import find_episode, select
+from observerbench.query.database import open_database
 from observerbench.recorder.atari.snapshots import Snapshot
 from observerbench.recorder.runs.labels import checked_keys
 from observerbench.recorder.runs.reader import EpisodeLog
@@ -20,10 +26,11 @@ from observerbench.replay.episodes.index import EpisodeIndex
 from observerbench.replay.episodes.values import info_arrays
 from observerbench.replay.options import MakeEnv, ReplayOptions
 from observerbench.replay.replayers.choice import replayer_of
-from observerbench.schemas.errors import InputError
+from observerbench.schemas.errors import InputError, UnreadableError, warn
 from observerbench.schemas.events.checks import Verification
 from observerbench.schemas.events.episodes import episode_id_of, run_id_of
 from observerbench.storage.log import Log
+from observerbench.storage.sources.opening import open_source
 from observerbench.storage.sources.source import Source
 
 
@@ -183,6 +190,66 @@ class Episode:
     def snapshot(self, step: int) -> Snapshot:
         """Return the state of an Atari game before `step`."""
         return Snapshot(replayer_of(self._log).snapshot(step))
+
+
+class Store:
+    """A store to read. Every call sees it as it is then, with running and crashed recordings.
+
+    A call that needs a damaged run raises `DamagedError`. With `skip_damaged` it warns and leaves the run out.
+    """
+
+    def __init__(self, logs: Source) -> None:
+        self._logs = logs
+
+    def __repr__(self) -> str:
+        return f"<Store {self.path}>"
+
+    def __fspath__(self) -> str:
+        return os.fspath(self._logs)
+
+    @property
+    def path(self) -> Path | str:
+        """Its path as it was given, or its URL as text, without credentials."""
+        return self._logs.path if isinstance(self._logs.path, Path) else str(self._logs.path)
+
+    def sql(self, query: str, *, skip_damaged: bool = False) -> pa.Table:
+        """Run DuckDB SQL over the store's views."""
+        with open_database([self._logs], query) as database:
+            _report(database.unreadable, skip_damaged)
+            return database.table(query)
+
+    def episodes(self, *ids: str, where: str | None = None, skip_damaged: bool = False) -> list[Episode]:
+        """Return the episodes of these ids or runs' names, or else all, filtered by SQL on the `episodes` view."""
+        selection = select(self._logs, ids, where)
+        _report(selection.unreadable, skip_damaged)
+        return [episode for index in selection.indexes for episode in episodes_in(self._logs, index)]
+
+    def episode(self, episode_id: str) -> Episode:
+        """Return one episode. The id of a run with just one will do."""
+        return episode_in(self._logs, find_episode(self._logs, episode_id))
+
+
+@dataclass(frozen=True)
+class Run:
+    """A recorded run, and the store that it is in."""
+
+    run_id: str
+    store: Store
+
+    def _repr_html_(self) -> str:
+        return run_html(open_source(self.store), self.run_id)
+
+    @property
+    def episodes(self) -> list[Episode]:
+        """Its episodes so far, in the order of their numbers."""
+        return self.store.episodes(self.run_id)
+
+
+def _report(errors: Sequence[UnreadableError], skip: bool) -> None:
+    for error in errors:
+        if not skip:
+            raise type(error)(f"{error} To use the other runs, pass skip_damaged=True.")
+        warn(f"Left out a run: {error}")
 
 
 def episode_in(store: Source, log: EpisodeLog) -> Episode:

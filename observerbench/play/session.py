@@ -4,10 +4,9 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from observerbench.collect.api import Run
 from observerbench.collect.attempts import first_attempt
 from observerbench.collect.settings import RecordSettings, resolve
-from observerbench.inspection.api import Store
+from observerbench.inspection.episode import Run, Store
 from observerbench.play.human import Human, Stopped
 from observerbench.play.window import display
 from observerbench.recorder.atari.emulator import ale_version

@@ -19,7 +19,7 @@ from observerbench.replay.atari.own_steps import own_steps
 from observerbench.replay.atari.rewrapped import NotRepeatable, play_to
 from observerbench.replay.atari.seek import logged_start, seek, splittable, state_at
 from observerbench.replay.atari.stored_agent import check_ties, stale_stacks
-from observerbench.replay.branch.stored import branch_checks
+from observerbench.replay.atari.trials.stored import branch_checks
 from observerbench.replay.episodes.kind import kind_of
 from observerbench.replay.options import RebuildError
 from observerbench.replay.replayers.base import GroupCheck, Replayer, Work, no_agent_view, version_note

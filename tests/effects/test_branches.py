@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from observerbench import InputError, Snapshot, branch_episodes, open_store, record, record_branch
 from observerbench.recorder.atari.snapshots import state_of
 from observerbench.recorder.atari.starts import from_state
-from observerbench.replay.branch.fork import Fork
+from observerbench.replay.atari.trials.fork import Fork
 from tests.effects import stock
 from tests.support.cli import COMMAND
 from tests.support.stores import alter, rewrite

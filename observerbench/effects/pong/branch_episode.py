@@ -11,8 +11,7 @@ from msgspec.structs import replace
 from observerbench.collect.attempts import Attempt, first_attempt
 from observerbench.collect.execute import execute
 from observerbench.collect.settings import RecordSettings
-from observerbench.inspection.api import Store
-from observerbench.inspection.episode import Episode
+from observerbench.inspection.episode import Episode, Store
 from observerbench.inspection.selection import find_episode
 from observerbench.policies.pong.track import Track
 from observerbench.recorder.atari.snapshots import Snapshot
@@ -21,9 +20,9 @@ from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recorder.runs.writer import RunWriter
 from observerbench.recorder.workers.execution import HERE, no_progress
 from observerbench.replay.atari.seek import state_at
-from observerbench.replay.branch.fork import fresh_draws
-from observerbench.replay.branch.jobs import Trial
-from observerbench.replay.branch.stored import stored_trials
+from observerbench.replay.atari.trials.fork import fresh_draws
+from observerbench.replay.atari.trials.jobs import Trial
+from observerbench.replay.atari.trials.stored import stored_trials
 from observerbench.schemas.errors import DivergedError, InputError
 from observerbench.schemas.events.counterfactuals import Branch
 from observerbench.schemas.observation import ACTIONS

@@ -20,7 +20,7 @@ from observerbench.effects.pong.roots import Root, roots_of
 from observerbench.effects.shared_roots import shared_roots
 from observerbench.inspection.selection import select
 from observerbench.recorder.runs.reader import EpisodeLog
-from observerbench.replay.branch.stored import stored_trials
+from observerbench.replay.atari.trials.stored import stored_trials
 from observerbench.schemas.errors import InputError
 from observerbench.storage.sources.opening import open_source
 from observerbench.storage.sources.source import Source, StorePath

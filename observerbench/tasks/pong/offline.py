@@ -4,7 +4,6 @@ from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
-from observerbench.collect.observations import ObservationSpec
 from observerbench.collect.scores import OfflineScores, episodes_to_score, log_scores
 from observerbench.inspection.episode import Episode
 from observerbench.observers.contract import Observer, reset_components
@@ -15,6 +14,7 @@ from observerbench.recorder.runs.provenance import run_started
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recorder.runs.writer import RunWriter
 from observerbench.replay.atari.seek import seek
+from observerbench.replay.observations import ObservationSpec
 from observerbench.schemas.errors import InputError
 from observerbench.schemas.events.scores import ScoredEstimate
 from observerbench.storage.sources.source import StorePath

@@ -6,7 +6,7 @@ from observerbench.policies.outcomes import best_action
 from observerbench.policies.pong.jev.answers import Reply, read_choice, read_outcomes
 from observerbench.policies.pong.jev.questions import Questions, choice_questions, outcome_questions, state_for
 from observerbench.recorder.policy import Decision, Prediction
-from observerbench.replay.branch.fork import HORIZON
+from observerbench.replay.atari.trials.fork import HORIZON
 
 if TYPE_CHECKING:
     from observerbench.policies.pong.jev.client import JevClient

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from observerbench.recorder.atari.starts import usable
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.replay.atari.seek import RecordedInputs, read_inputs
-from observerbench.replay.branch.fork import Fork, fresh_draws
+from observerbench.replay.atari.trials.fork import Fork, fresh_draws
 from observerbench.replay.episodes.kind import kind_of
 from observerbench.schemas.events.counterfactuals import Branch, root_id_of
 from observerbench.schemas.events.episodes import Checkpoint

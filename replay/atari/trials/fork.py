@@ -7,6 +7,7 @@ from typing import NamedTuple
 from observerbench.recorder.atari.console import Console
 from observerbench.recorder.atari.sticky import Sticky
 from observerbench.replay.loop import Command, RestoreCommand, StepCommand, replay
+from observerbench.replay.samples import sample_seed
 from observerbench.replay.simulators.console.simulator import ConsoleSimulator, ConsoleState, StepRow
 from observerbench.schemas.atari import FRAME_LIMIT, Draws
 from observerbench.schemas.errors import InputError
@@ -24,8 +25,7 @@ class Ending(NamedTuple):
 
 def fresh_draws(seed: int | None, step: int, sample: int) -> Draws:
     """Return the sticky draws of a sample after the first. They are the same in any two runs of one seed."""
-    digest = hashlib.sha256(b"observerbench.branch:%d:%d:%d" % (seed or 0, step, sample)).digest()
-    return Draws(seed=int.from_bytes(digest[:4], "little"))
+    return Draws(seed=sample_seed(seed or 0, step, sample))
 
 
 class Fork:

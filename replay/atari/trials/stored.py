@@ -7,8 +7,8 @@ from functools import partial
 from msgspec.structs import asdict
 
 from observerbench.recorder.runs.reader import EpisodeLog
-from observerbench.replay.branch.fork import MAX_HORIZON
-from observerbench.replay.branch.jobs import BranchJob, Trial, branch_jobs, can_branch, run_job, trial_of
+from observerbench.replay.atari.trials.fork import MAX_HORIZON
+from observerbench.replay.atari.trials.jobs import BranchJob, Trial, branch_jobs, can_branch, run_job, trial_of
 from observerbench.replay.verdict import MATCH, Verdict, diverged, first_difference
 from observerbench.schemas.events.counterfactuals import Branch
 from observerbench.schemas.observation import ACTIONS

@@ -1,1 +1,0 @@
-"""Counterfactual branches: what each action would have led to."""
