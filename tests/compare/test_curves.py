@@ -31,3 +31,11 @@ def test_the_band_is_near_the_normal_interval_in_any_order_of_the_runs():
     assert curve.mean == pytest.approx(values.mean(axis=0))
     assert (curve.high - curve.low) / 2 == pytest.approx(margin, rel=0.1)
     assert np.array_equal(curve, curve_over_seeds(runs[::-1], 10))
+
+
+def test_a_window_is_a_part_of_the_whole_curve():
+    runs = [run({1: 1, 12: 2, 13: 4, 45: 8, 70: 9}), run({5: 10, 25: 20, 55: 30}), run({3: 7})]
+    whole, part = curve_over_seeds(runs, 10), curve_over_seeds(runs, 10, range(20, 51))
+    assert part.mean[:3].tolist() == whole.mean[2:5].tolist() == [11.5, 11.5, 14]
+    assert part.steps.tolist() == [25, 35, 45, 50]
+    assert not len(curve_over_seeds(runs, 10, range(100, 200)).steps)
