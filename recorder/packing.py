@@ -5,8 +5,10 @@ becomes a marker, with one notice.
 """
 
 import math
+import struct
 from collections.abc import Callable, Mapping
 from functools import lru_cache
+from itertools import repeat
 from typing import Any
 
 import msgspec
@@ -37,6 +39,9 @@ MAX_INFO_BYTES = MAX_RECORD_BYTES // 4
 MAX_ACTION_BYTES = MAX_RECORD_BYTES // 16
 
 _MAX_INFO_ARRAY_BYTES = MIB
+_MOST_INFO_FORMS = 32
+_NUMBER_CODES: dict[type, str] = {bool: "?", int: "q", float: "d", np.bool_: "?", np.float32: "f", np.float64: "d"}
+_NUMBER_CODES |= {np.int8: "b", np.int16: "h", np.int32: "i", np.int64: "q", np.uint8: "B", np.uint16: "H"}
 _IMMUTABLE = (int, float, bool, str, np.generic)
 _to_msgpack = msgspec.msgpack.Encoder().encode
 
@@ -123,10 +128,10 @@ class ColumnPacker:
     def pack(self, values: Values, size: int) -> Column:
         if type(values) is np.ndarray and (values.dtype, values.shape[1:]) == self._array:
             return Column(self._text, values.tobytes())
-        if type(values) is Replaced:
-            return self._replace_rows(self.pack(values.batch, size), values.rows, size)
         if type(values) is Stored:
             return self._pack_stored(values, size)
+        if type(values) is Replaced:
+            return self._replace_rows(self.pack(values.batch, size), values.rows, size)
         if not self.has_layout:
             self._choose_layout(values)
             return self.pack(values, size)
@@ -141,8 +146,8 @@ class ColumnPacker:
         return self._replace_rows(Column(self._text, self._blank * size), rows, size)
 
     def _pack_stored(self, rows: Stored, size: int) -> Column:
-        if (header := self._header) is not None and all(row.startswith(header) for row in rows):
-            return Column(self._text, b"".join([row[len(header) :] for row in rows]))
+        if (header := self._header) is not None and all(map(bytes.startswith, rows, repeat(header))):
+            return Column(self._text, b"".join(map(bytes.removeprefix, rows, repeat(header))))
         column = self.pack(PerCopy(map(decode, rows)), size)
         if self._layout is not None and self._layout.kind in ("array", "scalar") and column.encoded is None:
             self._header = rows[0][: -len(self._blank)]
@@ -166,22 +171,82 @@ class ColumnPacker:
         return Column(self._text, bytes(data), encoded if any(encoded) else None)
 
 
+class InfoPacker:
+    """Packs the infos of steps.
+
+    A dictionary of plain numbers, as MuJoCo gives, is packed by one call. Sealing then makes the stored forms and the
+    JSON of thousands at once, for a tenth of what encoding each at its step costs.
+    """
+
+    def __init__(self, encoder: ValueEncoder) -> None:
+        self._encoder = encoder
+        self._forms: dict[tuple[Any, ...], _NumbersForm | None] = {}
+
+    def pack(self, info: Info) -> Infos | None:
+        """Return each row's `info` for the journal, or None if all are empty."""
+        if type(info) is not PerCopy:
+            return pack_infos(info, self._encoder)
+        form, parts, others = None, [], {}
+        for row, item in enumerate(info):
+            if type(item) is dict and item:
+                signature = *item, *map(type, item.values())
+                own = self._forms.get(signature) or self._new_form(signature, item)
+                if own is not None and own is (form := form or own):
+                    try:
+                        parts.append(own.pack(*item.values()))
+                        continue
+                    except struct.error:  # an integer beyond 64 bits
+                        pass
+            others[row] = item
+        if form is None:
+            return pack_infos(info, self._encoder)
+        if not others:
+            return Infos(whole=InfoColumn("", None, form.layout, b"".join(parts)))
+        for row in others:
+            parts.insert(row, form.blank)
+        mask = bytes(row not in others for row in range(len(info)))
+        rest = pack_infos(PerCopy(others.get(row, {}) for row in range(len(info))), self._encoder)
+        return Infos((), None if rest is None else rest.encoded, InfoColumn("", mask, form.layout, b"".join(parts)))
+
+    def _new_form(self, signature: tuple[Any, ...], info: dict[Any, Any]) -> "_NumbersForm | None":
+        """Return the form of a dictionary of plain numbers. Only a few get one, as sealing works through each."""
+        if signature in self._forms or len(self._forms) >= _MOST_INFO_FORMS:
+            return None
+        form, codes = None, [_NUMBER_CODES.get(type(value), "") for value in info.values()]
+        if all(codes) and (layout := layout_of(info)) is not None:
+            packer = struct.Struct("<" + "".join(codes))
+            form = _NumbersForm(msgspec.json.encode(layout).decode(), packer.pack, bytes(packer.size))
+        self._forms[signature] = form
+        return form
+
+
+class _NumbersForm(msgspec.Struct, frozen=True):
+    """How the dictionaries with certain keys and types of numbers are packed."""
+
+    layout: str
+    pack: Callable[..., bytes]
+    blank: bytes
+
+
 def pack_infos(info: Info, encoder: ValueEncoder) -> Infos | None:
-    """Return each row's `info` for the journal, or None if all are empty."""
+    """Return each row's `info` as columns if it came so, and otherwise encoded. Return None if all are empty."""
     if type(info) is not PerCopy:
-        return Infos(tuple(map(_info_column, info)))
+        return Infos(_info_columns(info))
     encoded = [
         None if type(item) is dict and not item else encoder.encoded(item, "info", MAX_INFO_BYTES) for item in info
     ]
     return Infos((), encoded) if any(encoded) else None
 
 
-def _info_column(array: InfoArray) -> InfoColumn:
-    key, values, mask = array
-    packed_mask = None if mask is None else mask.tobytes()
-    if isinstance(values, list):
-        return InfoColumn(key, packed_mask, None, b"", tuple(map(_info_column, values)))
-    return InfoColumn(key, packed_mask, info_layout(values.dtype, values.shape[1:]), values.tobytes())
+def _info_columns(arrays: list[InfoArray]) -> tuple[InfoColumn, ...]:
+    columns = []
+    for key, values, mask in arrays:
+        packed_mask = None if mask is None else mask.tobytes()
+        if isinstance(values, list):
+            columns.append(InfoColumn(key, packed_mask, None, b"", _info_columns(values)))
+        else:
+            columns.append(InfoColumn(key, packed_mask, info_layout(values.dtype, values.shape[1:]), values.tobytes()))
+    return tuple(columns)
 
 
 @lru_cache(maxsize=1024)

@@ -20,6 +20,7 @@ from observerbench.recorder.packing import (
     MAX_INFO_BYTES,
     MAX_OBSERVATION_BYTES,
     ColumnPacker,
+    InfoPacker,
     ValueEncoder,
     pack_infos,
 )
@@ -59,7 +60,9 @@ from observerbench.schemas.tables.stream import Stream
 _stream_numbers = itertools.count()
 _AFTER_ERROR = "An environment was stepped after an error, without a reset. It is recorded from its next reset on."
 _pack_double, _pack_integer = struct.Struct("<d").pack, struct.Struct("<q").pack
+_unpack_copies = struct.Struct("<i").iter_unpack
 _DOUBLE = np.dtype("<f8")
+_FEW_COPIES = 8
 
 
 class EnvGroup(Protocol):
@@ -117,9 +120,10 @@ class Recorder:
         self._observations, self._env_observations = self._new_observation_packer(), self._new_observation_packer()
         self._actions = ColumnPacker(self.encoder, "the action", MAX_ACTION_BYTES)
         self._env_actions = ColumnPacker(self.encoder, "the action", MAX_ACTION_BYTES)
+        self._infos = InfoPacker(self.encoder)
         self._split: Split = "train"  # that of the last seed, for a group that has none
         self._ordinals = np.zeros(self._size, "<i8")
-        self._ordinal_cells = self._ordinals.data.cast("B").cast("q")  # for one copy, at a tenth of NumPy's cost
+        self._ordinal_cells = self._ordinals.data.cast("B").cast("q")  # for a few copies, at a tenth of NumPy's cost
         self._unstarted: list[EpisodeStarts] = []  # resets that no step has followed yet
         self._resets_to_log: list[tuple[int, int, ResetCall]] = []
         self._facts_due: list[Event] = []  # what goes with the next record
@@ -181,7 +185,7 @@ class Recorder:
                 _doubles(batch.reward),
                 bytes((batch.terminated,)) if type(batch.terminated) is bool else batch.terminated.tobytes(),
                 bytes((batch.truncated,)) if type(batch.truncated) is bool else batch.truncated.tobytes(),
-                pack_infos(batch.info, self.encoder) if batch.info else None,
+                self._infos.pack(batch.info) if batch.info else None,
                 None if batch.agent_reward is None else _doubles(batch.agent_reward),
                 batch.details,
             )
@@ -334,14 +338,16 @@ class Recorder:
 
     def _number_episodes(self, packed: bytes, group: EnvGroup) -> tuple[bytes, bytes]:
         """Return the numbers in the run, and the ordinals, of an episode for each of these copies."""
-        if len(packed) == COPY.itemsize:
-            ordinal = self._ordinal_cells[copy := int.from_bytes(packed, "little")]
-            self._ordinal_cells[copy] = ordinal + 1
-            return _pack_integer(group.reserve_episodes(1)), _pack_integer(ordinal)
-        copies = np.frombuffer(packed, COPY)
-        ordinals, first = self._ordinals.take(copies), group.reserve_episodes(len(copies))
+        first = group.reserve_episodes(count := len(packed) // COPY.itemsize)
+        if count <= _FEW_COPIES:
+            numbers, places, cells = b"", b"", self._ordinal_cells
+            for number, (copy,) in enumerate(_unpack_copies(packed), first):
+                numbers, places = numbers + _pack_integer(number), places + _pack_integer(cells[copy])
+                cells[copy] += 1
+            return numbers, places
+        ordinals = self._ordinals.take(copies := np.frombuffer(packed, COPY))
         self._ordinals.put(copies, ordinals + 1)
-        return np.arange(first, first + len(copies), dtype="<i8").tobytes(), ordinals.tobytes()
+        return np.arange(first, first + count, dtype="<i8").tobytes(), ordinals.tobytes()
 
     def _take_unstarted(self, index: EnvIndex) -> list[EpisodeStarts]:
         """Remove these copies' resets from those that are waiting, and return them."""
@@ -426,5 +432,7 @@ def _extra_batches(stream: int, copies: bytes, extras: Mapping[str, ExtraColumn]
 def _doubles(numbers: Any) -> bytes:
     if type(numbers) is float:
         return _pack_double(numbers)
+    if type(numbers) is tuple:
+        return b"".join(map(_pack_double, numbers))
     doubles: NDArray[np.float64] = numbers if numbers.dtype is _DOUBLE else numbers.astype(_DOUBLE)
     return doubles.tobytes()

@@ -99,8 +99,8 @@ class ResetBatch(Struct, frozen=True):
 class StepBatch(Struct, frozen=True):
     """Steps that have been taken: either their values or, for the compact log, their `atari` rows.
 
-    `reward` is the environment's own, and `agent_reward` is set if the agent got another. Rewards are arrays of
-    numbers and flags arrays of booleans, or in a batch of one Python's own floats and booleans.
+    `reward` is the environment's own, and `agent_reward` is set if the agent got another. Rewards are arrays or
+    tuples of numbers and flags arrays of booleans, or in a batch of one Python's own floats and booleans.
 
     `facts` are other events to keep with these steps.
     """

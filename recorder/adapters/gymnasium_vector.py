@@ -1,6 +1,7 @@
 """The adapter for Gymnasium's vector environments, and for others that follow their interface."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -142,7 +143,7 @@ def read_step(result: Stepped, same_step: bool, with_info: bool = True) -> Vecto
 
 def read_infos(infos: Any, size: int) -> Info:
     """Return each copy's info. Gymnasium has an array for each key, with a mask beside it, and numbers stay so."""
-    if not isinstance(infos, Mapping):
+    if type(infos) is not dict and not isinstance(infos, Mapping):
         return PerCopy(dict(info or {}) for info in infos)
     arrays = _info_arrays(infos, size)
     return PerCopy(_split(infos, size)) if arrays is None else arrays
@@ -167,20 +168,30 @@ def _without_finals(infos: Mapping[Any, Any]) -> dict[Any, Any]:
 def _info_arrays(infos: Mapping[Any, Any], size: int) -> list[InfoArray] | None:
     """Return None unless every key is text, and holds an array of numbers with an item for each copy."""
     arrays = []
-    for key, values in infos.items():
-        if type(key) is not str or not key.isprintable():
-            return None
-        if key.startswith("_") and key[1:] in infos:
-            continue
+    for key, mask_key in _info_keys(tuple(infos)) or ():
+        values, mask = infos[key], infos.get(mask_key)
         if type(values) is dict:
             if (values := _info_arrays(values, size)) is None:
                 return None
-        elif not _is_array_of(values, size) or info_layout(values.dtype, values.shape[1:]) is None:
+        elif not (type(values) is np.ndarray and _fits_a_column(values.dtype, values.shape, size)):
             return None
-        if (mask := infos.get(f"_{key}")) is not None and not (_is_array_of(mask, size) and mask.dtype == bool):
+        if mask is not None and not (type(mask) is np.ndarray and mask.dtype == _FLAG and mask.shape[:1] == (size,)):
             return None
         arrays.append(InfoArray(key, values, mask))
-    return arrays
+    return arrays if arrays or not infos else None
+
+
+@lru_cache(maxsize=256)
+def _info_keys(keys: tuple[Any, ...]) -> list[tuple[str, str]] | None:
+    """Return the keys that are no masks, each with that of its mask. Return None unless all are text."""
+    if not all(type(key) is str and key.isprintable() for key in keys):
+        return None
+    return [(key, f"_{key}") for key in keys if not (key.startswith("_") and key[1:] in keys)]
+
+
+@lru_cache(maxsize=1024)
+def _fits_a_column(dtype: np.dtype[Any], shape: tuple[int, ...], size: int) -> bool:
+    return shape[:1] == (size,) and info_layout(dtype, shape[1:]) is not None
 
 
 def _is_array_of(values: Any, size: int) -> bool:

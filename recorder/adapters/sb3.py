@@ -1,6 +1,7 @@
 """The adapter for Stable-Baselines3's vector environments. They are known by their class, and SB3 is never imported."""
 
 from collections.abc import Callable, Sequence
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from observerbench.recorder.adapters.vector_api import (
 )
 from observerbench.recorder.adapters.workers import REPORTS
 from observerbench.recorder.spaces import Spaces
-from observerbench.recorder.steps import PerCopy
+from observerbench.recorder.steps import Info, PerCopy
 
 
 def is_sb3_vector(envs: object) -> bool:
@@ -31,6 +32,7 @@ class Sb3Vector(VectorAdapter):
 
     def __init__(self, envs: Any) -> None:
         super().__init__(envs, "venv")
+        self._none_ended = np.zeros(self.size, bool)
 
     def spaces(self, layer: Any) -> Spaces:
         return Spaces(layer.observation_space, layer.action_space)
@@ -56,11 +58,8 @@ class Sb3Vector(VectorAdapter):
             call(actions)
 
         def step_wait(call: Callable[[], Any]) -> Any:
-            _, _, dones, infos = result = call()
-            take_from(infos)
-            for done, info in zip(dones, self.base.reset_infos, strict=True):
-                if not done:  # a worker sends the info of its last reset again with every step
-                    info.pop(REPORTS, None)
+            result = call()
+            take_from(result[3])
             take_from(self.base.reset_infos)
             return result
 
@@ -78,19 +77,39 @@ class Sb3Vector(VectorAdapter):
 
         def step_async(call: Callable[[Any], None], actions: Any) -> None:
             listener.before_step(actions)
-            reporting_failure(listener, call, actions)
+            try:
+                call(actions)
+            except BaseException as error:
+                listener.failed(error)
+                raise
 
         def step_wait(call: Callable[[], Any]) -> Any:
-            result = reporting_failure(listener, call)
-            listener.after_step(self._read_step(*result))
+            try:
+                result = call()
+            except BaseException as error:
+                listener.failed(error)
+                raise
+            listener.after_step(self._read_step(result, listener.wants_info))
             return result
 
         return hook(layer, reset=reset, step_async=step_async, step_wait=step_wait)
 
-    def _read_step(self, observations: Any, rewards: Any, dones: Any, infos: Sequence[dict[str, Any]]) -> VectorStep:
+    def _read_step(self, result: tuple[Any, Any, Any, Sequence[dict[str, Any]]], with_info: bool) -> VectorStep:
         """SB3 has one flag for an end, and puts the rest of what it knows about that in `info`."""
-        own, dones = PerCopy(map(dict, infos)), np.asarray(dones, bool)
-        truncated = np.array([info.pop("TimeLimit.truncated", False) for info in own], bool) & dones
-        finals = {row: own[row].pop("terminal_observation") for row in np.flatnonzero(dones).tolist()}
-        reset_info = PerCopy(self.base.reset_infos)
-        return VectorStep(observations, rewards, dones & ~truncated, truncated, finals, own, reset_info)
+        observations, rewards, dones, infos = result
+        terminated = truncated = self._none_ended  # NumPy's calls are most of the cost here, so a usual step has none
+        finals: dict[int, Any] = {}
+        if any(ended := dones.tolist() if type(dones) is np.ndarray else dones):
+            terminated, truncated = terminated.copy(), truncated.copy()
+            for row in compress(range(self.size), ended):
+                (truncated if infos[row].get("TimeLimit.truncated") else terminated)[row] = True
+                finals[row] = infos[row]["terminal_observation"]
+        if not with_info:
+            return VectorStep(observations, rewards, terminated, truncated, finals, [], [])
+        own = PerCopy(map(dict, infos))
+        for info in own:
+            info.pop("TimeLimit.truncated", None)
+        for row in finals:
+            del own[row]["terminal_observation"]
+        reset_info: Info = PerCopy(self.base.reset_infos) if finals else []
+        return VectorStep(observations, rewards, terminated, truncated, finals, own if any(own) else [], reset_info)

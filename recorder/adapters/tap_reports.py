@@ -1,7 +1,7 @@
 """Turning the reports of taps into the fields of the recorder's batches."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Container, Sequence
 from functools import partial
 from typing import Any, cast
 
@@ -22,6 +22,7 @@ from observerbench.schemas.unwrapped import KeptObservation, digest_of
 from observerbench.schemas.values import decode, encode
 
 _NO_ACTION = encode(None)
+_ONLY_STEPS = {tuple}
 _Earlier = tuple[StateReader, dict[str, Any]]
 
 
@@ -51,41 +52,47 @@ class ReportReader:
 
         That of a row which was spent on a reset is the reset's, and its fields are filled with what is at hand.
         """
-        steps = {row: report for row, report in enumerate(reports) if type(report) is tuple}
-        if details := {row: report[3] for row, report in steps.items() if report[3] is not None}:
-            batch = replace(batch, details=list(map(details.get, range(len(reports)))))
-        # The step after a reset is always reported. So a row with only a reset is no step, whatever was foreseen.
-        if spent := [row for row, report in enumerate(reports) if type(report) is ResetReport]:
-            index = batch.env_index.copy()
-            index[spent] = NO_COPY
-            batch = replace(batch, env_index=index)
+        steps = reports
+        if set(map(type, reports)) != _ONLY_STEPS:
+            if not (self._has_all_rewards or any(reports)):
+                return batch
+            batch, steps = self._with_gaps_filled(batch, reports)
+        rewards, actions, kept, details = zip(*steps, strict=True)
+        if any(details):
+            batch = replace(batch, details=list(details))
         if not self._has_all_rewards:
             return batch
-        given = np.array(batch.reward, np.float64, ndmin=1)
-        rewards = given.tolist()
-        actions, kept = Stored([self._any_action] * len(reports)), []
-        for row, report in enumerate(reports):
-            if row in steps:
-                reward, actions[row], observation, _ = cast(StepReport, report)
-                kept.append(observation)
-                if not math.isnan(reward):  # wrappers may make one number of several objectives
-                    rewards[row] = reward
-            else:
-                kept.append(cast(ResetReport, report).observation if report else b"")
-        unwrapped = None
-        if self._two_views:
-            if steps and self._any_action is _NO_ACTION:
-                self._any_action = actions[next(iter(steps))]
-                actions = Stored(actions[row] if row in steps else self._any_action for row in range(len(reports)))
-            unwrapped = UnwrappedValues(*self._observations(kept), actions)
-        agent_reward = given if batch.agent_reward is None else batch.agent_reward
-        return replace(batch, reward=np.array(rewards), agent_reward=agent_reward, unwrapped=unwrapped)
+        if math.isnan(sum(rewards)):  # wrappers may make one number of several objectives
+            given = [batch.reward] if type(batch.reward) is float else batch.reward.tolist()
+            rewards = tuple(other if math.isnan(own) else own for own, other in zip(rewards, given, strict=True))
+        unwrapped = UnwrappedValues(*self._observations(kept), Stored(actions)) if self._two_views else None
+        agent_reward = batch.reward if batch.agent_reward is None else batch.agent_reward
+        return replace(batch, reward=rewards, agent_reward=agent_reward, unwrapped=unwrapped)
 
-    def _observations(self, kept: list[KeptObservation]) -> tuple[Stored | None, list[int | None] | None]:
+    def _with_gaps_filled(
+        self, batch: StepBatch, reports: Sequence[StepReport | ResetReport | None]
+    ) -> tuple[StepBatch, list[StepReport]]:
+        """Return the batch without the rows that were spent on resets, and a report in a step's form for every row."""
+        if self._any_action is _NO_ACTION:
+            self._any_action = next((report[1] for report in reports if type(report) is tuple), _NO_ACTION)
+        steps: list[StepReport] = []
+        for row, report in enumerate(reports):
+            if report is None:
+                report = math.nan, self._any_action, b"", None
+            elif isinstance(report, ResetReport):
+                # The step after a reset is always reported. So this row is no step, whatever was foreseen.
+                report = 0.0, self._any_action, report.observation, None
+                if batch.env_index[row] != NO_COPY:
+                    batch = replace(batch, env_index=batch.env_index.copy())
+                    batch.env_index[row] = NO_COPY
+            steps.append(report)
+        return batch, steps
+
+    def _observations(self, kept: Sequence[KeptObservation]) -> tuple[Stored | None, list[int | None] | None]:
         if self._keeps_observations is None:
             self._keeps_observations = all(type(one) is bytes for one in kept)
         if self._keeps_observations:
-            return Stored(cast(list[bytes], kept)), None
+            return Stored(kept), None  # type: ignore[arg-type]
         return None, [digest_of(one) if isinstance(one, bytes) else one for one in kept]
 
 
@@ -103,32 +110,32 @@ class TappedCopies:
         self._reader = ReportReader(two_views=two_views, all_rewards=all_rewards)
         self._shows_copies = not cast(Unwrapped, described.unwrapped).vector_wrappers
         self._seen: Values = None
-        self._size = 0
         self._failed: set[int] = set()
-        self._reset_after_step: list[int] = []
-        self._steps: dict[int, StepReport] = {}
+        self._rows: list[StepReport | ResetReport | None] = []
         self._resets: dict[int, ResetReport] = {}
         copies.watch(partial(_make_tap, list(earlier), two_views, all_rewards))
 
-    def receive(self, stepped: Sequence[int], reset: Sequence[int], seen: Values) -> None:
-        """Take the reports on a call in which these copies `stepped`, were `reset`, or both, and the agent got `seen`.
+    def receive(self, unstepped: Container[int], reset: Collection[int], seen: Values) -> None:
+        """Take the reports on a call that stepped all copies but the `unstepped`, and `reset` some.
 
-        Any other reset was the user's own, as by `call("reset")`, and begins an episode here.
+        The agent got `seen`. Any other reset was the user's own, as by `call("reset")`, and begins an episode here.
         """
-        self._steps, self._resets = {}, {}
-        self._size = len(found := self._copies.take())
-        for copy, reports in enumerate(found):
+        self._rows, self._resets = rows, resets = [], {}
+        for copy, reports in enumerate(self._copies.take()):
+            row, has_stepped = None, copy not in unstepped
             if reports and copy in reset and type(reports[-1]) is ResetReport:
-                self._resets[copy] = reports.pop()
-            if reports and stepped and stepped[copy] == copy and type(reports[-1]) is tuple:
-                self._steps[copy] = reports.pop()
+                resets[copy] = reports.pop()
+            if reports and has_stepped and type(reports[-1]) is tuple:
+                row = reports.pop()
             for report in reports:
                 if type(report) is ResetReport:
-                    self._resets.setdefault(copy, report)
+                    resets.setdefault(copy, report)
                     if copy not in self._failed:  # after an error, the vector's own resets are not foreseen either
                         self._begin_unannounced(copy, report)
-        self._failed.difference_update(reset)
-        self._reset_after_step = [copy for copy in reset if stepped and stepped[copy] == copy]
+            # A copy that was reset within its step has stepped, even if it had nothing to report of that.
+            rows.append(row or (None if has_stepped and copy in reset else resets.get(copy)))
+        if self._failed:
+            self._failed.difference_update(reset)
         self._seen = seen
 
     def forget(self) -> None:
@@ -141,10 +148,7 @@ class TappedCopies:
         return replace(step, finals=step.finals | finals) if finals and self._shows_copies else step
 
     def with_steps(self, batch: StepBatch) -> StepBatch:
-        # A copy that was reset within its step has stepped, even if it had nothing to report of that.
-        resets = {copy: report for copy, report in self._resets.items() if copy not in self._reset_after_step}
-        reports = [self._steps.get(copy) or resets.get(copy) for copy in range(self._size)]
-        return self._reader.with_steps(batch, reports)
+        return self._reader.with_steps(batch, self._rows)
 
     def with_resets(self, batch: ResetBatch) -> ResetBatch:
         return self._reader.with_resets(batch, [self._resets[copy] for copy in batch.env_index.tolist()])

@@ -241,7 +241,7 @@ class VectorValues(VectorSource):
         if self._plain is not None:
             self._plain.mark()
         elif self._taps is not None:
-            self._taps.receive(stepped=(), reset=rows.tolist(), seen=observations)
+            self._taps.receive(range(self._size), rows.tolist(), observations)
         batch = self._reset_batch(rows, observations, own, info)
         self._recorder.reset(replace(batch, automatic=False, seed=seeds, options=options))
 
@@ -266,8 +266,9 @@ class VectorValues(VectorSource):
         if self._plain is not None:
             self._plain.mark()
         elif self._taps is not None:
-            self._taps.receive(resetting.others.tolist(), list(seen.finals) or resetting.copies, observations)
-            seen = self._taps.with_true_finals(seen)
+            self._taps.receive(resetting.copies, seen.finals or resetting.copies, observations)
+            if seen.finals:
+                seen = self._taps.with_true_finals(seen)
         batch = self._step_batch(resetting.others, observations, seen, own, own_actions)
         self._record(batch, self._size - len(resetting.copies))
         if resetting.copies or seen.finals:

@@ -7,7 +7,6 @@ reports come back in `info`, out of which the recorder takes them before the age
 import gc
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
 from typing import Any, Protocol, TypeVar
 
 import gymnasium
@@ -79,24 +78,46 @@ class _Relay:
     def __init__(self, env: gymnasium.Env[Any, Any], watch: Watch) -> None:
         self.is_in_user_call = False
         self._watch = watch
-        reset, step = partial(self._with_reports, watch.reset), partial(self._with_reports, watch.step)
-        self._unhook = hook(env, reset=reset, step=step, get_wrapper_attr=self._get_attribute)
+        self._reset_info: dict[str, Any] | None = None  # while it holds reports
+        self._unhook = hook(env, reset=self._reset, step=self._step, get_wrapper_attr=self._get_attribute)
 
     def unhook(self) -> None:
+        self._withdraw_reports()
         self._unhook()
         self._watch.unhook()
 
-    def _with_reports(self, watched: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
+    def _reset(self, reset: Callable[..., Any], /, **arguments: Any) -> Any:
         if self.is_in_user_call:
-            return watched(*arguments, **keywords)
+            return self._watch.reset(reset, **arguments)
         self.is_in_user_call = True  # as is any call that the copy now makes of itself
         try:
-            result = watched(*arguments, **keywords)
+            observation, info = result = self._watch.reset(reset, **arguments)
         finally:
             self.is_in_user_call = False
-        if isinstance(result[-1], dict | Mapping) and (reports := self._watch.take()):
-            return *result[:-1], {**result[-1], REPORTS: reports}
+        if isinstance(info, Mapping) and (reports := self._watch.take()):
+            self._reset_info = {**info, REPORTS: reports}
+            return observation, self._reset_info
         return result
+
+    def _step(self, step: Callable[[Any], Stepped], action: Any) -> Stepped:
+        if self.is_in_user_call:
+            return self._watch.step(step, action)
+        if self._reset_info is not None:
+            self._withdraw_reports()
+        self.is_in_user_call = True
+        try:
+            observation, reward, terminated, truncated, info = result = self._watch.step(step, action)
+        finally:
+            self.is_in_user_call = False
+        if (type(info) is dict or isinstance(info, Mapping)) and (reports := self._watch.take()):
+            return observation, reward, terminated, truncated, {**info, REPORTS: reports}
+        return result
+
+    def _withdraw_reports(self) -> None:
+        """Take the reports out of the last reset's info, which SB3's worker sends again with every step."""
+        if self._reset_info is not None:
+            del self._reset_info[REPORTS]
+            self._reset_info = None
 
     def _get_attribute(self, get: Callable[[str], Any], name: str) -> Any:
         found = get(name)

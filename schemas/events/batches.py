@@ -65,12 +65,17 @@ class InfoColumn(Struct, frozen=True, array_like=True, gc=False, omit_defaults=T
 
 
 class Infos(Struct, frozen=True, array_like=True, gc=False, omit_defaults=True):
-    """The `info` of each row: as `columns` if it came as arrays, and otherwise `encoded`. An empty one is None."""
+    """The `info` of each row, which is `encoded` unless it is empty or one of these holds it.
 
-    ROW_FIELDS: ClassVar = ("columns", "encoded")
+    `columns` have the infos that came as an array for each key. `whole` has dictionaries of plain numbers, in a column
+    with no key whose layout is that of the dictionary.
+    """
+
+    ROW_FIELDS: ClassVar = ("columns", "encoded", "whole")
 
     columns: tuple[InfoColumn, ...] = ()
     encoded: list[Encoded | None] | None = None
+    whole: InfoColumn | None = None
 
 
 class StepDetail(Struct, frozen=True, array_like=True, gc=False, omit_defaults=True):

@@ -130,6 +130,7 @@ class JoinedInfos:
             if info is not None
         ]
         self._keys = _info_keys([(first, size, info.columns) for first, size, info in spans], total)
+        self._wholes = _info_keys([(first, size, [info.whole]) for first, size, info in spans if info.whole], total)
         self._encoded: JoinedValues | None = None
         if any(info.encoded for _, _, info in spans):
             self._encoded = JoinedValues(
@@ -143,6 +144,12 @@ class JoinedInfos:
             filled = np.logical_or.reduce([key.places[rows] >= 0 for key in self._keys])
             stored, text = (spread(column, filled) for column in _dictionaries(self._keys, rows[filled]))
             text = _if_small(text)
+        for _, places, layout, values, _ in self._wholes:
+            assert layout is not None
+            present = (found := places[rows]) >= 0
+            values = values[found[present]]
+            stored = pc.coalesce(stored, spread(binary_rows(_stored_form(layout, values)), present))
+            text = pc.coalesce(text, spread(_if_small(_json_form(layout, values)), present))
         if self._encoded is not None:
             stored = pc.coalesce(stored, self._encoded.encoded(rows, "data", pa.binary()))
             text = pc.coalesce(text, self._encoded.encoded(rows, "json", pa.string()))
@@ -178,7 +185,7 @@ def _info_keys(spans: Sequence[tuple[int, int, Sequence[InfoColumn]]], total: in
         layout, values = layout_from_json(text), None
         if layout is not None:
             values = _as_values(_as_rows(b"".join([column.data for *_, column in group]), len(rows), layout), layout)
-        if layout is not None and not layout.shape:  # a copy's own number is a Python one
+        if layout is not None and layout.kind == "scalar":  # a copy's own number is a Python one
             layout = Layout("python", _PYTHON_DTYPES[np.dtype(layout.dtype).kind])
         items = _info_keys([(first, size, column.items) for first, size, column in group], total)
         keys.append(_InfoKey(name, places, layout, values, items))
