@@ -4,9 +4,9 @@ That step need not be the copy's last row. Wrappers take steps of their own afte
 """
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple
 
 import numpy as np
+from msgspec import Struct
 
 from observerbench.recorder.runs.extras import extra_items
 from observerbench.recorder.steps import EnvIndex, ExtraColumn
@@ -15,7 +15,7 @@ from observerbench.schemas.events.episodes import AtariStep, episode_id_of
 from observerbench.schemas.events.notes import Extra
 
 
-class GamePlace(NamedTuple):
+class GamePlace(Struct, frozen=True, gc=False):
     """A row's episode, by its number in the run, and its step in that."""
 
     episode: int

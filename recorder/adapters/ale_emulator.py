@@ -17,6 +17,28 @@ from observerbench.schemas.atari import LIFE_LOST, Draws, Origin, Setup
 from observerbench.schemas.errors import InputError
 from observerbench.schemas.events.episodes import AtariStart, AtariStep, Interference
 
+_UNSET: Any = None
+BLANK_STEP = AtariStep(
+    episode_id="",
+    position=0,
+    step=0,
+    raw_frame=0,
+    observation=None,
+    requested_action=0,
+    hold_frames=0,
+    executed_actions=_UNSET,
+    sticky_frames=_UNSET,
+    rewards=None,
+    reward=_UNSET,
+    events=(),
+    terminated=False,
+    truncated=False,
+    ram=_UNSET,
+    ram_digest=_UNSET,
+    screen_digest=_UNSET,
+)
+"""What rows are filled in from. That takes a fifth of the time of passing every field by keyword."""
+
 
 class EmulatorMark(NamedTuple):
     """Where the last row left the emulator: at its own `frame`, and at the log's `raw_frame`."""
@@ -82,17 +104,23 @@ class EmulatorWatch:
         elif self._setup.cartridge.game in HIDDEN_STATE:
             self.interference = "hidden_state"
 
-    def idle_row(self, **fields: Any) -> AtariRow:
+    def idle_row(self, agent: AtariStep) -> AtariRow:
         """Return the row of an agent's step in which the game took none."""
         flags = self._ale.game_over(with_truncation=False), self._ale.game_truncated()
-        return self.row(self._noop, [], 0.0, *flags, **fields)
+        return self.row(self._noop, [], 0.0, *flags, agent)
 
     def row(
-        self, action: int, requests: Sequence[int], reward: float, terminated: bool, truncated: bool, **fields: Any
+        self,
+        action: int,
+        requests: Sequence[int],
+        reward: float,
+        terminated: bool,
+        truncated: bool,
+        agent: AtariStep = BLANK_STEP,
     ) -> AtariRow:
         """Return the row of a decision to take `action`, for which the game was just stepped with these `requests`.
 
-        `fields` are those of the agent's side.
+        `agent` is a blank step with the fields of the agent's side.
         """
         hold, frame, each = self._setup.hold, self.frame_number(), None
         frames, held = frame - self._frame, hold * len(requests)
@@ -105,17 +133,13 @@ class EmulatorWatch:
             executed = self._sticky.take_each(each[:frames])
         self._ram, ram_digest, screen_digest = self._probe.capture()
         lives, self._lives = self._lives, self._ale.lives()
-        step = AtariStep(
-            episode_id="",
-            position=0,
-            step=0,
+        step = replace(
+            agent,
             raw_frame=self._raw_frame,
-            observation=None,
             requested_action=action,
             hold_frames=held,
             executed_actions=executed,
             sticky_frames=frames - executed.count(action),
-            rewards=None,
             reward=reward,
             events=(LIFE_LOST,) if self._lives < lives else (),
             terminated=terminated,
@@ -125,7 +149,6 @@ class EmulatorWatch:
             screen_digest=screen_digest,
             frame_requests=each,
             interference=self.interference,
-            **fields,
         )
         self._frame, self._raw_frame, self.interference = frame, self._raw_frame + frames, None
         return AtariRow(step, self._probe.checkpoint_after(step, None) if checkpoint_follows(step) else None)

@@ -10,6 +10,7 @@ import numpy as np
 from msgspec.structs import replace
 from xxhash import xxh3_64_intdigest
 
+from observerbench.recorder.adapters.ale_emulator import BLANK_STEP
 from observerbench.recorder.adapters.ale_watch import CopyReset, CopyStep, GameReset, Report, WatchedStep
 from observerbench.recorder.atari.probe import agent_digest
 from observerbench.recorder.packing import ValueEncoder, scalar_reward
@@ -117,25 +118,7 @@ class AgentValues:
         )
 
 
-_BEFORE_ANY_STEP = AtariStep(
-    episode_id="",
-    position=0,
-    step=0,
-    raw_frame=0,
-    observation=None,
-    requested_action=0,
-    hold_frames=0,
-    executed_actions=[],
-    sticky_frames=0,
-    rewards=None,
-    reward=0.0,
-    events=(),
-    terminated=False,
-    truncated=False,
-    ram=b"",
-    ram_digest=cast(Any, None),
-    screen_digest=cast(Any, None),
-)
+_BEFORE_ANY_STEP = replace(BLANK_STEP, executed_actions=[], sticky_frames=0, reward=0.0, ram=b"")
 
 
 def _agent_place(items: Sequence[Report]) -> int | None:

@@ -12,8 +12,9 @@ import msgspec
 import numpy as np
 from gymnasium.wrappers import Autoreset
 from msgspec import Struct
+from msgspec.structs import replace
 
-from observerbench.recorder.adapters.ale_emulator import EmulatorMark, EmulatorWatch
+from observerbench.recorder.adapters.ale_emulator import BLANK_STEP, EmulatorMark, EmulatorWatch
 from observerbench.recorder.adapters.ale_env import core_setup
 from observerbench.recorder.adapters.atari_wrappers import known_name
 from observerbench.recorder.adapters.description import layers_of
@@ -24,7 +25,7 @@ from observerbench.recorder.policy import checked_action
 from observerbench.recorder.steps import AtariRow, Stepped
 from observerbench.schemas.atari import MAX_FRAMESKIP, Setup
 from observerbench.schemas.equivalents import as_numpy
-from observerbench.schemas.events.episodes import AtariStart
+from observerbench.schemas.events.episodes import AtariStart, AtariStep
 
 
 class GameReset(Struct, frozen=True, array_like=True, gc=False, tag=0):
@@ -53,6 +54,8 @@ class CopyReset(Struct, frozen=True, array_like=True, gc=False, tag=3):
 
 
 Report = GameReset | WatchedStep | CopyStep | CopyReset
+
+_BY_AGENT, _BY_WRAPPERS = replace(BLANK_STEP, by_agent=True), replace(BLANK_STEP, by_agent=False)
 
 _pack = msgspec.msgpack.Encoder().encode
 unpack_reports = msgspec.msgpack.Decoder(list[Report]).decode
@@ -153,21 +156,21 @@ class GameWatch(ABC):
         self._open = []
         try:
             result = step(action)
-            self._queue.append(WatchedStep(self._close_row(int(action) % self._action_count, by_agent=False)))
+            self._queue.append(WatchedStep(self._close_row(int(action) % self._action_count)))
         finally:
             self._open = None
         return result
 
-    def _close_row(self, action: int | None, **fields: Any) -> AtariRow:
-        """Return the row of the steps gathered, with these fields. Its `action` is by default the last request."""
+    def _close_row(self, action: int | None, agent: AtariStep = _BY_WRAPPERS) -> AtariRow:
+        """Return the row of the steps gathered, with the `agent`'s side. `action` is by default the last request."""
         if self._open and self._open[-1][4] > (frame := self._emulator.frame_number()):
             self._drop_undone(frame)
         taken, self._open = self._open, []
         if not taken:
-            return self._emulator.idle_row(**fields)
+            return self._emulator.idle_row(agent)
         requests, rewards, terminated, truncated, _ = zip(*taken, strict=True)
         action = requests[-1] if action is None else action
-        return self._emulator.row(action, requests, sum(rewards, 0.0), terminated[-1], truncated[-1], **fields)
+        return self._emulator.row(action, requests, sum(rewards, 0.0), terminated[-1], truncated[-1], agent)
 
     def _drop_undone(self, frame: int) -> None:
         """Forget the gathered steps that a wrapper has undone, by restoring the emulator to that frame."""
@@ -185,7 +188,7 @@ class AgentWatch(GameWatch):
 
     def __init__(self, env: gymnasium.Env[Any, Any]) -> None:
         super().__init__(env)
-        self._first: dict[str, Any] = {}
+        self._agent = _BY_AGENT  # after a reset, it has what the agent's first row tells of that
         layers = {known_name(layer): layer for layer in layers_of(env)}
         if "MaxAndSkipEnv" in layers:
             self._unhook.append(hook(layers["MaxAndSkipEnv"], step=self._skip_step))
@@ -193,38 +196,36 @@ class AgentWatch(GameWatch):
             self._unhook.append(hook(layers["FireResetEnv"], reset=self._fire_reset))
 
     def _reset(self, reset: Callable[..., Any], arguments: dict[str, Any]) -> Any:
-        self._first = {}
+        self._agent = _BY_AGENT
         observation, info = reset(**arguments)
-        self._first["reset_digest"] = agent_digest(observation_digest(observation))
+        self._agent = replace(self._agent, reset_digest=agent_digest(observation_digest(observation)))
         return observation, info
 
     def _step(self, step: Callable[[Any], Stepped], action: Any) -> Stepped:
-        chosen = checked_action(as_numpy(action), self._action_count)
+        chosen = checked_action(action if type(action) is np.int64 else as_numpy(action), self._action_count)
         self._open = []
-        result = step(action)
-        reward = scalar_reward(result[1])
-        row = self._close_row(
-            chosen,
-            by_agent=True,
-            agent_reward=math.nan if reward is None else reward,
-            agent_terminated=bool(result[2]),
-            agent_truncated=bool(result[3]),
-            **self._first,
+        observation, reward, terminated, truncated, _ = result = step(action)
+        number = reward if type(reward) is float else scalar_reward(reward)
+        agent = replace(
+            self._agent,
+            agent_reward=math.nan if number is None else number,
+            agent_terminated=bool(terminated),
+            agent_truncated=bool(truncated),
         )
-        self._queue.append(WatchedStep(row, observation_digest(result[0])))
-        self._first = {}
+        self._queue.append(WatchedStep(self._close_row(chosen, agent), observation_digest(observation)))
+        self._agent = _BY_AGENT
         return result
 
     def _core_reset(self, reset: Callable[..., Any], *, seed: int | None = None, options: Any = None) -> Any:
         result = super()._core_reset(reset, seed=seed, options=options)
         if not self._is_in_call:
-            self._first = {"reset_digest": agent_digest(observation_digest(result[0]))}
+            self._agent = replace(_BY_AGENT, reset_digest=agent_digest(observation_digest(result[0])))
             self._emulator.interference = "beneath"
         return result
 
     def _own_row(self, step: Callable[[Any], Stepped], action: Any) -> Stepped:
         result = super()._own_row(step, action)
-        if self._first and not self._is_in_call:  # a replay would take the agent's first screen from after this step
+        if self._agent is not _BY_AGENT and not self._is_in_call:  # a replay's first screen would be from after this
             self._emulator.interference = "beneath"
         return result
 
@@ -236,7 +237,7 @@ class AgentWatch(GameWatch):
         observation, info = reset(**arguments)
         game = takewhile(lambda item: isinstance(item, WatchedStep), reversed(self._queue))
         if not any(isinstance(item, WatchedStep) and item.row.step.requested_action == 2 for item in game):
-            self._first["carried_screen"] = zlib.compress(np.ascontiguousarray(observation).data)
+            self._agent = replace(self._agent, carried_screen=zlib.compress(np.ascontiguousarray(observation).data))
         return observation, info
 
 
@@ -267,7 +268,7 @@ class TiedWatch(GameWatch):
         self._open, self._is_row_due, self._was_reset = [], True, False
         result = step(action)
         if self._is_row_due:
-            self._queue.append(CopyStep(self._close_row(None, by_agent=False)))
+            self._queue.append(CopyStep(self._close_row(None)))
         self._close_own_row()
         if self._was_reset:
             self._queue.append(CopyReset())
@@ -278,7 +279,7 @@ class TiedWatch(GameWatch):
         if self._is_row_due and self._is_in_call:
             self._is_row_due, self._was_reset = False, self._has_autoreset and self._is_over and not self._open
             if not self._was_reset:  # or else Gymnasium's `Autoreset` spends this step on a reset
-                self._queue.append(CopyStep(self._close_row(None, by_agent=False)))
+                self._queue.append(CopyStep(self._close_row(None)))
         self._close_own_row()
         return super()._core_reset(reset, seed=seed, options=options)
 
@@ -290,4 +291,4 @@ class TiedWatch(GameWatch):
 
     def _close_own_row(self) -> None:
         if self._open:
-            self._queue.append(WatchedStep(self._close_row(None, by_agent=False)))
+            self._queue.append(WatchedStep(self._close_row(None)))

@@ -14,7 +14,7 @@ import gymnasium
 import numpy as np
 
 from observerbench.recorder.adapters.env_state import PlainState, StateReader
-from observerbench.recorder.adapters.hooks import hook
+from observerbench.recorder.adapters.hooks import hook, original_type
 from observerbench.recorder.adapters.reset_state import state_reader, storable_seed
 from observerbench.recorder.packing import (
     MAX_ACTION_BYTES,
@@ -43,6 +43,9 @@ from observerbench.schemas.values import decode, encode
 _ACTION_TYPES: dict[str, ActionType] = {"torch": "torch", "jax": "jax", "jaxlib": "jax"}
 _NOTHING = encode(None)
 _FLAGS = (bool, np.bool_)
+_CONTROL_TASKS = ("cartpole", "pendulum", "mountain_car", "continuous_mountain_car")
+DRAW_ONLY_TO_RESET = ("gymnasium.envs.mujoco.", *(f"gymnasium.envs.classic_control.{task}" for task in _CONTROL_TASKS))
+"""The modules of environments whose steps never draw on their generator."""
 _HARMLESS_CALLS = ("render", "reset", "__setattr__", "has_wrapper_attr", "get_wrapper_attr", "set_wrapper_attr")
 
 
@@ -322,7 +325,9 @@ class _ArrayStorer:
 
 
 def _position_reader(core: Any) -> Callable[[], Any]:
-    """Return a function whose result changes with each draw on the environment's generator."""
+    """Return a function whose result changes with each draw on the environment's generator, if its steps may draw."""
+    if original_type(core).__module__.startswith(DRAW_ONLY_TO_RESET):
+        return tuple  # reading the generator before and after a step is a sixth of a tap's cost
     generator = core.np_random
     if type(generator) is np.random.Generator and type(generator.bit_generator) is np.random.PCG64:
         return partial(getattr, generator.bit_generator, "state")

@@ -11,6 +11,7 @@ from gymnasium import wrappers
 from gymnasium.utils.env_checker import data_equivalence
 
 from observerbench import RecordEpisodes, open_store, start_run, verify_episodes
+from observerbench.recorder.adapters.tap import DRAW_ONLY_TO_RESET
 from observerbench.schemas.values import decode, encode
 from tests.support.loops import check_recording, gymnasium_loop
 from tests.support.stores import alter
@@ -130,3 +131,15 @@ def test_minigrid_verifies_from_the_command_line_and_in_a_vector(obench):
     assert run.episodes[1].arrays()["observations"]["mission"][0] == missions[1]
     assert "--import minigrid" in obench.process("replay", status=3).out
     obench.process("replay", "--import", "minigrid")
+
+
+@pytest.mark.parametrize(
+    "env_id", [name for name in STOCK if gymnasium.spec(name).entry_point.startswith(DRAW_ONLY_TO_RESET)]
+)
+def test_an_environment_whose_generator_is_not_watched_never_draws_in_a_step(env_id):
+    env = made(env_id)
+    env.reset(seed=0)
+    before = env.np_random.bit_generator.state
+    for _ in range(50):
+        env.step(env.action_space.sample())
+    assert env.np_random.bit_generator.state == before
