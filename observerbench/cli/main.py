@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 import warnings
+from itertools import chain
 from typing import Any
 
 import click
@@ -32,37 +33,21 @@ from observerbench.cli.view import view
 from observerbench.recorder.live.launch import leave_launch
 from observerbench.schemas.errors import ObenchError, ObenchWarning
 
-COMMANDS = [
-    record,
-    exec_,
-    replay,
-    diff,
-    snapshot,
-    doctor,
-    ls,
-    show,
-    sql,
-    compact,
-    sync,
-    cache,
-    list_tasks,
-    run,
-    compare,
-    branch,
-    evaluate_command,
-    export,
-    import_,
-    label,
-    rm,
-    browse,
-    play,
-    view,
-]
+PARTS = {
+    "Commands for your own training": [
+        *(exec_, ls, show, sql, browse, view, replay, diff, branch, compare),
+        *(export, import_, label, rm, compact, sync, cache, doctor),
+    ],
+    "Commands for the benchmark's Atari tasks": [record, play, snapshot, list_tasks, run, evaluate_command],
+}
 
 
 class _Program(click.Group):
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(self.commands)
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        """List the commands in the manual's two parts, each with the whole of its first sentence."""
+        for title, commands in PARTS.items():
+            with formatter.section(title):
+                formatter.write_dl([(str(one.name), one.get_short_help_str(sys.maxsize)) for one in commands])
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
@@ -88,7 +73,9 @@ def _fail(ctx: click.Context, message: str, error: BaseException, status: int) -
     ctx.exit(status)
 
 
-@click.group(cls=_Program, commands=COMMANDS, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    cls=_Program, commands=list(chain(*PARTS.values())), context_settings={"help_option_names": ["-h", "--help"]}
+)
 @click.version_option(package_name="observerbench")
 def program() -> None:
     """Record episodes, prove by replay that they are exact, and query them.

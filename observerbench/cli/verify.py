@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import TYPE_CHECKING
 
 import click
@@ -15,8 +17,8 @@ if TYPE_CHECKING:
     from observerbench.inspection.selection import Selection
     from observerbench.schemas.events.checks import Verification
 
-_LINES_AT_ONCE = 1024
-_MOST_SHOWN_APART = 3  # of episodes with one cause
+_READ_AT_ONCE = 1024
+_MOST_SHOWN_APART = 3  # of episodes with one cause, or that match alike
 _PARTICULARS = re.compile(
     r"\b\w{10}-\d{4,}\b|\b(?:steps?|ordinal|copy) \d[\d,:]*|\d[\d,]* earlier episodes?|\[[\d, ]+\]"
 )
@@ -56,41 +58,58 @@ def report_verification(
         raise click.exceptions.Exit(status)
 
 
+@dataclass
+class _Alike:
+    """Episodes that are reported together: how many, their checked steps, and the results of the first few."""
+
+    count: int = 0
+    steps: int = 0
+    first: list[Verification] = field(default_factory=list)
+
+    def add(self, result: Verification) -> None:
+        self.count += 1
+        self.steps += result.steps_checked
+        if self.count <= _MOST_SHOWN_APART:
+            self.first.append(result)
+
+
 def _print_reports(results: Sequence[Verification], store_flag: str) -> Counter[str]:
     """Print the matches and then the others, which so stay in sight. Return how many there are of each outcome."""
-    outcomes, faults = Counter[str](), []
-    for first in range(0, len(results), _LINES_AT_ONCE):
-        some = results[first : first + _LINES_AT_ONCE]
-        outcomes.update(result.outcome for result in some)
-        faults += [result for result in some if not result.ok]
-        if lines := [_report(result, store_flag) for result in some if result.ok]:
-            click.echo("\n".join(lines))
-    by_cause = defaultdict(list)
-    for result in faults:
-        by_cause[_cause_of(result)].append(result)
-    for alike in by_cause.values():
-        if len(alike) > _MOST_SHOWN_APART:
-            click.echo(_report(alike[0], store_flag, others=len(alike) - 1))
+    groups, outcomes = defaultdict[tuple[str | None, ...], _Alike](_Alike), Counter[str]()
+    for first in range(0, len(results), _READ_AT_ONCE):
+        for result in results[first : first + _READ_AT_ONCE]:
+            groups[_cause_of(result)].add(result)
+    for alike in sorted(groups.values(), key=lambda alike: not alike.first[0].ok):
+        outcomes[alike.first[0].outcome] += alike.count
+        if alike.count > _MOST_SHOWN_APART:
+            click.echo(_report(alike.first[0], store_flag, alike.steps, others=alike.count - 1))
         else:
-            click.echo("\n".join(_report(result, store_flag) for result in alike))
-    if any(len(alike) > _MOST_SHOWN_APART for alike in by_cause.values()):
-        say("Episodes of a run with one cause are counted together. To list each one, add --json.")
+            click.echo("\n".join(_report(result, store_flag, result.steps_checked) for result in alike.first))
+    if any(alike.count > _MOST_SHOWN_APART for alike in groups.values()):
+        say("Episodes with the same result are counted together. To list each one, add --json.")
     return outcomes
 
 
 def _cause_of(result: Verification) -> tuple[str | None, ...]:
-    """Return a value that is equal for results of one run that differ in the same field, or give the same reason."""
-    reason = _PARTICULARS.sub("", result.field or result.detail or "")
-    return result.episode_id.partition("-")[0], result.outcome, result.channel, reason
+    """Return a value that is equal for matches that cover the same, and for other results of a run with one cause."""
+    reason = result.field or result.detail
+    run_id = None if result.ok else result.episode_id.partition("-")[0]
+    return run_id, result.outcome, result.channel, reason and _without_particulars(reason)
 
 
-def _report(result: Verification, store_flag: str, others: int = 0) -> str:
+@lru_cache(maxsize=256)
+def _without_particulars(reason: str) -> str:
+    return _PARTICULARS.sub("", reason)
+
+
+def _report(result: Verification, store_flag: str, steps: int, others: int = 0) -> str:
     from observerbench.query.formats import printable
 
     more = f" and {others:,} more" if others else ""
     head = f"{result.episode_id}{more}  {result.outcome.replace('_', ' ')}"
     if result.ok:
-        lines = [f"{head}  {counted(result.steps_checked, 'step')}  {result.detail or ''}".rstrip()]
+        detail = f"The first: {result.detail}" if others and result.detail else result.detail or ""
+        lines = [f"{head}  {counted(steps, 'step')}  {detail}".rstrip()]
     elif result.step is None:
         lines = [f"{head}  {result.detail}"]
     else:

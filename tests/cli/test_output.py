@@ -7,6 +7,7 @@ import shutil
 import gymnasium
 import pytest
 
+from observerbench.cli.main import program
 from observerbench.recorder.atari.emulator import rom_path
 from tests.support.stores import cartpole_run
 
@@ -82,3 +83,11 @@ def test_what_an_environment_prints_stays_out_of_json(obench, monkeypatch):
     done = obench("replay", "--json")
     assert [result["outcome"] for result in done.json()] == ["match"] * 2
     assert "Closing" in done.err
+
+
+def test_the_help_has_every_command_in_one_of_two_parts_with_its_whole_summary(obench):
+    _, own, tasks = (" ".join(part.split()) for part in obench("--help").out.split("\nCommands for "))
+    assert " exec " in own and " list-tasks " in tasks
+    for name, command in program.commands.items():
+        summary = f"{name} {command.help.splitlines()[0]}"
+        assert (summary in own) != (summary in tasks), summary

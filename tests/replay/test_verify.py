@@ -8,7 +8,7 @@ from observerbench import ObenchError, open_store, record, verify_episodes
 from observerbench.inspection.episode import log_of
 from observerbench.recorder.workers.execution import Execution
 from observerbench.replay.verify import verify_logs
-from tests.support.stores import alter, copy_store, rewrite
+from tests.support.stores import alter, cartpole_run, copy_store, rewrite
 
 
 @pytest.fixture
@@ -189,3 +189,11 @@ def test_a_match_of_some_steps_takes_the_place_only_of_a_match_of_fewer(obench):
     for steps, standing in (("0:2", 2), ("0:5", 5), ("0:3", 5), ("0:9", 9), ("0:8", 9)):
         obench("replay", episode.episode_id, "--verify", "--steps", steps)
         assert obench("show", episode.episode_id, "--json").json()["verification"]["steps_checked"] == standing
+
+
+def test_many_matches_are_counted_on_one_line(obench):
+    for _ in range(5):
+        cartpole_run(episodes=1)
+    (line,) = obench("replay", "--verify", "--all").out.splitlines()
+    assert line.endswith(f" and 4 more  match  {sum(map(len, open_store().episodes()))} steps")
+    assert len(obench("replay", "--verify", "--all", "--json").json()) == 5
