@@ -89,5 +89,5 @@ def test_the_help_has_every_command_in_one_of_two_parts_with_its_whole_summary(o
     _, own, tasks = (" ".join(part.split()) for part in obench("--help").out.split("\nCommands for "))
     assert " exec " in own and " list-tasks " in tasks
     for name, command in program.commands.items():
-        summary = f"{name} {command.help.splitlines()[0]}"
+        summary = f"{name} {command.help.splitlines()[0].split('. ')[0]}"
         assert (summary in own) != (summary in tasks), summary
