@@ -131,7 +131,7 @@ class ColumnPacker:
         if type(values) is Stored:
             return self._pack_stored(values, size)
         if type(values) is Replaced:
-            return self._replace_rows(self.pack(values.batch, size), values.rows, size)
+            return self._pack_replaced(values, size)
         if not self.has_layout:
             self._choose_layout(values)
             return self.pack(values, size)
@@ -144,6 +144,20 @@ class ColumnPacker:
                 return Column(self._text, packed.tobytes())
         rows = {row: row_of(values, row) for row in range(size)}
         return self._replace_rows(Column(self._text, self._blank * size), rows, size)
+
+    def _pack_replaced(self, values: Replaced, size: int) -> Column:
+        given = {row: value for row, value in values.rows.items() if value is not None}
+        column = self.pack(values.batch, size)
+        if len(given) == len(values.rows):
+            return self._replace_rows(column, given, size)
+        if given:
+            column = self._replace_rows(column, given, size)
+        missing = np.zeros(size, bool)
+        missing[list(values.rows.keys() - given.keys())] = True
+        encoded = column.encoded and [
+            None if lacks else one for one, lacks in zip(column.encoded, missing, strict=True)
+        ]
+        return Column(column.layout, column.data, encoded, missing.tobytes())
 
     def _pack_stored(self, rows: Stored, size: int) -> Column:
         if (header := self._header) is not None and all(map(bytes.startswith, rows, repeat(header))):

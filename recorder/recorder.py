@@ -193,6 +193,8 @@ class Recorder:
                 action = self._env_actions.pack(own.action, size)
                 observation = None if own.observation is None else self._env_observations.pack(own.observation, size)
                 steps = replace(steps, env_action=action, env_observation=observation, env_digests=own.digests)
+            if batch.by_agent is not None and batch.agent_terminated is not None:
+                steps = replace(steps, by_agent=bytes(batch.by_agent), agent_terminated=bytes(batch.agent_terminated))
             batches.append(steps)
             self.last_steps = index
         else:

@@ -31,7 +31,10 @@ class PerCopy(list[Any]):
 
 
 class Replaced(NamedTuple):
-    """A batch in which some rows have other values, as do the last observations of copies that were reset at once."""
+    """A batch in which some rows have other values, as do the last observations of copies that were reset at once.
+
+    None stands for a last observation that the environment did not give. It is stored as missing.
+    """
 
     batch: Any
     rows: Mapping[int, Any]
@@ -102,6 +105,9 @@ class StepBatch(Struct, frozen=True):
     `reward` is the environment's own, and `agent_reward` is set if the agent got another. Rewards are arrays or
     tuples of numbers and flags arrays of booleans, or in a batch of one Python's own floats and booleans.
 
+    Where an episode holds several of the agent's, `agent_terminated` marks their ends, and `by_agent` is false for the
+    steps between them.
+
     `facts` are other events to keep with these steps.
     """
 
@@ -118,3 +124,5 @@ class StepBatch(Struct, frozen=True):
     details: list[StepDetail | None] | None = None
     atari: Sequence[AtariRow] | None = None
     facts: Sequence[Event] = ()
+    by_agent: NDArray[np.bool_] | None = None
+    agent_terminated: NDArray[np.bool_] | None = None

@@ -77,4 +77,5 @@ _FIRST_NEEDY: dict[Replays, Callable[[EpisodeIndex, ReplayOptions], EpisodeLog |
     Replays.ALONE: _first_that_fails_alone,
     Replays.IN_ORDER: _first_without_a_logged_start,
     Replays.AS_A_WHOLE: _first_of_a_partial_vector,
+    Replays.NEVER: lambda group, options: None,
 }

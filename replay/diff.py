@@ -13,8 +13,8 @@ from msgspec.structs import asdict
 
 from observerbench.recorder.runs.attempts import run_config
 from observerbench.recorder.runs.reader import EpisodeLog
-from observerbench.replay.arrays.assembly import agent_rewards, gives_agent_rewards
 from observerbench.replay.arrays.contents import VALUES, contents_of
+from observerbench.replay.arrays.stored_steps import agent_rewards, gives_agent_rewards
 from observerbench.replay.atari.seek import logged_start
 from observerbench.replay.episodes.kind import Form, kind_of
 from observerbench.replay.episodes.reader import Chunk, read
@@ -204,6 +204,8 @@ _CHANNELS_OF: dict[Form, Callable[[EpisodeLog], dict[str, Iterator[Values]]]] = 
     Form.ENVIRONMENT: _channels_of_values,
     Form.VECTOR_COPY: _channels_of_values,
     Form.WHOLE_VECTOR: _channels_of_values,
+    Form.POOL_GAME: _channels_of_values,
+    Form.OUTSIDE: _channels_of_values,
 }
 
 

@@ -40,7 +40,12 @@ def _all_together(episodes: EpisodeIndex, places: Integers) -> list[Integers]:
     return [places]
 
 
-_MEMBERS = {Replays.ALONE: _by_copy, Replays.IN_ORDER: _by_copy, Replays.AS_A_WHOLE: _all_together}
+_MEMBERS = {
+    Replays.ALONE: _by_copy,
+    Replays.IN_ORDER: _by_copy,
+    Replays.AS_A_WHOLE: _all_together,
+    Replays.NEVER: _all_together,
+}
 
 
 def check_group(

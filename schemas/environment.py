@@ -38,14 +38,18 @@ class AgentView(Struct, frozen=True):
 class Vector(Struct, frozen=True):
     """A vector environment whose copies replay alone, as Gymnasium's or as `sb3`'s, or that replays only as a `whole`.
 
+    A copy of EnvPool's `pool` replays in a pool of one. If it plays Atari's `pool_games`, an episode is a whole game,
+    and the log has only the newest frame of each `stack`. What was recorded from the `outside` does not replay.
+
     Under `wrappers`, the copies' own observations are in `copy_space`.
     """
 
-    kind: Literal["copies", "sb3", "whole"]
+    kind: Literal["copies", "sb3", "whole", "pool", "pool_games", "outside"]
     autoreset: str
     size: int
     wrappers: tuple[str, ...] = ()
     copy_space: dict[str, Any] | None = None
+    stack: int = 1
 
 
 class Unwrapped(Struct, frozen=True):

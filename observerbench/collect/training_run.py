@@ -9,6 +9,7 @@ from observerbench.inspection.api import open_store
 from observerbench.inspection.episode import Episode, Store
 from observerbench.inspection.notebook import run_html
 from observerbench.recorder.adapters.addressing import log_for
+from observerbench.recorder.adapters.rollouts import checked_rollout, log_rollout, wait_for_jax
 from observerbench.recorder.adapters.tensorboard import sync_scalars
 from observerbench.recorder.adapters.wrap import wrap
 from observerbench.recorder.live.beginning import begin_run, closed_on_failure
@@ -104,6 +105,48 @@ class TrainingRun:
         else:
             log_for(run, envs, extras, is_last=True)
 
+    def log_rollout(
+        self,
+        *,
+        observations: Any,
+        actions: Any,
+        rewards: Any,
+        next_observations: Any,
+        terminations: Any,
+        truncations: Any = None,
+        valid: Any = None,
+        extras: Mapping[str, Any] | None = None,
+        env_id: str = "rollout",
+        split: str | None = None,
+    ) -> None:
+        """Record T steps of N copies at once, from a loop that has no `step` to wrap. It serves as an `io_callback`.
+
+        Each array is NumPy's, torch's or JAX's, with the shape `[T, N, ...]`. The steps outlast the process once this
+        returns, and an episode goes on in the next call that has the same `env_id`, `split` and N.
+
+        Args:
+            observations: What each action was chosen on. This, `actions` and `next_observations` may also be
+                dictionaries, tuples or dataclasses of arrays.
+            actions: What the copies were given.
+            rewards: The reward for each action.
+            next_observations: What each action led to. If at the ends of episodes it has the next one's first
+                observation, the last observations are recorded as missing.
+            terminations: Whether each action ended its episode.
+            truncations: Whether the episode was cut short after it. By default none was.
+            valid: False for a row that is no step, such as padding or one that was spent on a reset.
+            extras: Other arrays by name, which appear in the view `extras`.
+            env_id: The name that the environment has in SQL, as `game`.
+            split: That of the episodes, as in `wrap`.
+
+        Raises:
+            InputError: An array does not fit the others, or the last rollout's. Nothing of this one is recorded.
+        """
+        rollout = checked_rollout(
+            observations, actions, rewards, next_observations, terminations, truncations, valid, extras
+        )
+        if (run := self._live()) is not None:
+            log_rollout(run, rollout, env_id, self._handle.split if split is None else _checked_split(split))
+
     def log_metrics(self, metrics: Mapping[str, Any], step: int | None = None) -> None:
         """Keep numbers such as a loss, by their names, at the run's global step or at `step`.
 
@@ -177,6 +220,7 @@ def start_run(
         if sync_tensorboard:
             on_config = partial(_add_to_config, handle, {}) if config is None else None
             run.before_close.append(sync_scalars(training_run.log_metrics, on_config))
+        run.before_close.append(wait_for_jax)
     return training_run
 
 

@@ -94,6 +94,8 @@ _DETAILS_OF_FORM = {
     Form.ENVIRONMENT: _value_details,
     Form.VECTOR_COPY: _value_details,
     Form.WHOLE_VECTOR: _value_details,
+    Form.POOL_GAME: _value_details,
+    Form.OUTSIDE: _value_details,
 }
 
 

@@ -10,8 +10,9 @@ import numpy as np
 
 from observerbench.recorder.atari.emulator import HIDDEN_STATE
 from observerbench.recorder.runs.reader import EpisodeLog
-from observerbench.replay.arrays.assembly import assemble, game_transitions, stored_transitions
+from observerbench.replay.arrays.assembly import assemble, game_transitions
 from observerbench.replay.arrays.games import AGENT, ENV, GamePart, game_parts
+from observerbench.replay.arrays.stored_steps import stored_transitions
 from observerbench.replay.arrays.transitions import Transitions
 from observerbench.replay.atari.screens import PIXELS, screens, split_inputs
 from observerbench.replay.atari.seek import RecordedInputs, read_inputs
@@ -91,9 +92,11 @@ def game_source(episodes: EpisodeIndex, place: int, share: slice, reading: Readi
 
 def _from_values(episodes: EpisodeIndex, steps: range, share: Share, reading: Reading) -> StretchReader:
     with_earlier = range(max(0, steps.start - reading.reach), steps.stop)
-    (chunk,) = stored_transitions(episodes, reading.kind, with_earlier, _ANY_SIZE)
-    stretches = _shuffled_stretches(chunk.take(chunk.steps >= steps.start), share, reading)
-    del chunk  # so that a source of one large stretch holds nothing once it has given that
+    stretches = [  # no name keeps a chunk, so a source of one large stretch holds nothing once it has given that
+        stretch
+        for chunk in stored_transitions(episodes, reading.kind, with_earlier, _ANY_SIZE)
+        for stretch in _shuffled_stretches(chunk.take(chunk.steps >= steps.start), share, reading)
+    ]
     while stretches:
         yield stretches.pop()
 

@@ -24,7 +24,8 @@ from observerbench.recorder.steps import Info, InfoArray, PerCopy, Stepped
 from observerbench.schemas.equivalents import as_numpy
 from observerbench.schemas.format import MAX_NESTING
 
-_FINAL_KEYS = ("final_obs", "_final_obs", "final_info", "_final_info")
+_LAST_OBSERVATION_KEYS = ("final_obs", "final_observation", "terminal_observation")
+_FINAL_KEYS = {f"{mark}{key}" for key in (*_LAST_OBSERVATION_KEYS, "final_info") for mark in ("", "_")}
 _FLAG = np.dtype(bool)
 
 
@@ -121,16 +122,15 @@ def read_step(result: Stepped, same_step: bool, with_info: bool = True) -> Vecto
         rewards = np.asarray(as_numpy(rewards))
     if not (type(terminated) is type(truncated) is np.ndarray and terminated.dtype is truncated.dtype is _FLAG):
         terminated, truncated = np.asarray(as_numpy(terminated), bool), np.asarray(as_numpy(truncated), bool)
-    if not infos or not (same_step and (ended := np.logical_or(terminated, truncated)).any()):
+    if not (same_step and (ended := np.logical_or(terminated, truncated)).any()):
         info: Info = read_infos(infos, len(terminated)) if infos and with_info else []
         return VectorStep(observations, rewards, terminated, truncated, {}, info, info)
     rows, size = np.flatnonzero(ended).tolist(), len(ended)
+    finals = last_observations(infos, rows)
     if isinstance(infos, Mapping):
-        finals = {row: _final_observation(infos["final_obs"], row) for row in rows}
-        final_infos, infos = infos.get("final_info", {}), _without_finals(infos)
+        final_infos, infos = infos.get("final_info", {}), without_finals(infos)
     else:
-        finals = {row: infos[row]["final_obs"] for row in rows}
-        final_infos, infos = [info.get("final_info", {}) for info in infos], list(map(_without_finals, infos))
+        final_infos, infos = [info.get("final_info", {}) for info in infos], list(map(without_finals, infos))
     if not with_info:
         return VectorStep(observations, rewards, terminated, truncated, finals, [], [])
     reset_info, final_info = read_infos(infos, size), read_infos(final_infos, size)
@@ -155,13 +155,25 @@ def reset_copies(options: Any, size: int) -> list[int]:
     return np.flatnonzero(as_numpy(options["reset_mask"])).tolist() if masked else list(range(size))
 
 
+def last_observations(infos: Any, rows: list[int]) -> dict[int, Any]:
+    """Return the last observation of each of these rows, under any library's key. None is one that is not given."""
+    if not isinstance(infos, Mapping):
+        return {
+            row: next((infos[row][key] for key in _LAST_OBSERVATION_KEYS if key in infos[row]), None) for row in rows
+        }
+    if (key := next((key for key in _LAST_OBSERVATION_KEYS if key in infos), None)) is None:
+        return dict.fromkeys(rows)
+    given = infos.get(f"_{key}")
+    return {row: _final_observation(infos[key], row) if given is None or given[row] else None for row in rows}
+
+
 def _final_observation(observations: Any, row: int) -> Any:
     if isinstance(observations, Mapping):
         return {key: _final_observation(item, row) for key, item in observations.items() if not key.startswith("_")}
     return observations[row]
 
 
-def _without_finals(infos: Mapping[Any, Any]) -> dict[Any, Any]:
+def without_finals(infos: Mapping[Any, Any]) -> dict[Any, Any]:
     return {key: values for key, values in infos.items() if key not in _FINAL_KEYS}
 
 

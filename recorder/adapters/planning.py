@@ -136,10 +136,16 @@ def _as_values(adapter: VectorAdapter, described: Environment, kind: Any) -> Env
     vector = Vector(
         kind, adapter.autoreset.value, adapter.size, tuple(type(one).__name__ for one in adapter.wrappers), beneath
     )
-    changing = tuple(type(one).__name__ for one in adapter.wrappers if _known_vector_name(one) not in _NEUTRAL_VECTOR)
-    unwrapped = replace(cast(Unwrapped, described.unwrapped), vector_wrappers=changing)
+    unwrapped = replace(
+        cast(Unwrapped, described.unwrapped), vector_wrappers=changing_vector_wrappers(adapter.wrappers)
+    )
     described = replace(described, observation_space=observation, action_space=action, atari=None, agent=None)
     return replace(described, vector=vector, unwrapped=unwrapped)
+
+
+def changing_vector_wrappers(wrappers: Sequence[Any]) -> tuple[str, ...]:
+    """Name the vector wrappers that may change an observation, an action or a reward."""
+    return tuple(type(one).__name__ for one in wrappers if _known_vector_name(one) not in _NEUTRAL_VECTOR)
 
 
 def _vector_stages(wrappers: Sequence[Any]) -> tuple[Stage, ...]:

@@ -1,11 +1,12 @@
 """The adapter for Stable-Baselines3's vector environments. They are known by their class, and SB3 is never imported."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from itertools import compress
 from typing import Any
 
 import numpy as np
 from gymnasium.vector import AutoresetMode
+from numpy.typing import NDArray
 
 from observerbench.recorder.adapters.hooks import hook
 from observerbench.recorder.adapters.reset_state import checked_seed
@@ -20,10 +21,13 @@ from observerbench.recorder.adapters.workers import REPORTS
 from observerbench.recorder.spaces import Spaces
 from observerbench.recorder.steps import Info, PerCopy
 
+Sb3Stepped = tuple[Any, Any, Any, Sequence[dict[str, Any]]]
 
-def is_sb3_vector(envs: object) -> bool:
+
+def is_sb3_vector(envs: object, names: Container[str] = ("VecEnv",)) -> bool:
+    """Return whether it is of a class of SB3's that has one of these names."""
     classes = type(envs).__mro__
-    return any(kind.__name__ == "VecEnv" and kind.__module__.startswith("stable_baselines3.") for kind in classes)
+    return any(kind.__name__ in names and kind.__module__.startswith("stable_baselines3.") for kind in classes)
 
 
 class Sb3Vector(VectorAdapter):
@@ -89,27 +93,28 @@ class Sb3Vector(VectorAdapter):
             except BaseException as error:
                 listener.failed(error)
                 raise
-            listener.after_step(self._read_step(result, listener.wants_info))
+            listener.after_step(read_sb3_step(result, self._none_ended, self.base.reset_infos, listener.wants_info))
             return result
 
         return hook(layer, reset=reset, step_async=step_async, step_wait=step_wait)
 
-    def _read_step(self, result: tuple[Any, Any, Any, Sequence[dict[str, Any]]], with_info: bool) -> VectorStep:
-        """SB3 has one flag for an end, and puts the rest of what it knows about that in `info`."""
-        observations, rewards, dones, infos = result
-        terminated = truncated = self._none_ended  # NumPy's calls are most of the cost here, so a usual step has none
-        finals: dict[int, Any] = {}
-        if any(ended := dones.tolist() if type(dones) is np.ndarray else dones):
-            terminated, truncated = terminated.copy(), truncated.copy()
-            for row in compress(range(self.size), ended):
-                (truncated if infos[row].get("TimeLimit.truncated") else terminated)[row] = True
-                finals[row] = infos[row]["terminal_observation"]
-        if not with_info:
-            return VectorStep(observations, rewards, terminated, truncated, finals, [], [])
-        own = PerCopy(map(dict, infos))
-        for info in own:
-            info.pop("TimeLimit.truncated", None)
-        for row in finals:
-            del own[row]["terminal_observation"]
-        reset_info: Info = PerCopy(self.base.reset_infos) if finals else []
-        return VectorStep(observations, rewards, terminated, truncated, finals, own if any(own) else [], reset_info)
+
+def read_sb3_step(result: Sb3Stepped, none_ended: NDArray[np.bool_], reset_infos: Any, with_info: bool) -> VectorStep:
+    """SB3 has one flag for an end, and puts the rest of what it knows about that in `info`."""
+    observations, rewards, dones, infos = result
+    terminated = truncated = none_ended  # NumPy's calls are most of the cost here, so a usual step has none
+    finals: dict[int, Any] = {}
+    if any(ended := dones.tolist() if type(dones) is np.ndarray else dones):
+        terminated, truncated = terminated.copy(), truncated.copy()
+        for row in compress(range(len(ended)), ended):
+            (truncated if infos[row].get("TimeLimit.truncated") else terminated)[row] = True
+            finals[row] = infos[row].get("terminal_observation")
+    if not with_info:
+        return VectorStep(observations, rewards, terminated, truncated, finals, [], [])
+    own = PerCopy(map(dict, infos))
+    for info in own:
+        info.pop("TimeLimit.truncated", None)
+    for row in finals:
+        own[row].pop("terminal_observation", None)
+    reset_info: Info = PerCopy(reset_infos) if finals else []
+    return VectorStep(observations, rewards, terminated, truncated, finals, own if any(own) else [], reset_info)

@@ -24,8 +24,8 @@ class VectorStep(Struct, frozen=True):
     """What a vector environment returned from a step, with a row for each copy that answered.
 
     The rewards are an array, and the flags arrays of booleans. `finals` has the last observation of each row that was
-    reset within the step. `info` is that of the step, and `reset_info` that of a reset. Both are empty unless the
-    listener `wants_info`.
+    reset within the step, or None if it was not given. `info` is that of the step, and `reset_info` that of a reset.
+    Both are empty unless the listener `wants_info`.
     """
 
     observations: Any
@@ -84,7 +84,7 @@ class VectorAdapter(ABC):
     are in this process.
     """
 
-    kind: Literal["copies", "sb3"]
+    kind: Literal["copies", "sb3", "outside"]
     autoreset: AutoresetMode
 
     def __init__(self, envs: Any, link: str) -> None:

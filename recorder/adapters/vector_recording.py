@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from copy import deepcopy
 from functools import lru_cache
-from typing import Any
+from typing import Any, Protocol
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -37,24 +37,36 @@ from observerbench.schemas.environment import Environment
 from observerbench.schemas.errors import InputError, StorageError
 from observerbench.schemas.events.batches import COPY, NO_COPY
 
-_recordings: WeakValueDictionary[int, "VectorRecording"] = WeakValueDictionary()
+
+class Recording(Protocol):
+    """What records one vector environment."""
+
+    group: LiveGroup
+
+
+_recordings: WeakValueDictionary[int, Recording] = WeakValueDictionary()
 """The recording of each base environment, by the id of that."""
 
 
-def recording_of(base: Any) -> "VectorRecording | None":
+def recording_of(base: Any) -> Recording | None:
     """Return the latest recording of a base environment, if it has one."""
     return _recordings.get(id(base))
+
+
+def take_over_vector(base: Any, recording: Recording, run: LiveRun) -> None:
+    """Make this the recording of a base environment, and end any that another run has of it."""
+    if (earlier := recording_of(base)) is not None and earlier.group.recording:
+        if earlier.group.run is run:
+            raise InputError("This vector environment is being recorded already. Call run.wrap once, outermost.")
+        earlier.group.close()  # as when a notebook's cell is run again
+    _recordings[id(base)] = recording
 
 
 class VectorRecording:
     """Listens to the outermost layer of a vector environment, and passes what it hears to its source."""
 
     def __init__(self, adapter: VectorAdapter, run: LiveRun) -> None:
-        if (earlier := recording_of(adapter.base)) is not None and earlier.group.recording:
-            if earlier.group.run is run:
-                raise InputError("This vector environment is being recorded already. Call run.wrap once, outermost.")
-            earlier.group.close()  # as when a notebook's cell is run again
-        _recordings[id(adapter.base)] = self
+        take_over_vector(adapter.base, self, run)
         self.wants_info = False
         self.group: LiveGroup = LiveGroup(run, self.release, adapter.batch_size)
         self._adapter, self._run = adapter, run
@@ -63,7 +75,9 @@ class VectorRecording:
         self._beneath: _Beneath | None = None
         self._was_reset = False
         self._copies = copies_of(adapter)
-        self._unhook = [adapter.listen(adapter.envs, self), hook(adapter.envs, close=self._close)]
+        self._unhook = [adapter.listen(adapter.envs, self)]
+        if hasattr(type(adapter.envs), "close"):
+            self._unhook.append(hook(adapter.envs, close=self._close))
 
     def before_reset(self, request: ResetRequest) -> None:
         if self.group.recording:

@@ -25,12 +25,31 @@ _MAX_WATCHED_BYTES = 256  # for each copy. Hashing a larger array twice a step w
 _QUIET = ValueEncoder(lambda notice: None)
 
 
+class OwnSide:
+    """Keeps a vector's own values, from beneath its wrappers. Of large observations it keeps only digests."""
+
+    def __init__(self, encoder: ValueEncoder) -> None:
+        self._encoder = encoder
+        self._keeps_observations: bool | None = None
+
+    def of(self, observations: Values, count: int, actions: Values = None) -> UnwrappedValues:
+        """Return the vector's own side of `count` rows, for which vector wrappers may have given the agent another."""
+        if self._keeps_observations is None:
+            self._keeps_observations = len(self._stored(observations, 0)) <= MAX_KEPT_BYTES
+        if self._keeps_observations:
+            return UnwrappedValues(observations, None, actions)
+        return UnwrappedValues(None, [digest_of(self._stored(observations, row)) for row in range(count)], actions)
+
+    def _stored(self, batch: Values, row: int) -> bytes:
+        return self._encoder.stored(row_of(batch, row), "the observation")
+
+
 class OpaqueVectorLog:
     """Logs the resets of a vector whose state cannot be read, as that of ALE's cannot."""
 
     def __init__(self, adapter: VectorAdapter, recorder: Recorder) -> None:
         self._recorder = recorder
-        self._keeps_observations: bool | None = None
+        self.unwrapped = OwnSide(recorder.encoder).of
 
     def before_reset(self, request: ResetRequest) -> None:
         self._log_reset(request, generator=None, change=None)
@@ -45,14 +64,6 @@ class OpaqueVectorLog:
     def after_call(self, observations: Any) -> None:
         """Note where a reset or a step has left the vector."""
 
-    def unwrapped(self, observations: Values, count: int, actions: Values = None) -> UnwrappedValues:
-        """Return the vector's own side of `count` rows, for which vector wrappers may have given the agent another."""
-        if self._keeps_observations is None:
-            self._keeps_observations = len(self._stored(observations, 0)) <= MAX_KEPT_BYTES
-        if self._keeps_observations:
-            return UnwrappedValues(observations, None, actions)
-        return UnwrappedValues(None, [digest_of(self._stored(observations, row)) for row in range(count)], actions)
-
     def _log_reset(self, request: ResetRequest, generator: bytes | None, change: bytes | None) -> None:
         recorder, (seed, options) = self._recorder, request.call
         if recorder.tick is not None:
@@ -60,9 +71,6 @@ class OpaqueVectorLog:
             recorder.log_reset(
                 0, ResetCall(seed, recorder.pack_options(options), generator, state=change), recorder.tick
             )
-
-    def _stored(self, batch: Values, row: int) -> bytes:
-        return self._recorder.encoder.stored(row_of(batch, row), "the observation")
 
 
 class WholeVectorLog(OpaqueVectorLog):

@@ -337,17 +337,18 @@ class LiveGroup:
             run.writer.append(SplitChanged(run.id, self.first_copy(), len(self.games), first_episode, split))
         self.split, self._step_count = split, (self.batch_size or 1) if split == run.split else 0
 
-    def count_step(self) -> None:
-        """Add a call of its `step` to the run's global step, as trainers count: one for each copy."""
+    def count_step(self, copies: int | None = None) -> None:
+        """Add a call of its `step` to the run's global step, as trainers count: one for each copy, or for so many."""
+        count = self._step_count if copies is None or not self._step_count else copies
         if self._worker_key is not None:
             self._take_from_parent()
         if self.recorder is not None:
             self.recorder.last_steps = None
         self._router.last_stepped = self
         if self.run.has_owners_cell:  # it needs no lock between processes
-            self._cells[OWNER_STEPS] += self._step_count
+            self._cells[OWNER_STEPS] += count
         else:
-            self.run.shared.add(WORKER_STEPS, self._step_count)
+            self.run.shared.add(WORKER_STEPS, count)
 
     def uncount_step(self) -> None:
         """Take back the count of a step that raised, as its trainer never counts that."""

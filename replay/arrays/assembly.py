@@ -9,8 +9,6 @@ from itertools import chain, islice
 from typing import Any
 
 import numpy as np
-import pyarrow.compute as pc
-from numpy.typing import NDArray
 
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recorder.spaces import Spaces
@@ -19,15 +17,15 @@ from observerbench.replay.arrays.games import AGENT, ENV, GamePart, game_parts
 from observerbench.replay.arrays.own_steps import kept_transitions
 from observerbench.replay.arrays.replayed import with_replayed_frames
 from observerbench.replay.arrays.spaces import as_arrays, different_spaces, shared_spaces, stacking_spaces
+from observerbench.replay.arrays.stored_steps import gives_agent_rewards as gives_agent_rewards
+from observerbench.replay.arrays.stored_steps import row_transitions, stored_part_steps, stored_transitions
 from observerbench.replay.arrays.transitions import NO_ROW, Transitions
 from observerbench.replay.episodes.index import EpisodeIndex
-from observerbench.replay.episodes.kind import kind_in, kind_of
-from observerbench.replay.episodes.reader import Chunk, read
+from observerbench.replay.episodes.kind import kind_of
 from observerbench.replay.episodes.stored import Values
 from observerbench.replay.episodes.unwrapped import own_parts
 from observerbench.replay.options import MakeEnv
 from observerbench.schemas.errors import InputError, suggestion
-from observerbench.storage.log import Log
 from observerbench.storage.scan import BUCKET_BYTES, Integers
 
 Observe = Callable[[GamePart], Iterator[Any]]
@@ -39,7 +37,6 @@ VIEWS = (AGENT, ENV)
 TAKERS = {AGENT: "agent", ENV: "environment"}
 """Who takes the steps of each of those, as a message names them."""
 
-_VALUE_COLUMNS = ("observation", "next_observation", "action", "reward", "terminated", "truncated")
 _MOST_GAME_STEPS = 1024
 
 
@@ -60,14 +57,6 @@ def shared_kind(episodes: Sequence[EpisodeLog], asked: str | None, default: str 
     if others:
         raise different_spaces(kinds[first], kinds[others[0]])
     return first
-
-
-def gives_agent_rewards(log: Log, kind: str) -> bool:
-    """Return whether a run's transitions have the rewards that came out of its wrappers.
-
-    By default those of `RecordEpisodes` do, as it stands for the environment that it was put around.
-    """
-    return kind == AGENT or (kind == VALUES and not kind_in(log, 0, None).is_of_training)
 
 
 def observed_spaces(episode: EpisodeLog, kind: str) -> Spaces | None:
@@ -96,13 +85,13 @@ def assemble(
 
 
 class _StoredAssembler:
-    """Assembles episodes that store their values. Each is one part."""
+    """Assembles episodes that store their values."""
 
     def spaces(self, episode: EpisodeLog, kind: str) -> Spaces | None:
         return stacking_spaces(episode, kind)
 
     def part_steps(self, episode: EpisodeLog, kind: str) -> list[Integers]:
-        return [np.arange(len(episode))]
+        return stored_part_steps(episode, kind)
 
     def observations(self, episode: EpisodeLog, kind: str) -> Iterator[Any]:
         return contents_of(episode).observations(kind)
@@ -127,6 +116,11 @@ class _OwnStepsAssembler(_StoredAssembler):
     def transitions(
         self, episodes: EpisodeIndex, kind: str, observe: Observe | None, chunk_bytes: int, make_env: MakeEnv | None
     ) -> Iterator[Transitions]:
+        if (lacking := np.flatnonzero(episodes.lacks_last_observation)).size:
+            raise InputError(
+                f"Episode {episodes[lacking[0]].id} cannot give the observations 'env', because its vector environment "
+                "did not give its last observation. Choose agent, or leave the choice out."
+            )
         return with_replayed_frames(kept_transitions(episodes, chunk_bytes), make_env, chunk_bytes)
 
 
@@ -178,33 +172,6 @@ def _assembler_of(episode: EpisodeLog, kind: str) -> _Assembler:
     return _assembler(kind_of(episode).step_table, kind)
 
 
-def stored_transitions(
-    episodes: EpisodeIndex, kind: str, steps: range | None = None, chunk_bytes: int = BUCKET_BYTES
-) -> Iterator[Transitions]:
-    """Yield the transitions of episodes that store their values, or just these `steps` of each."""
-    of_agent = gives_agent_rewards(episodes.log, kind)
-    columns = (*_VALUE_COLUMNS, "agent_reward") if of_agent else _VALUE_COLUMNS
-    for chunk in read(episodes, columns, steps, chunk_bytes):
-        frames, before = chunk.observation_sequence()
-        transitions = Transitions(
-            episodes=chunk.episodes,
-            places=chunk.places,
-            parts=np.zeros(len(chunk), np.int64),
-            steps=chunk.steps,
-            numbers=chunk.steps,
-            opens_row=np.ones(len(chunk), bool),
-            ages=chunk.steps,
-            is_last=chunk.is_last,
-            frames=frames,
-            before=before,
-            actions=chunk.actions,
-            rewards=agent_rewards(chunk) if of_agent else chunk.array("reward"),
-            terminations=chunk.array("terminated"),
-            truncations=chunk.array("truncated"),
-        )
-        yield transitions if kind == AGENT else transitions.closed()
-
-
 def game_transitions(episodes: EpisodeIndex, place: int, part: GamePart, first: int, frames: Values) -> Transitions:
     """Return the transitions between consecutive observations of a part, which begin with that of its step `first`."""
     ages = np.arange(first, first + len(frames) - 1)
@@ -232,6 +199,8 @@ def episode_arrays(episode: EpisodeLog, observations: str | None, make_env: Make
     """Return what `Episode.arrays` does."""
     kind = observation_kind(episode, observations)
     spaces, assembler = stacking_spaces(episode, kind), _assembler_of(episode, kind)
+    if kind != ENV and (alone := EpisodeIndex.of([episode])).lacks_last_observation[0]:
+        return _arrays_without_last_observation(spaces, kind, list(row_transitions(alone, kind)))
     if not (parts := assembler.part_steps(episode, kind)):
         raise InputError(
             f"Episode {episode.id} stopped before its {TAKERS[kind]} took a step, so it has no {kind!r} arrays."
@@ -252,6 +221,12 @@ def episode_arrays(episode: EpisodeLog, observations: str | None, make_env: Make
         yield finals[-1].take(slice(-1, None))
 
     seen = assembler.joined(chosen_on(), sum(map(len, parts)) + 1)
+    return _joined_arrays(spaces, kind, chunks, seen, Values.join(finals))
+
+
+def _joined_arrays(
+    spaces: Spaces, kind: str, chunks: list[Transitions], seen: Values, finals: Values
+) -> dict[str, Any]:
     arrays = {
         "observations": as_arrays(spaces.observation, seen),
         "actions": as_arrays(spaces.action, Values.join([chunk.actions for chunk in chunks])),
@@ -262,8 +237,14 @@ def episode_arrays(episode: EpisodeLog, observations: str | None, make_env: Make
     if kind in VIEWS:
         arrays["steps"] = np.concatenate([chunk.steps for chunk in chunks])
         arrays["episode_lengths"] = np.concatenate([chunk.ages[chunk.is_last] + 1 for chunk in chunks])
-        arrays["final_observations"] = as_arrays(spaces.observation, Values.join(finals))
+        arrays["final_observations"] = as_arrays(spaces.observation, finals)
     return arrays
+
+
+def _arrays_without_last_observation(spaces: Spaces, kind: str, chunks: list[Transitions]) -> dict[str, Any]:
+    """Return every step, and only the observations that the actions were chosen on."""
+    seen = Values.join([chunk.frames.take(chunk.before) for chunk in chunks])
+    return _joined_arrays(spaces, kind, chunks, seen, seen.take(slice(0)))
 
 
 def _arrays_without_steps(spaces: Spaces, kind: str, first_observation: Values) -> dict[str, Any]:
@@ -279,11 +260,6 @@ def _arrays_without_steps(spaces: Spaces, kind: str, first_observation: Values) 
         arrays["episode_lengths"] = np.zeros(1, np.int64)
         arrays["final_observations"] = as_arrays(spaces.observation, first_observation)
     return arrays
-
-
-def agent_rewards(chunk: Chunk) -> NDArray[np.float64]:
-    """Return the rewards that the agent got, of a chunk that has `reward` and `agent_reward`."""
-    return np.array(pc.coalesce(chunk.column("agent_reward"), chunk.column("reward")).to_numpy(zero_copy_only=False))
 
 
 def _overlapping(observations: Iterator[Any], chunk_bytes: int) -> Iterator[tuple[int, Values]]:

@@ -16,6 +16,7 @@ from observerbench.replay.atari.objects import object_columns, object_features
 from observerbench.replay.atari.screens import PIXELS, consoles, screens
 from observerbench.replay.atari.seek import logged_start, read_inputs
 from observerbench.replay.episodes.kind import Form, kind_of
+from observerbench.replay.episodes.stacks import RecentFrames, pool_stack
 from observerbench.replay.episodes.values import env_start, stored_actions, stored_observations
 from observerbench.schemas.errors import CannotVerifyError, InputError
 from observerbench.schemas.events.episodes import StepReplayed
@@ -140,6 +141,24 @@ class _StoredValues(EpisodeContents):
         return env_start(self.episode).options
 
 
+class _PoolGameContents(_StoredValues):
+    """The log has the newest frame of each of EnvPool's stacks."""
+
+    def observations(self, kind: str) -> Iterator[Any]:
+        stack = pool_stack(kind_of(self.episode))
+        recent = RecentFrames(stack)
+        return (stack.joined(np.array(recent.push(frame)), 0) for frame in stored_observations(self.episode))
+
+    def own_spaces(self) -> Spaces:
+        raise InputError(
+            f"Episode {self.episode.id} cannot give the observations 'env': EnvPool shows nothing from beneath its "
+            "preprocessing. Choose agent for its lives and clipped rewards, or leave the choice out for the whole game."
+        )
+
+    def has_own_calls(self) -> bool:
+        return False
+
+
 class _AtariContents(EpisodeContents):
     def observation_kind(self, asked: str | None, default: str) -> str:
         if (asked or default) == "objects" and not kind_of(self.episode).has_objects:
@@ -212,6 +231,8 @@ _CONTENTS: dict[Form, type[EpisodeContents]] = {
     Form.ENVIRONMENT: _StoredValues,
     Form.VECTOR_COPY: _StoredValues,
     Form.WHOLE_VECTOR: _StoredValues,
+    Form.POOL_GAME: _PoolGameContents,
+    Form.OUTSIDE: _StoredValues,
 }
 
 

@@ -68,6 +68,15 @@ class Transitions:
             truncations=self.truncations[rows],
         )
 
+    def only(self, kept: NDArray[np.bool_]) -> "Transitions":
+        """Return the steps that are `kept`, with just their frames. The step before a gap must end its part."""
+        own = self.take(kept)
+        before = np.arange(len(own))
+        before[1:] += (own.is_last[:-1] | (own.places[1:] != own.places[:-1])).cumsum()
+        positions = np.empty(before[-1] + 2, np.int64)
+        positions[before], positions[before + 1] = own.before, own.before + 1
+        return replace(own, frames=self.frames.take(positions), before=before)
+
     def closed(self) -> "Transitions":
         """Return the same, with a part that stopped without terminating truncated at its last step."""
         return replace(self, truncations=self.truncations | (self.is_last & ~self.terminations))

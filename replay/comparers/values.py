@@ -13,11 +13,13 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 from gymnasium import spaces
+from msgspec.structs import replace
 
 from observerbench.recorder.packing import MAX_INFO_BYTES, MAX_OBSERVATION_BYTES, ValueEncoder, scalar_reward
 from observerbench.recorder.spaces import Space, build_space, env_digest, spaces_of
 from observerbench.replay.episodes.kind import Kind
 from observerbench.replay.episodes.reader import Chunk
+from observerbench.replay.episodes.stacks import RecentFrames, pool_stack
 from observerbench.replay.simulators.environment import StepResult
 from observerbench.replay.verdict import MATCH, Difference, ExactComparer, Verdict, diverged, first_difference
 from observerbench.schemas.errors import DamagedError
@@ -40,6 +42,8 @@ class RecordedStep(NamedTuple):
     info: bytes | None
     agent_reward: float | None
     env_digest: int | None
+    by_agent: bool | None
+    agent_terminated: bool | None
 
 
 RECORDED_COLUMNS = ("next_observation", *RecordedStep._fields[2:])
@@ -94,7 +98,7 @@ class ValueComparer(ExactComparer):
         self.differs_at_reset = self.first is not MATCH
 
     def step(self, recorded: RecordedStep, result: StepResult) -> None:
-        step, observation, reward, terminated, truncated, info, agent_reward, digest = recorded
+        step, observation, reward, terminated, truncated, info, agent_reward, digest, _, _ = recorded
         if agent_reward is None:
             agent_reward = reward
         self._observation(step, "next_observation", observation, result.observation, digest, agent_reward)
@@ -189,7 +193,44 @@ class _CopiedComparer(ValueComparer):
     _info_difference = _observation_difference
 
 
-_OF_VECTOR = {"copies": _GymnasiumVectorComparer, "whole": _GymnasiumVectorComparer, "sb3": _Sb3VectorComparer}
+class _PoolGameComparer(_GymnasiumVectorComparer):
+    """The log has single frames, where EnvPool returns stacks, and the raw reward and the end that are in `info`."""
+
+    def __init__(self, kind: Kind, ignored: Collection[str]) -> None:
+        super().__init__(kind, ignored)
+        self._stack = pool_stack(kind)
+        self._recent = RecentFrames(self._stack)
+        self._is_agents_turn = True
+
+    @property
+    def verdict(self) -> Verdict:
+        if (verdict := super().verdict).outcome == "match" and (names := ", ".join(self._kind.vector_wrappers)):
+            return verdict.noting(f"The environment was replayed without {names}, so agent_reward was not compared.")
+        return verdict
+
+    def reset(self, start: EnvStart, result: StepResult) -> None:
+        super().reset(replace(start, observation=encode(self._stacked(decode(start.observation)))), result)
+
+    def step(self, recorded: RecordedStep, result: StepResult) -> None:
+        flags = {"by_agent": self._is_agents_turn, "agent_terminated": result.terminated}
+        for name, made in flags.items():
+            self.note(recorded.step, "terminated", first_difference(name, getattr(recorded, name), made))
+        self._is_agents_turn = not result.terminated
+        given = recorded.agent_reward if self._kind.vector_wrappers else result.reward
+        made = result._replace(reward=given, own_reward=result.info["reward"], terminated=result.info["terminated"])
+        super().step(recorded._replace(observation=self._stacked(recorded.observation)), made)
+
+    def _stacked(self, frame: Any) -> Any:
+        return self._stack.joined(np.array(self._recent.push(frame)), 0)
+
+
+_OF_VECTOR: dict[str, type[ValueComparer]] = {
+    "copies": _GymnasiumVectorComparer,
+    "whole": _GymnasiumVectorComparer,
+    "sb3": _Sb3VectorComparer,
+    "pool": _GymnasiumVectorComparer,
+    "pool_games": _PoolGameComparer,
+}
 
 
 def value_comparer(kind: Kind, ignored: Collection[str]) -> ValueComparer:

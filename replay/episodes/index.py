@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from observerbench.recorder.runs.reader import EpisodeLog
-from observerbench.replay.episodes.kind import Kind, kind_of
+from observerbench.replay.episodes.kind import Kind, kind_of, may_lack_last_observations
 from observerbench.schemas.errors import DamagedError
 from observerbench.schemas.events import KINDS, STEP_TABLES
 from observerbench.schemas.events.episodes import EpisodeEnded, EpisodeStarted, episode_id_of, run_id_of
@@ -135,6 +135,19 @@ class EpisodeIndex:
         """Whether the environment ended each episode, so that its return is that of a whole one."""
         found = pc.is_in(self._ends.rows["reason"], pa.array(["terminated", "truncated"]))
         return np.asarray(found.to_numpy(), bool)
+
+    @cached_property
+    def lacks_last_observation(self) -> NDArray[np.bool_]:
+        """Whether each episode ended without its environment giving the last observation."""
+        if not may_lack_last_observations(self.log):
+            return np.zeros(len(self), bool)
+        marks = self.ends(["final_observation_missing"])["final_observation_missing"]
+        return np.asarray(marks.fill_null(False).to_numpy() & self.complete, bool)
+
+    @property
+    def terminated(self) -> NDArray[np.bool_]:
+        """Whether each episode ended as `terminated`."""
+        return np.asarray(pc.equal(self._ends.rows["reason"], "terminated").fill_null(False).to_numpy(), bool)
 
     @property
     def copies(self) -> Integers:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from enum import Enum
+from functools import cached_property
 from typing import Any, NamedTuple, Protocol
 
 from observerbench.schemas.environment import AgentView, Environment, Unwrapped, Vector
@@ -13,7 +14,7 @@ from observerbench.storage.log import Log
 
 
 class Form(Enum):
-    """The eight ways in which an episode is stored. The first five hold Atari's inputs, and the others hold values."""
+    """The ways in which an episode is stored. The first five hold Atari's inputs, and the others hold values."""
 
     CONSOLE = "console"
     """Played on our own console, with a reward and digests for every frame."""
@@ -31,6 +32,10 @@ class Form(Enum):
     """The values of one copy in a vector environment that is made of separate environments."""
     WHOLE_VECTOR = "whole_vector"
     """The values of one copy in a vector environment that cannot be taken apart."""
+    POOL_GAME = "pool_game"
+    """The values of a whole Atari game in one copy of EnvPool, with only the newest frame of each observation."""
+    OUTSIDE = "outside"
+    """The values of a row of any other vector environment, or of a logged rollout. Nothing can play them again."""
 
 
 class Replays(Enum):
@@ -42,6 +47,8 @@ class Replays(Enum):
     """The earlier episodes of its copy, and then the episode."""
     AS_A_WHOLE = "as_a_whole"
     """Every copy of its vector environment, from the first reset on."""
+    NEVER = "never"
+    """Nothing would do."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -107,12 +114,17 @@ _FACTS = {
     Form.ENVIRONMENT: _FormTraits("env_steps", Replays.ALONE),
     Form.VECTOR_COPY: _FormTraits("env_steps", Replays.ALONE),
     Form.WHOLE_VECTOR: _FormTraits("env_steps", Replays.AS_A_WHOLE),
+    Form.POOL_GAME: _FormTraits("env_steps", Replays.ALONE),
+    Form.OUTSIDE: _FormTraits("env_steps", Replays.NEVER),
 }
 _UNDER_AN_AGENT = {Form.STOCK_ATARI: Form.AGENT_ATARI, Form.ALE_VECTOR: Form.ALE_VECTOR}
 _IN_A_VECTOR: dict[tuple[Form, str], Form] = {
     (Form.ENVIRONMENT, "copies"): Form.VECTOR_COPY,
     (Form.ENVIRONMENT, "sb3"): Form.VECTOR_COPY,
     (Form.ENVIRONMENT, "whole"): Form.WHOLE_VECTOR,
+    (Form.ENVIRONMENT, "pool"): Form.VECTOR_COPY,
+    (Form.ENVIRONMENT, "pool_games"): Form.POOL_GAME,
+    (Form.ENVIRONMENT, "outside"): Form.OUTSIDE,
 }
 
 
@@ -131,9 +143,26 @@ def kind_of(episode: _StartedEpisode) -> Kind:
 
 def kind_in(log: Log, env_index: int, atari: AtariStart | None) -> Kind:
     """Return the kind of a run's episodes that have this `env_index`, and whose start events have such an `atari`."""
+    return _kinds_of(log).find(env_index, atari)
+
+
+def has_pool_games(log: Log) -> bool:
+    """Return whether any episode of a run may be a `POOL_GAME`. This reads nothing of the episodes."""
+    return any(vector.kind == "pool_games" for vector in _kinds_of(log).vectors)
+
+
+def may_lack_last_observations(log: Log) -> bool:
+    """Return whether a run has a vector that may not have given them. Gymnasium's and SB3's own always do."""
+    return any(
+        vector.kind == "outside" or vector.wrappers or (vector.kind, vector.autoreset) == ("whole", "SameStep")
+        for vector in _kinds_of(log).vectors
+    )
+
+
+def _kinds_of(log: Log) -> "_KindsOfRun":
     if (kinds := log.memo.get(Kind)) is None:
         kinds = log.memo[Kind] = _KindsOfRun(log)
-    found: Kind = kinds.find(env_index, atari)
+    found: _KindsOfRun = kinds
     return found
 
 
@@ -149,6 +178,10 @@ class _KindsOfRun:
         }
         self._copies: dict[int, range | None] = {}
         self._kinds: dict[tuple[range | None, _ToldByStart], Kind] = {}
+
+    @cached_property
+    def vectors(self) -> list[Vector]:
+        return list(filter(None, (Environment.decode(stored).vector for stored in set(self._attached.values()))))
 
     def find(self, env_index: int, atari: AtariStart | None) -> Kind:
         if env_index not in self._copies:

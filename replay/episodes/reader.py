@@ -4,7 +4,7 @@
 decodes each row group once, however the episodes are interleaved in the files, and holds a bounded number of rows.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from copy import copy
 from functools import cached_property
 from itertools import pairwise
@@ -110,8 +110,13 @@ class Chunk:
 
     @cached_property
     def next_observations(self) -> Values:
-        """The observation after each step."""
-        return self._picked(self._stored_observations[0], self._afters())
+        """The observation after each step, which is None if it is an episode's last and is missing."""
+        return self._picked(*self._afters(lambda values: Values.of([None])))
+
+    @cached_property
+    def next_observations_or_zeros(self) -> Values:
+        """The same with zeros for a missing one, so that they stay arrays."""
+        return self._picked(*self._afters(Values.zero))
 
     def unwrapped(self) -> "Chunk":
         """Return the chunk with the unwrapped environment's observations and actions in place of the agent's.
@@ -120,7 +125,7 @@ class Chunk:
         """
         if self._unwrapped is None:
             self._unwrapped = own = copy(self)
-            for name in ("observations", "next_observations"):
+            for name in ("observations", "next_observations", "next_observations_or_zeros"):
                 vars(own).pop(name, None)
             (before, befores), (after, afters) = (column_values(self._tables, name) for name in _ENV_OBSERVATIONS)
             seen, *seen_at = self._stored_observations
@@ -136,9 +141,10 @@ class Chunk:
     def observation_sequence(self) -> tuple[Values, Integers]:
         """Return each observation of a chunk of `read` once, in order, and the position of the one before each step.
 
-        The observation after a step is at the next position.
+        The observation after a step is at the next position. Zeros hold the place of one that is missing.
         """
-        (values, befores), afters = self._befores(), self._afters()
+        values, befores = self._befores()
+        values, afters = self._afters(Values.zero, values)
         self._check_present(np.minimum(befores, afters))
         before = np.arange(len(self))
         before[1:] += (self.places[1:] != self.places[:-1]).cumsum()
@@ -159,13 +165,19 @@ class Chunk:
             values = Values.join([values, Values.of([decode(start.observation) for start in starts if start])])
         return values, positions
 
-    def _afters(self) -> Integers:
-        """Locate the observation after each step. A row that lacks its own has left it to the next row."""
-        _, befores, afters = self._stored_observations
-        positions: Integers = afters[self._rows]
+    def _afters(self, blank: Callable[[Values], Values], among: Values | None = None) -> tuple[Values, Integers]:
+        """Locate the observation after each step. A row that lacks its own has left it to the next row.
+
+        `blank` makes what stands for a missing one. `among` may be the stored observations with others after them.
+        """
+        stored, befores, afters = self._stored_observations
+        values, positions = stored if among is None else among, afters[self._rows]
         lacking = np.flatnonzero(positions < 0)
         positions[lacking] = self._of_neighbours(befores, lacking, 1)
-        return positions
+        if len(values) and (absent := positions < 0).any():
+            positions[absent & self.is_last & self.episodes.lacks_last_observation[self.places]] = len(values)
+            values = Values.join([values, blank(values)])
+        return values, positions
 
     @cached_property
     def _stored_observations(self) -> tuple[Values, Integers, Integers]:

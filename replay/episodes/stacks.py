@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from observerbench.replay.episodes.kind import Kind
 from observerbench.schemas.environment import AgentView
 
 
@@ -72,6 +73,11 @@ class StackOffsets:
     def blank(self, ages: NDArray[np.intp]) -> NDArray[np.bool_] | None:
         """Return which of those frames are zeros instead, or None if none ever is."""
         return None if self._blank is None else self._blank.take(ages, 0, mode="clip")
+
+
+def pool_stack(kind: Kind) -> FrameStack:
+    """Return the stack that an observation is, if its log has only the newest frame, and else a stack of one."""
+    return FrameStack(getattr(kind.vector, "stack", 1))
 
 
 def stack_of(view: AgentView, shape: Sequence[int]) -> FrameStack | None:

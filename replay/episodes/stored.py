@@ -59,6 +59,12 @@ class Values:
     def take(self, rows: NDArray[Any] | slice) -> "Values":
         return Values(self.layout, trees.take(self.arrays, rows))
 
+    def zero(self) -> "Values":
+        """Return one value in the form of the first, with zeros for its numbers."""
+        if self.layout is None:
+            return Values.of([trees.map_leaves(np.zeros_like, self.arrays[0])])
+        return Values(self.layout, trees.map_leaves(lambda array: np.zeros_like(array[:1]), self.arrays))
+
     def may_differ(self, other: "Values") -> NDArray[np.bool_]:
         """Compare two sequences of one length. A pair is marked unless it has the same bytes, or is the same object."""
         if self.layout is None and other.layout is None:

@@ -23,12 +23,13 @@ def env_start(episode: EpisodeLog) -> EnvStart:
 
 
 def stored_observations(episode: EpisodeLog, start: int = 0, stop: int | None = None) -> Iterator[Any]:
-    """Yield the observations before steps `start` to `stop`, and the one after the last."""
+    """Yield the observations before steps `start` to `stop`, and the one after the last unless that is missing."""
     stop = len(episode) if stop is None else stop
     if start == 0:
         yield decode(env_start(episode).observation)
     for chunk in read([episode], ["next_observation"], range(max(0, start - 1), stop), _CHUNK_BYTES):
-        yield from chunk.next_observations.tolist()
+        observations = chunk.next_observations.tolist()
+        yield from observations[:-1] if chunk.is_last[-1] and chunk.episodes.lacks_last_observation[0] else observations
 
 
 def stored_actions(episode: EpisodeLog) -> Iterator[Any]:

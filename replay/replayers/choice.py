@@ -5,6 +5,7 @@ from observerbench.replay.episodes.kind import Form, kind_of
 from observerbench.replay.options import MakeEnv
 from observerbench.replay.replayers.atari import AgentAtariReplayer, AleVectorReplayer, AtariReplayer, TiedAtariReplayer
 from observerbench.replay.replayers.base import Replayer
+from observerbench.replay.replayers.outside import OutsideReplayer
 from observerbench.replay.replayers.values import CopyReplayer, WholeVectorReplayer
 
 REPLAYERS: dict[Form, type[Replayer]] = {
@@ -16,6 +17,8 @@ REPLAYERS: dict[Form, type[Replayer]] = {
     Form.ENVIRONMENT: CopyReplayer,
     Form.VECTOR_COPY: CopyReplayer,
     Form.WHOLE_VECTOR: WholeVectorReplayer,
+    Form.POOL_GAME: CopyReplayer,
+    Form.OUTSIDE: OutsideReplayer,
 }
 
 

@@ -93,11 +93,11 @@ def _agrees_with_itself(episodes: EpisodeIndex, ends: pa.Table, progress: Progre
             sound[firsts] &= _begins_as_started(episodes.take(chunk.places[firsts]), chunk.observations.take(firsts))
         if len(lasts := np.flatnonzero(chunk.is_last)):
             places = chunk.places[lasts]
-            sound[lasts] &= _ends_as_stated(episodes.take(places), chunk.next_observations.take(lasts))
+            sound[lasts] &= _ends_as_stated(episodes.take(places), chunk.next_observations_or_zeros.take(lasts))
             is_terminated, is_truncated = (_mask(chunk.column(name))[lasts] for name in ("terminated", "truncated"))
             sound[lasts] &= (terminated[places] == is_terminated) & (truncated[places] == is_truncated & ~is_terminated)
         agrees[chunk.places[~sound]] = False
-        last_seen = chunk.next_observations.take(slice(-1, None))
+        last_seen = chunk.next_observations_or_zeros.take(slice(-1, None))
         progress(len(chunk))
     return agrees & _has_right_end(episodes, ends, returns, agent_returns)
 
@@ -115,7 +115,8 @@ def _has_right_end(episodes: EpisodeIndex, ends: pa.Table, returns: Floats, agen
 def _follows_on(chunk: Chunk, last_seen: Values | None) -> Mask:
     """Return whether each row begins with the observation that the row before it ended with, if there is one."""
     follows: Mask = chunk.steps == 0
-    follows[1:] |= _same(chunk.observations.take(slice(1, None)), chunk.next_observations.take(slice(None, -1)))
+    afters = chunk.next_observations_or_zeros
+    follows[1:] |= _same(chunk.observations.take(slice(1, None)), afters.take(slice(None, -1)))
     if last_seen is not None:
         follows[:1] |= _same(chunk.observations.take(slice(1)), last_seen)
     return follows
@@ -171,7 +172,8 @@ def _ends_as_stated(episodes: EpisodeIndex, observations: Values) -> Mask:
             return has_one & same_rows(numbers.reshape(len(vectors), -1), observations.arrays.astype(np.float64))
     pairs = zip(ends["final_observation_json"].to_pylist(), vectors.to_pylist(), strict=True)
     shown = [text if vector is None else small_json(vector) for text, vector in pairs]
-    return has_one & _equal(shown, list(map(small_json, observations.tolist())))
+    given = zip(observations.tolist(), episodes.lacks_last_observation.tolist(), strict=True)
+    return has_one & _equal(shown, [None if is_missing else small_json(last) for last, is_missing in given])
 
 
 def _same(ours: Values, theirs: Values) -> Mask:

@@ -43,13 +43,17 @@ class Encoded(Struct, frozen=True, array_like=True, gc=False, omit_defaults=True
 
 
 class Column(Struct, frozen=True, array_like=True, gc=False, omit_defaults=True):
-    """Observations or actions, packed as the JSON `layout` says. A row of another layout is blank, and `encoded`."""
+    """Observations or actions, packed as the JSON `layout` says. A row of another layout is blank, and `encoded`.
 
-    ROW_FIELDS: ClassVar = ("data", "encoded")
+    `missing` has a flag for each row, which is set where an episode's last observation was not given.
+    """
+
+    ROW_FIELDS: ClassVar = ("data", "encoded", "missing")
 
     layout: str | None
     data: bytes
     encoded: list[Encoded | None] | None = None
+    missing: bytes | None = None
 
 
 class InfoColumn(Struct, frozen=True, array_like=True, gc=False, omit_defaults=True):
@@ -184,6 +188,7 @@ class EnvSteps(StampedBatch, frozen=True, tag="step_batches"):
     ROW_FIELDS: ClassVar = (
         *("copies", "action", "next_observation", "reward", "terminated", "truncated"),
         *("info", "agent_reward", "details", "env_action", "env_observation", "env_digests"),
+        *("by_agent", "agent_terminated"),
     )
 
     action: Column
@@ -197,6 +202,8 @@ class EnvSteps(StampedBatch, frozen=True, tag="step_batches"):
     env_action: Column | None = None
     env_observation: Column | None = None
     env_digests: list[UInt32 | None] | None = None
+    by_agent: bytes | None = None
+    agent_terminated: bytes | None = None
 
 
 class AtariSteps(StampedBatch, frozen=True, tag="atari_step_batches"):

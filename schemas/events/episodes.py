@@ -172,6 +172,8 @@ class EnvStep(Event, frozen=True, tag="env_steps"):
     with what was changed from outside before the step. `env_calls` has every call of that environment, unless there was
     just one step and it ended as the agent's did. Under wrappers that may change anything, `tie` covers the whole row.
 
+    `by_agent` and `agent_terminated` are set only in EnvPool's Atari games, where they are as in `AtariStep`.
+
     In format 2, `env_digest` covers the observation that a copy gave and all that vector wrappers made of it.
     """
 
@@ -199,6 +201,8 @@ class EnvStep(Event, frozen=True, tag="env_steps"):
     env_change: bytes | None = None
     env_calls: bytes | None = None
     tie: UInt32 | None = None
+    by_agent: bool | None = None
+    agent_terminated: bool | None = None
 
 
 class StepDetails(Struct, array_like=True, gc=False, omit_defaults=True):
@@ -251,7 +255,8 @@ class EpisodeEnded(Event, frozen=True, tag="episode_ends"):
     """The totals cover the whole episode, from before any resume too. `global_step` is the run's agent steps so far.
 
     A small last observation is repeated for SQL: in `final_vector` if it is a row of floats, and otherwise as JSON.
-    `tie` covers what no replay can tell of the end of a wrapped environment's episode.
+    `tie` covers what no replay can tell of the end of a wrapped environment's episode. With
+    `final_observation_missing`, the environment did not give the last observation, and no column has it.
     """
 
     episode_id: str
@@ -268,6 +273,7 @@ class EpisodeEnded(Event, frozen=True, tag="episode_ends"):
     ended_at: datetime | None = None
     final_vector: list[float] | None = None
     tie: UInt32 | None = None
+    final_observation_missing: bool | None = None
 
     @property
     def final_json(self) -> str | None:

@@ -148,6 +148,7 @@ class _Tables:
         observations, actions = timeline.observations, JoinedValues(steps.field("action"), steps.sizes)
         infos, truncated = JoinedInfos(steps.field("info"), steps.sizes), steps.numbers("truncated", "?")
         agent_rewards, unwrapped = _Optional(steps, "agent_reward", "<f8"), UnwrappedColumns(timeline, actions)
+        agent_flags = {name: _Optional(steps, name, "?") for name in ("by_agent", "agent_terminated")}
         is_last = np.zeros(len(timeline), bool)
         is_last[timeline.last_rows] = True
         layout = StepLayout(observations.layout, actions.layout, *unwrapped.layouts, self._header.sees_env)
@@ -169,6 +170,7 @@ class _Tables:
                 "encoded_observation": observations.encoded(before, "data", pa.binary()),
                 "agent_reward": agent_rewards.take(source),
             }
+            columns |= {name: flags.take(source) for name, flags in agent_flags.items() if flags.is_used}
             for name, values, places, wanted in (
                 ("observation", observations, before, None),
                 ("action", actions, source, None),
@@ -253,6 +255,7 @@ class _Tables:
         if self._timeline.stores_values:
             columns["total_reward"] = counters["total_reward"]
             columns["final_observation_json"], vectors = self._timeline.observations.shown(ends.observation)
+            columns["final_observation_missing"] = self._timeline.observations.missing(ends.observation)
             if vectors is not None:
                 columns["final_vector"] = vectors
         else:
@@ -271,6 +274,7 @@ class _Optional:
         self._type = pa.from_numpy_dtype(np.dtype(dtype))
         self._present = rows.has(name)
         self._values = None if self._present is None else rows.numbers(name, dtype)
+        self.is_used = self._present is not None
 
     def take(self, rows: Indices) -> pa.Array:
         if self._values is None or self._present is None:

@@ -62,6 +62,10 @@ class JoinedValues:
         if self.layout is None or any(column.encoded for column in columns):
             parts = (column.encoded or repeat(None, size) for column, size in zip(columns, counts, strict=True))
             self._encoded = np.fromiter(chain.from_iterable(parts), object, total)
+        self._missing: NDArray[np.bool_] | None = None
+        if any(column.missing for column in columns):
+            flags = [column.missing or bytes(size) for column, size in zip(columns, counts, strict=True)]
+            self._missing = np.frombuffer(b"".join(flags), bool).reshape(total)
 
     @property
     def row_bytes(self) -> int:
@@ -70,10 +74,19 @@ class JoinedValues:
     def column(self, rows: Indices) -> Column:
         """Return these rows as the journal holds them."""
         encoded = None if self._encoded is None else self._encoded[rows].tolist()
-        return Column(self._text, self._rows.take(rows, 0).tobytes(), encoded if encoded and any(encoded) else None)
+        data, missing = self._rows.take(rows, 0).tobytes(), None if self._missing is None else self._missing[rows]
+        return Column(
+            self._text, data, encoded if encoded and any(encoded) else None, None if missing is None else bytes(missing)
+        )
+
+    def missing(self, rows: Indices) -> pa.Array:
+        """Return a column that is true where one of these rows was not given, and null elsewhere."""
+        if self._missing is None:
+            return pa.nulls(len(rows), pa.bool_())
+        return pa.array(self._missing[rows], mask=~self._missing[rows])
 
     def typed(self, rows: Indices, wanted: NDArray[np.bool_] | None = None) -> pa.Array:
-        """Return these rows as a typed column, which is null where a value is encoded or is not `wanted`."""
+        """Return these rows as a typed column, which is null where a value is encoded, missing or not `wanted`."""
         assert self.layout is not None
         present = self._is_packed(rows) if wanted is None else self._is_packed(rows) & wanted
         return self.layout.column(self._values(rows if present.all() else rows[present]), present)
@@ -116,7 +129,8 @@ class JoinedValues:
         return _as_values(self._rows.take(rows, 0), self.layout)
 
     def _is_packed(self, rows: Indices) -> NDArray[np.bool_]:
-        return np.ones(len(rows), bool) if self._encoded is None else np.equal(self._encoded[rows], np.array(None))
+        packed = np.ones(len(rows), bool) if self._encoded is None else np.equal(self._encoded[rows], np.array(None))
+        return packed if self._missing is None else packed & ~self._missing[rows]
 
 
 class JoinedInfos:
@@ -246,13 +260,19 @@ def _json_form(layout: Layout, values: NDArray[Any]) -> pa.Array:
 def _in_layout(column: Column, size: int, text: str | None) -> Column:
     """Pack a column's values again. A first reset needs this if its observation is unlike those of the steps."""
     old, new = layout_from_json(column.layout), layout_from_json(text)
-    rows, parts, others = _as_rows(column.data, size, old), [], []
-    for row, encoded in zip(rows, column.encoded or [None] * size, strict=True):
+    rows, parts, others = _as_rows(column.data, size, old), [], list[Encoded | None]()
+    for row, encoded, is_missing in zip(
+        rows, column.encoded or [None] * size, column.missing or bytes(size), strict=True
+    ):
+        if is_missing:
+            parts.append(bytes(_row_bytes(new)))
+            others.append(None)
+            continue
         value = old.unpack(row.tobytes()) if old and encoded is None else decode(encoded.data if encoded else b"")
         packed = new and new.packer()(value)
         parts.append(packed or bytes(_row_bytes(new)))
         others.append(None if packed else encoded_value(value))
-    return Column(text, b"".join(parts), others)
+    return Column(text, b"".join(parts), others, column.missing)
 
 
 def _row_bytes(layout: Layout | None) -> int:

@@ -60,7 +60,8 @@ select
     a.env_group,
     if(t.run_id is null, if(s.run_id in (select run_id from _run_resumes), null, 0), t.attempt) as attempt,
     -- An episode without an end was still open when its attempt died.
-    coalesce(coalesce(e.global_step, t.stopped_step) > t.stands_until, false) as superseded
+    coalesce(coalesce(e.global_step, t.stopped_step) > t.stands_until, false) as superseded,
+    coalesce(e.final_observation_missing, false) as final_observation_missing
 from _episode_starts s
 join started r on r.run_id = s.run_id
 left join attached a on a.run_id = s.run_id and coalesce(s.env_index, 0) - a.env_index between 0 and a.copies - 1

@@ -13,15 +13,15 @@ from xxhash import xxh3_128_hexdigest
 
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recorder.spaces import Spaces, describe_space
-from observerbench.replay.arrays.assembly import VIEWS, assemble, observation_kind, stored_transitions
+from observerbench.replay.arrays.assembly import VIEWS, assemble, observation_kind
 from observerbench.replay.arrays.contents import ATARI_SPACES
 from observerbench.replay.arrays.games import ENV, GamePart, agent_stack, game_parts
 from observerbench.replay.arrays.own_steps import kept_transitions
 from observerbench.replay.arrays.spaces import as_arrays, representatives, stacking_spaces
+from observerbench.replay.arrays.stored_steps import stored_positions, stored_transitions
 from observerbench.replay.arrays.transitions import Transitions, opening_steps
 from observerbench.replay.episodes.extras import NUMBER_TYPES, ExtraForm, ExtrasReader, extra_forms
 from observerbench.replay.episodes.index import EpisodeIndex
-from observerbench.replay.episodes.reader import read
 from observerbench.replay.episodes.stacks import FrameStack
 from observerbench.replay.options import MakeEnv
 from observerbench.schemas.errors import InputError, suggestion
@@ -182,7 +182,7 @@ def _first_transitions(episode: EpisodeLog, kind: str, make_env: MakeEnv | None)
     alone = EpisodeIndex.of([episode])
     if kind in VIEWS:
         return next(assemble(alone, kind, chunk_bytes=_CHUNK_BYTES, make_env=make_env), None)
-    return next(stored_transitions(alone, kind, range(1)))
+    return next(stored_transitions(alone, kind, range(1)), None)
 
 
 def _screen_of(part: GamePart) -> Leaf:
@@ -221,8 +221,8 @@ def _step_positions(episodes: EpisodeIndex, kind: str) -> Iterator[Integers]:
             for own in kept_transitions(episodes, _CHUNK_BYTES):
                 yield np.stack([own.places, own.steps, own.ages, own.is_last, own.opens_row])
         else:
-            for chunk in read(episodes, []):
-                yield np.stack([chunk.places, chunk.steps, chunk.steps, chunk.is_last, np.ones(len(chunk), bool)])
+            for some in stored_positions(episodes, kind):
+                yield np.stack([some.places, some.steps, some.ages, some.is_last, np.ones(len(some.steps), bool)])
         return
     for place, episode in enumerate(episodes):
         for part in filter(len, game_parts(episode, kind)):

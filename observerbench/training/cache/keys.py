@@ -42,7 +42,7 @@ _TYPED_COLUMNS: dict[str, dict[str, Callable[[Chunk], Values]]] = {
     "env_steps": {
         "observation": attrgetter("observations"),
         "action": attrgetter("actions"),
-        "next_observation": attrgetter("next_observations"),
+        "next_observation": attrgetter("next_observations_or_zeros"),
     },
     "atari_steps": {},
 }
