@@ -1,13 +1,16 @@
 """What a policy is, and what it may answer."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from numbers import Real
 from operator import index
-from typing import Any, NamedTuple, Protocol, get_args
+from typing import Any, NamedTuple, Protocol, cast, get_args
 
-from observerbench.recorder.runs.extras import extra_value
+from gymnasium import spaces
+
+from observerbench.recorder.runs.extras import extra_value, numeric_array
 from observerbench.recorder.runs.labels import config_text
 from observerbench.recorder.runs.settings import settings_in
 from observerbench.schemas.atari import MAX_HOLD
@@ -46,12 +49,12 @@ class Prediction:
 
 @dataclass(frozen=True, slots=True)
 class Decision:
-    """An action id, held for `hold` raw frames (1 to 60) or else for the run's default.
+    """An action. On our console it is an id, held for `hold` raw frames (1 to 60) or else for the run's default.
 
     `extras` are values to log with the step, by name, such as the reasoning behind it and its cost.
     """
 
-    action: int
+    action: Any
     hold: int | None = None
     predictions: Sequence[Prediction] = ()
     extras: Mapping[str, Any] | None = None
@@ -70,23 +73,94 @@ class Policy(Protocol):
     def name(self) -> str:
         """What the `policy` column calls it."""
 
-    def act(self, observation: Any, /) -> int | Decision:
-        """Return an action id, or a `Decision` that also has a hold, predictions or extras. The game waits for it."""
+    def act(self, observation: Any, /) -> Any:
+        """Return an action, or a `Decision` that also has a hold, predictions or extras. The game waits for it."""
+
+
+@dataclass(frozen=True, slots=True)
+class FunctionPolicy:
+    """A function of the observation, as a policy that has the function's name."""
+
+    name: str
+    act: Callable[[Any], Any]
+
+
+def check_policy(policy: object) -> None:
+    if isinstance(policy, type) or not callable(getattr(policy, "act", None)) or not hasattr(policy, "name"):
+        raise InputError(f"A policy is an object with a name and an act(observation) method, found {policy!r}.")
+
+
+def as_policy(policy: Any) -> Policy:
+    """Return a `Policy` as it is, and a function of the observation as one."""
+    if hasattr(policy, "act"):
+        check_policy(policy)
+        return cast(Policy, policy)
+    if isinstance(policy, type) or not callable(policy):
+        hint = " Give lambda o: model.predict(o, deterministic=True)[0]." if hasattr(policy, "predict") else ""
+        raise InputError(
+            "A policy is a function of the observation, or an object with a name and an act(observation) method, "
+            f"found {policy!r}.{hint}"
+        )
+    named = policy.func if isinstance(policy, partial) else policy
+    return FunctionPolicy(getattr(named, "__name__", type(named).__name__), policy)
 
 
 class CheckedDecision(NamedTuple):
-    action: int
+    action: Any
     hold: int | None
     extras: dict[str, ExtraValue]
     predictions: Sequence[Prediction]
 
 
 def checked_decision(answer: Any, action_count: int, policy: Policy, episode_id: str, step: int) -> CheckedDecision:
+    """Check an answer for our console, which can hold an action for any number of frames."""
+    return _read_answer(answer, partial(checked_action, count=action_count), checked_hold, policy, episode_id, step)
+
+
+def checked_answer(answer: Any, space: Any, policy: Policy, episode_id: str, step: int) -> CheckedDecision:
+    """Check an answer for an environment that has this action space."""
+    return _read_answer(answer, partial(_action_in, space), _refuse_hold, policy, episode_id, step)
+
+
+def _action_in(space: Any, action: Any) -> Any:
+    """Return an action that has the form of the space. A box's bounds are not checked, as most environments clip."""
+    if isinstance(space, spaces.Discrete):
+        return _checked(action, "An action", int(space.start), int(space.start + space.n) - 1)
+    if isinstance(space, spaces.Box | spaces.MultiDiscrete | spaces.MultiBinary):
+        numbers = numeric_array(action)
+        if numbers is None or numbers.shape != space.shape:
+            raise InputError(f"An action must be numbers of the shape {space.shape}, found {action!r}.")
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        for key, part in parts_of(space):
+            try:
+                _action_in(part, action[key])
+            except (LookupError, TypeError):
+                raise InputError(f"An action of {space} needs the part {key!r}, found {action!r}.") from None
+    return action
+
+
+def parts_of(space: Any) -> Iterable[tuple[Any, spaces.Space[Any]]]:
+    """Return each part of a `Dict` or `Tuple` space, with the key or the index that it has in a value."""
+    return space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces)
+
+
+def _refuse_hold(hold: Any) -> int:
+    raise InputError("Only a game that `record` played can hold an action. Leave out the hold.")
+
+
+def _read_answer(
+    answer: Any,
+    check_action: Callable[[Any], Any],
+    check_hold: Callable[[Any], int],
+    policy: Policy,
+    episode_id: str,
+    step: int,
+) -> CheckedDecision:
     decision = answer if isinstance(answer, Decision) else Decision(answer)
     try:
         return CheckedDecision(
-            checked_action(decision.action, action_count),
-            None if decision.hold is None else checked_hold(decision.hold),
+            check_action(decision.action),
+            None if decision.hold is None else check_hold(decision.hold),
             {name: extra_value(name, value) for name, value in decision.extras.items()} if decision.extras else {},
             decision.predictions,
         )

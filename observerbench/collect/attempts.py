@@ -9,7 +9,7 @@ from typing import Any
 
 from msgspec.structs import asdict, replace
 
-from observerbench.collect.policies import bundled_policy, check_policy, policy_notes, without_unused
+from observerbench.collect.policies import bundled_policy, policy_notes, without_unused
 from observerbench.collect.settings import NOT_CONTENT, TASKS, RecordSettings, resolve
 from observerbench.config.settings import settings_from
 from observerbench.recorder.atari.console import Console
@@ -17,7 +17,7 @@ from observerbench.recorder.atari.loop import Plan, Scorer
 from observerbench.recorder.atari.snapshots import load_snapshot, state_of
 from observerbench.recorder.atari.starts import parent_state
 from observerbench.recorder.games.extractor import Extractor, check_extractor
-from observerbench.recorder.policy import Policy, config_of
+from observerbench.recorder.policy import Policy, check_policy, config_of
 from observerbench.recorder.runs.labels import labels_text
 from observerbench.recorder.runs.provenance import run_started
 from observerbench.recorder.runs.reader import EpisodeLog, episodes_of, run_start

@@ -1,26 +1,39 @@
-"""Scoring a policy offline, by how often it agrees with the decisions of recorded episodes."""
+"""Scoring a policy offline, by how close its answers are to the decisions of recorded episodes."""
 
 import json
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
-from observerbench.collect.policies import bundled_policy, check_policy, policy_notes, without_unused
+import numpy as np
+from gymnasium.spaces import Discrete, Space
+
+from observerbench.collect.distance import compare_actions, is_continuous
+from observerbench.collect.policies import bundled_policy, policy_notes, without_unused
 from observerbench.collect.scores import OfflineScores, episodes_to_score, log_scores
 from observerbench.collect.settings import RecordSettings
 from observerbench.config.settings import load_settings
 from observerbench.inspection.episode import Episode, log_of
+from observerbench.recorder.atari.console import Console
 from observerbench.recorder.games.extractor import Extractor, check_extractor
-from observerbench.recorder.policy import Policy, checked_decision, config_of, policy_seed
+from observerbench.recorder.policy import (
+    CheckedDecision,
+    Policy,
+    as_policy,
+    checked_answer,
+    checked_decision,
+    config_of,
+    policy_seed,
+)
 from observerbench.recorder.runs.describe import describe
 from observerbench.recorder.runs.extras import MAX_EXTRA_ITEMS
 from observerbench.recorder.runs.provenance import run_started
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recorder.runs.writer import RunWriter
+from observerbench.recorder.spaces import spaces_of
 from observerbench.replay.arrays.assembly import assemble
-from observerbench.replay.arrays.contents import contents_of
 from observerbench.replay.arrays.games import AGENT
 from observerbench.replay.atari.seek import atari_start
 from observerbench.replay.episodes.index import EpisodeIndex
@@ -35,7 +48,7 @@ from observerbench.storage.sources.source import StorePath
 class RecordedDecision(NamedTuple):
     step: int
     observation: Any
-    action: int
+    action: Any
 
 
 @dataclass(frozen=True)
@@ -44,7 +57,7 @@ class AgentObservations:
 
 
 def score_policy(
-    policy: Policy | str,
+    policy: Policy | Callable[[Any], Any] | str,
     episodes: Iterable[Episode],
     *,
     observation: Extractor | str | None = None,
@@ -54,16 +67,17 @@ def score_policy(
     max_requests: int | None = None,
     store: StorePath | None = None,
 ) -> OfflineScores:
-    """Ask a policy at each recorded observation, and log how often it agrees with the recorded action.
+    """Ask a policy at each recorded observation, and log how close it comes to the recorded action.
 
     Args:
-        policy: A bundled policy's name, or your own `Policy`. It and its settings are as for `record`.
-        episodes: Recordings of one Atari game, or of one environment with discrete actions. They are not changed.
+        policy: A function of the observation, a `Policy`, or a bundled one's name. Its settings are as for `record`.
+        episodes: Recordings of one game or environment. They are not changed.
         observation: By default what each episode's own actor saw, or for a bundled policy what it needs.
         store: Where the scores go. By default, the first episode's store.
 
     Returns:
-        The scores, whose metric is `agreement`. Each answer is in the view `policy_steps`.
+        The scores. Their metric is `agreement`, or for continuous actions the mean `action_distance`. Each answer is in
+        the view `policy_steps`.
 
     Raises:
         InputError: A setting, an episode, or an answer of the policy, is not valid.
@@ -80,16 +94,16 @@ def score_policy(
     if extractor is not None:
         check_extractor(extractor)
     specs = {episode.episode_id: _spec(log_of(episode), settings, extractor) for episode in chosen}
-    action_count(first := log_of(chosen[0]))
-    actor = policy
-    if isinstance(actor, str):
+    first = log_of(chosen[0])
+    if isinstance(policy, str):
         actor = bundled_policy(settings, atari_start(first).setup, _console_spec(first, settings, extractor))
-    check_policy(actor)
+    else:
+        actor = as_policy(policy)
     settings = without_unused(settings, actor, own=named is None)
     stored = policy_notes(actor, extractor, own=named is None)
     stored |= {"observation": settings.observation, "frame_stack": settings.frame_stack, "episodes": len(chosen)}
     started = run_started("score_policy", actor.name, stored, config=config_of(actor))
-    return log_scores(started, chosen, partial(_agreement, actor, specs), store)
+    return log_scores(started, chosen, partial(_score, actor, specs), store)
 
 
 def _spec(
@@ -120,19 +134,34 @@ def _console_spec(episode: EpisodeLog, settings: RecordSettings, extractor: Extr
     return ObservationSpec(own.kind, own.extractor, settings.frame_stack or own.frame_stack)
 
 
-def _agreement(
+def _score(
     policy: Policy, specs: dict[str, ObservationSpec | AgentObservations], episode: EpisodeLog, run: RunWriter
 ) -> dict[str, float]:
-    """Ask the policy at each of the episode's decisions, log its answers, and return the share that agree."""
-    run_id, count = run.folder.path.name, action_count(episode)
+    """Ask the policy at each of the episode's decisions, log its answers, and return the episode's metric."""
+    run_id, space = run.folder.path.name, _action_space(episode, specs[episode.id])
     if reset := getattr(policy, "reset", None):
         reset(policy_seed(episode.start.seed or 0))
-    asked = agreed = 0
+    asked, agreed, total = 0, 0, 0.0
     for step, observation, recorded in decisions(episode, specs[episode.id]):
-        decision = checked_decision(policy.act(observation), count, policy, episode.id, step)
-        run.append(ScoredAction(run_id, episode.id, step, decision.action, recorded, _json(decision.extras)))
-        asked, agreed = asked + 1, agreed + (decision.action == recorded)
-    return {"agreement": agreed / asked if asked else math.nan}
+        decision = _checked(policy.act(observation), space, policy, episode.id, step)
+        subject, extras = (run_id, episode.id, step), _json(decision.extras)
+        if isinstance(space, Discrete):
+            action = int(np.asarray(recorded).item())
+            distance = float(decision.action != action)
+            run.append(ScoredAction(*subject, decision.action, action, extras, distance))
+        else:
+            ours, theirs, distance = compare_actions(space, decision.action, recorded)
+            run.append(ScoredAction(*subject, None, None, extras, distance, ours, theirs))
+        asked, agreed, total = asked + 1, agreed + (distance == 0), total + distance
+    name, summed = ("action_distance", total) if is_continuous(space) else ("agreement", agreed)
+    return {name: summed / asked if asked else math.nan}
+
+
+def _checked(answer: Any, space: Space[Any], policy: Policy, episode_id: str, step: int) -> CheckedDecision:
+    """Check an answer. One of numbered actions may come with a hold, as on our console, and that is not scored."""
+    if isinstance(space, Discrete) and not space.start:
+        return checked_decision(answer, int(space.n), policy, episode_id, step)
+    return checked_answer(answer, space, policy, episode_id, step)
 
 
 def _json(extras: dict[str, ExtraValue]) -> str | None:
@@ -148,7 +177,7 @@ def decisions(episode: EpisodeLog, spec: ObservationSpec | AgentObservations) ->
     """Yield each decision's step, observation and action, leaving out the steps that wrappers took by themselves."""
     if isinstance(spec, AgentObservations):
         for chunk in assemble(EpisodeIndex.of([episode]), AGENT):
-            observations, actions = chunk.frames.take(chunk.before).tolist(), map(int, chunk.actions.tolist())
+            observations, actions = chunk.frames.take(chunk.before).tolist(), chunk.actions.tolist()
             yield from map(RecordedDecision, chunk.steps.tolist(), observations, actions)
         return
     rows = spec.recorded(episode), episode.column("requested_action"), episode.column("by_agent")
@@ -157,9 +186,7 @@ def decisions(episode: EpisodeLog, spec: ObservationSpec | AgentObservations) ->
             yield RecordedDecision(step, observation, action)
 
 
-def action_count(episode: EpisodeLog) -> int:
-    contents = contents_of(episode)
-    if (count := contents.action_count()) is None:
-        space = contents.spaces().action
-        raise InputError(f"Agreement needs actions numbered from 0, and episode {episode.id} has {space}.")
-    return count
+def _action_space(episode: EpisodeLog, spec: ObservationSpec | AgentObservations) -> Space[Any]:
+    if isinstance(spec, AgentObservations):
+        return spaces_of(kind_of(episode).environment).action
+    return Discrete(Console(atari_start(episode).setup).action_count)

@@ -83,11 +83,6 @@ def _prices(settings: RecordSettings) -> Prices | None:
     return Prices(settings.input_price, settings.output_price)
 
 
-def check_policy(policy: object) -> None:
-    if isinstance(policy, type) or not callable(getattr(policy, "act", None)) or not hasattr(policy, "name"):
-        raise InputError(f"A policy is an object with a name and an act(observation) method, found {policy!r}.")
-
-
 def _answering_model(log: Log | None) -> str | None:
     """Return the model behind the run's own decisions, passing over the predictions that evaluations logged."""
     if log is None:

@@ -43,14 +43,20 @@ class ScoredEstimate(Event, frozen=True, tag="scored_estimates"):
 
 
 class ScoredAction(Event, frozen=True, tag="scored_actions"):
-    """What a policy answered to a recorded observation. `extras` is a JSON object."""
+    """What a policy answered to a recorded observation. `extras` is a JSON object.
+
+    An action that is not one integer has its numbers in a vector. Format 2 has no `distance`.
+    """
 
     run_id: str
     subject: str
     step: int
-    action: int
-    recorded_action: int
+    action: int | None
+    recorded_action: int | None
     extras: str | None = None
+    distance: float | None = None
+    policy_vector: list[float] | None = None
+    recorded_vector: list[float] | None = None
 
 
 def scored_episode(

@@ -3,6 +3,7 @@ import zlib
 import gymnasium
 import numpy as np
 import pytest
+from gymnasium import spaces
 
 from observerbench import (
     InputError,
@@ -18,6 +19,7 @@ from observerbench import (
 )
 from observerbench.tasks import CurrentGap, FixedDirection, InterceptGap, evaluate_atari_pong_observer
 from tests.support.agents import Steps, Talker
+from tests.support.loops import gymnasium_loop
 from tests.support.stores import copy_store
 
 LEVEL = Observer("level", CurrentGap(), FixedDirection(1.0))
@@ -133,9 +135,79 @@ def test_an_agent_agrees_with_the_recording_of_its_own_loop(make):
     assert len(actions) == 40 and set(actions) == {0, 1}
 
 
-def test_continuous_actions_have_no_agreement():
-    with RecordEpisodes(gymnasium.make("Pendulum-v1")) as env:
+def test_continuous_actions_have_a_distance_and_one_query_finds_where_two_policies_differ_most():
+    with start_run() as run:
+        gymnasium_loop(run.wrap(gymnasium.make_vec("Pendulum-v1", 2, "sync", max_episode_steps=6)), 6)
+    early, late = (score_policy(policy, run.episodes) for policy in (lambda seen: seen[:1], lambda seen: seen[2:]))
+    apart = {}
+    for episode in run.episodes:
+        seen, actions = episode.arrays()["observations"][:-1].astype(float), episode.arrays()["actions"]
+        distance = np.abs(seen[:, :1] - actions).mean()
+        assert early.by_episode[episode.episode_id] == {"action_distance": pytest.approx(distance)}
+        apart |= {(episode.episode_id, step): abs(row[0] - row[2]) for step, row in enumerate(seen)}
+    (most,) = run.store.sql(f"""
+        select episode_id, step from policy_steps a join policy_steps b using (episode_id, step)
+        where a.run_id = '{early.run_id}' and b.run_id = '{late.run_id}'
+        order by list_distance(a.policy_vector, b.policy_vector) desc limit 1""").to_pylist()
+    assert tuple(most.values()) == max(apart, key=apart.get)
+
+
+class Acts(gymnasium.Env):
+    observation_space = spaces.Discrete(1)
+
+    def __init__(self, action_space):
+        self.action_space = action_space
+
+    def reset(self, *, seed=None, options=None):
+        return 0, {}
+
+    def step(self, action):
+        return 0, 0.0, True, False, {}
+
+
+def one_step(space, action):
+    with RecordEpisodes(Acts(space)) as env:
         env.reset(seed=0)
-        env.step(env.action_space.sample())
-    with pytest.raises(InputError, match="needs actions numbered from 0"):
-        score_policy(Hashing(), open_store().episodes())
+        env.step(action)
+    return open_store().episodes(env.run_id)
+
+
+PLANE = spaces.Box(-9, 9, (2,), np.float64)
+MIXED = spaces.Dict(move=PLANE, tool=spaces.Discrete(5))
+ACTIONS = [
+    (PLANE, np.array([1.0, 1.0]), [4, 5], 5, [4, 5]),
+    (spaces.Box(0, 9, (2, 2), np.uint8), np.full((2, 2), 3, np.uint8), np.ones((2, 2), np.uint8), 4, [1] * 4),
+    (spaces.Discrete(3, start=-1), -1, 1, 1, None),
+    (spaces.MultiDiscrete([9] * 5), np.arange(5), np.array([0, 8, 8, 8, 8]), 2, [0, 8, 8, 8, 8]),
+    (spaces.MultiBinary(2), np.array([0, 1], np.int8), [1, 1], 1, [1, 1]),
+    (spaces.Text(5), "left", "right", 1, []),
+    (spaces.Tuple([spaces.Discrete(4), spaces.Text(2)]), (0, "a"), (3, "a"), 1, [3]),
+    (MIXED, {"move": np.zeros(2), "tool": 0}, {"tool": 4, "move": [2, 2]}, 3, [2, 2, 4]),
+]
+
+
+@pytest.mark.parametrize(("space", "recorded", "other", "distance", "vector"), ACTIONS, ids=lambda one: str(one)[:14])
+def test_every_kind_of_action_is_scored(space, recorded, other, distance, vector):
+    episodes = one_step(space, recorded)
+    same, different = score_policy(lambda seen: recorded, episodes), score_policy(lambda seen: other, episodes)
+    if "Box" in str(space):
+        assert (same.metrics, different.metrics) == ({"action_distance": 0}, {"action_distance": distance})
+    else:
+        assert (same.metrics, different.metrics) == ({"agreement": 1}, {"agreement": 0})
+    query = f"select agrees, distance, policy_vector from policy_steps where run_id = '{different.run_id}'"
+    assert same.store.sql(query).to_pylist() == [{"agrees": False, "distance": distance, "policy_vector": vector}]
+
+
+@pytest.mark.parametrize(
+    ("space", "answer", "message"),
+    [
+        (PLANE, (np.zeros(2), None), r"numbers of the shape \(2,\)"),
+        (PLANE, np.zeros((1, 2)), r"numbers of the shape \(2,\)"),
+        (MIXED, {"move": np.zeros(2)}, "needs the part 'tool'"),
+        (MIXED, {"move": np.zeros(3), "tool": 1}, r"numbers of the shape \(2,\)"),
+        (MIXED, {"move": np.zeros(2), "tool": 5}, "from 0 to 4"),
+    ],
+)
+def test_an_answer_of_another_form_is_refused_with_its_step(space, answer, message):
+    with pytest.raises(InputError, match=f"'<lambda>' gave a bad answer at step 0 .* {message}"):
+        score_policy(lambda seen: answer, one_step(space, space.sample()))
