@@ -32,7 +32,9 @@ from .housekeeping.tidying import compact_store as compact_store
 from .housekeeping.tidying import label_episodes as label_episodes
 from .housekeeping.tidying import remove_runs as remove_runs
 from .inspection.api import open_store as open_store
+from .inspection.diff import RunDiff as RunDiff
 from .inspection.diff import diff_episodes as diff_episodes
+from .inspection.diff import diff_runs as diff_runs
 from .inspection.doctor import run_doctor as run_doctor
 from .inspection.episode import Episode as Episode
 from .inspection.episode import Run as Run

@@ -1,0 +1,1 @@
+"""Where two runs part. `search.py` finds the step, and `causes.py` lists what else differs between them."""

@@ -1,0 +1,250 @@
+"""`diff_runs`, held against loops that count their own global steps and change one thing at a known one."""
+
+import shutil
+from functools import partial
+from pathlib import Path
+
+import ale_py
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium import wrappers
+from gymnasium.vector import SyncVectorEnv
+
+from observerbench import DamagedError, InputError, diff_runs, open_store, record, start_run
+from observerbench.recorder.live import notes
+from observerbench.replay.run_diff import search
+from tests.support.ledger import Repeat
+
+gymnasium.register_envs(ale_py)
+TICKS = 40
+DRIFT = partial(gymnasium.make, "tests/Drift-v0")
+SKIING = partial(gymnasium.make, "ALE/Skiing-v5", max_num_frames_per_episode=70, frameskip=1)
+
+
+class OneByOne:
+    """Environments that are each wrapped alone, and stepped in turn."""
+
+    def __init__(self, envs):
+        self.envs, self.num_envs, self.action_space = envs, len(envs), SyncVectorEnv([DRIFT] * len(envs)).action_space
+
+    def reset(self, seed):
+        for number, env in enumerate(self.envs):
+            env.reset(seed=seed + number)
+
+    def step(self, actions):
+        for env, action in zip(self.envs, actions, strict=True):
+            if any(env.step(action)[2:4]):
+                env.reset()
+
+
+def copies(make, mode="SameStep", top=lambda envs: envs):
+    return lambda wrap: wrap(top(SyncVectorEnv([make] * 3, autoreset_mode=mode)))
+
+
+WAYS = {
+    "copies": copies(DRIFT),
+    "copies that spend a step on a reset": copies(DRIFT, "NextStep"),
+    "copies wrapped one by one": lambda wrap: OneByOne([wrap(DRIFT()) for _ in range(3)]),
+    "dictionaries": copies(partial(DRIFT, shown="dict")),
+    "normalised images": copies(partial(DRIFT, shown="image"), top=wrappers.vector.NormalizeReward),
+    "repeated actions": copies(lambda: Repeat(DRIFT(), (2,))),
+    "a whole vector": lambda wrap: wrap(gymnasium.make_vec("CartPole-v1", 3, max_episode_steps=9)),
+    "Atari with no-ops": copies(lambda: wrappers.AtariPreprocessing(SKIING(), noop_max=5)),
+    "Atari with lives, and a step for each reset": copies(
+        lambda: wrappers.AtariPreprocessing(gymnasium.make("ALE/Breakout-v5", frameskip=1), 5, 16, 84, True), "NextStep"
+    ),
+    "ALE's vector": lambda wrap: wrap(gymnasium.make_vec("ALE/Skiing-v5", 3, max_num_frames_per_episode=70)),
+}
+
+
+def train(make=WAYS["copies"], changed=(), ticks=TICKS, seed=0, after_step=None, **options):
+    """Play at random, with the last bit flipped in the action of each (tick, copy) that is `changed`."""
+    with start_run(**options) as run:
+        envs = make(run.wrap)
+        envs.reset(seed=seed)
+        envs.action_space.seed(0)
+        for tick in range(ticks):
+            actions = envs.action_space.sample()
+            actions = actions if actions.dtype.kind == "f" else actions % 2
+            for copy in (copy for at, copy in changed if at == tick):
+                actions.view(f"u{actions.itemsize}")[copy] ^= 1
+            envs.step(actions)
+            if after_step:
+                after_step(run, tick, envs)
+    return run
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_equal_runs_are_the_same_and_one_changed_bit_is_found_at_its_global_step(way, monkeypatch):
+    make = WAYS[way]
+    base = train(make)
+    assert diff_runs(base, same := train(make)) is None
+    with monkeypatch.context() as patch:  # as if their rows had been written in other orders
+        patch.setattr(search, "stored_alike", lambda a, b: np.zeros(len(a), bool))
+        assert diff_runs(base, same) is None
+    found = diff_runs(base, train(make, changed=[(26, 1), (27, 0), (31, 2)]))
+    counted = 3 * 26 + (2 if way == "copies wrapped one by one" else 3)
+    assert (found.global_step, found.env_index, found.channel, found.moved_first) == (counted, 1, "action", "agent")
+    assert found.episode_a.run_id == base.run_id != found.episode_b.run_id
+    actions = [one.arrays("agent") for one in (found.episode_a, found.episode_b)]
+    stored = [arrays["actions"][arrays["steps"] == found.step][0] for arrays in actions]
+    assert np.array_equal(stored, [found.a, found.b]) and not np.array_equal(*stored)
+
+
+def test_a_change_at_any_step_is_found_there_also_across_batches(monkeypatch):
+    monkeypatch.setattr(search, "MOST_EPISODES", 2)
+    base = train(ticks=18)
+    for tick in range(18):
+        found = diff_runs(base, train(changed=[(tick, 2), (tick + 1, 0)], ticks=18))
+        assert (found.global_step, found.env_index) == (3 * (tick + 1), 2)
+
+
+def test_the_environment_moves_first_if_its_answer_changes_before_any_action():
+    def push(run, tick, envs):
+        if tick == 19:
+            envs.envs[2].unwrapped.place += 1e-12
+
+    found = diff_runs(train(), train(changed=[(21, 0)], after_step=push))
+    assert (found.global_step, found.env_index, found.channel, found.moved_first) == (63, 2, "reward", "environment")
+    seeded = diff_runs(train(), train(seed=1))
+    assert (seeded.global_step, seeded.step, seeded.channel) == (3, 0, "observation")
+    assert (seeded.moved_first, seeded.settings["seed"]) == ("environment", (0, 1))
+
+
+@pytest.mark.parametrize("shown", ["vector", "image"])
+def test_a_difference_that_wrappers_hide_is_found(shown):
+    def blind():
+        env = wrappers.TransformReward(DRIFT(shown=shown), lambda reward: 0.0)
+        return wrappers.TransformObservation(env, lambda seen: np.int64(0), gymnasium.spaces.Discrete(1))
+
+    found = diff_runs(*(train(copies(blind), seed=seed) for seed in (0, 1)))
+    assert (found.global_step, found.channel) == (3, "observation") and found.field.startswith("env_observation")
+
+
+def test_the_sign_of_a_zero_is_a_difference_and_nan_is_none():
+    def pushed(push):
+        with start_run() as run:
+            env = run.wrap(DRIFT())
+            env.reset(seed=0)
+            env.step(np.float32([push]))
+        return run
+
+    assert diff_runs(pushed(0.0), pushed(-0.0)).channel == "action"
+    assert diff_runs(pushed(np.nan), pushed(np.nan)) is None
+
+
+def test_a_run_that_stops_early_parts_where_it_stops():
+    base = train()
+    for ticks in (14, 20):  # at 14 the time limit has just ended episodes
+        for found in (diff_runs(base, short := train(ticks=ticks)), diff_runs(short, base)):
+            assert (found.channel, found.moved_first) == ("end", "loop")
+            assert found.global_step in (3 * ticks, 3 * ticks + 3)
+    lacking = diff_runs(train(ticks=0), base)
+    assert (lacking.global_step, lacking.episode_a, lacking.episode_b) == (3, None, base.episodes[0])
+
+
+def test_a_killed_run_and_a_resumed_one_keep_their_counts(store, tmp_path):
+    def kill(run, tick, envs):
+        if tick == 24:
+            shutil.copytree(store, tmp_path / "killed")
+
+    killed = train(after_step=kill, name="job", step=1000)
+    found = diff_runs("job", train(changed=[(23, 1)], step=1000), store=tmp_path / "killed")
+    assert (found.global_step, found.episode_a.end_reason) == (1000 + 3 * 24, "interrupted")
+    train(name="twin", step=1000)
+    train(name="job", resume=True)
+    found = diff_runs(killed, train(name="twin", resume=True, changed=[(4, 2)]))
+    assert (found.global_step, found.env_index) == (1000 + 3 * TICKS + 3 * 5, 3 + 2)
+
+
+def test_an_evaluation_takes_place_at_the_count_as_it_stands():
+    def evaluating(push):
+        envs = []
+
+        def evaluate(run, tick, _):
+            if tick % 10 == 9:
+                envs[:] = envs or [run.wrap(DRIFT(), split="development")]
+                envs[0].reset(seed=tick)
+                while not any(envs[0].step(np.float32([push if tick == 29 else 0.5]))[2:4]):
+                    pass
+
+        return evaluate
+
+    base = train(after_step=evaluating(0.5))
+    found = diff_runs(base, train(after_step=evaluating(0.6), changed=[(30, 0)]))
+    assert (found.global_step, found.env_index, found.episode_a.split) == (90, 3, "development")
+    assert diff_runs(base, train(after_step=evaluating(0.6), changed=[(29, 0)])).env_index == 0
+
+
+def test_runs_of_record_part_at_an_episode_and_have_no_global_step(obench):
+    base, same, longer = (record("atari_freeway", episodes=count, max_steps=8) for count in (2, 2, 3))
+    assert diff_runs(base, same) is None
+    found = diff_runs(base, longer)
+    assert (found.global_step, found.episode_a, found.episode_b) == (None, None, longer.episodes[2])
+    assert f"part at step 0 of {longer.run_id}-0002" in obench("diff", base.run_id, longer.run_id, status=1).out
+    assert diff_runs(base, train(ticks=2)).step == 0
+
+
+def test_the_command_names_the_first_scalar_and_the_settings_that_differ(obench, tmp_path):
+    def logging(rate, seconds):
+        def log(run, tick, envs):
+            run.log_metrics({"time/fps": seconds, "entropy": float("nan"), "loss": 1.0})
+            run.log_metrics({"loss": rate if tick >= 10 else 0.5})
+
+        return log
+
+    base = train(name="a", after_step=logging(0.1, 1), config={"rate": 0.1, "layers": 2})
+    train(name="same", after_step=logging(0.1, 2), config={"rate": 0.1, "layers": 2})
+    other = train(changed=[(12, 0)], after_step=logging(0.2, 3), config={"rate": 0.2, "layers": 2}, store="other")
+
+    told = obench("diff", "a", "same").out
+    assert f"All {3 * TICKS} steps are the same" in told and "not compared: time/fps" in told
+    assert "first scalar" not in told
+    stores = ("--store", base.store.path, "--store", "other")
+    told = obench("diff", "a", other.run_id, *stores, status=1).out
+    assert "config.rate: 0.1 in A, 0.2 in B" in told and "layers" not in told
+    assert "part at global step 39, in copy 0" in told and "The agent moved first" in told
+    assert "The first scalar that differs is loss, at global step 33" in told
+    fields = obench("diff", "a", other.run_id, *stores, "--json", status=1).json()
+    assert fields["scalar"] == {"name": "loss", "global_step": 33, "a": 0.1, "b": 0.2}
+    assert open_store("other").episode(fields["episode_b"]) == diff_runs(base, other).episode_b
+
+
+def test_commands_commits_and_packages_that_differ_are_listed(monkeypatch):
+
+    def made_with(commit, version):
+        monkeypatch.setattr(notes, "code_revision", lambda: commit)
+        monkeypatch.setattr(notes, "imported_packages", lambda: {"torch": version, "six": "1"})
+        monkeypatch.setattr("sys.orig_argv", ["python", f"{commit}.py"])
+        return train(ticks=int(version))
+
+    assert diff_runs(made_with("abc", "1"), made_with("def", "2")).settings == {
+        "command": ("python abc.py", "python def.py"),
+        "code_revision": ("abc", "def"),
+        "packages.torch": ("1", "2"),
+    }
+
+
+@pytest.mark.parametrize(
+    "version", sorted((Path(__file__).parents[1] / "golden").glob("*/store")), ids=lambda path: path.parent.name
+)
+def test_runs_of_earlier_formats_equal_themselves(version, tmp_path):
+    store = open_store(shutil.copytree(version, tmp_path / "copy"))
+    run_ids = sorted({episode.run_id for episode in store.episodes()})
+    assert [diff_runs(run_id, run_id, store=store) for run_id in run_ids] == [None] * len(run_ids)
+    assert diff_runs(run_ids[0], run_ids[1], store=store) is not None
+
+
+def test_what_cannot_be_compared_is_refused(store):
+    run, empty = train(ticks=3), train(ticks=0)
+    with pytest.raises(InputError, match="no steps to compare"):
+        diff_runs(empty, empty)
+    with pytest.raises(InputError, match="is an episode"):
+        diff_runs(run, run.episodes[0].episode_id)
+    with pytest.raises(InputError, match="Expected a run"):
+        diff_runs(run, run.episodes[0])
+    steps = next(store.glob(f"runs/{run.run_id}/*/env_steps.parquet"))
+    steps.write_bytes(steps.read_bytes()[:-1])
+    with pytest.raises(DamagedError):
+        diff_runs(run, run)
