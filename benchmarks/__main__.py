@@ -11,6 +11,8 @@ PARTS = (
     "scalars",
     "workers",
     "wide",
+    "pools",
+    "games",
     "late",
     "reading",
     "parallel",

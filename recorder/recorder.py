@@ -24,6 +24,7 @@ from observerbench.recorder.packing import (
     ValueEncoder,
     pack_infos,
 )
+from observerbench.recorder.runs.extras import extras_of_rows
 from observerbench.recorder.runs.writer import RunWriter
 from observerbench.recorder.steps import ONLY_COPY, EnvIndex, ExtraColumn, PerCopy, ResetBatch, StepBatch
 from observerbench.schemas.credentials import safe_message
@@ -216,7 +217,8 @@ class Recorder:
             places = [last.get(copy) for copy in self.answered or range(self._size)]
             self._write([], placed_extras(self._run_id, places, extras))
         else:
-            self._write(_extra_batches(self._stream.header.stream, last.astype(COPY).tobytes(), extras))
+            rows = extras_of_rows(extras, last)
+            self._write(_extra_batches(self._stream.header.stream, last.astype(COPY).tobytes(), rows))
 
     def log_reset(self, copy: int, call: ResetCall, before: int | None = None) -> None:
         """Keep a reset that no episode's start tells of. `before` is by default the ordinal of the copy's next."""

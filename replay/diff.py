@@ -16,6 +16,7 @@ from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.replay.arrays.contents import VALUES, contents_of
 from observerbench.replay.arrays.stored_steps import agent_rewards, gives_agent_rewards
 from observerbench.replay.atari.seek import logged_start
+from observerbench.replay.episodes.agents import agents_steps
 from observerbench.replay.episodes.kind import Form, kind_of
 from observerbench.replay.episodes.reader import Chunk, read
 from observerbench.replay.episodes.stored import Values
@@ -123,6 +124,17 @@ def _channels_of_values(episode: EpisodeLog) -> dict[str, Iterator[Values]]:
     }
 
 
+def _channels_of_agents(episode: EpisodeLog) -> dict[str, Iterator[Values]]:
+    """Return the same with each agent's reward, as their sum is the same whoever wins a zero-sum game."""
+
+    def rewards(chunk: Chunk) -> Values:
+        return Values.of(
+            [{one.agent: one.reward for one in step.outcomes if one.reward} for step in agents_steps(chunk)]
+        )
+
+    return _channels_of_values(episode) | {"reward": _stream(episode, "agents", rewards)}
+
+
 def _rewards(episode: EpisodeLog, *, of_agent: bool) -> Iterator[Values]:
     for chunk in read([episode], ["reward", "agent_reward"]):
         yield Values.of_numbers(agent_rewards(chunk) if of_agent else chunk.array("reward"))
@@ -203,6 +215,7 @@ _CHANNELS_OF: dict[Form, Callable[[EpisodeLog], dict[str, Iterator[Values]]]] = 
     Form.ALE_VECTOR: partial(_channels_of_game, of_start=(), screen="screen_digest"),
     Form.ENVIRONMENT: _channels_of_values,
     Form.VECTOR_COPY: _channels_of_values,
+    Form.MULTI_AGENT: _channels_of_agents,
     Form.WHOLE_VECTOR: _channels_of_values,
     Form.POOL_GAME: _channels_of_values,
     Form.OUTSIDE: _channels_of_values,

@@ -7,6 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from observerbench.schemas import values
+from observerbench.schemas.agents import MultiAgent
 from observerbench.schemas.atari import Setup
 from observerbench.schemas.errors import DamagedError
 
@@ -76,7 +77,8 @@ class Environment(Struct, frozen=True):
     `Wrapper.name`, of running statistics that a wrapper already had. `libraries` are the versions of those that it is
     made of. With `own_reward`, `reward` is the unwrapped environment's. `clocked_info` are keys that a wrapper which is
     not rebuilt adds to `info`. `atari` is set if the log is compact. Episodes that were `copied` from another format
-    have its types, and only the keys of `info` that it kept. `unwrapped` is set if the log has that environment's view.
+    have its types, and only the keys of `info` that it kept. `unwrapped` is set if the log has that environment's view,
+    and `agents` if it has several.
     """
 
     name: str
@@ -96,6 +98,7 @@ class Environment(Struct, frozen=True):
     agent: AgentView | None = None
     copied: bool = False
     unwrapped: Unwrapped | None = None
+    agents: MultiAgent | None = None
 
     @property
     def changing_wrappers(self) -> tuple[str, ...]:

@@ -40,6 +40,8 @@ def _has_own_returns(described: Environment, task: str) -> bool:
         return not is_atari or _ale_vector_gives_scores(described)
     if described.unwrapped is not None:
         return True
+    if described.agents is not None:  # it was recorded under wrappers of the user's
+        return False
     if described.own_reward:  # the rewards are the environment's, but an episode may be only a life
         return not is_atari or _has_only_wrappers_of(described, _KEEPING_REWARDS | _CHANGING_REWARDS)
     if task == TRAINING_TASK and vector is None:  # `run.wrap` saw every wrapper, and none made it listen beneath

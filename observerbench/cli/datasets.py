@@ -23,6 +23,7 @@ from observerbench.cli.output import counted, print_json, progress_bar, say
     help="agent is exactly what any agent got, and env the unwrapped environment's own steps. "
     "The others are for Atari. Default: objects or ram for parquet, and rgb for minari.",
 )
+@click.option("--agent", metavar="NAME", help="For parquet and minari: whose transitions to write, of several agents.")
 @click.option(
     "--images", is_flag=True, help="For parquet: pictures as Hugging Face images, and for Atari rgb by default."
 )
@@ -41,6 +42,7 @@ def export(
     form: str,
     out: str | None,
     observations: str | None,
+    agent: str | None,
     images: bool,
     dataset_id: str | None,
     license: str | None,
@@ -57,6 +59,7 @@ def export(
     from observerbench.datasets.exporting import Request, export_logs
     from observerbench.datasets.salvage import open_to_salvage, whole_episodes
     from observerbench.query.formats import printable
+    from observerbench.replay.arrays.one_agent import of_agent
     from observerbench.storage.disk import user_path
     from observerbench.storage.urls import as_url
 
@@ -64,7 +67,7 @@ def export(
     request = Request(
         format=form,
         out=target,
-        observations=observations,
+        observations=of_agent(observations, agent),
         dataset_id=dataset_id,
         overwrite=overwrite,
         make_env=options.given_replay().make_env,

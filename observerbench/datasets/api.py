@@ -4,6 +4,7 @@ import os
 import warnings
 from collections.abc import Iterable
 from concurrent.futures import Executor
+from typing import Any
 
 from observerbench.datasets.d4rl import D4rlOptions
 from observerbench.datasets.exporting import Request, export_logs
@@ -11,6 +12,7 @@ from observerbench.datasets.importing import import_path
 from observerbench.datasets.results import Exported, Imported
 from observerbench.inspection.episode import Episode, given_episodes, passing_log_of, store_of
 from observerbench.recorder.workers.execution import Execution
+from observerbench.replay.arrays.one_agent import of_agent
 from observerbench.replay.episodes.index import index_episodes
 from observerbench.replay.options import MakeEnv, ReplayOptions
 from observerbench.storage.disk import user_path
@@ -31,6 +33,7 @@ def export_episodes(
     workers: int | None = None,
     executor: Executor | None = None,
     make_env: MakeEnv | None = None,
+    agent: Any = None,
 ) -> Exported:
     """Write episodes as an `archive` (zipped if `out` ends in .zip), as flat `parquet`, or as a `minari` dataset.
 
@@ -46,6 +49,7 @@ def export_episodes(
         workers: Processes that regenerate pixels, or the width of `executor`.
         make_env: Makes the environment, for a Minari dataset's `env_spec` or for a replay that `env` needs, where
             Gymnasium's registry cannot.
+        agent: For `parquet` and `minari`, whose transitions to write, in episodes of several agents.
 
     Returns:
         The path, the counts, and notes on what the format could not hold.
@@ -62,7 +66,7 @@ def export_episodes(
     request = Request(
         format=format,
         out=path,
-        observations=observations,
+        observations=of_agent(observations, agent),
         dataset_id=dataset_id,
         overwrite=overwrite,
         make_env=ReplayOptions(make_env).make_env,

@@ -21,6 +21,7 @@ from observerbench.recorder.workers.execution import Execution
 from observerbench.recorder.workers.pool import Workers
 from observerbench.replay.arrays.assembly import shared_kind
 from observerbench.replay.arrays.games import ENV
+from observerbench.replay.arrays.one_agent import OneAgent, has_transitions, no_transitions
 from observerbench.replay.arrays.spaces import representatives
 from observerbench.replay.atari.screens import PIXELS
 from observerbench.replay.dependence import dependence_notes
@@ -57,6 +58,8 @@ class Request:
             raise InputError("Only a Minari dataset has a dataset id. Add --format minari, or leave the id out.")
         if self.format != "minari" and self.out is None:
             raise InputError("Say where the export goes: --out PATH")
+        if self.format == "archive" and isinstance(self.observations, OneAgent):
+            raise InputError("An archive holds every agent. Choose one only for parquet or minari.")
         if self.format == "archive" and self.observations is not None:
             raise InputError("An archive gives every kind of observation. Choose one only for parquet or minari.")
         if self.images and self.format != "parquet":
@@ -172,7 +175,9 @@ def _export_transitions(
     empty = [index[place].id for index in chosen for place in np.flatnonzero(index.lengths == 0)]
     if not (indexes := [index.take(index.lengths > 0) for index in chosen if index.lengths.any()]):
         raise InputError("The chosen episodes have no steps, so there are no transitions to export.")
-    kind = _kind(indexes, request)
+    kind, notes = _kind(indexes, request), [f"Episode {name} has no steps, and is left out." for name in empty]
+    if isinstance(kind, OneAgent):
+        indexes = _with_transitions(indexes, kind.agent, notes)
     if request.dataset_id is not None:
         done = write_minari(
             indexes,
@@ -197,7 +202,20 @@ def _export_transitions(
             progress=progress,
             make_env=request.make_env,
         )
-    return replace(done, notes=[f"Episode {name} has no steps, and is left out." for name in empty] + done.notes)
+    return replace(done, notes=notes + done.notes)
+
+
+def _with_transitions(indexes: list[EpisodeIndex], agent: str, notes: list[str]) -> list[EpisodeIndex]:
+    """Return the episodes in which an agent has a transition, and add a note for each of the others."""
+    kept = []
+    for index in indexes:
+        found = has_transitions(index, agent)
+        notes += [f"Episode {one.id} has no transition of {agent}, and is left out." for one in index.take(~found)]
+        if found.any():
+            kept.append(index.take(found))
+    if not kept:
+        raise no_transitions(indexes[0][0], agent)
+    return kept
 
 
 def _kind(indexes: list[EpisodeIndex], request: Request) -> str:

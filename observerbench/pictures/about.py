@@ -93,6 +93,7 @@ _DETAILS_OF_FORM = {
     Form.ALE_VECTOR: _ale_vector_details,
     Form.ENVIRONMENT: _value_details,
     Form.VECTOR_COPY: _value_details,
+    Form.MULTI_AGENT: _value_details,
     Form.WHOLE_VECTOR: _value_details,
     Form.POOL_GAME: _value_details,
     Form.OUTSIDE: _value_details,

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from observerbench.query.sources import Sources
-from observerbench.query.typed_values import define_info_json, value_columns
+from observerbench.query.typed_values import define_info_json, define_stored_vector, value_columns
 from observerbench.schemas.environment import Environment
 from observerbench.schemas.errors import DamagedError, InputError
 from observerbench.schemas.events import KINDS
@@ -39,6 +39,8 @@ def create_relations(connection: "DuckDBPyConnection", sources: Sources) -> None
     from duckdb.func import FunctionNullHandling
 
     define_info_json(connection)
+    if "env_steps" in sources.tables:
+        define_stored_vector(connection)
     connection.create_function(
         "reward_source_of",
         _reward_source_of,

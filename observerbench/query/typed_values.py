@@ -1,11 +1,14 @@
 """The SQL that shows stored observations, actions and infos as JSON and as flat vectors."""
 
-from collections.abc import Collection
-from typing import TYPE_CHECKING
+from collections.abc import Collection, Iterator
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from observerbench.schemas.layout import Layout
 from observerbench.schemas.tables.steps import StepLayout
-from observerbench.schemas.values import MAX_JSON_ITEMS, readable_json
+from observerbench.schemas.values import MAX_JSON_ITEMS, decode, readable_json
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
@@ -14,6 +17,7 @@ if TYPE_CHECKING:
 READABLE_JSON = "obench_json"
 """The SQL function that gives a stored value as JSON."""
 _OF_A_SECOND_VIEW = ("encoded_env_observation", "env_observation_digest", "env_action", "tie")
+_decoded = lru_cache(maxsize=1)(decode)  # a step's value is asked for once for each of its agents
 
 
 def define_info_json(connection: "DuckDBPyConnection") -> None:
@@ -25,6 +29,36 @@ def define_info_json(connection: "DuckDBPyConnection") -> None:
             then {READABLE_JSON}(info) else stored
         end
     """)
+
+
+def define_stored_vector(connection: "DuckDBPyConnection") -> None:
+    """Define `stored_vector`, which gives the numbers of a stored value, or of one agent's item in it."""
+    from duckdb.func import FunctionNullHandling
+
+    types: list[Any] = ["blob", "boolean", "varchar"]
+    connection.create_function(
+        "stored_vector", _stored_vector, types, "double[]", null_handling=FunctionNullHandling.SPECIAL
+    )
+
+
+def _stored_vector(stored: bytes | None, is_by_agent: bool, agent: str) -> list[float] | None:
+    value = None if stored is None else _decoded(stored)
+    if is_by_agent:
+        value = value.get(agent) if isinstance(value, dict) else None
+    parts = list(map(np.asarray, _parts(value)))
+    if not parts or any(part.dtype.kind not in "biuf" for part in parts):
+        return None
+    if sum(part.size for part in parts) > MAX_JSON_ITEMS:
+        return None
+    return [float(number) for part in parts for number in part.ravel().tolist()]
+
+
+def _parts(value: Any) -> Iterator[Any]:
+    if isinstance(value, dict | tuple | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _parts(item)
+    else:
+        yield value
 
 
 def value_columns(layout: StepLayout, stored_names: Collection[str]) -> dict[str, str]:
@@ -61,7 +95,17 @@ def value_columns(layout: StepLayout, stored_names: Collection[str]) -> dict[str
             own = _vector(typed_name, typed) if _size(typed) <= MAX_JSON_ITEMS else "null"
             vector = f"if({typed_name} is null, {vector}, {own})"
         columns[f"env_{name}_vector"] = vector
+    for name, typed in (("observation", layout.observation), ("action", layout.action)):
+        columns[f"{name}_vectors"] = _vectors_by_name(name, typed if "agents" in stored_names else None)
     return columns
+
+
+def _vectors_by_name(value: str, layout: Layout | None) -> str:
+    """Return SQL for a map with the vector of each small item of a dictionary, as each agent has one."""
+    items = [] if layout is None else [(name, item) for name, item in layout.items if _size(item) <= MAX_JSON_ITEMS]
+    if not items:
+        return "null::map(varchar, double[])"
+    return f"map {{{', '.join(f'{_quoted(name)}: {_vector(_field(value, name), item)}' for name, item in items)}}}"
 
 
 def _size(layout: Layout) -> int:

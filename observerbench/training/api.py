@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from observerbench.inspection.episode import Episode, given_episodes, passing_log_of
+from observerbench.replay.arrays.one_agent import of_agent
 from observerbench.replay.episodes.index import in_order_of_ids, index_episodes
 from observerbench.replay.options import MakeEnv, ReplayOptions
 from observerbench.training.batches import BUFFER_BYTES, Batching, shuffled_batches
@@ -21,6 +22,7 @@ def transition_batches(
     shard: int = 0,
     shards: int = 1,
     make_env: MakeEnv | None = None,
+    agent: Any = None,
 ) -> Iterator[dict[str, Any]]:
     """Make one shuffled pass over the episodes' transitions, with no cache and in bounded memory.
 
@@ -34,6 +36,7 @@ def transition_batches(
         buffer_bytes: The most memory that they may take.
         shard: Which of the `shards` to give. Given the same episodes, they together hold each transition once.
         make_env: Makes the environment, if `env` needs a replay and Gymnasium's registry cannot.
+        agent: Whose transitions to give, in episodes of several agents, as in `Episode.arrays`.
 
     Returns:
         Batches with `observations`, `actions`, `rewards`, `next_observations`, `terminations`, `truncations`,
@@ -49,4 +52,4 @@ def transition_batches(
     """
     batching = Batching(batch_size, frame_stack, buffer_size, seed, shard, shards, buffer_bytes)
     indexes = in_order_of_ids(index_episodes(map(passing_log_of, given_episodes(episodes))))
-    return shuffled_batches(indexes, observations, batching, ReplayOptions(make_env).make_env)
+    return shuffled_batches(indexes, of_agent(observations, agent), batching, ReplayOptions(make_env).make_env)

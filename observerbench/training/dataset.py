@@ -13,6 +13,7 @@ from observerbench.recorder.workers.bar import progress_bar
 from observerbench.recorder.workers.execution import Execution
 from observerbench.replay.arrays.assembly import observation_kind
 from observerbench.replay.arrays.games import ENV
+from observerbench.replay.arrays.one_agent import of_agent
 from observerbench.replay.arrays.spaces import in_lists
 from observerbench.replay.episodes.index import distinct_indexes
 from observerbench.replay.options import MakeEnv, ReplayOptions
@@ -54,6 +55,7 @@ class TransitionDataset:
         progress: Whether a terminal shows a bar while it is built.
         make_env: Makes the environment, if `env` needs a replay and Gymnasium's registry cannot. The cache is then
             built in this process.
+        agent: Whose transitions to give, in episodes of several agents, as in `Episode.arrays`.
 
     Raises:
         InputError: An argument is not valid, or the episodes have no steps or differ in their spaces.
@@ -83,13 +85,14 @@ class TransitionDataset:
         executor: Executor | None = None,
         progress: bool = True,
         make_env: MakeEnv | None = None,
+        agent: Any = None,
     ) -> None:
         sampling, names = Sampling(frame_stack, padding, n_step, gamma, window), _extra_names(extras)
         execution = Execution(workers, executor, bar=progress_bar if progress else None)
         root, building = cache_folder(cache), Building(execution, ReplayOptions(make_env).make_env)
         with execution.progress("Reading", None) as advance:
             given = given_episodes(episodes)
-            kind = observation_kind(log_of(given[0]), observations)
+            kind = observation_kind(log_of(given[0]), of_agent(observations, agent))
             indexes, positions = distinct_indexes(map(passing_log_of, given))
             contents = step_contents(indexes, kind, make_env)
             logged = extra_contents(indexes, names, kind) if extras else None

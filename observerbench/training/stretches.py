@@ -12,6 +12,7 @@ from observerbench.recorder.atari.emulator import HIDDEN_STATE
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.replay.arrays.assembly import assemble, game_transitions
 from observerbench.replay.arrays.games import AGENT, ENV, GamePart, game_parts
+from observerbench.replay.arrays.one_agent import OneAgent
 from observerbench.replay.arrays.stored_steps import stored_transitions
 from observerbench.replay.arrays.transitions import Transitions
 from observerbench.replay.atari.screens import PIXELS, screens, split_inputs
@@ -59,7 +60,7 @@ def divisible(episode: EpisodeLog, kind: str) -> bool:
     """Return whether any of an episode's stretches can be had without reading or replaying those before it."""
     recording = kind_of(episode)
     if kind not in PIXELS:
-        return kind not in _ONLY_IN_ORDER[recording.step_table]
+        return kind not in _ONLY_IN_ORDER[recording.step_table] and not isinstance(kind, OneAgent)
     return recording.replays is Replays.ALONE and episode.start.game not in HIDDEN_STATE
 
 
@@ -69,7 +70,7 @@ def value_sources(episodes: EpisodeIndex, share: Share, reading: Reading) -> Ite
     size = stretches * _STRETCH_STEPS
     for first, stop in pairwise(bucket_edges(episodes.lengths, size).tolist()):
         some, firsts = episodes.take(slice(first, stop)), share.firsts[first:stop]
-        if reading.kind == ENV:
+        if reading.kind == ENV or isinstance(reading.kind, OneAgent):
             yield _from_own_steps(some, Share(firsts, share.step), reading)
             continue
         for begin in range(0, int(some.lengths.max()), size):
@@ -102,9 +103,9 @@ def _from_values(episodes: EpisodeIndex, steps: range, share: Share, reading: Re
 
 
 def _from_own_steps(episodes: EpisodeIndex, share: Share, reading: Reading) -> StretchReader:
-    """Read the chunks in order, as a row's place among the environment's own steps depends on the rows before it."""
+    """Read the chunks in order, as the environment's own steps, or one agent's, depend on the rows before them."""
     earlier = Values.of([])
-    for chunk in assemble(episodes, ENV, chunk_bytes=_SOURCE_BYTES, make_env=reading.make_env):
+    for chunk in assemble(episodes, reading.kind, chunk_bytes=_SOURCE_BYTES, make_env=reading.make_env):
         frames, before = Values.join([earlier, chunk.frames]), chunk.before + len(earlier)
         earlier = frames.take(np.arange(len(frames) - 1)[max(0, len(frames) - 1 - reading.reach) :])
         yield from _shuffled_stretches(replace(chunk, frames=frames, before=before), share, reading)

@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 from typing import Any
 
-import gymnasium
-
 from observerbench.recorder.adapters.description import layers_of
 from observerbench.recorder.adapters.gymnasium_env import RecordedEnv
+from observerbench.recorder.adapters.pettingzoo_env import pettingzoo_recording
+from observerbench.recorder.adapters.pettingzoo_steps import is_pettingzoo
 from observerbench.recorder.adapters.vector_recording import recording_of
-from observerbench.recorder.adapters.wrap import vector_adapter
+from observerbench.recorder.adapters.wrap import is_single, vector_adapter
 from observerbench.recorder.live.routing import check_length, for_copies, for_one, no_step_yet, row_of
 from observerbench.recorder.live.run import LiveGroup, LiveRun
 from observerbench.recorder.runs.extras import Extras, extra_items
@@ -17,7 +17,7 @@ from observerbench.schemas.errors import InputError
 
 def log_for(run: LiveRun, envs: Any, extras: Mapping[str, Any], *, is_last: bool) -> None:
     """Attach values to the next step of an environment, or with `is_last` to the one that it has just taken."""
-    if isinstance(envs, gymnasium.Env):
+    if is_single(envs) or is_pettingzoo(envs):
         _give(_single_group(run, envs), for_one(extras, run.say_once), is_last)
         return
     adapter = vector_adapter(envs, "The first argument must be")
@@ -35,8 +35,10 @@ def log_for(run: LiveRun, envs: Any, extras: Mapping[str, Any], *, is_last: bool
         run.shared.address_extras(workers, {name: extra_items(one) for name, one in columns.items()}, is_last=is_last)
 
 
-def _single_group(run: LiveRun, env: gymnasium.Env[Any, Any]) -> LiveGroup:
-    groups = (layer.live_group() for layer in layers_of(env) if isinstance(layer, RecordedEnv))
+def _single_group(run: LiveRun, env: Any) -> LiveGroup:
+    groups = [layer.live_group() for layer in layers_of(env) if isinstance(layer, RecordedEnv)]
+    if is_pettingzoo(env) and (recording := pettingzoo_recording(env)) is not None:
+        groups.append(recording.group)
     if (group := next((group for group in groups if group is not None and group.run is run), None)) is None:
         raise _not_recorded(run)
     return group

@@ -6,23 +6,24 @@ from functools import partial
 from typing import Any
 from weakref import WeakValueDictionary
 
-import gymnasium
-
 from observerbench.recorder.adapters import outermost
 from observerbench.recorder.adapters.description import layers_of
 from observerbench.recorder.adapters.gymnasium_env import RecordedEnv, RecordingWrapper
 from observerbench.recorder.adapters.hooks import hook
-from observerbench.recorder.adapters.vector_api import VectorAdapter
+from observerbench.recorder.adapters.pettingzoo_env import pettingzoo_recording
+from observerbench.recorder.adapters.pettingzoo_state import pettingzoo_layers
+from observerbench.recorder.adapters.pettingzoo_steps import is_pettingzoo
+from observerbench.recorder.adapters.vector_api import CopiesAdapter, VectorAdapter
 from observerbench.recorder.adapters.vector_recording import recording_of
 from observerbench.recorder.adapters.workers import run_in_workers
-from observerbench.recorder.adapters.wrap import vector_adapter, wrap
+from observerbench.recorder.adapters.wrap import is_single, vector_adapter, wrap
 from observerbench.recorder.live.run import LiveGroup, RunHandle
 from observerbench.schemas.errors import InputError
 from observerbench.schemas.events.episodes import Split
 
 Call = Callable[..., Any]
 
-_VECTOR_CALLS = ("step", "step_async", "step_wait", "reset_async", "send", "recv", "call", "env_method")
+_VECTOR_CALLS = ("step", "step_async", "step_wait", "reset_async", "async_reset", "send", "recv", "call", "env_method")
 """The methods other than `reset` in which a vector environment may reset its copies."""
 
 _adoptions: WeakValueDictionary[int, "Adoption"] = WeakValueDictionary()
@@ -60,10 +61,10 @@ class Adoption:
             earlier.release()
         _adoptions.update(dict.fromkeys(map(id, parts), self))
         try:
-            if isinstance(env, gymnasium.Env):
+            if is_single(env):
                 return self._begin_single(handle, split, arguments, keywords)
             wrap(handle, env, split)
-            recording = recording_of(_adapter_of(env).base)
+            recording = pettingzoo_recording(env) if is_pettingzoo(env) else recording_of(_adapter_of(env).base)
             self._group = None if recording is None else recording.group
             result = getattr(env, name)(*arguments, **keywords)
             calls = {method: self._call for method in _VECTOR_CALLS if hasattr(type(env), method)}
@@ -88,7 +89,9 @@ class Adoption:
 
     def _begin_single(self, handle: RunHandle, split: Split, arguments: Any, keywords: dict[str, Any]) -> Any:
         if isinstance(size := vars(self.env.unwrapped).get("num_envs"), int) and size > 1:
-            raise InputError(f"it steps {size} copies at once, and is no Gymnasium VectorEnv")
+            raise InputError(
+                f"it steps {size} copies at once, and lacks single_observation_space or single_action_space"
+            )
         keywords = self._by_name(arguments, keywords)
         single = self._single = wrap(handle, self.env, split)
         result = single.reset(**keywords)
@@ -171,9 +174,9 @@ def has_own_recorder(env: Any) -> bool:
     """Return whether the program has put one of our wrappers on an environment, or on any of its copies."""
     if any(isinstance(part, RecordingWrapper) for part in _parts_of(env)):
         return True
-    if isinstance(env, gymnasium.Env) or (adapter := _adapter_of(env)).copies is not None or not adapter.has_copies:
+    if is_single(env) or is_pettingzoo(env) or not isinstance(adapter := _adapter_of(env), CopiesAdapter):
         return False
-    return any(run_in_workers(adapter.call, has_own_recorder))
+    return adapter.has_copies and adapter.copies is None and any(run_in_workers(adapter.call, has_own_recorder))
 
 
 def _adapter_of(envs: Any) -> VectorAdapter:
@@ -182,8 +185,10 @@ def _adapter_of(envs: Any) -> VectorAdapter:
 
 def _parts_of(env: Any) -> list[Any]:
     """Return the layers of an environment, and those of the copies that it has in this process."""
-    if isinstance(env, gymnasium.Env):
+    if is_single(env):
         layers = layers_of(env)
         return [layers[0].env if layers else env, *layers]
+    if is_pettingzoo(env):
+        return pettingzoo_layers(env)
     adapter = _adapter_of(env)
     return [adapter.base, *adapter.wrappers, *(part for copy in adapter.copies or () for part in _parts_of(copy))]

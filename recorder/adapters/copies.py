@@ -9,7 +9,7 @@ from weakref import WeakValueDictionary
 import gymnasium
 
 from observerbench.recorder.adapters.hooks import hook
-from observerbench.recorder.adapters.vector_api import VectorAdapter
+from observerbench.recorder.adapters.vector_api import CopiesAdapter, VectorAdapter
 from observerbench.recorder.adapters.workers import MakeWatch, Watch, run_in_workers, start_relay, stop_relay
 
 T = TypeVar("T")
@@ -39,7 +39,7 @@ def copies_of(adapter: VectorAdapter) -> Copies | None:
     """Reach a vector's copies, if it has any. Do so before anything else listens to it."""
     if adapter.copies is not None:
         return _LocalCopies(adapter.copies)
-    return _RemoteCopies(adapter) if adapter.has_copies else None
+    return _RemoteCopies(adapter) if isinstance(adapter, CopiesAdapter) and adapter.has_copies else None
 
 
 class _LocalCopies(Copies):
@@ -67,7 +67,7 @@ class _LocalCopies(Copies):
 class _RemoteCopies(Copies):
     """A run may end while its workers are busy or dying. So they are told only before their next call, if one comes."""
 
-    def __init__(self, adapter: VectorAdapter) -> None:
+    def __init__(self, adapter: CopiesAdapter) -> None:
         if (earlier := _listening.get(id(adapter.base))) is not None:
             earlier._stop()
         _listening[id(adapter.base)] = self

@@ -11,10 +11,11 @@ from numpy.typing import NDArray
 from observerbench.recorder.adapters.hooks import hook
 from observerbench.recorder.adapters.reset_state import checked_seed
 from observerbench.recorder.adapters.vector_api import (
+    CopiesAdapter,
     ResetRequest,
-    VectorAdapter,
     VectorListener,
     VectorStep,
+    linked_layers,
     reporting_failure,
 )
 from observerbench.recorder.adapters.workers import REPORTS
@@ -29,13 +30,12 @@ _FINAL_KEYS = {f"{mark}{key}" for key in (*_LAST_OBSERVATION_KEYS, "final_info")
 _FLAG = np.dtype(bool)
 
 
-class GymnasiumVector(VectorAdapter):
+class GymnasiumVector(CopiesAdapter):
     kind = "copies"
 
     def __init__(self, envs: Any) -> None:
-        super().__init__(envs, "env")
-        mode = getattr(self.base, "autoreset_mode", None) or self.base.metadata.get("autoreset_mode")
-        self.autoreset = AutoresetMode(mode or AutoresetMode.NEXT_STEP)
+        super().__init__(linked_layers(envs, "env"))
+        self.autoreset = declared_autoreset(self.base) or AutoresetMode.NEXT_STEP
 
     def spaces(self, layer: Any) -> Spaces:
         return Spaces(layer.single_observation_space, layer.single_action_space)
@@ -115,6 +115,12 @@ class GymnasiumVector(VectorAdapter):
         return ResetRequest(checked, dict.fromkeys(copies, own), (seed, options))
 
 
+def declared_autoreset(envs: Any) -> AutoresetMode | None:
+    """Return when a vector environment resets a copy whose episode has ended, if it says so."""
+    mode = getattr(envs, "autoreset_mode", None) or getattr(envs, "metadata", {}).get("autoreset_mode")
+    return AutoresetMode(mode) if mode else None
+
+
 def read_step(result: Stepped, same_step: bool, with_info: bool = True) -> VectorStep:
     """Put what a vector environment's `step` returned into the form that all adapters share."""
     observations, rewards, terminated, truncated, infos = result
@@ -126,11 +132,11 @@ def read_step(result: Stepped, same_step: bool, with_info: bool = True) -> Vecto
         info: Info = read_infos(infos, len(terminated)) if infos and with_info else []
         return VectorStep(observations, rewards, terminated, truncated, {}, info, info)
     rows, size = np.flatnonzero(ended).tolist(), len(ended)
-    finals = last_observations(infos, rows)
+    finals = _last_observations(infos, rows)
     if isinstance(infos, Mapping):
-        final_infos, infos = infos.get("final_info", {}), without_finals(infos)
+        final_infos, infos = infos.get("final_info", {}), _without_finals(infos)
     else:
-        final_infos, infos = [info.get("final_info", {}) for info in infos], list(map(without_finals, infos))
+        final_infos, infos = [info.get("final_info", {}) for info in infos], list(map(_without_finals, infos))
     if not with_info:
         return VectorStep(observations, rewards, terminated, truncated, finals, [], [])
     reset_info, final_info = read_infos(infos, size), read_infos(final_infos, size)
@@ -155,7 +161,7 @@ def reset_copies(options: Any, size: int) -> list[int]:
     return np.flatnonzero(as_numpy(options["reset_mask"])).tolist() if masked else list(range(size))
 
 
-def last_observations(infos: Any, rows: list[int]) -> dict[int, Any]:
+def _last_observations(infos: Any, rows: list[int]) -> dict[int, Any]:
     """Return the last observation of each of these rows, under any library's key. None is one that is not given."""
     if not isinstance(infos, Mapping):
         return {
@@ -173,7 +179,7 @@ def _final_observation(observations: Any, row: int) -> Any:
     return observations[row]
 
 
-def without_finals(infos: Mapping[Any, Any]) -> dict[Any, Any]:
+def _without_finals(infos: Mapping[Any, Any]) -> dict[Any, Any]:
     return {key: values for key, values in infos.items() if key not in _FINAL_KEYS}
 
 

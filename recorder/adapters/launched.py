@@ -81,6 +81,11 @@ class LaunchedProcess:
         outermost.watch_family(gymnasium.vector.VectorEnv)
         trainers.watch(self)
 
+    def watch_pettingzoo(self, module: Any) -> None:
+        """Watch the two interfaces that the module defines. PettingZoo has imported Gymnasium by then."""
+        outermost.watch_family(module.AECEnv)
+        outermost.watch_family(module.ParallelEnv)
+
     @contextmanager
     def evaluating(self, workers: Sequence[int] = ()) -> Iterator[None]:
         """Give the split `development` to what this thread, or a process among `workers`, resets within the block."""

@@ -95,7 +95,7 @@ def inside(call: Call, /, *arguments: Any, **keywords: Any) -> Any:
 def _patch_class(kind: type) -> None:
     if _is_unpatched(constructor := vars(kind).get("__init__")):
         kind.__init__ = _patched(constructor, _construct)  # type: ignore[misc]
-    for name in ("reset", "reset_async"):
+    for name in ("reset", "reset_async", "async_reset"):
         if _is_unpatched(method := inspect.getattr_static(kind, name, None)):  # it may be that of a mixin
             setattr(kind, name, _patched(method, _reset))
 

@@ -63,6 +63,8 @@ def plan_copy(env: gymnasium.Env[Any, Any]) -> RecordingPlan:
 
 def plan_vector(adapter: VectorAdapter, plans: Sequence[RecordingPlan]) -> RecordingPlan:
     """Plan for a vector environment, given the `plans` of its copies if it has any."""
+    if adapter.kind == "outside":
+        return RecordingPlan([_as_values(adapter, _describe_from_outside(adapter), "outside")] * adapter.size)
     if not plans:
         return RecordingPlan([_as_values(adapter, _describe_whole(adapter), "whole")] * adapter.size)
     copies, advice = [plan.descriptions[0] for plan in plans], next(filter(None, (plan.advice for plan in plans)), None)
@@ -128,6 +130,21 @@ def _describe_whole(adapter: VectorAdapter) -> Environment:
         described.observation_space, described.action_space, described.obstacle, state=StateReader(base).numbers()
     )
     return replace(described, libraries=library_versions(type(base).__module__), unwrapped=unwrapped)
+
+
+def _describe_from_outside(adapter: VectorAdapter) -> Environment:
+    base = adapter.base
+    name = getattr(vars(base).get("spec"), "id", None) or getattr(base, "metadata", {}).get("name")
+    observation, action = (describe_space(space, "a space") for space in adapter.spaces(base))
+    obstacle = f"the environments inside {type(base).__name__} cannot be reached, and it was recorded from the outside"
+    return Environment(
+        str(name or type(base).__name__),
+        observation,
+        action,
+        obstacle=obstacle,
+        copied=True,
+        unwrapped=Unwrapped(observation, action),
+    )
 
 
 def _as_values(adapter: VectorAdapter, described: Environment, kind: Any) -> Environment:

@@ -11,10 +11,11 @@ from numpy.typing import NDArray
 from observerbench.recorder.adapters.hooks import hook
 from observerbench.recorder.adapters.reset_state import checked_seed
 from observerbench.recorder.adapters.vector_api import (
+    CopiesAdapter,
     ResetRequest,
-    VectorAdapter,
     VectorListener,
     VectorStep,
+    linked_layers,
     reporting_failure,
 )
 from observerbench.recorder.adapters.workers import REPORTS
@@ -30,12 +31,12 @@ def is_sb3_vector(envs: object, names: Container[str] = ("VecEnv",)) -> bool:
     return any(kind.__name__ in names and kind.__module__.startswith("stable_baselines3.") for kind in classes)
 
 
-class Sb3Vector(VectorAdapter):
+class Sb3Vector(CopiesAdapter):
     kind = "sb3"
     autoreset = AutoresetMode.SAME_STEP
 
     def __init__(self, envs: Any) -> None:
-        super().__init__(envs, "venv")
+        super().__init__(linked_layers(envs, "venv"))
         self._none_ended = np.zeros(self.size, bool)
 
     def spaces(self, layer: Any) -> Spaces:

@@ -77,34 +77,47 @@ class VectorSource(ABC):
         """Take out the hooks that it has put in."""
 
 
+def linked_layers(envs: Any, *links: str) -> list[Any]:
+    """Return an object's layers, innermost first. A wrapper holds the next in an attribute with one of these names."""
+    held = getattr(envs, "__dict__", {})
+    inner = next((held[link] for link in links if link in held), None)
+    return [envs] if inner is None or inner is envs else [*linked_layers(inner, *links), envs]
+
+
 class VectorAdapter(ABC):
     """One library's vector environment. `envs` is the outermost object, and `base` the one under its `wrappers`.
 
-    `link` is the attribute by which a wrapper holds the layer inside it. `copies` are the single environments, if they
-    are in this process.
+    `layers` has the base and then the wrappers. `copies` are the single environments, if they are in this process.
     """
 
     kind: Literal["copies", "sb3", "outside"]
     autoreset: AutoresetMode
 
-    def __init__(self, envs: Any, link: str) -> None:
-        self.envs = self.base = envs
-        self.wrappers: list[Any] = []
-        while link in vars(self.base):
-            self.wrappers.insert(0, self.base)
-            self.base = vars(self.base)[link]
-        self.size: int = envs.num_envs
+    def __init__(self, layers: Sequence[Any]) -> None:
+        self.base, *self.wrappers = layers
+        self.envs = layers[-1]
+        self.size: int = self.base.num_envs
         self.batch_size: int = getattr(self.base, "batch_size", self.size)
-        self.copies: list[gymnasium.Env[Any, Any]] | None = vars(self.base).get("envs")
-
-    @property
-    def has_copies(self) -> bool:
-        """Whether it is made of single environments, here or in other processes."""
-        return self.copies is not None or "processes" in vars(self.base)
+        self.copies: list[gymnasium.Env[Any, Any]] | None = None
+        self.has_copies = False
+        """Whether it is made of single environments that can be reached, here or in other processes."""
 
     @abstractmethod
     def spaces(self, layer: Any) -> Spaces:
         """Return the spaces of one copy at that layer."""
+
+    @abstractmethod
+    def listen(self, layer: Any, listener: VectorListener) -> Callable[[], None]:
+        """Hook the layer's resets and steps, and return a function that removes the hooks."""
+
+
+class CopiesAdapter(VectorAdapter):
+    """The adapter of a library whose vectors may be made of single environments, here or in workers."""
+
+    def __init__(self, layers: Sequence[Any]) -> None:
+        super().__init__(layers)
+        self.copies = vars(self.base).get("envs")
+        self.has_copies = self.copies is not None or "processes" in vars(self.base)
 
     @abstractmethod
     def call(self, name: str, *arguments: Any) -> Sequence[Any]:
@@ -116,10 +129,6 @@ class VectorAdapter(ABC):
 
         `before` is called just before a reset or a step goes to the workers.
         """
-
-    @abstractmethod
-    def listen(self, layer: Any, listener: VectorListener) -> Callable[[], None]:
-        """Hook the layer's resets and steps, and return a function that removes the hooks."""
 
 
 def reporting_failure(listener: VectorListener, call: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:

@@ -135,7 +135,8 @@ class VectorRecording:
             return AtariCopies(adapter, self.group, recorder, descriptions[0], copies)
         self._listen_beneath()
         described = max(descriptions, key=lambda one: len(one.changing_wrappers))
-        return VectorValues(adapter, self.group, recorder, described, copies)
+        source = _OutsideValues if adapter.kind == "outside" else VectorValues
+        return source(adapter, self.group, recorder, described, copies)
 
     def _listen_beneath(self) -> None:
         """Hear the copies' own values and infos, from under any vector wrappers."""
@@ -367,6 +368,12 @@ class VectorValues(VectorSource):
         if self._whole is not None and self._recorder.is_tied:
             return replace(batch, unwrapped=self._whole.unwrapped(take_rows(own, rows), len(rows)))
         return batch
+
+
+class _OutsideValues(VectorValues):
+    """Records a vector that nothing can play again, and so keeps none of its state."""
+
+    _WHOLE_LOG = OpaqueVectorLog
 
 
 class _PlainCopies:

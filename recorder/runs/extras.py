@@ -7,8 +7,9 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from observerbench.recorder.packing import take_rows
 from observerbench.recorder.runs.provenance import checked_name
-from observerbench.recorder.steps import ExtraColumn
+from observerbench.recorder.steps import EnvIndex, ExtraColumn
 from observerbench.schemas.equivalents import as_numpy
 from observerbench.schemas.errors import InputError
 from observerbench.schemas.events.batches import ExtraValue
@@ -70,6 +71,11 @@ def as_one_row(values: Mapping[str, ExtraValue]) -> Extras:
 def extra_items(column: ExtraColumn) -> list[ExtraValue | None]:
     """Return each row of a column as a value of its own."""
     return column if isinstance(column, list) else [_numeric_value(np.asarray(row)) for row in column]
+
+
+def extras_of_rows(extras: Mapping[str, ExtraColumn], copies: EnvIndex) -> Extras:
+    """Return the extras of a call in which only these copies took part. Values for all copies lose the other items."""
+    return {name: one if len(one) == len(copies) else take_rows(one, copies) for name, one in extras.items()}
 
 
 def length_of(value: Any) -> int | None:

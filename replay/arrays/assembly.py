@@ -14,10 +14,16 @@ from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recorder.spaces import Spaces
 from observerbench.replay.arrays.contents import ATARI_KINDS, VALUES, contents_of
 from observerbench.replay.arrays.games import AGENT, ENV, GamePart, game_parts
+from observerbench.replay.arrays.one_agent import (
+    OneAgent,
+    agent_part_steps,
+    agent_transitions,
+    check_agent_choice,
+    no_transitions,
+)
 from observerbench.replay.arrays.own_steps import kept_transitions
 from observerbench.replay.arrays.replayed import with_replayed_frames
 from observerbench.replay.arrays.spaces import as_arrays, different_spaces, shared_spaces, stacking_spaces
-from observerbench.replay.arrays.stored_steps import gives_agent_rewards as gives_agent_rewards
 from observerbench.replay.arrays.stored_steps import row_transitions, stored_part_steps, stored_transitions
 from observerbench.replay.arrays.transitions import NO_ROW, Transitions
 from observerbench.replay.episodes.index import EpisodeIndex
@@ -42,7 +48,8 @@ _MOST_GAME_STEPS = 1024
 
 def observation_kind(episode: EpisodeLog, asked: str | None, default: str = "rgb") -> str:
     """Return the kind of observation to assemble, for what the user asked of this episode."""
-    if asked in VIEWS:
+    check_agent_choice(episode, asked)
+    if asked in VIEWS or isinstance(asked, OneAgent):
         return asked
     if asked is not None and asked not in ATARI_KINDS:
         raise InputError(f"Unknown observations {asked!r}. {suggestion(str(asked), (*ATARI_KINDS, *VIEWS))}")
@@ -51,7 +58,7 @@ def observation_kind(episode: EpisodeLog, asked: str | None, default: str = "rgb
 
 def shared_kind(episodes: Sequence[EpisodeLog], asked: str | None, default: str = "rgb") -> str:
     """Return the one kind of observation that the user's choice means for episodes that are to be stacked together."""
-    if asked not in VIEWS:
+    if asked not in VIEWS and not isinstance(asked, OneAgent):
         shared_spaces(episodes, VALUES)
     first, *others = kinds = {observation_kind(episode, asked, default): episode for episode in episodes}
     if others:
@@ -124,6 +131,21 @@ class _OwnStepsAssembler(_StoredAssembler):
         return with_replayed_frames(kept_transitions(episodes, chunk_bytes), make_env, chunk_bytes)
 
 
+class _OneAgentAssembler(_StoredAssembler):
+    """Assembles one agent's transitions in episodes of several. Each of its stays in an episode is a part."""
+
+    def __init__(self, agent: str) -> None:
+        self._agent = agent
+
+    def part_steps(self, episode: EpisodeLog, kind: str) -> list[Integers]:
+        return agent_part_steps(episode, self._agent)
+
+    def transitions(
+        self, episodes: EpisodeIndex, kind: str, observe: Observe | None, chunk_bytes: int, make_env: MakeEnv | None
+    ) -> Iterator[Transitions]:
+        return agent_transitions(episodes, self._agent, chunk_bytes)
+
+
 class _GameAssembler:
     """Assembles Atari games, whose observations come from a replay."""
 
@@ -165,6 +187,8 @@ _ASSEMBLERS_OF_ENV = _ASSEMBLERS | {"env_steps": _OwnStepsAssembler()}
 
 
 def _assembler(table: str, kind: str) -> _Assembler:
+    if isinstance(kind, OneAgent):
+        return _OneAgentAssembler(kind.agent)
     return (_ASSEMBLERS_OF_ENV if kind == ENV else _ASSEMBLERS)[table]
 
 
@@ -202,6 +226,8 @@ def episode_arrays(episode: EpisodeLog, observations: str | None, make_env: Make
     if kind != ENV and (alone := EpisodeIndex.of([episode])).lacks_last_observation[0]:
         return _arrays_without_last_observation(spaces, kind, list(row_transitions(alone, kind)))
     if not (parts := assembler.part_steps(episode, kind)):
+        if isinstance(kind, OneAgent):
+            raise no_transitions(episode, kind.agent)
         raise InputError(
             f"Episode {episode.id} stopped before its {TAKERS[kind]} took a step, so it has no {kind!r} arrays."
         )
@@ -234,7 +260,7 @@ def _joined_arrays(
         "terminations": np.concatenate([chunk.terminations for chunk in chunks]),
         "truncations": np.concatenate([chunk.truncations for chunk in chunks]),
     }
-    if kind in VIEWS:
+    if kind in VIEWS or isinstance(kind, OneAgent):
         arrays["steps"] = np.concatenate([chunk.steps for chunk in chunks])
         arrays["episode_lengths"] = np.concatenate([chunk.ages[chunk.is_last] + 1 for chunk in chunks])
         arrays["final_observations"] = as_arrays(spaces.observation, finals)

@@ -230,6 +230,7 @@ _CONTENTS: dict[Form, type[EpisodeContents]] = {
     Form.ALE_VECTOR: _AleVectorContents,
     Form.ENVIRONMENT: _StoredValues,
     Form.VECTOR_COPY: _StoredValues,
+    Form.MULTI_AGENT: _StoredValues,
     Form.WHOLE_VECTOR: _StoredValues,
     Form.POOL_GAME: _PoolGameContents,
     Form.OUTSIDE: _StoredValues,

@@ -12,6 +12,7 @@ from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recorder.spaces import ARRAY_SPACES, Space, Spaces
 from observerbench.replay.arrays.contents import contents_of
 from observerbench.replay.arrays.games import AGENT, ENV
+from observerbench.replay.arrays.one_agent import OneAgent, agent_spaces, check_agent_choice
 from observerbench.replay.episodes.index import EpisodeIndex
 from observerbench.replay.episodes.stored import Values
 from observerbench.schemas.errors import InputError
@@ -30,6 +31,9 @@ def representatives(indexes: Iterable[EpisodeIndex]) -> Iterator[EpisodeLog]:
 
 def stacking_spaces(episode: EpisodeLog, kind: str) -> Spaces:
     """Return the spaces that decide how an episode's actions, and its observations of this kind, become arrays."""
+    check_agent_choice(episode, kind)
+    if isinstance(kind, OneAgent):
+        return agent_spaces(episode, kind.agent)
     contents = contents_of(episode)
     return {AGENT: contents.agent_spaces, ENV: contents.own_spaces}.get(kind, contents.spaces)()
 

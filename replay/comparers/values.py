@@ -217,7 +217,8 @@ class _PoolGameComparer(_GymnasiumVectorComparer):
             self.note(recorded.step, "terminated", first_difference(name, getattr(recorded, name), made))
         self._is_agents_turn = not result.terminated
         given = recorded.agent_reward if self._kind.vector_wrappers else result.reward
-        made = result._replace(reward=given, own_reward=result.info["reward"], terminated=result.info["terminated"])
+        is_over = result.info["terminated"] and (result.terminated or result.truncated)
+        made = result._replace(reward=given, own_reward=result.info["reward"], terminated=is_over)
         super().step(recorded._replace(observation=self._stacked(recorded.observation)), made)
 
     def _stacked(self, frame: Any) -> Any:

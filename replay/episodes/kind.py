@@ -6,6 +6,7 @@ from enum import Enum
 from functools import cached_property
 from typing import Any, NamedTuple, Protocol
 
+from observerbench.schemas.agents import MultiAgent
 from observerbench.schemas.environment import AgentView, Environment, Unwrapped, Vector
 from observerbench.schemas.errors import DamagedError
 from observerbench.schemas.events.episodes import AtariStart, EpisodeStarted
@@ -36,6 +37,8 @@ class Form(Enum):
     """The values of a whole Atari game in one copy of EnvPool, with only the newest frame of each observation."""
     OUTSIDE = "outside"
     """The values of a row of any other vector environment, or of a logged rollout. Nothing can play them again."""
+    MULTI_AGENT = "multi_agent"
+    """The values that a PettingZoo environment returned for all of its agents."""
 
 
 class Replays(Enum):
@@ -76,6 +79,8 @@ class Kind:
     copy_space: dict[str, Any] | None = None
     unwrapped: Unwrapped | None = None
     two_views: bool = False
+    agents: MultiAgent | None = None
+    """How its agents play, if the episode is of several."""
     is_of_training: bool = False
     """Whether `run.wrap` recorded it, and not `RecordEpisodes`, our own loop or an import."""
 
@@ -113,6 +118,7 @@ _FACTS = {
     Form.ALE_VECTOR: _FormTraits("atari_steps", Replays.IN_ORDER),
     Form.ENVIRONMENT: _FormTraits("env_steps", Replays.ALONE),
     Form.VECTOR_COPY: _FormTraits("env_steps", Replays.ALONE),
+    Form.MULTI_AGENT: _FormTraits("env_steps", Replays.ALONE),
     Form.WHOLE_VECTOR: _FormTraits("env_steps", Replays.AS_A_WHOLE),
     Form.POOL_GAME: _FormTraits("env_steps", Replays.ALONE),
     Form.OUTSIDE: _FormTraits("env_steps", Replays.NEVER),
@@ -152,11 +158,8 @@ def has_pool_games(log: Log) -> bool:
 
 
 def may_lack_last_observations(log: Log) -> bool:
-    """Return whether a run has a vector that may not have given them. Gymnasium's and SB3's own always do."""
-    return any(
-        vector.kind == "outside" or vector.wrappers or (vector.kind, vector.autoreset) == ("whole", "SameStep")
-        for vector in _kinds_of(log).vectors
-    )
+    """Return whether a run has a vector that may reset a copy within a step, and so not show its last observation."""
+    return any(vector.wrappers or vector.autoreset == "SameStep" for vector in _kinds_of(log).vectors)
 
 
 def _kinds_of(log: Log) -> "_KindsOfRun":
@@ -199,6 +202,8 @@ class _KindsOfRun:
         described = Environment.decode(stored)
         kind = replace(kind, description=described, stored_description=stored, arguments=described.kwargs)
         kind = replace(kind, unwrapped=described.unwrapped, two_views=bool(described.changing_wrappers))
+        if described.agents is not None:
+            return replace(kind, form=Form.MULTI_AGENT, agents=described.agents)
         if (vector := described.vector) is not None:
             form = _IN_A_VECTOR.get((kind.form, vector.kind), kind.form)
             kind = replace(

@@ -6,6 +6,7 @@ from observerbench.replay.options import MakeEnv
 from observerbench.replay.replayers.atari import AgentAtariReplayer, AleVectorReplayer, AtariReplayer, TiedAtariReplayer
 from observerbench.replay.replayers.base import Replayer
 from observerbench.replay.replayers.outside import OutsideReplayer
+from observerbench.replay.replayers.pettingzoo import PettingZooReplayer
 from observerbench.replay.replayers.values import CopyReplayer, WholeVectorReplayer
 
 REPLAYERS: dict[Form, type[Replayer]] = {
@@ -16,6 +17,7 @@ REPLAYERS: dict[Form, type[Replayer]] = {
     Form.ALE_VECTOR: AleVectorReplayer,
     Form.ENVIRONMENT: CopyReplayer,
     Form.VECTOR_COPY: CopyReplayer,
+    Form.MULTI_AGENT: PettingZooReplayer,
     Form.WHOLE_VECTOR: WholeVectorReplayer,
     Form.POOL_GAME: CopyReplayer,
     Form.OUTSIDE: OutsideReplayer,

@@ -120,10 +120,14 @@ class ValuesReplayer(Replayer):
             yield from self._rendered(steps)
         except DivergedError:
             with closing(self._fresh()) as env:
-                made = type(env.unwrapped).__name__ if env.unwrapped.spec is None else env.unwrapped.spec.id
+                made = self._name_of(env)
             if made == (recorded := kind_of(self.episode).environment.name):
                 raise
             raise RebuildError(f"Cannot rebuild {recorded}: the function that was named makes {made}.") from None
+
+    def _name_of(self, env: Any) -> str:
+        """Return the name that a recording of this environment would have."""
+        return str(type(env.unwrapped).__name__ if env.unwrapped.spec is None else env.unwrapped.spec.id)
 
     def _rendered_unaided_first(self, steps: range) -> Iterator[Frame]:
         drawn = 0

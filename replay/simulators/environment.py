@@ -14,6 +14,7 @@ from observerbench.recorder.adapters.follower import Follower
 from observerbench.recorder.adapters.outermost import leave_alone
 from observerbench.recorder.adapters.reset_state import restore_generator
 from observerbench.recorder.atari import emulator
+from observerbench.schemas.agents import AgentsStep
 from observerbench.schemas.credentials import with_own_home
 from observerbench.schemas.environment import ResetCall
 from observerbench.schemas.values import decode
@@ -24,7 +25,8 @@ _ARRAY_MAKERS = {"torch": ("torch", "as_tensor"), "jax": ("jax.numpy", "asarray"
 class StepResult(NamedTuple):
     """What an environment returned. A reset has only an observation and an info.
 
-    `own_reward` is the unwrapped environment's reward, where the simulator listens for that.
+    `own_reward` is the unwrapped environment's reward, where the simulator listens for that. A step of several
+    agents has their outcomes in `agents`.
     """
 
     observation: Any
@@ -33,6 +35,7 @@ class StepResult(NamedTuple):
     truncated: Any = False
     info: Any = None
     own_reward: float | None = None
+    agents: AgentsStep | None = None
 
 
 class EnvironmentSimulator:

@@ -15,6 +15,7 @@ from observerbench.recorder.adapters.description import entry_point_of, is_passi
 from observerbench.recorder.adapters.gymnasium_env import RecordingWrapper
 from observerbench.recorder.atari.emulator import ale_py
 from observerbench.replay.options import MakeEnv, NamedFunction, RebuildError, needs_argument
+from observerbench.replay.simulators.envpool import PoolCopy, is_of_pool
 from observerbench.schemas.credentials import HOME, SECRET, with_own_home
 from observerbench.schemas.environment import Environment
 from observerbench.schemas.errors import CannotVerifyError, InputError, ObenchError
@@ -28,9 +29,11 @@ def fresh_environment(
     described: Environment, make_env: MakeEnv | None = None, render_mode: str | None = None
 ) -> gymnasium.Env[Any, Any]:
     """Make one copy of the environment, with `make_env` if there is one. The caller closes it."""
+    if is_of_pool(described):  # its description has every setting, and no function could make it with its seed
+        return PoolCopy(described, render_mode)
     if make_env is None:
         return rebuild_environment(described, render_mode)
-    made = _made_by(make_env, described)
+    made = made_by(make_env, described)
     if hasattr(made, "num_envs"):
         made = getattr(getattr(made, "unwrapped", None), "envs", [made])[0]
     if not isinstance(made, gymnasium.Env):
@@ -38,7 +41,7 @@ def fresh_environment(
     is_registered = described.entry_point is not None and described.name in gymnasium.registry
     if is_registered and (spec := made.unwrapped.spec) is not None and spec.id != described.name:
         made.close()
-        raise _cannot(described, f"the function that was named makes {spec.id}")
+        raise cannot_rebuild(described, f"the function that was named makes {spec.id}")
     # A user's usual factory includes the recorder. What it recorded is the environment inside it.
     return next((layer.env for layer in layers_of(made) if isinstance(layer, RecordingWrapper)), made)
 
@@ -56,9 +59,9 @@ def fresh_vector(described: Environment, size: int, make_env: MakeEnv | None, re
     """Make a vector environment that replays only as a whole, without its vector wrappers. The caller closes it."""
     if make_env is None:
         _registered(described)
-        with _making(described):
-            return _made(partial(gymnasium.make_vec, described.name), _arguments(described, render_mode))
-    made = _made_by(make_env, described)
+        with making(described):
+            return made_with(partial(gymnasium.make_vec, described.name), arguments_of(described, render_mode))
+    made = made_by(make_env, described)
     if getattr(made, "num_envs", None) != size:
         raise InputError(
             f"{described.name} replays only as a whole: make_env must make the vector environment, with as many copies."
@@ -70,10 +73,10 @@ def rebuild_environment(described: Environment, render_mode: str | None = None) 
     """Make one copy from Gymnasium's registry. Nothing that the description names is imported."""
     spec = _registered(described)
     stack = [(_own_wrapper(described, entry_point), arguments) for entry_point, arguments in described.wrappers]
-    with _making(described):
+    with making(described):
         limit = described.max_episode_steps or -1
         make = partial(gymnasium.make, described.name, max_episode_steps=limit, disable_env_checker=True)
-        env: gymnasium.Env[Any, Any] = _made(make, _arguments(described, render_mode))
+        env: gymnasium.Env[Any, Any] = made_with(make, arguments_of(described, render_mode))
         for wrapper, arguments in stack[len(spec.additional_wrappers) :]:
             env = wrapper(env, **arguments)
     return env
@@ -111,7 +114,7 @@ def _is_same_maker(recorded: str, here: str) -> bool:
     return recorded == here or (names[0] == names[1] and any(module in _SCRIPTS for module in modules))
 
 
-def _made_by(make_env: MakeEnv, described: Environment) -> Any:
+def made_by(make_env: MakeEnv, described: Environment) -> Any:
     """Call the user's function. One that needs an argument is given the environment's id."""
     function = make_env.find() if isinstance(make_env, NamedFunction) else make_env
     try:
@@ -132,18 +135,19 @@ def _registered(described: Environment) -> EnvSpec:
     if package == "ale_py":
         ale_py()
     if described.obstacle is not None:
-        raise _cannot(described, described.obstacle)
+        raise cannot_rebuild(described, described.obstacle)
     if (spec := gymnasium.registry.get(described.name)) is None:
         named = package if package.isidentifier() and package not in (*_SCRIPTS, "gymnasium") else "MODULE"
-        raise _cannot(
+        raise cannot_rebuild(
             described, f"it is not in Gymnasium's registry here. If a module registers it, add --import {named}"
         )
     if not _is_same_maker(described.entry_point or "", here := entry_point_of(spec.entry_point)):
-        raise _cannot(described, f"it was made by {described.entry_point}, and is registered here as {here}")
+        raise cannot_rebuild(described, f"it was made by {described.entry_point}, and is registered here as {here}")
     return spec
 
 
-def _arguments(described: Environment, render_mode: str | None) -> dict[str, Any]:
+def arguments_of(described: Environment, render_mode: str | None) -> dict[str, Any]:
+    """Return the arguments to make the environment with. It never opens a window."""
     arguments: dict[str, Any] = with_own_home(described.kwargs)
     if render_mode is not None or arguments.get("render_mode") == "human":
         arguments["render_mode"] = render_mode
@@ -151,17 +155,18 @@ def _arguments(described: Environment, render_mode: str | None) -> dict[str, Any
 
 
 @contextmanager
-def _making(described: Environment) -> Iterator[None]:
+def making(described: Environment) -> Iterator[None]:
+    """Report any error in the block as the reason why the environment cannot be rebuilt."""
     try:
         yield
     except Exception as error:
         lacking = " and ".join(withheld_arguments(described))
         without = f" without what was private in {lacking}" if lacking else ""
-        raise _cannot(described, f"making it{without} raised {type(error).__name__}: {error}") from None
+        raise cannot_rebuild(described, f"making it{without} raised {type(error).__name__}: {error}") from None
 
 
-def _made(make: Callable[..., Any], kwargs: dict[str, Any]) -> Any:
-    """Leave out the credentials that were not stored, so that the environment looks where it does by default.
+def made_with(make: Callable[..., Any], kwargs: dict[str, Any]) -> Any:
+    """Call `make` without the credentials that were not stored, so that the environment looks where it does by default.
 
     One that it requires is given as the marker.
     """
@@ -176,9 +181,10 @@ def _own_wrapper(described: Environment, entry_point: str) -> Any:
     module, _, name = entry_point.partition(":")
     found = vars(wrappers).get(name)
     if is_passive_wrapper(entry_point) or not isinstance(found, type) or found.__module__ != module:
-        raise _cannot(described, f"the wrapper {entry_point} is not one of Gymnasium's own")
+        raise cannot_rebuild(described, f"the wrapper {entry_point} is not one of Gymnasium's own")
     return found
 
 
-def _cannot(described: Environment, why: str) -> RebuildError:
+def cannot_rebuild(described: Environment, why: str) -> RebuildError:
+    """Return the error that says why, and how the user can make the environment."""
     return RebuildError(f"Cannot rebuild {described.name}: {why}. {_USE_YOUR_OWN}")

@@ -1,6 +1,6 @@
 """Playing episodes in one live copy of their environment."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 from enum import Enum, auto
 from typing import NamedTuple, Self
 
@@ -8,15 +8,17 @@ import gymnasium
 
 from observerbench.recorder.adapters.env_state import restore_state
 from observerbench.recorder.runs.reader import run_start
+from observerbench.replay.comparers.agents import AgentsComparer
 from observerbench.replay.comparers.unwrapped import UnwrappedComparer
 from observerbench.replay.comparers.values import ValueComparer, value_comparer
 from observerbench.replay.episodes.index import EpisodeIndex
-from observerbench.replay.episodes.kind import kind_of
+from observerbench.replay.episodes.kind import Kind, kind_of
 from observerbench.replay.loop import replay_all
-from observerbench.replay.options import ReplayOptions
+from observerbench.replay.options import MakeEnv, ReplayOptions
 from observerbench.replay.simulators.environment import EnvironmentSimulator
+from observerbench.replay.simulators.pettingzoo import pettingzoo_simulator
 from observerbench.replay.simulators.rebuild import fresh_environment, fresh_unwrapped
-from observerbench.replay.values.stored import AgentsView, OneView, StoredCopy, UnwrappedView, own_steps
+from observerbench.replay.values.stored import AgentsView, JointView, OneView, StoredCopy, UnwrappedView, own_steps
 from observerbench.replay.verdict import Difference, Verdict, verdict_of
 from observerbench.schemas.errors import CannotVerifyError, ObenchError, UnreadableError
 
@@ -47,6 +49,25 @@ class Playback(NamedTuple):
     with_wrappers: bool = False
 
 
+class _Parts(NamedTuple):
+    """What a replay is made of: the commands that it reads, what carries them out, and what compares the results."""
+
+    view: type[StoredCopy]
+    simulator: EnvironmentSimulator
+    comparer: Callable[[Kind, Collection[str]], CopyComparer]
+
+
+def _parts(kind: Kind, playback: Playback, make_env: MakeEnv | None, render_mode: str | None) -> _Parts:
+    made = kind.environment, make_env, render_mode
+    if kind.agents is not None:
+        return _Parts(JointView, pettingzoo_simulator(*made), AgentsComparer)
+    if kind.two_views and not playback.with_wrappers:
+        return _Parts(UnwrappedView, EnvironmentSimulator(fresh_unwrapped(*made)), lambda *_: UnwrappedComparer())
+    follows = kind.environment.own_reward or playback.with_wrappers
+    simulator = EnvironmentSimulator(fresh_environment(*made), follows=follows)
+    return _Parts(AgentsView if kind.two_views else OneView, simulator, value_comparer)
+
+
 class CopyReplay:
     """Some episodes of one copy, and a fresh simulator to play them in. Use it in a `with` block, which closes that.
 
@@ -59,14 +80,7 @@ class CopyReplay:
     ) -> None:
         self._kind = kind = kind_of(episodes[0])
         self._playback, self._ignored = playback, options.ignored_info(run_start(episodes.log))
-        self._view: type[StoredCopy] = (
-            OneView if not kind.two_views else AgentsView if playback.with_wrappers else UnwrappedView
-        )
-        if self._view is UnwrappedView:
-            self.simulator = EnvironmentSimulator(fresh_unwrapped(kind.environment, options.make_env, render_mode))
-        else:
-            env = fresh_environment(kind.environment, options.make_env, render_mode)
-            self.simulator = EnvironmentSimulator(env, follows=kind.environment.own_reward or playback.with_wrappers)
+        self._view, self.simulator, self._comparer = _parts(kind, playback, options.make_env, render_mode)
         self.restored: list[str] = []
         numbers = None if kind.unwrapped is None or options.make_env is not None else kind.unwrapped.state
         if playback.states is States.ALL and numbers is not None:
@@ -84,7 +98,7 @@ class CopyReplay:
         self._stored = self._view(episodes, with_states=self._playback.states is not States.NONE)
 
     def comparer(self) -> CopyComparer:
-        return UnwrappedComparer() if self._view is UnwrappedView else value_comparer(self._kind, self._ignored)
+        return self._comparer(self._kind, self._ignored)
 
     def check(self, place: int, stop: int, *, in_order: bool) -> Verdict:
         """Play an episode to its end whatever differs, so that the next starts as it did. Steps before `stop` count."""

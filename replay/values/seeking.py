@@ -190,7 +190,8 @@ def _keep_copy(look: _Look, replay: CopyReplay) -> bool:
 
 def _unpickled(look: _Look, pickled: bytes) -> CopyReplay:
     env, *observations = pickle.loads(pickled)
-    simulator, replay = EnvironmentSimulator(env, follows=True), look.new_replay()
+    replay = look.new_replay()
+    simulator = type(replay.simulator)(env, follows=True)
     simulator.stand_at(*observations)
     replay.simulator.close()
     replay.simulator = simulator

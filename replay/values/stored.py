@@ -12,6 +12,7 @@ from observerbench.recorder.runs.copies import logged_resets
 from observerbench.recorder.runs.reader import run_start
 from observerbench.replay.comparers.unwrapped import RecordedCall
 from observerbench.replay.comparers.values import RECORDED_COLUMNS, env_starts, recorded_steps
+from observerbench.replay.episodes.agents import agents_steps
 from observerbench.replay.episodes.index import EpisodeIndex
 from observerbench.replay.episodes.reader import Chunk, read
 from observerbench.replay.episodes.stored import Values
@@ -178,7 +179,7 @@ class StoredCopy(ABC):
 class OneView(StoredCopy):
     """Commands for a copy whose wrappers change nothing, or whose log has only what came out of them."""
 
-    _COLUMNS = (*STEP_COLUMNS, *_DETAILS)
+    _COLUMNS: ClassVar[Sequence[str]] = (*STEP_COLUMNS, *_DETAILS)
 
     def _reset(
         self, call: ResetCall, start: EnvStart | None = None, first: _EpisodeMoves | None = None
@@ -189,6 +190,18 @@ class OneView(StoredCopy):
         rows = zip(given_actions(chunk).tolist(), recorded_steps(chunk), *_listed(chunk, _DETAILS[:2]), strict=True)
         for action, recorded, change, action_type in rows:
             command = StepCommand(action if action_type is None else as_given(action, action_type), recorded)
+            yield Move(() if change is None else (RestoreCommand(change),), (command,))
+
+
+class JointView(OneView):
+    """Commands for an environment of several agents. A step's inputs and its result each come with its `AgentsStep`."""
+
+    _COLUMNS = (*OneView._COLUMNS, "agents")
+
+    def _moves(self, chunk: Chunk) -> Iterator[Move]:
+        rows = zip(chunk.actions.tolist(), recorded_steps(chunk), *_listed(chunk, ["env_change"]), strict=True)
+        for (action, recorded, change), agents in zip(rows, agents_steps(chunk), strict=True):
+            command = StepCommand((action, agents), (recorded, agents))
             yield Move(() if change is None else (RestoreCommand(change),), (command,))
 
 

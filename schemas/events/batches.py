@@ -12,6 +12,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
+from observerbench.schemas.agents import AgentsStep
 from observerbench.schemas.events.base import Event
 from observerbench.schemas.events.episodes import AtariStart, AtariStep, Checkpoint, EndReason, Split
 from observerbench.schemas.observation import ObjectObservation
@@ -83,12 +84,13 @@ class Infos(Struct, frozen=True, array_like=True, gc=False, omit_defaults=True):
 
 
 class StepDetail(Struct, frozen=True, array_like=True, gc=False, omit_defaults=True):
-    """What only some steps have: the fields of an `EnvStep` whose names are these with `env_` before them."""
+    """What only some steps have: the `agents` of an `EnvStep`, and its fields with `env_` before the other names."""
 
     change: bytes | None = None
     action_type: ActionType | None = None
     action: bytes | None = None
     calls: bytes | None = None
+    agents: AgentsStep | None = None
 
 
 class ExtraValue(NamedTuple):

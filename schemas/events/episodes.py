@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
+from observerbench.schemas.agents import AgentsStep
 from observerbench.schemas.atari import Draws, Origin, Setup
 from observerbench.schemas.events.base import Event
 from observerbench.schemas.observation import ObjectObservation
@@ -173,6 +174,7 @@ class EnvStep(Event, frozen=True, tag="env_steps"):
     just one step and it ended as the agent's did. Under wrappers that may change anything, `tie` covers the whole row.
 
     `by_agent` and `agent_terminated` are set only in EnvPool's Atari games, where they are as in `AtariStep`.
+    `agents` is set in an episode of several agents, whose values are as `schemas/agents.py` says.
 
     In format 2, `env_digest` covers the observation that a copy gave and all that vector wrappers made of it.
     """
@@ -203,6 +205,7 @@ class EnvStep(Event, frozen=True, tag="env_steps"):
     tie: UInt32 | None = None
     by_agent: bool | None = None
     agent_terminated: bool | None = None
+    agents: AgentsStep | None = None
 
 
 class StepDetails(Struct, array_like=True, gc=False, omit_defaults=True):

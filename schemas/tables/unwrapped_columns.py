@@ -8,7 +8,9 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from observerbench.schemas.events.batches import StepDetail
+from observerbench.schemas.events.episodes import EnvStep
 from observerbench.schemas.layout import Layout
+from observerbench.schemas.tables.arrow import schema_of, to_column
 from observerbench.schemas.tables.stream import Indices, Timeline
 from observerbench.schemas.tables.value_columns import JoinedValues
 from observerbench.schemas.unwrapped import digest_of
@@ -73,8 +75,12 @@ def _differing(name: str, own: JoinedValues, seen: JoinedValues, rows: Indices, 
 
 
 def _detail_columns(details: NDArray[Any]) -> dict[str, pa.Array]:
+    """Return the columns of the steps' details. Only the files of several agents get the column `agents`."""
     listed: list[StepDetail | None] = details.tolist()
-    return {
+    columns = {
         name: pa.array([detail and getattr(detail, field) for detail in listed], kind)
         for name, (field, kind) in _DETAIL_COLUMNS.items()
     }
+    if any(agents := [detail and detail.agents for detail in listed]):
+        columns["agents"] = to_column(agents, schema_of(EnvStep).field("agents").type)
+    return columns

@@ -103,7 +103,7 @@ class _ImportSimulator(EnvironmentSimulator):
     def step(self, action: Any) -> StepResult:
         self._step += 1
         with self._errors_as_differences():
-            observation, reward, terminated, truncated, info, _ = super().step(action)
+            observation, reward, terminated, truncated, info, *_ = super().step(action)
             return StepResult(observation, foreign_reward(reward), bool(terminated), bool(truncated), info)
 
     @contextmanager

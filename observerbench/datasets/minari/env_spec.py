@@ -18,9 +18,10 @@ from observerbench.datasets.spaces import stands_for
 from observerbench.recorder.adapters.description import attribute_digests, describe_environment, is_passive_wrapper
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recorder.spaces import Spaces
-from observerbench.replay.arrays.assembly import gives_agent_rewards
 from observerbench.replay.arrays.contents import PASSIVE_VECTOR_WRAPPERS, VALUES
 from observerbench.replay.arrays.games import AGENT, ENV, actor_view
+from observerbench.replay.arrays.one_agent import OneAgent
+from observerbench.replay.arrays.stored_steps import gives_agent_rewards
 from observerbench.replay.episodes.kind import Replays, kind_of
 from observerbench.replay.options import MakeEnv
 from observerbench.replay.simulators.rebuild import fresh_environment, fresh_unwrapped
@@ -41,6 +42,8 @@ class Declaration(NamedTuple):
 def declare_environment(
     episodes: Sequence[EpisodeLog], kind: str, shared: Spaces, make_env: MakeEnv | None, redaction: Redaction
 ) -> Declaration:
+    if isinstance(kind, OneAgent):
+        return _without("it has one agent's part of a game of several, which is no Gymnasium environment")
     try:
         if kind == VALUES or (kind == AGENT and all(kind_of(one).description for one in episodes)):
             return _rebuilt(episodes, kind, shared, make_env, redaction)

@@ -16,10 +16,11 @@ from observerbench.datasets.minari.infos import write_infos
 from observerbench.datasets.minari.spec_checks import agent_got_other_rewards
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recorder.spaces import Space, Spaces
-from observerbench.replay.arrays.assembly import TAKERS, assemble, gives_agent_rewards, part_steps
+from observerbench.replay.arrays.assembly import TAKERS, assemble, part_steps
 from observerbench.replay.arrays.contents import contents_of
 from observerbench.replay.arrays.games import ENV, GamePart
 from observerbench.replay.arrays.spaces import as_arrays
+from observerbench.replay.arrays.stored_steps import gives_agent_rewards
 from observerbench.replay.arrays.transitions import Transitions
 from observerbench.replay.atari.screens import PIXELS
 from observerbench.replay.episodes.index import EpisodeIndex
@@ -69,7 +70,7 @@ class EpisodeWriter:
         self, episode: EpisodeLog, parts: list[Integers], chunks: Iterator[Transitions], note: Callable[[str], None]
     ) -> None:
         """Write a group for each part, which has these steps, and whose transitions are the next of `chunks`."""
-        infos, resets = InfoRows(episode, parts, note), self._resets(episode, note)
+        infos, resets = InfoRows(episode, self._kind, parts, note), self._resets(episode, note)
         if self._kind == ENV:
             infos.note_shifts()
         for number, steps in enumerate(parts):

@@ -1,7 +1,7 @@
 """Placing an episode's infos and extras on the observations of its parts, as Minari has an info for each of those."""
 
 from collections.abc import Callable, Iterator, Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain, islice, pairwise
 from typing import Any
 
@@ -12,6 +12,7 @@ from observerbench.datasets.minari.infos import Row
 from observerbench.datasets.minari.names import EXTRAS, PRESENT, escaped
 from observerbench.datasets.minari.stock import step_holds
 from observerbench.recorder.runs.reader import EpisodeLog
+from observerbench.replay.arrays.one_agent import OneAgent, agent_part_infos
 from observerbench.replay.arrays.transitions import NO_ROW, opening_steps
 from observerbench.replay.episodes.extras import extras_by_step
 from observerbench.replay.episodes.kind import kind_of
@@ -20,19 +21,21 @@ from observerbench.storage.scan import Integers
 
 
 class InfoRows:
-    """The infos and extras of an episode whose `parts` have these steps.
+    """The infos and extras of an episode whose `parts` of one `kind` have these steps.
 
     Where a row of the log holds several steps, its extras go with the first, for which they were logged. Its info
     goes with the last, whose observation came with that, unless a reset between them leaves it unknown.
     """
 
-    def __init__(self, episode: EpisodeLog, parts: list[Integers], note: Callable[[str], None]) -> None:
+    def __init__(self, episode: EpisodeLog, kind: str, parts: list[Integers], note: Callable[[str], None]) -> None:
         self._episode, self._note = episode, note
         self._steps, self._edges = np.concatenate(parts), np.cumsum([0, *map(len, parts)]).tolist()
         self._opens = opening_steps(self._steps)
         self._divided = [after[0] for before, after in pairwise(parts) if NO_ROW != before[-1] == after[0]]
         self._extras = {escaped(name): values for name, values in extras_by_step(episode).items()}
         self._infos = {"env_steps": self._stored, "atari_steps": self._holds}[kind_of(episode).step_table]
+        if isinstance(kind, OneAgent):
+            self._infos = partial(self._of_one_agent, agent_part_infos(episode, kind.agent))
 
     def rows(self, part: int) -> Iterator[Row]:
         """Yield a row for each observation of a part."""
@@ -70,6 +73,9 @@ class InfoRows:
             else:
                 yield self._checked(next(islice(infos, position - reached, None)))
                 reached = position + 1
+
+    def _of_one_agent(self, parts: list[list[Any]], own: slice) -> Iterator[dict[Any, Any]]:
+        return map(self._checked, parts[self._edges.index(own.start)])
 
     def _holds(self, own: slice) -> Iterator[dict[Any, Any]]:
         """Yield the one info that a game's log has: for how many frames each action was held."""

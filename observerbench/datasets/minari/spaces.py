@@ -11,6 +11,7 @@ from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recorder.spaces import CustomSpace, Space, Spaces
 from observerbench.replay.arrays.assembly import VIEWS, observed_spaces
 from observerbench.replay.arrays.contents import VALUES
+from observerbench.replay.arrays.one_agent import OneAgent, declared_spaces
 from observerbench.replay.arrays.spaces import different_spaces, shared_spaces
 from observerbench.replay.atari.seek import atari_start
 from observerbench.replay.episodes.kind import kind_of
@@ -49,6 +50,13 @@ def space_notes(recorded: Spaces) -> Iterator[str]:
 def _spaces(episodes: Sequence[EpisodeLog], kind: str) -> Iterator[tuple[EpisodeLog, Spaces]]:
     """Yield enough episodes to stand for all, each with its spaces."""
     if kind == VALUES:
+        yield episodes[0], shared_spaces(episodes, kind)
+    elif isinstance(kind, OneAgent):
+        if any(declared_spaces(episode, kind.agent) is None for episode in episodes):
+            raise InputError(
+                f"The minari format needs the spaces of {kind.agent}, which was not among the environment's "
+                "possible_agents. Flat Parquet needs none: --format parquet"
+            )
         yield episodes[0], shared_spaces(episodes, kind)
     elif kind in VIEWS:
         seen = set()

@@ -5,6 +5,7 @@ A part has a slot for each step, and one more. That has its last observation, an
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -16,6 +17,7 @@ from observerbench.recorder.spaces import Spaces, describe_space
 from observerbench.replay.arrays.assembly import VIEWS, assemble, observation_kind
 from observerbench.replay.arrays.contents import ATARI_SPACES
 from observerbench.replay.arrays.games import ENV, GamePart, agent_stack, game_parts
+from observerbench.replay.arrays.one_agent import OneAgent
 from observerbench.replay.arrays.own_steps import kept_transitions
 from observerbench.replay.arrays.spaces import as_arrays, representatives, stacking_spaces
 from observerbench.replay.arrays.stored_steps import stored_positions, stored_transitions
@@ -117,7 +119,8 @@ class ExtraContents:
 
     @property
     def name(self) -> str:
-        return "extras-" + xxh3_128_hexdigest(repr((self.kind if self.kind in VIEWS else None, self.layout)).encode())
+        has_own_steps = self.kind in VIEWS or isinstance(self.kind, OneAgent)
+        return "extras-" + xxh3_128_hexdigest(repr((self.kind if has_own_steps else None, self.layout)).encode())
 
     def slots(self, episodes: EpisodeIndex, make_env: MakeEnv | None) -> Iterator[Slots]:
         reader = ExtrasReader(episodes)
@@ -180,7 +183,7 @@ _GAME_OUTCOMES = {
 
 def _first_transitions(episode: EpisodeLog, kind: str, make_env: MakeEnv | None) -> Transitions | None:
     alone = EpisodeIndex.of([episode])
-    if kind in VIEWS:
+    if kind in VIEWS or isinstance(kind, OneAgent):
         return next(assemble(alone, kind, chunk_bytes=_CHUNK_BYTES, make_env=make_env), None)
     return next(stored_transitions(alone, kind, range(1)), None)
 
@@ -217,8 +220,9 @@ def _step_positions(episodes: EpisodeIndex, kind: str) -> Iterator[Integers]:
     Nothing is replayed.
     """
     if not episodes.is_atari.any():
-        if kind == ENV:
-            for own in kept_transitions(episodes, _CHUNK_BYTES):
+        if kind == ENV or isinstance(kind, OneAgent):
+            read = kept_transitions if kind == ENV else partial(assemble, kind=kind)
+            for own in read(episodes, chunk_bytes=_CHUNK_BYTES):
                 yield np.stack([own.places, own.steps, own.ages, own.is_last, own.opens_row])
         else:
             for some in stored_positions(episodes, kind):

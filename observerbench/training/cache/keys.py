@@ -137,7 +137,20 @@ def hash_steps(index: EpisodeIndex, progress: Progress) -> NDArray[np.uint64]:
             hasher.add(chunk.places, columns)
             progress(len(chunk))
         hashes.append(hasher.finish())
-    return np.concatenate(hashes) ^ _hash_settings(index)
+    return np.concatenate(hashes) ^ _hash_settings(index) ^ _hash_agents(index)
+
+
+def _hash_agents(index: EpisodeIndex) -> NDArray[np.uint64]:
+    """Return a hash of each agent's outcomes, and of the infos that may hold its masks. Other episodes get zeros."""
+    words = np.zeros((len(index), 2), np.uint64)
+    for kind, places in index.kinds():
+        if kind.agents is not None:
+            hasher = _Hasher(len(places))
+            for chunk in read(index.take(places), ["agents", "info"], chunk_bytes=_CHUNK_BYTES):
+                outcomes = _hash_each(list(map(msgspec.msgpack.encode, chunk.column("agents").to_pylist())))
+                hasher.add(chunk.places, [outcomes, *_fixed_width(chunk.column("info"))])
+            words[places] = hasher.finish()
+    return words
 
 
 def _hash_settings(index: EpisodeIndex) -> NDArray[np.uint64]:

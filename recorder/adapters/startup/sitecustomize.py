@@ -105,6 +105,11 @@ def _record_environments(gymnasium: Any) -> None:
         process.watch_environments(gymnasium)
 
 
+def _record_pettingzoo(module: Any) -> None:
+    if (process := _record_scalars()) is not None:
+        process.watch_pettingzoo(module)
+
+
 def _run_users_own() -> None:
     """Import the `sitecustomize` that this one hides, if there is one."""
     here = os.path.dirname(__file__)
@@ -125,6 +130,7 @@ def _start() -> None:
         "argparse": _keep_arguments,
         "gym": lambda gym: _note("gym"),
         "gymnasium": _record_environments,
+        "pettingzoo.utils.env": _record_pettingzoo,
         "tensorboard": _record_scalars,
         "tensorboardX": _record_scalars,
     }
