@@ -18,6 +18,8 @@ from observerbench.browser.episode_list import EpisodeList
 from observerbench.browser.episode_reader import EpisodeReader
 from observerbench.browser.guard import guarded
 from observerbench.browser.overview import Overview
+from observerbench.browser.scalar_charts import ScalarCharts
+from observerbench.browser.step_charts import StepCharts
 from observerbench.browser.workers import StoppedError, Worker, WorkerSetup, preload
 from observerbench.schemas.errors import InputError, ObenchError
 
@@ -42,14 +44,24 @@ class _WorkerCall(NamedTuple):
 
 def make_app(setup: WorkerSetup, access: Access) -> ASGIApp:
     preload(__name__, "duckdb")
-    overview = Worker(Overview, setup, seconds=SECONDS["replay"], advice="Check that the store can be reached.")
+    overview, scalars = (
+        Worker(kind, setup, seconds=SECONDS["replay"], advice="Check that the store can be reached.")
+        for kind in (Overview, ScalarCharts)
+    )
+    step_charts = Worker(StepCharts, setup, seconds=SECONDS["replay"], advice="Show fewer runs.")
     lists = Worker(EpisodeList, setup, seconds=SECONDS["filter"], advice=_SIMPLER)
     steps = Worker(EpisodeReader, setup, seconds=SECONDS["read"], advice=_VERIFY)
     # Two, for episodes side by side: OpenGL would mix up two environments in one process.
     left, right = (Worker(EpisodeReader, setup, seconds=SECONDS["replay"], advice=_VERIFY) for _ in range(2))
     data = {
-        "runs": _WorkerCall(overview, Overview.runs, queries.Nothing, lasting=True),
-        "curves": _WorkerCall(overview, Overview.curves, queries.CurveQuery, lasting=True),
+        "runs": _WorkerCall(overview, Overview.runs, queries.OfRuns, lasting=True),
+        "runs/chart": _WorkerCall(overview, Overview.chart, queries.ChartQuery, lasting=True),
+        "playing": _WorkerCall(overview, Overview.playing, queries.MomentQuery, lasting=True),
+        "branches": _WorkerCall(overview, Overview.branches, queries.EpisodeQuery, lasting=True),
+        "scalars": _WorkerCall(scalars, ScalarCharts.catalog, queries.OfRuns, lasting=True),
+        "scalars/chart": _WorkerCall(scalars, ScalarCharts.chart, queries.ChartQuery, lasting=True),
+        "steps": _WorkerCall(step_charts, StepCharts.catalog, queries.OfRuns, lasting=True),
+        "steps/chart": _WorkerCall(step_charts, StepCharts.chart, queries.ChartQuery, lasting=True),
         "episodes": _WorkerCall(lists, EpisodeList.page, queries.ListQuery),
         "diff": _WorkerCall(steps, EpisodeReader.diff, queries.PairQuery),
         "timeline": _WorkerCall(steps, EpisodeReader.timeline, queries.StepsQuery),
@@ -61,6 +73,7 @@ def make_app(setup: WorkerSetup, access: Access) -> ASGIApp:
     failure_page = partial(pages.failure_page, home=home)
     routes = [
         *(Route(home + path, _fixed(*found)) for path, found in pages.fixed_files(str(setup.store.path), home).items()),
+        *(Route(home + path, _unchanging(text)) for path, text in pages.chart_library().items()),
         *(Route(f"{home}data/{name}", _answering(job, "application/json", str)) for name, job in data.items()),
         Route(
             home + "episode/{episode}",
@@ -72,6 +85,7 @@ def make_app(setup: WorkerSetup, access: Access) -> ASGIApp:
     async def lifespan(app: Starlette) -> AsyncIterator[None]:
         try:
             overview.start()
+            scalars.start()
             yield
         finally:
             for job in data.values():
@@ -84,6 +98,16 @@ def make_app(setup: WorkerSetup, access: Access) -> ASGIApp:
 def _fixed(text: str, kind: str, status: int = 200) -> Endpoint:
     async def endpoint(request: Request) -> Response:
         return _response(text, kind, status)
+
+    return endpoint
+
+
+def _unchanging(script: bytes) -> Endpoint:
+    """Serve a script whose address has its version, so that a browser may keep it compiled."""
+
+    async def endpoint(request: Request) -> Response:
+        headers = {"cache-control": "private, max-age=31536000, immutable"}
+        return Response(script, headers=headers, media_type="text/javascript")
 
     return endpoint
 

@@ -13,22 +13,29 @@ from observerbench.pictures.wire import to_json
 from observerbench.query.database import open_database
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.schemas.errors import UnreadableError
+from observerbench.schemas.events.episodes import run_id_of
 from observerbench.storage.log import Log
 
 PAGE = 50
 
 _RUNS = """
-    select run_id, policy, status, started_at::timestamp as started_at, config, labels
-    from runs where ? is null or run_id in (select unnest(?))
+    select run_id, run_name, policy, status, started_at::timestamp as started_at, config, labels
+    from runs where $runs is null or run_id in (select unnest($runs))
 """
-_EPISODES = """
-    select episode_id, run_id, game, policy, seed, steps, total_reward, agent_return, global_step, end_reason, labels,
-        reward_source, count(*) over () as total
+# Only what sorting needs is read of every episode. The rest is read for the one page.
+_CHOICE = """
+    select episode_id, count(*) over () as total
     from (select * from episodes where (\n{where}\n))
-    where run_id in (select run_id from runs where ? is null or run_id in (select unnest(?)))
-    order by {order} limit ? offset ?
+    where $runs is null or run_id in (select unnest($runs))
+    order by {order} limit $limit offset $offset
+"""
+_DETAILS = """
+    select episode_id, run_id, game, policy, seed, split, steps, total_reward, agent_return, global_step, end_reason,
+        finished, superseded, labels, reward_source
+    from episodes where episode_id in (select unnest(?))
 """
 _IN_ORDER = "run_id {0}, length(episode_id) {0}, episode_id {0}"
+_OF_WHOLE_EPISODES = ("total_reward", "agent_return", "steps")
 
 
 class EpisodeList:
@@ -36,31 +43,41 @@ class EpisodeList:
         self._store = setup.store
 
     def page(self, query: ListQuery) -> str:
-        run_ids = query.run_ids(self._store) or None
-        direction = "desc" if query.descending else "asc"
-        order = _IN_ORDER.format(direction)
-        if query.sort not in (None, "episode_id"):
-            order = f"{query.sort} {direction} nulls last, {order}"
-        listing = _EPISODES.format(where=query.where.strip() or "true", order=order)
-        with open_database([self._store], listing, run_ids, confined=True) as database:
-            rows = database.table(listing, [run_ids, run_ids, PAGE, (query.page - 1) * PAGE]).to_pylist()
-            runs = database.table(_RUNS, [run_ids, run_ids]).to_pylist()
+        """List a page of episodes. Past the last page there are none, and `total` is still that of all pages."""
+        run_ids, missing = query.resolved(self._store)
+        chosen = run_ids if query.names else None
+        choice = _CHOICE.format(where=query.where.strip() or "true", order=_order_of(query))
+        with open_database([self._store], f"select * from runs, ({choice})", chosen, confined=True) as database:
+            given = {"runs": chosen, "limit": PAGE, "offset": (query.page - 1) * PAGE}
+            found = database.table(choice, given)
+            counted = found if len(found) or query.page == 1 else database.table(choice, given | {"offset": 0})
+            runs = {run["run_id"]: run for run in database.table(_RUNS, {"runs": chosen}).to_pylist()}
             faults = list(map(str, database.unreadable))
+        rows = self._details(found["episode_id"].to_pylist())
         try:
             self._add_checks(rows)
         except UnreadableError as error:
             faults.append(str(error))
         return to_json(
             {
-                "episodes": [row | {"labels": json.loads(row["labels"])} for row in rows],
-                "total": rows[0]["total"] if rows else 0,
+                "episodes": [
+                    row | {"labels": json.loads(row["labels"]), "run_name": runs[row["run_id"]]["run_name"]}
+                    for row in rows
+                ],
+                "total": counted["total"][0].as_py() if len(counted) else 0,
+                "missing": missing,
                 "per_page": PAGE,
                 "runs": len(runs),
-                "run": _with_readable_config(runs[0]) if len(runs) == 1 else None,
-                "live": any(run["status"] == "running" for run in runs),
+                "run": _with_readable_config(*runs.values()) if len(runs) == 1 else None,
+                "live": any(run["status"] == "running" for run in runs.values()),
                 "faults": faults,
             }
         )
+
+    def _details(self, episode_ids: list[str]) -> list[dict[str, Any]]:
+        with open_database([self._store], _DETAILS, sorted(set(map(run_id_of, episode_ids)))) as database:
+            rows = {row["episode_id"]: row for row in database.table(_DETAILS, [episode_ids]).to_pylist()}
+        return [rows[name] for name in episode_ids if name in rows]
 
     def _add_checks(self, rows: list[dict[str, Any]]) -> None:
         checks = self._store.checks()
@@ -72,6 +89,15 @@ class EpisodeList:
                     logs[row["run_id"]] = open_log()
                 branches = count_branches(EpisodeLog(logs[row["run_id"]], row["episode_id"]))
                 row |= {"verification": asdict(check), "branches": branches}
+
+
+def _order_of(query: ListQuery) -> str:
+    """An episode that did not finish has only part of its return and length, so by those it comes last either way."""
+    direction = "desc" if query.descending else "asc"
+    order = _IN_ORDER.format(direction)
+    if query.sort not in (None, "episode_id"):
+        order = f"{query.sort} {direction} nulls last, {order}"
+    return f"finished desc, end_reason = 'step_limit' desc, {order}" if query.sort in _OF_WHOLE_EPISODES else order
 
 
 def _with_readable_config(run: dict[str, Any]) -> dict[str, Any]:

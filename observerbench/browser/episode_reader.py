@@ -1,7 +1,7 @@
 """What the viewer asks of an episode, a few steps at a time."""
 
 import shlex
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import islice
@@ -10,7 +10,9 @@ from typing import Any
 from observerbench.browser.pages import served_episode_page
 from observerbench.browser.queries import EpisodeQuery, PairQuery, PictureQuery, StepsQuery
 from observerbench.browser.workers import WorkerSetup
-from observerbench.inspection.selection import find_episode
+from observerbench.inspection.diff import RunPair, StoredRun, stored_run
+from observerbench.inspection.episode import log_of
+from observerbench.inspection.selection import find_episode, resolve
 from observerbench.pictures.about import about_episode
 from observerbench.pictures.agent_pictures import agent_pictures, has_agent_pictures
 from observerbench.pictures.drawing import screen_pictures, until_fault
@@ -18,15 +20,16 @@ from observerbench.pictures.frame_blocks import frame_blocks_of
 from observerbench.pictures.page_steps import marks_of, rows_of
 from observerbench.pictures.series import series_of
 from observerbench.pictures.wire import deflated, to_json
-from observerbench.recorder.runs.reader import EpisodeLog, episode_of
+from observerbench.recorder.runs.reader import EpisodeLog, episode_of, run_start
 from observerbench.replay.diff import diff_logs, differing_settings
 from observerbench.replay.simulators.base import Frame
 from observerbench.replay.steps import check_step
 from observerbench.schemas.errors import InputError, UnreadableError
-from observerbench.schemas.events.episodes import episode_id_of
+from observerbench.schemas.events.episodes import episode_id_of, run_id_of
 from observerbench.schemas.values import as_lists
 
 _REPLAY_STEPS = 2048
+_MOST_SKIPPED = 64
 _MOST_CHARACTERS = 160
 _SALVAGE = "Put the file back from a copy, or keep the sound episodes: obench export RUN --salvage --out sound.zip"
 
@@ -38,6 +41,11 @@ class _Replay:
     episode: EpisodeLog
     left: range
     pictures: Generator[Frame]
+
+    def leads_to(self, episode: EpisodeLog, steps: range) -> bool:
+        """Return whether going on to these steps is likely to be quicker than beginning again."""
+        is_near = 0 <= steps.start - self.left.start <= _MOST_SKIPPED
+        return episode is self.episode and is_near and steps[-1] in self.left
 
 
 class EpisodeReader:
@@ -57,6 +65,7 @@ class EpisodeReader:
             raise type(error)(f"{error} {_SALVAGE} --store {shlex.quote(str(self._store.path))}") from None
         others = (episode_id_of(about["run_id"], episode.start.index + away) for away in (-1, 1))
         about["neighbours"] = [name if episode_of(episode.log, name) else None for name in others]
+        about["run_name"] = episode.run.name
         return served_episode_page(about, str(self._store.path), self._home)
 
     def timeline(self, query: StepsQuery) -> str:
@@ -73,16 +82,12 @@ class EpisodeReader:
         return to_json({"blocks": blocks, **found})
 
     def diff(self, query: PairQuery) -> str:
-        a, b = (find_episode(self._store, name) for name in (query.a, query.b))
-        found = diff_logs(a, b)
-        partings = sorted(found.channels.values(), key=lambda parting: parting.step) if found else []
-        return to_json(
-            {
-                "episodes": [a.id, b.id],
-                "partings": [vars(one) | {"a": _brief(one.a), "b": _brief(one.b)} for one in partings],
-                "settings": [[name, *map(_brief, pair)] for name, pair in differing_settings(a, b).items()],
-            }
-        )
+        """Find where two runs part, or two episodes, as `obench diff` does."""
+        names = [resolve(self._store, name) for name in (query.a, query.b)]
+        if all(name == run_id_of(name) for name in names):
+            return to_json(_run_difference(*(stored_run(self._store, name) for name in names)))
+        a, b = (find_episode(self._store, name) for name in names)
+        return to_json(_episode_difference(a, b))
 
     def _episode(self, query: StepsQuery) -> EpisodeLog:
         if not query.steps:
@@ -98,7 +103,7 @@ class EpisodeReader:
         if kind == "agent" and not has_agent_pictures(episode):
             raise InputError(f"The agent of episode {episode.id} has no frames of its own.")
         replay = self._replays.pop(kind, None)
-        if not (replay and replay.episode is episode and replay.left.start == steps.start and steps[-1] in replay.left):
+        if replay is None or not replay.leads_to(episode, steps):
             if replay is not None:
                 replay.pictures.close()
             span = range(steps.start, min(steps.start + _REPLAY_STEPS - 1, len(episode)))
@@ -106,9 +111,52 @@ class EpisodeReader:
                 agent_pictures(episode, span) if kind == "agent" else screen_pictures(episode, span, self._make_env)
             )
             replay = _Replay(episode, range(span.start, span.stop + 1), source)
-        yield from islice(replay.pictures, len(steps))
-        replay.left = replay.left[len(steps) :]
+        skipped = steps.start - replay.left.start
+        yield from islice(replay.pictures, skipped, skipped + len(steps))
+        replay.left = range(steps.stop, replay.left.stop)
         self._replays[kind] = replay
+
+
+def _episode_difference(a: EpisodeLog, b: EpisodeLog) -> dict[str, Any]:
+    """Describe a pair. A branch has an offset: the step of the other episode at which its own first step is."""
+    offsets = [_offset(a, b), _offset(b, a)]
+    found = None if any(offsets) else diff_logs(a, b)
+    partings = sorted(found.channels.values(), key=lambda parting: parting.step) if found else []
+    return {
+        "episodes": [a.id, b.id],
+        "offsets": offsets,
+        "partings": [vars(one) | {"a": _brief(one.a), "b": _brief(one.b)} for one in partings],
+        "settings": _listed(differing_settings(a, b)),
+    }
+
+
+def _offset(episode: EpisodeLog, other: EpisodeLog) -> int:
+    start, beside = episode.start, other.start
+    if start.parent_episode_id == other.id:
+        return start.parent_step or 0
+    if start.parent_episode_id is not None and start.parent_episode_id == beside.parent_episode_id:
+        return max((start.parent_step or 0) - (beside.parent_step or 0), 0)
+    return 0
+
+
+def _run_difference(a: StoredRun, b: StoredRun) -> dict[str, Any]:
+    """Describe two runs, and the pair of episodes in which they part, if both have one there."""
+    pair = RunPair(a, b)
+    found = pair.diff()
+    settings, scalar = (pair.settings(), pair.scalar()) if found is None else (found.settings, found.scalar)
+    runs = {"names": [run_start(run.log).name or run.log.name for run in (a, b)], "scalar": scalar and vars(scalar)}
+    shown: dict[str, Any] = {"episodes": [], "offsets": [0, 0], "partings": []}
+    if found is not None:
+        episodes = [log_of(one) for one in (found.episode_a, found.episode_b) if one is not None]
+        place = {name: getattr(found, name) for name in ("global_step", "env_index", "moved_first", "step")}
+        runs["parting"] = place | {"episodes": [episode.id for episode in episodes]}
+        if len(episodes) == 2:
+            shown = _episode_difference(*episodes)
+    return shown | {"runs": runs, "settings": _listed(settings)}
+
+
+def _listed(settings: Mapping[str, tuple[Any, Any]]) -> list[list[str]]:
+    return [[name, *map(_brief, pair)] for name, pair in settings.items()]
 
 
 def _brief(value: object) -> str:

@@ -2,6 +2,7 @@
 
 import re
 
+from starlette.datastructures import MutableHeaders
 from starlette.requests import HTTPConnection
 from starlette.responses import HTMLResponse, PlainTextResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -22,7 +23,6 @@ _HEADERS = [
     (b"cross-origin-resource-policy", b"same-origin"),
     (b"x-content-type-options", b"nosniff"),
     (b"referrer-policy", b"no-referrer"),
-    (b"cache-control", b"no-store"),
 ]
 
 
@@ -31,6 +31,7 @@ def guarded(app: ASGIApp, access: Access) -> ASGIApp:
         async def with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
                 message["headers"] = [*message["headers"], *_HEADERS]
+                MutableHeaders(scope=message).setdefault("cache-control", "no-store")
             await send(message)
 
         answer = _own_answer(HTTPConnection(scope), access) if scope["type"] != "lifespan" else None

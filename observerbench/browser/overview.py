@@ -1,73 +1,135 @@
-"""The list of runs, and their curves."""
+"""The list of runs, the charts of their episodes, and the episodes behind a point on a chart."""
 
-import time
+import json
+from collections.abc import Iterator
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from observerbench.browser.curves import charts_of, default_measure, group_keys
-from observerbench.browser.queries import CurveQuery, Nothing
-from observerbench.browser.run_index import IndexedRun, RunIndex
+from observerbench.browser.chart_tasks import ChartKey
+from observerbench.browser.charts import ChartSource
+from observerbench.browser.curves import RunValues
+from observerbench.browser.playing import global_step_after, playing_at
+from observerbench.browser.queries import EpisodeQuery, MomentQuery, OfRuns
+from observerbench.browser.run_episodes import VIEWS, EpisodePart, RunEpisodes, read_episodes
+from observerbench.browser.run_index import RunBatch, RunIndex
 from observerbench.browser.workers import WorkerSetup
 from observerbench.pictures.wire import to_json
+from observerbench.query.database import open_database
+from observerbench.schemas.events.episodes import episode_id_of
+from observerbench.storage.sources.source import Source
 
-_FRESH_SECONDS = 1.0
 _RECENT = 100
 _TREND_POINTS = 24
+_MOST_LISTED = 256
 
 
-class Overview:
-    def __init__(self, setup: WorkerSetup) -> None:
-        self._store = setup.store
-        self._index = RunIndex(setup.store)
-        self._stale_at = 0.0
-        self._rows: dict[str, tuple[IndexedRun, dict[str, Any]]] = {}
+class _SummedRun:
+    """A run's episodes, with its row in the list of runs and its charts."""
 
-    def runs(self, query: Nothing) -> str:
-        index, known = self._current(), self._rows
-        self._rows = {
-            name: known[name] if name in known and known[name][0] is run else (run, _row(run))
-            for name, run in sorted(index.runs.items())
+    def __init__(self, episodes: RunEpisodes) -> None:
+        self.episodes = episodes
+        self.charts = {key: values for part in episodes.parts for key, values in _charts_of(episodes, part)}
+
+    @cached_property
+    def row(self) -> dict[str, Any]:
+        run, parts = self.episodes, self.episodes.parts
+        main = max(parts, key=self._rank, default=None)
+        returns = np.empty(0) if main is None else self.charts[ChartKey("return", "return", main.task)].values
+        stretches = np.array_split(returns, min(_TREND_POINTS, len(returns))) if len(returns) else []
+        sources = {part.task.wrapped for part in parts if len(part.rows)}
+        trained = [part.task for part in parts if run.row["own_split"] in (None, part.task.split)]
+        return {
+            **{name: run.row[name] for name in ("run_id", "run_name", "policy", "started_at", "status")},
+            **{name: _flat(json.loads(run.row[name])) for name in ("config", "labels")},
+            "game": ", ".join(dict.fromkeys(part.task.game for part in parts)) or run.row["task"],
+            "task": {
+                name: "; ".join(sorted({getattr(task, name) for task in trained})) for name in ("game", "arguments")
+            },
+            "episodes": len(run["steps"]),
+            "steps": int(run["steps"].sum()),
+            "recent": float(returns[-_RECENT:].mean()) if len(returns) else None,
+            "recent_cut": "" if main is None else main.task.cut,
+            "reward_source": "mixed" if len(sources) == 2 else "wrapped" if True in sources else "environment",
+            "trend": [float(stretch.mean()) for stretch in stretches],
         }
-        rows = [row for _, row in self._rows.values()]
-        return to_json({"runs": rows, "unreadable": index.unreadable, "waiting": index.waiting})
 
-    def curves(self, query: CurveQuery) -> str:
-        index = self._current()
-        names = set(query.run_ids(self._store)) or index.runs.keys() | index.unreadable.keys()
-        runs = [index.runs[name] for name in sorted(names & index.runs.keys())]
-        measure = query.y or default_measure(runs)
-        return to_json(
-            {
-                **charts_of(runs, query.group, measure),
-                "y": measure,
-                "runs": len(runs),
-                "keys": group_keys(runs),
-                "unreadable": {name: error for name, error in index.unreadable.items() if name in names},
-                "waiting": index.waiting,
-            }
-        )
-
-    def _current(self) -> RunIndex:
-        if self._index.waiting or time.monotonic() > self._stale_at:
-            self._index.refresh()
-            self._stale_at = time.monotonic() + _FRESH_SECONDS
-        return self._index
+    def _rank(self, part: EpisodePart) -> tuple[bool, bool, bool, bool, int]:
+        """The recent return is of one chart: if it can be, that of whole games of training with their own rewards."""
+        is_training = self.episodes.row["own_split"] in (None, part.task.split)
+        return bool(len(part.rows)), is_training, not part.task.wrapped, not part.task.cut, len(part.rows)
 
 
-def _row(run: IndexedRun) -> dict[str, Any]:
-    """Sum up a run. If it has both kinds of returns, `recent` and `trend` are of the environment's own."""
-    episodes = run.episodes
-    ended, wrapped, superseded = (episodes[name].to_numpy() for name in ("ended", "wrapped", "superseded"))
-    ended = ended & ~superseded & episodes["other_split"].is_null().to_numpy()
-    has_own, has_wrapped = (ended & ~wrapped).any(), (ended & wrapped).any()
-    returns = episodes["total_reward"].filter(ended & ~wrapped if has_own else ended).drop_null().to_numpy()
-    parts = np.array_split(returns, min(_TREND_POINTS, len(returns))) if len(returns) else []
-    return run.row | {
-        "game": ", ".join(episodes["game"].unique().to_pylist()) or run.row["task"],
-        "episodes": len(episodes),
-        "steps": int(episodes["steps"].to_numpy().sum()),
-        "recent": float(returns[-_RECENT:].mean()) if len(returns) else None,
-        "reward_source": ("mixed" if has_own else "wrapped") if has_wrapped else "environment",
-        "trend": [float(part.sum()) / len(part) for part in parts],
+class Overview(ChartSource[_SummedRun]):
+    def __init__(self, setup: WorkerSetup) -> None:
+        super().__init__(RunIndex(setup.store, _read, batch=100))
+        self._index.refresh()  # while the user's browser starts
+
+    def runs(self, query: OfRuns) -> str:
+        catalog = self._catalog(query)
+        return to_json({"runs": [run.row for _, run in sorted(self._index.runs.items())], **catalog})
+
+    def playing(self, query: MomentQuery) -> str:
+        """List the episodes that were being played at a global step, each with its own step then."""
+        runs = [self._index.runs[name].episodes for name in sorted(query.names & self._index.runs.keys())]
+        steps = [query.step if query.time is None else global_step_after(run, query.time) for run in runs]
+        found = [(run, one) for run, step in zip(runs, steps, strict=True) for one in playing_at(run, step)]
+        listed = [
+            _brief(run, one.row) | {"step": one.step, "exact": one.exact and query.time is None}
+            for run, one in found[:_MOST_LISTED]
+        ]
+        return to_json({"episodes": listed, "total": len(found)})
+
+    def branches(self, query: EpisodeQuery) -> str:
+        """List the episodes that were played on from a step of this one."""
+        self._index.refresh()
+        found = []
+        for run in (summed.episodes for summed in self._index.runs.values()):
+            if query.episode in (parents := run.texts["parent_episode_id"]):
+                for row in np.flatnonzero(run["parent_episode_id"] == parents.index(query.episode)).tolist():
+                    found.append(_brief(run, row) | {"step": run["parent_step"].item(row), "policy": run.row["policy"]})
+        found.sort(key=lambda one: (one["step"], one["policy"], len(one["episode_id"]), one["episode_id"]))
+        return to_json({"branches": found, "waiting": self._index.waiting})
+
+
+def _read(store: Source, run_ids: list[str]) -> RunBatch[_SummedRun]:
+    with open_database([store], VIEWS, run_ids) as database:
+        runs = read_episodes(database, run_ids)
+    return RunBatch({run_id: _SummedRun(episodes) for run_id, episodes in runs.items()}, database.unreadable)
+
+
+def _charts_of(run: RunEpisodes, part: EpisodePart) -> Iterator[tuple[ChartKey, RunValues]]:
+    """Yield the return and the length of some episodes, and the agent's return where that is not the same."""
+    task, rows = part.task, part.rows
+    known = rows[run["has_return"][rows]]
+    left_out = {**part.left_out, "unverified": len(rows) - len(known)}
+    yield ChartKey("return", "return", task), run.values_of(known, run["total_reward"][known], left_out)
+    given = rows[run["has_agent_return"][rows]]
+    if len(given) > len(known) or not np.allclose(
+        run["agent_return"][given], run["total_reward"][given], equal_nan=True
+    ):
+        key = ChartKey("return", "agent’s return", task._replace(wrappers=part.wrappers))
+        yield key, run.values_of(given, run["agent_return"][given], part.left_out)
+    if len(rows) and not task.cut:
+        yield ChartKey("length", "episode length", task), run.values_of(rows, run["steps"][rows], part.left_out)
+
+
+def _brief(run: RunEpisodes, row: int) -> dict[str, Any]:
+    return {
+        "episode_id": episode_id_of(run.row["run_id"], run["number"].item(row)),
+        "run_id": run.row["run_id"],
+        "total_reward": run["total_reward"].item(row) if run["has_return"][row] else None,
+        **{name: run[name].item(row) for name in ("copy", "steps", "finished")},
     }
+
+
+def _flat(values: dict[str, Any], prefix: str = "") -> dict[str, str]:
+    """Return the values as text, with nested keys joined by dots."""
+    found: dict[str, str] = {}
+    for name, value in values.items():
+        if isinstance(value, dict) and value:
+            found |= _flat(value, f"{prefix}{name}.")
+        else:
+            found[prefix + name] = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return found

@@ -2,26 +2,31 @@
 
 import html
 import shlex
+from importlib.metadata import distribution
 from importlib.resources import files
+from pathlib import Path
 from string import Template
 from typing import Any
 
 from observerbench.pictures import templates
 
 _ASSETS = files("observerbench.browser") / "assets"
-_VIEWS = {"": "runs", "curves": "curves", "episodes": "episodes", "pair": "pair"}
-_TITLES = {"runs": "Runs", "curves": "Learning curves", "episodes": "Episodes", "pair": "Side by side"}
+_VIEWS = {"": "workspace", "runs": "runs", "episodes": "episodes", "pair": "pair"}
+_TITLES = {"workspace": "Charts", "runs": "Runs", "episodes": "Episodes", "pair": "Side by side"}
+_SCRIPTS_BEFORE = {
+    "workspace": ("filter.js", "colours.js", "run_list.js", "plot.js", "chart.js", "moment.js"),
+    "runs": ("filter.js",),
+}
 _SCRIPT = '<script type="module" src="{home}assets/{name}.js"></script>'
 
 
 def fixed_files(store: str, home: str) -> dict[str, tuple[str, str]]:
     """Return the text and type of each file that never changes, by its path below `home`."""
     shared = templates.asset(*templates.SHARED_SCRIPTS) + _asset("client.js")
-    scripts = {view: shared + _asset(f"{view}.js") for view in _VIEWS.values()}
-    scripts["curves"] = shared + _asset("chart.js", "curves.js")
+    scripts = {view: shared + _asset(*_SCRIPTS_BEFORE.get(view, ()), f"{view}.js") for view in _VIEWS.values()}
     scripts["episode"] = templates.asset(*templates.EPISODE_SCRIPTS) + _asset("client.js", "served.js")
     styles = {
-        "lists": templates.asset("base.css") + _asset("nav.css", "lists.css"),
+        "lists": templates.asset("base.css") + _asset("nav.css", "lists.css", "workspace.css"),
         "episode": templates.asset("base.css", "page.css") + _asset("nav.css", "framed.css"),
     }
     return {
@@ -29,6 +34,11 @@ def fixed_files(store: str, home: str) -> dict[str, tuple[str, str]]:
         **{f"assets/{name}.js": (text, "text/javascript") for name, text in scripts.items()},
         **{f"assets/{name}.css": (text, "text/css") for name, text in styles.items()},
     }
+
+
+def chart_library() -> dict[str, bytes]:
+    """Return the scripts of BokehJS, from Bokeh's own package, by their paths below `home`."""
+    return {path: file.read_bytes() for path, file in _chart_library_files().items()}
 
 
 def served_episode_page(about: dict[str, Any], store: str, home: str) -> str:
@@ -52,7 +62,18 @@ def forwarding_page(address: str) -> str:
 def _view_page(view: str, store: str, home: str) -> str:
     body = Template(_asset(f"{view}.html")).substitute(home=home, controls=templates.asset("controls.html"))
     shell, script = Template(_asset("shell.html")), _SCRIPT.format(home=home, name=view)
+    if view == "workspace":
+        script += "".join(f'<script defer src="{home}{path}"></script>' for path in _chart_library_files())
     return shell.substitute(title=_TITLES[view], home=home, nav=_nav(store, home), body=body, script=script)
+
+
+def _chart_library_files() -> dict[str, Path]:
+    """Find the files without importing Bokeh, which takes a second."""
+    bokeh = distribution("bokeh")
+    return {
+        f"assets/{bokeh.version}/{name}": Path(str(bokeh.locate_file(f"bokeh/server/static/js/{name}")))
+        for name in ("bokeh.min.js", "bokeh-api.min.js")
+    }
 
 
 def _nav(store: str, home: str) -> str:

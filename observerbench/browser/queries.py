@@ -4,15 +4,13 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from observerbench.inspection.selection import find_run
+from observerbench.inspection.selection import meanings
+from observerbench.schemas.events.episodes import run_id_of
 from observerbench.storage.sources.source import Source
 
 NonNegativeInt = Annotated[int, Meta(ge=0, le=2**31)]
-Name = Annotated[str, Meta(min_length=1, max_length=64)]
-
-
-class Nothing(Struct):
-    pass
+Position = Annotated[int, Meta(ge=0, le=2**53)]
+Name = Annotated[str, Meta(min_length=1, max_length=300)]
 
 
 class OfRuns(Struct):
@@ -20,15 +18,44 @@ class OfRuns(Struct):
 
     runs: str = ""
 
-    def run_ids(self, store: Source) -> list[str]:
-        names = set(filter(None, self.runs.split(",")))
-        known = names.intersection(store.run_ids()) if names else names
-        return sorted(known | {find_run(store, name) for name in names - known})
+    @property
+    def names(self) -> set[str]:
+        return set(filter(None, self.runs.split(",")))
+
+    def resolved(self, store: Source) -> tuple[list[str], list[str]]:
+        """Return the ids of the runs that are meant, and the names that mean none, as of a run that was removed."""
+        known = self.names.intersection(store.run_ids()) if self.names else set()
+        found = {name: meanings(store, name) for name in self.names - known}
+        run_ids = known | {run_id_of(one) for some in found.values() for one in some}
+        return sorted(run_ids), sorted(name for name, some in found.items() if not some)
 
 
-class CurveQuery(OfRuns):
-    group: str = "run"
-    y: Literal["total_reward", "agent_return", "steps"] | None = None
+class ChartQuery(Struct):
+    """A query for a chart from `first` to `last` on its axis, which counts global steps or milliseconds.
+
+    `lines` has commas between the lines, and dots between the ids of the runs that each one averages.
+    """
+
+    chart: Name
+    lines: str
+    first: Position
+    last: Position
+    axis: Literal["step", "time"] = "step"
+
+    @property
+    def run_lines(self) -> list[list[str]]:
+        return [line.split(".") for line in self.lines.split(",")]
+
+    @property
+    def window(self) -> range:
+        return range(self.first, max(self.first, self.last) + 1)
+
+
+class MomentQuery(OfRuns):
+    """A query about a global `step` of some runs, or about the `time` in milliseconds since each began."""
+
+    step: Position = 0
+    time: Position | None = None
 
 
 class ListQuery(OfRuns):

@@ -5,6 +5,7 @@ import socket
 import tempfile
 from collections.abc import Callable
 from contextlib import suppress
+from importlib.metadata import distribution
 from pathlib import Path
 
 from observerbench.replay.options import ReplayOptions
@@ -20,6 +21,8 @@ with needs_extra("view", "Browsing a store"):
     from observerbench.browser.app import make_app
     from observerbench.browser.pages import forwarding_page
     from observerbench.browser.workers import WorkerSetup
+
+    distribution("bokeh")  # whose scripts are served, and which is never imported
 
 DEFAULT_PORT = 8642
 _HOST = "127.0.0.1"

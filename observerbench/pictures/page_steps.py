@@ -8,21 +8,24 @@ from collections.abc import Sequence
 from typing import Any
 
 from observerbench.inspection.reports import describe_step, shown_extra, shown_rows
-from observerbench.pictures.vectors import observed_values
+from observerbench.pictures.vectors import observed_values, unwrapped_values
 from observerbench.recorder.games.stored import boxes_of
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.replay.episodes.kind import kind_of
+from observerbench.replay.episodes.reader import read
 from observerbench.schemas.events.notes import Extra
 from observerbench.schemas.events.objects import ObjectsFound
+from observerbench.schemas.values import integer_action
 
 PageRow = dict[str, Any]
 
 _COLUMNS = {
     *("step", "requested_action", "reward", "terminated", "truncated", "by_agent", "agent_reward"),
     *("raw_frame", "observation", "hold_frames", "executed_actions", "sticky_frames", "events", "ram"),
-    *("observation_json", "action_json", "info_json"),
+    *("observation_json", "action_json", "info_json", "agents"),
 }
 _ATTACHED = ("observer_steps", "observer_truths", "predictions", "branches")
+_REWARDS = ("reward", "agent_reward")
 _KNOWN = ("run_id", "episode_id")
 _MOST_NUMBERS = 64
 _MOST_CHARACTERS = 20_000
@@ -35,8 +38,8 @@ def rows_of(episode: EpisodeLog, steps: range) -> list[PageRow]:
     if len(episode) in steps:
         rows.append(describe_step(episode, len(episode)))
     fill_from_replay(episode, rows, steps)
-    for row, values in zip(rows, observed_values(episode, steps.start, steps.stop - 1), strict=False):
-        row["values"] = list(values.items())
+    if not kind_of(episode).is_atari:
+        _add_values(episode, rows, steps)
     for table in _ATTACHED:
         for step, found in attached(episode, table, steps).items():
             rows[step - steps.start][table] = found
@@ -47,6 +50,15 @@ def rows_of(episode: EpisodeLog, steps: range) -> list[PageRow]:
     for extra in episode.log.events(Extra, episode.id, steps):
         rows[extra.step - steps.start].setdefault("extras", []).append(_extra(extra))
     return rows
+
+
+def _add_values(episode: EpisodeLog, rows: list[PageRow], steps: range) -> None:
+    """Add the named numbers that the agent observed, and the environment's own observation and action."""
+    for row, values in zip(rows, observed_values(episode, steps.start, steps.stop - 1), strict=False):
+        row["values"] = list(values.items())
+    played = range(steps.start, min(steps.stop, len(episode)))
+    for row, (values, action) in zip(rows, unwrapped_values(episode, played), strict=False):
+        row |= {"env_values": list(values.items()), "env_action_json": action}
 
 
 def fill_from_replay(episode: EpisodeLog, rows: list[PageRow], steps: range) -> None:
@@ -75,10 +87,20 @@ def _extra(extra: Extra) -> PageRow:
     return {"name": extra.name, kind: value[:most], **({"length": len(value)} if len(value) > most else {})}
 
 
-_MARK_COLUMNS = {
-    "atari_steps": ("reward", "agent_reward", "hold_frames", "executed_actions", "sticky_frames", "events"),
-    "env_steps": ("reward",),
-}
+def _atari_mark_rows(episode: EpisodeLog, steps: range) -> list[PageRow]:
+    columns = [*_REWARDS, "requested_action", "hold_frames", "executed_actions", "sticky_frames", "events"]
+    return [row for batch in episode.steps(steps.start, steps.stop, columns) for row in batch.to_pylist()]
+
+
+def _value_mark_rows(episode: EpisodeLog, steps: range) -> list[PageRow]:
+    """An action that is not one integer is None here, and has series of its own."""
+    tables = episode.steps(steps.start, steps.stop, [*_REWARDS, "agents"])
+    rows = (row for batch in tables for row in batch.to_pylist())
+    actions = (action for chunk in read([episode], ["action"], steps) for action in chunk.actions.tolist())
+    return [row | {"requested_action": integer_action(action)} for row, action in zip(rows, actions, strict=True)]
+
+
+_MARK_ROWS = {"atari_steps": _atari_mark_rows, "env_steps": _value_mark_rows}
 
 
 def marks_of(episode: EpisodeLog, steps: range) -> list[PageRow]:
@@ -86,8 +108,7 @@ def marks_of(episode: EpisodeLog, steps: range) -> list[PageRow]:
 
     It reads few columns, so that a long episode's timeline is soon there.
     """
-    tables = episode.steps(steps.start, min(steps.stop, len(episode)), _MARK_COLUMNS[kind_of(episode).step_table])
-    rows = [row for batch in tables for row in batch.to_pylist()]
+    rows = _MARK_ROWS[kind_of(episode).step_table](episode, range(steps.start, min(steps.stop, len(episode))))
     if len(episode) in steps:
         rows.append({})
     fill_from_replay(episode, rows, steps)
@@ -110,5 +131,10 @@ def _mark(row: PageRow) -> PageRow:
         "frames": row.get("hold_frames") if executed is None else len(executed),
         "sticky": row.get("sticky_frames"),
         "events": row.get("events"),
+        "agents": [(one["agent"], one["reward"]) for one in (row.get("agents") or {}).get("outcomes", ())],
     }
-    return {name: value for name, value in mark.items() if value}
+    given = row.get("agent_reward")
+    even_if_zero = {"action": row.get("requested_action"), "given": None if reward in (None, given) else given}
+    return {name: value for name, value in mark.items() if value} | {
+        name: value for name, value in even_if_zero.items() if value is not None
+    }

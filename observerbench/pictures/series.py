@@ -1,6 +1,8 @@
-"""Numeric extras and observations over an episode, thinned to what a lane can draw."""
+"""Numeric extras, actions, observations and infos over an episode, thinned to what a lane can draw."""
 
+import json
 import math
+import sys
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import islice
@@ -8,11 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from observerbench.pictures.vectors import observed_values
+from observerbench.pictures.vectors import named_numbers, observed_values
 from observerbench.recorder.runs.reader import EpisodeLog
+from observerbench.replay.episodes.kind import kind_of
+from observerbench.replay.episodes.values import stored_actions
+from observerbench.schemas.values import integer_action
 
 _COLUMNS = 400
-_MOST_SERIES = 32  # of extras, and again of observations
+_MOST_SERIES = 32  # of each origin
 _LONGEST_ARRAY = 18  # a number for each of Atari's actions
 _BATCH = 8192
 
@@ -20,13 +25,13 @@ Point = tuple[str, int, float]
 
 
 def series_of(episode: EpisodeLog, steps: range) -> dict[str, Any]:
-    """Return the series of an episode's numeric extras and observations, and how many were left out.
+    """Return the series of an episode's numbers, and how many were left out.
 
     Each has `spans`: a first step, and the least and greatest finite value from there to the next span.
     """
     series, left_out = [], 0
-    for origin, points in (("extra", _extras(episode, steps)), ("observation", _observed(episode, steps))):
-        spans, others = _thinned(points, steps)
+    for origin, points in _ORIGINS[kind_of(episode).step_table].items():
+        spans, others = _thinned(points(episode, steps), steps)
         series += [{"name": name, "origin": origin, "spans": found} for name, found in spans.items() if found]
         left_out += others
     return {"series": series, "left_out": left_out}
@@ -46,6 +51,25 @@ def _extras(episode: EpisodeLog, steps: range) -> Iterator[Point]:
 def _observed(episode: EpisodeLog, steps: range) -> Iterator[Point]:
     for step, values in enumerate(observed_values(episode, steps.start, steps.stop), steps.start):
         yield from ((name, step, value) for name, value in values.items() if not isinstance(value, str))
+
+
+def _actions(episode: EpisodeLog, steps: range) -> Iterator[Point]:
+    """Yield the numbers of each action that is not a choice among a few, which the step's mark has."""
+    for step, action in enumerate(islice(stored_actions(episode), steps.start, steps.stop), steps.start):
+        if integer_action(action) is None:
+            yield from ((name, step, value) for name, value in named_numbers("action", action))
+
+
+def _infos(episode: EpisodeLog, steps: range) -> Iterator[Point]:
+    for step, stored in enumerate(episode.column("info_json", steps.start, steps.stop), steps.start):
+        numbers = named_numbers("info", json.loads(stored or "{}"))
+        yield from ((name, step, value) for name, value in numbers if abs(value) <= sys.float_info.max)
+
+
+_ORIGINS = {
+    "atari_steps": {"extra": _extras},
+    "env_steps": {"action": _actions, "extra": _extras, "observation": _observed, "info": _infos},
+}
 
 
 def _thinned(points: Iterable[Point], steps: range) -> tuple[dict[str, list[Any]], int]:

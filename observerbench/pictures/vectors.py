@@ -1,4 +1,4 @@
-"""The numbers in an observation, each with a name."""
+"""The numbers in an observation, an action or an info, each with a name."""
 
 from collections.abc import Iterator
 from itertools import islice
@@ -8,8 +8,11 @@ import numpy as np
 
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.replay.episodes.kind import kind_of
+from observerbench.replay.episodes.reader import read
+from observerbench.replay.episodes.unwrapped import CALL_COLUMNS, step_calls
 from observerbench.replay.episodes.values import env_start, stored_observations
-from observerbench.schemas.values import MAX_JSON_ITEMS, decode
+from observerbench.schemas.unwrapped import UnwrappedStep
+from observerbench.schemas.values import MAX_JSON_ITEMS, decode, small_json
 
 NamedValues = dict[str, Any]
 
@@ -27,17 +30,40 @@ MOST_VALUES = 2 * MAX_JSON_ITEMS
 def observed_values(episode: EpisodeLog, start: int, stop: int) -> Iterator[NamedValues]:
     """Yield the named numbers observed before each step from `start` to `stop`, that one included.
 
-    It yields nothing if the observations are images or Atari's.
+    The episode must store values. It yields nothing if the observations are images.
     """
-    if kind_of(episode).is_atari or not any(_leaves("", decode(env_start(episode).observation))):
+    if not any(_leaves("", decode(env_start(episode).observation))):
         return
-    meanings = _MEANINGS.get(episode.start.game.partition("-v")[0], ())
     for observation in stored_observations(episode, start, stop):
-        if meanings and isinstance(observation, np.ndarray) and observation.shape == (len(meanings),):
-            yield dict(zip(meanings, observation.tolist(), strict=True))
-        else:
-            leaves = islice(_leaves("", observation), MOST_VALUES)
-            yield {name if name[:1] not in ("", "[") else f"observation{name}": value for name, value in leaves}
+        yield _named_observation(episode, observation)
+
+
+def unwrapped_values(episode: EpisodeLog, steps: range) -> Iterator[tuple[NamedValues, str | None]]:
+    """Yield what the unwrapped environment showed before each step, and the first action that it was given, as JSON.
+
+    It yields nothing unless wrappers may have changed these. Of a large observation the log has no numbers.
+    """
+    if not kind_of(episode).two_views:
+        return
+    for chunk in read([episode], CALL_COLUMNS, steps):
+        digests = chunk.column("env_observation_digest").to_pylist()
+        observations = chunk.unwrapped().observations.tolist()
+        for observation, digest, calls in zip(observations, digests, step_calls(chunk), strict=True):
+            action = next((small_json(decode(call.action)) for call in calls if isinstance(call, UnwrappedStep)), None)
+            yield _named_observation(episode, observation) if digest is None else {}, action
+
+
+def named_numbers(name: str, value: Any) -> Iterator[tuple[str, float]]:
+    """Yield the numbers within a value, with their paths from `name`."""
+    return ((path, item) for path, item in islice(_leaves(name, value), MOST_VALUES) if not isinstance(item, str))
+
+
+def _named_observation(episode: EpisodeLog, observation: Any) -> NamedValues:
+    meanings = _MEANINGS.get(episode.start.game.partition("-v")[0], ())
+    if meanings and isinstance(observation, np.ndarray) and observation.shape == (len(meanings),):
+        return dict(zip(meanings, observation.tolist(), strict=True))
+    leaves = islice(_leaves("", observation), MOST_VALUES)
+    return {name if name[:1] not in ("", "[") else f"observation{name}": value for name, value in leaves}
 
 
 def _leaves(name: str, value: Any) -> Iterator[tuple[str, Any]]:

@@ -1,7 +1,7 @@
 """The one place that talks to DuckDB. It is given only files whose hashes have been checked."""
 
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any
 
@@ -28,7 +28,7 @@ class Database:
         self.unreadable = unreadable
         self._connection = connection
 
-    def table(self, query: str, parameters: Sequence[object] = ()) -> pa.Table:
+    def table(self, query: str, parameters: Sequence[object] | Mapping[str, object] = ()) -> pa.Table:
         with _translated():
             return self._result(query, parameters).to_arrow_table()
 
@@ -43,7 +43,7 @@ class Database:
 
         return reader.schema, stream()
 
-    def _result(self, query: str, parameters: Sequence[object]) -> Any:
+    def _result(self, query: str, parameters: Sequence[object] | Mapping[str, object]) -> Any:
         if not self._connection.extract_statements(query):
             raise InputError("The query is empty. List the views with: obench sql")
         result = self._connection.sql(query, params=parameters or None)

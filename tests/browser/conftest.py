@@ -2,12 +2,16 @@ from types import SimpleNamespace
 
 import gymnasium
 import pytest
+from playwright.sync_api import expect
 
 from observerbench import Decision, Prediction, record, start_run
 from observerbench.policies.pong.track import Track
 from tests.support.browser import HOSTILE, Tab, Viewer, chromium
 from tests.support.loops import single_loop
 from tests.support.server import browsing
+from tests.support.workspace import mixed_store
+
+expect.set_options(timeout=30_000)
 
 
 @pytest.fixture(autouse=True)
@@ -55,6 +59,14 @@ def sweep(tmp_path_factory):
 def server(sweep):
     with browsing(sweep.store.path) as running:
         yield running
+
+
+@pytest.fixture(scope="session")
+def mixed(tmp_path_factory):
+    """A store with every kind of run, and its server."""
+    store = mixed_store(tmp_path_factory.mktemp("mixed") / "store")
+    with browsing(store.path) as running:
+        yield SimpleNamespace(store=store, server=running)
 
 
 @pytest.fixture

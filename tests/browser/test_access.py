@@ -30,8 +30,10 @@ def token_of(server):
 
 
 def test_every_address_gives_the_same_refusal_without_the_token(server, sweep):
-    data = ("runs", "curves", "episodes", "diff", "timeline", "rows", "pictures/a", "pictures/b")
-    paths = [*pages.fixed_files("", "/"), *(f"data/{name}" for name in data), f"episode/{sweep.poles[0]}", "nowhere"]
+    data = [f"{source}{part}" for source in ("runs", "scalars", "steps") for part in ("", "/chart")]
+    data += ["playing", "branches", "episodes", "diff", "timeline", "rows", "pictures/a", "pictures/b"]
+    files = [*pages.fixed_files("", "/"), *pages.chart_library()]
+    paths = [*files, *(f"data/{name}" for name in data), f"episode/{sweep.poles[0]}", "nowhere"]
     name = server.cookie.partition("=")[0]
     for path in paths:
         for home in ("/", server.home):
@@ -84,17 +86,17 @@ def test_the_browser_is_started_without_the_token_and_its_bookmark_survives_a_re
         assert token_of(server) not in argument
         assert [stat.S_IMODE(path.stat().st_mode) for path in (launcher.parent, launcher)] == [0o700, 0o600]
         page.goto(argument, wait_until="commit")
-        page.wait_for_selector(".listing")
-        page.reload()
-        page.click("#to-curves")
         page.wait_for_selector(".chart")
+        page.reload()
+        page.click("#to-runs")
+        page.wait_for_selector(".listing")
         bookmark = page.url
         page.goto("about:blank")
     assert token_of(server) not in bookmark and not launcher.exists()
     with browsing(sweep.store.path, port=server.port) as again:
         assert again.link == server.link
         page.goto(bookmark)
-        page.wait_for_selector(".chart")
+        page.wait_for_selector(".listing")
         stranger = Tab(browser, "").page
         assert stranger.goto(bookmark).status == 403
     page.close()

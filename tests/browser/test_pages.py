@@ -14,32 +14,28 @@ from tests.support.pictures import play, stock_frames
 from tests.support.policies import Constant
 from tests.support.server import browsing
 from tests.support.stores import flip_bit
-
-expect.set_options(timeout=30_000)
-
-_DOTS = """(path) => [...path.getAttribute("d").matchAll(/M(\\S+) (\\S+?)h/g)].map(([, x, y]) => ({ x: +x, y: +y }))"""
+from tests.support.workspace import Workspace
 
 
 def column(viewer, place):
     return viewer.page.locator(f".listing td:nth-child({place})")
 
 
-def fits(viewer):
-    return viewer.page.evaluate("document.documentElement.scrollWidth") <= viewer.page.viewport_size["width"]
-
-
 @pytest.mark.parametrize("hand", ["mouse", "finger"])
 def test_from_the_runs_through_the_lowest_dot_to_a_step(visit, server, sweep, hand):
-    viewer = visit(server, **(PHONE if hand == "finger" else {}))
-    page, run_id = viewer.page, sweep.poles[2]
+    viewer = visit(server, "runs?find=lr=0.02", **(PHONE if hand == "finger" else {}))
+    page, run_id, title = viewer.page, sweep.poles[2], "return · CartPole-v1"
     press = page.tap if hand == "finger" else page.click
-    press(f"#tick-{run_id}")
-    assert fits(viewer)
-    press("text=Curves of 1 run")
-    press(".chart svg", position=max(page.locator(".dots").evaluate(_DOTS), key=lambda dot: dot["y"]))
+    page.wait_for_selector(".listing")
+    assert viewer.fits()
+    press("text=Charts of 1 run")
+    workspace = Workspace(page)
+    dots = workspace.layer(title, "dots")
+    lowest, at = min(zip(dots["y"], dots["x"], strict=True))
+    press(".plot", position=workspace.place(title, at, lowest))
     if hand == "finger":
-        assert fits(viewer)
-        press(".reading a")
+        assert viewer.fits()
+        press("#readout a")
     viewer.reaches(0)
     episode = sweep.store.episode(viewer.text("#summary code"))
     assert episode.total_reward == min(one.total_reward for one in sweep.store.episodes(run_id, where="finished"))
@@ -49,18 +45,16 @@ def test_from_the_runs_through_the_lowest_dot_to_a_step(visit, server, sweep, ha
     assert f"pole angle {episode.arrays()['observations'][1][2]:.3g} ".replace("-", "−") in viewer.text("#seen")
     assert f"value {episode.extras()['value'][1]:,.0f}" in viewer.text("#extras")
     assert viewer.text("#labels") == f"note {HOSTILE}"
-    assert fits(viewer)
+    assert viewer.fits()
 
 
 def test_by_keys_alone_to_a_steps_picture_and_predictions(visit, server, sweep):
     viewer, episode = visit(server), sweep.pongs[1]
     page = viewer.page
-    page.wait_for_selector(".listing")
     page.locator("#find").press_sequentially("doubter " + episode.episode_id[:10])
-    page.keyboard.press("Tab")
-    page.keyboard.press("Enter")
-    page.locator(".chart svg").press("ArrowRight")
-    assert f"return {episode.total_reward:g} at global step 100".replace("-", "−") in viewer.text(".reading")
+    Workspace(page).chart("return · pong · cut at 100 steps").locator(".plot").press("ArrowRight")
+    reading = f"Global step 100 {episode.total_reward:g} · episode {episode.episode_id}"
+    assert reading.replace(" -", " −") in viewer.text("#readout")
     page.keyboard.press("Enter")
     viewer.reaches(0)
     frames = stock_frames("Pong", sweep.store, episode)
@@ -78,48 +72,81 @@ def test_by_keys_alone_to_a_steps_picture_and_predictions(visit, server, sweep):
     assert np.array_equal(viewer.picture(), frames[-1][-1])
 
 
-def test_runs_sort_filter_and_group_and_their_text_stays_text(visit, server, sweep):
-    viewer = visit(server, "?find=cartpole")
+def test_runs_sort_and_filter_and_their_text_stays_text(visit, server, sweep):
+    viewer = visit(server, "runs?find=cartpole")
     page = viewer.page
     page.click("#sort-config\\.lr")
-    assert column(viewer, 2).all_inner_texts()[0] == sweep.poles[2]
-    assert column(viewer, 10).all_inner_texts() == [HOSTILE] * 3
+    assert column(viewer, 1).all_inner_texts()[0] == sweep.poles[2]
+    assert page.locator(".listing .chip").all_inner_texts() == [HOSTILE] * 3
     page.fill("#find", "lr=1e-1 net.width=8")
     page.reload()
-    page.click("#sort-run_id")
-    assert column(viewer, 2).all_inner_texts() == sorted(sweep.poles[:2])
-    page.click("#to-curves")
-    page.select_option("#group", "labels.note")
-    page.reload()
-    expect(page.locator(".legend")).to_have_text(f"note = {HOSTILE} (2 runs)")
-    assert page.locator("img").count() == 0
-    page.click(".legend a")
+    page.click("#sort-run_name")
+    assert sorted(column(viewer, 1).all_inner_texts()) == sorted(sweep.poles[:2])
+    page.click("#to-episodes")
     expect(column(viewer, 2)).to_have_count(50)
     assert HOSTILE in viewer.text(".listing .labels >> nth=1")
+    assert page.locator("img").count() == 0
 
 
 def test_episodes_page_sort_and_filter(visit, server, sweep):
-    ids = [episode.episode_id for episode in sweep.store.episodes(sweep.poles[0])]
+    episodes = sweep.store.episodes(sweep.poles[0])
+    ids = [episode.episode_id for episode in episodes]
     viewer = visit(server, f"episodes?runs={sweep.poles[0]}")
     page = viewer.page
     page.click("#next")
     expect(column(viewer, 2)).to_have_text(ids[50:100])
+    expect(page.locator(".pager :focus")).to_have_count(1)
     page.go_back()
     expect(column(viewer, 2)).to_have_text(ids[:50])
     page.click("#sort-total_reward")
-    returns = sorted(episode.total_reward for episode in sweep.store.episodes(sweep.poles[0]))
+    returns = sorted(episode.total_reward for episode in sweep.store.episodes(sweep.poles[0], where="finished"))
+    assert episodes[-1].total_reward < returns[49], "the one that was open at the end would be listed"
     expect(column(viewer, 3)).to_have_text([f"{value:g}" for value in returns[:50]])
-    for where, part, words in (("stepz", "#failure", "stepz"), ("steps < 0", "#view", "No episode passes")):
+    for where, part, words, count in (
+        ("stepz", "#failure", "stepz", ""),
+        ("steps < 0", "#view", "No episode passes", "0 found, searching 1 run"),
+    ):
         page.fill("#where", where)
         page.keyboard.press("Enter")
         expect(page.locator(part)).to_contain_text(words)
+        expect(page.locator("#count")).to_have_text(count)
     assert not page.is_visible("#failure")
+    page.goto(f"{server.address}episodes?runs={sweep.poles[0]}&page=9")
+    expect(page.locator("#count")).to_have_text(f"{len(ids)} in 1 run")
+    page.click("text=Go to the last")
+    expect(column(viewer, 2)).to_have_text(ids[50:])
+
+
+def test_back_finds_a_list_as_it_was_left(visit, server, sweep):
+    viewer = visit(server, "episodes?where=steps>12")
+    page, link = viewer.page, column(viewer, 2).nth(45).locator("a")
+    page.locator(".tick input").nth(44).check()
+    link.scroll_into_view_if_needed()
+    top = page.evaluate("scrollY")
+    link.click()
+    viewer.reaches(0)
+    page.go_back()
+    expect(page.locator(".tick input").nth(44)).to_be_checked()
+    page.wait_for_function(f"() => scrollY === {top}")
+    assert top > 0 and page.input_value("#where") == "steps>12"
+
+
+def test_a_pair_that_lacks_a_side_asks_for_it(visit, server, sweep):
+    viewer = visit(server, f"pair?a={sweep.pongs[0].episode_id}")
+    page = viewer.page
+    for name in ("nothing", sweep.pongs[1].episode_id):
+        expect(page.locator("input[name=b]")).to_be_focused()
+        assert page.is_visible("#failure") == (name != "nothing")
+        page.fill("input[name=b]", name)
+        with page.expect_navigation():
+            page.keyboard.press("Enter")
+    viewer.reaches(diff_episodes(*sweep.pongs).step)
 
 
 def test_two_episodes_open_where_they_part_and_move_in_step(visit, server, sweep):
     viewer = visit(server, "episodes?where=game='pong'&sort=steps")
     page, parting = viewer.page, diff_episodes(*sweep.pongs).step
-    expect(column(viewer, 9)).to_have_text(["✓ Verified by replay", "Not verified yet"])
+    expect(page.locator(".listing td:nth-last-child(2)")).to_have_text(["✓ Verified by replay", "Not verified yet"])
     for episode in sweep.pongs:
         page.click(f"#tick-{episode.episode_id}")
     page.click("#to-pair")
@@ -137,17 +164,22 @@ def test_two_episodes_open_where_they_part_and_move_in_step(visit, server, sweep
 def test_a_store_from_empty_through_live_to_damaged(visit, store):
     store.mkdir(parents=True)
     with browsing(store) as server:
-        viewer = visit(server)
-        page = viewer.page
-        expect(page.locator("#view")).to_contain_text(re.compile(f"No runs yet.*obench record .* --store {store}"))
+        page, charts = visit(server, "runs").page, visit(server).page
+        for one in (page, charts):
+            expect(one.locator("#view")).to_contain_text(re.compile(f"No runs yet.*obench record .* --store {store}"))
+        status_and_steps = page.locator(".listing td:is(:nth-child(2), :nth-child(8))")
         with start_run() as run:
             env = run.wrap(gymnasium.make("CartPole-v1"))
             env.reset(seed=0)
             env.step(0)
-            expect(page.locator(".listing td:is(:nth-child(3), :nth-child(9))")).to_have_text(["running", "1"])
+            expect(status_and_steps).to_have_text(["running", "1"])
             assert "still being recorded" in visit(server, f"episode/{run.run_id}").text("#summary:has(span)")
+            page.focus(f"#run-{run.run_id}")
             env.step(0)
-        expect(page.locator(".listing td:is(:nth-child(3), :nth-child(9))")).to_have_text(["finished", "2"])
+            run.log_metrics({"loss": 0.5})
+            expect(charts.locator("#section-scalar .legend")).to_have_text(run.run_id)
+        expect(status_and_steps).to_have_text(["finished", "2"])
+        expect(page.locator(f"#run-{run.run_id}")).to_be_focused()
 
         episode, _ = play(Counter(), store, 10)
         lost = visit(server, f"episode/{episode.episode_id}#step=7")

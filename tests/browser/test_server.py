@@ -3,8 +3,6 @@
 import asyncio
 import shutil
 import socket
-from collections import defaultdict
-from statistics import mean
 
 import pytest
 
@@ -31,10 +29,13 @@ ENDLESS = "steps in (select sum(hash(range)) from range(9_000_000_000_000))"
         ({"Sec_Fetch_Site": "same-site"}, 403),
         ({"method": "POST"}, 405),
         ({"body": "x"}, 405),
-        ({"path": "/data/curves?runs=" + "a" * 32_000}, 414),
+        ({"path": "/data/scalars?runs=" + "a" * 32_000}, 414),
         ({"path": "/assets/../pages.py"}, 404),
         ({"path": "/episode/nothing"}, 400),
         ({"path": "/data/episodes?sort=1;drop"}, 400),
+        ({"path": "/data/runs/chart?chart=gone&lines=gone&first=0&last=9"}, 200),
+        ({"path": "/data/runs/chart?chart=a&lines=a&first=-1&last=9"}, 400),
+        ({"path": "/data/playing?runs=gone&step=nan"}, 400),
         ({"path": "/data/rows?episode=a&last=9&count=257"}, 400),
     ],
     ids=lambda value: str(value)[:50],
@@ -75,7 +76,7 @@ def test_the_filter_is_that_of_where(server, sweep, where):
         ("game in (from read_csv('{secret}'))", "cannot call read_csv"),
         ("game in (from '{secret}')", "disabled"),
         ("game in (from query('from read_text(''{secret}'')'))", "cannot call query"),
-        ("true)); copy (select 1) to '{own}'; select * from (select 1 where (true", "no statement but SELECT"),
+        ("true))); copy (select 1) to '{own}'; from (from (select 1 where (true", "no statement but SELECT"),
         ("steps >", "not valid SQL"),
         ("stepz > 1", "stepz"),
     ],
@@ -110,29 +111,6 @@ def test_a_job_is_stopped_at_its_limit_or_when_its_caller_leaves(sweep, tmp_path
         assert '"total":2,' in asyncio.run(calls())
     finally:
         patient.stop()
-
-
-def test_curves_are_means_of_runs_and_keep_each_bins_extremes(server, sweep):
-    found = server.data("curves", group="config.lr")
-    pole, pong = found["charts"]
-    assert [curve["name"] for curve in pong["curves"]] == ["no lr"]
-    (curve,) = (curve for curve in pole["curves"] if curve["name"] == "lr = 0.1")
-    rows = sweep.store.sql(f"from episodes where finished and run_id in {tuple(sweep.poles[:2])}").to_pylist()
-    bins = defaultdict(lambda: defaultdict(list))
-    for row in sorted(rows, key=lambda row: row["global_step"]):
-        bins[row["global_step"] // pole["width"]][row["run_id"]].append(row["total_reward"])
-    for (place, runs), (_, *shown) in zip(bins.items(), curve["line"], strict=True):
-        means = list(map(mean, runs.values()))
-        assert shown == pytest.approx([mean(means), min(means), max(means)])
-        dots = [value for step, value, _ in curve["points"] if step // pole["width"] == place]
-        assert (min(dots), max(dots)) == (min(map(min, runs.values())), max(map(max, runs.values())))
-    assert all(
-        point in [[row["global_step"], row["total_reward"], row["episode_id"]] for row in rows]
-        for point in curve["points"]
-    )
-    unfinished = len(sweep.store.episodes(where="end_reason = 'interrupted'"))
-    counts = {"drawn": len(sweep.store.episodes()) - unfinished, "cut": 2, "open": unfinished}
-    assert found["counts"] == counts | {"unknown": 0, "not_finite": 0, "superseded": 0}
 
 
 def test_a_zipped_archive_is_browsed_like_its_store(obench, server, sweep):

@@ -28,15 +28,13 @@ numpy.save("hopper.npy", env.render())
 """
 
 
-def test_in_firefox_from_the_runs_through_a_curve_to_a_step(pong_run, tmp_path):
+def test_in_firefox_from_a_chart_to_a_step(pong_run, tmp_path):
     with browsing(pong_run.store.path) as server, firefox(tmp_path / "profile") as browser:
         browser.call("Navigate", url=server.link)
-        browser.find(".listing")
-        browser.call("ElementClick", id=browser.find("#to-curves"))
-        browser.call("ElementSendKeys", id=browser.find(".chart svg"), text=_END + _ENTER)
+        browser.call("ElementSendKeys", id=browser.find('.chart[aria-busy="false"] .plot'), text=_END + _ENTER)
         browser.call("ElementSendKeys", id=browser.find('body[data-step="0"]'), text=_RIGHT * 40)
         browser.find('body[data-step="40"]')
-        assert np.array_equal(Viewer(browser).picture(), pong_run.episodes[1].frame(40))
+        assert np.array_equal(Viewer(browser).picture(), pong_run.episodes[0].frame(40))
 
 
 @pytest.mark.skipif(find_library("OSMesa") is None, reason="needs libosmesa6")

@@ -88,6 +88,10 @@ class Viewer:
     def text(self, selector):
         return " ".join(self.page.inner_text(selector).split())
 
+    def fits(self):
+        """Whether the page is no wider than the screen."""
+        return self.page.evaluate("document.documentElement.scrollWidth") <= self.page.viewport_size["width"]
+
     def picture(self, canvas="picture"):
         """The canvas as RGB, or None if it is blank."""
         height, width, data = self.page.evaluate(_PIXELS, canvas)

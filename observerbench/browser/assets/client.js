@@ -22,16 +22,18 @@ async function fetchText(name, values, signal) {
   } catch (error) {
     throw signal?.aborted ? error : new Refusal("The server does not answer. Start it again: obench browse");
   }
-  if (!response.ok) throw new Refusal(text);
+  if (!response.ok) throw Object.assign(new Refusal(text), { isLasting: true }); // asking again would get the same
   return text;
 }
 
 const fetchData = async (name, values) => JSON.parse(await fetchText(name, values));
 
-// Draws what the server gives, and again whenever that changes, for as long as it `mayChange`.
-// Returns the function that asks anew.
-function follow(name, values, draw, mayChange = () => true) {
-  let timer, request, drawn, data;
+const isSelecting = () => !getSelection().isCollapsed && byId("view").contains(getSelection().anchorNode);
+
+// Draws what the server gives, and again whenever that changes, for as long as it `mayChange`. `failed` is called if
+// a new question gets no answer. Returns the function that asks anew, which dims the view unless it is `quietly`.
+function follow(name, values, draw, { mayChange = () => true, failed = () => {} } = {}) {
+  let timer, request, drawn, data, hasFailed;
   async function ask(anew) {
     clearTimeout(timer);
     request?.abort();
@@ -40,25 +42,43 @@ function follow(name, values, draw, mayChange = () => true) {
     byId("view").classList.toggle("busy", anew);
     try {
       const text = document.hidden && drawn ? drawn : await fetchText(name, values(), signal);
-      byId("failure").hidden = true;
-      if (text !== drawn) keepingFocus(() => draw((data = JSON.parse((drawn = text)))));
+      if (anew || hasFailed) byId("failure").hidden = true;
+      // An update waits while the user has text selected.
+      if ((text !== drawn || hasFailed) && !(drawn && isSelecting())) keepingFocus(() => draw((data = JSON.parse((drawn = text)))));
+      hasFailed = false;
     } catch (error) {
       if (signal.aborted) return;
       showFailure(error);
-      if (!data) fill(byId("view"));
+      hasFailed = true;
+      if (!data) failed();
+      if (!data && error.isLasting) return byId("view").classList.remove("busy");
     }
     byId("view").classList.remove("busy");
-    if (data && mayChange(data)) timer = setTimeout(ask, data.waiting ? 100 : POLL_MS, false);
+    if (!data || mayChange(data)) timer = setTimeout(ask, data?.waiting && !hasFailed ? 50 : POLL_MS, false);
   }
   ask(false);
-  return () => ask(true);
+  return ({ quietly = false } = {}) => ask(!quietly);
 }
 
 function keepingFocus(redraw) {
-  const { id } = document.activeElement, left = document.querySelector(".listing")?.scrollLeft;
+  const { id } = document.activeElement, left = document.querySelector(".listing")?.scrollLeft, top = scrollY;
   redraw();
   if (id && document.activeElement.id !== id) byId(id)?.focus({ preventScroll: true });
   if (left) document.querySelector(".listing")?.scrollTo(left, 0);
+  if (scrollY !== top) scrollTo(scrollX, top);
+}
+
+// What a view keeps with its entry in the history. The browser cannot restore the scroll itself, as the page is drawn late.
+const keep = (values) => history.replaceState({ ...history.state, ...values }, "");
+const scrollKey = () => `scroll ${location.pathname}${location.search}`;
+const keepScroll = () => sessionStorage.setItem(scrollKey(), scrollY);
+const cameBack = performance.getEntriesByType("navigation")[0]?.type !== "navigate";
+const restoreScroll = (wanted = cameBack) => wanted && scrollTo(0, sessionStorage.getItem(scrollKey()) ?? 0);
+
+// The links at the top lead to each view as it was left.
+function rememberView() {
+  sessionStorage.setItem(`view ${location.pathname}`, location.search);
+  for (const link of document.querySelectorAll("#top a")) link.search = link.pathname === location.pathname ? "" : (sessionStorage.getItem(`view ${link.pathname}`) ?? "");
 }
 
 const collator = new Intl.Collator("en", { numeric: true });
@@ -96,3 +116,5 @@ function listing(columns, rows, { sort, descending }, sortBy) {
 }
 
 document.querySelector(`#top a[href="${CSS.escape(location.pathname)}"]`)?.setAttribute("aria-current", "page");
+rememberView();
+addEventListener("pagehide", keepScroll);

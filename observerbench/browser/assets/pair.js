@@ -1,23 +1,52 @@
 
 // Two episodes in step. Each is the one-episode page in a frame, and this page has the player.
 
-function drawDiff({ episodes, partings, settings }, seek) {
+const sideLinks = (episodes) => episodes.map((id) => el("a", { href: episodeAddress(id) }, id));
+
+const FIRST_MOVES = {
+  agent: "The agent moved first.",
+  environment: "The environment moved first.",
+  loop: "One run stopped or reset there, and the other went on.",
+};
+
+function runVerdict({ names, parting, scalar }) {
+  const runs = `Runs ${names.join(" and ")}`;
+  const logged = scalar && el("span", {}, "The first scalar that differs is ", command(scalar.name), `, at global step ${number(scalar.global_step)}: ${scalar.a} and ${scalar.b}.`);
+  if (!parting) return el("p", {}, el("b", {}, `${runs} played the same episodes.`), logged);
+  const { global_step, env_index, moved_first, step, episodes } = parting;
+  const place = global_step == null ? "here" : `at global step ${number(global_step)}, in copy ${env_index}`;
+  const lone = episodes.length === 1 && el("a", { href: `${episodeAddress(episodes[0])}#step=${step}` }, `Open ${episodes[0]}, which only one of them has`);
+  return el("p", {}, el("b", {}, `${runs} part ${place}.`), el("span", {}, FIRST_MOVES[moved_first]), logged, lone);
+}
+
+function drawDiff({ episodes, offsets, partings, settings, runs }, seek) {
   const jump = (step, words) => {
     const button = el("button", { type: "button" }, words);
     button.addEventListener("click", () => seek(step));
     return button;
   };
-  const [first] = partings;
-  const verdict = first
-    ? [el("b", {}, `They part at step ${number(first.step)}, in the ${spaced(first.channel)}.`), first.field !== first.channel && command(first.field), jump(first.step, "Go there")]
-    : el("b", {}, "Their observations, actions, rewards and ends are the same.");
+  const [first] = partings, fork = Math.max(...offsets);
+  const verdict = fork
+    ? [el("b", {}, `${episodes[offsets.indexOf(fork)]} branches off at step ${number(fork)}.`), jump(fork, "Go there")]
+    : first
+      ? [el("b", {}, `They part at step ${number(first.step)}, in the ${spaced(first.channel)}.`), first.field !== first.channel && command(first.field), jump(first.step, "Go there")]
+      : episodes.length > 0 && el("b", {}, "Their observations, actions, rewards and ends are the same.");
   const rows = [
     ...partings.map(({ step, channel, field, a, b }) => [[jump(step, `Step ${number(step)}`), ` ${spaced(channel)}`, field !== channel && faint(` (${field})`)], command(a), command(b)]),
     ...settings.map(([name, a, b]) => [name, command(a), command(b)]),
   ];
-  const links = episodes.map((id) => el("a", { href: episodeAddress(id) }, id));
-  const title = `First differences in ${counted(partings.length, "channel")}, and ${counted(settings.length, "differing setting")}`;
-  fill(byId("diff"), el("p", {}, verdict), el("details", {}, el("summary", {}, title), table(["", ...links], rows)));
+  const title = (partings.length ? `First differences in ${counted(partings.length, "channel")}, and ` : "") + counted(settings.length, "differing setting");
+  const details = rows.length > 0 && el("details", episodes.length ? {} : { open: "" }, el("summary", {}, title), table(["", ...(episodes.length ? sideLinks(episodes) : runs.names)], rows));
+  fill(byId("diff"), runs && runVerdict(runs), el("p", {}, verdict), details);
+}
+
+// Both show the same panels, as far as they can.
+function scrollTogether(windows) {
+  let leader;
+  for (const inner of windows) {
+    for (const type of ["wheel", "touchstart", "pointerdown", "keydown"]) inner.addEventListener(type, () => (leader = inner), { passive: true });
+    inner.addEventListener("scroll", () => leader === inner && windows.forEach((other) => other !== inner && other.scrollTo(0, inner.scrollY)));
+  }
 }
 
 async function openSide(id, side, seek) {
@@ -25,30 +54,47 @@ async function openSide(id, side, seek) {
   await new Promise((loaded) => byId("sides").appendChild(frame).addEventListener("load", loaded));
   const { contentWindow: inner, contentDocument: page } = frame;
   if (!inner.openEpisode) throw new Refusal(page.getElementById("refusal")?.textContent ?? `Episode ${id} did not load. Reload the page.`);
-  new inner.ResizeObserver(() => (frame.style.height = `${Math.ceil(page.body.offsetHeight)}px`)).observe(page.body);
   inner.addEventListener("keydown", onKey);
   return inner.openEpisode(seek);
 }
 
-async function openPair(seek) {
-  const diff = await fetchData("diff", asked()).finally(() => fill(byId("diff")));
-  drawDiff(diff, seek);
-  const sides = await Promise.all(diff.episodes.map((id, index) => openSide(id, "ab"[index], seek)));
+// The steps are counted as in the episode that began first. A branch's own are fewer by its offset.
+async function openPair(diff, seek) {
+  const { episodes, offsets, partings } = diff;
   byId("transport").hidden = false;
+  const sides = await Promise.all(episodes.map((id, index) => openSide(id, "ab"[index], (step) => seek(step + offsets[index]))));
+  const inSome = (question) => (step) => sides.map((side, index) => side[question](step - offsets[index])).find(Boolean);
+  const [isEvent, fork] = [inSome("isEvent"), Math.max(...offsets)];
+  scrollTogether([...document.querySelectorAll("iframe")].map((frame) => frame.contentWindow));
   return {
     first: 0,
-    last: Math.max(...sides.map((side) => side.last)),
-    opening: diff.partings[0]?.step ?? 0,
+    last: Math.max(...sides.map((side, index) => side.last + offsets[index])),
+    opening: fork || (partings[0]?.step ?? 0),
     hasBoxes: sides.some((side) => side.hasBoxes),
     showBoxes: (shown) => sides.forEach((side) => side.showBoxes(shown)),
-    framesAt: (step) => sides[0].framesAt(step) ?? sides[1].framesAt(step),
-    isEvent: (step) => sides.some((side) => side.isEvent(step)) || diff.partings.some((parting) => parting.step === step),
-    isRoot: (step) => sides.some((side) => side.isRoot(step)),
+    showExact: (exact) => sides.forEach((side) => side.showExact(exact)),
+    framesAt: inSome("framesAt"),
+    isEvent: (step) => isEvent(step) || (fork > 0 && step === fork) || partings.some((parting) => parting.step === step),
+    isRoot: inSome("isRoot"),
     async load(step, pictures) {
-      const draws = await Promise.all(sides.map((side) => side.load(step, pictures)));
+      const draws = await Promise.all(sides.map((side, index) => side.load(Math.max(step - offsets[index], 0), pictures)));
       return () => draws.forEach((draw) => draw());
     },
   };
 }
 
-startPlayer(openPair);
+async function showPair() {
+  const { a = "", b = "" } = asked(), form = byId("choose");
+  [form.elements.a.value, form.elements.b.value] = [a, b];
+  const diff = a && b && (await fetchData("diff", { a, b }).catch(showFailure));
+  if (diff) {
+    drawDiff(diff, seek);
+    if (diff.episodes.length) await startPlayer((seek) => openPair(diff, seek));
+  } else {
+    fill(byId("diff"));
+    form.hidden = false;
+    form.elements[a ? "b" : "a"].focus();
+  }
+}
+
+showPair();

@@ -2,19 +2,24 @@
 // The source of a served episode: blocks of steps, fetched as they are needed.
 
 const ROWS_AT_ONCE = 128;
-const PICTURES_AT_ONCE = { replayed: 32, stored: 16, rendered: 4 }[about.pictures.source];
+const PICTURES_AT_ONCE = { replayed: 32, stored: 16, rendered: 8 }[about.pictures.source];
+const SETTLED_MS = 150;
 const episode = { episode: about.episode_id, last: about.last };
 const side = frameElement?.dataset.side;
 
-// A function from a step to its item. While steps are asked for in order, it fetches one block ahead.
+// A function from a step to its item. It fetches ahead in the direction that the steps are going.
 function reader(size, load) {
   const block = remembering((first) => load({ ...episode, first, count: size }));
+  const fetchSoon = (first) => first >= 0 && first <= about.last && block(first).catch(() => {});
   let before = Infinity;
   return async (step) => {
-    const first = step - (step % size), onward = before < step && step - before <= size;
+    const first = step - (step % size), moved = step - before;
     before = step;
     const items = await block(first);
-    if (onward && step - first >= size / 2 && first + size <= about.last) block(first + size);
+    if (moved > 0 && moved <= size) fetchSoon(first + size);
+    if (moved < 0 && moved >= -size) [1, 2].forEach((back) => fetchSoon(first - back * size));
+    // After a jump the next move may well be back, which takes a new replay.
+    if (Math.abs(moved) > size) setTimeout(() => before === step && fetchSoon(first - size), SETTLED_MS);
     return items(step - first);
   };
 }
@@ -22,16 +27,11 @@ function reader(size, load) {
 // `noted` is given the fault at which the pictures stop.
 function pictureReader(kind, noted) {
   return reader(PICTURES_AT_ONCE, async (steps) => {
-    const { blocks, ...fault } = await fetchData(`pictures/${side ?? "a"}`, { ...steps, kind }).catch((error) => {
-      showFailure(error);
-      return { blocks: [], fault: error.message };
-    });
+    const { blocks, ...fault } = await fetchData(`pictures/${side ?? "a"}`, { ...steps, kind });
     const unpacked = await Promise.all(blocks.map(async ({ data, count }) => unpackFrames(await inflate(data), count)));
     const pictures = blocks.flatMap(({ count }, place) => Array.from({ length: count }, (_, index) => () => unpacked[place].at(index)));
-    return (index) => {
-      if (!pictures[index]) Object.assign(noted, fault);
-      return pictures[index]?.() ?? null;
-    };
+    Object.assign(noted, fault);
+    return (index) => pictures[index]?.() ?? null;
   });
 }
 
@@ -48,12 +48,26 @@ const source = {
 function drawNeighbours() {
   const link = (href, words) => el("a", { href }, words);
   const [earlier, later] = about.neighbours, runs = about.run_id;
-  const links = [link(addressOf("/episodes", { runs }), `Run ${runs}`), link(addressOf("/curves", { runs }), "Its curve")];
-  fill(byId("around"), links, earlier && link(episodeAddress(earlier), "‹ Earlier"), later && link(episodeAddress(later), "Later ›"));
+  const links = [link(addressOf("/episodes", { runs }), `Run ${about.run_name ?? runs}`), link(addressOf("/", { runs }), "Its charts")];
+  const parent = about.parent_episode_id && link(addressOf("/pair", { a: about.parent_episode_id, b: about.episode_id }), "Beside its parent");
+  fill(byId("around"), links, parent, earlier && link(episodeAddress(earlier), "‹ Earlier"), later && link(episodeAddress(later), "Later ›"));
   const { a, b } = document.querySelector("#neighbours form").elements;
   const watched = JSON.parse(sessionStorage.watched ?? "[]").find((id) => id !== about.episode_id);
   [a.value, b.value] = [about.episode_id, watched ?? ""];
   sessionStorage.watched = JSON.stringify([about.episode_id, watched].filter(Boolean));
+}
+
+// The episodes that were played on from a step of this one.
+async function drawBranches() {
+  const { branches, waiting } = await fetchData("branches", { episode: about.episode_id });
+  const line = ({ episode_id, step, policy, steps, total_reward }) => {
+    const from = el("button", { type: "button", title: "Go to this step" }, number(step));
+    from.addEventListener("click", () => seek(step));
+    const beside = el("a", { href: addressOf("/pair", { a: about.episode_id, b: episode_id }), title: episode_id }, "Side by side");
+    return [from, el("a", { href: episodeAddress(episode_id), title: episode_id }, policy), number(steps), signed(total_reward), beside];
+  };
+  if (branches.length) fill(byId("children"), heading("Branches", "played on from a step of this episode"), table(["from step", "policy", "steps", "return", ""], branches.map(line)));
+  if (waiting) await drawBranches();
 }
 
 if (side) {
@@ -61,6 +75,6 @@ if (side) {
   window.openEpisode = openEpisode;
 } else {
   drawNeighbours();
-  source.screen(Math.min(linkedStep() ?? 0, about.last)); // while the timeline is read
-  startPlayer(openEpisode);
+  source.screen(Math.min(linkedStep() ?? 0, about.last)).catch(() => {}); // while the timeline is read
+  startPlayer(openEpisode).then(drawBranches).catch(showFailure);
 }

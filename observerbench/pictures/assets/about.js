@@ -14,6 +14,12 @@ function ending() {
 
 const verdict = () => (divergedAt() == null ? verdictOf(about) : ["bad", `Diverged at step ${number(divergedAt())}`]);
 
+// A logged match is of the environment as it was then, so the badge is not green until today's has given a picture.
+function drawBadge(hasReplayed) {
+  const [kind, words] = verdict();
+  [byId("badge").className, byId("badge").textContent] = kind === "good" && !hasReplayed ? ["faint", "Replaying…"] : [kind, words];
+}
+
 function drawDivergence(seek) {
   const step = divergedAt();
   if (step == null) return;
@@ -55,7 +61,7 @@ function episodeFacts() {
     ["copy", about.env_index == null ? null : `${about.env_index}`],
     ["split", about.split],
     ["raw frames", about.raw_frames == null ? null : `${number(about.raw_frames)}, after ${counted(about.reset_frames, "reset frame")}`],
-    ["snapshot of", about.parent_episode_id && [code(about.parent_episode_id), `, step ${number(about.parent_step)}`]],
+    ["played on from", about.parent_episode_id && [code(about.parent_episode_id), `, step ${number(about.parent_step)}`]],
     ["ROM SHA-256", code(about.rom_sha256)],
   ]);
 }
@@ -66,6 +72,7 @@ function drawAbout(seek) {
   byId("policy").textContent = about.policy;
   const { seed, steps, total_reward, agent_return, global_step } = about;
   const summary = [
+    about.run_name && `run ${about.run_name}`,
     seed != null && `seed ${seed}`,
     counted(steps, "step"),
     `return ${total_reward == null ? UNTIL_VERIFIED : signed(total_reward)}`,
@@ -78,7 +85,6 @@ function drawAbout(seek) {
     byId("provenance").scrollIntoView({ behavior: "smooth" });
   };
   fill(byId("summary"), el("code", {}, about.episode_id), summary.filter(Boolean).map((words) => el("span", {}, words)));
-  [byId("badge").className, byId("badge").textContent] = verdict();
   drawDivergence(seek);
   const listed = (fields) => facts(fields.map(([name, value]) => [spaced(name), value]));
   const settings = Object.entries(about.settings), config = Object.entries(about.config);

@@ -2,13 +2,7 @@
 // The blocks come from `source`, which a saved page and a served one each define.
 
 const about = JSON.parse(byId("about").textContent);
-const BLOCKS_KEPT = 8;
-
-function bytesOf(base64) {
-  const text = atob(base64), bytes = new Uint8Array(text.length);
-  for (let place = 0; place < text.length; place++) bytes[place] = text.charCodeAt(place);
-  return bytes;
-}
+const BLOCKS_KEPT = 16;
 
 const inflate = (base64) => new Response(new Response(bytesOf(base64)).body.pipeThrough(new DecompressionStream("deflate"))).arrayBuffer();
 

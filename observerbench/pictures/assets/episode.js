@@ -1,11 +1,12 @@
 // One episode, as something for the player to move through.
 
 async function openEpisode(seek) {
+  let knownFault = about.pictures.fault, hasReplayed = false;
   drawAbout(seek);
+  drawBadge(hasReplayed);
   setUpScreen();
   const { marks, ...plots } = await source.timeline();
   const moveCursor = setUpTimeline(tally(marks), plots, seek);
-  let knownFault = about.pictures.fault;
 
   // Resolves to the function that draws the step. Without `pictures` it does not wait for a slow replay.
   async function load(wanted, pictures) {
@@ -18,6 +19,7 @@ async function openEpisode(seek) {
     ]);
     return () => {
       if (knownFault !== (knownFault = about.pictures.fault)) drawAbout(seek);
+      drawBadge((hasReplayed ||= pictures));
       drawScreen(picture, row, !pictures);
       drawAgent(agentPicture);
       drawPanels(row, earlier);
@@ -32,6 +34,7 @@ async function openEpisode(seek) {
     opening: about.opening_step,
     hasBoxes: about.boxes,
     showBoxes: (shown) => byId("overlay").toggleAttribute("hidden", !shown),
+    showExact: (exact) => (isExact = exact),
     framesAt: (step) => marks[step]?.frames,
     isEvent: (step) => marks[step]?.isEvent || step === divergedAt(),
     isRoot: (step) => marks[step]?.root,

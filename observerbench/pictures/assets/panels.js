@@ -33,7 +33,15 @@ function rewardOf({ reward, agent_reward, events, terminated, truncated }) {
 const TOKENS = /"(?:[^"\\]|\\.)*"|[,:]|-?\d+\.\d+(?:e[-+]?\d+)?/g;
 const spacedJson = (text, shown = (digits) => digits) =>
   text.replace(TOKENS, (token) => (token[0] === '"' ? token : token.length > 1 ? shown(token) : `${token} `));
-const roundedJson = (text) => spacedJson(text, (digits) => `${Number(Math.abs(digits) < 100 ? Number(digits).toPrecision(4) : Number(digits).toFixed(2))}`);
+const roundedJson = (text) => spacedJson(text, (digits) => (isExact ? digits : `${Number(Math.abs(digits) < 100 ? Number(digits).toPrecision(4) : Number(digits).toFixed(2))}`));
+const actionCode = (text) => (text == null ? "too large to show" : el("code", { title: text }, roundedJson(text)));
+
+// A turn has the action of its mover. Where all act at once, the action has each agent's under its name.
+function agentsPanel({ agents: { outcomes, mover }, action_json }) {
+  const actionOf = (agent) => (mover != null || action_json == null ? action_json : JSON.stringify(JSON.parse(action_json)?.[agent]));
+  const line = (outcome) => [outcome.agent === mover ? el("b", {}, mover) : outcome.agent, outcome.acted ? actionCode(actionOf(outcome.agent)) : faint("–"), rewardOf(outcome)];
+  return [heading("Agents", mover == null ? "all at once" : `the turn of ${mover}`), table(["agent", "action", "reward"], outcomes.map(line))];
+}
 
 function actionPanel(row) {
   if (row.step === about.steps) {
@@ -41,8 +49,9 @@ function actionPanel(row) {
   }
   const result = ["Reward", rewardOf(row)];
   if (!about.atari) {
-    const action = row.action_json == null ? "too large to show" : el("code", { title: row.action_json }, roundedJson(row.action_json));
-    return [heading("Action"), facts([["Requested", action], result])];
+    if (row.agents) return agentsPanel(row);
+    const given = row.env_action_json != null && row.env_action_json !== row.action_json ? actionCode(row.env_action_json) : null;
+    return [heading("Action"), facts([["Requested", actionCode(row.action_json)], ["The environment got", given], result])];
   }
   const requested = el("span", { class: "chips" }, chip(row.requested_action, row.hold_frames), row.by_agent === false && faint("by a wrapper"));
   return [
@@ -61,6 +70,7 @@ const hasVector = (row) => row.values?.length > 1;
 
 function observationPanel(row, ramBefore) {
   if (row.observation) return table(["object", "x", "y", "size", "vx", "vy"], row.observation.objects.map(objectRow));
+  if (row.env_values?.length && JSON.stringify(row.env_values) !== JSON.stringify(row.values)) return bothViews(row.values ?? [], row.env_values);
   if (hasVector(row)) return valueList(row.values);
   if (row.observation_json != null) return el("pre", {}, spacedJson(row.observation_json));
   if (about.agent_pictures) return faint("Frames like the one beside the screen.");
@@ -134,13 +144,14 @@ function branchPanel(row) {
 function predictionPanel(row) {
   const source = ({ predictor, model }) => (model ? `${predictor} (${model})` : predictor);
   const tables = grouped(row.predictions, (found) => `${source(found)}: ${VALUES[found.kind] ?? "value"}`);
-  const line = ({ action, value, probabilities, kind }) => {
+  const line = ({ action, probabilities, kind }, value) => {
     const bar = row.observation && kind === "outcome" && probabilities?.length === OUTCOMES.length && shares(probabilities);
-    return [candidate(action, row), bar, probabilities?.map(number).join(" · "), el("b", {}, number(value))];
+    return [candidate(action, row), bar, probabilities?.map(number).join(" · "), value];
   };
   const drawn = tables.flatMap(([name, found]) => {
     const names = ["action", "", found.some((one) => one.probabilities) ? "probabilities" : "", "value"];
-    return [el("h3", {}, name), table(names, found.map(line))];
+    const values = rivalNumbers(found.map((one) => one.value));
+    return [el("h3", {}, name), table(names, found.map((one, index) => line(one, values[index])))];
   });
   return [heading("Predictions"), ...drawn];
 }

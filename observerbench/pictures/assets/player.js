@@ -4,6 +4,7 @@ const FPS = 60;
 const OTHER_STEP_FRAMES = 2; // other environments have no clock in the log, and play at 30 steps a second
 const ADDRESS_DELAY_MS = 150; // Safari refuses more than a few changes of address a second
 const PATIENCE_MS = 500;
+const RETRY_MS = 2000;
 
 let subject, addressTimer, showing, loading;
 let wanted = 0;
@@ -22,10 +23,15 @@ async function show(step) {
     byId("scrubber").value = byId("step").value = step;
     byId("link").href = `#step=${step}`;
   };
-  const impatience = setTimeout(() => showing === turn && !playing && draw(false).catch(fail), PATIENCE_MS);
+  const impatience = setTimeout(() => showing === turn && draw(false).catch(() => {}), PATIENCE_MS);
   try {
     await loading?.catch(() => {}); // a drag would otherwise ask for every picture on its way
     if (showing === turn) await (loading = draw(true));
+  } catch (error) {
+    // Its numbers may be at hand. The picture is asked for again until the server is back.
+    if (showing === turn) await draw(false).catch(() => {});
+    if (error.name === "Refusal" && !error.isLasting) setTimeout(() => showing === turn && show(step).catch(fail), RETRY_MS);
+    throw error;
   } finally {
     clearTimeout(impatience);
   }
@@ -89,12 +95,14 @@ const KEYS = {
   End: () => seek(subject.last),
   b: () => byId("boxes").click(),
   B: () => byId("boxes").click(),
+  x: () => byId("exact").click(),
+  X: () => byId("exact").click(),
 };
 
 function onKey(event) {
   const { key, target, ctrlKey, altKey, metaKey } = event;
   const typing = target.matches("input[type=text]") || (target.id === "step" && key !== " " && target.value !== String(wanted));
-  const activating = key === " " && target.matches("summary, #boxes, #divergence button, #more-lanes:focus-visible, nav button");
+  const activating = key === " " && target.matches("summary, #boxes, #exact, #divergence button, #more-lanes:focus-visible, nav button");
   // Many keyboards type a bracket with AltGr or Option, which arrive as Alt, or as Ctrl and Alt.
   const shortcut = metaKey || ((ctrlKey || altKey) && !(altKey && "[]".includes(key)));
   if (!Object.hasOwn(KEYS, key) || typing || activating || shortcut) return;
@@ -132,6 +140,10 @@ function listen() {
   }
   onClick("link", copyLink);
   byId("boxes").addEventListener("change", ({ target }) => subject.showBoxes(target.checked));
+  byId("exact").addEventListener("change", ({ target }) => {
+    subject.showExact(target.checked);
+    show(wanted).catch(fail);
+  });
   byId("scrubber").addEventListener("input", ({ target }) => seek(target.valueAsNumber));
   byId("step").addEventListener("focus", () => playing && seek(wanted));
   byId("step").addEventListener("change", ({ target }) => seek(target.value ? Math.round(target.value) : wanted));
@@ -148,6 +160,7 @@ function offerWhatThereIs() {
   for (const id of ["scrubber", "step"]) Object.assign(byId(id), { min: subject.first, max: subject.last });
   byId("length").textContent = `of ${subject.first ? `${number(subject.first)} to ` : ""}${number(subject.last)}`;
   subject.showBoxes(byId("boxes").checked);
+  subject.showExact(byId("exact").checked);
 }
 
 function fail(error) {

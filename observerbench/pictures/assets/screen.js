@@ -2,6 +2,7 @@
 
 const ARROW_FRAMES = 8; // as in overlay.py
 const CONTROLS_HEIGHT = 130;
+const BELOW_THE_PICTURE = 450; // on a phone: the header, the controls and the first of what was logged
 const AGENT_SHARE = 0.3;
 const canvas = byId("picture");
 
@@ -62,17 +63,16 @@ function arrow(x, y, [vx, vy]) {
 function fitScreen() {
   const { width, height } = canvas;
   const main = document.querySelector("main");
-  const stacked = matchMedia("(max-width: 800px)").matches;
-  const room = stacked ? main.clientWidth : Math.min(main.clientWidth * 0.5, main.clientWidth - 400);
+  const stacked = matchMedia("(max-width: 800px)").matches, share = matchMedia("(max-width: 1149px)").matches ? 0.5 : 0.38;
+  const room = stacked ? main.clientWidth : Math.min(main.clientWidth * share, main.clientWidth - 400);
   const beside = about.agent_pictures ? Math.min(Math.round(room * AGENT_SHARE), 168) : 0;
   const wide = room - (beside && beside + 10);
-  const windowHeight = frameElement ? parent.innerHeight : innerHeight;
-  const tall = stacked ? Math.max(windowHeight * 0.54, 280) : Math.max(windowHeight - main.offsetTop - CONTROLS_HEIGHT, 420);
+  const tall = frameElement ? innerHeight * 0.42 : stacked ? Math.max(innerHeight - BELOW_THE_PICTURE, 160) : Math.max(innerHeight - main.offsetTop - CONTROLS_HEIGHT, 300);
   const most = Math.min(wide / width, tall / height) * devicePixelRatio;
   const scale = (Math.floor(most) >= 0.89 * most ? Math.floor(most) : most) / devicePixelRatio;
   // Until an environment has given a picture its size is unknown, and the room is for words.
   const blank = !about.atari && !canvas.hasAttribute("data-sized");
-  const [across, down] = blank ? [Math.min(wide, 480), 280] : [width * scale, height * scale];
+  const [across, down] = blank ? [Math.min(wide, 480), Math.min(tall, 280)] : [width * scale, height * scale];
   Object.assign(byId("screen").style, { width: `${across}px`, height: `${down}px` });
   byId("agent").style.width = `${beside}px`;
   main.style.setProperty("--stage", `${Math.max(across + room - wide, 400)}px`);

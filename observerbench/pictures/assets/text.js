@@ -17,6 +17,12 @@ function fill(element, ...children) {
   filled(element, {}, children);
 }
 
+function bytesOf(base64) {
+  const text = atob(base64), bytes = new Uint8Array(text.length);
+  for (let place = 0; place < text.length; place++) bytes[place] = text.charCodeAt(place);
+  return bytes;
+}
+
 const heading = (title, note) => el("h2", {}, title, " ", el("small", {}, note));
 const faint = (...children) => el("span", { class: "faint" }, ...children);
 
@@ -34,12 +40,26 @@ const whole = new Intl.NumberFormat("en", { maximumFractionDigits: 2 });
 const small = new Intl.NumberFormat("en", { maximumSignificantDigits: 3 });
 const far = new Intl.NumberFormat("en", { notation: "scientific", maximumSignificantDigits: 3 });
 
+let isExact = false; // whether the user has asked for every digit
+
 // What JSON cannot hold as a number, such as NaN, comes as text.
 function number(given) {
   if (given == null) return "–";
+  if (isExact && !Number.isInteger(given)) return `${given}`.replace(/^-/, "−");
   const value = Number(given) + 0, size = Math.abs(value);
   const format = size && (size < 1e-4 || size >= 1e15) ? far : size < 1 ? small : whole;
   return format.format(value).replaceAll("-", "−").replace("E", "e");
+}
+
+// Numbers that are set against each other, such as Q-values, with as many digits as show which is the greatest.
+function rivalNumbers(values) {
+  const [greatest, next] = [...new Set(values.filter(isKnown).map(Number))].sort((a, b) => b - a);
+  let digits = 3;
+  while (digits < 17 && greatest?.toPrecision(digits) === next?.toPrecision(digits) && next != null) digits++;
+  const longer = new Intl.NumberFormat("en", { maximumSignificantDigits: digits });
+  const isHidden = next != null && number(greatest) === number(next);
+  const words = (value) => (isHidden && isKnown(value) ? longer.format(value).replace("-", "−") : number(value));
+  return values.map((value) => (next != null && value === greatest ? el("b", { class: "greatest", title: "The greatest" }, words(value)) : words(value)));
 }
 
 const isKnown = (value) => value != null && Number.isFinite(Number(value));

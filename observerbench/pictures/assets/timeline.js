@@ -50,6 +50,49 @@ function scoreLane(marks) {
   };
 }
 
+// In a game of several agents, each one's score stands in place of their sum.
+function agentLanes(allMarks) {
+  const names = [...new Set(allMarks.flatMap((mark) => (mark.agents ?? []).map(([name]) => name)))];
+  return names.map((name, index) => {
+    let score = 0;
+    const scores = allMarks.map(({ agents = [] }) => ({ score: [score, (score += Number(agents.find(([other]) => other === name)?.[1] ?? 0))][0] }));
+    const lane = scoreLane(scores.slice(about.first, about.last + 1));
+    return { ...lane, name: `Score of ${name}`, height: names.length > 3 ? 24 : 36, value: (mark, row) => number(scores[row.step].score) };
+  });
+}
+
+// Where rewards are rare, the lane of events has them.
+function rewardLanes(marks) {
+  const played = marks.slice(0, about.last < about.steps ? undefined : -1), isScaled = played.some((mark) => "given" in mark);
+  const lane = (name, rewardOf) => {
+    const spans = spansOf(played.map((mark) => ({ reward: rewardOf(mark) })), "reward", "reward");
+    return { ...plot(spans, (y) => spanShape(spans, "score", y)), name, height: 26, value: (mark, row) => (row.step < about.steps ? number(rewardOf(mark)) : "") };
+  };
+  if (marks.some((mark) => mark.agents)) return [];
+  const isDense = played.some((mark) => mark.reward && !mark.isEvent);
+  return [(isDense || isScaled) && lane("Reward", (mark) => mark.reward ?? 0), isScaled && lane("Agent’s reward", (mark) => mark.given ?? mark.reward ?? 0)];
+}
+
+// A row for each action that was chosen, darker where it was chosen more.
+function actionLane(marks) {
+  const chosen = [...new Set(marks.map((mark) => mark.action).filter((action) => action != null))].sort((a, b) => a - b);
+  if (!chosen.length) return null;
+  const rowOf = new Map(chosen.map((action, row) => [action, row])), shades = [[], [], [], []];
+  for (const { x, marks: some } of columnsOf(marks, BAR_COLUMNS)) {
+    for (const [action, times] of grouped(some.filter((mark) => mark.action != null), (mark) => mark.action)) {
+      shades[Math.ceil((shades.length * times.length) / some.length) - 1].push(`M${x} ${rowOf.get(action) / chosen.length}h${Math.min(some.length, LENGTH - x)}v${1 / chosen.length}H${x}Z`);
+    }
+  }
+  const name = (action) => (about.actions[action] || about.atari ? actionName(action) : `${action}`);
+  return {
+    name: "Action",
+    height: Math.min(Math.max(6 * chosen.length, 20), 54),
+    note: chosen.length > 1 ? `${name(chosen[0])} (top) to ${name(chosen.at(-1))}` : "",
+    value: (mark) => (mark.action == null ? "" : name(mark.action)),
+    shapes: shades.map((cells, shade) => svg("path", { class: "acted area", d: cells.join(""), opacity: (shade + 1) / shades.length })),
+  };
+}
+
 // Nothing was measured between scattered values, so no line joins them.
 function spanShape(spans, kind, y) {
   const edge = (list, side) => list.map((span) => `${span.x} ${y(span[side])}`).join("L");
@@ -129,7 +172,7 @@ function drawLane(lane) {
 }
 
 function drawAxis() {
-  const most = innerWidth < 300 ? 2 : innerWidth < 500 ? 4 : 6;
+  const most = Math.min(Math.max(Math.floor(byId("axis").clientWidth / 75), 2), 6);
   const power = 10 ** Math.floor(Math.log10(Math.max(LENGTH / most, 1)));
   const gap = [1, 2, 5, 10].map((factor) => factor * power).find((gap) => LENGTH / gap <= most);
   for (let x = 0; x < LENGTH * 0.97; x += gap) {
@@ -169,13 +212,15 @@ function setUpTimeline(allMarks, plots, seek) {
   const marks = allMarks.slice(about.first, about.last + 1);
   const range = ({ worst, best }) => (best == null ? "" : [...new Set([worst, best].map(number))].join(" to "));
   const lanes = [
-    scoreLane(marks),
+    ...(allMarks.some((mark) => mark.agents) ? agentLanes(allMarks) : [scoreLane(marks)]),
+    ...rewardLanes(marks),
     eventLane(marks),
     livesLane(marks),
     stickyLane(marks),
     modelLane(marks, "Estimate", "estimate", "estimate", (mark) => number(mark.estimate)),
     modelLane(marks, "Predicted values", "worst", "best", range),
     rootLane(marks),
+    actionLane(marks),
     ...seriesLanes(plots),
   ].filter(Boolean);
   const readings = lanes.map(drawLane);

@@ -2,17 +2,23 @@
 
 const NOT_FINITE = ["NaN", "Infinity", "-Infinity"];
 
+const isText = (value) => typeof value === "string" && !NOT_FINITE.includes(value);
+
 function valueList(pairs) {
-  const item = ([name, value]) => {
-    const isText = typeof value === "string" && !NOT_FINITE.includes(value);
-    return el("div", { class: isText ? "text" : "" }, el("dt", {}, name), el("dd", { title: value }, isText ? value : number(value)));
-  };
+  const item = ([name, value]) => el("div", { class: isText(value) ? "text" : "" }, el("dt", {}, name), el("dd", { title: value }, isText(value) ? value : number(value)));
   return el("dl", { class: "values" }, pairs.map(item));
+}
+
+// The agent's numbers beside the environment's own: row by row if they have the same names, and otherwise in two lists.
+function bothViews(seen, own) {
+  if (`${seen.map(([name]) => name)}` !== `${own.map(([name]) => name)}`) return [el("h3", {}, "The agent’s"), valueList(seen), el("h3", {}, "The environment’s"), valueList(own)];
+  const shown = (value) => (isText(value) ? value : number(value));
+  return table(["", "agent", "environment"], seen.map(([name, value], index) => [faint(name), shown(value), shown(own[index][1])]));
 }
 
 function extrasPanel(extras) {
   const cut = ({ length, text }) => length && faint(`Cut short, of ${counted(length, text ? "character" : "number")}. The view extras has all.`);
-  const long = (extra) => [el("h3", {}, extra.name), el("pre", {}, extra.text ?? extra.numbers.map(number).join("  ")), cut(extra)];
+  const long = (extra) => [el("h3", {}, extra.name), el("pre", {}, extra.text ?? rivalNumbers(extra.numbers).flatMap((shown) => [shown, "  "])), cut(extra)];
   const single = extras.filter((extra) => "number" in extra).map(({ name, number }) => [name, number]);
   return [heading("Extras", "logged for this step"), valueList(single), ...extras.filter((extra) => !("number" in extra)).flatMap(long)];
 }

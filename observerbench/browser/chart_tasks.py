@@ -1,0 +1,84 @@
+"""What must be equal for values to share a chart."""
+
+import json
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from observerbench.recorder.runs.describe import describe
+from observerbench.schemas.environment import Environment
+
+UNKNOWN_GAME = "unknown"  # that of an import which named no environment
+_NOT_OF_THE_TASK = {"render_mode", "num_envs", "seed"}
+_MOST_KEPT_APART = 2
+
+
+class ChartTask(NamedTuple):
+    """What was played, and how it was scored.
+
+    `arguments` are those that the environment was made with. `environment` numbers those of one run that agree in all
+    of these first three. `cut` is empty for whole games. `wrappers` are named only for rewards that came through them.
+    """
+
+    game: str = ""
+    arguments: str = ""
+    split: str = ""
+    environment: int = 1
+    cut: str = ""
+    wrapped: bool = False
+    wrappers: str = ""
+    agent: str = ""
+
+
+class ChartKey(NamedTuple):
+    """A chart: the page's `section` that it stands in, the `name` of what it measures, and its task."""
+
+    section: str
+    name: str
+    task: ChartTask = ChartTask()
+
+
+class WrappedEnvironment(NamedTuple):
+    """What one `run.wrap` recorded in one attempt: some copies, each with its description if that is known.
+
+    `rules` are those of each copy's Atari game. Unlike its arguments, they do not depend on how it was recorded.
+    """
+
+    copies: int
+    descriptions: Sequence[Environment]
+    rules: Sequence[dict[str, Any]]
+
+    @property
+    def arguments(self) -> str:
+        """Those that all copies share. Copies that differ, as under domain randomisation, are still one task."""
+        first, *others = self.rules or [_arguments_of(one) for one in self.descriptions] or [{}]
+        given = (name for name in sorted(first) if first[name] is not None)
+        shared = (name for name in given if all(other.get(name) == first[name] for other in others))
+        return ", ".join(f"{name}={json.dumps(first[name], ensure_ascii=False)}" for name in shared)
+
+    @property
+    def wrappers(self) -> str:
+        names = (
+            name for one in self.descriptions for name in (*(name for name, _ in one.wrappers), *one.changing_wrappers)
+        )
+        return ", ".join(dict.fromkeys(name.rpartition(":")[2] for name in names))
+
+
+def environment_numbers(environments: Sequence[tuple[object, int]]) -> list[int]:
+    """Count off a run's environments, given as their task and their number of copies, from 1 within each task.
+
+    More than two that are alike have one number: they are copies that were wrapped one by one, or an environment that
+    is made anew for each evaluation.
+    """
+    alike = Counter(environments)
+    seen: defaultdict[object, dict[object, int]] = defaultdict(dict)
+    numbers = []
+    for place, (task, copies) in enumerate(environments):
+        identity = (copies, place if alike[task, copies] <= _MOST_KEPT_APART else None)
+        numbers.append(seen[task].setdefault(identity, len(seen[task]) + 1))
+    return numbers
+
+
+def _arguments_of(environment: Environment) -> dict[str, Any]:
+    found = {"max_episode_steps": environment.max_episode_steps} | describe(environment.kwargs)
+    return {name: value for name, value in found.items() if name not in _NOT_OF_THE_TASK}
