@@ -1,6 +1,6 @@
-"""How soon each view of `obench browse` is ready in Chromium, and the server's memory while it plays.
+"""How soon each view of `obench browse` is ready in Chromium, how soon a zoom is, and how a late episode plays.
 
-For a smaller store: python -m benchmarks.browse RUNS EPISODES_PER_RUN STEPS
+For a smaller store: python -m benchmarks.browse RUNS EPISODES_PER_RUN SCALARS_PER_RUN GAME_STEPS WORKER_STEPS
 """
 
 import re
@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import defaultdict
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
@@ -20,23 +21,54 @@ from pathlib import Path
 from urllib.parse import urljoin
 
 import gymnasium
+import numpy as np
 import psutil
 from playwright.sync_api import Page, sync_playwright
 
-from observerbench import record, start_run
+from benchmarks.late import WORKER_STEPS, episode_in, record_in_workers
+from observerbench import open_store, record, start_run
 
 _OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
-_LIST, _CHART, _STEP = ".listing", ".chart svg", "body[data-step]"
+_LIST, _STEP = "document.querySelector('.listing')", "document.querySelector('body[data-step]')"
+_CHARTS = """document.querySelector('#view[data-read="true"] .chart') && [...document.querySelectorAll(".chart")].every(
+    (chart, _, __, { top, bottom } = chart.getBoundingClientRect()) =>
+        bottom < 0 || top > innerHeight || chart.ariaBusy === "false")"""
+_PAINTED = "new Promise((painted) => requestAnimationFrame(() => setTimeout(painted)))"
+_STEPS_BACK = """async (count) => {
+    const waits = [];
+    for (let left = count; left; left--) {
+        const wanted = `${document.body.dataset.step - 1}`, began = performance.now();
+        document.body.dispatchEvent(new KeyboardEvent("keydown", { key: "ArrowLeft", bubbles: true }));
+        while (document.body.dataset.step !== wanted) await new Promise((later) => setTimeout(later));
+        waits.push(performance.now() - began);
+        await new Promise((later) => setTimeout(later, 100));
+    }
+    return waits;
+}"""
 _ROUNDS = 3
+_COPIES, _NAMES = 100, 10
+_STEPS_A_SECOND = 30
+
+Rows = Iterator[tuple[str, str]]
 
 
-def record_short_episodes(store: Path, episodes: int, seed: int) -> str:
-    with start_run(policy="random", config={"lr": 10.0 ** -(seed % 5), "seed": seed}, store=store) as run:
-        env = run.wrap(gymnasium.make("CartPole-v1"))
-        for episode in range(episodes):
-            env.reset(seed=None if episode else seed)
-            while not env.step(episode % 2)[2]:
-                pass
+def record_sweep_run(store: Path, episodes: int, scalars: int, seed: int) -> str:
+    """Record at least so many short episodes of CartPole, and noisy losses of ten names along the same steps."""
+    chance, config = np.random.default_rng(seed), {"lr": 10.0 ** -(seed % 5), "seed": seed}
+    with start_run(name=f"run-{seed}", policy="random", config=config, store=store) as run:
+        envs = run.wrap(gymnasium.make_vec("CartPole-v1", _COPIES))
+        envs.reset(seed=seed)
+        ended = steps = 0
+        while ended < episodes:
+            ended += envs.step((chance.random(_COPIES) < 0.1).astype(int))[2].sum()
+            steps += _COPIES
+        logged_at = np.linspace(1, steps, scalars // _NAMES).astype(int)
+        losses = np.exp(-logged_at / steps * (1 + seed % 5))[:, None] * chance.lognormal(
+            0, 0.2, (len(logged_at), _NAMES)
+        )
+        names = [f"train/loss{number}" for number in range(_NAMES)]
+        for step, row in zip(logged_at.tolist(), losses.tolist(), strict=True):
+            run.log_metrics(dict(zip(names, row, strict=True)), step)
     return run.run_id
 
 
@@ -65,8 +97,25 @@ def seconds_until(page: Page, address: str, ready: str) -> float:
     page.goto("about:blank")
     start = time.perf_counter()
     page.goto(address, wait_until="commit")
-    page.wait_for_function("(ready) => document.querySelector(ready)", arg=ready, timeout=120_000)
-    page.evaluate("new Promise((painted) => requestAnimationFrame(() => setTimeout(painted)))")
+    wait_until(page, ready)
+    return time.perf_counter() - start
+
+
+def wait_until(page: Page, ready: str) -> None:
+    page.wait_for_function(f"() => {ready}", timeout=120_000, polling=20)
+    page.evaluate(_PAINTED)
+
+
+def seconds_to_zoom(page: Page) -> float:
+    """Drag across the middle of the first chart, and wait until every chart in view has been drawn again."""
+    box = page.locator(".plot").first.bounding_box()
+    page.mouse.move(box["x"] + 0.3 * box["width"], box["y"] + 50)
+    page.mouse.down()
+    page.mouse.move(box["x"] + 0.7 * box["width"], box["y"] + 60, steps=3)
+    page.evaluate(_PAINTED)
+    start = time.perf_counter()
+    page.mouse.up()
+    wait_until(page, f"location.search.includes('from=') && {_CHARTS}")
     return time.perf_counter() - start
 
 
@@ -85,22 +134,37 @@ def memory_while_playing(page: Page, server: psutil.Process, steps: int) -> list
     return found
 
 
-def measure(runs: int = 200, episodes: int = 500, steps: int = 27_000) -> list[tuple[str, str]]:
+def measure(
+    runs: int = 200, episodes: int = 5000, scalars: int = 50_000, steps: int = 27_000, late_steps: int = WORKER_STEPS
+) -> Rows:
     with tempfile.TemporaryDirectory() as folder:
-        store = Path(folder)
+        store, late_store = Path(folder, "sweep"), Path(folder, "late")
         with ProcessPoolExecutor(mp_context=get_context("spawn")) as pool:
             long_game = pool.submit(record_long_game, store, steps)
-            first, second, *_ = pool.map(partial(record_short_episodes, store, episodes), range(runs))
-        return measure_store(
-            store, (first, second), long_game.result(), f"{runs:,} runs of {episodes:,} episodes", steps
-        )
+            first, second, *_ = pool.map(partial(record_sweep_run, store, episodes, scalars), range(runs))
+        yield from measure_store(store, (first, second), long_game.result(), steps)
+        record_in_workers(late_store, late_steps)
+        yield from measure_late_episode(late_store, late_steps)
 
 
-def measure_store(store: Path, runs: tuple[str, str], game: str, size: str, steps: int) -> list[tuple[str, str]]:
+@contextmanager
+def chromium_page() -> Iterator[Page]:
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=_OFFLINE)
+        yield browser.new_page(viewport={"width": 1280, "height": 800})
+
+
+def measure_store(store: Path, runs: tuple[str, str], game: str, steps: int) -> Rows:
+    """Go through the views in order on a newly started server. The first waits while that reads the store."""
+    counts = open_store(store).sql(
+        "select (select count(*) from runs), (select count(*) from episodes), (select count(*) from scalars)"
+    )
+    yield "The store", "{:,} runs, {:,} episodes, {:,} scalars".format(*(column[0].as_py() for column in counts))
     views = {
-        f"The list of {size}": ("", _LIST),
-        "Their curves, one for each run": ("curves", _CHART),
-        "Their curves, in five groups": ("curves?group=config.lr", _CHART),
+        "The charts, asked for as the server starts": ("", _CHARTS),
+        "The charts, with a line for each run": ("?find=", _CHARTS),
+        "The charts, in five groups": ("?group=config.lr", _CHARTS),
+        "The table of runs": ("runs", _LIST),
         "One run's episodes": (f"episodes?runs={runs[0]}", _LIST),
         "All episodes, filtered and sorted": ("episodes?where=steps>9&sort=total_reward", _LIST),
         f"The first frame of a {steps:,}-step game": (f"episode/{game}", _STEP),
@@ -108,21 +172,44 @@ def measure_store(store: Path, runs: tuple[str, str], game: str, size: str, step
         "A CartPole episode": (f"episode/{runs[0]}-0007", _STEP),
         "Two side by side": (f"pair?a={runs[0]}-0007&b={runs[1]}-0007", _STEP),
     }
-    times: dict[str, list[float]] = {name: [] for name in views}
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=_OFFLINE).new_page()
+    times: defaultdict[str, list[float]] = defaultdict(list)
+    with chromium_page() as page:
         for _ in range(_ROUNDS):
             with serving(store, page) as (home, _):
                 for name, (path, ready) in views.items():
-                    times[name].append(seconds_until(page, home + path, ready))
+                    times[f"{name}: ready after"].append(seconds_until(page, home + path, ready))
+                    if path.startswith("?"):
+                        times[f"{name}: a zoom"].append(seconds_to_zoom(page))
         with serving(store, page) as (home, server):
+            seconds_until(page, home, _CHARTS)
             seconds_until(page, f"{home}episode/{game}", _STEP)
             memory = memory_while_playing(page, server, steps)
-    rows = [
-        (f"{name}: ready after, at a first visit", f"{statistics.median(found):.2f} s") for name, found in times.items()
-    ]
+    for name, found in times.items():
+        yield name, f"{statistics.median(found):.2f} s"
     label = "The server's memory at a tenth, half and all of that game, played at 16×"
-    return [*rows, (label, " / ".join(f"{found:.0f}" for found in memory) + " MB")]
+    yield label, " / ".join(f"{found:.0f}" for found in memory) + " MB"
+
+
+def measure_late_episode(store: Path, steps: int) -> Rows:
+    """Play the last whole episode of a run in subprocesses, and step back from its end on a newly started server."""
+    episode_id = episode_in(store, "where finished order by length(episode_id) desc, episode_id desc").episode_id
+    length, what = len(open_store(store).episode(episode_id)), f"The last episode of {steps:,} steps in subprocesses"
+    with chromium_page() as page:
+        with serving(store, page) as (home, _):
+            yield f"{what}: ready after", f"{seconds_until(page, f'{home}episode/{episode_id}', _STEP):.2f} s"
+            start = time.perf_counter()
+            page.click("#play")
+            wait_until(page, f"document.body.dataset.step == {length}")
+            yield (
+                f"{what}: playing, over its own time",
+                f"{(time.perf_counter() - start) * _STEPS_A_SECOND / length:.2f}×",
+            )
+        with serving(store, page) as (home, _):
+            seconds_until(page, f"{home}episode/{episode_id}#step={length}", _STEP)
+            page.wait_for_timeout(1000)  # a look at the picture
+            waits = page.evaluate(_STEPS_BACK, length // 2)
+    label = f"{what}: the median and the longest wait in stepping back ten times a second"
+    yield label, f"{statistics.median(waits):.0f} and {max(waits):.0f} ms"
 
 
 if __name__ == "__main__":
