@@ -4,6 +4,7 @@ import math
 import struct
 from collections.abc import Callable
 from functools import partial
+from operator import attrgetter
 from typing import Any, Literal
 
 import numpy as np
@@ -65,6 +66,9 @@ class Layout(Struct, frozen=True, omit_defaults=True):
 
     def packer(self) -> Callable[[Any], bytes | None]:
         """Gives a value's bytes, or None if it has another layout."""
+        if self.kind == "dict" and {item.kind for _, item in self.items} == {"array"}:
+            forms = [(np.ndarray, np.dtype(item.dtype), item.shape) for _, item in self.items]
+            return partial(_pack_arrays, [name for name, _ in self.items], forms)
         if self.items:
             return partial(
                 _pack_items, self.kind, [name for name, _ in self.items], [item.packer() for _, item in self.items]
@@ -202,6 +206,18 @@ def _pack_items(kind: str, names: list[str], packers: list[Callable[[Any], bytes
         return None
     parts = [pack(item) for pack, item in zip(packers, value, strict=True)]
     return None if None in parts else b"".join(parts)  # type: ignore[arg-type]
+
+
+def _pack_arrays(names: list[str], forms: list[tuple[Any, ...]], value: Any) -> bytes | None:
+    """Pack a flat dictionary of arrays, as most are, without a Python call for each."""
+    try:
+        fits = isinstance(value, dict) and list(value) == names and list(map(_form_of_array, value.values())) == forms
+    except AttributeError:  # an item is no array
+        return None
+    return b"".join(map(np.ndarray.tobytes, value.values())) if fits else None
+
+
+_form_of_array = attrgetter("__class__", "dtype", "shape")
 
 
 def _offsets(lengths: NDArray[Any]) -> NDArray[np.int32]:

@@ -4,13 +4,21 @@ import math
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
+from functools import reduce
+from itertools import repeat
+from operator import add
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from observerbench.recorder.adapters.hooks import hook
 from observerbench.recorder.packing import scalar_reward
 from observerbench.schemas.agents import AgentsStep, OutcomeOfAgent, agent_name
 
 NOT_OBSERVED = object()
+
+_NUMBERS = frozenset({int, float, np.int32, np.int64, np.float32, np.float64})
+_NO, _YES = repeat(False), repeat(True)
 
 
 def is_pettingzoo(env: object) -> bool:
@@ -88,17 +96,30 @@ class ParallelReader(StepReader):
     """Follows a `ParallelEnv`, whose agents all act at once."""
 
     _playing: tuple[Any, ...] = ()
+    _has_text_ids = False
 
     def after_reset(self, result: Any) -> tuple[Any, dict[str, Any]]:
         observations, infos = result
         self.names.clear()
-        self._playing = tuple(self.env.agents)
+        self._note_playing(self.env.agents)
         return self._by_name(observations), self._infos(infos, infos)
 
     def after_step(self, action: Any, result: Any) -> JointStep:
         observations, rewards, terminations, truncations, infos = result
-        before, after, self.odd_rewards = set(self._playing), tuple(self.env.agents), {}
-        outcomes, total = [], 0.0
+        after, self.odd_rewards = tuple(self.env.agents), {}
+        # Most steps change nothing about who plays. Reading those without a loop saves about 20 µs.
+        if (
+            self._has_text_ids
+            and after == self._playing == tuple(rewards) == tuple(observations) == tuple(action)
+            and _NUMBERS.issuperset(map(type, rewards.values()))
+            and type(None) not in map(type, action.values())
+            and not (any(terminations.values()) or any(truncations.values()))
+        ):
+            numbers = list(map(float, rewards.values()))
+            everyone = AgentsStep(list(map(OutcomeOfAgent, after, numbers, _NO, _NO, _YES)))
+            info = {} if infos == self._no_infos else self._infos(infos, infos)
+            return JointStep(dict(observations), reduce(add, numbers, 0.0), False, False, info, everyone)
+        before, outcomes, total = set(self._playing), [], 0.0
         in_game = dict.fromkeys((*self._playing, *after))
         for agent in {**in_game, **rewards}:
             name = self.names[agent]
@@ -109,18 +130,25 @@ class ParallelReader(StepReader):
                 outcomes.append(OutcomeOfAgent(name, reward, *ends, acted))
                 total += reward
         # Some environments go on listing the agents that are done.
-        self._playing = tuple(agent for agent in after if not (terminations.get(agent) or truncations.get(agent)))
+        self._note_playing(agent for agent in after if not (terminations.get(agent) or truncations.get(agent)))
         is_over = not self._playing
         is_cut = is_over and any(one.truncated and not one.terminated for one in outcomes)
         info = self._infos(infos, infos)
         return JointStep(self._by_name(observations), total, is_over and not is_cut, is_cut, info, AgentsStep(outcomes))
 
     def stored_action(self, given: Any, copy: Callable[[Any], Any]) -> Any:
+        if self._has_text_ids and tuple(given) == self._playing and _NUMBERS.issuperset(map(type, given.values())):
+            return dict(given)
         return {self.names[agent]: copy(action) for agent, action in given.items()}
 
     def given_action(self, stored: Any) -> Any:
         ids = self.ids()
         return {ids.get(name, name): action for name, action in stored.items()}
+
+    def _note_playing(self, agents: Iterable[Any]) -> None:
+        self._playing = tuple(agents)
+        self._has_text_ids = set(map(type, self._playing)) == {str}
+        self._no_infos: dict[Any, Any] = {agent: {} for agent in self._playing}
 
     def _by_name(self, values: Mapping[Any, Any]) -> dict[str, Any]:
         names = self.names
