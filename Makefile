@@ -8,7 +8,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --co
 unexport PYTHONDONTWRITEBYTECODE
 
 # These ask for older versions of our own dependencies, or for much that the tests never import.
-BARE_PEERS := absl-py d3rlpy flax gym gym-notices ocatari rl-zoo3 sb3-team-hf-integration tianshou treescope
+BARE_PEERS := absl-py d3rlpy flax gym gym-notices gymnax ocatari rl-zoo3 sb3-team-hf-integration tianshou treescope
 
 .PHONY: demo test peers lint docs floors newest wheel sweep bench
 
