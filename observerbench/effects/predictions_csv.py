@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from observerbench.effects.sheet import Sheet, SheetRow
+from observerbench.config.sheet import Sheet, SheetRow
 from observerbench.policies.outcomes import normalised
 from observerbench.query.formats import spreadsheet_safe
 from observerbench.schemas.errors import InputError

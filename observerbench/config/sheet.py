@@ -5,7 +5,7 @@ import io
 import math
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from observerbench.config.text import read_text
@@ -29,19 +29,29 @@ class SheetRow(NamedTuple):
 
 
 class Sheet:
-    """Reads the rows under the first line that names the `required` columns. Other columns are ignored."""
+    """Reads the rows under the first line that names the `required` columns. Other columns are ignored.
 
-    def __init__(self, path: str | os.PathLike[str], required: Sequence[str], optional: Sequence[str] = ()) -> None:
-        self.path = path
+    `aliases` maps other names that a required column may have to its own.
+    """
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        required: Sequence[str],
+        optional: Sequence[str] = (),
+        aliases: Mapping[str, str] | None = None,
+    ) -> None:
+        self.path, aliases = path, aliases or {}
         text = read_text(path, MAX_SHEET_BYTES).translate({0xFEFF: None, 0x200B: None})
         # The sniffer sees only the header's required cells: titles, notes and decimal commas would mislead it.
-        cell = re.compile(_CELL.format("|".join(required).replace("_", "[-_ ]")), re.IGNORECASE)
+        cell = re.compile(_CELL.format("|".join([*required, *aliases]).replace("_", "[-_ ]")), re.IGNORECASE)
         if len(sample := max(map(cell.findall, text.split("\n")), key=len)) < 2:
             raise InputError(f"{path} has no header row with the columns {', '.join(required)}. Save it as CSV.")
         self._delimiter = csv.Sniffer().sniff("".join(map("".join, sample)), _DELIMITERS).delimiter
         lines = list(self._lines(text))
-        number, header = max(lines, key=lambda line: len({*required} & {*map(normal_key, line[1])}))
-        names = list(map(normal_key, header))
+        number, header = max(lines, key=lambda line: len({*required, *aliases} & {*map(normal_key, line[1])}))
+        given = list(map(normal_key, header))
+        names = [name if aliases.get(name) in given else aliases.get(name, name) for name in given]
         if lacking := [name for name in required if name not in names]:
             raise self.error(number, f"the header is missing the column {' and '.join(lacking)}")
         self.columns = {name: names.index(name) for name in (*required, *optional) if name in names}
