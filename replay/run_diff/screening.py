@@ -21,6 +21,7 @@ from observerbench.schemas.tables.steps import ENCODED_TWINS
 from observerbench.storage.scan import BUCKET_BYTES, Integers, row_bytes
 
 _OF_EVERY_STEP = {"reward": "reward", "agent_reward": "reward", "terminated": "end", "truncated": "end"}
+_OF_VALUES = {**_OF_EVERY_STEP, "agents": "reward"}
 _OF_GAMES = {
     **_OF_EVERY_STEP,
     "requested_action": "action",
@@ -30,7 +31,7 @@ _OF_GAMES = {
 _BENEATH_WRAPPERS = {"env_calls": "executed_actions", "env_observation_digest": "observation"}
 _STORED_COLUMNS = {
     "atari_steps": ["step", *_OF_GAMES],
-    "env_steps": ["step", *UNWRAPPED_COLUMNS, *ENCODED_TWINS.values(), *_OF_EVERY_STEP, *_BENEATH_WRAPPERS],
+    "env_steps": ["step", *UNWRAPPED_COLUMNS, *ENCODED_TWINS.values(), *_OF_VALUES, *_BENEATH_WRAPPERS],
 }
 
 
@@ -117,9 +118,9 @@ def _in_games(a: EpisodeIndex, b: EpisodeIndex) -> Iterator[Suspects]:
 
 
 def _in_steps(a: EpisodeIndex, b: EpisodeIndex, *, two_views: bool) -> Iterator[Suspects]:
-    columns, names = _OF_EVERY_STEP, ["observation", "next_observation", "action"]
+    columns, names = _OF_VALUES, ["observation", "next_observation", "action"]
     if two_views:
-        columns, names = _OF_EVERY_STEP | _BENEATH_WRAPPERS, list(UNWRAPPED_COLUMNS)
+        columns, names = _OF_VALUES | _BENEATH_WRAPPERS, list(UNWRAPPED_COLUMNS)
     for ours, theirs in _side_by_side(a, b, "env_steps", [*names, *columns]):
         found = [*_in_columns(ours, theirs, columns), *_in_values(ours, theirs, "action")]
         if two_views:
