@@ -1,27 +1,27 @@
-"""Grouping runs into the arms of a comparison, naming the arms, and saying when they are not comparable."""
+"""The arms of a comparison, which of them stand side by side in each game, and when they are not comparable."""
 
-import json
-import os
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 
-from observerbench.compare.conditions import conditions, differences, subject
-from observerbench.compare.identity import Traits, is_custom, observer_metadata, traits
+from observerbench.compare.conditions import differences, subject
+from observerbench.compare.experiments import TrainingTrial
+from observerbench.compare.identity import is_custom, observer_metadata
 from observerbench.compare.samples import PairingKey, RunSamples, Sample
-from observerbench.schemas.credentials import without_homes
-from observerbench.schemas.events.runs import TRAINING_TASK
-
-_KEYS_SHOWN = 6
+from observerbench.compare.wording import listed
 
 
 @dataclass(frozen=True)
 class ArmRuns:
-    """The runs of one arm: one run, or several of the same experiment on different seeds."""
+    """The runs of one arm: one run, or several of the same experiment on different seeds and tasks.
+
+    `trials` describe them, if they are training runs. The `replaced` did not finish, and were started again.
+    """
 
     label: str
     runs: list[RunSamples]
+    trials: list[TrainingTrial] = field(default_factory=list)
+    replaced: list[RunSamples] = field(default_factory=list)
 
     @property
     def samples(self) -> list[Sample]:
@@ -34,7 +34,7 @@ class ArmRuns:
 
     @property
     def keys(self) -> set[PairingKey]:
-        return _keys(self.runs)
+        return pairing_keys(self.runs)
 
     @property
     def reward_sources(self) -> Counter[str]:
@@ -47,80 +47,105 @@ class ArmRuns:
 
     @property
     def is_training(self) -> bool:
-        return self.runs[0].started.task == TRAINING_TASK
+        """Whether its samples are training runs. Those are independent, and are never paired."""
+        return self.runs[0].training is not None
 
     @property
-    def pairable(self) -> bool:
-        """Whether its samples can be paired. In training mostly just the first episodes have seeds."""
-        return not (self.is_training and any(sample.key is None for sample in self.samples))
+    def subjects(self) -> list[str]:
+        return list(dict.fromkeys(map(subject, self.runs)))
 
 
-def group_runs(runs: Sequence[RunSamples]) -> list[ArmRuns]:
-    """Pool the runs of one experiment that have different seeds, unless that would leave only one arm."""
-    groups: list[list[RunSamples]] = []
-    experiments: list[object] = []
-    for run in runs:
-        own = _experiment(run)
-        alike = (group for group, other in zip(groups, experiments, strict=True) if other == own)
-        if (group := next((group for group in alike if _extends(group, run)), None)) is None:
-            groups.append([run])
-            experiments.append(own)
-        else:
-            group.append(run)
-    if len(groups) == 1:  # pooling them would leave nothing to compare
-        groups = [[run] for run in runs]
-    return list(map(ArmRuns, labels_of([group[0] for group in groups]), groups))
+@dataclass(frozen=True)
+class Contest:
+    """Arms that stand side by side, each with its runs of one game. `baseline` is the first arm, if it is among them.
+
+    `game` is None if no arm has several games. All arms are then in one contest, even if they played different games.
+    """
+
+    game: str | None
+    sides: list[ArmRuns]
+    baseline: ArmRuns | None
+
+    def against_baseline(self, side: ArmRuns) -> ArmRuns | None:
+        """Return the baseline, if this is another arm that played the same game."""
+        is_rival = self.baseline is not None and side is not self.baseline and side.subjects == self.baseline.subjects
+        return self.baseline if is_rival else None
+
+    def paired_with(self, side: ArmRuns) -> ArmRuns | None:
+        """Return the baseline, if this arm's samples can be paired with its."""
+        baseline = self.against_baseline(side)
+        return None if baseline is None or side.is_training or baseline.is_training else baseline
 
 
-def can_pair(side: ArmRuns, baseline: ArmRuns) -> bool:
-    return side.pairable and baseline.pairable and subject(side.runs[0]) == subject(baseline.runs[0])
-
-
-def reasons_against(sides: Sequence[ArmRuns]) -> Iterator[str]:
-    """Yield each reason why the arms are not comparable."""
-    baseline = sides[0]
+def contests_of(sides: Sequence[ArmRuns]) -> list[Contest]:
+    """Part the arms by game, so that no mean is over raw scores of different games."""
+    if all(len(side.subjects) == 1 for side in sides):
+        return [Contest(None, list(sides), sides[0])]
+    runs: defaultdict[str, defaultdict[str, list[RunSamples]]] = defaultdict(lambda: defaultdict(list))
     for side in sides:
-        if is_custom(side.runs[0]):
-            name = observer_metadata(side.runs[0])["controller"]["name"]
-            yield f"{side.label} used a custom controller, {name!r}, and not the benchmark's."
-    for side in sides[1:]:
-        if found := list(differences(side.runs[0], baseline.runs[0])):
-            yield f"{side.label} has other settings than {baseline.label}: {', '.join(found)}."
-        own, base = (" and ".join(sorted(filter(None, each.reward_sources))) for each in (side, baseline))
-        if own and base and own != base:
-            yield f"{side.label} has another reward_source than {baseline.label}: {own} against {base}."
-        if can_pair(side, baseline) and side.keys != baseline.keys:
-            yield _other_keys(side, baseline)
+        for run in side.runs:
+            runs[subject(run)][side.label].append(run)
+    contests = []
+    for game, of_arms in sorted(runs.items()):
+        own = [ArmRuns(label, some) for label, some in of_arms.items()]
+        contests.append(Contest(game, own, own[0] if own[0].label == sides[0].label else None))
+    return contests
+
+
+def said_of_each(contests: Sequence[Contest], say: Callable[[Contest], Iterable[str]]) -> list[str]:
+    """Return the sentences that `say` has for the contests. Each comes once, after the games that it is true of."""
+    games = defaultdict(list)
+    for contest in contests:
+        for sentence in dict.fromkeys(say(contest)):
+            games[sentence].append(contest.game)
+    return [text if len(own) == len(contests) else f"In {listed(own)}: {text}" for text, own in games.items()]
+
+
+def reasons_against(contests: Sequence[Contest], sides: Sequence[ArmRuns]) -> list[str]:
+    """Return each reason why the arms are not comparable."""
+    reasons = said_of_each(contests, _reasons_in)
+    if contests[0].game is not None:
+        apart = (side for side in sides[1:] if set(side.subjects).isdisjoint(sides[0].subjects))
+        reasons += [f"{side.label} has no game in common with {sides[0].label}." for side in apart]
+    return reasons
+
+
+def pairing_keys(runs: Sequence[RunSamples]) -> set[PairingKey]:
+    return {sample.key for run in runs for sample in run.samples if sample.key is not None}
 
 
 def in_order(keys: Iterable[PairingKey]) -> list[PairingKey]:
     return sorted(keys, key=lambda key: (isinstance(key, str), key))
 
 
-def listed(items: Sequence[object]) -> str:
-    more = len(items) - _KEYS_SHOWN
-    return ", ".join(map(str, items[:_KEYS_SHOWN])) + (f" and {more:,} more" if more > 0 else "")
+def _reasons_in(contest: Contest) -> Iterator[str]:
+    first = contest.sides[0]
+    for side in contest.sides:
+        if is_custom(side.runs[0]):
+            name = observer_metadata(side.runs[0])["controller"]["name"]
+            yield f"{side.label} used a custom controller, {name!r}, and not the benchmark's."
+        if found := list(dict.fromkeys(phrase for run in side.runs[1:] for phrase in differences(run, side.runs[0]))):
+            yield f"{side.label} pools runs of different settings: {listed(found)}."
+    for side in contest.sides[1:]:
+        if found := list(differences(side.runs[0], first.runs[0])):
+            yield f"{side.label} has other settings than {first.label}: {', '.join(found)}."
+        own, base = (" and ".join(sorted(filter(None, each.reward_sources))) for each in (side, first))
+        if own and base and own != base:
+            yield f"{side.label} has another reward_source than {first.label}: {own} against {base}."
+        if contest.paired_with(side) and side.keys != first.keys:
+            yield _other_keys(side, first)
+    yield from _other_splits(contest.sides)
 
 
-def _experiment(run: RunSamples) -> object:
-    """Return a value that is equal for runs of one policy or observer under the same conditions.
-
-    Each training run makes a policy of its own.
-    """
-    if run.started.task == TRAINING_TASK:
-        return run.started.run_id
-    fixed = conditions(run, of_observer=bool(observer_metadata(run)))
-    sources = set(run.reward_sources)
-    return run.started.policy, subject(run), bool(run.episodes), traits(run), is_custom(run), fixed, sources
-
-
-def _extends(group: list[RunSamples], run: RunSamples) -> bool:
-    keys, held = _keys([run]), _keys(group)
-    return bool(keys and held) and not keys & held
-
-
-def _keys(runs: Sequence[RunSamples]) -> set[PairingKey]:
-    return {sample.key for run in runs for sample in run.samples if sample.key is not None}
+def _other_splits(sides: Sequence[ArmRuns]) -> Iterator[str]:
+    """Yield a reason if the training runs are not all scored on one split, as when only some were evaluated."""
+    splits = {
+        side.label: sorted({run.training.split for run in side.runs if run.training and run.training.averaged})
+        for side in sides
+    }
+    if len({split for own in splits.values() for split in own}) > 1:
+        told = listed([f"{label} on {' and '.join(own)}" for label, own in splits.items() if own])
+        yield f"The runs are scored on different splits: {told}. Choose one, as with: --where \"split = 'train'\""
 
 
 def _other_keys(side: ArmRuns, baseline: ArmRuns) -> str:
@@ -132,63 +157,3 @@ def _other_keys(side: ArmRuns, baseline: ArmRuns) -> str:
     shared = len(side.keys & baseline.keys)
     pairing = f"Differences use the {shared:,} that they share." if shared else "They share none to pair."
     return f"{side.label} has other {side.unit}s than {baseline.label}: {', and '.join(only)}. {pairing}"
-
-
-_MOST_KEYS = 3
-_VALUE_WIDTH = 28
-
-
-def labels_of(runs: Sequence[RunSamples]) -> list[str]:
-    """Return a different label for each run: its name or its policy's, and where that is not enough, what differs."""
-    names = [run.started.name or run.started.policy for run in runs]
-    labels = list(names)
-    for name in dict.fromkeys(names):
-        places = [place for place, other in enumerate(names) if other == name]
-        for place, words in zip(places, _differing([_facts(runs[place]) for place in places]), strict=True):
-            labels[place] = " ".join([without_homes(name), *words])
-    counts = Counter(labels)
-    return [
-        label if counts[label] == 1 else f"{label} ({run.started.run_id})"
-        for label, run in zip(labels, runs, strict=True)
-    ]
-
-
-def _facts(run: RunSamples) -> Traits:
-    fixed = conditions(run, of_observer=bool(observer_metadata(run)))
-    fixed.pop("controller", None)
-    return (
-        traits(run)
-        | {("task", "game" if run.games else "task"): subject(run)}
-        | {("task", key): value for key, value in fixed.items()}
-    )
-
-
-def _differing(arms: list[Traits]) -> list[list[str]]:
-    """Return, for each arm, `key=value` for the first few facts that tell more of the arms apart."""
-    words: list[list[str]] = [[] for _ in arms]
-    used = 0
-    for key in dict.fromkeys(key for arm in arms for key in arm):
-        texts = _shortened([_text(arm[key]) if key in arm else None for arm in arms])
-        more = [own + ([] if text is None else [f"{key[1]}={text}"]) for own, text in zip(words, texts, strict=True)]
-        if used < _MOST_KEYS and len(set(map(tuple, more))) > len(set(map(tuple, words))):
-            words, used = more, used + 1
-    return words
-
-
-def _text(value: Any) -> str:
-    return without_homes(value if isinstance(value, str) else json.dumps(value, sort_keys=True).removesuffix(".0"))
-
-
-def _shortened(texts: list[str | None]) -> list[str | None]:
-    """Shorten long texts, starting each at the word in which they first differ."""
-    given = [text for text in texts if text is not None]
-    long = len(set(given)) > 1 and max(map(len, given)) > _VALUE_WIDTH
-    shared = os.path.commonprefix(given) if long else ""  # noqa: RUF071
-    start = max(shared.rfind(" ") + 1, len(shared) - _VALUE_WIDTH // 2)
-    ellipsis = "…" if start else ""
-    return [text and _cut(ellipsis + text[start:]) for text in texts]
-
-
-def _cut(text: str) -> str:
-    short = text if len(text) <= _VALUE_WIDTH else text[: _VALUE_WIDTH - 1] + "…"
-    return short if short.split() == [short] else json.dumps(short, ensure_ascii=False)

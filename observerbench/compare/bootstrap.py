@@ -28,14 +28,19 @@ def mean_interval(values: Sequence[float]) -> Interval:
     """
     if len(values) < 2:
         return Interval(values[0] if values else None, None, None)
-    data, generator = np.sort(values), np.random.default_rng(0)
-    batch = max(1, _DRAWS_AT_ONCE // len(data))
-    means = [
-        generator.choice(data, (min(batch, RESAMPLES - done), len(data))).mean(axis=1)
-        for done in range(0, RESAMPLES, batch)
-    ]
-    low, high = bounds(np.concatenate(means))
-    return Interval(float(data.mean()), float(low), float(high))
+    data = np.sort(values)
+    return Interval(float(data.mean()), *bounds(_resampled_means(data, np.random.default_rng(0))).tolist())
+
+
+def difference_interval(values: Sequence[float], others: Sequence[float]) -> Interval:
+    """Return one mean minus another, with the interval that comes of resampling the two sets apart."""
+    if not values or not others:
+        return Interval(None, None, None)
+    own, other, generator = np.sort(values), np.sort(others), np.random.default_rng(0)
+    difference = float(own.mean() - other.mean())
+    if min(len(own), len(other)) < 2:
+        return Interval(difference, None, None)
+    return Interval(difference, *bounds(_resampled_means(own, generator) - _resampled_means(other, generator)).tolist())
 
 
 def bounds(resampled: NDArray[np.float64]) -> NDArray[np.float64]:
@@ -47,3 +52,9 @@ def resample_counts(generator: np.random.Generator, size: int, resamples: int) -
     """Draw `size` items with replacement, and return how often each was drawn, with a row for each resample."""
     drawn = generator.integers(size, size=(resamples, size)) + np.arange(resamples)[:, None] * size
     return np.bincount(drawn.ravel(), minlength=resamples * size).reshape(resamples, size).astype(np.float64)
+
+
+def _resampled_means(data: NDArray[np.float64], generator: np.random.Generator) -> NDArray[np.float64]:
+    batch = max(1, _DRAWS_AT_ONCE // len(data))
+    sizes = (min(batch, RESAMPLES - done) for done in range(0, RESAMPLES, batch))
+    return np.concatenate([generator.choice(data, (size, len(data))).mean(axis=1) for size in sizes])

@@ -5,7 +5,7 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from observerbench.compare.identity import is_custom, observer_metadata
+from observerbench.compare.identity import is_custom, is_seed_key, observer_metadata
 from observerbench.compare.samples import RunSamples
 from observerbench.recorder.runs.describe import describe
 from observerbench.schemas.atari import Setup
@@ -22,12 +22,13 @@ _STEERING = {"deadband", "controller_gain"}
 _RECORDING_SETTINGS = {"noop_max", "max_steps", "observation", *_STEERING}
 # Only some ways of recording tell these, and a run that is silent does not differ in them.
 _IF_TOLD = {"observation", "wrappers", "vector_wrappers", "attributes"}
+_ONLY_WATCHING = {"RecordVideo", "RecordEpisodeStatistics", "Monitor"}
 _SAME_TASK = {"ctl1_sweep": "ctl1_analytic"}
 
 
 def subject(run: RunSamples) -> str:
     """Return what was played, whichever command recorded it. Only samples of one subject are paired."""
-    return ", ".join(sorted(run.games)) or _SAME_TASK.get(run.started.task, run.started.task)
+    return run.game or _SAME_TASK.get(run.started.task, run.started.task)
 
 
 def conditions(run: RunSamples, *, of_observer: bool) -> dict[str, Any]:
@@ -36,7 +37,7 @@ def conditions(run: RunSamples, *, of_observer: bool) -> dict[str, Any]:
     found = {
         key: value
         for key, value in run.settings.items()
-        if key not in left_out and (key in _RECORDING_SETTINGS or not run.games)
+        if key not in left_out and (key in _RECORDING_SETTINGS or not run.game)
     }
     if run.environment is not None:
         found |= _environment_conditions(run.environment, run.vector_wrappers, compact=run.atari is not None)
@@ -44,6 +45,8 @@ def conditions(run: RunSamples, *, of_observer: bool) -> dict[str, Any]:
         found |= _console_conditions(run.atari.setup) | {"snapshot": _digest(run.atari.snapshot)}
         found["max_steps"] = found.get("max_steps") or run.atari.setup.time_limit
         found.setdefault("noop_max", "some" if run.atari.reset_frames else 0)
+    if run.training is not None:
+        found = _for_any_seed(found)
     if of_observer:
         found["controller"] = observer_metadata(run)["controller"]
     return {key: value for key, value in found.items() if value is not None}
@@ -52,7 +55,7 @@ def conditions(run: RunSamples, *, of_observer: bool) -> dict[str, Any]:
 def differences(run: RunSamples, baseline: RunSamples) -> Iterator[str]:
     """Yield a phrase, such as `sticky (0.0 against 0.25)`, for each condition in which the runs differ."""
     if subject(run) != subject(baseline):
-        if run.games and baseline.games:
+        if run.game and baseline.game:
             yield f"game ({subject(run)} against {subject(baseline)})"
         else:
             yield f"task ({run.started.task} against {baseline.started.task})"
@@ -62,9 +65,23 @@ def differences(run: RunSamples, baseline: RunSamples) -> Iterator[str]:
     if is_custom(run) or is_custom(baseline):  # that is a reason of its own
         own["controller"] = base["controller"] = None
     for key in dict.fromkeys([*base, *own]):
-        untold = key in _IF_TOLD and bool(run.games) and not (key in own and key in base)
+        untold = key in _IF_TOLD and bool(run.game) and not (key in own and key in base)
         if own.get(key) != base.get(key) and not untold:
             yield f"{key} ({_shown(own.get(key))} against {_shown(base.get(key))})"
+
+
+def _for_any_seed(found: dict[str, Any]) -> dict[str, Any]:
+    """Leave out what differs from one training run to the next: seeds, what was drawn from them, and folders."""
+    kept = {key: value for key, value in found.items() if key != "attributes"}
+    if "arguments" in kept:
+        kept["arguments"] = {key: value for key, value in kept["arguments"].items() if not is_seed_key(key)}
+    if "wrappers" in kept:
+        kept["wrappers"] = [
+            [name, {key: value for key, value in arguments.items() if not isinstance(value, str)}]
+            for name, arguments in kept["wrappers"]
+            if name not in _ONLY_WATCHING
+        ]
+    return kept
 
 
 def _console_conditions(setup: Setup) -> dict[str, Any]:

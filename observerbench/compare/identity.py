@@ -1,6 +1,7 @@
 """Who played in a run: what tells two policies or observers of one name apart."""
 
 import json
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,6 +13,20 @@ Traits = dict[tuple[str, str], Any]
 
 _PARTS = ("estimator", "direction_provider")
 _POLICY_SETTINGS = {"deadband": "deadband", "model": "model", "policy_class": "class"}
+_SEED_KEY = re.compile(r"(.*[._ -])?seeds?|.*[a-z]Seed|SEED|.*_SEED")
+
+
+def flattened(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Return nested settings under their keys joined by dots."""
+    found: dict[str, Any] = {}
+    for name, value in values.items():
+        found |= flattened(value, f"{prefix}{name}.") if isinstance(value, dict) else {f"{prefix}{name}": value}
+    return found
+
+
+def is_seed_key(key: str) -> bool:
+    """Return whether a setting is a seed, as `env.seed` and `torch_seed` are, and `seed_steps` is not."""
+    return _SEED_KEY.fullmatch(key) is not None
 
 
 def observer_metadata(run: RunSamples) -> dict[str, Any]:

@@ -1,9 +1,12 @@
 """How a comparison looks in a notebook."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import groupby
 from typing import Any
 
+from observerbench.compare.scores import Score
+from observerbench.compare.tables import spans_games, statistic_rows, worth_showing
 from observerbench.inspection import cards
 from observerbench.inspection.cards import Html
 
@@ -13,22 +16,32 @@ _ENDINGS = {"finished": "", "cut": ", cut by a limit"}
 
 def comparison_html(comparison: Any) -> str:
     """Show whether the arms of a `Comparison` are comparable, and each score with its interval drawn."""
-    arms, scores = comparison.arms, comparison.scores[:_MOST_ROWS]
+    arms, shown = comparison.arms, worth_showing(comparison.scores)
+    scores = shown[:_MOST_ROWS]
     parts = [cards.remark(f"Not comparable: {reason}") for reason in comparison.reasons]
-    for (metric, ending), group in groupby(scores, lambda score: (score.metric, score.ending)):
-        of_metric, columns = list(group), [metric + _ENDINGS[ending], "n", "mean", "95% interval", ""]
+    labels, by_game = [arm.label for arm in arms], spans_games(comparison.scores)
+    if across := statistic_rows(comparison.aggregates, comparison.improvements):
+        cells = ([row.metric, row.title, *(row.cells.get(label) for label in labels)] for row in across)
+        parts.append(cards.table(["metric", "statistic", *labels], cells))
+    for title, group in groupby(scores, partial(_title, by_game=by_game)):
+        of_metric, columns = list(group), [title, "n", "mean", "95% interval", ""]
         if any(score.difference is not None for score in of_metric):
             columns += ["minus the baseline", "95% interval"]
-        rows = _rows(of_metric, [arm.label for arm in arms])
+        rows = _rows(of_metric, labels)
         parts.append(cards.table(columns, (row[: len(columns)] for row in rows)))
-    if more := len(comparison.scores) - len(scores):
+    if more := len(shown) - len(scores):
         parts.append(cards.remark(f"{more:,} more scores are in its attribute scores."))
     parts += map(cards.remark, comparison.notes)
     return cards.card("Comparison", f"with the baseline {arms[0].label}" if len(arms) > 1 else "", parts)
 
 
-def _rows(scores: Sequence[Any], labels: list[str]) -> Iterator[list[str | float | Html | None]]:
-    known = [value for score in scores for value in (score.mean, score.low, score.high) if cards.is_finite(value)]
+def _title(score: Score, *, by_game: bool) -> str:
+    return score.metric + (f" in {score.game}" if by_game else "") + _ENDINGS[score.ending]
+
+
+def _rows(scores: Sequence[Score], labels: list[str]) -> Iterator[list[str | float | Html | None]]:
+    values = (value for score in scores for value in (score.mean, score.low, score.high))
+    known = [value for value in values if value is not None and cards.is_finite(value)]
     scale = min(known, default=0.0), max(known, default=0.0)
     for score in scores:
         bar = cards.interval_bar(labels.index(score.arm), score.mean, (score.low, score.high), scale)

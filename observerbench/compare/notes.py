@@ -2,32 +2,43 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from functools import partial
 
-from observerbench.compare.arms import ArmRuns, can_pair, in_order, listed
+from observerbench.compare.arms import ArmRuns, Contest, in_order, said_of_each
 from observerbench.compare.bootstrap import ENOUGH_VALUES
 from observerbench.compare.identity import is_vague
-from observerbench.compare.result import Score
-from observerbench.compare.samples import WRAPPED_RETURN
+from observerbench.compare.samples import WRAPPED_RETURN, RunSamples
+from observerbench.compare.scores import Score
+from observerbench.compare.wording import listed
 from observerbench.replay.episodes.kind import Form
 
 
-def notes_on(sides: Sequence[ArmRuns], metrics: Sequence[str], scores: Sequence[Score]) -> Iterator[str]:
+def notes_on(
+    sides: Sequence[ArmRuns], contests: Sequence[Contest], metrics: Sequence[str], scores: Sequence[Score]
+) -> Iterator[str]:
     """Yield the cautions about each arm, and then those about the comparison as a whole."""
     if len(sides) == 1:
         yield "There is only one arm. Name two or more runs to get differences."
     for side in sides:
         about = [*_left_out(side, metrics), *_wrapped(side, sides), *_pooled(side)]
-        about += [*_unpaired(side, sides), *_flat(side, scores)]
         yield from (f"{side.label}: {note}" for note in about)
-    if {"cut", "finished"} <= {sample.ending for side in sides if side.runs[0].games for sample in side.samples}:
+    yield from said_of_each(contests, partial(_notes_in, scores))
+    if {"cut", "finished"} <= {sample.ending for side in sides if side.runs[0].game for sample in side.samples}:
         yield "A limit cut only some games. Those that finished may be the shorter ones, and not a fair sample."
-    pairs = [score.pairs for score in scores if score.pairs]
-    if len(sides) > 1 and not pairs:
+    if len(sides) > 1 and all(score.difference is None for score in scores):
         yield "There are no differences: they need the same task, and a seed that ended the same way in both arms."
-    elif few := [count for count in pairs if 1 < count < ENOUGH_VALUES]:
+    of_episodes = {side.label for side in sides if not side.is_training}
+    if few := [score.pairs for score in scores if 1 < score.pairs < ENOUGH_VALUES]:
         yield f"With only {min(few)} pairs, a bootstrap interval is too narrow. Use {ENOUGH_VALUES} seeds or more."
-    elif few := [score.n for score in scores if 1 < score.n < ENOUGH_VALUES]:
+    elif few := [score.n for score in scores if score.arm in of_episodes and 1 < score.n < ENOUGH_VALUES]:
         yield f"With only {min(few)} values, a bootstrap interval is too narrow. Use {ENOUGH_VALUES} or more."
+
+
+def _notes_in(scores: Sequence[Score], contest: Contest) -> Iterator[str]:
+    own = [score for score in scores if contest.game in (None, score.game)]
+    for side in contest.sides:
+        about = [*_shared_seeds(side), *_unpaired(side, contest), *_flat(side, own)]
+        yield from (f"{side.label}: {note}" for note in about)
 
 
 def notes_on_choice(empty_runs: Sequence[str], unshared_metrics: Sequence[str]) -> Iterator[str]:
@@ -39,12 +50,10 @@ def notes_on_choice(empty_runs: Sequence[str], unshared_metrics: Sequence[str]) 
 
 def _left_out(side: ArmRuns, metrics: Sequence[str]) -> Iterator[str]:
     """Yield a note for each kind of sample or value of the arm that is in no mean."""
-    if stopped := sum(sample.ending == "stopped" for sample in side.samples):
+    if not side.is_training and (stopped := sum(sample.ending == "stopped" for sample in side.samples)):
         yield f"{stopped:,} interrupted, abandoned, failed or still running, and in no mean."
     if superseded := sum(run.superseded for run in side.runs):
         yield f"{superseded:,} superseded by a later attempt, and in no mean."
-    if others := sum(run.of_other_splits for run in side.runs):
-        yield f"{others:,} of another split than the run's, and in no mean. To score those, choose them with --where."
     ended = [sample for sample in side.samples if sample.ending != "stopped"]
     if repeats := sum(sample.repeat for sample in ended):
         yield f"{repeats:,} repeat the seed, actions and scores of an earlier episode, and are in no mean."
@@ -54,9 +63,9 @@ def _left_out(side: ArmRuns, metrics: Sequence[str]) -> Iterator[str]:
         yield f"{count:,} without a finite {names}, and in no mean of that."
     for name, count in sum((run.unsummed for run in side.runs), Counter[str]()).items():
         yield f"{count:,} of the values of {name} are not single numbers, and are in no sum."
-    if "return" in lacking and side.runs[0].form is Form.ALE_VECTOR:
-        yield f"its returns are known after: obench replay {side.runs[0].started.run_id} --verify"
-    for run in side.runs:
+    if unknown := [run.started.run_id for run in side.runs if run.form is Form.ALE_VECTOR and _lacks_returns(run)]:
+        yield f"its returns are known after: obench replay {' '.join(unknown)} --verify"
+    for run in () if side.is_training else side.runs:
         planned = run.settings.get("episodes")
         if run.status != "finished" and run.episodes:
             part = f", with {run.episodes:,} of its {planned:,} episodes begun" if type(planned) is int else ""
@@ -64,6 +73,11 @@ def _left_out(side: ArmRuns, metrics: Sequence[str]) -> Iterator[str]:
     by_episode = {name for sample in side.samples for name in sample.scores}
     if whole := sorted({name for run in side.runs if run.episodes for name in run.metrics} - by_episode):
         yield f"no episode has a value of {listed(whole)}. The whole run's is in the view metrics."
+
+
+def _lacks_returns(run: RunSamples) -> bool:
+    ended = (sample for sample in run.samples if sample.ending != "stopped")
+    return run.not_finite["return"] > 0 or any("return" not in sample.scores for sample in ended)
 
 
 def _wrapped(side: ArmRuns, sides: Sequence[ArmRuns]) -> Iterator[str]:
@@ -75,26 +89,27 @@ def _wrapped(side: ArmRuns, sides: Sequence[ArmRuns]) -> Iterator[str]:
 
 
 def _pooled(side: ArmRuns) -> Iterator[str]:
-    """Yield a note for each way in which the arm's means mix things that may differ."""
-    if len(side.runs) > 1 and is_vague(side.runs[0]):
+    """Yield a note if the arm's means may mix the episodes of different agents."""
+    if len(side.runs) > 1 and not side.is_training and is_vague(side.runs[0]):
         yield f"{len(side.runs)} runs are pooled that may be of different agents. Give each a config of plain values."
-    if len(games := side.runs[0].games) > 1:
-        yield f"its means mix the games {listed(sorted(games))}. Choose one with --where."
-    if side.is_training:
-        yield "a training run. Its intervals are over the episodes of one changing policy, not over training runs."
+
+
+def _shared_seeds(side: ArmRuns) -> Iterator[str]:
     keys = Counter(sample.key for sample in side.counted if sample.key is not None and sample.ending != "stopped")
     if shared := [key for key in in_order(keys) if keys[key] > 1]:
         yield f"several episodes share the seed {listed(shared)}. Each is in the mean, and together they make one pair."
 
 
-def _unpaired(side: ArmRuns, sides: Sequence[ArmRuns]) -> Iterator[str]:
+def _unpaired(side: ArmRuns, contest: Contest) -> Iterator[str]:
     """Yield a note for each kind of sample of the arm that is in no difference."""
-    ended, baseline = [sample for sample in side.counted if sample.ending != "stopped"], sides[0]
-    if len(sides) > 1 and not side.pairable:
-        yield "not paired, as only some episodes of a training run have a seed."
-    elif len(sides) > 1 and (unseeded := sum(sample.key is None for sample in ended)):
+    ended = [sample for sample in side.counted if sample.ending != "stopped"]
+    if (
+        not side.is_training
+        and sum(not other.is_training for other in contest.sides) > 1
+        and (unseeded := sum(sample.key is None for sample in ended))
+    ):
         yield f"{unseeded:,} without a seed, and in no difference."
-    if side is not baseline and can_pair(side, baseline):
+    if (baseline := contest.paired_with(side)) is not None:
         alike = {(each.key, each.ending) for each in ended} & {(each.key, each.ending) for each in baseline.samples}
         if apart := (side.keys & baseline.keys) - {key for key, _ in alike}:
             where = f"{side.unit} {listed(in_order(apart))}"

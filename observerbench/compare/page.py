@@ -1,38 +1,47 @@
 """A comparison as one HTML file that needs no network and runs no script. All users' text is escaped."""
 
 import base64
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from html import escape
 from importlib.resources import files
 from itertools import groupby
 from pathlib import Path
 from string import Template
-from typing import Any
-
-import numpy as np
 
 from observerbench import plots
-from observerbench.compare.bootstrap import ENOUGH_VALUES, RESAMPLES, Interval
-from observerbench.compare.result import Comparison, Score
-from observerbench.compare.wording import by_ending, score_cells
+from observerbench.compare import figures
+from observerbench.compare.aggregates import AGGREGATE_RESAMPLES
+from observerbench.compare.bootstrap import ENOUGH_VALUES, RESAMPLES
+from observerbench.compare.curves import RunCurve
+from observerbench.compare.result import Comparison
+from observerbench.compare.runs import ComparisonReport
+from observerbench.compare.scores import Score
+from observerbench.compare.tables import WideRow, by_ending, game_rows, score_cells, spans_games, statistic_rows
+from observerbench.compare.wording import STATISTIC_NAMES
 from observerbench.storage.disk import write_whole
 
 _RUNS_SHOWN = 4
-_CHECKED = "Of the task's settings and the seeds that the runs record, none differs between the arms."
+_CHECKED = "The runs record no difference in the task's settings, or in the seeds that are paired."
 
 
-def save_comparison(comparison: Comparison, path: Path) -> None:
+def save_comparison(report: ComparisonReport, path: Path) -> None:
+    comparison = report.comparison
     assets, arms = files("observerbench.compare") / "assets", comparison.arms
     names = [arm.label for arm in arms]
     others = ", ".join(names[1:]) if len(names) <= 4 else f"{len(names) - 1} others"
+    sections = [_across(report, names), _curves(report, names)]
+    for heading, scores in by_ending(comparison.scores).items():
+        sections.append(_scores(heading, scores, names, by_game=spans_games(comparison.scores)))
     page = Template((assets / "compare.html").read_text("utf-8")).substitute(
         style=(assets / "compare.css").read_text("utf-8"),
         title=escape(f"{others} against {names[0]}" if others else names[0]),
         tasks=escape(", ".join(dict.fromkeys(arm.task for arm in arms))),
         verdict=_verdict(comparison),
         arms=_arms(comparison),
-        sections="\n".join(_section(heading, scores) for heading, scores in by_ending(comparison).items()),
+        sections="\n".join(sections),
         resamples=f"{RESAMPLES:,}",
+        aggregate_resamples=f"{AGGREGATE_RESAMPLES:,}",
     )
     write_whole(path, page.encode())
 
@@ -52,29 +61,79 @@ def _arms(comparison: Comparison) -> str:
     for index, arm in enumerate(comparison.arms):
         more = len(arm.run_ids) - _RUNS_SHOWN
         runs = ", ".join(arm.run_ids[:_RUNS_SHOWN]) + (f" and {more} more" if more > 0 else "")
-        rows.append(_row(index, arm.label, [arm.task, runs, f"{arm.finished:,}", f"{arm.unfinished:,}"]))
-    return _table(["task", "runs", "finished", "unfinished"], rows)
+        rows.append(_row(_swatch(index, arm.label), [arm.task, runs, f"{arm.finished:,}", f"{arm.unfinished:,}"]))
+    return _table(["arm", "task", "runs", "finished", "unfinished"], rows)
 
 
-def _section(heading: str, scores: list[Score]) -> str:
-    cards = (_card(metric, list(group)) for metric, group in groupby(scores, lambda score: score.metric))
-    return f"<h2>{heading}</h2>\n{''.join(cards)}"
+def _across(report: ComparisonReport, arms: list[str]) -> str:
+    """Return the statistics across games of each metric that has any, with their plots."""
+    comparison, cards = report.comparison, []
+    for metric in report.headline_metrics:
+        aggregates = [one for one in comparison.aggregates if one.metric == metric]
+        improvements = [one for one in comparison.improvements if one.metric == metric]
+        drawn = [
+            _figure(figures.estimates_plot(own, arms), name)
+            for statistic, name in STATISTIC_NAMES.items()
+            if (own := [one for one in aggregates if one.statistic == statistic])
+        ]
+        for table in report.normalised:
+            if table.metric == metric:
+                drawn.append(_figure(figures.profile_plot(table, arms), "Performance profile"))
+        if improvements:
+            caption = f"Probability of improvement on {arms[0]}"
+            drawn.append(_figure(figures.estimates_plot(improvements, arms, mark=0.5), caption))
+        if drawn:
+            cards.append(_card(metric, drawn, _wide_table("statistic", statistic_rows(aggregates, improvements), arms)))
+    return _section("Across tasks, on normalised scores" if report.normalised else "Run against run", cards)
 
 
-def _card(metric: str, scores: list[Score]) -> str:
-    figures = _figure(values_plot(scores), "Each value, with the mean and its interval")
-    if any(score.pairs for score in scores):
-        figures += _figure(differences_plot(scores), f"Each seed or scored episode, minus the same of {scores[0].arm}")
-    rows = [_row(index, score.arm, score_cells(score).values()) for index, score in enumerate(scores)]
+def _curves(report: ComparisonReport, arms: list[str]) -> str:
+    """Return a learning curve over seeds for each game of the training runs."""
+    cards = []
+    for metric in report.headline_metrics:
+        games: defaultdict[str, defaultdict[str, list[RunCurve]]] = defaultdict(lambda: defaultdict(list))
+        for side in (side for contest in report.contests for side in contest.sides):
+            for run in side.runs:
+                if run.training is not None and metric in run.training.curves:
+                    games[f"{run.game} ({run.training.split})"][side.label].append(run.training.curves[metric])
+        if drawn := [_figure(figures.curves_plot(runs, arms), title) for title, runs in games.items()]:
+            cards.append(_card(metric, drawn, "", before=f"<p>{' '.join(map(_swatch, range(len(arms)), arms))}</p>"))
+    return _section("Learning curves over seeds", cards)
+
+
+def _scores(heading: str, scores: list[Score], arms: list[str], *, by_game: bool) -> str:
+    cards = []
+    for metric, group in groupby(scores, lambda score: score.metric):
+        own = list(group)
+        cards.append(_card(metric, [], _wide_table("game", game_rows(own), arms)) if by_game else _one_game(own, arms))
+    return _section(heading, cards)
+
+
+def _one_game(scores: list[Score], arms: list[str]) -> str:
+    drawn = [_figure(figures.values_plot(scores, arms), "Each value, with the mean and its interval")]
+    if any(score.difference is not None for score in scores):
+        paired = f"Each seed or scored episode, minus the same of {arms[0]}"
+        caption = paired if any(score.pairs for score in scores) else f"The mean, minus that of {arms[0]}"
+        drawn.append(_figure(figures.differences_plot(scores, arms), caption))
+    cells = score_cells(scores)
+    rows = [_row(_swatch(arms.index(one.arm), one.arm), own.values()) for one, own in zip(scores, cells, strict=True)]
     findings = "".join(f'<p class="finding">{escape(text)}</p>' for text in _findings(scores))
-    table = _table(list(score_cells(scores[0])), rows)
-    return f'<section><h3>{escape(metric)}</h3>{findings}<div class="plots">{figures}</div>{table}</section>\n'
+    return _card(scores[0].metric, drawn, _table(["arm", *cells[0]], rows), before=findings)
+
+
+def _section(heading: str, cards: list[str]) -> str:
+    return f"<h2>{heading}</h2>\n{''.join(cards)}" if cards else ""
+
+
+def _card(metric: str, drawn: list[str], table: str, before: str = "") -> str:
+    return f'<section><h3>{escape(metric)}</h3>{before}<div class="plots">{"".join(drawn)}</div>{table}</section>\n'
 
 
 def _findings(scores: list[Score]) -> Iterable[str]:
     for score in scores:
         low, high = score.difference_low, score.difference_high
-        if score.pairs >= ENOUGH_VALUES and low is not None and high is not None and (low > 0 or high < 0):
+        enough = (score.pairs or min(score.n, scores[0].n)) >= ENOUGH_VALUES
+        if enough and low is not None and high is not None and (low > 0 or high < 0):
             side = "higher" if low > 0 else "lower"
             yield f"{score.arm} is {side} than {scores[0].arm}: the interval of the difference excludes zero."
 
@@ -84,68 +143,27 @@ def _figure(svg: bytes, caption: str) -> str:
     return f'<figure><figcaption>{escape(caption)}</figcaption><img src="{source}" alt="{escape(caption)}"></figure>'
 
 
-def _table(columns: Sequence[str], rows: Sequence[str]) -> str:
-    head = "".join(f"<th>{name}</th>" for name in ["arm", *columns])
-    return f'<div class="scroll"><table><thead><tr>{head}</tr></thead><tbody>{"".join(rows)}</tbody></table></div>'
+def _wide_table(title: str, rows: Sequence[WideRow], arms: list[str]) -> str:
+    body = [_row(escape(row.title), [row.cells.get(arm, "") for arm in arms]) for row in rows]
+    return _table([title, *map(_swatch, range(len(arms)), arms)], body)
 
 
-def _row(index: int, label: str, cells: Iterable[str]) -> str:
-    name = (
-        f'<i style="background:{plots.colour(index)}"></i>{escape(label)}{"" if index else " <small>baseline</small>"}'
-    )
-    return f"<tr><th>{name}</th>{''.join(f'<td>{escape(cell)}</td>' for cell in cells)}</tr>"
+def _table(head: Sequence[str], rows: Sequence[str]) -> str:
+    """Return a table, from the markup of its heading's cells and of its rows."""
+    cells = "".join(f"<th>{name}</th>" for name in head)
+    return f'<div class="scroll"><table><thead><tr>{cells}</tr></thead><tbody>{"".join(rows)}</tbody></table></div>'
+
+
+def _row(head: str, cells: Iterable[str]) -> str:
+    """Return a row, from the markup of its first cell and the text of the others."""
+    return f"<tr><th>{head}</th>{''.join(f'<td>{escape(cell)}</td>' for cell in cells)}</tr>"
+
+
+def _swatch(index: int, label: str) -> str:
+    """Return an arm's label after a dot of its colour."""
+    baseline = "" if index else " <small>baseline</small>"
+    return f'<i style="background:{plots.colour(index)}"></i>{escape(label)}{baseline}'
 
 
 def _items(texts: Sequence[str]) -> str:
     return "".join(f"<li>{escape(text)}</li>" for text in texts)
-
-
-_MOST_DOTS = 300
-_LABEL_WIDTH = 22
-
-
-def values_plot(scores: Sequence[Score]) -> bytes:
-    """Plot each arm's values of one metric, as SVG."""
-    rows = [(each.values, Interval(each.mean, each.low, each.high)) for each in scores]
-    return _strips(scores, rows, from_zero=False)
-
-
-def differences_plot(scores: Sequence[Score]) -> bytes:
-    """Plot each arm's differences from the baseline in one metric, as SVG."""
-    rows = [(each.differences, Interval(each.difference, each.difference_low, each.difference_high)) for each in scores]
-    return _strips(scores, [([], Interval(0, None, None)), *rows[1:]], from_zero=True)
-
-
-def _strips(scores: Sequence[Score], rows: list[tuple[list[float], Interval]], *, from_zero: bool) -> bytes:
-    with plots.new_figure(4.8, 0.5 + 0.5 * len(rows)) as figure:
-        axes = figure.subplots()
-        for index, (values, interval) in enumerate(rows):
-            _strip(axes, index, values, interval)
-        if from_zero:
-            axes.axvline(0, color=plots.colour(0), linewidth=1.2, linestyle=(0, (3, 2)))
-        axes.set_yticks(range(len(rows)), [_short(score.arm) for score in scores])
-        axes.set_ylim(len(rows) - 0.5, -0.5)
-        axes.locator_params(axis="x", nbins=5)
-        axes.tick_params(length=0, pad=6)
-        axes.spines["left"].set_visible(False)
-        axes.grid(axis="x")
-        return plots.render(figure, "svg")
-
-
-def _strip(axes: Any, row: int, values: list[float], interval: Interval) -> None:
-    colour = plots.colour(row)
-    # Evenly spaced ranks keep the spread of a long run, and keep the page small.
-    dots = np.sort(values)[np.linspace(0, len(values) - 1, min(len(values), _MOST_DOTS)).astype(int)]
-    jitter = np.random.default_rng(row).uniform(-0.27, 0.27, len(dots))
-    if len(dots) > 1:
-        axes.scatter(dots, row + jitter, s=16, color=colour, alpha=0.35, linewidths=0)
-    if interval.low is not None:
-        axes.plot([interval.low, interval.high], [row, row], color=colour, linewidth=3, solid_capstyle="round")
-    if interval.mean is not None:
-        axes.plot(interval.mean, row, "o", color=colour, markersize=8, markeredgecolor="white", markeredgewidth=1.4)
-
-
-def _short(label: str) -> str:
-    text = "".join(letter if letter.isprintable() else " " for letter in label)  # XML has no control characters
-    half = _LABEL_WIDTH // 2
-    return text if len(text) <= _LABEL_WIDTH else f"{text[: half - 1]}…{text[-half:]}"

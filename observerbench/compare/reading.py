@@ -1,33 +1,50 @@
 """Finding the runs that ids name in any of several stores, and reading them as samples."""
 
+import dataclasses
 import hashlib
 import json
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
+import pyarrow as pa
+import pyarrow.compute as pc
 from msgspec.structs import replace
 
-from observerbench.compare.samples import WRAPPED_RETURN, RunSamples, Sample, SampleEnding
+from observerbench.compare.samples import (
+    AGENT_RETURN_PREFIX,
+    WRAPPED_RETURN,
+    RunSamples,
+    Sample,
+    SampleEnding,
+    returns_by_name,
+)
+from observerbench.compare.training import score_training
 from observerbench.inspection.selection import meanings, only_meaning, resolve, select
 from observerbench.query.database import Database, open_database
 from observerbench.recorder.runs.attempts import run_config
 from observerbench.recorder.runs.copies import attachment_of
 from observerbench.recorder.runs.reader import EpisodeLog, run_start
 from observerbench.replay.arrays.contents import contents_of
+from observerbench.replay.episodes.agents import agent_totals
+from observerbench.replay.episodes.index import EpisodeIndex
 from observerbench.replay.episodes.kind import kind_of
 from observerbench.schemas.credentials import Redaction
 from observerbench.schemas.environment import Environment
 from observerbench.schemas.errors import InputError, UnreadableError
 from observerbench.schemas.events.counterfactuals import Predicted
 from observerbench.schemas.events.episodes import run_id_of
+from observerbench.schemas.events.runs import TRAINING_TASK
 from observerbench.schemas.events.scores import ScoredEpisode
 from observerbench.schemas.redaction import redacted, redacted_json
+from observerbench.schemas.tables.episode_ids import episode_numbers
 from observerbench.schemas.values import encode
 from observerbench.storage.log import Log
 from observerbench.storage.sources.source import Source
+
+_RUNS = "select run_id, status, labels, command, code_revision from runs order by started_at, run_id"
 
 
 @dataclass
@@ -69,66 +86,147 @@ Scores = defaultdict[Any, dict[str, float]]
 class RunsRead:
     """The runs that were read, and those that were `unreadable` or that the filter left `empty`.
 
-    `extras` are the names of the numeric extras, if any metric was asked for.
+    A run of several games is in `runs` once for each. `unplayed` are training runs without an episode, and `extras`
+    are the names of the numeric extras, if any metric was asked for.
     """
 
     runs: list[RunSamples] = field(default_factory=list)
     unreadable: list[UnreadableError] = field(default_factory=list)
     empty: list[str] = field(default_factory=list)
+    unplayed: list[RunSamples] = field(default_factory=list)
     extras: list[str] = field(default_factory=list)
 
 
-def read_runs(stores: Sequence[Source], ids: Sequence[str], where: str | None, metrics: Sequence[str]) -> RunsRead:
-    """Read the runs that `ids` name, or else all, oldest first. Only the extras among `metrics` become scores."""
+class _EpisodeValues(NamedTuple):
+    """Each episode's metrics other than its returns, and how many values of each extra could not be summed.
+
+    A return that is not the environment's own is a metric of the name `wrapped_name`.
+    """
+
+    scores: Scores
+    unsummed: Scores
+    wrapped_name: str
+
+
+def read_runs(
+    stores: Sequence[Source], ids: Sequence[str], where: str | None, metrics: Sequence[str], last: int
+) -> RunsRead:
+    """Read the runs that `ids` name, or else all, oldest first. Only the extras among `metrics` become scores.
+
+    A training run is scored on its `last` episodes.
+    """
     choice, reading = choose(stores, ids), RunsRead()
-    views = "from runs, episodes, metrics, episode_metrics"
+    views = f"from runs, metrics, episode_metrics, (from episodes where (\n{where or 'true'}\n))"
     if metrics:
         views += ", extras"
     with open_database(stores, views, list(choice.stores)) as database:
         reading.unreadable = database.unreadable
         own = _scores(database, "select run_id, metric, value from metrics")
-        statuses = dict(_rows(database, "select run_id, status from runs order by started_at, run_id"))
-        counts = Counter(dict(_rows(database, "select run_id, count(*) from episodes group by 1")))
+        rows = {row["run_id"]: row for row in database.table(_RUNS).to_pylist()}
         episodes = _episodes(database, where, choice)
         scores = _episode_scores(database, metrics, reading)
         unsummed = _unsummed(database, [name for name in metrics if name in reading.extras])
-    is_mixed = {"environment", "wrapped"} <= {row["reward_source"] for rows in episodes.values() for row in rows}
-    for run_id in choice.stores if ids else statuses:
-        if run_id in statuses:
-            started = redacted(run_start(log := choice.stores[run_id].run(run_id)))  # an earlier release stored secrets
-            started = replace(started, config=redacted_json(run_config(log), "config", Redaction()))
-            run = RunSamples(started, json.loads(started.settings), statuses[run_id], own[run_id], [], counts[run_id])
-            if standing := _standing(run, episodes[run_id]):
-                _add_recorded(run, log, standing, scores, WRAPPED_RETURN if is_mixed else "return")
-                for row in standing:
-                    run.unsummed.update(unsummed[row["episode_id"]])
-            elif not run.episodes:
-                _add_unrecorded(run, log, stores, where, reading)
-            if run.samples:
-                reading.runs.append(run)
-            else:
-                reading.empty.append(run_id)
+    is_mixed = {"environment", "wrapped"} <= set(episodes["reward_source"].filter(episodes["chosen"]).unique().tolist())
+    values = _EpisodeValues(scores, unsummed, WRAPPED_RETURN if is_mixed else "return")
+    of_runs = _by_column(episodes, "run_id")
+    for run_id in choice.stores if ids else rows:
+        if run_id not in rows:
+            continue
+        run = _run(log := choice.stores[run_id].run(run_id), rows[run_id], own[run_id])
+        if run.started.task == TRAINING_TASK:
+            if run_id not in of_runs:
+                reading.unplayed.append(run)
+                continue
+            parts = list(_trained_games(run, log, of_runs[run_id], values, last))
+        elif run_id in of_runs:
+            parts = list(_recorded_games(run, log, of_runs[run_id], values))
+        else:
+            _add_unrecorded(run, log, stores, where, reading)
+            parts = [run] if run.samples else []
+        reading.runs += parts
+        if not parts:
+            reading.empty.append(run_id)
     return reading
 
 
-def _episodes(database: Database, where: str | None, choice: ChosenRuns) -> dict[str, list[dict[str, Any]]]:
-    query = f"""select run_id, episode_id, game, seed, end_reason, raw_frames is not null as atari, total_reward,
-        agent_return, reward_source, if(task = 'training', split, null) as training_split, superseded
-        from episodes where (\n{"true" if where is None else where}\n)
-        order by seed, episode_id"""
-    found = defaultdict(list)
-    for row in database.table(query).to_pylist():
-        if (wanted := choice.episodes.get(row["run_id"])) is None or row["episode_id"] in wanted:
-            found[row["run_id"]].append(row)
-    return found
+def _run(log: Log, row: dict[str, Any], metrics: dict[str, float]) -> RunSamples:
+    started = redacted(run_start(log))  # an earlier release stored secrets
+    started = replace(started, config=redacted_json(run_config(log), "config", Redaction()))
+    run = RunSamples(started, json.loads(started.settings), row["status"], metrics)
+    run.labels = json.loads(redacted_json(row["labels"], "labels", Redaction()) or "{}")
+    run.command, run.code_revision = row["command"], row["code_revision"]
+    return run
 
 
-def _standing(run: RunSamples, rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """Leave out superseded episodes, and a training run's of another split unless none of its own was chosen."""
-    kept = [row for row in rows if not row["superseded"]]
-    own = [row for row in kept if row["training_split"] == run.settings.get("split")] or kept
-    run.superseded, run.of_other_splits = len(rows) - len(kept), len(kept) - len(own)
-    return own
+def _episodes(database: Database, where: str | None, choice: ChosenRuns) -> pa.Table:
+    """Return all episodes of the runs, by run and game, and whether each is `chosen`.
+
+    Those of a training run are in the order of their ends, and the others in that of their seeds.
+    """
+    query = f"""select run_id, episode_id, game, seed, split, end_reason, finished, raw_frames is not null as atari,
+        total_reward, agent_return, reward_source, superseded, coalesce(global_step, 0) as global_step,
+        if((\n{"true" if where is None else where}\n), true, false)
+            and (run_id not in ?::varchar[] or episode_id in ?::varchar[]) as chosen
+        from episodes
+        order by run_id, game, if(task = 'training', global_step, seed), length(episode_id), episode_id"""
+    partly = {run_id: wanted for run_id, wanted in choice.episodes.items() if wanted is not None}
+    return database.table(query, [list(partly), [name for wanted in partly.values() for name in wanted]])
+
+
+def _by_column(rows: pa.Table, name: str) -> dict[str, pa.Table]:
+    """Cut rows that are sorted by a column into those of each of its values."""
+    found = pc.value_counts(rows[name])
+    counts = found.field("counts").to_numpy()
+    firsts = counts.cumsum() - counts
+    return dict(zip(found.field("values").to_pylist(), map(rows.slice, firsts, counts), strict=True))
+
+
+def _trained_games(
+    run: RunSamples, log: Log, episodes: pa.Table, values: _EpisodeValues, last: int
+) -> Iterator[RunSamples]:
+    """Yield a training run once for each of its games, with the mean of its `last` episodes as its one sample."""
+    run.first_seed = pc.min(episodes["seed"].filter(pc.equal(episodes["split"], run.settings["split"]))).as_py()
+    for part, standing in _games(run, log, episodes, values.scores):
+        averaged = score_training(part, standing, values.scores, last=last, wrapped_name=values.wrapped_name)
+        _describe(part, EpisodeLog(log, (averaged or standing)["episode_id"][0].as_py()))
+        _count_values(part, averaged, values)
+        yield part
+
+
+def _recorded_games(run: RunSamples, log: Log, episodes: pa.Table, values: _EpisodeValues) -> Iterator[RunSamples]:
+    """Yield any other run once for each of its games, with a sample for each episode."""
+    for part, standing in _games(run, log, episodes, values.scores):
+        _add_episodes(part, log, standing.to_pylist(), values)
+        _describe(part, EpisodeLog(log, standing["episode_id"][0].as_py()))
+        _count_values(part, standing, values)
+        yield part
+
+
+def _games(run: RunSamples, log: Log, episodes: pa.Table, scores: Scores) -> Iterator[tuple[RunSamples, pa.Table]]:
+    """Yield a copy of the run for each game, with its chosen episodes that are not superseded, if it has any."""
+    run.episodes = len(episodes)
+    for game, chosen in _by_column(episodes.filter(episodes["chosen"]), "game").items():
+        if len(standing := chosen.filter(pc.invert(chosen["superseded"]))):
+            part = dataclasses.replace(run, game=game, samples=[], unsummed=Counter(), not_finite=Counter())
+            part.superseded = len(chosen) - len(standing)
+            _add_agents_returns(scores, log, standing["episode_id"].combine_chunks())
+            yield part, standing
+
+
+def _add_agents_returns(scores: Scores, log: Log, episode_ids: pa.Array) -> None:
+    """Add each agent's own return to the scores of some episodes of one game, if that has several agents."""
+    if kind_of(EpisodeLog(log, episode_ids[0].as_py())).agents is not None:
+        totals = agent_totals(EpisodeIndex(log, log.name, episode_numbers(log.name, episode_ids))).to_pydict()
+        ids = episode_ids.to_pylist()
+        for place, agent, value in zip(totals["place"], totals["agent"], totals["own_return"], strict=True):
+            scores[ids[place]] |= _finite({AGENT_RETURN_PREFIX + agent: value})
+
+
+def _count_values(run: RunSamples, scored: pa.Table, values: _EpisodeValues) -> None:
+    """Note where the rewards of the scored episodes came from, and which of their extras could not be summed."""
+    run.reward_sources = Counter(scored["reward_source"].to_pylist())
+    for episode_id in scored["episode_id"].to_pylist() if values.unsummed else ():
+        run.unsummed.update(values.unsummed.get(episode_id, {}))
 
 
 def _episode_scores(database: Database, metrics: Sequence[str], reading: RunsRead) -> Scores:
@@ -152,22 +250,24 @@ def _unsummed(database: Database, extras: list[str]) -> Scores:
     return _scores(database, query, [extras]) if extras else defaultdict(dict)
 
 
-def _add_recorded(run: RunSamples, log: Log, rows: list[dict[str, Any]], scores: Scores, wrapped_name: str) -> None:
-    """Add a sample for each row. A return that is not the environment's own is a score of the name `wrapped_name`."""
-    first = EpisodeLog(log, rows[0]["episode_id"])
-    run.reward_sources.update(row["reward_source"] for row in rows)
-    run.games, run.form, run.atari = {row["game"] for row in rows}, kind_of(first).form, first.atari
+def _describe(run: RunSamples, first: EpisodeLog) -> None:
+    """Add what the first of the run's scored episodes tells of its environment, and the models that answered."""
+    run.form, run.atari = kind_of(first).form, first.atari
     if (described := redacted(attachment_of(first) or first.run).environment) is not None:
         run.environment, run.vector_wrappers = Environment.decode(described), kind_of(first).vector_wrappers
+        run.env_id = run.environment.name
     if run.settings.get("own_policy") is False:  # evaluations log their predictions here too
-        run.models = sorted(
-            {row.model for row in map(redacted, log.events(Predicted)) if row.run_id == log.name and row.model}
-        )
+        predictions = map(redacted, first.log.events(Predicted))
+        run.models = sorted({row.model for row in predictions if row.run_id == first.log.name and row.model})
+
+
+def _add_episodes(run: RunSamples, log: Log, rows: list[dict[str, Any]], values: _EpisodeValues) -> None:
+    """Add a sample for each episode."""
     seeds, seen = Counter(row["seed"] for row in rows), set()
     for row in rows:
-        name = wrapped_name if row["reward_source"] == "wrapped" else "return"
-        returns = _finite({name: row["total_reward"], "agent_return": row["agent_return"]})
-        found, seed, repeat = scores[row["episode_id"]] | returns, row["seed"], False
+        own, totals = values.scores.get(row["episode_id"], {}), (row["total_reward"], row["agent_return"])
+        returns = _finite(returns_by_name(*totals, row["reward_source"], values.wrapped_name, own))
+        found, seed, repeat = own | returns, row["seed"], False
         if seed is not None and seeds[seed] > 1:
             play = seed, row["end_reason"], tuple(found.items()), _inputs(EpisodeLog(log, row["episode_id"]))
             repeat = play in seen

@@ -1,48 +1,10 @@
 """A comparison, as users hold it. `obench compare --json` prints the same fields."""
 
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, field
 
 from observerbench.compare.notebook import comparison_html
-
-
-@dataclass(frozen=True)
-class Arm:
-    """One side of a comparison: a run, or runs of one policy or observer that differ only in their seeds.
-
-    The counts are of episodes or, where runs have none, of runs. `unfinished` includes those `cut` by a limit.
-    """
-
-    label: str
-    task: str
-    run_ids: list[str]
-    finished: int
-    unfinished: int
-    cut: int
-
-
-@dataclass(frozen=True)
-class Score:
-    """One metric of one arm, over its samples that had the same `ending`.
-
-    `difference` is this arm minus the first, over the `pairs` seeds or scored episodes that both have. Bounds are of
-    95% bootstrap intervals, and None with fewer than two values.
-    `values` and `differences` are what was averaged.
-    """
-
-    metric: str
-    ending: Literal["finished", "cut"]
-    arm: str
-    n: int
-    mean: float | None
-    low: float | None
-    high: float | None
-    pairs: int
-    difference: float | None
-    difference_low: float | None
-    difference_high: float | None
-    values: list[float]
-    differences: list[float]
+from observerbench.compare.scores import Aggregate, Arm, Improvement, Score
+from observerbench.compare.tables import ComparisonTable, TableFormat
 
 
 @dataclass(frozen=True)
@@ -57,6 +19,13 @@ class Comparison:
     comparable: bool
     reasons: list[str]
     notes: list[str]
+    aggregates: list[Aggregate] = field(default_factory=list)
+    improvements: list[Improvement] = field(default_factory=list)
+
+    def table(self, format: TableFormat = "markdown") -> str:
+        """Return the means, aggregates and intervals as a table in `markdown`, `csv` or `latex`."""
+        parts = self.arms, self.scores, self.aggregates, self.improvements, self.reasons, self.notes
+        return ComparisonTable(*parts).text(format)
 
     def _repr_html_(self) -> str:
         return comparison_html(self)

@@ -1,17 +1,23 @@
-"""`compare_runs`: each arm's means, and its paired differences from the baseline."""
+"""`compare_runs`: each arm's means in each game, its differences from the baseline, and its statistics across games."""
 
 import os
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from statistics import fmean
-from typing import Literal
+from typing import Literal, NamedTuple
 
-from observerbench.compare.arms import ArmRuns, can_pair, group_runs, in_order, reasons_against
-from observerbench.compare.bootstrap import mean_interval
+from observerbench.compare.across import ScoreTable, score_table
+from observerbench.compare.arms import ArmRuns, Contest, contests_of, in_order, reasons_against
+from observerbench.compare.bootstrap import difference_interval, mean_interval
+from observerbench.compare.grouping import group_runs
+from observerbench.compare.normalizing import Normalize, ScoreRanges
 from observerbench.compare.notes import notes_on, notes_on_choice
 from observerbench.compare.reading import RunsRead, read_runs
-from observerbench.compare.result import Arm, Comparison, Score
-from observerbench.compare.samples import WRAPPED_RETURN, PairingKey
+from observerbench.compare.result import Comparison
+from observerbench.compare.samples import AGENT_RETURN_PREFIX, WRAPPED_RETURN, PairingKey
+from observerbench.compare.scores import Arm, Score
+from observerbench.compare.training_notes import notes_on_training
+from observerbench.compare.wording import listed
 from observerbench.schemas.errors import InputError, suggestion
 from observerbench.storage.sources.opening import open_source
 from observerbench.storage.sources.source import StorePath
@@ -21,11 +27,23 @@ ScoredEnding = Literal["finished", "cut"]
 _SCORED: tuple[ScoredEnding, ...] = ("finished", "cut")
 
 
+class ComparisonReport(NamedTuple):
+    """A comparison, with what its page draws: the arms' runs in each game, and the `normalised` scores."""
+
+    comparison: Comparison
+    contests: list[Contest]
+    headline_metrics: list[str]
+    normalised: list[ScoreTable]
+
+
 def compare_runs(
     *ids: str,
     where: str | None = None,
     metrics: str | Sequence[str] = (),
     store: StorePath | Sequence[StorePath] | None = None,
+    group: str | Sequence[str] | None = None,
+    last: int = 100,
+    normalize: Normalize | None = None,
 ) -> Comparison:
     """Set the runs or episodes that `ids` name, or else all, side by side. The first is the baseline.
 
@@ -34,12 +52,17 @@ def compare_runs(
         where: A filter on the `episodes` view.
         metrics: By default every metric that all the arms have. A numeric extra's name gives its sum in each episode.
         store: One store, or several.
+        group: What makes an arm: `config.KEY`, `labels.KEY`, `policy`, `name` or `run`, or several of those. By
+            default, runs that differ only in their seeds form one arm, and so do training runs on different tasks.
+        last: A training run's score is the mean of this many of its last episodes, from evaluation where it has any.
+        normalize: The scores that count as 0 and 1 in each game, for `aggregates`. It is `"atari"` for those of random
+            and human play, a CSV file with the columns `game`, `low` and `high`, or a mapping from game to the two.
 
     Returns:
-        The arms, their scores, and whether they are comparable.
+        The arms, their scores in each game and across games, and whether they are comparable.
 
     Raises:
-        InputError: An id or a metric is unknown.
+        InputError: An id, a metric or a key is unknown, or `normalize` is not valid or has none of the games.
         DamagedError: A chosen run cannot be read.
 
     Example:
@@ -49,32 +72,70 @@ def compare_runs(
     """
     if not all(isinstance(name, str) for name in ids):
         raise InputError(f"Give each run by its id, as in compare_runs(a.run_id, b.run_id), found {ids!r}.")
+    if isinstance(last, bool) or not isinstance(last, int) or last < 1:
+        raise InputError(f"last must be a whole number of episodes, 1 or more, found {last!r}.")
     paths = [store] if store is None or isinstance(store, str | os.PathLike) else store
     metrics = [metrics] if isinstance(metrics, str) else metrics
-    reading = read_runs([open_source(path) for path in paths], ids, where, metrics)
+    ranges = None if normalize is None else ScoreRanges(normalize)
+    reading = read_runs([open_source(path) for path in paths], ids, where, metrics, last)
     if reading.unreadable:
         raise reading.unreadable[0]
-    return compare(reading, metrics)
+    return compare(reading, metrics, [group] if isinstance(group, str) else group or (), last, ranges).comparison
 
 
-def compare(reading: RunsRead, metrics: Sequence[str]) -> Comparison:
+def compare(
+    reading: RunsRead, metrics: Sequence[str], group: Sequence[str], last: int, ranges: ScoreRanges | None
+) -> ComparisonReport:
+    """Group and score the runs that were read."""
     if not reading.runs:
         raise InputError("No run or episode matches, so there is nothing to compare. List them with: obench ls")
-    sides = group_runs(reading.runs)
+    sides = group_runs(reading.runs, group)
+    contests = contests_of(sides)
     names, unshared = _metric_names(sides, metrics, reading.extras)
-    scores = [score for ending in _SCORED for name in names for score in _scores(sides, name, ending)]
-    arms, reasons = [_arm(side) for side in sides], list(reasons_against(sides))
-    notes = [*notes_on(sides, names, scores), *notes_on_choice(reading.empty, unshared)]
-    return Comparison(arms, scores, not reasons, reasons, notes)
+    scores = [
+        score
+        for ending in _SCORED
+        for name in names
+        for contest in contests
+        for score in _scores(contest, name, ending)
+    ]
+    headline = names if metrics else [name for name in names if _is_return(name)] or names[:1]
+    tables = []
+    if ranges is not None or contests[0].game is not None or all(side.is_training for side in sides):
+        tables = [score_table(name, [side.label for side in sides], scores, ranges) for name in headline]
+    shared = [table for table in tables if table.games]
+    normalised = [] if ranges is None else shared
+
+    reasons = reasons_against(contests, sides)
+    notes = [*notes_on_training(sides, contests, reading.unplayed, last), *notes_on(sides, contests, names, scores)]
+    notes += dict.fromkeys(note for table in tables for note in table.notes)
+    if ranges is None and contests[0].game is not None:
+        notes.append("Raw scores of different games are never pooled. For the IQM and the like, give --normalize.")
+    comparison = Comparison(
+        arms=[_arm(side) for side in sides],
+        scores=scores,
+        comparable=not reasons,
+        reasons=reasons,
+        notes=[*notes, *notes_on_choice(reading.empty, unshared)],
+        aggregates=[aggregate for table in normalised for aggregate in table.aggregates()],
+        improvements=[improvement for table in shared for improvement in table.improvements()],
+    )
+    return ComparisonReport(comparison, contests, headline, normalised)
+
+
+def _is_return(metric: str) -> bool:
+    return metric == "return" or metric.startswith(AGENT_RETURN_PREFIX)
 
 
 def _metric_names(sides: list[ArmRuns], asked: Sequence[str], extras: list[str]) -> tuple[list[str], list[str]]:
     """Return the metrics to show, and those that are left out because an arm lacks them."""
     held = [dict.fromkeys(name for sample in side.samples for name in sample.scores) for side in sides]
     known = list(dict.fromkeys(name for names in held for name in names))
-    if not known and any(run.games for side in sides for run in side.runs):
+    if not known and any(run.game for side in sides for run in side.runs):
         known = ["return"]  # so that its absence is explained
     for name in asked:
+        if name == "return" and name not in known and (of_agents := list(filter(_is_return, known))):
+            raise InputError(f"These runs have a return for each agent. Choose from: {listed(of_agents)}.")
         if name not in (choices := list(dict.fromkeys(known + extras))):
             raise InputError(f"These runs have no metric {name!r}. {suggestion(name, choices) if choices else ''}")
     apart = ("return", WRAPPED_RETURN) if WRAPPED_RETURN in known else ()  # an arm has its returns in either
@@ -83,34 +144,39 @@ def _metric_names(sides: list[ArmRuns], asked: Sequence[str], extras: list[str])
     return shown or known, [name for name in known if shown and not asked and name not in shown]
 
 
-def _scores(sides: list[ArmRuns], metric: str, ending: ScoredEnding) -> Iterator[Score]:
-    found = [
-        [(each.key, each.scores[metric]) for each in side.counted if each.ending == ending and metric in each.scores]
-        for side in sides
-    ]
-    if not any(found):
+def _scores(contest: Contest, metric: str, ending: ScoredEnding) -> Iterator[Score]:
+    found = {
+        side.label: [
+            (each.key, each.scores[metric]) for each in side.counted if each.ending == ending and metric in each.scores
+        ]
+        for side in contest.sides
+    }
+    if not any(found.values()):
         return
-    baseline = _by_key(found[0])
-    for side, samples in zip(sides, found, strict=True):
-        paired = side is not sides[0] and can_pair(side, sides[0])
-        gaps = [value - baseline[key] for key, value in _by_key(samples).items() if paired and key in baseline]
-        values = [value for _, value in samples]
-        mean, low, high = mean_interval(values)
-        gap, gap_low, gap_high = mean_interval(gaps)
+    for side in contest.sides:
+        values, gaps = [value for _, value in found[side.label]], []
+        if (baseline := contest.paired_with(side)) is not None:
+            base = _by_key(found[baseline.label])
+            gaps = [value - base[key] for key, value in _by_key(found[side.label]).items() if key in base]
+        difference = mean_interval(gaps)
+        if (baseline := contest.against_baseline(side)) is not None and (side.is_training or baseline.is_training):
+            difference = difference_interval(values, [value for _, value in found[baseline.label]])
+        mean = mean_interval(values)
         yield Score(
             metric,
             ending,
             arm=side.label,
             n=len(values),
-            mean=mean,
-            low=low,
-            high=high,
+            mean=mean.mean,
+            low=mean.low,
+            high=mean.high,
             pairs=len(gaps),
-            difference=gap,
-            difference_low=gap_low,
-            difference_high=gap_high,
+            difference=difference.mean,
+            difference_low=difference.low,
+            difference_high=difference.high,
             values=values,
             differences=gaps,
+            game=side.subjects[0],
         )
 
 
@@ -124,7 +190,7 @@ def _by_key(samples: list[tuple[PairingKey | None, float]]) -> dict[PairingKey, 
 
 
 def _arm(side: ArmRuns) -> Arm:
-    endings = Counter(sample.ending for sample in side.samples)
-    run_ids = [run.started.run_id for run in side.runs]
+    statuses = {run.started.run_id: run.status for run in side.runs}
+    endings = Counter[str](statuses.values() if side.is_training else (sample.ending for sample in side.samples))
     finished = endings.pop("finished", 0)
-    return Arm(side.label, side.runs[0].started.task, run_ids, finished, endings.total(), endings["cut"])
+    return Arm(side.label, side.runs[0].started.task, list(statuses), finished, endings.total(), endings["cut"])

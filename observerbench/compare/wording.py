@@ -1,15 +1,17 @@
-"""A comparison's numbers and headings as text, for the terminal and the page alike."""
+"""A comparison's numbers and headings as text, for the terminal, the tables and the page alike."""
 
-from itertools import groupby
-
-from observerbench.compare.result import Comparison, Score
+from collections.abc import Sequence
 
 HEADINGS = {"finished": "Finished", "cut": "Unfinished: cut by a step or frame limit"}
+STATISTIC_NAMES = {"iqm": "IQM", "mean": "Mean", "median": "Median", "optimality_gap": "Optimality gap"}
+
+_MOST_LISTED = 6
 
 
-def by_ending(comparison: Comparison) -> dict[str, list[Score]]:
-    """Return the scores under each heading."""
-    return {HEADINGS[ending]: list(group) for ending, group in groupby(comparison.scores, lambda each: each.ending)}
+def listed(items: Sequence[object], separator: str = ", ") -> str:
+    """Return the first few items, and how many more there are."""
+    more = len(items) - _MOST_LISTED
+    return separator.join(map(str, items[:_MOST_LISTED])) + (f" and {more:,} more" if more > 0 else "")
 
 
 def number(value: float | None, *, signed: bool = False) -> str:
@@ -23,12 +25,5 @@ def interval(low: float | None, high: float | None, *, signed: bool = False) -> 
     return "" if low is None else f"[{number(low, signed=signed)}, {number(high, signed=signed)}]"
 
 
-def score_cells(score: Score) -> dict[str, str]:
-    return {
-        "n": f"{score.n:,}",
-        "mean": number(score.mean),
-        "95% interval": interval(score.low, score.high),
-        "pairs": f"{score.pairs:,}" if score.pairs else "",
-        "difference": number(score.difference, signed=True),
-        "its 95% interval": interval(score.difference_low, score.difference_high, signed=True),
-    }
+def with_interval(value: float | None, low: float | None, high: float | None) -> str:
+    return f"{number(value)} {interval(low, high)}".strip()

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import gymnasium
 import pytest
 
-from observerbench import Observer, ObserverLog, RecordEpisodes, compare_runs, open_store, record, start_run
+from observerbench import Observer, ObserverLog, RecordEpisodes, compare_runs, open_store, record
 from observerbench.schemas.events.observers import component_traits
 from observerbench.tasks import FixedDirection, ProportionalController
 from tests.support.agents import Steps, Talker
@@ -71,7 +71,7 @@ def test_a_deadband_labels_its_arm_and_the_page_claims_only_the_tasks_settings(o
     ids = [pong("track", deadband=deadband) for deadband in (2, 12)]
     assert labels(compare_runs(*ids)) == [("track deadband=2", 1), ("track deadband=12", 1)]
     obench("compare", *ids, "--html", "page.html")
-    assert "Of the task's settings and the seeds that the runs record" in Path("page.html").read_text()
+    assert "The runs record no difference in the task's settings" in Path("page.html").read_text()
 
 
 def test_repeats_are_no_samples_and_are_named():
@@ -91,15 +91,6 @@ def test_unseeded_episodes_and_missing_values_are_named():
         scored(SimpleNamespace(name="e", estimate=float), seed, value)
     ids = open_store().sql("select run_id from runs where task = 'toy'")[0].to_pylist()
     assert any("1 without a finite score" in note for note in compare_runs(*ids).notes)
-
-
-def test_training_runs_are_never_pooled_or_paired_by_their_first_episodes():
-    for seed in (0, 0):
-        with start_run(policy="ppo", config={"lr": 1}) as run:
-            cartpole(run.wrap(gymnasium.make("CartPole-v1")), [seed, None])
-    comparison = compare_runs(metrics="return")
-    assert [(score.n, score.pairs) for score in comparison.scores] == [(2, 0), (2, 0)]
-    assert any("not paired" in note for note in comparison.notes)
 
 
 def test_one_game_is_paired_across_record_and_a_wrapper():

@@ -85,7 +85,8 @@ def test_an_episode_shows_its_return_where_that_is_known(env_id, mode):
 
 def test_a_comparison_shows_each_arms_score():
     comparison = compare_runs(train(80, policy="base").run_id, train(120, policy=HOSTILE).run_id)
-    rows = [[cell.text for cell in row.find_all("td")] for row in shown(comparison).select("tbody tr")]
-    assert HOSTILE in [row[0] for row in rows]
-    assert [(row[0], int(row[1])) for row in rows] == [(score.arm, score.n) for score in comparison.scores]
-    assert [float(row[2]) for row in rows] == pytest.approx([score.mean for score in comparison.scores], rel=1e-3)
+    chance, *rows = [[cell.text for cell in row.find_all("td")] for row in shown(comparison).select("tbody tr")]
+    assert float(chance[-1]) == comparison.improvements[0].value and HOSTILE in [row[0] for row in rows]
+    scores = [score for score in comparison.scores if score.metric == "return"]
+    assert [(row[0], int(row[1])) for row in rows] == [(score.arm, score.n) for score in scores]
+    assert [float(row[2]) for row in rows] == pytest.approx([score.mean for score in scores], rel=1e-3)

@@ -89,7 +89,7 @@ def test_a_job_that_is_killed_twice_is_one_run_with_each_step_once(monkeypatch, 
     assert (listed["run_name"], listed["mean_reward"]) == ("job", pytest.approx(mean))
     comparison = compare_runs("job")
     (score,) = (score for score in comparison.scores if score.metric == "return")
-    assert (score.n, score.mean) == (12, pytest.approx(mean))
+    assert (score.n, score.mean) == (1, pytest.approx(mean))
     assert any("10 superseded" in note for note in comparison.notes)
 
 
@@ -174,8 +174,8 @@ def test_the_browsers_curves_leave_out_what_is_superseded_and_draw_evaluation_ap
     steps = {chart["game"]: [point[0] for point in chart["curves"][0]["points"]] for chart in found["charts"]}
     assert steps == {"Pendulum-v1": [10, 10, 20, 20, 30, 30, 40, 40], "Pendulum-v1 (development)": [40]}
     assert found["counts"]["superseded"] == 4
-    scores = [compare_runs("job", where=where).scores[0].n for where in (None, "split = 'development'")]
-    assert scores == [8, 1]
+    for where, averaged in ((None, 1), ("split = 'train'", 8)):
+        assert any(f"with {averaged}." in note for note in compare_runs("job", where=where).notes)
 
 
 @pytest.mark.filterwarnings("ignore:What looks like a credential")

@@ -1,0 +1,98 @@
+"""The cautions of a comparison of training runs: crashed and short runs, too few seeds, and what an arm pools."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+
+from observerbench.compare.arms import ArmRuns, Contest, said_of_each
+from observerbench.compare.bootstrap import ENOUGH_VALUES
+from observerbench.compare.experiments import COMMIT, TrainingTrial, varying_keys
+from observerbench.compare.identity import Traits
+from observerbench.compare.samples import RunSamples
+from observerbench.compare.wording import listed
+
+_SHORT = 0.9
+"""A run is short if it has less than this share of the steps of the longest in its game."""
+
+
+def notes_on_training(
+    sides: Sequence[ArmRuns], contests: Sequence[Contest], unplayed: Sequence[RunSamples], last: int
+) -> Iterator[str]:
+    """Yield what a sample is, and then the cautions about each arm of training runs."""
+    trained = [side for side in sides if side.is_training]
+    runs = [run for side in trained for run in side.runs]
+    if splits := sorted({run.training.split for run in runs if run.training and run.training.averaged}):
+        episodes = "episode" if last == 1 else f"{last:,} episodes"
+        yield f"A sample is a training run: the mean of its last {episodes} of the split {' or '.join(splits)}."
+    longest: Counter[str | None] = Counter()
+    for run in runs:
+        longest[run.game] = max(longest[run.game], run.last_step)
+    for side in trained:
+        about = [*_unfinished(side), *_short(side, longest), *_last_episodes(side, last), *_pooled(side)]
+        yield from (f"{side.label}: {note}" for note in about)
+    yield from said_of_each(contests, _few_seeds)
+    if len(trained) > 1 and all(len(side.runs) == 1 for side in trained):
+        yield "Each training run is an arm of its own. To pool those that differ in more than the seed, give --group."
+    if unplayed:
+        named = listed([f"{run.title}, {run.status}" for run in unplayed], "; ")
+        yield f"These training runs have no episode, and are in no arm: {named}."
+
+
+def _unfinished(side: ArmRuns) -> Iterator[str]:
+    by_status = defaultdict(list)
+    for run in side.runs:
+        if run.status != "finished":
+            by_status[run.status].append(f"{run.title} at step {run.last_step:,}")
+    for status, named in by_status.items():
+        yield f"these runs have the status {status}, and are scored as they stand: {listed(named)}."
+    if side.replaced:
+        named = [f"{run.title}, {run.status}" for run in side.replaced]
+        yield f"these runs are in no mean, as another with the same seed got further: {listed(named, '; ')}."
+
+
+def _short(side: ArmRuns, longest: Counter[str | None]) -> Iterator[str]:
+    short = [run for run in side.runs if run.last_step < _SHORT * longest[run.game]]
+    if named := [f"{run.title} with {run.last_step:,} of {longest[run.game]:,} steps" for run in short]:
+        yield f"these runs are short beside the longest in their game: {listed(named)}."
+
+
+def _last_episodes(side: ArmRuns, last: int) -> Iterator[str]:
+    """Yield a note for each way in which a run's score is not the mean of `last` episodes at the end of training."""
+    scored = [(run.title, run.training) for run in side.runs if run.training]
+    if named := [title for title, own in scored if not own.averaged]:
+        yield f"these runs finished no episode, and are in no mean: {listed(named)}."
+    if named := [f"{title} with {own.averaged:,}" for title, own in scored if 0 < own.averaged < last]:
+        yield f"these runs have fewer than {last:,} episodes to average: {listed(named)}."
+    learning = [(run.title, run.training) for run in side.runs if run.training and run.settings["split"] == "train"]
+    if named := [title for title, own in learning if own.first_step < own.last_step / 2]:
+        yield f"the mean reaches back into the first half of training, so try a lower --last, in: {listed(named)}."
+    for name, count in sum((run.not_finite for run in side.runs), Counter[str]()).items():
+        yield f"{count:,} of the runs' last episodes have no finite {name}, and are in no mean of that."
+
+
+def _pooled(side: ArmRuns) -> Iterator[str]:
+    """Yield a note for each thing but the seed in which the arm's runs of one game differ."""
+    if keys := varying_keys(side.trials, _beyond_the_seed):
+        yield f"it pools runs that differ in more than the seed: in {listed([name for _, name in keys])}."
+    seeds = Counter((trial.run.game, trial.seeds) for trial in side.trials if trial.seeds)
+    if named := [trial.run.title for trial in side.trials if seeds[trial.run.game, trial.seeds] > 1]:
+        yield f"these runs share a seed with another, and may not be independent: {listed(named)}."
+
+
+def _beyond_the_seed(trial: TrainingTrial) -> Traits:
+    """Return what a run is, as far as seeds should share it. A name often has the time in it, so its digits go."""
+    namings = {key: re.sub(r"\d", "", str(value)) for key, value in trial.namings.items()}
+    return trial.facts | namings | {COMMIT: trial.origin[COMMIT]}
+
+
+def _few_seeds(contest: Contest) -> Iterator[str]:
+    arms = defaultdict(list)
+    for side in contest.sides:
+        if side.is_training:
+            arms[sum(sample.ending == "finished" for sample in side.samples)].append(side.label)
+    for count, labels in arms.items():
+        has = f"{listed(labels)} {'has' if len(labels) == 1 else 'have'}"
+        if count == 1:
+            yield f"{has} only 1 seed, which gives no interval. Use {ENOUGH_VALUES} seeds or more."
+        elif 1 < count < ENOUGH_VALUES:
+            yield f"{has} only {count} seeds, which makes intervals too narrow. Use {ENOUGH_VALUES} or more."
