@@ -2,7 +2,11 @@
 
 import hashlib
 
+from msgspec.structs import replace
+
+from observerbench.schemas.atari import Draws
 from observerbench.schemas.events.episodes import EpisodeStarted
+from observerbench.schemas.snapshot import GameState
 
 
 def sample_seed(parent: int | str, step: int, sample: int) -> int:
@@ -16,3 +20,8 @@ def seed_of_sample(parent: EpisodeStarted, step: int, sample: int) -> int | None
     if sample == 0:
         return None
     return sample_seed(f"#{parent.index}" if parent.seed is None else parent.seed, step, sample)
+
+
+def with_draws(state: GameState, seed: int | None) -> GameState:
+    """Return the state of an Atari game with the sticky draws of the sample that has this seed."""
+    return state if seed is None else replace(state, draws=Draws(seed=seed))

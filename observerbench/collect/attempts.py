@@ -28,7 +28,7 @@ from observerbench.schemas.credentials import Redaction, with_own_home
 from observerbench.schemas.errors import InputError
 from observerbench.schemas.events.observers import OBSERVER_METADATA
 from observerbench.schemas.events.runs import RunEnded, RunResumed, RunStarted
-from observerbench.schemas.snapshot import encode_snapshot
+from observerbench.schemas.snapshot import GameState, encode_snapshot
 from observerbench.storage.compact import Compaction, seal_dead
 from observerbench.storage.log import Log
 from observerbench.storage.sources.source import Source
@@ -75,9 +75,14 @@ def first_attempt(
     *,
     extractor: Extractor | None = None,
     labels: Mapping[str, Any] | None = None,
+    parent: GameState | None = None,
 ) -> Attempt:
-    """Check the settings and the policy before anything is written. `notes` join the run's stored settings."""
-    parent = None if settings.from_snapshot is None else state_of(load_snapshot(settings.from_snapshot))
+    """Check the settings and the policy before anything is written. `notes` join the run's stored settings.
+
+    The episodes start from the snapshot that the settings name, or else from the state `parent`, if there is either.
+    """
+    if settings.from_snapshot is not None:
+        parent = state_of(load_snapshot(settings.from_snapshot))
     if extractor is not None:
         check_extractor(extractor)
         settings = replace(settings, observation="objects")

@@ -2,11 +2,7 @@
 
 import math
 import re
-import tempfile
-from pathlib import Path
 from typing import Any
-
-from msgspec.structs import replace
 
 from observerbench.collect.attempts import Attempt, first_attempt
 from observerbench.collect.execute import execute
@@ -14,15 +10,14 @@ from observerbench.collect.settings import RecordSettings
 from observerbench.inspection.episode import Episode, Store
 from observerbench.inspection.selection import find_episode
 from observerbench.policies.pong.track import Track
-from observerbench.recorder.atari.snapshots import Snapshot
 from observerbench.recorder.policy import Decision, checked_action
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recorder.runs.writer import RunWriter
 from observerbench.recorder.workers.execution import HERE, no_progress
 from observerbench.replay.atari.seek import state_at
-from observerbench.replay.atari.trials.fork import fresh_draws
 from observerbench.replay.atari.trials.jobs import Trial
 from observerbench.replay.atari.trials.stored import stored_trials
+from observerbench.replay.samples import seed_of_sample, with_draws
 from observerbench.schemas.errors import DivergedError, InputError
 from observerbench.schemas.events.counterfactuals import Branch
 from observerbench.schemas.observation import ACTIONS
@@ -92,12 +87,8 @@ def _find(logs: Source, root_id: str, action: int, sample: int) -> tuple[Episode
 
 
 def _attempt(parent: EpisodeLog, branch: Branch) -> Attempt:
-    state = state_at(parent, branch.step)
-    if branch.sample:
-        state = replace(state, draws=fresh_draws(state.seed, branch.step, branch.sample))
+    state = with_draws(state_at(parent, branch.step), seed_of_sample(parent.start, branch.step, branch.sample))
     hold = state.setup.hold
-    notes = {"from_snapshot": None, "root_id": branch.root_id, "action": branch.action, "sample": branch.sample}
-    with tempfile.TemporaryDirectory(prefix="obench-") as scratch:
-        Snapshot(state).save(path := Path(scratch) / "root.msgpack")
-        settings = RecordSettings(from_snapshot=str(path), max_steps=math.ceil(branch.raw_frames / hold))
-        return first_attempt(settings, _BranchPolicy(branch, hold), notes)
+    notes = {"root_id": branch.root_id, "action": branch.action, "sample": branch.sample}
+    settings = RecordSettings(max_steps=math.ceil(branch.raw_frames / hold))
+    return first_attempt(settings, _BranchPolicy(branch, hold), notes, parent=state)
