@@ -8,6 +8,7 @@ from numbers import Real
 from operator import index
 from typing import Any, NamedTuple, Protocol, cast, get_args
 
+import numpy as np
 from gymnasium import spaces
 
 from observerbench.recorder.runs.extras import extra_value, numeric_array
@@ -126,6 +127,8 @@ def _action_in(space: Any, action: Any) -> Any:
     """Return an action that has the form of the space. A box's bounds are not checked, as most environments clip."""
     if isinstance(space, spaces.Discrete):
         return _checked(action, "An action", int(space.start), int(space.start + space.n) - 1)
+    if is_one_integer(space):
+        return _checked(action, "An action", int(space.low), int(space.high))
     if isinstance(space, spaces.Box | spaces.MultiDiscrete | spaces.MultiBinary):
         numbers = numeric_array(action)
         if numbers is None or numbers.shape != space.shape:
@@ -137,6 +140,11 @@ def _action_in(space: Any, action: Any) -> Any:
             except (LookupError, TypeError):
                 raise InputError(f"An action of {space} needs the part {key!r}, found {action!r}.") from None
     return action
+
+
+def is_one_integer(space: Any) -> bool:
+    """Return whether an action is one integer. Where only arrays of those were logged, their space is a box."""
+    return isinstance(space, spaces.Discrete | spaces.Box) and space.shape == () and np.dtype(space.dtype).kind in "iu"
 
 
 def parts_of(space: Any) -> Iterable[tuple[Any, spaces.Space[Any]]]:

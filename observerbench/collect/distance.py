@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
 
-from observerbench.recorder.policy import parts_of
+from observerbench.recorder.policy import is_one_integer, parts_of
 from observerbench.recorder.runs.extras import numeric_array
 
 _OF_NUMBERS = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
@@ -35,17 +35,17 @@ def compare_actions(space: spaces.Space[Any], asked: Any, recorded: Any) -> Acti
             squares += not np.array_equal(np.asarray(one, object), np.asarray(other, object))
             continue
         a, b = _numbers(one), _numbers(other)
-        squares += float(np.sum(np.square(a - b) if isinstance(part, spaces.Box) else a != b))
+        squares += float(np.sum(np.square(a - b) if is_continuous(part) else a != b))
         ours += a.tolist()
         theirs += b.tolist()
     return ActionPair(ours, theirs, math.sqrt(squares))
 
 
 def is_continuous(space: spaces.Space[Any]) -> bool:
-    """Return whether any part of an action is in a box."""
+    """Return whether any part of an action is in a box, other than one that stands for numbered actions."""
     if isinstance(space, spaces.Dict | spaces.Tuple):
         return any(is_continuous(part) for _, part in parts_of(space))
-    return isinstance(space, spaces.Box)
+    return isinstance(space, spaces.Box) and not is_one_integer(space)
 
 
 def _leaves(space: spaces.Space[Any], asked: Any, recorded: Any) -> Iterator[tuple[spaces.Space[Any], Any, Any]]:

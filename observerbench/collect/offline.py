@@ -25,6 +25,7 @@ from observerbench.recorder.policy import (
     checked_answer,
     checked_decision,
     config_of,
+    is_one_integer,
     policy_seed,
 )
 from observerbench.recorder.runs.describe import describe
@@ -35,10 +36,12 @@ from observerbench.recorder.runs.writer import RunWriter
 from observerbench.recorder.spaces import spaces_of
 from observerbench.replay.arrays.assembly import assemble
 from observerbench.replay.arrays.games import AGENT
+from observerbench.replay.arrays.one_agent import OneAgent, agent_spaces, check_agent_choice, of_agent
 from observerbench.replay.atari.seek import atari_start
 from observerbench.replay.episodes.index import EpisodeIndex
 from observerbench.replay.episodes.kind import kind_of
 from observerbench.replay.observations import ObservationSpec, observation_kind_of, recorded_spec
+from observerbench.schemas.agents import agent_name
 from observerbench.schemas.errors import InputError
 from observerbench.schemas.events.batches import ExtraValue
 from observerbench.schemas.events.scores import ScoredAction
@@ -53,7 +56,12 @@ class RecordedDecision(NamedTuple):
 
 @dataclass(frozen=True)
 class AgentObservations:
-    """Stands for exactly what the agent of a user's own loop got, in place of an `ObservationSpec`."""
+    """Stands for exactly what the agent of a user's own loop got, in place of an `ObservationSpec`.
+
+    In a game of several, the `kind` of observation names the agent.
+    """
+
+    kind: str = AGENT
 
 
 def score_policy(
@@ -65,6 +73,7 @@ def score_policy(
     deadband: float | None = None,
     model: str | None = None,
     max_requests: int | None = None,
+    agent: Any = None,
     store: StorePath | None = None,
 ) -> OfflineScores:
     """Ask a policy at each recorded observation, and log how close it comes to the recorded action.
@@ -73,6 +82,7 @@ def score_policy(
         policy: A function of the observation, a `Policy`, or a bundled one's name. Its settings are as for `record`.
         episodes: Recordings of one game or environment. They are not changed.
         observation: By default what each episode's own actor saw, or for a bundled policy what it needs.
+        agent: In games of several agents, the one whose decisions are scored.
         store: Where the scores go. By default, the first episode's store.
 
     Returns:
@@ -93,7 +103,7 @@ def score_policy(
     settings = load_settings(RecordSettings, policy=named, observation=shown, **given)
     if extractor is not None:
         check_extractor(extractor)
-    specs = {episode.episode_id: _spec(log_of(episode), settings, extractor) for episode in chosen}
+    specs = {episode.episode_id: _spec(log_of(episode), settings, extractor, agent) for episode in chosen}
     first = log_of(chosen[0])
     if isinstance(policy, str):
         actor = bundled_policy(settings, atari_start(first).setup, _console_spec(first, settings, extractor))
@@ -102,17 +112,19 @@ def score_policy(
     settings = without_unused(settings, actor, own=named is None)
     stored = policy_notes(actor, extractor, own=named is None)
     stored |= {"observation": settings.observation, "frame_stack": settings.frame_stack, "episodes": len(chosen)}
+    stored |= {} if agent is None else {"agent": agent_name(agent)}
     started = run_started("score_policy", actor.name, stored, config=config_of(actor))
     return log_scores(started, chosen, partial(_score, actor, specs), store)
 
 
 def _spec(
-    episode: EpisodeLog, settings: RecordSettings, extractor: Extractor | None
+    episode: EpisodeLog, settings: RecordSettings, extractor: Extractor | None, agent: Any
 ) -> ObservationSpec | AgentObservations:
     """Choose what the policy is shown. With no setting, an episode of a user's own loop shows what its agent got."""
+    check_agent_choice(episode, kind := of_agent(AGENT, agent) or AGENT)
     chosen = settings.policy, settings.observation, settings.frame_stack, extractor
     if kind_of(episode).description is not None and all(each is None for each in chosen):
-        return AgentObservations()
+        return AgentObservations(kind)
     return _console_spec(episode, settings, extractor)
 
 
@@ -145,7 +157,7 @@ def _score(
     for step, observation, recorded in decisions(episode, specs[episode.id]):
         decision = _checked(policy.act(observation), space, policy, episode.id, step)
         subject, extras = (run_id, episode.id, step), _json(decision.extras)
-        if isinstance(space, Discrete):
+        if is_one_integer(space):
             action = int(np.asarray(recorded).item())
             distance = float(decision.action != action)
             run.append(ScoredAction(*subject, decision.action, action, extras, distance))
@@ -176,7 +188,7 @@ def _json(extras: dict[str, ExtraValue]) -> str | None:
 def decisions(episode: EpisodeLog, spec: ObservationSpec | AgentObservations) -> Iterator[RecordedDecision]:
     """Yield each decision's step, observation and action, leaving out the steps that wrappers took by themselves."""
     if isinstance(spec, AgentObservations):
-        for chunk in assemble(EpisodeIndex.of([episode]), AGENT):
+        for chunk in assemble(EpisodeIndex.of([episode]), spec.kind):
             observations, actions = chunk.frames.take(chunk.before).tolist(), chunk.actions.tolist()
             yield from map(RecordedDecision, chunk.steps.tolist(), observations, actions)
         return
@@ -188,5 +200,7 @@ def decisions(episode: EpisodeLog, spec: ObservationSpec | AgentObservations) ->
 
 def _action_space(episode: EpisodeLog, spec: ObservationSpec | AgentObservations) -> Space[Any]:
     if isinstance(spec, AgentObservations):
+        if isinstance(spec.kind, OneAgent):
+            return agent_spaces(episode, spec.kind.agent).action
         return spaces_of(kind_of(episode).environment).action
     return Discrete(Console(atari_start(episode).setup).action_count)

@@ -152,6 +152,14 @@ def test_continuous_actions_have_a_distance_and_one_query_finds_where_two_polici
     assert tuple(most.values()) == max(apart, key=apart.get)
 
 
+def test_the_integer_actions_of_a_logged_rollout_agree_or_do_not():
+    seen, no = np.arange(4.0).reshape(4, 1), np.zeros((4, 1), bool)
+    with start_run() as run:
+        arrays = {"observations": seen, "actions": np.array([[0], [1], [7], [3]]), "next_observations": seen + 1}
+        run.log_rollout(**arrays, rewards=seen, terminations=no, truncations=no, env_id="Counting")
+    assert score_policy(lambda observation: int(observation), run.episodes).metrics == {"agreement": 0.75}
+
+
 class Acts(gymnasium.Env):
     observation_space = spaces.Discrete(1)
 
