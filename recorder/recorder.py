@@ -8,7 +8,7 @@ import itertools
 import struct
 from collections.abc import Mapping, Sequence
 from time import time_ns
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from msgspec.structs import replace
@@ -66,6 +66,13 @@ _DOUBLE = np.dtype("<f8")
 _FEW_COPIES = 8
 
 
+class Parent(NamedTuple):
+    """The episode that branches go on from, and the step of it that they take the place of."""
+
+    episode_id: str
+    step: int
+
+
 class EnvGroup(Protocol):
     """A wrapped environment's part in its run, from which its episodes get their identities.
 
@@ -74,6 +81,7 @@ class EnvGroup(Protocol):
 
     games: tuple[str, ...]
     split: Split | None
+    parent: Parent | None
 
     def first_copy(self) -> int:
         """Return the run's number for the first copy, and see that the log describes the copies."""
@@ -84,8 +92,8 @@ class EnvGroup(Protocol):
     def labels(self) -> str | None:
         """Return, as JSON, the labels of an episode that starts now."""
 
-    def global_step(self) -> int:
-        """Return the run's count of steps."""
+    def global_step(self) -> int | None:
+        """Return the run's count of steps. Branches have none."""
 
 
 _NO_TOTALS = Totals(0, 0, 0.0)
@@ -296,6 +304,7 @@ class Recorder:
                 sees_agent=group.split is not None,  # `RecordEpisodes` may have wrappers over it
                 sees_env=True,
                 is_tied=self.is_tied,
+                parent=group.parent,
             )
         self._stream = Stream(header)
         return self._stream

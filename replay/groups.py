@@ -14,7 +14,7 @@ from observerbench.replay.episodes.index import EpisodeIndex
 from observerbench.replay.episodes.kind import Replays
 from observerbench.replay.options import ReplayOptions
 from observerbench.replay.replayers.base import GroupCheck
-from observerbench.replay.replayers.choice import REPLAYERS
+from observerbench.replay.replayers.choice import REPLAYERS, restore_root
 from observerbench.replay.verdict import Verdict, verdict_of
 from observerbench.schemas.errors import InputError, ObenchError, StorageError
 from observerbench.storage.log import Log
@@ -105,7 +105,7 @@ def _checked(
     group: GroupCheck, episodes: EpisodeIndex, stops: Integers, options: ReplayOptions, progress: Progress
 ) -> list[Verdict]:
     try:
-        return group.check(episodes, stops, options, progress)
+        return group.check(episodes, stops, dataclasses.replace(options, restore_root=restore_root), progress)
     except (InputError, StorageError):
         raise
     except ObenchError as error:

@@ -21,6 +21,7 @@ from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.replay.arrays.contents import contents_of
 from observerbench.replay.atari.screens import PIXELS
 from observerbench.replay.atari.seek import atari_start
+from observerbench.replay.episodes.lineage import earlier_steps
 from observerbench.replay.episodes.stacks import FrameStack, RecentFrames
 from observerbench.replay.gray import Picture, luminance, shrink
 from observerbench.schemas.atari import Setup
@@ -31,12 +32,16 @@ from observerbench.schemas.observation import ObjectObservation
 
 
 class DecisionPoint(NamedTuple):
-    """The console just before a decision, with the `last` step if there was one."""
+    """The console just before a decision, with the `last` step if there was one.
+
+    A point on the way to a branch has the observation that the console `kept` there, if it kept one.
+    """
 
     step: int
     ram: bytes
     screens: Screens
     last: LastStep | None
+    kept: Any = None
 
     def frame(self) -> ConsoleFrame:
         return ConsoleFrame(self.ram, self.screens, self.step)
@@ -51,6 +56,22 @@ def _stored_points(episode: EpisodeLog) -> Iterator[DecisionPoint]:
     screens, lasts = StoredScreens(episode), chain([None], _last_steps(episode))
     for step, (ram, last) in enumerate(zip(stored_rams(episode), lasts, strict=True)):
         yield DecisionPoint(step, ram, screens, last)
+
+
+Lead = Sequence[tuple[EpisodeLog, int]]
+"""The episodes that led to a branch, the oldest first, each with the number of its steps that did."""
+
+
+def _follow(lead: Lead, look: "ObservationMaker") -> LastStep | None:
+    """Show the maker each point on the way to a branch, to fill its stacks and tracks. Return the last step."""
+    last = None
+    for episode, steps in lead:
+        kept = episode.column("observation")
+        for point in islice(_stored_points(episode), steps + 1):
+            last = point.last or last
+            if point.step < steps:
+                look(point._replace(last=last, kept=next(kept)))
+    return last
 
 
 def stored_rams(episode: EpisodeLog) -> Iterator[bytes]:
@@ -112,10 +133,18 @@ class ObservationSpec:
     extractor: Extractor | None = None
     frame_stack: int | None = None
 
+    def remembers(self, setup: Setup) -> bool:
+        """Return whether an observation depends on earlier ones, in a way that the console does not keep."""
+        is_kept = self.extractor is None and setup.objects is not None
+        return self.frame_stack is not None or (self.kind == "objects" and not is_kept)
+
     def recorded(self, episode: EpisodeLog) -> Iterator[Any]:
         """Yield the observation before each of the episode's steps."""
-        look, _ = self.open(episode.id, atari_start(episode).setup, _stored_observations(episode))
-        return map(look, islice(_stored_points(episode), len(episode)))
+        setup = atari_start(episode).setup
+        look, _ = self.open(episode.id, setup, _stored_observations(episode))
+        last = _follow(earlier_steps(episode), look) if self.remembers(setup) else None
+        points = islice(_stored_points(episode), len(episode))
+        return (look(point._replace(last=point.last or last)) for point in points)
 
     def open(
         self, episode_id: str, setup: Setup, tracked: ObservationMaker
@@ -131,7 +160,7 @@ class ObservationSpec:
         elif self.kind == "ram":
             look = _ram_at
         elif self.extractor is None and game in TRACKED:
-            look = tracked if setup.objects else _from_ram(TRACKED[game], setup)
+            look = (lambda point: point.kept or tracked(point)) if setup.objects else _from_ram(TRACKED[game], setup)
         else:
             tracker = self._tracker_for(episode_id, setup)
             look = partial(_objects_at, tracker)
@@ -149,10 +178,10 @@ class ObservationSpec:
 
 
 class LiveObservations:
-    """Makes the observations of a spec for the recording loop, step by step."""
+    """Makes the observations of a spec for the recording loop, step by step. A branch goes on from its `lead`."""
 
-    def __init__(self, spec: ObservationSpec) -> None:
-        self._spec = spec
+    def __init__(self, spec: ObservationSpec, lead: Lead = ()) -> None:
+        self._spec, self._lead = spec, lead
         self._before: LastStep | None = None
 
     def begin(self, episode_id: str, console: Console, earlier: EpisodeLog | None) -> None:
@@ -161,9 +190,10 @@ class LiveObservations:
         def tracked(point: DecisionPoint) -> Any:
             return next(stored) if point.step < console.steps else console.observation
 
-        self._console, self._before = console, None
+        self._console = console
         stored = iter(()) if earlier is None else earlier.column("observation")
         self._look, self._tracker = self._spec.open(episode_id, console.setup, tracked)
+        self._before = _follow(self._lead, self._look)
         if earlier is not None:
             # A stack needs only its own depth, but an extractor may remember anything.
             first = 0 if self._spec.kind == "objects" else len(earlier) - (self._spec.frame_stack or 1)

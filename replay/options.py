@@ -5,10 +5,13 @@ import os
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from importlib import import_module
 from operator import attrgetter
-from typing import Any
+from typing import Any, NamedTuple, Protocol
 
+from observerbench.recorder.runs.reader import EpisodeLog
+from observerbench.replay.episodes.lineage import point_of
 from observerbench.schemas.errors import CannotVerifyError, InputError
 from observerbench.schemas.events.runs import RunStarted
 from observerbench.storage.sources.source import Source
@@ -21,17 +24,42 @@ class RebuildError(CannotVerifyError):
     """The environment cannot be made here as it was recorded, unless the user gives `make_env`."""
 
 
+class RootView(NamedTuple):
+    """How a branch has its parent's environment. With `own_steps` it is the unwrapped one, whose steps then count.
+
+    Without `with_wrappers`, the agent's steps are played beneath them, as is enough to verify and to draw.
+    """
+
+    own_steps: bool
+    with_wrappers: bool = True
+    render_mode: str | None = None
+
+
+class RestoreRoot(Protocol):
+    def __call__(
+        self,
+        branch: EpisodeLog,
+        make_env: MakeEnv | None,
+        *,
+        with_wrappers: bool = True,
+        render_mode: str | None = None,
+    ) -> Any:
+        """Return the environment that a branch was played in: its parent's, whose next reset stays at the root."""
+
+
 @dataclass(frozen=True, slots=True)
 class ReplayOptions:
     """How to replay. `imports` are modules that register environments, which each worker imports too.
 
-    What only a replay can tell of an episode is added to its log in `store`, if there is one.
+    What only a replay can tell of an episode is added to its log in `store`, if there is one. Branches replay only
+    with `restore_root`, which is given from above, as the parent may be any kind of recording.
     """
 
     make_env: MakeEnv | None = None
     ignore_info: tuple[str, ...] = ()
     imports: tuple[str, ...] = ()
     store: Source | None = None
+    restore_root: RestoreRoot | None = None
 
     def __post_init__(self) -> None:
         if self.make_env is not None and not callable(self.make_env):
@@ -40,6 +68,12 @@ class ReplayOptions:
     def ignored_info(self, run: RunStarted) -> tuple[str, ...]:
         """Return the keys of `info` that are not compared: those that the run named, and then those named here."""
         return tuple(dict.fromkeys([*(run.ignore_info or ()), *self.ignore_info]))
+
+    def root_of(self, episode: EpisodeLog, render_mode: str | None = None) -> Callable[..., Any] | None:
+        """Return `restore_root` for a branch, which then takes only `with_wrappers`, and None for any other episode."""
+        if point_of(episode.run) is None or self.restore_root is None:
+            return None
+        return partial(self.restore_root, episode, self.make_env, render_mode=render_mode)
 
     def import_modules(self) -> None:
         for module in self.imports:

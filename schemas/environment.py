@@ -12,6 +12,20 @@ from observerbench.schemas.atari import Setup
 from observerbench.schemas.errors import DamagedError
 
 
+class AgentRules(Struct, frozen=True):
+    """When wrappers end an agent's episode in an Atari game, and what they make of its rewards. A branch follows these.
+
+    `own_limit` counts the game's own steps, from its reset or else `counts_from_first_decision`. `agent_limit` counts
+    the decisions of one of the agent's episodes. Rewards are clipped to `reward_bounds`, and are unknown without them.
+    """
+
+    ends_with_a_life: bool = False
+    own_limit: int | None = None
+    counts_from_first_decision: bool = False
+    agent_limit: int | None = None
+    reward_bounds: tuple[float, float] | None = None
+
+
 class AgentView(Struct, frozen=True):
     """How an agent's observation is made from the console's `screen`.
 
@@ -21,7 +35,7 @@ class AgentView(Struct, frozen=True):
     copy, and `vector_stages` after the digest is taken.
 
     If the observations are `stored`, no replay can make them, and those fields say nothing. The `unknown` wrappers
-    may then have changed the game itself.
+    may then have changed the game itself. Format 2 has no `rules`.
     """
 
     screen: Literal["rgb", "grayscale", "ram"]
@@ -34,6 +48,7 @@ class AgentView(Struct, frozen=True):
     vector_stages: tuple[tuple[str, dict[str, Any]], ...] = ()
     stored: bool = False
     unknown: tuple[str, ...] = ()
+    rules: AgentRules | None = None
 
 
 class Vector(Struct, frozen=True):
@@ -79,6 +94,7 @@ class Environment(Struct, frozen=True):
     not rebuilt adds to `info`. `atari` is set if the log is compact. Episodes that were `copied` from another format
     have its types, and only the keys of `info` that it kept. `unwrapped` is set if the log has that environment's view,
     and `agents` if it has several.
+    A branch `has_wrapped_returns` if it was played in a compiled vector that clips rewards or ends at a lost life.
     """
 
     name: str
@@ -99,6 +115,7 @@ class Environment(Struct, frozen=True):
     copied: bool = False
     unwrapped: Unwrapped | None = None
     agents: MultiAgent | None = None
+    has_wrapped_returns: bool = False
 
     @property
     def changing_wrappers(self) -> tuple[str, ...]:

@@ -27,9 +27,18 @@ def reward_source(described: Environment, task: str) -> RewardSource:
     """
     if described.atari is not None:
         return "environment"
-    if described.copied:
+    if described.copied or described.has_wrapped_returns:
         return "wrapped"
     return "environment" if _has_own_returns(described, task) else "wrapped"
+
+
+def steps_give_own_returns(described: Environment, task: str) -> bool:
+    """Return whether the steps of one copy of a compiled vector give whole games and unclipped rewards.
+
+    EnvPool's log has those from `info`, whatever its steps give.
+    """
+    is_preprocessed = any(described.kwargs.get(setting) for setting in ("reward_clip", "episodic_life"))
+    return not is_preprocessed and reward_source(described, task) == "environment"
 
 
 def _has_own_returns(described: Environment, task: str) -> bool:

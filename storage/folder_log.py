@@ -36,6 +36,10 @@ class FolderLog(Log):
         self.memo.clear()
         self._scan()
 
+    def other_run(self, run_id: str) -> Log | None:
+        folder = LogFolder(self._folder.path.with_name(run_id), self._folder.root)
+        return FolderLog(folder) if folder.path.is_dir() else None
+
     def _refresh(self) -> bool:
         with disk.translated("read", self._folder.path), pinned(self._folder.root):
             merged = not all(segment.is_dir() for segment in self._segments)

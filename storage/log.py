@@ -39,6 +39,10 @@ class Log:
     def reload(self) -> None:
         """Take in what has been added since it was opened."""
 
+    def other_run(self, run_id: str) -> "Log | None":
+        """Open another run of the same store or archive. It may be empty, or None, if that is not there."""
+        return None
+
     def tables(self) -> list[str]:
         """Return the tables that have rows, kinds that this release does not know included."""
         return sorted(table for table in self._by_table if table)
@@ -199,6 +203,9 @@ class JoinedLog(Log):
 
 class ArchivedLog(Log):
     """One run of an archive, whose files are shared by all of its runs."""
+
+    def other_run(self, run_id: str) -> Log:
+        return ArchivedLog(run_id, self.files())
 
     def rows(
         self,

@@ -24,6 +24,7 @@ from observerbench.replay.arrays.games import ENV
 from observerbench.replay.arrays.one_agent import OneAgent, has_transitions, no_transitions
 from observerbench.replay.arrays.spaces import representatives
 from observerbench.replay.atari.screens import PIXELS
+from observerbench.replay.branching.needs import needed_by_branches
 from observerbench.replay.dependence import dependence_notes
 from observerbench.replay.episodes.index import EpisodeIndex, in_order_of_ids
 from observerbench.replay.episodes.kind import kind_of
@@ -104,6 +105,9 @@ def export_logs(
             _check_outside_logs(request.path, store)
             stack.enter_context(store.pinned())
         indexes = in_order_of_ids(chosen)
+        notes: list[str] = []
+        if request.format == "archive":
+            indexes = _with_parents(indexes, ReplayOptions(request.make_env), notes)
         with execution.progress("Checking", sum(map(len, indexes)), "episodes") as progress:
             for index in indexes:
                 index.check()  # the rows are about to get a fresh checksum, which must not vouch for a hole
@@ -119,7 +123,15 @@ def export_logs(
             except CannotVerifyError as error:
                 ways = "--format archive" if request.observations == ENV else "--observations ram or --format archive"
                 raise CannotVerifyError(f"{error} What is stored still exports, with {ways}.") from None
-        return replace(done, notes=[*done.notes, *export_notes(redaction)])
+        return replace(done, notes=[*notes, *done.notes, *export_notes(redaction)])
+
+
+def _with_parents(chosen: list[EpisodeIndex], options: ReplayOptions, notes: list[str]) -> list[EpisodeIndex]:
+    """Add the episodes that any branches among the chosen ones replay from, and a note that says so."""
+    indexes = in_order_of_ids([*needed_by_branches(chosen, options, notes), *chosen])
+    if added := sum(map(len, indexes)) - sum(map(len, chosen)):
+        notes.append(f"Branches replay from their parents, so {added:,} more of the store's episodes went with them.")
+    return indexes
 
 
 def _check_outside_logs(out: Path | None, store: Source) -> None:

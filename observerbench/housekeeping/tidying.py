@@ -3,13 +3,15 @@
 import json
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from observerbench.inspection.episode import Episode, given_episodes, log_of, store_of
 from observerbench.inspection.selection import resolve, select
 from observerbench.recorder.runs.labels import checked_labels, without_credentials
 from observerbench.recorder.runs.reader import run_start
-from observerbench.schemas.errors import InputError
+from observerbench.replay.episodes.lineage import point_of
+from observerbench.schemas.errors import InputError, UnreadableError
 from observerbench.schemas.events.base import now
 from observerbench.schemas.events.episodes import run_id_of
 from observerbench.schemas.events.notes import Label
@@ -93,7 +95,8 @@ def remove_runs(*ids: str, store: StorePath | None = None) -> list[str]:
         The ids of the runs that were removed.
 
     Raises:
-        InputError: An id is unknown or an episode's, or a run has a live writer. Nothing is then removed.
+        InputError: An id is unknown or an episode's, or a run has a live writer or branches that would stay. Nothing
+            is then removed.
         StorageError: The store is read-only, or the disk refused.
 
     Example:
@@ -115,7 +118,22 @@ def removable_runs(store: Source, ids: Sequence[str]) -> list[str]:
         run_ids.append(run_id)
     run_ids = list(dict.fromkeys(run_ids))
     removal.check_idle(store, run_ids)
+    _check_no_branches_stay(store, run_ids)
     return run_ids
+
+
+def _check_no_branches_stay(store: Source, run_ids: list[str]) -> None:
+    """Raise if the branches of these runs would be left without the parents that they replay from."""
+    staying = []
+    for run_id in sorted(set(store.run_ids()) - set(run_ids)):
+        with suppress(UnreadableError):  # a damaged run must not keep others from being removed
+            point = (started := store.run_started(run_id)) and point_of(started)
+            if point and run_id_of(point.parent_episode_id) in run_ids:
+                staying.append(run_id)
+    if staying:
+        raise InputError(
+            f"Other runs are branches of these, and need them to replay. Name them too: {' '.join(staying)}"
+        )
 
 
 def compact_store(store: StorePath | None = None) -> Compaction:

@@ -1,7 +1,7 @@
 """An episode, its run and its store, as users hold them. Each leads to the others, so they share a module."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import repeat
 from pathlib import Path
@@ -18,9 +18,11 @@ from observerbench.inspection.reports import describe_step
 from observerbench.inspection.selection import find_episode, select
 from observerbench.query.database import open_database
 from observerbench.recorder.atari.snapshots import Snapshot
+from observerbench.recorder.policy import Policy
 from observerbench.recorder.runs.labels import checked_keys
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.replay.arrays.assembly import episode_arrays
+from observerbench.replay.branching.run import BranchRequest, record_branches
 from observerbench.replay.episodes.extras import stored_extras
 from observerbench.replay.episodes.index import EpisodeIndex
 from observerbench.replay.episodes.values import info_arrays
@@ -152,6 +154,27 @@ class Episode:
             raise InputError(f"Unknown observations {observations!r}. env_at takes 'agent' or 'env'.")
         replayer = replayer_of(self._log, make_env)
         return replayer.unwrapped_at(step) if observations == "env" else replayer.env_at(step)
+
+    def branch(
+        self,
+        step: int,
+        policy: Policy | Callable[[Any], Any],
+        samples: int = 1,
+        max_steps: int | None = None,
+        *,
+        observations: str = "agent",
+        make_env: MakeEnv | None = None,
+    ) -> "Run":
+        """Let a policy play on from just before `step`, and return the run that has an episode for each sample.
+
+        `policy` is a function of the observation, or a `Policy`. The first sample keeps the environment's own
+        randomness. Each later one draws afresh, and in the same way for every policy, so two runs pair by sample. A
+        sample ends where its agent's episode would, or after `max_steps`. The rest is as in `env_at`.
+
+        Raises what `env_at` does, and `InputError` if the store is read-only or the policy gives no valid action.
+        """
+        request = BranchRequest(step, policy, samples, max_steps, observations, make_env)
+        return Run(record_branches(self._store, self._log, request), Store(self._store))
 
     def extras(self) -> dict[str, NDArray[Any]]:
         """Return what was logged for its steps: an array for each name, with NaN or None where a step has none."""

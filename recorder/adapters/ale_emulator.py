@@ -10,12 +10,14 @@ from observerbench.recorder.adapters.ale_env import atari_core
 from observerbench.recorder.adapters.reset_state import save_emulator, storable_seed
 from observerbench.recorder.atari.emulator import HIDDEN_STATE, ale_version, read_draws
 from observerbench.recorder.atari.probe import Probe, checkpoint_follows, rgb_digest
+from observerbench.recorder.atari.starts import start_at
 from observerbench.recorder.atari.sticky import Sticky, ale_seed
 from observerbench.recorder.packing import pack_generator
 from observerbench.recorder.steps import AtariRow
 from observerbench.schemas.atari import LIFE_LOST, Draws, Origin, Setup
 from observerbench.schemas.errors import InputError
 from observerbench.schemas.events.episodes import AtariStart, AtariStep, Interference
+from observerbench.schemas.snapshot import GameState
 
 _UNSET: Any = None
 BLANK_STEP = AtariStep(
@@ -61,6 +63,8 @@ class EmulatorWatch:
         self.frame_number = self._ale.getEpisodeFrameNumber
         self.meanings = atari_core(env).get_action_meanings()
         self.interference: Interference | None = None
+        self.standing_at: GameState | None = None
+        """The state of a game that its next reset will leave as it is, to go on from there in a branch."""
         self._noop = self.meanings.index("NOOP") if "NOOP" in self.meanings else -1
 
     def before_reset(self, seed: int | None) -> None:
@@ -74,6 +78,10 @@ class EmulatorWatch:
     def after_reset(self) -> AtariStart:
         """Return the episode's start. The generator is most of its bytes, so that is stored only where it matters."""
         seed, setup = self._seed, self._setup
+        if (state := self.standing_at) is not None:
+            self.standing_at, state = None, replace(state, draws=read_draws(self._ale, None))
+            self._begin(state.draws, state.previous_action)
+            return start_at(state)
         origin = Origin(ale_version(), seed, gymnasium_generator=pack_generator(self._env.unwrapped.np_random))
         if seed is not None:
             draws = read_draws(self._ale, ale_seed(seed))
@@ -81,10 +89,13 @@ class EmulatorWatch:
             draws = read_draws(self._ale, None) if setup.sticky else Draws(seed=0)
             undrawn = not setup.sticky or draws == self._draws_before
             origin = replace(origin, before_reset=self._before[not undrawn], own_draws=undrawn or None)
-        self._sticky = Sticky(setup.sticky, draws, self._noop)
+        self._begin(draws, self._noop)
+        return AtariStart(setup, origin, 0, draws, self._ram, rgb_digest(self._ale.getScreenRGB()))
+
+    def _begin(self, draws: Draws, previous_action: int) -> None:
+        self._sticky = Sticky(self._setup.sticky, draws, previous_action)
         self._frame, self._raw_frame, self._lives = self.frame_number(), 0, self._ale.lives()
         self._ram, self.interference = self._ale.getRAM().tobytes(), None
-        return AtariStart(setup, origin, 0, draws, self._ram, rgb_digest(self._ale.getScreenRGB()))
 
     def mark(self) -> EmulatorMark:
         return EmulatorMark(self._frame, self._raw_frame, self._lives, self._ram, self.interference)

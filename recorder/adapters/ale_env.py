@@ -46,7 +46,14 @@ def core_setup(env: gymnasium.Env[Any, Any]) -> Setup | None:
     altered = ale.getInt("frame_skip") != 1 or ale.getBool("color_averaging") or ale.getBool("truncate_on_loss_of_life")
     if altered or core.continuous or core.sound_obs or core._frameskip not in range(MAX_FRAMESKIP + 1):
         return None
-    cartridge = Cartridge(
+    sticky = ale.getFloat("repeat_action_probability")
+    return Setup(cartridge_of(core), core._frameskip, sticky, wrapped=True, count_lives=True)
+
+
+def cartridge_of(core: Any) -> Cartridge:
+    """Return the game that an ale-py environment has loaded."""
+    ale = core.ale
+    return Cartridge(
         game=core._game,
         rom_sha256=rom_sha256(core._game) or "",
         mode=None if core._game_mode is None else int(core._game_mode),
@@ -54,4 +61,3 @@ def core_setup(env: gymnasium.Env[Any, Any]) -> Setup | None:
         full_action_space=list(core._action_set) != list(ale.getMinimalActionSet()),
         frame_limit=ale.getInt("max_num_frames_per_episode"),
     )
-    return Setup(cartridge, core._frameskip, ale.getFloat("repeat_action_probability"), wrapped=True, count_lives=True)

@@ -1,16 +1,18 @@
 """The rules of ALE's own vector environment, from the arguments that it was made with."""
 
 import inspect
+import math
 from collections.abc import Mapping
 from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
 from observerbench.recorder.adapters.atari_wrappers import NotRegenerable, Stage
 from observerbench.recorder.atari.emulator import ale_py, borrow_emulator, rom_sha256
 from observerbench.schemas.atari import MAX_FRAMESKIP, Cartridge, Setup
-from observerbench.schemas.environment import AgentView
+from observerbench.schemas.environment import AgentRules, AgentView
 
 ALE_VECTOR = "ale_py.vector_env:AtariVectorEnv"
 
@@ -69,11 +71,14 @@ def ale_rules(kwargs: Mapping[str, Any]) -> tuple[dict[str, Any], Setup, AgentVi
         ("stack", {"size": given["stack_num"], "padding": "zero"}),
     )
     screen: Any = "grayscale" if given["grayscale"] else "rgb"
-    return (
-        given,
-        setup,
-        AgentView(screen, given["frameskip"], "gymnasium", given["maxpool"], ("life", "limit"), stages=stages),
+    rules = AgentRules(
+        ends_with_a_life=bool(given["episodic_life"]),
+        own_limit=int(given["max_num_frames_per_episode"]),
+        counts_from_first_decision=True,
+        reward_bounds=(-1.0, 1.0) if given["reward_clipping"] else (-math.inf, math.inf),
     )
+    view = AgentView(screen, given["frameskip"], "gymnasium", given["maxpool"], ("life", "limit"), stages=stages)
+    return given, setup, replace(view, rules=rules)
 
 
 def _check_options(given: Mapping[str, Any]) -> None:

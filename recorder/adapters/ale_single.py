@@ -15,6 +15,7 @@ from observerbench.recorder.steps import ONLY_COPY, StepBatch, Stepped
 from observerbench.schemas.atari import Setup
 from observerbench.schemas.environment import AgentView, Environment
 from observerbench.schemas.equivalents import as_numpy
+from observerbench.schemas.snapshot import GameState
 
 
 class StockRecording(EnvRecording):
@@ -66,6 +67,10 @@ class AgentRecording(EnvRecording):
 
     def release(self) -> None:
         self._watch.unhook()
+
+    def go_on_from(self, state: GameState) -> None:
+        """Take the next reset for one that leaves the game where it is, which is in this state."""
+        self._watch.go_on_from(state)
 
     def _reset(self, seed: int | None, options: dict[str, Any] | None) -> tuple[Any, Any]:
         result: tuple[Any, Any] = self._watch.reset(self._env.reset, seed=seed, options=options)

@@ -26,6 +26,7 @@ from observerbench.recorder.steps import AtariRow, Stepped
 from observerbench.schemas.atari import MAX_FRAMESKIP, Setup
 from observerbench.schemas.equivalents import as_numpy
 from observerbench.schemas.events.episodes import AtariStart, AtariStep
+from observerbench.schemas.snapshot import GameState
 
 
 class GameReset(Struct, frozen=True, array_like=True, gc=False, tag=0):
@@ -88,6 +89,10 @@ class GameWatch(ABC):
     def unhook(self) -> None:
         for unhook in reversed(self._unhook):
             unhook()
+
+    def go_on_from(self, state: GameState) -> None:
+        """Take the game's next reset for one that leaves it where it is, which is in this state."""
+        self._emulator.standing_at = state
 
     def reports(self) -> list[Report]:
         """Return what has happened since the last call."""

@@ -1,12 +1,13 @@
 """Recognising the wrappers over an Atari game whose work a replay can do again. Any other is never guessed at."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import gymnasium
 from msgspec.structs import replace
 
-from observerbench.schemas.environment import AgentView
+from observerbench.schemas.environment import AgentRules, AgentView
 
 _SB3 = "stable_baselines3.common.atari_wrappers:"
 _NEUTRAL = {
@@ -53,7 +54,25 @@ def agent_view(layers: Sequence[Any], screen: Any, neutral: Callable[[Any], bool
             view = _gymnasium_view(layer, limited)
         else:
             view = replace(view, stages=(*view.stages, *_stages(name, layer)))
-    return view
+    return replace(view, rules=_rules(layers))
+
+
+def _rules(layers: Sequence[Any]) -> AgentRules:
+    """Describe when these wrappers end the agent's episode, and what they make of its rewards."""
+    rules, is_over_the_game = AgentRules(reward_bounds=(-math.inf, math.inf)), True
+    for layer in layers:
+        name = known_name(layer)
+        if name == "TimeLimit":
+            field = "own_limit" if is_over_the_game else "agent_limit"
+            rules = replace(rules, **{field: min(layer._max_episode_steps, getattr(rules, field) or math.inf)})
+        elif name == "EpisodicLifeEnv" or (name == "AtariPreprocessing" and layer.terminal_on_life_loss):
+            rules = replace(rules, ends_with_a_life=True)
+        elif name == "ClipRewardEnv" and rules.reward_bounds == (-math.inf, math.inf):
+            rules = replace(rules, reward_bounds=(-1.0, 1.0))  # the sign of a whole number
+        elif isinstance(layer, gymnasium.RewardWrapper) or name == "NormalizeReward":
+            rules = replace(rules, reward_bounds=None)
+        is_over_the_game &= name not in ("AtariPreprocessing", "MaxAndSkipEnv", *_RESETTING)
+    return rules
 
 
 def known_name(layer: Any) -> str | None:

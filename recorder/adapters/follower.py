@@ -10,6 +10,7 @@ from observerbench.recorder.adapters.hooks import hook
 from observerbench.recorder.adapters.tap import observation_in
 from observerbench.recorder.packing import scalar_reward
 from observerbench.recorder.steps import Stepped
+from observerbench.schemas.unwrapped import EnvState
 
 
 class Follower:
@@ -29,6 +30,12 @@ class Follower:
     def expect(self, states: Sequence[bytes | None]) -> None:
         """Take the `EnvState` to restore before each of the environment's next calls."""
         self._states = list(reversed(states))
+
+    def restore_expected(self) -> None:
+        """Put in the attributes that the next call expects, but not the generator, and expect nothing more."""
+        states, self._states = self._states, []
+        if states and states[-1] is not None:
+            restore_state(self._core, EnvState(EnvState.decode(states[-1]).attributes).encode())
 
     def take_reward(self) -> float | None:
         """Return the sum since the last call, or the last reset. It is None if a reward was no number."""

@@ -75,6 +75,13 @@ def read_draws(ale: Any, seed: int | None) -> Draws:
     return seeded if seed is not None and generator_of(found).bytes(16) == generator_of(seeded).bytes(16) else found
 
 
+def reseed(ale: Any, cartridge: Cartridge, seed: int) -> None:
+    """Give a user's ALE interface other sticky draws. ALE takes a seed only as it loads a game, so a twin lends its."""
+    twin = _load(cartridge, ale.getFloat("repeat_action_probability"), seed)
+    twin.restoreState(ale.cloneState())
+    ale.restoreState(twin.cloneState(include_rng=True))
+
+
 def restore_state(ale: Any, state: bytes) -> None:
     try:
         ale.restoreState(ale_py().ALEState(state))

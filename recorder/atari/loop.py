@@ -113,7 +113,10 @@ class ConsoleLoop:
     def record(self, index: int) -> None:
         """Play the plan's episode of that number."""
         self._interrupts.deliver()
-        console, started = _begin(self._plan, index)
+        self.play(*_begin(self._plan, index))
+
+    def play(self, console: Console, started: EpisodeStarted) -> None:
+        """Play an episode from its start, where the console stands."""
         self._recorder.open(started)
         self._finish(console, _Opening(started))
 

@@ -10,7 +10,7 @@ from observerbench.recorder.games.registry import tracked_profile_of
 from observerbench.schemas.atari import Origin, Setup
 from observerbench.schemas.errors import DamagedError, DivergedError
 from observerbench.schemas.events.episodes import AtariStart, Checkpoint
-from observerbench.schemas.snapshot import GameState, decode_snapshot
+from observerbench.schemas.snapshot import GameState, decode_snapshot, encode_snapshot
 
 
 def reset_frames_for(seed: int, noop_max: int) -> int:
@@ -61,6 +61,12 @@ def usable(checkpoint: Checkpoint) -> bool:
 def describe_start(console: Console, origin: Origin, reset_frames: int, snapshot: bytes | None = None) -> AtariStart:
     digest = rgb_digest(console.rgb)
     return AtariStart(console.setup, origin, reset_frames, console.sticky.draws, console.ram, digest, snapshot)
+
+
+def start_at(state: GameState) -> AtariStart:
+    """Return the start of an episode that goes on from a state, which it carries."""
+    digest = rgb_digest(state.screen.rgb())
+    return AtariStart(state.setup, state.origin, 0, state.draws, state.ram, digest, encode_snapshot(state))
 
 
 def parent_state(snapshot: bytes) -> GameState:

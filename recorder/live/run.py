@@ -36,7 +36,7 @@ from observerbench.recorder.live.shared import (
     SharedRunState,
 )
 from observerbench.recorder.packing import ValueEncoder
-from observerbench.recorder.recorder import Recorder
+from observerbench.recorder.recorder import Parent, Recorder
 from observerbench.recorder.runs.extras import Extras
 from observerbench.recorder.runs.labels import training_labels, without_credentials
 from observerbench.recorder.runs.scalars import checked_step
@@ -101,6 +101,8 @@ class LiveRun:
         self.attempt = shared.cells[ATTEMPT]
         self.has_every_episode = True
         """False if an earlier attempt left a number without an episode."""
+        self.parent: Parent | None = None
+        """Set in a run of branches, before it has an environment. Their episodes have no global step."""
         self.encoder = ValueEncoder()
         self.say_once = partial(_say_once, self.encoder)  # a method would keep the run, and its open file, in a cycle
         self.notes = RunNotes(writer, run_id, self.attempt, self.say_once)
@@ -270,7 +272,8 @@ class LiveGroup:
         self.games: tuple[str, ...] = ()
         self.recorder: Recorder | None = None
         self.closed = False
-        self.reserve_episodes, self.labels, self.global_step = run.reserve_episodes, run.labels, run.global_step
+        self.reserve_episodes, self.labels, self.parent = run.reserve_episodes, run.labels, run.parent
+        self.global_step: Callable[[], int | None] = run.global_step if run.parent is None else lambda: None
         self._release = weakref.WeakMethod(release)
         self._descriptions: Sequence[Environment] = ()
         self._first_copy: int | None = None

@@ -76,10 +76,6 @@ class EpisodeContents(ABC):
         """Return the name of each action id, where they are known."""
         return []
 
-    @abstractmethod
-    def action_count(self) -> int | None:
-        """Return how many actions there are, if they are numbered from 0."""
-
     def reset_options(self) -> bytes:
         """Return the options that the episode was reset with, as a stored value."""
         return encode(None)
@@ -133,10 +129,6 @@ class _StoredValues(EpisodeContents):
             return f"that came through {' and '.join(names)}"
         return described.obstacle and f"it does not show which wrappers that came through, as {described.obstacle}"
 
-    def action_count(self) -> int | None:
-        space = self.spaces().action
-        return int(space.n) if isinstance(space, gymnasium.spaces.Discrete) and not space.start else None
-
     def reset_options(self) -> bytes:
         return env_start(self.episode).options
 
@@ -188,9 +180,6 @@ class _AtariContents(EpisodeContents):
             return list(Console(logged_start(self.episode).setup).emulator.meanings)
         except CannotVerifyError:  # without the ROM
             return []
-
-    def action_count(self) -> int:
-        return Console(logged_start(self.episode).setup).action_count
 
     def reset_frames(self) -> int:
         return logged_start(self.episode).reset_frames

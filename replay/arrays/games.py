@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from gymnasium.spaces import Box, Discrete
 from numpy.typing import NDArray
 
 from observerbench.recorder.atari.console import Console
+from observerbench.recorder.games.registry import profile_of
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recorder.spaces import Spaces, spaces_of
 from observerbench.replay.arrays.contents import contents_of
@@ -21,6 +23,7 @@ from observerbench.replay.atari.screens import PIXELS, screens
 from observerbench.replay.atari.seek import logged_start, read_inputs
 from observerbench.replay.atari.stored_agent import stale_stacks, stored_observations
 from observerbench.replay.episodes.kind import Form, kind_of
+from observerbench.replay.episodes.lineage import earlier_steps, point_of
 from observerbench.replay.episodes.reader import read
 from observerbench.replay.episodes.stacks import FrameStack, RecentFrames, stack_of
 from observerbench.replay.gray import SIDE
@@ -133,14 +136,18 @@ class _UnwrappedPart(_ConsolePart):
         self._view = actor_view(episode)
 
     def observations(self) -> Iterator[Any]:
-        if self._view.kind == "grayscale":
-            frames: Iterator[Any] = screens(read_inputs(self.episode), self._view.kind)
-        else:
-            frames = contents_of(self.episode).observations(self._view.kind)
         if self._view.frame_stack is None:
-            return frames
+            return self._frames(self.episode)
         recent = RecentFrames(FrameStack(self._view.frame_stack))
-        return (np.array(recent.push(frame)) for frame in frames)
+        for ancestor, steps in earlier_steps(self.episode):  # a branch's first stacks hold frames of its parent
+            for frame in islice(self._frames(ancestor), steps):
+                recent.push(frame)
+        return (np.array(recent.push(frame)) for frame in self._frames(self.episode))
+
+    def _frames(self, episode: EpisodeLog) -> Iterator[Any]:
+        if self._view.kind == "grayscale":
+            return screens(read_inputs(episode), self._view.kind)
+        return contents_of(episode).observations(self._view.kind)
 
 
 class _WrappedPart(GamePart):
@@ -231,7 +238,7 @@ def _stack_of_wrappers(episode: EpisodeLog) -> FrameStack | None:
 
 def _stack_of_actor(episode: EpisodeLog) -> FrameStack | None:
     depth = actor_view(episode).frame_stack
-    return None if depth is None else FrameStack(depth)
+    return None if depth is None or point_of(episode.run) else FrameStack(depth)
 
 
 _AGENT_STACKS = {
@@ -260,7 +267,7 @@ def _view_in_settings(episode: EpisodeLog) -> ActorView:
         return ActorView(asked, depth)
     if asked in ("ram", "vision") and kind_of(episode).has_objects:
         return ActorView("objects", depth)
-    if asked == "ram" and episode.run.task == "atari":
+    if asked == "ram" and profile_of(logged_start(episode).setup) is None:
         return ActorView("ram", depth)
     raise _unknown_view(episode, "its actor saw objects that have no fixed form as an array")
 

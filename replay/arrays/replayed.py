@@ -19,6 +19,7 @@ from observerbench.replay.episodes.kind import Replays, kind_of
 from observerbench.replay.episodes.stored import Values
 from observerbench.replay.groups import groups_in
 from observerbench.replay.options import MakeEnv, RebuildError, ReplayOptions
+from observerbench.replay.replayers.choice import replayer_of
 from observerbench.replay.values.seeking import copy_positions
 from observerbench.replay.values.vector import vector_positions
 from observerbench.replay.verdict import DivergedAtError, diverged_at
@@ -56,7 +57,7 @@ class _OwnReplay:
     """One episode's replay, which only goes forward."""
 
     def __init__(self, episode: EpisodeLog, make_env: MakeEnv | None) -> None:
-        self._episode, self._options, self._stack = episode, ReplayOptions(make_env), ExitStack()
+        self._episode, self._options, self._stack = episode, replayer_of(episode, make_env).options, ExitStack()
         self._positions = _SHOWN[kind_of(episode).replays](episode, self._options, self._stack)
         self._reached, self._shown = -1, (b"", b"")
         self._made_bytes = 0

@@ -27,12 +27,12 @@ class NotRepeatable(Exception):
 
 
 def play_to(env: gymnasium.Env[Any, Any], episode: EpisodeLog, step: int) -> Any:
-    """Take a new environment to just before `step`, and return its observation there.
+    """Take a new environment, or one at a branch's root, to just before `step`, and return its observation there.
 
     Wrappers may remember earlier games, so it plays all those of the episode's copy.
     """
     games = [*earlier_episodes(episode), episode]
-    if games[0].start.seed is None:
+    if games[0].start.seed is None and episode.start.parent_episode_id is None:
         raise NotRepeatable("its copy's first game had no seed")
     observation, is_over = None, True
     for game in games:

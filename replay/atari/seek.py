@@ -135,7 +135,7 @@ def console_at(episode: EpisodeLog, step: int) -> Console:
 
 
 def state_at(episode: EpisodeLog, step: int, console: Console | None = None) -> GameState:
-    """Return the self-contained state before `step`. Pass a `console` that is already there to save the seek."""
+    """Return the self-contained state before `step`. Pass a `console` that is there, or part-way through it."""
     console = console or console_at(episode, step)
     start = atari_start(episode)
     parent = start.snapshot and parent_state(start.snapshot)
@@ -143,7 +143,7 @@ def state_at(episode: EpisodeLog, step: int, console: Console | None = None) -> 
     return GameState(
         **console_fields(console),
         origin=start.origin,
-        inputs=earlier + _executed_actions(episode, step),
+        inputs=earlier + _executed_actions(episode, min(step + 1, len(episode)))[: console.raw_frames],
         raw_frames=console.raw_frames,
         episode_id=episode.id,
         step=int(step),

@@ -6,6 +6,7 @@ from enum import Enum
 from functools import cached_property
 from typing import Any, NamedTuple, Protocol
 
+from observerbench.replay.episodes.lineage import point_of
 from observerbench.schemas.agents import MultiAgent
 from observerbench.schemas.environment import AgentView, Environment, Unwrapped, Vector
 from observerbench.schemas.errors import DamagedError
@@ -82,7 +83,7 @@ class Kind:
     agents: MultiAgent | None = None
     """How its agents play, if the episode is of several."""
     is_of_training: bool = False
-    """Whether `run.wrap` recorded it, and not `RecordEpisodes`, our own loop or an import."""
+    """Whether `run.wrap` recorded it, and not `RecordEpisodes`, our own loop or an import. A branch inherits it."""
 
     @property
     def step_table(self) -> str:
@@ -195,7 +196,8 @@ class _KindsOfRun:
         return self._kinds[key]
 
     def _work_out(self, copies: range | None, told: "_ToldByStart") -> Kind:
-        is_of_training = self._run.task == TRAINING_TASK
+        point = point_of(self._run)
+        is_of_training = self._run.task == TRAINING_TASK if point is None else point.of_training
         kind = Kind(self._run.run_id, copies=copies or range(1), is_of_training=is_of_training, **told._asdict())
         if (stored := self._run.environment if copies is None else self._attached[copies]) is None:
             return kind

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import numpy as np
+
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.replay.episodes.reader import UNWRAPPED_COLUMNS, Chunk
 from observerbench.replay.episodes.values import env_start
@@ -17,6 +19,7 @@ from observerbench.schemas.unwrapped import (
     encode_calls,
 )
 from observerbench.schemas.values import encode
+from observerbench.storage.scan import Integers
 
 CALL_COLUMNS = (
     *UNWRAPPED_COLUMNS,
@@ -58,10 +61,11 @@ def reset_calls(call: ResetCall, observation: KeptObservation) -> list[Unwrapped
     return [UnwrappedReset(call.seed, call.options, call.generator, call.emulator_state, call.state, observation)]
 
 
-def own_step_count(episode: EpisodeLog) -> int:
-    """Return how many steps the unwrapped environment took in an episode, those within its reset included."""
+def own_step_rows(episode: EpisodeLog) -> Integers:
+    """Return the row of each step that the unwrapped environment took. Those within the reset count as in row 0."""
     stored = [env_start(episode).env_calls or encode_calls([]), *episode.column("env_calls")]
-    return sum(1 if one is None else sum(type(call) is UnwrappedStep for call in decode_calls(one)) for one in stored)
+    counts = [1 if one is None else sum(type(call) is UnwrappedStep for call in decode_calls(one)) for one in stored]
+    return np.arange(-1, len(stored) - 1).clip(0).repeat(counts)
 
 
 def own_parts(episode: EpisodeLog) -> list[OwnPart]:

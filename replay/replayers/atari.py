@@ -9,11 +9,13 @@ import gymnasium
 
 from observerbench.recorder.adapters.follower import with_current_observation
 from observerbench.recorder.adapters.outermost import leave_alone
+from observerbench.recorder.adapters.standing import stay_at_next_reset
 from observerbench.recorder.atari.emulator import ale_version
 from observerbench.recorder.workers.execution import Progress
 from observerbench.replay.atari.agent import agent_view
 from observerbench.replay.atari.ale_vector import check_ale_copy
 from observerbench.replay.atari.checks import Cause, Stretch, check_origin, check_stretch, interference_in, stretches
+from observerbench.replay.atari.decisions import decisions_at, own_steps_at, shows_ends_with_a_life
 from observerbench.replay.atari.live import ConsoleEnv, agent_at
 from observerbench.replay.atari.own_steps import own_steps
 from observerbench.replay.atari.rewrapped import NotRepeatable, play_to
@@ -21,7 +23,7 @@ from observerbench.replay.atari.seek import logged_start, seek, splittable, stat
 from observerbench.replay.atari.stored_agent import check_ties, stale_stacks
 from observerbench.replay.atari.trials.stored import branch_checks
 from observerbench.replay.episodes.kind import kind_of
-from observerbench.replay.options import RebuildError
+from observerbench.replay.options import RebuildError, RootView
 from observerbench.replay.replayers.base import GroupCheck, Replayer, Work, no_agent_view, version_note
 from observerbench.replay.simulators.base import Frame
 from observerbench.replay.simulators.console.agent import AgentSimulator, TiedSimulator
@@ -29,9 +31,10 @@ from observerbench.replay.simulators.console.simulator import ConsoleSimulator
 from observerbench.replay.simulators.rebuild import fresh_environment
 from observerbench.replay.steps import check_step
 from observerbench.replay.verdict import check_split
-from observerbench.schemas.environment import Unwrapped
+from observerbench.schemas.environment import AgentRules, Unwrapped
 from observerbench.schemas.errors import warn
 from observerbench.schemas.snapshot import GameState
+from observerbench.storage.scan import Integers
 
 
 class AtariReplayer(Replayer):
@@ -71,6 +74,13 @@ class AtariReplayer(Replayer):
         own = own_steps(self.episode)
         return ConsoleEnv(partial(own.simulator_at, check_step(self.episode, step, len(own.rows))))
 
+    def root_at(self, step: int, view: RootView) -> Any:
+        env: Any = own_steps_at(self.episode, step) if view.own_steps else self._agents_game_at(step)
+        return stay_at_next_reset(env, env.current_observation, env.current_observation)
+
+    def own_rows(self) -> Integers:
+        return own_steps(self.episode).rows
+
     def snapshot(self, step: int) -> GameState:
         return state_at(self.episode, step)
 
@@ -86,6 +96,10 @@ class AtariReplayer(Replayer):
     def _simulator_at(self, step: int) -> tuple[AgentSimulator, Any]:
         return own_steps(self.episode).simulator_at(step)
 
+    def _agents_game_at(self, step: int) -> gymnasium.Env[Any, Any]:
+        """Return the game just before one of the agent's steps, with the ends and the rewards that the agent had."""
+        return own_steps_at(self.episode, step)
+
 
 class AgentAtariReplayer(AtariReplayer):
     """An episode under an agent's wrappers. Their observations depend on earlier steps, so checkpoints do not serve."""
@@ -100,6 +114,13 @@ class AgentAtariReplayer(AtariReplayer):
 
     def _simulator_at(self, step: int) -> tuple[AgentSimulator, Any]:
         return agent_at(self.episode, step)
+
+    def _agents_game_at(self, step: int) -> gymnasium.Env[Any, Any]:
+        kind, view = kind_of(self.episode), agent_view(self.episode)
+        if any(self.episode.column("frame_requests")) or "StickyActionEnv" in kind.environment.changing_wrappers:
+            raise no_agent_view(self.episode, "a wrapper changed its actions at random")
+        rules = view.rules or AgentRules(ends_with_a_life=shows_ends_with_a_life(self.episode))
+        return decisions_at(self.episode, step, rules)
 
 
 class TiedAtariReplayer(AtariReplayer):
@@ -120,7 +141,7 @@ class TiedAtariReplayer(AtariReplayer):
         if vector_wrappers := cast(Unwrapped, described.unwrapped).vector_wrappers:
             raise no_agent_view(self.episode, f"it went through {' and '.join(vector_wrappers)}")
         try:
-            env = fresh_environment(described, self.make_env)
+            env = self._fresh()
         except RebuildError:
             if self.make_env is not None:
                 raise
@@ -135,6 +156,13 @@ class TiedAtariReplayer(AtariReplayer):
                 raise no_agent_view(self.episode, str(reason)) from None
             stack.pop_all()
         return with_current_observation(env, observation)
+
+    def _agents_game_at(self, step: int) -> gymnasium.Env[Any, Any]:
+        return self.env_at(step)
+
+    def _fresh(self) -> Any:
+        root = self.options.root_of(self.episode)
+        return fresh_environment(kind_of(self.episode).environment, self.make_env) if root is None else root()
 
     @property
     def _wrappers(self) -> str:

@@ -11,7 +11,7 @@ from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recorder.workers.execution import Progress
 from observerbench.replay.atari.seek import not_atari
 from observerbench.replay.episodes.index import EpisodeIndex
-from observerbench.replay.options import MakeEnv, RebuildError, ReplayOptions
+from observerbench.replay.options import RebuildError, ReplayOptions, RootView
 from observerbench.replay.simulators.base import Frame
 from observerbench.replay.steps import check_step
 from observerbench.replay.verdict import Verdict
@@ -43,9 +43,10 @@ class Replayer(ABC):
     group_check: ClassVar[GroupCheck | None] = None
     """The check of episodes that replay together, or None if `checks` alone prove an episode."""
 
-    def __init__(self, episode: EpisodeLog, make_env: MakeEnv | None) -> None:
+    def __init__(self, episode: EpisodeLog, options: ReplayOptions) -> None:
         self.episode = episode
-        self.make_env = make_env
+        self.options = options
+        self.make_env = options.make_env
 
     @property
     @abstractmethod
@@ -81,6 +82,17 @@ class Replayer(ABC):
     @abstractmethod
     def unwrapped_at(self, step: int) -> gymnasium.Env[Any, Any]:
         """Return the same of the unwrapped environment. `step` counts that environment's own steps."""
+
+    @abstractmethod
+    def root_at(self, step: int, view: RootView) -> Any:
+        """Return a live environment just before `step` for a branch to begin in: its next reset leaves it there.
+
+        If that reset has a seed, the environment draws afresh from then on.
+        """
+
+    @abstractmethod
+    def own_rows(self) -> Integers:
+        """Return the episode's step that each of the unwrapped environment's own is a part of."""
 
     def snapshot(self, step: int) -> GameState:
         """Return a self-contained state from before `step`."""

@@ -7,7 +7,7 @@ from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recorder.workers.execution import Progress
 from observerbench.replay.episodes.index import EpisodeIndex
 from observerbench.replay.episodes.kind import kind_of
-from observerbench.replay.options import ReplayOptions
+from observerbench.replay.options import ReplayOptions, RootView
 from observerbench.replay.replayers.base import GroupCheck
 from observerbench.replay.replayers.values import ValuesReplayer
 from observerbench.schemas.errors import CannotVerifyError
@@ -38,4 +38,7 @@ class OutsideReplayer(ValuesReplayer):
         _refuse(self.episode)
 
     def _unwrapped_at(self, step: int) -> NoReturn:
+        _refuse(self.episode)
+
+    def _root_at(self, step: int, view: RootView) -> NoReturn:
         _refuse(self.episode)

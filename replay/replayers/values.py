@@ -4,24 +4,28 @@ import sys
 from abc import abstractmethod
 from collections.abc import Callable, Generator, Hashable, Iterator
 from contextlib import ExitStack, closing, suppress
+from dataclasses import replace
 from functools import cached_property
 from itertools import islice
 from typing import Any, ClassVar, Self, TypeVar
 
 import gymnasium
+import numpy as np
 
 from observerbench.recorder.adapters.description import without_changing_wrappers
 from observerbench.recorder.adapters.follower import with_current_observation
+from observerbench.recorder.adapters.standing import stay_at_next_reset
 from observerbench.recorder.workers.execution import Progress, no_progress
 from observerbench.replay.episodes.index import EpisodeIndex
 from observerbench.replay.episodes.kind import kind_of
-from observerbench.replay.episodes.unwrapped import own_step_count
+from observerbench.replay.episodes.unwrapped import own_step_rows
 from observerbench.replay.episodes.values import env_start, stored_observations
-from observerbench.replay.options import RebuildError, ReplayOptions
+from observerbench.replay.options import RebuildError, RootView
 from observerbench.replay.replayers.base import GroupCheck, Replayer, Work, no_agent_view, version_note
 from observerbench.replay.simulators.base import Frame
 from observerbench.replay.simulators.environment import EnvironmentSimulator
 from observerbench.replay.simulators.rebuild import fresh_environment, fresh_vector
+from observerbench.replay.simulators.vector import CopyOfVector
 from observerbench.replay.steps import check_step
 from observerbench.replay.values.consistency import check_repeats
 from observerbench.replay.values.copies import check_copy
@@ -32,6 +36,7 @@ from observerbench.replay.values.vector import check_whole_vector, vector_positi
 from observerbench.replay.verdict import DivergedAtError, Verdict, check_split, verdict_of
 from observerbench.schemas.errors import CannotVerifyError, DivergedError, InputError, ObenchError
 from observerbench.schemas.values import decode
+from observerbench.storage.scan import Integers
 
 
 class RenderError(CannotVerifyError):
@@ -70,6 +75,10 @@ class ValuesReplayer(Replayer):
     def _unwrapped_at(self, step: int) -> gymnasium.Env[Any, Any]:
         """Do the same for `unwrapped_at`."""
 
+    @abstractmethod
+    def _root_at(self, step: int, view: RootView) -> Any:
+        """Do the same for `root_at`."""
+
     @cached_property
     def picture_source(self) -> str:
         return "rendered" if image_in(decode(env_start(self.episode).observation)) is None else "stored"
@@ -98,8 +107,14 @@ class ValuesReplayer(Replayer):
     def unwrapped_at(self, step: int) -> gymnasium.Env[Any, Any]:
         return self._with_function_first(lambda replayer: replayer._unwrapped_at(step))
 
+    def root_at(self, step: int, view: RootView) -> Any:
+        return self._with_function_first(lambda replayer: replayer._root_at(step, view))
+
+    def own_rows(self) -> Integers:
+        return np.arange(len(self.episode))
+
     def _unaided(self) -> Self:
-        return type(self)(self.episode, None)
+        return type(self)(self.episode, replace(self.options, make_env=None))
 
     def _with_function_first(self, restore: Callable[[Self], P]) -> P:
         try:
@@ -161,7 +176,7 @@ class ValuesReplayer(Replayer):
     def _verdict(self) -> Verdict:
         only = EpisodeIndex.of([self.episode])
         try:
-            return self.group_check.check(only, only.lengths, ReplayOptions(self.make_env), no_progress)[0]
+            return self.group_check.check(only, only.lengths, self.options, no_progress)[0]
         except CannotVerifyError as error:
             return verdict_of(error)
 
@@ -228,29 +243,55 @@ class CopyReplayer(ValuesReplayer):
 
     group_check = GroupCheck(check_copy, divisible=True)
 
+    def own_rows(self) -> Integers:
+        return own_step_rows(self.episode) if kind_of(self.episode).two_views else super().own_rows()
+
     def _env_at(self, step: int) -> gymnasium.Env[Any, Any]:
+        simulator = self._with_wrappers_at(step)
+        return with_current_observation(simulator.release(), simulator.observation)
+
+    def _unwrapped_at(self, step: int) -> gymnasium.Env[Any, Any]:
+        simulator = self._beneath_at(check_step(self.episode, step, len(self.own_rows())), by_own_steps=True)
+        observation, env = simulator.unwrapped_observation, simulator.release()
+        return with_current_observation(without_changing_wrappers(env), observation)
+
+    def _root_at(self, step: int, view: RootView) -> Any:
+        if view.with_wrappers and not view.own_steps:
+            return self._with_wrappers_at(step, view.render_mode).release_as_root(with_wrappers=True)
+        simulator = self._beneath_at(step, view.render_mode, by_own_steps=view.own_steps)
+        return simulator.release_as_root(with_wrappers=False)
+
+    def _with_wrappers_at(self, step: int, render_mode: str | None = None) -> EnvironmentSimulator:
+        """Return a simulator of the agent's environment just before `step`. The caller closes it."""
         step, kind = check_step(self.episode, step), kind_of(self.episode)
         if not self._shows_what_the_agent_saw():
             raise no_agent_view(self.episode, f"it went through {' and '.join(kind.vector_wrappers)}")
         with ExitStack() as stack:
-            positions = copy_positions(self.episode, ReplayOptions(self.make_env), stack, with_wrappers=kind.two_views)
+            follows = kind.two_views or kind.unwrapped is None
+            positions = copy_positions(
+                self.episode, self.options, stack, with_wrappers=follows, render_mode=render_mode
+            )
             simulator = self._through_wrappers(positions, step) if kind.two_views else self._position(positions, step)
             stack.pop_all()
-        return with_current_observation(simulator.release(), simulator.observation)
+        return simulator
 
-    def _unwrapped_at(self, step: int) -> gymnasium.Env[Any, Any]:
-        kind = kind_of(self.episode)
-        step = check_step(self.episode, step, own_step_count(self.episode) if kind.two_views else None)
+    def _beneath_at(self, step: int, render_mode: str | None = None, *, by_own_steps: bool) -> EnvironmentSimulator:
+        """Return one that knows the unwrapped environment's observation. It has wrappers if the log has one view."""
         with ExitStack() as stack:
-            options, follows = ReplayOptions(self.make_env), kind.unwrapped is None
-            positions = copy_positions(self.episode, options, stack, with_wrappers=follows, by_own_steps=True)
+            positions = copy_positions(
+                self.episode,
+                self.options,
+                stack,
+                with_wrappers=kind_of(self.episode).unwrapped is None,
+                by_own_steps=by_own_steps,
+                render_mode=render_mode,
+            )
             simulator = self._position(positions, step)
             stack.pop_all()
-        observation, env = simulator.unwrapped_observation, simulator.release()
-        return with_current_observation(without_changing_wrappers(env), observation)
+        return simulator
 
     def _pictures(self, first: int, stack: ExitStack) -> Iterator[Frame | None]:
-        return copy_pictures(self.episode, ReplayOptions(self.make_env), first, stack)
+        return copy_pictures(self.episode, self.options, first, stack)
 
     def _fresh(self) -> Any:
         return fresh_environment(kind_of(self.episode).environment, self.make_env)
@@ -265,7 +306,7 @@ class CopyReplayer(ValuesReplayer):
         except (DivergedAtError, CannotVerifyError):
             reason = f"new {names} do not give what the recorded ones did"
         with ExitStack() as stack:
-            self._position(copy_positions(self.episode, ReplayOptions(self.make_env), stack), step)
+            self._position(copy_positions(self.episode, self.options, stack), step)
         raise no_agent_view(self.episode, reason)
 
 
@@ -275,19 +316,32 @@ class WholeVectorReplayer(ValuesReplayer):
     group_check = GroupCheck(check_whole_vector)
 
     def _env_at(self, step: int) -> gymnasium.Env[Any, Any]:
-        if not self._shows_what_the_agent_saw():
-            raise no_agent_view(self.episode, f"it went through {' and '.join(kind_of(self.episode).vector_wrappers)}")
+        self._check_agents_view()
         return self._unwrapped_at(step)
 
     def _unwrapped_at(self, step: int) -> gymnasium.Env[Any, Any]:
-        step = check_step(self.episode, step)
-        with ExitStack() as stack:
-            copy = self._position(vector_positions(self.episode, ReplayOptions(self.make_env), None, stack), step)
-            stack.pop_all()
+        copy = self._copy_at(step, None)
         return with_current_observation(copy, copy.observation)
 
+    def _root_at(self, step: int, view: RootView) -> Any:
+        if not view.own_steps:
+            self._check_agents_view()
+        copy = self._copy_at(step, view.render_mode)
+        return stay_at_next_reset(copy, copy.observation, copy.observation)
+
+    def _check_agents_view(self) -> None:
+        if not self._shows_what_the_agent_saw():
+            raise no_agent_view(self.episode, f"it went through {' and '.join(kind_of(self.episode).vector_wrappers)}")
+
+    def _copy_at(self, step: int, render_mode: str | None) -> CopyOfVector:
+        step = check_step(self.episode, step)
+        with ExitStack() as stack:
+            copy = self._position(vector_positions(self.episode, self.options, render_mode, stack), step)
+            stack.pop_all()
+        return copy
+
     def _pictures(self, first: int, stack: ExitStack) -> Iterator[Frame | None]:
-        positions = vector_positions(self.episode, ReplayOptions(self.make_env), "rgb_array", stack)
+        positions = vector_positions(self.episode, self.options, "rgb_array", stack)
         return (image_in(copy.render()) for copy in islice(positions, first, None))
 
     def _fresh(self) -> Any:

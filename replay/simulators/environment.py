@@ -8,11 +8,12 @@ import gymnasium
 from gymnasium.wrappers import Autoreset
 
 from observerbench.recorder.adapters.ale_env import atari_core
-from observerbench.recorder.adapters.description import layers_of
+from observerbench.recorder.adapters.description import layers_of, without_changing_wrappers
 from observerbench.recorder.adapters.env_state import restore_state
 from observerbench.recorder.adapters.follower import Follower
 from observerbench.recorder.adapters.outermost import leave_alone
 from observerbench.recorder.adapters.reset_state import restore_generator
+from observerbench.recorder.adapters.standing import stay_at_next_reset
 from observerbench.recorder.atari import emulator
 from observerbench.schemas.agents import AgentsStep
 from observerbench.schemas.credentials import with_own_home
@@ -108,6 +109,15 @@ class EnvironmentSimulator:
             self._follower.finish()
             self._follower = None
         return self.env
+
+    def release_as_root(self, *, with_wrappers: bool) -> Any:
+        """Return the environment for a branch to begin in, with its wrappers or else with none that change anything."""
+        own = self.unwrapped_observation
+        if self._follower is not None:
+            self._follower.restore_expected()
+        if with_wrappers:
+            return stay_at_next_reset(self.release(), self.observation, own)
+        return stay_at_next_reset(without_changing_wrappers(self.release()), own, own)
 
     def close(self) -> None:
         self.release().close()

@@ -7,6 +7,7 @@ import gymnasium
 import numpy as np
 
 from observerbench.recorder.adapters.envpool_tasks import ENTRY_POINT, pool_infos
+from observerbench.recorder.adapters.standing import StandIn
 from observerbench.recorder.packing import info_of
 from observerbench.recorder.spaces import build_space
 from observerbench.recorder.steps import Stepped
@@ -20,11 +21,13 @@ def is_of_pool(described: Environment) -> bool:
     return (described.entry_point or "").startswith(ENTRY_POINT)
 
 
-class PoolCopy(gymnasium.Env[Any, Any]):
+class PoolCopy(gymnasium.Env[Any, Any], StandIn):
     """A pool of one copy. A reset with a seed makes the pool anew, as EnvPool has no other way to be seeded.
 
     With lives as episodes, the step after a lost life ignores its action and begins the next life, as in any pool.
     """
+
+    can_redraw = False
 
     def __init__(self, described: Environment, render_mode: str | None = None) -> None:
         assert described.unwrapped is not None
@@ -55,6 +58,9 @@ class PoolCopy(gymnasium.Env[Any, Any]):
         observations, rewards, terminated, truncated, infos = self._pool.step(trees.map_leaves(_as_row, action))
         info = info_of(pool_infos(infos, 1), 0)
         return trees.take(observations, 0), rewards.item(), terminated.item(), truncated.item(), info
+
+    def redraw(self, seed: int) -> None:
+        raise CannotVerifyError(f"{self._name} was played in EnvPool, which cannot be seeded within an episode.")
 
     def render(self) -> Any:
         return self._pool.render()[0]

@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 from importlib import import_module
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec.msgpack import encode
 
@@ -11,6 +11,7 @@ from observerbench.recorder.adapters.env_state import restore_state
 from observerbench.recorder.adapters.pettingzoo_env import pettingzoo_recording
 from observerbench.recorder.adapters.pettingzoo_state import STANDARD_LAYERS, name_of, restore_generators
 from observerbench.recorder.adapters.pettingzoo_steps import TurnReader, is_pettingzoo, reader_of, takes_turns
+from observerbench.recorder.adapters.standing import stay_at_next_game
 from observerbench.replay.options import MakeEnv
 from observerbench.replay.simulators.environment import EnvironmentSimulator, StepResult
 from observerbench.replay.simulators.rebuild import arguments_of, cannot_rebuild, made_by, made_with, making
@@ -56,11 +57,21 @@ class PettingZooSimulator(EnvironmentSimulator):
     def render(self) -> Any:
         return self.env.render() if getattr(self.env, "render_mode", None) == "rgb_array" else None
 
+    def release_as_root(self, *, with_wrappers: bool) -> Any:
+        return stay_at_next_game(self.reader, self.observation)
+
     def _observe(self, reader: TurnReader, names: list[str]) -> None:
         ids = reader.ids()
         for agent in (ids.get(name, name) for name in names):
             self.env.observe(agent)
             reader.note_observed(agent)
+
+
+class _TwinRoots(NamedTuple):
+    """The root of a branch in both environments of a `_DrawnByTwin`."""
+
+    env: Any
+    twin: Any
 
 
 class _DrawnByTwin(PettingZooSimulator):
@@ -88,9 +99,17 @@ class _DrawnByTwin(PettingZooSimulator):
         super().restore(state)
 
     def render(self) -> Any:
+        self._check_is_in_step()
+        return self._twin.render()
+
+    def release_as_root(self, *, with_wrappers: bool) -> Any:
+        self._check_is_in_step()
+        own = super().release_as_root(with_wrappers=with_wrappers)
+        return _TwinRoots(own, self._twin.release_as_root(with_wrappers=with_wrappers))
+
+    def _check_is_in_step(self) -> None:
         if not self._is_in_step:
             raise CannotVerifyError(f"{name_of(self.env)} has no pictures, as it plays otherwise when it draws.")
-        return self._twin.render()
 
     def close(self) -> None:
         self._twin.close()
@@ -104,6 +123,11 @@ def pettingzoo_simulator(
     if make_env is not None or render_mode is None or described.kwargs.get("render_mode") is not None:
         return PettingZooSimulator(fresh_pettingzoo(described, make_env, render_mode))
     return _DrawnByTwin(fresh_pettingzoo(described, None), fresh_pettingzoo(described, None, render_mode))
+
+
+def simulator_at_root(root: Any) -> PettingZooSimulator:
+    """Return a simulator for a branch, with what its parent's `release_as_root` gave."""
+    return _DrawnByTwin(*root) if isinstance(root, _TwinRoots) else PettingZooSimulator(root)
 
 
 def fresh_pettingzoo(described: Environment, make_env: MakeEnv | None, render_mode: str | None = None) -> Any:

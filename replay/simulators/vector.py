@@ -16,6 +16,7 @@ from observerbench.recorder.adapters.env_state import restore_state
 from observerbench.recorder.adapters.gymnasium_vector import read_infos, read_step, reset_copies
 from observerbench.recorder.adapters.outermost import leave_alone
 from observerbench.recorder.adapters.reset_state import restore_generator
+from observerbench.recorder.adapters.standing import StandIn, redraw_layers
 from observerbench.recorder.adapters.vector_api import VectorStep
 from observerbench.recorder.adapters.whole_vector import changed_others
 from observerbench.recorder.packing import info_of, row_of
@@ -167,7 +168,7 @@ class VectorSimulator:
         return self._ale_answers is not None and bool(np.min(call.seed) < 0)
 
 
-class CopyOfVector(gymnasium.Env[Any, Any]):
+class CopyOfVector(gymnasium.Env[Any, Any], StandIn):
     """One copy of such a vector environment, to step until its episode ends."""
 
     def __init__(self, simulator: VectorSimulator, copy: int) -> None:
@@ -175,6 +176,7 @@ class CopyOfVector(gymnasium.Env[Any, Any]):
         self.observation_space = simulator.env.single_observation_space
         self.action_space = simulator.env.single_action_space
         self.render_mode = simulator.env.render_mode
+        self.can_redraw = not is_ale_vector(simulator.env)
         self._over = False
         self.observation: Any = None
         """What the copy showed where the replay left it."""
@@ -184,6 +186,9 @@ class CopyOfVector(gymnasium.Env[Any, Any]):
         shown = self._simulator.standing(self._copy) if result is None else result.of_copy(self._copy)
         self.observation = cast(StepResult, shown).observation
         return self
+
+    def redraw(self, seed: int) -> None:
+        redraw_layers(self._simulator.env, (), seed)
 
     def render(self) -> Any:
         pictures = self._simulator.render()

@@ -7,16 +7,16 @@ from typing import NamedTuple, Self
 import gymnasium
 
 from observerbench.recorder.adapters.env_state import restore_state
-from observerbench.recorder.runs.reader import run_start
+from observerbench.recorder.runs.reader import EpisodeLog, run_start
 from observerbench.replay.comparers.agents import AgentsComparer
 from observerbench.replay.comparers.unwrapped import UnwrappedComparer
 from observerbench.replay.comparers.values import ValueComparer, value_comparer
 from observerbench.replay.episodes.index import EpisodeIndex
 from observerbench.replay.episodes.kind import Kind, kind_of
 from observerbench.replay.loop import replay_all
-from observerbench.replay.options import MakeEnv, ReplayOptions
+from observerbench.replay.options import ReplayOptions
 from observerbench.replay.simulators.environment import EnvironmentSimulator
-from observerbench.replay.simulators.pettingzoo import pettingzoo_simulator
+from observerbench.replay.simulators.pettingzoo import pettingzoo_simulator, simulator_at_root
 from observerbench.replay.simulators.rebuild import fresh_environment, fresh_unwrapped
 from observerbench.replay.values.stored import AgentsView, JointView, OneView, StoredCopy, UnwrappedView, own_steps
 from observerbench.replay.verdict import Difference, Verdict, verdict_of
@@ -57,14 +57,17 @@ class _Parts(NamedTuple):
     comparer: Callable[[Kind, Collection[str]], CopyComparer]
 
 
-def _parts(kind: Kind, playback: Playback, make_env: MakeEnv | None, render_mode: str | None) -> _Parts:
-    made = kind.environment, make_env, render_mode
+def _parts(episode: EpisodeLog, playback: Playback, options: ReplayOptions, render_mode: str | None) -> _Parts:
+    kind = kind_of(episode)
+    made, root = (kind.environment, options.make_env, render_mode), options.root_of(episode, render_mode)
     if kind.agents is not None:
-        return _Parts(JointView, pettingzoo_simulator(*made), AgentsComparer)
+        game = pettingzoo_simulator(*made) if root is None else simulator_at_root(root())
+        return _Parts(JointView, game, AgentsComparer)
     if kind.two_views and not playback.with_wrappers:
-        return _Parts(UnwrappedView, EnvironmentSimulator(fresh_unwrapped(*made)), lambda *_: UnwrappedComparer())
+        unwrapped = fresh_unwrapped(*made) if root is None else root(with_wrappers=False)
+        return _Parts(UnwrappedView, EnvironmentSimulator(unwrapped), lambda *_: UnwrappedComparer())
     follows = kind.environment.own_reward or playback.with_wrappers
-    simulator = EnvironmentSimulator(fresh_environment(*made), follows=follows)
+    simulator = EnvironmentSimulator(fresh_environment(*made) if root is None else root(), follows=follows)
     return _Parts(AgentsView if kind.two_views else OneView, simulator, value_comparer)
 
 
@@ -80,7 +83,7 @@ class CopyReplay:
     ) -> None:
         self._kind = kind = kind_of(episodes[0])
         self._playback, self._ignored = playback, options.ignored_info(run_start(episodes.log))
-        self._view, self.simulator, self._comparer = _parts(kind, playback, options.make_env, render_mode)
+        self._view, self.simulator, self._comparer = _parts(episodes[0], playback, options, render_mode)
         self.restored: list[str] = []
         numbers = None if kind.unwrapped is None or options.make_env is not None else kind.unwrapped.state
         if playback.states is States.ALL and numbers is not None:

@@ -147,6 +147,7 @@ def copy_positions(
     *,
     with_wrappers: bool = False,
     by_own_steps: bool = False,
+    render_mode: str | None = None,
 ) -> Iterator[EnvironmentSimulator]:
     """Yield the one simulator before each step of the episode, and after the last. `stack` closes it.
 
@@ -154,8 +155,13 @@ def copy_positions(
     where the trajectory differs from the recording.
     """
     look = _Look(episode, options, with_wrappers)
-    replay = look.new_replay() if look.way.first is None else _after_history(look)
-    yield from look.positions(stack.enter_context(replay), by_own_steps=by_own_steps)
+    if look.way.first is None:
+        replay = stack.enter_context(look.new_replay(render_mode))
+    elif render_mode is None:
+        replay = stack.enter_context(_after_history(look))
+    else:  # the copies that are kept do not draw
+        look.play_history(replay := stack.enter_context(look.new_replay(render_mode)))
+    yield from look.positions(replay, by_own_steps=by_own_steps)
 
 
 def _after_history(look: _Look) -> CopyReplay:

@@ -9,6 +9,8 @@ from observerbench.schemas.events.base import Event
 
 TRAINING_TASK = "training"
 """The task of a run that `start_run` began."""
+BRANCH_TASK = "branch"
+"""The task of a run that `Episode.branch` made."""
 
 RunStatus = Literal["finished", "interrupted", "error"]
 

@@ -103,6 +103,9 @@ class _Tables:
                 "env_index": starts.copies[rows].astype(np.int64) + self._header.first_copy,
                 "ordinal": ordinals[rows],
             }
+            if self._header.parent is not None:
+                for name, value in zip(("parent_episode_id", "parent_step"), self._header.parent, strict=True):
+                    columns[name] = pa.repeat(value, len(rows))
             if timeline.stores_values:
                 info, info_json = infos.columns(rows)
                 fields = {

@@ -133,6 +133,9 @@ class RemoteLog(Log):
         self.memo.clear()
         self._read_from(self._folder.relisted())
 
+    def other_run(self, run_id: str) -> Log:
+        return RemoteLog(run_id, RemoteFolder(self._folder.bucket, f"runs/{run_id}", {}).relisted())
+
     def _refresh(self) -> bool:
         folder = self._folder.relisted()
         changed = bool(folder.segments) and folder.objects != self._folder.objects

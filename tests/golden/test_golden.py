@@ -4,11 +4,13 @@ import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from observerbench import load_snapshot, open_store
 from observerbench.replay.doctor.trace import trace
 from tests.golden.make import ACTIONS, FOLDER, REPLAYABLE, agent_digests, digest, view_digest
+from tests.support.branches import scripted
 from tests.support.cli import ROOT
 
 
@@ -43,6 +45,17 @@ def test_the_store_compacts_and_the_archive_imports(expected, obench):
     steps = expected["store"]["steps"]
     assert view_digest("golden/store", "steps", steps["columns"]) == steps
     assert view_digest(open_store(), "steps", steps["columns"]) == steps
+
+
+def test_an_episode_of_each_run_of_breakout_and_cartpole_branches(expected):
+    store = open_store("golden/store")
+    chosen = store.episodes(where=f"game in ('breakout', 'CartPole-v1') and steps >= 4 and ({REPLAYABLE})")
+    for parent in {episode.run_id: episode for episode in chosen}.values():
+        own = parent.arrays("env")
+        (child,) = parent.branch(2, scripted(own["actions"][2:]), max_steps=2, observations="env").episodes
+        np.testing.assert_array_equal(child.arrays("env")["observations"], own["observations"][2:5])
+        assert child.verify().ok and parent.branch(2, lambda observation: 0, max_steps=2).episodes[0].verify().ok
+    assert len({episode.run_id for episode in chosen}) > 1
 
 
 def test_the_snapshot_has_its_future(expected):

@@ -1,6 +1,7 @@
 """The guide's examples that need torch."""
 
 import re
+import statistics
 
 import pytest
 
@@ -14,3 +15,17 @@ def test_the_examples_record_a_run_that_verifies(number, obench):
     exec(compile(EXAMPLES[number], "training-runs.md", "exec"), {"__name__": "__main__"})
     assert obench.rows("select count(distinct labels ->> 'checkpoint') > 0 as labelled from episodes")[0]["labelled"]
     obench("replay", "--verify")
+
+
+def test_the_late_checkpoint_of_the_guide_to_branches_lasts_longer(obench, capsys):
+    names = {"__name__": "__main__"}
+    for code in re.findall(r"^```py\n(.*?)^```$", (ROOT / "docs" / "branches.md").read_text(), re.M | re.S):
+        exec(compile(code, "branches.md", "exec"), names)
+    assert "over 20 pairs" in capsys.readouterr().out
+    early, late = (names["store"].episodes(where=f"policy = '{name}'") for name in ("early", "late"))
+    differences = [b.total_reward - a.total_reward for a, b in zip(early, late, strict=True)]
+    assert [episode.seed for episode in early] == [episode.seed for episode in late]
+    assert names["gain"]["mean"] == pytest.approx(statistics.mean(differences))
+    assert names["gain"]["error"] == pytest.approx(statistics.stdev(differences) / 20**0.5)
+    assert names["gain"]["mean"] > 2 * names["gain"]["error"] > 0
+    obench("replay", "--all", "--verify")

@@ -2,6 +2,7 @@
 
 import itertools
 import zlib
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -75,6 +76,31 @@ class FrameSkipSimulator(ConsoleSimulator):
                 self._fired = self._current()
         return step
 
+    def decide(self, action: int, ends: Callable[[AtariStep], bool]) -> tuple[AtariStep, Image]:
+        """Play a new decision of the agent's, and return its row and the screen that the frame skip gives.
+
+        `ends` is shown each of the game's own steps, and says whether the decision stops there.
+        """
+        console, skip, older, is_cut = self.console, self.view.skip, None, False
+        parts: list[AtariStep] = []
+        while len(parts) < skip and not is_cut:
+            parts.append(console.play(action, console.setup.hold))
+            is_cut = ends(parts[-1])
+            older = self.screen() if len(parts) == skip - 1 else older
+        if self.view.pooling != "none":
+            self._pool(len(parts), older, is_cut=is_cut)
+        executed = [frame for part in parts for frame in part.executed_actions]
+        row = replace(
+            parts[-1],
+            raw_frame=parts[0].raw_frame,
+            hold_frames=len(parts) * console.setup.hold,
+            executed_actions=executed,
+            sticky_frames=len(executed) - executed.count(action),
+            reward=sum(part.reward for part in parts),
+            events=tuple(dict.fromkeys(event for part in parts for event in part.events)),
+        )
+        return row, self._current()
+
     def save(self) -> None:
         """Return None, because the wrappers hold screens of earlier steps."""
 
@@ -102,31 +128,39 @@ class FrameSkipSimulator(ConsoleSimulator):
         return self.screen() if self._pooled is None else self._pooled
 
     def _play_and_pool(self, row: StepRow, steps: int) -> AtariStep:
-        view, frames = self.view, itertools.count(1)
+        view, frames, older = self.view, itertools.count(1), None
         before_last = (view.skip - 1) * self.console.setup.hold
 
         def keep_older(action: int) -> None:
+            nonlocal older
             if next(frames) == before_last:
-                self._older = self.screen()
+                older = self.screen()
 
         self.on_frame = keep_older if steps == view.skip else None
         step = super().step(row)
         self.on_frame = None
+        cut = ("life" in view.cut_by and row.agent_terminated) or ("limit" in view.cut_by and row.agent_truncated)
+        self._pool(steps, older, is_cut=bool(cut or step.terminated or step.truncated))
+        return step
+
+    def _pool(self, steps: int, older: Image | None, *, is_cut: bool) -> None:
+        """Pool the screens after so many `steps` of the game. `older` is the one before the last of a whole skip."""
+        view = self.view
+        if steps == view.skip and older is not None:
+            self._older = older
         if view.pooling == "sb3":
             if steps == view.skip - 1:
                 self._older = self.screen()
             if steps == view.skip:
                 self._newer = self.screen()
             self._pooled = np.maximum(self._older, self._newer)
-            return step
-        cut = ("life" in view.cut_by and row.agent_terminated) or ("limit" in view.cut_by and row.agent_truncated)
-        if steps == view.skip and not (cut or step.terminated or step.truncated):
+            return
+        if steps == view.skip and not is_cut:
             self._newer = self.screen()
         if view.skip > 1 and view.maximum:
             # Gymnasium takes the maximum in place, so a step that is cut short starts from the last one.
             self._newer = np.maximum(self._older, self._newer)
         self._pooled = self._newer
-        return step
 
 
 class Preprocessing:
@@ -158,6 +192,10 @@ class Preprocessing:
     def first(self, screen: Image) -> Image:
         """Return the observation that one of the agent's episodes begins with."""
         return self._stages(screen, first=True)
+
+    def later(self, screen: Image) -> Image:
+        """Return the observation after a step, as it comes out of any vector wrappers."""
+        return self._vector_stages(self._stages(screen, first=False), first=False)
 
     def past_vector_wrappers(self, observations: AgentImages) -> AgentImages:
         """Return what the vector wrappers made of a copy's observations."""

@@ -1,0 +1,1 @@
+"""Branches: episodes that a policy plays on from a step of another."""
