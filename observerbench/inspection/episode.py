@@ -22,7 +22,9 @@ from observerbench.recorder.policy import Policy
 from observerbench.recorder.runs.labels import checked_keys
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.replay.arrays.assembly import episode_arrays
+from observerbench.replay.arrays.one_agent import of_agent
 from observerbench.replay.branching.run import BranchRequest, record_branches
+from observerbench.replay.episodes.agents import agents_of
 from observerbench.replay.episodes.extras import stored_extras
 from observerbench.replay.episodes.index import EpisodeIndex
 from observerbench.replay.episodes.values import info_arrays
@@ -122,6 +124,11 @@ class Episode:
         return self._log.finished
 
     @property
+    def agents(self) -> list[str]:
+        """The names of its agents in the order of their appearance, if it is a game of several. Otherwise none."""
+        return agents_of(self._log)
+
+    @property
     def labels(self) -> dict[str, Any]:
         """Its run's labels, overlaid by its own."""
         return self._log.labels
@@ -195,7 +202,9 @@ class Episode:
         """Return the exact RGB screen before `step`. `len(episode)` gives the last one."""
         return replayer_of(self._log, make_env).frame(step)
 
-    def arrays(self, observations: str | None = None, *, make_env: MakeEnv | None = None) -> dict[str, Any]:
+    def arrays(
+        self, observations: str | None = None, *, make_env: MakeEnv | None = None, agent: Any = None
+    ) -> dict[str, Any]:
         """Return `observations` (T+1), and `actions`, `rewards`, `terminations` and `truncations` (T).
 
         For Atari, `observations` is `rgb` (the default), `gray84`, `ram` or, where the actor saw them, `objects`.
@@ -207,8 +216,11 @@ class Episode:
         `env` gives the unwrapped environment's own steps in the same form, those that wrappers took included, as
         `env_at` counts them. Each of its resets begins one of the episodes, and `steps` is -1 for a step that is in no
         row. Its large observations come from a replay, for which `make_env` is as in `verify`.
+
+        In a game of several agents, `agent` names one, and the arrays are its own in the same form. A transition goes
+        from one of its actions to its next, with the rewards between them. A mask in its `info` joins its observation.
         """
-        return episode_arrays(self._log, observations, ReplayOptions(make_env).make_env)
+        return episode_arrays(self._log, of_agent(observations, agent), ReplayOptions(make_env).make_env)
 
     def snapshot(self, step: int) -> Snapshot:
         """Return the state of an Atari game before `step`."""
