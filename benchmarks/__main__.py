@@ -24,6 +24,7 @@ PARTS = (
     "scale",
     "training",
     "browse",
+    "real_run",
     "comparing",
 )
 

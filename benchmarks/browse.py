@@ -29,8 +29,8 @@ from benchmarks.late import WORKER_STEPS, episode_in, record_in_workers
 from observerbench import open_store, record, start_run
 
 _OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
-_LIST, _STEP = "document.querySelector('.listing')", "document.querySelector('body[data-step]')"
-_CHARTS = """document.querySelector('#view[data-read="true"] .chart') && [...document.querySelectorAll(".chart")].every(
+_LIST, STEP = "document.querySelector('.listing')", "document.querySelector('body[data-step]')"
+CHARTS = """document.querySelector('#view[data-read="true"] .chart') && [...document.querySelectorAll(".chart")].every(
     (chart, _, __, { top, bottom } = chart.getBoundingClientRect()) =>
         bottom < 0 || top > innerHeight || chart.ariaBusy === "false")"""
 _PAINTED = "new Promise((painted) => requestAnimationFrame(() => setTimeout(painted)))"
@@ -115,7 +115,7 @@ def seconds_to_zoom(page: Page) -> float:
     page.evaluate(_PAINTED)
     start = time.perf_counter()
     page.mouse.up()
-    wait_until(page, f"location.search.includes('from=') && {_CHARTS}")
+    wait_until(page, f"location.search.includes('from=') && {CHARTS}")
     return time.perf_counter() - start
 
 
@@ -161,16 +161,16 @@ def measure_store(store: Path, runs: tuple[str, str], game: str, steps: int) -> 
     )
     yield "The store", "{:,} runs, {:,} episodes, {:,} scalars".format(*(column[0].as_py() for column in counts))
     views = {
-        "The charts, asked for as the server starts": ("", _CHARTS),
-        "The charts, with a line for each run": ("?find=", _CHARTS),
-        "The charts, in five groups": ("?group=config.lr", _CHARTS),
+        "The charts, asked for as the server starts": ("", CHARTS),
+        "The charts, with a line for each run": ("?find=", CHARTS),
+        "The charts, in five groups": ("?group=config.lr", CHARTS),
         "The table of runs": ("runs", _LIST),
         "One run's episodes": (f"episodes?runs={runs[0]}", _LIST),
         "All episodes, filtered and sorted": ("episodes?where=steps>9&sort=total_reward", _LIST),
-        f"The first frame of a {steps:,}-step game": (f"episode/{game}", _STEP),
-        "The same game, opened near its end": (f"episode/{game}#step={steps - 10}", _STEP),
-        "A CartPole episode": (f"episode/{runs[0]}-0007", _STEP),
-        "Two side by side": (f"pair?a={runs[0]}-0007&b={runs[1]}-0007", _STEP),
+        f"The first frame of a {steps:,}-step game": (f"episode/{game}", STEP),
+        "The same game, opened near its end": (f"episode/{game}#step={steps - 10}", STEP),
+        "A CartPole episode": (f"episode/{runs[0]}-0007", STEP),
+        "Two side by side": (f"pair?a={runs[0]}-0007&b={runs[1]}-0007", STEP),
     }
     times: defaultdict[str, list[float]] = defaultdict(list)
     with chromium_page() as page:
@@ -181,8 +181,8 @@ def measure_store(store: Path, runs: tuple[str, str], game: str, steps: int) -> 
                     if path.startswith("?"):
                         times[f"{name}: a zoom"].append(seconds_to_zoom(page))
         with serving(store, page) as (home, server):
-            seconds_until(page, home, _CHARTS)
-            seconds_until(page, f"{home}episode/{game}", _STEP)
+            seconds_until(page, home, CHARTS)
+            seconds_until(page, f"{home}episode/{game}", STEP)
             memory = memory_while_playing(page, server, steps)
     for name, found in times.items():
         yield name, f"{statistics.median(found):.2f} s"
@@ -196,7 +196,7 @@ def measure_late_episode(store: Path, steps: int) -> Rows:
     length, what = len(open_store(store).episode(episode_id)), f"The last episode of {steps:,} steps in subprocesses"
     with chromium_page() as page:
         with serving(store, page) as (home, _):
-            yield f"{what}: ready after", f"{seconds_until(page, f'{home}episode/{episode_id}', _STEP):.2f} s"
+            yield f"{what}: ready after", f"{seconds_until(page, f'{home}episode/{episode_id}', STEP):.2f} s"
             start = time.perf_counter()
             page.click("#play")
             wait_until(page, f"document.body.dataset.step == {length}")
@@ -205,7 +205,7 @@ def measure_late_episode(store: Path, steps: int) -> Rows:
                 f"{(time.perf_counter() - start) * _STEPS_A_SECOND / length:.2f}×",
             )
         with serving(store, page) as (home, _):
-            seconds_until(page, f"{home}episode/{episode_id}#step={length}", _STEP)
+            seconds_until(page, f"{home}episode/{episode_id}#step={length}", STEP)
             page.wait_for_timeout(1000)  # a look at the picture
             waits = page.evaluate(_STEPS_BACK, length // 2)
     label = f"{what}: the median and the longest wait in stepping back ten times a second"
