@@ -7,19 +7,21 @@ import pytest
 
 from tests.support.cli import ROOT
 
-EXAMPLES = re.findall(r"^```py\n(.*?)^```$", (ROOT / "docs" / "training-runs.md").read_text(), re.M | re.S)
+
+def examples(page):
+    return re.findall(r"^```py\n(.*?)^```$", (ROOT / "docs" / page).read_text(), re.M | re.S)
 
 
-@pytest.mark.parametrize("number", range(2))
-def test_the_examples_record_a_run_that_verifies(number, obench):
-    exec(compile(EXAMPLES[number], "training-runs.md", "exec"), {"__name__": "__main__"})
+@pytest.mark.parametrize(("page", "number"), [("training-runs.md", 0), ("training-runs.md", 1), ("atari.md", 0)])
+def test_the_examples_record_a_run_that_verifies(page, number, obench):
+    exec(compile(examples(page)[number], page, "exec"), {"__name__": "__main__"})
     assert obench.rows("select count(distinct labels ->> 'checkpoint') > 0 as labelled from episodes")[0]["labelled"]
     obench("replay", "--verify")
 
 
 def test_the_late_checkpoint_of_the_guide_to_branches_lasts_longer(obench, capsys):
     names = {"__name__": "__main__"}
-    for code in re.findall(r"^```py\n(.*?)^```$", (ROOT / "docs" / "branches.md").read_text(), re.M | re.S):
+    for code in examples("branches.md"):
         exec(compile(code, "branches.md", "exec"), names)
     assert "over 20 pairs" in capsys.readouterr().out
     early, late = (names["store"].episodes(where=f"policy = '{name}'") for name in ("early", "late"))

@@ -190,10 +190,11 @@ def test_a_forked_worker_fetches_by_itself(url):
 
 def test_the_guide_runs(bucket, obench):
     page = (ROOT / "docs" / "object-storage.md").read_text().replace("s3://lab/", f"s3://{bucket.name}/")
-    blocks = re.findall(r"^```(console|py)\n(.*?)^```$", page, re.M | re.S)
-    assert len(blocks) >= 3
+    blocks = re.findall(r"^```(console|py|python)\n(.*?)^```$", page, re.M | re.S)
+    assert len(blocks) >= 4
+    namespace = {}
     for language, code in blocks:
-        if language == "py":
-            exec(code, {})
+        if language != "console":
+            exec(code, namespace)
         for line in re.findall(r"^\$ obench (.*)", code, re.M):
             obench(*shlex.split(line, comments=True))

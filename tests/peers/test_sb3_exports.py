@@ -39,7 +39,7 @@ def test_the_lives_of_one_game_are_apart_in_flat_parquet():
 
 def d3rlpy_recipe():
     """Return the guide's function, without running the training around it."""
-    code = re.findall(r"^```py\n(.*?)^```$", (ROOT / "docs/cloning.md").read_text(), re.M | re.S)[-1]
+    code = re.findall(r"^```py\n(.*?)^```$", (ROOT / "docs/training.md").read_text(), re.M | re.S)[-1]
     (function,) = (node for node in ast.parse(code).body if isinstance(node, ast.FunctionDef))
     namespace = {"d3rlpy": d3rlpy, "np": np}
     exec(ast.unparse(function), namespace)

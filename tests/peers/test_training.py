@@ -134,15 +134,13 @@ def run_page(name):
     return namespace
 
 
-def test_the_tutorials_clone_imitates_its_teacher_and_d3rlpy_learns():
-    found = run_page("cloning.md")
+def test_the_guides_clone_imitates_its_teacher_its_loaders_run_and_d3rlpy_learns(obench):
+    found = run_page("training.md")
     commonest = np.bincount(found["unseen"]["actions"]).max() / len(found["held_out"])
     assert found["agreement"] > max(0.8, commonest + 0.1)
-    means = {score.arm: score.mean for score in found["comparison"].scores}
-    assert means["clone"] > means["random"]
+    rows = obench.rows("select policy, avg(total_reward) as mean from episodes group by policy")
+    means = {row["policy"]: row["mean"] for row in rows}
+    assert means["clone"] > 2 * means["random"]
+    assert found["stacks"].shape[1:] == (4, 4)
     (_, early), (_, late) = found["history"]
     assert late["loss"] < early["loss"]
-
-
-def test_the_guides_loaders_run():
-    assert run_page("training.md")["pixels"].shape[1:] == (4, 84, 84)

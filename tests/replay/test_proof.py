@@ -1,4 +1,4 @@
-"""Each column is altered in turn, with hashes repaired. It is caught, or `docs/proof.md` lists it as unproved."""
+"""Each column is altered in turn, with hashes repaired. It is caught, or `docs/verifying.md` calls it unproved."""
 
 import re
 import shutil
@@ -141,7 +141,7 @@ OTHER_WORDS = {"reason": "abandoned", "split": "test", "status": "error", "inter
 
 def unproved(words):
     """Return the patterns that the page lists for recordings of which these words are true."""
-    section = (ROOT / "docs" / "proof.md").read_text().partition("## What is not proved")[2].partition("\n## ")[0]
+    section = (ROOT / "docs" / "verifying.md").read_text().partition("## What is not proved")[2].partition("\n## ")[0]
     rows = [line.split("|")[1:4] for line in section.splitlines() if line.startswith("| `")]
     assert rows and all(reason.strip() for _, _, reason in rows)
     meant = [names for names, where, _ in rows if where.strip().lower() in {"all", *words}]
