@@ -116,6 +116,8 @@ class Recorder:
         """False for a vector that replays only as a whole, whose adapter logs every reset."""
         self.steps_together = False
         """True for a vector in which a copy that has been reset always takes part in the next step."""
+        self.sees_agent = True
+        """False for a source of games whose rows have nothing of what an agent got."""
         self.is_tied = False
         """True if wrappers may change what passes. Every batch of values then has its `unwrapped` side."""
         self.last_steps: EnvIndex | dict[int, GamePlace] | None = None
@@ -301,7 +303,7 @@ class Recorder:
                 first_copy=group.first_copy(),
                 games=group.games,
                 ends_on_flags=True,
-                sees_agent=group.split is not None,  # `RecordEpisodes` may have wrappers over it
+                sees_agent=self.sees_agent and group.split is not None,  # wrappers may be over `RecordEpisodes`
                 sees_env=True,
                 is_tied=self.is_tied,
                 parent=group.parent,

@@ -9,6 +9,7 @@ import click
 
 from observerbench.cli import options
 from observerbench.cli.output import counted, fail_if_unreadable, print_json, say
+from observerbench.cli.record import summarise
 from observerbench.schemas.errors import InputError
 
 if TYPE_CHECKING:
@@ -17,13 +18,19 @@ if TYPE_CHECKING:
 
 @click.command()
 @options.selection_options
-@click.option("--warmup", metavar="N", help="The first root's step. Default: 20.")
-@click.option("--stride", metavar="N", help="Steps from one root to the next. Default: 50.")
-@click.option("--horizon", metavar="N", help="Raw frames to wait for a point. Default: 240.")
-@click.option("--samples", metavar="K", help="Samples of the sticky draws at each root. Default: 1.")
-@click.option("--record", "root_id", metavar="ROOT", help="Instead, record a stored branch of this root as an episode.")
+@click.option("--step", type=click.IntRange(0), metavar="N", help="Play on from just before this step.")
+@click.option("--policy", metavar="MODULE:NAME", help="With --step: a function of the observation, or a Policy.")
+@click.option("--max-steps", type=click.IntRange(1), metavar="N", help="With --step: the most steps of a sample.")
+@click.option("--observations", type=click.Choice(["agent", "env"]), help="With --step: the view. Default: agent.")
+@click.option("--samples", metavar="K", help="Samples of the environment's randomness. Default: 1.")
+@click.option("--warmup", metavar="N", help="In Pong: the first root's step. Default: 20.")
+@click.option("--stride", metavar="N", help="In Pong: steps from one root to the next. Default: 50.")
+@click.option("--horizon", metavar="N", help="In Pong: raw frames to wait for a point. Default: 240.")
+@click.option("--record", "root_id", metavar="ROOT", help="In Pong: record a stored branch of this root as an episode.")
 @click.option("--action", type=int, metavar="N", help="With --record: the branch's action.")
 @click.option("--sample", type=int, metavar="N", help="With --record: the branch's sample. Default: 0.")
+@options.import_option
+@options.make_env_option
 @options.worker_options
 @options.store_option
 @options.json_option
@@ -31,6 +38,10 @@ def branch(
     ids: tuple[str, ...],
     where: str | None,
     everything: bool,
+    step: int | None,
+    policy: str | None,
+    max_steps: int | None,
+    observations: str | None,
     root_id: str | None,
     action: int | None,
     sample: int | None,
@@ -40,10 +51,27 @@ def branch(
     as_json: bool,
     **flags: str | None,
 ) -> None:
-    """Try all six actions at steps of Pong episodes, and log the first point after each."""
+    """Let a policy play on from a step of an episode, or try all six actions at steps of Pong.
+
+    With --step and --policy, each sample becomes an episode of a new run. Without them, each of the chosen Pong
+    episodes gets rows in the view branches, with the first point after each action.
+    """
     from observerbench.config.settings import load_settings
     from observerbench.effects.branches import BranchSettings, branch_logs
 
+    if (step, policy, max_steps, observations) != (None,) * 4:
+        samples = load_settings(BranchSettings, None, samples=flags.pop("samples")).samples
+        if step is None or policy is None or len(ids) != 1:
+            raise InputError(
+                "Name one episode, a step and a policy: obench branch EPISODE --step N --policy MODULE:NAME"
+            )
+        if (
+            any(one is not None for one in (where, root_id, action, sample, workers, scheduler, *flags.values()))
+            or everything
+        ):
+            raise InputError("--step plays one episode on in this process. Leave out the options for Pong and workers.")
+        _play_on(ids[0], step, policy, samples, max_steps, observations or "agent", store, as_json)
+        return
     if root_id is not None:
         if action is None or any((ids, where, everything, workers, scheduler, *flags.values())):
             raise InputError("--record ROOT needs --action, may have --sample, and takes no other ids or settings.")
@@ -59,6 +87,26 @@ def branch(
         report = branch_logs(chosen, settings, options.execution(workers, scheduler))
         _summarise(report, options.store_flag(store), as_json)
     fail_if_unreadable(selection.unreadable)
+
+
+def _play_on(
+    episode_id: str,
+    step: int,
+    policy_name: str,
+    samples: int,
+    max_steps: int | None,
+    observations: str,
+    store: str | None,
+    as_json: bool,
+) -> None:
+    from observerbench.collect.policies import named_policy
+    from observerbench.inspection.episode import Store
+
+    episode, make_env = Store(options.open_logs(store)).episode(episode_id), options.given_replay().make_env
+    run = episode.branch(
+        step, named_policy(policy_name), samples, max_steps, observations=observations, make_env=make_env
+    )
+    summarise(run, options.store_flag(store), as_json)
 
 
 def _summarise(report: BranchReport, store_flag: str, as_json: bool) -> None:

@@ -57,6 +57,9 @@ _remembered = partial(click.option, expose_value=False, callback=_remember)
 import_option = _remembered(
     "--import", "imports", metavar="MODULE", multiple=True, help="Import this first, to register its environments."
 )
+make_env_option = _remembered(
+    "--make-env", metavar="MODULE:NAME", help="A function that makes the recorded environment."
+)
 ignore_info_option = _remembered(
     "--ignore-info", metavar="KEY", multiple=True, help="Leave this key of info out of the comparison."
 )
@@ -64,8 +67,7 @@ ignore_info_option = _remembered(
 
 def replay_options(command: F) -> F:
     """Add --import, --make-env and --ignore-info to a command, which reads them with `given_replay`."""
-    made = _remembered("--make-env", metavar="MODULE:NAME", help="A function that makes the recorded environment.")
-    decorated: F = import_option(made(ignore_info_option(command)))
+    decorated: F = import_option(make_env_option(ignore_info_option(command)))
     return decorated
 
 
@@ -76,7 +78,7 @@ def given_replay() -> ReplayOptions:
     make_env = None if given["replay.make_env"] is None else NamedFunction(given["replay.make_env"])
     if make_env is not None and not callable(make_env.find()):
         raise InputError(f"--make-env must name a function, and {make_env.name} is not one.")
-    return ReplayOptions(make_env, given["replay.ignore_info"], given["replay.imports"])
+    return ReplayOptions(make_env, given.get("replay.ignore_info", ()), given["replay.imports"])
 
 
 def _parse_steps(ctx: click.Context, parameter: click.Parameter, text: str | None) -> slice | None:

@@ -16,7 +16,7 @@ from observerbench.recorder.games.pong import Pong
 from observerbench.recorder.games.registry import PROFILES
 from observerbench.recorder.policy import Policy
 from observerbench.replay.observations import ObservationSpec
-from observerbench.replay.options import NamedFunction
+from observerbench.replay.options import NamedFunction, needs_argument
 from observerbench.schemas.atari import Setup
 from observerbench.schemas.errors import InputError, suggestion, warn
 from observerbench.schemas.events.counterfactuals import Predicted
@@ -102,3 +102,12 @@ def named_object(name: str, method: str) -> Any:
     if not hasattr(found, method):
         raise InputError(f"{name} gives {found!r}, which has no method {method}.")
     return found
+
+
+def named_policy(name: str) -> Any:
+    """Return what `MODULE:NAME` names as a policy. A class, or a function that takes no argument, is called for it."""
+    found = NamedFunction(name).find()
+    if isinstance(found, type) and needs_argument(found):
+        raise InputError(f"{name} cannot be called without arguments. Name an instance.")
+    is_maker = isinstance(found, type) or (inspect.isfunction(found) and not inspect.signature(found).parameters)
+    return found() if is_maker else found

@@ -86,8 +86,10 @@ class ConsolePlayer(Player):
 class GamePlayer(LivePlayer):
     """Plays the own steps of a game that came through a user's environment, with no wrappers."""
 
+    _has_agent = False
+
     def __init__(self, replayer: Replayer, point: BranchPoint) -> None:
-        super().__init__(replayer, point)
+        super().__init__(replayer, replace(point, of_training=self._has_agent))
         self._state = self._state_at_the_point()
         self.rom_sha256 = self._state.setup.cartridge.rom_sha256
 
@@ -118,6 +120,8 @@ class AgentPlayer(GamePlayer):
 
     The agent's first observations hold screens from before the branch, so all of them are stored.
     """
+
+    _has_agent = True
 
     def __init__(self, replayer: Replayer, point: BranchPoint) -> None:
         parent = replayer.episode
@@ -158,7 +162,7 @@ class _GameRecording(EnvRecording):
         super().__init__(env, run, described, in_run_start=False)
 
     def _attach(self, described: Environment) -> None:
-        self._games = Games(self._recorder, 1)
+        self._games, self._recorder.sees_agent = Games(self._recorder, 1), False
 
     def _reset(self, seed: int | None, options: dict[str, Any] | None) -> tuple[Any, Any]:
         observation, info = self._env.reset(seed=seed)
@@ -185,7 +189,7 @@ class _DecisionRecording(_GameRecording):
     """Also stores what the agent got."""
 
     def _attach(self, described: Environment) -> None:
-        super()._attach(described)
+        self._games = Games(self._recorder, 1)
         self._values = AgentValues(self._recorder.encoder, sees_copies=True)
 
     def _write_start(self, began: GameReset) -> None:

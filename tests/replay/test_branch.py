@@ -330,3 +330,20 @@ def test_an_archive_takes_no_branches():
     export_episodes(recorded(pendulum(), 3), "sealed")
     with pytest.raises(InputError, match="read-only"):
         open_store("sealed").episodes()[0].branch(1, np.zeros_like)
+
+
+def test_the_command_takes_a_function_a_class_or_a_maker(obench):
+    Path("agents_of_mine.py").write_text(
+        "def left(observation): return 0\n"
+        "def load(): return left\n"
+        "class Right:\n    name = 'right'\n    def act(self, observation): return 1\n"
+    )
+    with RecordEpisodes(gymnasium.make("CartPole-v1")) as env:
+        single_loop(env, 5)
+    for name, action in (("left", 0), ("load", 0), ("Right", 1)):
+        command = "branch", env.run_id, "--step", "2", "--policy", f"agents_of_mine:{name}"
+        rows = obench(*command, "--samples", "2", "--max-steps", "3", "--json").json()["episodes"]
+        children = open_store().episodes(*(row["episode_id"] for row in rows))
+        assert [child.arrays()["actions"].tolist() for child in children] == [[action] * 3] * 2
+    for wrong in (command[:4], (*command, "--horizon", "3"), (*command, "--samples", "0"), ("branch", *command[2:])):
+        assert "Traceback" not in obench(*wrong, status=2).err

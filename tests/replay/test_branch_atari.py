@@ -108,6 +108,15 @@ def test_the_unwrapped_game_branches_from_within_a_decision(game):
     assert (len(child), child.end_reason) == (40, "truncated") and child.verify().ok
 
 
+def test_only_a_branch_of_the_agents_view_has_an_agent_return():
+    with start_run() as run:
+        single_loop(run.wrap(gymnasium.make("ALE/Pong-v5", obs_type="ram")), 61)
+    for view in ("agent", "env"):
+        assert run.episodes[0].branch(60, lambda observation: 0, max_steps=9, observations=view).episodes[0].verify().ok
+    returns = run.store.sql("select total_reward, agent_return from episodes where task = 'branch'").to_pydict()
+    assert returns == {"total_reward": [-1, -1], "agent_return": [-1, None]}
+
+
 @pytest.mark.parametrize("obs_type", ["rgb", "grayscale", "ram"])
 def test_a_stock_game_goes_on_as_stock_gymnasium_does(obs_type):
     with RecordEpisodes(breakout(obs_type=obs_type, max_episode_steps=20)) as env:
