@@ -53,14 +53,14 @@ class SegmentWriter:
             for writer in writers:
                 writer.abandon()
 
-    def write_rows(self, table: str, rows: pa.Table, *, tally: bool = True) -> None:
+    def write_rows(self, table: str, rows: pa.Table, *, tally: bool = True, in_order: bool = False) -> None:
         """Add rows to a table. Without `tally`, the caller sees to the tallies of any steps among them."""
         writers = self._files[table]
         if (writer := writer_for(rows.schema, writers)) is None:
             path = f"{table}{f'-{len(writers)}' if writers else ''}.parquet"
             writer = TableWriter(table, rows.schema, self._folder, path, group_episodes=self._group_episodes)
             writers.append(writer)
-        writer.write(rows)
+        writer.write(rows, in_order=in_order)
         if tally:
             self._tallies.observe(table, rows)
 
@@ -96,7 +96,7 @@ class SegmentWriter:
         for found in self._converter.convert(events):
             if self._only is None or found.table in self._only:
                 for rows in found.pieces():
-                    self.write_rows(found.table, rows, tally=found.table not in STEP_TABLES)
+                    self.write_rows(found.table, rows, tally=found.table not in STEP_TABLES, in_order=found.in_order)
             else:
                 self._skipped[found.table] += found.size
             for tallies in found.tallies():

@@ -5,6 +5,7 @@ import io
 import os
 import sys
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from pathlib import Path
 
 import msgspec
@@ -61,14 +62,20 @@ class TableWriter:
         self._last_id: str | None = None
         self._rows = 0
         self._episodes: list[str] = []
+        self._is_in_order = True
+        self._waiting_ids: list[str] = []
         self._spans: list[tuple[str, str] | None] = []
 
     @property
     def memory(self) -> bytes:
         return self._sink.memory.getvalue()
 
-    def write(self, rows: pa.Table) -> None:
-        """Small pieces are joined first, as each piece costs as much as thousands of rows."""
+    def write(self, rows: pa.Table, *, in_order: bool = False) -> None:
+        """Add rows. If they are `in_order`, of the episodes of one run, most of their ids need not be looked at.
+
+        Small pieces are joined first, as each piece costs as much as thousands of rows.
+        """
+        self._is_in_order &= in_order
         self._loose.append(rows)
         self._loose_bytes += rows.nbytes
         if (
@@ -89,14 +96,20 @@ class TableWriter:
         while len(rows) and (weights[-1] >= _GROUP_BYTES or stretches[-1] > self._group_episodes):
             by_episodes = stretches.searchsorted(self._group_episodes, "right")
             count = int(min(weights.searchsorted(_GROUP_BYTES) + 1, by_episodes))
-            self._waiting.append(rows.slice(0, count))
+            self._hold(rows.slice(0, count))
             weight, held = (weights[count - 1], stretches[count - 1]) if count else (self._weight, self._stretches)
             self._flush()
             rows, weights, stretches = rows.slice(count), weights[count:] - weight, stretches[count:] - held
         if len(rows):
             holds_much_more = rows.get_total_buffer_size() > 2 * _GROUP_BYTES or len(self._waiting) >= _FEW_SLICES
-            self._waiting.append(rows.take(np.arange(len(rows))) if holds_much_more else rows)
+            self._hold(rows, as_copy=holds_much_more)
             self._weight, self._stretches = int(weights[-1]), int(stretches[-1])
+
+    def _hold(self, rows: pa.Table, *, as_copy: bool = False) -> None:
+        """Keep rows for the next row group."""
+        if "episode_id" in rows.column_names:
+            self._waiting_ids += _outermost_ids(rows["episode_id"], self._is_in_order)
+        self._waiting.append(rows.take(np.arange(len(rows))) if as_copy else rows)
 
     def _begin_stretches(self, rows: pa.Table) -> NDArray[np.bool_]:
         """Return whether each row is of another episode than the row before it, if groups have a limit on those."""
@@ -132,7 +145,7 @@ class TableWriter:
         if self._waiting:
             group = pa.concat_tables(self._waiting).combine_chunks(_POOL)
             self._waiting, self._weight, self._stretches = [], 0, 0
-            ids = _outermost_ids(group)
+            ids, self._waiting_ids = self._waiting_ids, []
             self._episodes += ids
             self._spans.append(_span(ids) if ids else None)
             self._writer.write_table(group, row_group_size=len(group))
@@ -191,11 +204,13 @@ class _Sink(io.RawIOBase):
             os.close(descriptor)
 
 
-def _outermost_ids(rows: pa.Table) -> list[str]:
-    """Return the lowest and highest episode id of each length. The first and last in any order are among these few."""
-    if "episode_id" not in rows.column_names:
-        return []
-    ids = pc.run_end_encode(rows["episode_id"].chunk(0)).values.drop_null()
+def _outermost_ids(column: pa.ChunkedArray, in_order: bool) -> list[str]:
+    """Return a few of the ids, among which are the lowest and highest of each length, and so those of any order."""
+    if in_order:
+        ends = [(chunk[0].as_py(), chunk[-1].as_py()) for chunk in column.chunks if len(chunk)]
+        if all(len(first) == len(last) for first, last in ends):
+            return list(chain.from_iterable(ends))
+    ids = pc.run_end_encode(column.combine_chunks()).values.drop_null()
     distinct = (lengths := pc.binary_length(ids)).unique()
     extremes = (pc.min_max(ids if len(distinct) == 1 else ids.filter(pc.equal(lengths, one))) for one in distinct)
     return [episode_id for pair in extremes for episode_id in pair.as_py().values()]

@@ -38,12 +38,16 @@ _PIECE_BYTES = 4 * 2**20
 
 
 class TableRows(NamedTuple):
-    """Rows for a table, built only if they are asked for. Those of steps have `tallies`."""
+    """Rows for a table, built only if they are asked for. Those of steps have `tallies`.
+
+    With `in_order`, the rows of each piece are in the order of their episodes' numbers.
+    """
 
     table: str
     size: int
     pieces: Callable[[], Iterable[pa.Table]]
     tallies: Callable[[], Iterable[pa.Table]] = tuple
+    in_order: bool = False
 
 
 def stream_tables(timeline: Timeline) -> list[TableRows]:
@@ -59,7 +63,7 @@ def stream_tables(timeline: Timeline) -> list[TableRows]:
         TableRows(table_of(Checkpoint), 0 if checkpoints is None else int(checkpoints.sum()), tables.checkpoints),
         TableRows(table_of(Extra), len(timeline.extras), tables.extras),
     ]
-    return [rows for rows in found if rows.size]
+    return [rows._replace(in_order=True) for rows in found if rows.size]
 
 
 class _Tables:

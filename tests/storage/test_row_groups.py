@@ -20,17 +20,18 @@ NUMBERS = np.arange(9990, 10_015)
 ROWS = pa.table({"episode_id": [episode_id_of("run", number) for number in NUMBERS.repeat(300).tolist()]})
 
 
-def written(size):
+def written(size, in_order=False):
     writer = TableWriter("notes", ROWS.schema, None, group_episodes=4)
     for first in range(0, len(ROWS), size):
-        writer.write(ROWS.slice(first, size))
+        writer.write(ROWS.slice(first, size), in_order=in_order)
     return TableFile(writer.finish(), "notes", writer.memory)
 
 
 @pytest.mark.parametrize("size", [7, 300, 1200, 1201])
-def test_groups_are_cut_between_episodes_however_the_rows_arrive(size):
-    file = written(size)
-    assert file.memory == written(len(ROWS)).memory
+@pytest.mark.parametrize("in_order", [False, True])
+def test_groups_are_cut_between_episodes_however_the_rows_arrive(size, in_order):
+    file = written(size, in_order)
+    assert (file.memory, file.entry) == (written(len(ROWS)).memory, written(len(ROWS)).entry)
     assert [bounds.rows for bounds in file.group_bounds()] == [1200] * 6 + [300]
     assert pq.read_table(pa.BufferReader(file.memory))["episode_id"] == ROWS["episode_id"]
 
