@@ -79,13 +79,18 @@ def _print_reports(results: Sequence[Verification], store_flag: str) -> Counter[
     for first in range(0, len(results), _READ_AT_ONCE):
         for result in results[first : first + _READ_AT_ONCE]:
             groups[_cause_of(result)].add(result)
-    for alike in sorted(groups.values(), key=lambda alike: not alike.first[0].ok):
+    for alike in groups.values():
         outcomes[alike.first[0].outcome] += alike.count
-        if alike.count > _MOST_SHOWN_APART:
+
+    def is_counted(alike: _Alike) -> bool:
+        return (outcomes["match"] if alike.first[0].ok else alike.count) > _MOST_SHOWN_APART
+
+    for alike in sorted(groups.values(), key=lambda alike: not alike.first[0].ok):
+        if is_counted(alike):
             click.echo(_report(alike.first[0], store_flag, alike.steps, others=alike.count - 1))
         else:
             click.echo("\n".join(_report(result, store_flag, result.steps_checked) for result in alike.first))
-    if any(alike.count > _MOST_SHOWN_APART for alike in groups.values()):
+    if any(map(is_counted, groups.values())):
         say("Episodes with the same result are counted together. To list each one, add --json.")
     return outcomes
 

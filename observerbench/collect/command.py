@@ -73,7 +73,7 @@ def record_command(
                 removal.remove(store, [run.id])
         except ObenchError as error:  # the journals are kept, and the exit status is still to be the command's
             warn(f"Run {run.id} was not tidied: {error}")
-    reasons = [] if episodes else _reasons(notes)
+    reasons = [] if episodes else _reasons(notes, status)
     return CommandResult(status, run.id if is_kept else None, episodes, run.global_step(), reasons)
 
 
@@ -89,7 +89,7 @@ def _ending(status: int) -> BaseException | None:
     return KeyboardInterrupt() if status in _INTERRUPTED else ChildProcessError(status)
 
 
-def _reasons(notes: Mapping[str, str]) -> list[str]:
+def _reasons(notes: Mapping[str, str], status: int) -> list[str]:
     """Say why no episode was recorded, from how far the command's processes got."""
     if "own-run" in notes:
         return ["The command records a run of its own, so it was left alone, and no name or label was given to that."]
@@ -97,6 +97,8 @@ def _reasons(notes: Mapping[str, str]) -> list[str]:
         return problems
     if "reset" in notes:
         return ["The command reset an environment, and never stepped it."]
+    if status != 0 and "gymnasium" in notes:
+        return ["The command stopped before it reset an environment."]
     if "gym" in notes:
         return ["The command uses gym, and reset no environment of Gymnasium's. Only those can be recorded."]
     if "gymnasium" in notes:

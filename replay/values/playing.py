@@ -114,8 +114,7 @@ class CopyReplay:
             return verdict_of(error)
         verdict = verdict or comparer.verdict
         if in_order and (earlier := self._stored.episodes.ordinals.item(place)):
-            episodes = "episode" if earlier == 1 else "episodes"
-            verdict = verdict.noting(f"Replayed in order, after {earlier:,} earlier {episodes} of its copy.")
+            verdict = verdict.noting(f"Replayed in order, after {earlier:,} of its copy's episodes.")
         if self.restored:
             names = ", ".join(self.restored[:5]) + (" and more" if len(self.restored) > 5 else "")
             verdict = verdict.noting(

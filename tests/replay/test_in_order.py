@@ -68,7 +68,7 @@ def outcomes(episodes, **options):
 def test_an_episode_that_does_not_stand_alone_has_one_outcome_and_says_so():
     episodes = recorded(gymnasium.make("tests/Global-v0"))
     assert outcomes(episodes) == ["match"] * 3
-    assert "in order, after 2 earlier episodes" in episodes[2].verify().detail
+    assert "in order, after 2 of its copy's episodes" in episodes[2].verify().detail
 
 
 def test_an_episode_under_a_normaliser_stands_alone_and_in_its_whole_run_checks_that_too():
