@@ -123,6 +123,13 @@ class Environment(Struct, frozen=True):
         return () if self.unwrapped is None else self.unwrapped.wrappers + self.unwrapped.vector_wrappers
 
     @property
+    def wrapper_names(self) -> list[str]:
+        """The name of each wrapper that the description knows, whichever format it is of."""
+        listed = (entry_point.rpartition(":")[2] for entry_point, _ in self.wrappers)
+        around_copies = () if self.vector is None else self.vector.wrappers
+        return list(dict.fromkeys([*listed, *self.changing_wrappers, *around_copies]))
+
+    @property
     def game(self) -> str:
         return self.name if self.atari is None else self.atari.cartridge.game
 

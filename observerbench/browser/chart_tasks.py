@@ -18,6 +18,7 @@ class ChartTask(NamedTuple):
 
     `arguments` are those that the environment was made with. `environment` numbers those of one run that agree in all
     of these first three. `cut` is empty for whole games. `wrappers` are named only for rewards that came through them.
+    `agent` is set for what one of several agents got, and is empty for the sum over them.
     """
 
     game: str = ""
@@ -58,10 +59,7 @@ class WrappedEnvironment(NamedTuple):
 
     @property
     def wrappers(self) -> str:
-        names = (
-            name for one in self.descriptions for name in (*(name for name, _ in one.wrappers), *one.changing_wrappers)
-        )
-        return ", ".join(dict.fromkeys(name.rpartition(":")[2] for name in names))
+        return ", ".join(dict.fromkeys(name for one in self.descriptions for name in one.wrapper_names))
 
 
 def environment_numbers(environments: Sequence[tuple[object, int]]) -> list[int]:

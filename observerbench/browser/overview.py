@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from observerbench.browser.chart_tasks import ChartKey
 from observerbench.browser.charts import ChartSource
@@ -23,6 +24,11 @@ from observerbench.storage.sources.source import Source
 _RECENT = 100
 _TREND_POINTS = 24
 _MOST_LISTED = 256
+_AGENT_RETURNS = """
+    select split_part(episode_id, '-', 1) as run_id, agent,
+        list(split_part(episode_id, '-', 2)::bigint) as numbers, list(own_return) as returns
+    from agent_returns group by all
+"""
 
 
 class _SummedRun:
@@ -95,8 +101,31 @@ class Overview(ChartSource[_SummedRun]):
 
 def _read(store: Source, run_ids: list[str]) -> RunBatch[_SummedRun]:
     with open_database([store], VIEWS, run_ids) as database:
-        runs = read_episodes(database, run_ids)
-    return RunBatch({run_id: _SummedRun(episodes) for run_id, episodes in runs.items()}, database.unreadable)
+        runs = {run_id: _SummedRun(episodes) for run_id, episodes in read_episodes(database, run_ids).items()}
+    unreadable = list(database.unreadable)
+    if games := [run_id for run_id, run in runs.items() if run.episodes.has_agents]:  # all of their steps are read
+        with open_database([store], _AGENT_RETURNS, games) as database:
+            found = database.table(_AGENT_RETURNS)
+        for run_id in games:  # so that it is named, and does not only lack some charts
+            if any(run_id in str(error) for error in database.unreadable):
+                del runs[run_id]
+        unreadable += database.unreadable
+        for place, run_id in enumerate(found["run_id"].to_pylist()):
+            if run_id in runs:  # an archive's files have all of its runs
+                runs[run_id].charts.update(_charts_of_agent(runs[run_id].episodes, found.slice(place, 1)))
+    return RunBatch(runs, unreadable)
+
+
+def _charts_of_agent(run: RunEpisodes, found: pa.Table) -> Iterator[tuple[ChartKey, RunValues]]:
+    """Yield the returns of one agent, from its row of `_AGENT_RETURNS`, for each task that it played."""
+    places, returns = run.places_in(found["numbers"][0].values.to_numpy()), found["returns"][0].values.to_numpy()
+    for part in run.parts:
+        if len(rows := part.rows[places[part.rows] >= 0]):
+            key = ChartKey("return", "return", part.task._replace(agent=found["agent"][0].as_py()))
+            yield (
+                key,
+                run.values_of(rows, returns[places[rows]], {**part.left_out, "absent": len(part.rows) - len(rows)}),
+            )
 
 
 def _charts_of(run: RunEpisodes, part: EpisodePart) -> Iterator[tuple[ChartKey, RunValues]]:

@@ -93,6 +93,18 @@ class RunEpisodes:
         own = self.row["own_split"]
         return np.isin(self["split"], [code for code, name in enumerate(self.texts["split"]) if own in (None, name)])
 
+    @property
+    def has_agents(self) -> bool:
+        """Whether any of its environments is a game of several agents."""
+        return any(described.agents for described in _descriptions(self.environments))
+
+    def places_in(self, numbers: NDArray[np.int64]) -> NDArray[np.intp]:
+        """Return each episode's place among some episodes' numbers, or -1."""
+        places = np.full(len(self["number"]), -1)
+        _, rows, found = np.intersect1d(self["number"], numbers, assume_unique=True, return_indices=True)
+        places[rows] = found
+        return places
+
     @cached_property
     def parts(self) -> list[EpisodePart]:
         return [part for task, wrappers, rows in self._by_task() for part in self._whole_and_cut(task, wrappers, rows)]
@@ -132,12 +144,8 @@ class RunEpisodes:
         copies = self["copy"][rows]
         first, last = copies.min(), copies.max()
         attached = [one for one in self.environments if first - one["copies"] < one["env_index"] <= last]
-        descriptions = []
-        for stored in filter(None, (one["environment"] for one in attached)):
-            with suppress(DamagedError):  # its returns can still be drawn
-                descriptions.append(Environment.decode(stored))
         rules = [one["rules"] for one in self.rules if first <= one["copy"] <= last]
-        return WrappedEnvironment(sum(one["copies"] for one in attached), descriptions, rules)
+        return WrappedEnvironment(sum(one["copies"] for one in attached), _descriptions(attached), rules)
 
     def _whole_and_cut(self, task: ChartTask, wrappers: str, rows: NDArray[np.intp]) -> Iterator[EpisodePart]:
         """Part the games that a step limit cut from the whole ones. The first part accounts for those left out."""
@@ -176,6 +184,14 @@ def read_episodes(database: Database, run_ids: list[str]) -> dict[str, RunEpisod
         own = {name: column[rows] for name, column in columns.items()}
         runs[row["run_id"]] = RunEpisodes(row, own, texts, environments[row["run_id"]], rules[row["run_id"]])
     return runs
+
+
+def _descriptions(environments: Sequence[dict[str, Any]]) -> list[Environment]:
+    found = []
+    for stored in dict.fromkeys(filter(None, (one["environment"] for one in environments))):
+        with suppress(DamagedError):  # its returns can still be drawn
+            found.append(Environment.decode(stored))
+    return found
 
 
 def _by_run(table: pa.Table) -> defaultdict[str, list[dict[str, Any]]]:

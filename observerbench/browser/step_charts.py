@@ -4,7 +4,6 @@ import json
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-import numpy as np
 import pyarrow as pa
 
 from observerbench.browser.chart_tasks import ChartKey
@@ -67,8 +66,7 @@ def _read(store: Source, run_ids: list[str]) -> RunBatch[_RunStepValues]:
 def _charts_of(run: RunEpisodes, origin: str, found: pa.Table) -> Iterator[tuple[ChartKey, RunValues]]:
     """Yield a name's charts from its one row: for each task, the episodes' means and their last values."""
     columns = {name: found[name][0].values.to_numpy() for name in ("numbers", "mean", "last", "gaps")}
-    places = np.full(len(run["number"]), -1)
-    places[run["number"].searchsorted(columns["numbers"])] = np.arange(len(columns["numbers"]))
+    places = run.places_in(columns["numbers"])
     for part in run.parts:
         if len(rows := part.rows[places[part.rows] >= 0]):
             left_out = {**part.left_out, "absent": len(part.rows) - len(rows)}

@@ -125,13 +125,14 @@ def marks_of(episode: EpisodeLog, steps: range) -> list[PageRow]:
 
 def _mark(row: PageRow) -> PageRow:
     """Return one step's mark. Until the game's own reward is known, the agent's stands for it."""
-    reward, executed = row.get("reward"), row.get("executed_actions")
+    reward, executed, agents = row.get("reward"), row.get("executed_actions"), row.get("agents") or {}
     mark = {
         "reward": row.get("agent_reward") if reward is None else reward,
         "frames": row.get("hold_frames") if executed is None else len(executed),
         "sticky": row.get("sticky_frames"),
         "events": row.get("events"),
-        "agents": [(one["agent"], one["reward"]) for one in (row.get("agents") or {}).get("outcomes", ())],
+        "agents": [(one["agent"], one["reward"]) for one in agents.get("outcomes", ())],
+        "mover": agents.get("mover"),
     }
     given = row.get("agent_reward")
     even_if_zero = {"action": row.get("requested_action"), "given": None if reward in (None, given) else given}

@@ -71,6 +71,13 @@ def expected_charts(store):
         "info: tilt · CartPole-v1": (of_steps("avg((info_json ->> 'tilt')::double)"), trained),
         "info: cart.right · CartPole-v1": (of_steps("avg(((info_json ->> '$.cart.right') = 'true')::int)"), trained),
     }
+    for game, agents in (("tictactoe_v3", ["player_1", "player_2"]), ("rps_v2", ["player_0", "player_1"])):
+        where = f"game = '{game}'"
+        charts[f"episode length · {game}"] = "e.steps", where
+        charts[f"return · {game} · sum of all agents"] = "total_reward", where
+        for agent in agents:
+            own = of_steps(f"sum(reward) filter (agent = '{agent}')", "agent_steps")
+            charts[f"return · {game} · {agent}"] = own, where
     queries = {title: _EPISODES.format(value=value, where=where) for title, (value, where) in charts.items()}
     return queries | {LOSS: _LOSSES}
 

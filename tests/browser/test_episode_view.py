@@ -141,6 +141,49 @@ def test_a_changed_environment_is_never_called_verified(visit, drifted, store):
         assert set(viewer.page.evaluate("[...tones]")) == {"faint", "bad"}
 
 
+@pytest.mark.parametrize("name", ["aec", "parallel"])
+def test_each_agent_of_a_game_has_its_action_its_reward_and_its_score(visit, mixed, name):
+    episode = mixed.store.episodes(name)[1]
+    steps = mixed.store.sql(f"from agent_steps where episode_id = '{episode.episode_id}'").to_pylist()
+    step = max(row["step"] for row in steps if row["reward"])
+    viewer = visit(mixed.server, f"episode/{episode.episode_id}#step={step}")
+    viewer.reaches(step)
+    now = [row for row in steps if row["step"] == step]
+    assert len(now) == 2
+    for row in now:
+        agent, action = row["agent"], "–" if row["action_vector"] is None else f"{row['action_vector'][0]:g}"
+        assert f"{agent} {action} {row['reward']:+g}".replace("-", "−") in viewer.text("#action")
+        own = [other for other in steps if other["agent"] == agent]
+        score = sum(other["reward"] for other in own if other["step"] < step)
+        assert f"Score of {agent} {score:g} ".replace("-", "−") in viewer.text("#lanes")
+        assert f"{'Action of ' if name == 'aec' else 'action.'}{agent} {action.strip('–')}" in viewer.text("#lanes")
+        assert f"{abs(sum(other['reward'] for other in own)):g} to {agent}" in viewer.text("#summary")
+
+
+def test_an_episode_lists_its_branches_and_opens_beside_any_of_them(visit, store):
+    with start_run() as run:
+        env = run.wrap(gymnasium.make("CartPole-v1"))
+        env.reset(seed=0)
+        for step in range(12):
+            env.step(step % 2)
+    (parent,) = run.episodes
+    children = [parent.branch(step, lambda observation: 1).episodes[0] for step in (3, 6)]
+    with browsing(store) as server:
+        viewer = visit(server, f"episode/{parent.episode_id}", **SCREENS["laptop"])
+        page, rows = viewer.page, viewer.page.locator("#children tr:has(td)")
+        expect(rows.locator("td:nth-child(1)")).to_have_text(["3", "6"])
+        expect(rows.locator("td:nth-child(4)")).to_have_text([f"{child.total_reward:+g}" for child in children])
+        expect(rows.last).to_be_in_viewport(ratio=0.99, timeout=1000)
+        rows.last.get_by_text("Side by side").click()
+        viewer.reaches(6)
+        assert f"{children[1].episode_id} branches off at step 6." in viewer.text("#diff")
+        viewer.press("ArrowRight", reaching=7)
+        for frame, episode, step in zip(page.frames[1:], (parent, children[1]), (7, 1), strict=True):
+            assert np.array_equal(Viewer(frame).picture(), episode.frame(step))
+        page.goto(server.address)
+        expect(page.locator(".chart")).to_contain_text(["2 episodes played on from a step of another"])
+
+
 def test_two_runs_open_where_diff_says_that_they_part(visit, mixed):
     names = ["ppo-lr0.0003-s0", "ppo-lr0.01-s0"]
     found = diff_runs(*names, store=mixed.store.path)

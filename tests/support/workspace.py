@@ -13,6 +13,7 @@ import pytest
 from observerbench import import_arrays, open_store, record, start_run
 from observerbench.recorder.atari.emulator import ale_py
 from tests.support.browser import HOSTILE
+from tests.support.multi_agent import make_game, play
 
 COPIES, CALLS = 4, 250
 SPIKED_RUN, SPIKE_STEP, SPIKE, NAN_STEP = "ppo-lr0.01-s1", 612, 900.0, 804
@@ -55,7 +56,7 @@ def train(run, seed, skill, calls=CALLS, first_step=0):
 
 
 def mixed_store(path):
-    """Record a sweep with evaluation, a resumed run, cut and whole games, an unverified run and two imports."""
+    """Record a sweep with evaluation, a resumed run, cut and whole games, an unverified run, PettingZoo and imports."""
     for lr, seed in ((lr, seed) for lr in (0.0003, 0.01) for seed in range(3)):
         name, labels = f"ppo-lr{lr}-s{seed}", {"note": "lr too high" if lr > 0.001 else HOSTILE}
         with start_run(name=name, policy="ppo", config={"lr": lr, "seed": seed}, labels=labels, store=path) as run:
@@ -84,6 +85,11 @@ def mixed_store(path):
         envs.reset(seed=0)
         while not envs.step(np.ones(1, np.int64))[2][0]:
             pass
+    for interface, name in (("aec", "classic/tictactoe-v3"), ("parallel", "classic/rps-v2")):
+        with start_run(name=interface, store=path) as run:
+            game = run.wrap(make_game(interface, name))
+            for seed in range(4):
+                play(game, seed, chance=seed)
     for reward in (1.0, 50.0):
         ends = {"terminations": np.arange(5) == 4, "truncations": np.zeros(5, bool)}
         episode = {"observations": np.zeros((6, 2)), "actions": np.zeros(5, int), "rewards": np.full(5, reward), **ends}

@@ -57,7 +57,7 @@ function taskWords({ task, name }, all) {
   const ownArguments = task.arguments.split(", ").filter((one) => peers.some((other) => !other.task.arguments.split(", ").includes(one)));
   const words = [
     task.game,
-    task.agent,
+    task.agent || (differs("agent", alike) && "sum of all agents"),
     ownArguments.join(", "),
     (task.split !== "train" || differs("split", alike)) && task.split,
     differs("environment", alike.filter((other) => other.task.split === task.split)) && `environment ${task.environment}`,

@@ -1,5 +1,6 @@
 // The header, the provenance and the verification state.
 
+const AGENTS_IN_SUMMARY = 4; // the timeline has every agent's score
 const SOURCES = {
   replayed: "replayed, and checked against the recorded digests",
   stored: "the observations that were stored",
@@ -70,12 +71,13 @@ function drawAbout(seek) {
   const game = about.atari ? spaced(about.game).replace(/\b[a-z]/g, (letter) => letter.toUpperCase()) : about.game;
   byId("game").textContent = game;
   byId("policy").textContent = about.policy;
-  const { seed, steps, total_reward, agent_return, global_step } = about;
+  const { seed, steps, total_reward, agent_return, global_step } = about, returns = Object.entries(about.agent_returns ?? {});
   const summary = [
-    about.run_name && `run ${about.run_name}`,
+    frameElement && about.run_name && `run ${about.run_name}`,
     seed != null && `seed ${seed}`,
     counted(steps, "step"),
-    `return ${total_reward == null ? UNTIL_VERIFIED : signed(total_reward)}`,
+    `return ${total_reward == null ? UNTIL_VERIFIED : signed(total_reward)}${about.agent_returns ? " in all" : ""}`,
+    ...(returns.length <= AGENTS_IN_SUMMARY ? returns.map(([agent, value]) => `${signed(value)} to ${agent}`) : []),
     agent_return != null && agent_return !== total_reward && `${signed(agent_return)} to the agent`,
     ending() + (global_step == null ? "" : ` at global step ${number(global_step)}`),
   ];

@@ -73,8 +73,12 @@ function rewardLanes(marks) {
   return [(isDense || isScaled) && lane("Reward", (mark) => mark.reward ?? 0), isScaled && lane("Agent’s reward", (mark) => mark.given ?? mark.reward ?? 0)];
 }
 
+// Where agents take turns, each has a lane of its own actions.
+const actionLanes = (marks) => [...new Set(marks.map((mark) => mark.mover))].map((mover) => actionLane(marks, mover));
+
 // A row for each action that was chosen, darker where it was chosen more.
-function actionLane(marks) {
+function actionLane(allMarks, mover) {
+  const actionOf = (mark) => (mark.mover === mover ? mark.action : null), marks = allMarks.map((mark) => ({ action: actionOf(mark) }));
   const chosen = [...new Set(marks.map((mark) => mark.action).filter((action) => action != null))].sort((a, b) => a - b);
   if (!chosen.length) return null;
   const rowOf = new Map(chosen.map((action, row) => [action, row])), shades = [[], [], [], []];
@@ -85,10 +89,10 @@ function actionLane(marks) {
   }
   const name = (action) => (about.actions[action] || about.atari ? actionName(action) : `${action}`);
   return {
-    name: "Action",
+    name: mover == null ? "Action" : `Action of ${mover}`,
     height: Math.min(Math.max(6 * chosen.length, 20), 54),
     note: chosen.length > 1 ? `${name(chosen[0])} (top) to ${name(chosen.at(-1))}` : "",
-    value: (mark) => (mark.action == null ? "" : name(mark.action)),
+    value: (mark) => (actionOf(mark) == null ? "" : name(mark.action)),
     shapes: shades.map((cells, shade) => svg("path", { class: "acted area", d: cells.join(""), opacity: (shade + 1) / shades.length })),
   };
 }
@@ -220,7 +224,7 @@ function setUpTimeline(allMarks, plots, seek) {
     modelLane(marks, "Estimate", "estimate", "estimate", (mark) => number(mark.estimate)),
     modelLane(marks, "Predicted values", "worst", "best", range),
     rootLane(marks),
-    actionLane(marks),
+    ...actionLanes(marks),
     ...seriesLanes(plots),
   ].filter(Boolean);
   const readings = lanes.map(drawLane);
