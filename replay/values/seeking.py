@@ -32,6 +32,8 @@ _DRAWN_BEFORE = 2048  # steps before a wanted one whose pictures are kept too, f
 _PICTURE_BYTES = 128 * 2**20
 _COPIES_BYTES = 64 * 2**20
 _LIVE_SIMULATORS = 4
+# Their `render` moves something on: LunarLander's exhaust ages, BipedalWalker's lidar sweeps, and the taxi turns.
+_DRAWN_FROM_THE_START = ("gymnasium.envs.box2d.", "gymnasium.envs.toy_text.taxi")
 
 
 class Way(NamedTuple):
@@ -63,6 +65,7 @@ class _Look:
         self.episode, self.options = episode, options
         self.only = EpisodeIndex.of([episode])
         self.key = look_key(episode.log, episode.id, options.make_env)
+        self.draws_every_step = (kind_of(episode).environment.entry_point or "").startswith(_DRAWN_FROM_THE_START)
         self.way = _WAYS.get((self.key, with_wrappers)) or self._find_way(with_wrappers)
 
     def place(self, step: int) -> _Place:
@@ -77,6 +80,7 @@ class _Look:
             for place in kept.listed()
             if (place.copy, place.way) == (wanted.copy, wanted.way)
             and (place.ordinal, place.step) <= (wanted.ordinal, step)
+            and (self.way.first is not None or place.look == self.key)
         ]
         places.sort(key=lambda place: (place.ordinal, place.step), reverse=True)
         return next(
@@ -210,11 +214,11 @@ def copy_pictures(episode: EpisodeLog, options: ReplayOptions, first: int, stack
     The rest is as in `copy_positions`.
     """
     look = _Look(episode, options, with_wrappers=False)
-    if look.way.first is None:
+    if look.way.first is None and not look.draws_every_step:
         positions = look.positions(stack.enter_context(look.new_replay("rgb_array")))
         yield from (image_in(simulator.render()) for simulator in islice(positions, first, None))
     else:
-        pictures = _PicturesInOrder(look)
+        pictures = _KeptPictures(look)
         stack.callback(pictures.park)
         yield from map(pictures.at, range(first, len(episode) + 1))
 
@@ -235,11 +239,13 @@ class _LiveCopy:
         if self.place is None or self.place.look != look.key:
             for _ in self._positions:
                 pass
-            look.play_history(self._replay, None if self.place is None else self.place.ordinal + 1)
+            if look.way.first is not None:
+                look.play_history(self._replay, None if self.place is None else self.place.ordinal + 1)
             self.place, self._positions = look.place(-1), look.positions(self._replay)
         for passed in range(self.place.step + 1, step + 1):
             next(self._positions)
-            if step - _DRAWN_BEFORE <= passed < step and _PICTURES.get((look.key, passed)) is None:
+            is_wanted = step - _DRAWN_BEFORE <= passed and _PICTURES.get((look.key, passed)) is None
+            if passed < step and (is_wanted or look.draws_every_step):
                 self._render(look, passed)
         self.place = look.place(step)
         return self._render(look, step)
@@ -252,8 +258,8 @@ class _LiveCopy:
         return image
 
 
-class _PicturesInOrder:
-    """The pictures of an episode that needs its order. Call `park` after the last that is wanted."""
+class _KeptPictures:
+    """The pictures of an episode that needs its order, or all earlier pictures. Call `park` after the last is taken."""
 
     def __init__(self, look: _Look) -> None:
         self._look = look

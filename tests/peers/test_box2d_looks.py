@@ -1,11 +1,13 @@
-"""BipedalWalker's world outlives a reset, so some of its episodes need their order."""
+"""BipedalWalker's world outlives a reset, so some episodes need their order. Some pictures need those before them."""
 
 import gymnasium
 import numpy as np
+import pytest
 from gymnasium.envs.box2d.bipedal_walker import BipedalWalker
 
 from observerbench import start_run
 from observerbench.replay.values.looks import forget_looks
+from tests.support.pictures import play
 
 
 def walk(env, episodes):
@@ -33,4 +35,17 @@ def test_many_pictures_of_a_walker_that_needs_its_order_cost_one_replay_of_the_h
     for before in (1, 30, 2, 25):
         assert np.array_equal(episodes[late].frame(before), pictures[before])
     assert len(steps) == 10
+    forget_looks()
+
+
+@pytest.mark.parametrize("name", ["LunarLander-v3", "BipedalWalker-v3", "Taxi-v4"])
+def test_a_picture_after_a_seek_is_that_of_a_loop_that_drew_every_step(name, store):
+    for seed in (3, 4):
+        episode, _ = play(gymnasium.make(name), store, 40, seed)
+        _, pictures = play(gymnasium.make(name, render_mode="rgb_array"), store, 40, seed)
+        for step in (20, 5, 30, 31, len(episode)):
+            assert np.array_equal(episode.frame(step), pictures[step])
+    for step in range(len(pictures)):
+        forget_looks()
+        assert np.array_equal(episode.frame(step), pictures[step])
     forget_looks()
