@@ -31,6 +31,7 @@ from observerbench.replay.arrays.contents import contents_of
 from observerbench.replay.episodes.agents import agent_totals
 from observerbench.replay.episodes.index import EpisodeIndex
 from observerbench.replay.episodes.kind import kind_of
+from observerbench.replay.episodes.lineage import point_of
 from observerbench.schemas.credentials import Redaction
 from observerbench.schemas.environment import Environment
 from observerbench.schemas.errors import InputError, UnreadableError
@@ -264,6 +265,8 @@ def _describe(run: RunSamples, first: EpisodeLog) -> None:
 def _add_episodes(run: RunSamples, log: Log, rows: list[dict[str, Any]], values: _EpisodeValues) -> None:
     """Add a sample for each episode."""
     seeds, seen = Counter(row["seed"] for row in rows), set()
+    root = point_of(run.started)  # the one branch without a seed has the randomness of its root, whatever its policy
+    unseeded = None if root is None else f"{root.parent_episode_id} at step {root.step}"
     for row in rows:
         own, totals = values.scores.get(row["episode_id"], {}), (row["total_reward"], row["agent_return"])
         returns = _finite(returns_by_name(*totals, row["reward_source"], values.wrapped_name, own))
@@ -272,7 +275,8 @@ def _add_episodes(run: RunSamples, log: Log, rows: list[dict[str, Any]], values:
             play = seed, row["end_reason"], tuple(found.items()), _inputs(EpisodeLog(log, row["episode_id"]))
             repeat = play in seen
             seen.add(play)
-        run.samples.append(Sample(seed, _ending(row["end_reason"], row["atari"]), found, repeat))
+        key = unseeded if seed is None else seed
+        run.samples.append(Sample(key, _ending(row["end_reason"], row["atari"]), found, repeat))
 
 
 def _inputs(episode: EpisodeLog) -> bytes:

@@ -17,7 +17,7 @@ SampleEnding = Literal["finished", "cut", "stopped"]
 `stopped` is interrupted, abandoned, failed or still being recorded.
 """
 PairingKey = int | str
-"""What pairs two samples: a seed, or the id of an episode that was scored offline."""
+"""What pairs two samples: a seed, the id of an episode that was scored offline, or the root of a first branch."""
 WRAPPED_RETURN = "wrapped_return"
 """The metric for returns that came out of wrappers, in a comparison that also has the environment's own."""
 AGENT_RETURN_PREFIX = "return."

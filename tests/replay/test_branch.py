@@ -13,6 +13,7 @@ from observerbench import (
     Decision,
     InputError,
     RecordEpisodes,
+    compare_runs,
     export_episodes,
     import_dataset,
     open_store,
@@ -118,6 +119,18 @@ def test_later_samples_draw_afresh_and_alike_for_every_policy(wrap):
     assert [path[:11] for path in visits(steady)] == [path[:11] for path in visits(fickle)]
     assert visits(steady) != visits(fickle)
     assert all(result.ok for result in verify_episodes(steady.episodes + fickle.episodes))
+
+
+def test_compare_pairs_every_sample_of_two_policies_at_one_root():
+    parent = recorded(pendulum())[0]
+    still, pushing = (
+        parent.branch(2, policy, samples=3) for policy in (lambda seen: np.zeros(1), lambda seen: seen[:1])
+    )
+    score = compare_runs(still.run_id, pushing.run_id).scores[1]
+    gain = pushing.episodes[0].total_reward - still.episodes[0].total_reward
+    assert (score.pairs, score.difference) == (3, pytest.approx(gain))
+    elsewhere = parent.branch(3, lambda seen: seen[:1], samples=3)
+    assert not compare_runs(still.run_id, elsewhere.run_id).scores[1].pairs
 
 
 class OwnGenerators(gymnasium.Env):
