@@ -3,15 +3,22 @@
 A value is *plain* if it is a number, text, a small array, or a small list, tuple or dictionary of those.
 """
 
-import sys
 from contextlib import suppress
-from operator import attrgetter, is_
+from operator import is_
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from observerbench.recorder.adapters.hooks import original_type
+from observerbench.recorder.adapters.mujoco_state import (
+    DATA,
+    NAMES,
+    PARAMETERS,
+    MujocoArrays,
+    mujoco_options,
+    restore_mujoco,
+)
 from observerbench.recorder.adapters.reset_state import restore_generator
 from observerbench.schemas.credentials import SECRET, Redaction, with_own_home
 from observerbench.schemas.errors import InputError
@@ -41,24 +48,6 @@ _OVERWRITTEN = frozenset(
         *("dealer_top_card_suit", "dealer_top_card_value_str", "sky_polys", "terrain_x", "terrain_y"),
     }
 )
-_MUJOCO_PARAMETERS = tuple(
-    f"model.{name}"
-    for name in (
-        *("body_mass", "body_inertia", "body_pos", "body_quat", "body_ipos", "body_subtreemass", "body_invweight0"),
-        *("geom_friction", "geom_size", "geom_pos", "geom_quat", "geom_solref", "geom_solimp", "geom_margin"),
-        *("dof_damping", "dof_armature", "dof_frictionloss", "dof_invweight0", "jnt_stiffness", "jnt_range"),
-        *("actuator_gear", "actuator_gainprm", "actuator_biasprm", "actuator_ctrlrange", "site_pos"),
-        *("opt.gravity", "opt.wind"),
-    )
-)
-# What the next step integrates from, and the positions that rewards are read from before it.
-_MUJOCO_DATA = tuple(
-    f"data.{name}"
-    for name in (
-        *("qpos", "qvel", "act", "qacc_warmstart", "ctrl", "qfrc_applied", "xfrc_applied", "mocap_pos", "mocap_quat"),
-        *("xpos", "xipos", "xquat", "site_xpos"),
-    )
-)
 
 
 class _Read(NamedTuple):
@@ -78,8 +67,11 @@ class StateReader:
         self._reads: dict[str, _Read] = {}
         is_gymnasiums = original_type(core).__module__.startswith("gymnasium.envs.")
         self._not_for_reset = _IGNORED | _OVERWRITTEN if is_gymnasiums else _IGNORED
-        self._parameters, self._data = _MujocoArrays(core, _MUJOCO_PARAMETERS), _MujocoArrays(core, _MUJOCO_DATA)
-        self._first = self._snapshot(self._not_for_reset) | self._parameters.snapshot()
+        self._parameters, self._data = MujocoArrays(core, PARAMETERS), MujocoArrays(core, DATA)
+        self.in_place = MujocoArrays(core, PARAMETERS + DATA)
+        """The arrays that users write to between two steps, as when they push a body."""
+        self._core = core
+        self._first = self._snapshot(self._not_for_reset) | self._model()
         self._changed: set[str] = set()
         self._unkept: tuple[str, ...] = ()
         self._unkept_told = 0
@@ -92,7 +84,7 @@ class StateReader:
 
     def for_reset(self) -> bytes | None:
         """Return an `EnvState` with all that a reset may read and that has ever changed, or None if nothing has."""
-        now, first = self._snapshot(self._not_for_reset) | self._parameters.snapshot(), self._first
+        now, first = self._snapshot(self._not_for_reset) | self._model(), self._first
         changed = {name: stored for name, stored in now.items() if name in self._changed or stored != first.get(name)}
         if (changed, self._unkept) != self._for_reset[:2]:
             self._changed.update(changed)
@@ -101,7 +93,7 @@ class StateReader:
 
     def snapshot(self) -> PlainState:
         """Return all of the plain state, which is what a step may read."""
-        return self._snapshot(_IGNORED) | self._parameters.snapshot() | self._data.snapshot()
+        return self._snapshot(_IGNORED) | self._model() | self._data.snapshot()
 
     def mark(self) -> dict[str, Any]:
         """Return what `rebound` needs to find the attributes that are assigned to from now on."""
@@ -139,6 +131,9 @@ class StateReader:
         self._changed.update(changed)
         return EnvState(_public(changed), generator, unkept).encode()
 
+    def _model(self) -> PlainState:
+        return self._parameters.snapshot() | mujoco_options(self._core) if self._parameters.names else {}
+
     def _snapshot(self, ignored: frozenset[str]) -> PlainState:
         found, reads = {}, self._reads
         for name, value in self.attributes.items():
@@ -168,30 +163,6 @@ class StateReader:
             return _Read(value, None, False)
 
 
-class _MujocoArrays:
-    """Some arrays of an environment's MuJoCo `model` and `data`. It has none for any other environment."""
-
-    def __init__(self, core: Any, names: tuple[str, ...]) -> None:
-        self.names = names if _is_mujoco(core) else ()
-        self._core = core
-        self._owners: tuple[Any, Any] | None = None
-        self._arrays: dict[str, NDArray[Any]] = {}
-        self._joined: bytes | None = None
-        self._stored: PlainState = {}
-
-    def snapshot(self) -> PlainState:
-        if not self.names:
-            return {}
-        core = self._core
-        if self._owners != (core.model, core.data):
-            found = {name: attrgetter(name)(core) for name in self.names}
-            self._owners, self._joined = (core.model, core.data), None
-            self._arrays = {name: array for name, array in found.items() if array.size}
-        if (joined := b"".join(self._arrays.values())) != self._joined:  # type: ignore[arg-type]
-            self._joined, self._stored = joined, {name: encode(array) for name, array in self._arrays.items()}
-        return self._stored
-
-
 def restore_state(env: Any, stored: bytes) -> list[str]:
     """Put an `EnvState` into the environment beneath `env`, and return the names of the attributes that this changed.
 
@@ -204,13 +175,12 @@ def restore_state(env: Any, stored: bytes) -> list[str]:
 
 
 def _restore(core: Any, name: str, stored: bytes) -> bool:
-    attributes, is_array_of_mujoco = vars(core), name in _MUJOCO_PARAMETERS or name in _MUJOCO_DATA
-    if is_array_of_mujoco and _is_mujoco(core):
-        current = attrgetter(name)(core)
-    elif name in attributes or (name.isidentifier() and not _is_code(core, name)):
-        current = attributes.get(name, _ABSENT)
-    else:
+    if name in NAMES:
+        return restore_mujoco(core, name, stored)
+    attributes = vars(core)
+    if name not in attributes and (not name.isidentifier() or _is_code(core, name)):
         return False
+    current = attributes.get(name, _ABSENT)
     if name in _IGNORED or SECRET.encode() in stored:
         return False
     try:
@@ -223,9 +193,8 @@ def _restore(core: Any, name: str, stored: bytes) -> bool:
         with suppress(ValueError):  # it has another shape now, or cannot be written
             current[...] = value
             return True
-    if not is_array_of_mujoco:
-        attributes[name] = value
-    return not is_array_of_mujoco
+    attributes[name] = value
+    return True
 
 
 def _is_code(core: Any, name: str) -> bool:
@@ -239,12 +208,6 @@ def _is_shared(array: NDArray[Any], attributes: dict[str, Any]) -> bool:
     return array.base is not None or any(
         type(other) is np.ndarray and other.base is array for other in attributes.values()
     )
-
-
-def _is_mujoco(core: Any) -> bool:
-    if (mujoco := sys.modules.get("mujoco")) is None:
-        return False
-    return isinstance(vars(core).get("model"), mujoco.MjModel) and isinstance(vars(core).get("data"), mujoco.MjData)
 
 
 def _has_text(value: Any) -> bool:

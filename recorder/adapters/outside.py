@@ -3,7 +3,7 @@
 Its copies cannot be reached, so only what passes through its `reset` and `step` is heard.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import gymnasium
@@ -149,7 +149,8 @@ class _Hearing:
 
     def _read_reset(self, result: Any) -> tuple[Any, Info]:
         observations, infos = (result, self._reset_infos()) if self._is_sb3 else result
-        return observations, read_infos(infos, self._size) if infos and self._listener.wants_info else []
+        has_rows = isinstance(infos, Mapping) or len(infos) == self._size  # SuperSuit's in subprocesses have none
+        return observations, read_infos(infos, self._size) if has_rows and self._listener.wants_info else []
 
     def _read_step(self, result: Any) -> VectorStep:
         if not self._is_sb3:

@@ -33,6 +33,10 @@ _NO_LAST_OBSERVATIONS = (
     "recorded as missing. To keep them, give those from before the reset, such as info['final_observation']. If the "
     "environment spends a step on each reset, mark those steps as false in valid."
 )
+_KEPT_TOO_SOON = (
+    "The episodes of {} that ended with the last row of the rollout before this one were recorded before that could be "
+    "known. Their last observation is the first of the next episode."
+)
 _RESTARTED = (
     "A rollout of {} does not begin where the one before it stopped, so the open episodes end as abandoned. For "
     "another environment give another env_id, and give io_callback ordered=True."
@@ -169,7 +173,7 @@ class RolloutRecording:
         # Each copy's latest step: whether it has taken one, whether that ended its episode, and what it led to.
         self._has_stepped, self._has_ended = np.zeros((2, key.copies), bool)
         self._led_to = [items[0].copy() for items in _as_items(first.next_observations)]
-        self._has_shown_last = self._has_hidden_last = False
+        self._has_shown_last = self._has_hidden_last = self._has_lacked_last = False
 
     def release(self) -> None:
         _recordings.pop(self._key, None)
@@ -190,6 +194,9 @@ class RolloutRecording:
         self._has_hidden_last |= bool((after_end & follows_on).any())
         if lacks_last := self._has_hidden_last and not self._has_shown_last:
             say(_NO_LAST_OBSERVATIONS.format(name))
+        if lacks_last and (after_end & follows_on)[0].any() and not self._has_lacked_last:
+            say(_KEPT_TOO_SOON.format(name))
+        self._has_lacked_last |= lacks_last
         if restarts.any():
             say(_RESTARTED.format(name))
         try:

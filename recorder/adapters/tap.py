@@ -108,6 +108,7 @@ class Tap:
         # What tells the changes from outside: the state since the last call, and where the generator then stood.
         self._mark: dict[str, Any]
         self._before: PlainState
+        self._left: bytes
         self._position: Any
         self._read_position: Callable[[], Any]
         self._note_state()
@@ -217,6 +218,8 @@ class Tap:
         if self._before or len(attributes) != len(mark) or not all(map(is_, attributes.values(), mark.values())):
             changed = state.rebound(mark) | (state.differing(self._before) if self._before else {})
             self._before, self._read_position = {}, _position_reader(self._core)
+        if self._left and state.in_place.joined() != self._left:
+            changed = (changed or {}) | state.in_place.written_since(self._left)
         position = self._read_position()
         self._is_generator_ahead |= position != self._position
         generator = pack_generator(self._core.np_random) if self._is_generator_ahead else None
@@ -237,6 +240,7 @@ class Tap:
         else:
             observation, reward, terminated, truncated = _outcome(result)
         self._mark, self._position = attributes.copy(), self._read_position()
+        self._left = self._left and state.in_place.joined()
         if self._position == position:  # what others drew from the generator matters only once a step draws too
             generator = None
         else:
@@ -279,7 +283,7 @@ class Tap:
         self._read_position = _position_reader(self._core)
         self._position = self._read_position()
         self._mark = self._state.mark()
-        self._before = self._state.snapshot()
+        self._before, self._left = self._state.snapshot(), self._state.in_place.joined()
 
     def _randomness(self, seed: Any) -> tuple[bytes | None, bytes | None]:
         """Return what a reset starts from. A seed too long to store is kept as the state that it gives a generator."""

@@ -1,5 +1,8 @@
 """One copy of an EnvPool as a Gymnasium environment, so that it replays as any other copy does."""
 
+import subprocess
+import sys
+from functools import cache
 from importlib import import_module
 from typing import Any
 
@@ -15,6 +18,13 @@ from observerbench.schemas import trees
 from observerbench.schemas.credentials import with_own_home
 from observerbench.schemas.environment import Environment
 from observerbench.schemas.errors import CannotVerifyError
+
+_DRAW = """
+import envpool, sys
+pool = envpool.make_gymnasium(sys.argv[1], render_mode="rgb_array")
+pool.reset()
+pool.render()
+"""
 
 
 def is_of_pool(described: Environment) -> bool:
@@ -63,10 +73,18 @@ class PoolCopy(gymnasium.Env[Any, Any], StandIn):
         raise CannotVerifyError(f"{self._name} was played in EnvPool, which cannot be seeded within an episode.")
 
     def render(self) -> Any:
+        if not _can_draw(self._task):
+            raise CannotVerifyError(f"EnvPool cannot draw {self._task} here. For MuJoCo it needs OpenGL through EGL.")
         return self._pool.render()[0]
 
     def close(self) -> None:
         self._pool = None  # which stops its thread
+
+
+@cache
+def _can_draw(task: str) -> bool:
+    """Try it in another process, because EnvPool ends its own if it finds no OpenGL."""
+    return subprocess.run([sys.executable, "-P", "-c", _DRAW, task], capture_output=True).returncode == 0
 
 
 def _as_row(action: Any) -> Any:

@@ -14,7 +14,15 @@ from gymnasium.wrappers import vector as vector_wrappers
 from stable_baselines3 import PPO
 from stable_baselines3.common.vec_env import VecEnvWrapper, VecMonitor, VecNormalize
 
-from observerbench import InputError, TransitionDataset, open_store, start_run, transition_batches, verify_episodes
+from observerbench import (
+    CannotVerifyError,
+    InputError,
+    TransitionDataset,
+    open_store,
+    start_run,
+    transition_batches,
+    verify_episodes,
+)
 from observerbench.schemas.errors import ObenchWarning
 from tests.support.cli import ROOT
 from tests.support.loops import Kept, assert_same_episodes, sb3_loop, stored_by_agent
@@ -239,6 +247,13 @@ def test_pictures_are_those_of_a_bare_pool():
     bare.reset()
     bare.step(np.array([kept.of(copy)[0]["actions"][0] for copy in range(COPIES)]))
     np.testing.assert_array_equal(of_copy(run, 1)[0].frame(1), bare.render(1)[0])
+
+
+def test_without_opengl_a_mujoco_task_has_no_pictures_and_the_process_lives(monkeypatch):
+    monkeypatch.setenv("__EGL_VENDOR_LIBRARY_FILENAMES", "none.json")
+    run, _ = record(make("Hopper-v4"), 2)
+    with pytest.raises(CannotVerifyError, match="needs OpenGL"):
+        run.episodes[0].frame(0)
 
 
 def test_a_pool_that_was_in_use_is_recorded_from_each_copys_next_reset_and_is_never_called_diverged():

@@ -1,5 +1,6 @@
 """Vector environments whose copies cannot be reached, recorded from the outside and held against the loop."""
 
+from contextlib import closing
 from functools import partial
 
 import gymnasium
@@ -90,15 +91,14 @@ def test_tensors_are_recorded_and_a_last_observation_that_is_not_given_is_missin
         assert len(TransitionDataset(run.episodes)) == 30 * COPIES - truncated.sum()
 
 
-def rows_of_agents(base_class=None):
+def rows_of_agents(base_class=None, processes=0):
     rows = supersuit.pettingzoo_env_to_vec_env_v1(make_game("parallel", "mpe/simple_spread", max_cycles=6))
-    return rows if base_class is None else supersuit.concat_vec_envs_v1(rows, 2, base_class=base_class)
+    return rows if base_class is None else supersuit.concat_vec_envs_v1(rows, 2, processes, base_class)
 
 
-@pytest.mark.parametrize("base_class", [None, "gymnasium"])
-def test_supersuits_forms_have_a_copy_for_each_agent(base_class):
-    with start_run() as run:
-        envs = run.wrap(rows_of_agents(base_class))
+@pytest.mark.parametrize("form", [(None, 0), ("gymnasium", 0), ("gymnasium", 2)], ids=str)
+def test_supersuits_forms_have_a_copy_for_each_agent(form):
+    with start_run() as run, closing(run.wrap(rows_of_agents(*form))) as envs:
         kept, chance = Kept(envs.num_envs), np.random.default_rng(0)
         for copy, observation in enumerate(envs.reset(seed=0)[0]):
             kept.begin(copy, observation)

@@ -161,6 +161,12 @@ def test_what_does_not_fit_is_named_and_nothing_of_it_is_recorded(change, messag
     assert sum(map(len, run.episodes)) == STEPS * COPIES
 
 
+def test_it_is_told_if_last_observations_were_kept_before_they_were_known_to_be_missing():
+    with pytest.warns(ObenchWarning) as warned:
+        logged(played(true_finals=False)[1], 1)
+    assert sum("before that could be known" in str(one.message) for one in warned) == 1
+
+
 class TestMissingLastObservations:
     """`next_observations` are what an environment that resets in the same step returns."""
 
