@@ -1,7 +1,7 @@
 """Branches of an Atari game. Each is a compact log that starts from a snapshot, and so replays without its parent."""
 
 import json
-from typing import Any, cast
+from typing import Any, ClassVar, cast
 
 import numpy as np
 from gymnasium.spaces import Box
@@ -86,7 +86,7 @@ class ConsolePlayer(Player):
 class GamePlayer(LivePlayer):
     """Plays the own steps of a game that came through a user's environment, with no wrappers."""
 
-    _has_agent = False
+    _has_agent: ClassVar[bool] = False
 
     def __init__(self, replayer: Replayer, point: BranchPoint) -> None:
         super().__init__(replayer, replace(point, of_training=self._has_agent))
