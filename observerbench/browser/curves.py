@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import accumulate, pairwise
 from operator import itemgetter
+from statistics import median_high
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -117,8 +118,8 @@ def _bin_width(lines: Sequence[Mapping[str, RunValues]], axis: Axis, window: ran
     bins = _BINS_IN_ALL // max(len(lines), 1)
     of_episodes = [run.on(axis).finite.x for runs in lines for run in runs.values() if run.episodes is not None]
     if of_episodes:
-        most = max(int(x.searchsorted(window.stop) - x.searchsorted(window.start)) for x in of_episodes)
-        bins = min(bins, most // _EPISODES_IN_A_BIN)
+        counts = [int(x.searchsorted(window.stop) - x.searchsorted(window.start)) for x in of_episodes]
+        bins = min(bins, median_high(list(filter(None, counts)) or [0]) // _EPISODES_IN_A_BIN)
     least = len(window) / min(max(bins, _FEWEST_BINS), _MOST_BINS)
     power: int = 10 ** (len(str(int(least))) - 1)
     return next(factor * power for factor in (1, 2, 5, 10) if factor * power >= least)

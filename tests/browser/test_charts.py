@@ -138,6 +138,16 @@ def test_from_a_spike_in_a_loss_to_the_steps_that_were_played_then(visit, mixed,
     assert viewer.fits()
 
 
+def test_a_tap_between_the_dots_reads_the_lines_and_leads_to_a_groups_episodes(visit, mixed):
+    page = visit(mixed.server, "?find=lr=0.01&group=config.lr", **PHONE).page
+    workspace = Workspace(page)
+    workspace.chart(LOSS).locator(".plot").tap(position=workspace.place(LOSS, 300, SPIKE / 2))
+    expect(page.locator("#readout")).to_contain_text("(3 runs)")
+    page.tap("#readout button")
+    expect(page.locator("#moment h2")).to_contain_text(re.compile(r"global step (29|30)\d"))
+    assert set(page.locator("#moment td:nth-child(2)").all_text_contents()) == set(SWEEP[3:])
+
+
 @pytest.fixture
 def mixed_in_s3(mixed, monkeypatch):
     for name in [name for name in os.environ if name.startswith("AWS_")]:
@@ -277,7 +287,7 @@ def test_filters_find_the_right_runs(visit, mixed, view):
         page.fill("#find", text)
         found = page.locator('a[id^="run-"]')
         expect(found).to_have_count(len(names))
-        assert sorted(found.all_text_contents()) == names, text
+        assert found.all_text_contents()[:: -1 if view else 1] == names, text
     page.fill("#find", "rate=1")
     expect(page.locator("body")).to_contain_text("No run has a label or a config entry named rate.")
 
@@ -302,6 +312,18 @@ def test_the_charts_are_of_the_runs_on_the_screen(visit, mixed):
     page.reload()
     assert sorted(workspace.lines(RETURN)) == [f"note = {HOSTILE}", "note = lr too high"]
     assert page.locator("img").count() == 0
+
+
+def test_a_constant_stays_flat_under_smoothing(visit, store):
+    with start_run() as run:
+        for step in range(100):
+            run.log_metrics({"clip": 0.2}, step)
+    with browsing(store) as server:
+        workspace = Workspace(visit(server, "?smooth=0.6").page)
+        ((_, line),) = workspace.lines("clip · ").items()
+        values = [y for _, y in line]
+        low, high = (workspace.place("clip · ", 0, pick(values))["y"] for pick in (min, max))
+        assert min(values) < max(values) and low - high < 1
 
 
 def test_colours_are_distinct_and_stay_as_runs_come_and_go(visit, store):

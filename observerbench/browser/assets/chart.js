@@ -4,6 +4,7 @@
 const REACH_PIXELS = { mouse: 12, touch: 32 };
 const IN_READOUT = 12;
 const FEW_LINES = 8;
+const ROUNDING = 1e-12; // averaging and smoothing move a constant by less than this share of it
 // For each reason, its words and the filter that lists such episodes.
 const LEFT_OUT = {
   open: [(count) => `${counted(count, "episode")} that did not reach an end`, "not finished and end_reason is distinct from 'step_limit' and not superseded"],
@@ -19,11 +20,12 @@ const reading = (value) => (Math.abs(value) >= 1e-4 && Math.abs(value) < 1e4 ? p
 const swatch = (line) => el("span", { class: "key", style: `color: ${line.colour}` });
 
 // TensorBoard's smoothing: an exponential moving average, without the bias towards zero at its start.
-function smoothed(values, weight) {
+// What cannot be drawn takes no part, or on a logarithmic scale a run of zeros would sink without end.
+function smoothed(values, weight, isDrawable) {
   if (!weight) return values;
   let sum = 0, total = 0;
   return values.map((value) => {
-    if (!Number.isFinite(value)) return value;
+    if (!isDrawable(value)) return value;
     [sum, total] = [sum * weight + value, total * weight + 1];
     return sum / total;
   });
@@ -110,13 +112,14 @@ class Chart {
     }
     const unit = onAxis(1), placed = (dot) => ({ ...dot, x: dot.x * unit, y: Number(dot.y) });
     const numbers = Array.from(new Float64Array(bytesOf(this.answer.numbers).buffer));
+    this.isDrawable = (value) => Number.isFinite(value) && (!style.log || value > 0);
+    const smooth = (values) => smoothed(values, style.smooth, this.isDrawable);
     this.lines = this.answer.lines.map((line, index) => {
       const [x, means, low, high, runs] = [line.x, line.y, line.low, line.high, line.runs].map(([first, stop] = [0, 0]) => numbers.slice(first, stop));
-      const shapes = { y: smoothed(means, style.smooth), low: smoothed(low, style.smooth), high: smoothed(high, style.smooth) };
+      const shapes = { y: smooth(means), low: smooth(low), high: smooth(high) };
       return { ...line, ...spec.lines[index], ...shapes, means, x: x.map((one) => one * unit), runs: line.runs && runs, dots: line.dots.map(placed), not_finite: line.not_finite.map(placed) };
     });
     this.span = [query.first, Math.max(query.last, query.first + 1)].map(onAxis);
-    this.isDrawable = (value) => Number.isFinite(value) && (!style.log || value > 0);
     const [bottom, top] = this.valueRange(style.log);
     this.markHeight = style.log ? top * (bottom / top) ** 0.03 : top - 0.03 * (top - bottom);
     this.drawNotes();
@@ -131,7 +134,8 @@ class Chart {
     const inside = this.lines.flatMap((line) => [...[line.y, line.low, line.high].flatMap((values) => values.filter((_, index) => isInside(line.x[index]))), ...line.dots.map((dot) => dot.y)]);
     const values = (inside.length ? inside : this.lines.flatMap((line) => line.y)).filter(this.isDrawable).map(log ? Math.log : Number);
     const [least, greatest] = values.length ? [Math.min, Math.max].map((pick) => values.reduce((a, b) => pick(a, b))) : [0, 1];
-    const margin = (greatest - least) * 0.07 || Math.abs(least) / 10 || 1;
+    const isFlat = greatest - least <= ROUNDING * Math.abs(least);
+    const margin = isFlat ? Math.abs(least) / 10 || 1 : (greatest - least) * 0.07;
     return [least - margin, greatest + margin].map(log ? Math.exp : Number);
   }
 
@@ -226,7 +230,9 @@ class Chart {
     const nearest = points.slice(0, IN_READOUT).sort((a, b) => b.line.y[b.index] - a.line.y[a.index]);
     const what = dot && (dot.episode ? (withLink ? el("a", { href: episodeAddress(dot.episode) }, `Open ${dot.episode}`) : `episode ${dot.episode}`) : nameOf(choice.byId.get(dot.run)));
     const others = points.length > IN_READOUT && faint(`The list of runs has all ${number(points.length)}.`);
-    fill(byId("readout"), el("b", {}, placeWords(x)), dot && el("p", { class: "dot" }, swatch(line), el("b", {}, reading(dot.y)), " · ", what), el("table", {}, nearest.map(row)), others);
+    const played = withLink && !dot && points.length > 0 && el("button", { type: "button" }, "Episodes played then");
+    if (played) played.addEventListener("click", () => this.open({ x, points }));
+    fill(byId("readout"), el("b", {}, placeWords(x)), dot && el("p", { class: "dot" }, swatch(line), el("b", {}, reading(dot.y)), " · ", what), el("table", {}, nearest.map(row)), others, played);
     const values = new Map(points.map(({ line, index }) => [line.key, reading(line.y[index])]));
     for (const { key, output } of choice.lines) if (output) output.value = values.get(key) ?? "";
     const [left, top] = this.screenOf({ x, y: dot?.y });

@@ -82,7 +82,15 @@ function rememberView() {
 }
 
 const collator = new Intl.Collator("en", { numeric: true });
-const inOrder = (a, b) => Number(a) - Number(b) || collator.compare(a, b);
+const pieces = (text) => `${text}`.split(/(\d+(?:\.\d+)?(?:e-\d+)?)/);
+
+// Numbers are ordered by their values, also within a name, as in lr0.0003 and lr0.01.
+function inOrder(a, b) {
+  if (Number(a) - Number(b)) return Number(a) - Number(b);
+  const others = pieces(b);
+  return pieces(a).map((piece, place) => (place % 2 ? piece - others[place] : collator.compare(piece, others[place] ?? ""))).find(Boolean) ?? collator.compare(a, b);
+}
+
 const state = (title, ...words) => el("p", { class: "state card" }, el("b", {}, title), words);
 const command = (text) => el("code", {}, text);
 const onStore = (text) => command(`${text} --store ${document.querySelector("#top code").dataset.word}`);
