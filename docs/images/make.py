@@ -1,6 +1,6 @@
 """Makes the README's pictures again: python docs/images/make.py
 
-It needs the dev extra, and chromium on PATH.
+It needs the dev and peers extras, and chromium on PATH.
 """
 
 import shutil
@@ -11,9 +11,9 @@ import tempfile
 from itertools import product
 from pathlib import Path
 
-import gymnasium
-import numpy as np
 from playwright.sync_api import Browser, sync_playwright
+from stable_baselines3 import PPO
+from stable_baselines3.common.env_util import make_vec_env
 
 from observerbench import open_store, save_page, start_run
 
@@ -26,25 +26,14 @@ TELLING_STEP = """
 """
 
 
-def reinforce(store: Path, lr: float, seed: int, steps: int = 12_000) -> None:
-    """A linear policy learns CartPole."""
-    rng, weights, baseline = np.random.default_rng(seed), np.zeros(4), 20.0
-    with start_run(policy="reinforce", config={"lr": lr, "seed": seed}, labels={"sweep": "lr"}, store=store) as run:
-        env = run.wrap(gymnasium.make("CartPole-v1", max_episode_steps=200))
-        observation, _ = env.reset(seed=seed)
-        gradient, length = np.zeros(4), 0
-        for _ in range(steps):
-            features = observation * [0.5, 1, 10, 1]
-            right = 1 / (1 + np.exp(-weights @ features))
-            run.log(p_right=right)
-            action = int(rng.random() < right)
-            gradient, length = gradient + (action - right) * features, length + 1
-            observation, _, terminated, truncated, _ = env.step(action)
-            if terminated or truncated:
-                weights += lr * (length - baseline) / baseline * gradient
-                baseline += 0.1 * (length - baseline)
-                observation, _ = env.reset()
-                gradient, length = np.zeros(4), 0
+def train_sweep(folder: Path) -> None:
+    """Train PPO on CartPole with three learning rates and three seeds."""
+    for lr, seed in product((1e-4, 1e-3, 3e-2), range(3)):
+        about = {"name": f"ppo-lr{lr:g}-s{seed}", "policy": "ppo", "config": {"lr": lr, "seed": seed}}
+        with start_run(**about, sync_tensorboard=True, store=folder / "data/store") as run:
+            envs = run.wrap(make_vec_env("CartPole-v1", 16, seed=100 * seed))
+            settings = {"n_steps": 64, "batch_size": 512, "n_epochs": 8, "learning_rate": lr, "seed": seed}
+            PPO("MlpPolicy", envs, **settings, tensorboard_log=str(folder / "logs")).learn(80_000)
 
 
 def obench(store: Path, *arguments: object) -> None:
@@ -59,26 +48,23 @@ def viewer(browser: Browser, folder: Path) -> None:
     obench(store, "replay", "--verify")
     (episode,) = open_store(store).episodes()
     save_page(episode, page, step=open_store(store).sql(TELLING_STEP)["step"][0].as_py())
-    tab = browser.new_page(viewport={"width": 1400, "height": 900})
+    tab = browser.new_page(viewport={"width": 1400, "height": 800})
     tab.goto(page.as_uri())
     tab.wait_for_selector("body[data-step]")
-    box = tab.locator("#branches").bounding_box()
-    clip = {"x": 0, "y": 0, "width": 1400, "height": box["y"] + box["height"] + 10}
-    tab.screenshot(path=HERE / "viewer.png", full_page=True, clip=clip)
+    tab.screenshot(path=HERE / "viewer.png")
 
 
-def curves(browser: Browser, folder: Path) -> None:
-    for lr, seed in product((0.003, 0.015, 0.06), range(3)):
-        reinforce(folder / "data/store", lr, seed)
+def charts(browser: Browser, folder: Path) -> None:
     command = [sys.executable, "-m", "observerbench", "browse", "--no-open", "--port", "0"]
     with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, text=True) as server:
         try:
-            tab = browser.new_page(viewport={"width": 1200, "height": 720})
+            tab = browser.new_page(viewport={"width": 1500, "height": 1030})
             tab.goto(server.stdout.readline().strip(), wait_until="commit")
-            tab.wait_for_selector(".listing")
-            tab.goto(tab.url + "curves?group=config.lr")
-            box = tab.locator(".chart svg").bounding_box()
-            tab.mouse.move(box["x"] + 0.62 * box["width"], box["y"] + 0.7 * box["height"], steps=20)
+            tab.wait_for_selector(".chart")
+            tab.goto(tab.url + "?group=config.lr&smooth=0.5&log=train/approx_kl")
+            tab.locator('.chart[aria-busy="false"]').nth(6).wait_for()
+            tab.locator("#top code").evaluate("(path) => (path.textContent = 'data/store')")
+            tab.locator(".plot").nth(2).hover(position={"x": 240, "y": 60})
             tab.screenshot(path=HERE / "browse.png")
         finally:
             server.send_signal(signal.SIGINT)
@@ -88,7 +74,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=OFFLINE)
         viewer(browser, Path(folder))
-        curves(browser, Path(folder))
+        train_sweep(Path(folder))
+        charts(browser, Path(folder))
 
 
 if __name__ == "__main__":
