@@ -150,6 +150,11 @@ class EpisodeIndex:
         return np.asarray(pc.equal(self._ends.rows["reason"], "terminated").fill_null(False).to_numpy(), bool)
 
     @property
+    def global_steps(self) -> Integers:
+        """The run's global step at the end of each episode, or -1 if that was not recorded."""
+        return np.asarray(self._ends.rows["global_step"].fill_null(-1).to_numpy(), np.int64)
+
+    @property
     def copies(self) -> Integers:
         """The `env_index` of each episode, or 0 if it has none."""
         return self._starts.copies
@@ -278,7 +283,7 @@ class EpisodeIndex:
 
     @cached_property
     def _ends(self) -> _StandingEnds:
-        rows = self.ends(["steps", "total_reward", "reason"])
+        rows = self.ends(["steps", "total_reward", "global_step", "reason"])
         return _StandingEnds(rows, rows["steps"].is_valid().to_numpy())
 
     def _gather(self, kind: type[EpisodeStarted | EpisodeEnded], columns: Sequence[str]) -> OwnedRows:

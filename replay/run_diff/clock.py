@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from observerbench.recorder.runs.reader import EpisodeLog, run_start
 from observerbench.replay.episodes.index import EpisodeIndex
 from observerbench.replay.episodes.kind import kind_of
-from observerbench.schemas.events.runs import EnvironmentAttached, FirstStepSet, RunResumed
+from observerbench.schemas.events.runs import EnvironmentAttached, FirstStepSet, RunResumed, SplitChanged
 from observerbench.storage.log import Log
 from observerbench.storage.scan import Integers
 
@@ -37,8 +37,7 @@ class StepClock:
     """The moments of a run's steps. `episodes` are all of the run's, and a *place* is a position among them."""
 
     def __init__(self, episodes: EpisodeIndex) -> None:
-        self.episodes, log = episodes, episodes.log
-        stored = episodes.ends(["global_step"])["global_step"].fill_null(-1).to_numpy()
+        self.episodes, log, stored = episodes, episodes.log, episodes.global_steps
         attempts, first_steps = _attempts(log, episodes.numbers)
         self.has_global_steps = bool((stored >= 0).any() or any(log.events(EnvironmentAttached)))
         self._counts = _counted(episodes) & self.has_global_steps
@@ -91,7 +90,9 @@ _SURPLUS_ROWS: dict[str, Callable[[EpisodeLog, int, int], int]] = {
 
 def _counted(episodes: EpisodeIndex) -> NDArray[np.bool_]:
     """Return whether each episode's steps add to the global step, as those of the run's own split do."""
-    if (split := json.loads(run_start(episodes.log).settings).get("split")) is None:
+    split = json.loads(run_start(log := episodes.log).settings).get("split")
+    given = {one.split for one in log.events(EnvironmentAttached)} | {one.split for one in log.events(SplitChanged)}
+    if split is None or given == {split}:
         return np.ones(len(episodes), bool)
     return np.asarray(pc.equal(episodes.starts(["split"])["split"], split).to_numpy(), bool)
 

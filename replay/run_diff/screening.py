@@ -3,7 +3,7 @@
 It misses nothing that `diff_logs` would find, but may point at a step too early, or at one that proves the same.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -16,6 +16,7 @@ from observerbench.replay.diff import CHANNELS
 from observerbench.replay.episodes.index import EpisodeIndex
 from observerbench.replay.episodes.reader import UNWRAPPED_COLUMNS, Chunk, read
 from observerbench.replay.episodes.stored import Values
+from observerbench.replay.run_diff.digests import start_digests, step_digests
 from observerbench.replay.verdict import first_difference
 from observerbench.schemas.tables.steps import ENCODED_TWINS
 from observerbench.storage.scan import BUCKET_BYTES, Integers, row_bytes
@@ -30,8 +31,8 @@ _OF_GAMES = {
 }
 _BENEATH_WRAPPERS = {"env_calls": "executed_actions", "env_observation_digest": "observation"}
 _STORED_COLUMNS = {
-    "atari_steps": ["step", *_OF_GAMES],
-    "env_steps": ["step", *UNWRAPPED_COLUMNS, *ENCODED_TWINS.values(), *_OF_VALUES, *_BENEATH_WRAPPERS],
+    "atari_steps": list(_OF_GAMES),
+    "env_steps": [*UNWRAPPED_COLUMNS, *ENCODED_TWINS.values(), *_OF_VALUES, *_BENEATH_WRAPPERS],
 }
 
 
@@ -57,59 +58,43 @@ class Suspects(NamedTuple):
         return Suspects(*(field[firsts] for field in self))
 
 
-def stored_alike(a: EpisodeIndex, b: EpisodeIndex) -> NDArray[np.bool_]:
-    """Return whether the steps of each pair `a[place]` and `b[place]` are stored as the very same rows.
-
-    Until two runs part, they usually write the same row groups, and comparing those as they lie costs half as much as
-    putting their steps in order. So this goes through both runs as written, and stops at the first groups that differ.
-    """
-    counts = np.zeros(len(a), np.int64)
-    for table, columns in _STORED_COLUMNS.items():
-        for ours, theirs in zip(a.scan(table, columns), b.scan(table, columns), strict=False):
-            if not np.array_equal(ours.places, theirs.places) or not _same_bytes(ours.rows, theirs.rows):
-                break
-            if _leaves_out_observations(ours.rows):
-                break
-            np.add.at(counts, ours.places, 1)
-    alike: NDArray[np.bool_] = (counts == a.lengths) & (counts == b.lengths)
-    return alike
+def have_equal_digests(a: EpisodeIndex, b: EpisodeIndex) -> NDArray[np.bool_]:
+    """Return whether the episodes of each pair `a[place]` and `b[place]` are stored as the same values."""
+    ours, theirs = step_digests(a, _STORED_COLUMNS), step_digests(b, _STORED_COLUMNS)
+    equal: NDArray[np.bool_] = (ours == theirs) & (ours != 0) & (a.lengths == b.lengths)
+    equal[_in_starts(a, b).places] = False
+    return equal
 
 
-def screen(a: EpisodeIndex, b: EpisodeIndex, alike: NDArray[np.bool_]) -> Iterator[Suspects]:
-    """Yield the suspect steps of the pairs, some at a time. Of those that are stored `alike`, only starts are read."""
+def screen(a: EpisodeIndex, b: EpisodeIndex) -> Iterator[Suspects]:
+    """Yield the suspect steps of the pairs, some at a time."""
     lengths = np.minimum(a.lengths, b.lengths)
     unlike = (a.is_atari != b.is_atari) | (lengths == 0)
     yield Suspects.of(np.flatnonzero(unlike), 0, "observation")
+    yield _in_starts(a, b)
     cut = np.flatnonzero((a.lengths != b.lengths) & ~unlike)
     yield Suspects.of(cut, lengths[cut] - 1, "end")
-
-    games, values = a.is_atari & ~unlike, ~a.is_atari & ~unlike
-    two_views = any(kind.two_views for one in (a, b) for kind, _ in one.take(values).kinds())
-    checks: list[tuple[NDArray[np.bool_], Callable[[EpisodeIndex, EpisodeIndex], Iterator[Suspects]]]] = [
-        (games, partial(_in_starts, ("game", "atari.ram", "atari.rgb_digest"))),
-        (games & ~alike, _in_games),
-        (values & two_views, partial(_in_starts, ("env.env_observation_digest",))),
-        (values & ~alike, partial(_in_steps, two_views=two_views)),
-    ]
-    for chosen, check in checks:
-        if (places := np.flatnonzero(chosen)).size:
+    for chosen, check in ((a.is_atari, _in_games), (~a.is_atari, partial(_in_steps, two_views=_has_two_views(a, b)))):
+        if (places := np.flatnonzero(chosen & ~unlike)).size:
             ours, theirs = (EpisodeIndex(one.log, one.run_id, one.numbers[places], lengths[places]) for one in (a, b))
             for suspects in check(ours, theirs):
                 yield suspects._replace(places=places[suspects.places])
 
 
-def _same_bytes(a: pa.Table, b: pa.Table) -> bool:
-    """Arrow's own `equals` would take -0.0 for 0.0, and no NaN for itself."""
-    if not a.schema.equals(b.schema, check_metadata=True):
-        return False
-    ours, theirs = ([batch.serialize() for batch in rows.to_batches()] for rows in (a, b))
-    return ours == theirs
+def _has_two_views(*runs: EpisodeIndex) -> bool:
+    return any(kind.two_views for run in runs for kind, _ in run.take(~run.is_atari).kinds())
 
 
-def _leaves_out_observations(rows: pa.Table) -> bool:
-    """Return whether rows have a place for their observations, but leave the first to the start, as format 1 does."""
-    columns = rows.select([name for name in ("observation", "encoded_observation") if name in rows.column_names])
-    return bool(columns.num_columns and sum(len(column) - column.null_count for column in columns) < len(rows))
+def _in_starts(a: EpisodeIndex, b: EpisodeIndex) -> Suspects:
+    """Compare what only an episode's start has of its first observation."""
+    unequal = np.zeros(len(a), bool)
+    for fields, needed in (
+        (["game", "atari.ram", "atari.rgb_digest"], a.is_atari),
+        (["env.env_observation_digest"], _has_two_views(a, b)),
+    ):
+        if np.any(needed):
+            unequal |= start_digests(a, fields) != start_digests(b, fields)
+    return Suspects.of(np.flatnonzero(unequal), 0, "observation")
 
 
 def _in_games(a: EpisodeIndex, b: EpisodeIndex) -> Iterator[Suspects]:
@@ -134,16 +119,6 @@ def _side_by_side(a: EpisodeIndex, b: EpisodeIndex, table: str, columns: list[st
     rows = max(1, BUCKET_BYTES // max(our_bytes, their_bytes))
     ours, theirs = read(a, columns, chunk_bytes=rows * our_bytes), read(b, columns, chunk_bytes=rows * their_bytes)
     return zip(ours, theirs, strict=True)
-
-
-def _in_starts(fields: Sequence[str], a: EpisodeIndex, b: EpisodeIndex) -> Iterator[Suspects]:
-    def of_starts(episodes: EpisodeIndex) -> pa.Table:
-        starts = episodes.scan("episode_starts", list({field.partition(".")[0] for field in fields}))
-        tables, places = zip(*((rows.flatten().select(fields), places) for rows, places in starts), strict=True)
-        return pa.concat_tables(tables).take(np.concatenate(places).argsort())
-
-    for ours, theirs in zip(of_starts(a), of_starts(b), strict=True):
-        yield Suspects.of(np.flatnonzero(_unequal(ours.combine_chunks(), theirs.combine_chunks())), 0, "observation")
 
 
 def _in_columns(a: Chunk, b: Chunk, channels: dict[str, str]) -> Iterator[Suspects]:

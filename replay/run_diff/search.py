@@ -1,7 +1,8 @@
 """Finding the first step at which two runs part. It reads their logs, and replays nothing.
 
-The n-th episode of a copy in one run is paired with the n-th of that copy in the other. The pairs are screened in bulk
-in the order in which they began, and only the suspect ones are compared one by one, the earliest first.
+The n-th episode of a copy in one run is paired with the n-th of that copy in the other. Pairs with equal digests are
+passed over. The others are screened in bulk, in the order in which they began, and the suspect ones are compared one by
+one, the earliest first.
 """
 
 from functools import cache
@@ -12,13 +13,14 @@ from numpy.typing import NDArray
 
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.replay.diff import CHANNELS, ChannelDiff, EpisodeDiff, diff_logs
-from observerbench.replay.episodes.index import MOST_EPISODES, EpisodeIndex, index_of_run
+from observerbench.replay.episodes.index import MOST_EPISODES, EpisodeIndex
 from observerbench.replay.run_diff.clock import Moment, StepClock
-from observerbench.replay.run_diff.screening import Suspects, screen, stored_alike
+from observerbench.replay.run_diff.screening import Suspects, have_equal_digests, screen
 from observerbench.schemas.errors import InputError
 from observerbench.storage.log import Log
 from observerbench.storage.scan import Integers
 
+_FIRST_SCREENED = 16
 _BEGINS, _ABSENT = "has another episode", "has no more episodes"
 
 
@@ -38,7 +40,7 @@ class RunSearch:
     def __init__(self, a: Log, b: Log) -> None:
         for log in (a, b):
             log.check()
-        self.a, self.b = index_of_run(a), index_of_run(b)
+        self.a, self.b = _episodes_of(a), _episodes_of(b)
         if not len(self.a) and not len(self.b):
             raise InputError(f"Neither run {a.name} nor run {b.name} has an episode, so there are no steps to compare.")
         self.steps = [int(run.lengths.sum()) for run in (self.a, self.b)]
@@ -49,22 +51,31 @@ class RunSearch:
     def first_difference(self) -> FirstDifference | None:
         """Return where the runs part, or None if every step of each is in the other."""
         _, ours, theirs = np.intersect1d(_pairing_keys(self.a), _pairing_keys(self.b), return_indices=True)
+        ours, theirs = ours[order := ours.argsort()], theirs[order]
+        for first in range(0, len(ours), MOST_EPISODES):
+            pairs = np.arange(first, min(first + MOST_EPISODES, len(ours)))
+            pairs = pairs[self._may_be_earlier(ours[pairs])]
+            pairs = pairs[~have_equal_digests(self.a.take(ours[pairs]), self.b.take(theirs[pairs]))]
+            count = _FIRST_SCREENED
+            while len(pairs):  # the first few usually settle it
+                self._search(ours[pairs[:count]], theirs[pairs[:count]])
+                pairs, count = pairs[count:][self._may_be_earlier(ours[pairs[count:]])], 4 * count
         self._note_unpaired(self.a, ours)
         self._note_unpaired(self.b, theirs)
-        ours, theirs = ours[order := ours.argsort()], theirs[order]
-        alike = stored_alike(self.a.take(ours), self.b.take(theirs))
-        for first in range(0, len(ours), MOST_EPISODES):
-            some = np.arange(first, min(first + MOST_EPISODES, len(ours)))
-            if self._first is not None:
-                beginnings = self._beginnings(self.a, ours[some])
-                some = some[beginnings[:, 0] <= self._first.moment.global_step]
-            self._search(ours[some], theirs[some], alike[some])
         return self._first
 
-    def _search(self, ours: Integers, theirs: Integers, alike: NDArray[np.bool_]) -> None:
+    def _may_be_earlier(self, places: Integers) -> NDArray[np.bool_]:
+        """Return whether each of these episodes of `a` began no later than the first difference so far."""
+        if self._first is None:
+            return np.ones(len(places), bool)
+        (global_step, uncounted, *_), beginnings = self._first.moment, self._beginnings(self.a, places)
+        earlier: NDArray[np.bool_] = beginnings[:, 0] < global_step + (beginnings[:, 1] <= uncounted)
+        return earlier
+
+    def _search(self, ours: Integers, theirs: Integers) -> None:
         """Look for an earlier difference in the pairs of episodes at these places."""
         a, b = self.a.take(ours), self.b.take(theirs)
-        suspects = Suspects.join([some.first_of_each() for some in screen(a, b, alike)]).first_of_each()
+        suspects = Suspects.join([some.first_of_each() for some in screen(a, b)]).first_of_each()
         if not len(suspects.places):
             return
         clock = self._clock(self.a)
@@ -94,6 +105,12 @@ class RunSearch:
     def _note(self, found: FirstDifference) -> None:
         if self._first is None or found.moment < self._first.moment:
             self._first = found
+
+
+def _episodes_of(log: Log) -> EpisodeIndex:
+    """Index a run's episodes by the numbers in their starts. Their ids, which cost more, are checked when next read."""
+    numbers = [rows["index"].to_numpy() for rows in log.rows("episode_starts", columns=["index"])]
+    return EpisodeIndex(log, log.name, np.sort(np.concatenate([np.empty(0, np.int64), *numbers])))
 
 
 def _pairing_keys(episodes: EpisodeIndex) -> Integers:

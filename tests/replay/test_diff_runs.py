@@ -7,13 +7,18 @@ from pathlib import Path
 import ale_py
 import gymnasium
 import numpy as np
+import pyarrow as pa
 import pytest
 from gymnasium import wrappers
 from gymnasium.vector import SyncVectorEnv
 
 from observerbench import DamagedError, InputError, diff_runs, open_store, record, start_run
 from observerbench.recorder.live import notes
-from observerbench.replay.run_diff import search
+from observerbench.replay.episodes.index import index_of_run
+from observerbench.replay.run_diff import digests, search
+from observerbench.replay.run_diff.screening import have_equal_digests
+from observerbench.storage import compact, writer
+from observerbench.storage.sources.opening import open_source
 from tests.support.ledger import Repeat
 
 gymnasium.register_envs(ale_py)
@@ -80,8 +85,8 @@ def test_equal_runs_are_the_same_and_one_changed_bit_is_found_at_its_global_step
     make = WAYS[way]
     base = train(make)
     assert diff_runs(base, same := train(make)) is None
-    with monkeypatch.context() as patch:  # as if their rows had been written in other orders
-        patch.setattr(search, "stored_alike", lambda a, b: np.zeros(len(a), bool))
+    with monkeypatch.context() as patch:  # as if they had been stored in different ways
+        patch.setattr(search, "have_equal_digests", lambda a, b: np.zeros(len(a), bool))
         assert diff_runs(base, same) is None
     found = diff_runs(base, train(make, changed=[(26, 1), (27, 0), (31, 2)]))
     counted = 3 * 26 + (2 if way == "copies wrapped one by one" else 3)
@@ -93,7 +98,8 @@ def test_equal_runs_are_the_same_and_one_changed_bit_is_found_at_its_global_step
 
 
 def test_a_change_at_any_step_is_found_there_also_across_batches(monkeypatch):
-    monkeypatch.setattr(search, "MOST_EPISODES", 2)
+    monkeypatch.setattr(search, "MOST_EPISODES", 3)
+    monkeypatch.setattr(search, "_FIRST_SCREENED", 1)
     base = train(ticks=18)
     for tick in range(18):
         found = diff_runs(base, train(changed=[(tick, 2), (tick + 1, 0)], ticks=18))
@@ -120,6 +126,16 @@ def test_a_difference_that_wrappers_hide_is_found(shown):
 
     found = diff_runs(*(train(copies(blind), seed=seed) for seed in (0, 1)))
     assert (found.global_step, found.channel) == (3, "observation") and found.field.startswith("env_observation")
+
+
+@pytest.mark.parametrize("way", ["copies", "dictionaries", "normalised images"])
+def test_digests_do_not_depend_on_where_files_end(way, monkeypatch):
+    whole = train(WAYS[way])
+    monkeypatch.setattr(writer, "JOURNAL_BYTES", 3_000)
+    monkeypatch.setattr(compact, "_SMALL_BYTES", 0)
+    a, b = (index_of_run(open_source(run.store).run(run.run_id)) for run in (whole, train(WAYS[way])))
+    assert len(a.log.files("env_steps")) < len(b.log.files("env_steps"))
+    assert have_equal_digests(a, b).all() and not have_equal_digests(a.take(slice(1, None)), b.take(slice(-1))).any()
 
 
 def test_the_sign_of_a_zero_is_a_difference_and_nan_is_none():
@@ -248,3 +264,10 @@ def test_what_cannot_be_compared_is_refused(store):
     steps.write_bytes(steps.read_bytes()[:-1])
     with pytest.raises(DamagedError):
         diff_runs(run, run)
+
+
+def test_values_that_differ_only_in_order_signs_or_nulls_have_different_digests():
+    grids = [[[1.0, 2.0], [3.0, 4.0]], [[1.0, 3.0], [2.0, 4.0]], [[-1.0, -2.0], [3.0, 4.0]], [[0.0, 0.0], [0.0, 0.0]]]
+    ragged = [*grids, [[1.0, 2.0, 3.0, 4.0]], [[0.0], [None]], [[0.0], [0.0]], [[0.0]], [], None]
+    found = digests._of_values(pa.array(ragged)).tolist()
+    assert len(set(found)) == len(ragged) and digests._of_values(pa.array(grids)).tolist() == found[: len(grids)]
