@@ -20,7 +20,7 @@ import pyarrow.parquet as pq
 from gymnasium.envs.registration import EnvSpec
 
 from benchmarks.harness import in_new_process, peak_megabytes
-from observerbench import start_run
+from observerbench import Run, diff_runs, open_store, start_run
 
 GAMES, SEEDS, ARMS = 57, 10, ("dqn", "ppo", "sac")
 EPISODES = 200
@@ -52,8 +52,9 @@ def measure(games: int = GAMES, steps: int = STEPS) -> Iterator[tuple[str, str]]
     for copies, length in ((16, steps), (256, steps), (256, 10 * steps)):
         with tempfile.TemporaryDirectory() as folder:
             record_twins(Path(folder), copies, length)
-            case = f"two equal runs of {length:,} steps in {copies} copies"
-            yield f"`diff_runs` of {case}, against a Parquet scan", time_diff(Path(folder))
+            for other, kind in (("same", "equal runs"), ("late", "runs that part near the end")):
+                case = f"two {kind}, of {length:,} steps in {copies} copies"
+                yield f"`diff_runs` of {case}, against a Parquet scan", time_diff(Path(folder), other)
 
 
 def record_suite(folder: Path, games: int, episodes: int) -> None:
@@ -85,39 +86,41 @@ def time_compare(folder: Path) -> str:
 
 
 def record_twins(folder: Path, copies: int, steps: int) -> None:
-    """Record the same random play of CartPole twice. Its episodes are short, which is the most work for a diff."""
-    for name in "ab":
-        with start_run(name=name, store=folder) as run:
+    """Record the same random play of CartPole in three stores, of which `late` has other actions in its last hundredth.
+
+    The episodes are short, which is the most work for a diff.
+    """
+    for name in ("first", "same", "late"):
+        with start_run(name="run", store=folder / name) as run:
             envs, chance = run.wrap(gymnasium.make_vec("CartPole-v1", copies)), np.random.default_rng(0)
             envs.reset(seed=0)
-            for _ in range(steps // copies):
-                envs.step(chance.integers(2, size=copies))
+            for step in range(0, steps, copies):
+                envs.step(chance.integers(2, size=copies) ^ (name == "late" and step >= 0.99 * steps))
 
 
-def time_diff(folder: Path) -> str:
+def time_diff(folder: Path, other: str) -> str:
     """Time both in CPU seconds, each in a new process, so that nothing is cached and threads give no advantage."""
     peaks = []
 
     def diffing() -> float:
-        seconds, peak = in_new_process(_diff, folder)
+        seconds, peak = in_new_process(_diff, folder, other)
         peaks.append(peak)
         return seconds
 
-    return f"{_ratio(diffing, partial(in_new_process, _scan, folder))}, at a peak of {max(peaks):,.0f} MB"
+    return f"{_ratio(diffing, partial(in_new_process, _scan, folder, other))}, at a peak of {max(peaks):,.0f} MB"
 
 
-def _diff(folder: Path) -> tuple[float, float]:
-    from observerbench import diff_runs
-
+def _diff(folder: Path, other: str) -> tuple[float, float]:
     start = time.process_time()
-    if (found := diff_runs("a", "b", store=folder)) is not None:
-        raise RuntimeError(f"The runs differ: {found}")
+    runs = [Run(store.episode("run-0").run_id, store) for store in map(open_store, (folder / "first", folder / other))]
+    if ((found := diff_runs(*runs)) is None) != (other == "same"):
+        raise RuntimeError(f"The diff with {other} gave {found}.")
     return time.process_time() - start, peak_megabytes()
 
 
-def _scan(folder: Path) -> float:
+def _scan(folder: Path, other: str) -> float:
     start = time.process_time()
-    for path in folder.glob("runs/*/*/*.parquet"):
+    for path in (path for name in ("first", other) for path in folder.glob(f"{name}/runs/*/*/*.parquet")):
         pq.ParquetFile(path).read(use_threads=False)
     return time.process_time() - start
 
