@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from copy import copy as shallow_copy
 from copy import deepcopy
 from typing import Any, NamedTuple, cast
 
 import gymnasium
 import numpy as np
 from gymnasium import spaces
+from gymnasium.envs.classic_control.cartpole import CartPoleVectorEnv
 from gymnasium.vector.utils import concatenate, create_empty_array
 from numpy.typing import NDArray
 
@@ -110,6 +112,15 @@ class VectorSimulator:
         """Return a picture of each copy."""
         return None if self.env.render_mode is None else self.env.render()
 
+    def render_copy(self, index: int) -> Any:
+        """Return one copy's picture. CartPole's vector takes 2 ms to draw each copy, so it is given only that one."""
+        if type(self.env) is CartPoleVectorEnv and self.env.render_mode is not None:
+            alone: Any = shallow_copy(self.env)
+            alone.num_envs, alone.state, alone.screens = 1, alone.state[:, [index]], None
+            return alone.render()[0]
+        pictures = self.render()
+        return None if pictures is None else pictures[index]
+
     def save(self) -> None:
         """Return None, because Gymnasium has no way to save all of a vector environment."""
 
@@ -191,8 +202,7 @@ class CopyOfVector(gymnasium.Env[Any, Any], StandIn):
         redraw_layers(self._simulator.env, (), seed)
 
     def render(self) -> Any:
-        pictures = self._simulator.render()
-        return None if pictures is None else pictures[self._copy]
+        return self._simulator.render_copy(self._copy)
 
     def step(self, action: Any) -> tuple[Any, Any, Any, Any, Any]:
         if self._over:

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from observerbench import open_store
+from observerbench import open_store, start_run
 from observerbench.schemas.errors import CannotVerifyError, DivergedError, InputError
 from tests.support.environments import Counter
 from tests.support.pictures import Camera, play, spoiled, stock_frames
@@ -87,3 +87,16 @@ def test_an_environment_with_no_pictures_says_why(store):
         episode.frame(1)
     with pytest.raises(InputError, match="stored no images, and renders none"):
         episode.frame(1, make_env=Counter)
+
+
+def test_a_copy_of_cartpoles_vector_is_drawn_alone_and_as_the_vector_draws_it(monkeypatch):
+    envs, bare = (gymnasium.make_vec("CartPole-v1", 3, render_mode=mode) for mode in (None, "rgb_array"))
+    with start_run() as run:
+        for one in (run.wrap(envs), bare):
+            one.reset(seed=0)
+            for _ in range(5):
+                one.step(np.array([0, 1, 1]))
+    expected, drawn, render = bare.render(), [], type(bare).render
+    monkeypatch.setattr(type(bare), "render", lambda self: drawn.append(self.num_envs) or render(self))
+    assert np.array_equal([episode.frame(5) for episode in run.episodes], expected)
+    assert drawn == [1, 1, 1]
