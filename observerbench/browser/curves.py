@@ -19,6 +19,7 @@ NO_TIME = np.iinfo(np.int64).min
 
 _MOST_BINS, _FEWEST_BINS = 300, 40
 _BINS_IN_ALL = 1000
+_MOST_BINS_WITH_A_BAND = 120  # each takes a bootstrap
 _EPISODES_IN_A_BIN = 4
 _DOTS_IN_ALL, _FEWEST_DOTS = 600, 4
 _FEW_LINES = 4
@@ -116,6 +117,8 @@ def chart_of(lines: Sequence[Mapping[str, RunValues]], axis: Axis, window: range
 def _bin_width(lines: Sequence[Mapping[str, RunValues]], axis: Axis, window: range) -> int:
     """Choose a round width. It is wider where there are many lines, or too few episodes for a mean to say much."""
     bins = _BINS_IN_ALL // max(len(lines), 1)
+    if any(len(runs) > 1 for runs in lines):
+        bins = min(bins, _MOST_BINS_WITH_A_BAND)
     of_episodes = [run.on(axis).finite.x for runs in lines for run in runs.values() if run.episodes is not None]
     if of_episodes:
         counts = [int(x.searchsorted(window.stop) - x.searchsorted(window.start)) for x in of_episodes]
