@@ -33,6 +33,7 @@ _LIST, STEP = "document.querySelector('.listing')", "document.querySelector('bod
 CHARTS = """document.querySelector('#view[data-read="true"] .chart') && [...document.querySelectorAll(".chart")].every(
     (chart, _, __, { top, bottom } = chart.getBoundingClientRect()) =>
         bottom < 0 || top > innerHeight || chart.ariaBusy === "false")"""
+_FIRST_LINES = "document.querySelector('#section-return .bk-Figure')"
 _PAINTED = "new Promise((painted) => requestAnimationFrame(() => setTimeout(painted)))"
 _STEPS_BACK = """async (count) => {
     const waits = [];
@@ -161,7 +162,6 @@ def measure_store(store: Path, runs: tuple[str, str], game: str, steps: int) -> 
     )
     yield "The store", "{:,} runs, {:,} episodes, {:,} scalars".format(*(column[0].as_py() for column in counts))
     views = {
-        "The charts, asked for as the server starts": ("", CHARTS),
         "The charts, with a line for each run": ("?find=", CHARTS),
         "The charts, in five groups": ("?group=config.lr", CHARTS),
         "The table of runs": ("runs", _LIST),
@@ -176,6 +176,13 @@ def measure_store(store: Path, runs: tuple[str, str], game: str, steps: int) -> 
     with chromium_page() as page:
         for _ in range(_ROUNDS):
             with serving(store, page) as (home, _):
+                start = time.perf_counter()
+                page.goto(home, wait_until="commit")
+                for what, ready in (("the first lines", _FIRST_LINES), ("all lines", CHARTS)):
+                    wait_until(page, ready)
+                    times[f"The charts, asked for as the server starts: {what} after"].append(
+                        time.perf_counter() - start
+                    )
                 for name, (path, ready) in views.items():
                     times[f"{name}: ready after"].append(seconds_until(page, home + path, ready))
                     if path.startswith("?"):
