@@ -23,6 +23,7 @@ from observerbench.recorder.packing import info_layout, info_of
 from observerbench.recorder.spaces import Spaces
 from observerbench.recorder.steps import Info, InfoArray, PerCopy, Stepped
 from observerbench.schemas.equivalents import as_numpy
+from observerbench.schemas.errors import InputError
 from observerbench.schemas.format import MAX_NESTING
 
 _LAST_OBSERVATION_KEYS = ("final_obs", "final_observation", "terminal_observation")
@@ -35,7 +36,7 @@ class GymnasiumVector(CopiesAdapter):
 
     def __init__(self, envs: Any) -> None:
         super().__init__(linked_layers(envs, "env"))
-        self.autoreset = declared_autoreset(self.base) or AutoresetMode.NEXT_STEP
+        self.autoreset = declared_autoreset(self.base)
 
     def spaces(self, layer: Any) -> Spaces:
         return Spaces(layer.single_observation_space, layer.single_action_space)
@@ -115,10 +116,15 @@ class GymnasiumVector(CopiesAdapter):
         return ResetRequest(checked, dict.fromkeys(copies, own), (seed, options))
 
 
-def declared_autoreset(envs: Any) -> AutoresetMode | None:
-    """Return when a vector environment resets a copy whose episode has ended, if it says so."""
-    mode = getattr(envs, "autoreset_mode", None) or getattr(envs, "metadata", {}).get("autoreset_mode")
-    return AutoresetMode(mode) if mode else None
+def declared_autoreset(envs: Any) -> AutoresetMode:
+    """Return when a vector resets a copy whose episode has ended. A wrong guess would lose a step of each episode."""
+    if not (mode := getattr(envs, "autoreset_mode", None) or getattr(envs, "metadata", {}).get("autoreset_mode")):
+        raise InputError(
+            f"{type(envs).__name__} does not say when it resets a copy. Give it metadata = {{'autoreset_mode': MODE}}, "
+            "with 'SameStep' if the step that ends an episode returns the next one's first observation, 'NextStep' if "
+            "the step after it does, or 'Disabled'. Or record its steps as arrays, with run.log_rollout."
+        )
+    return AutoresetMode(mode)
 
 
 def read_step(result: Stepped, same_step: bool, with_info: bool = True) -> VectorStep:

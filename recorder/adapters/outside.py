@@ -28,7 +28,6 @@ from observerbench.schemas.errors import InputError, warn
 Call = Callable[..., Any]
 
 _SINGLE_SPACES = ("single_observation_space", "single_action_space")
-_OR_AS_ARRAYS = "or record its steps as arrays, with run.log_rollout."
 
 
 def is_batched_env(env: object) -> bool:
@@ -45,7 +44,7 @@ def check_single_spaces(envs: Any) -> None:
     if not all(hasattr(envs, name) for name in _SINGLE_SPACES):
         raise InputError(
             f"{type(envs).__name__} does not give the spaces of one copy. Set its single_observation_space and "
-            f"single_action_space, {_OR_AS_ARRAYS}"
+            "single_action_space, or record its steps as arrays, with run.log_rollout."
         )
 
 
@@ -69,12 +68,7 @@ class OutsideVector(VectorAdapter):
             self.autoreset = AutoresetMode.SAME_STEP
             return
         check_single_spaces(self.base)
-        if (mode := declared_autoreset(self.base)) is None:
-            raise InputError(
-                f"{type(self.base).__name__} does not say when it resets a copy. Set its metadata['autoreset_mode'] to "
-                f"a gymnasium.vector.AutoresetMode, {_OR_AS_ARRAYS}"
-            )
-        self.autoreset = mode
+        self.autoreset = declared_autoreset(self.base)
 
     def spaces(self, layer: Any) -> Spaces:
         if is_sb3_vector(layer) or is_supersuits(layer):

@@ -141,9 +141,17 @@ class _PoolGameContents(_StoredValues):
         recent = RecentFrames(stack)
         return (stack.joined(np.array(recent.push(frame)), 0) for frame in stored_observations(self.episode))
 
+    def observation_kind(self, asked: str | None, default: str) -> str:
+        if asked is not None:
+            raise self._lacks(asked)
+        return VALUES
+
     def own_spaces(self) -> Spaces:
-        raise InputError(
-            f"Episode {self.episode.id} cannot give the observations 'env': EnvPool shows nothing from beneath its "
+        raise self._lacks("env")
+
+    def _lacks(self, asked: str) -> InputError:
+        return InputError(
+            f"Episode {self.episode.id} cannot give the observations {asked!r}: EnvPool shows nothing from beneath its "
             "preprocessing. Choose agent for its lives and clipped rewards, or leave the choice out for the whole game."
         )
 

@@ -71,6 +71,10 @@ class MismatchDiagnosis:
             )
         if unkept := self._unkept(only):
             return _cannot_verify(f"It differs from step {verdict.step} on, and {unkept}.")
+        if twin != alone and episode.start.seed is None and self._whole_copy[0].start.seed is None:
+            return _cannot_verify(
+                "It was never given a seed, and has randomness that the log could not reach. Seed its first reset."
+            )
         if twin != alone:
             return verdict.noting(
                 "Two replays differ from each other too: the environment draws on more than its np_random."
@@ -189,7 +193,8 @@ def _process_hint(verdict: Verdict, name: str) -> str:
         if verdict.difference and math.isclose(*map(float, verdict.difference[1:]), rel_tol=1e-4):
             cause = "on the number of BLAS's threads or on the processor, as only the last digits differ"
     return (
-        f"If neither the log nor the code has changed, the environment may depend {cause}. "
+        "If neither the log nor the code has changed, the program may have changed more of the environment than its "
+        f"plain attributes. Or the environment may depend {cause}. "
         f"To test that: obench doctor --env {shlex.quote(name)}"
     )
 

@@ -132,11 +132,16 @@ class NoSpaces(gymnasium.vector.VectorEnv):
     num_envs = 2
 
 
+class Undeclared(NoSpaces):
+    single_observation_space, single_action_space = SEEN, GIVEN
+
+
 @pytest.mark.parametrize(
     ("make", "message"),
     [
         (NoSpaces, "Set its single_observation_space .* run.log_rollout"),
-        (partial(TensorWalks, None), r"Set its metadata\['autoreset_mode'\] .* run.log_rollout"),
+        (partial(TensorWalks, None), "metadata = .'autoreset_mode': MODE.* run.log_rollout"),
+        (Undeclared, "metadata = .'autoreset_mode': MODE.* run.log_rollout"),
         (object, "takes a Gymnasium Env .* found object. .* run.log_rollout"),
     ],
 )

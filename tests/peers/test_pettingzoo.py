@@ -218,6 +218,11 @@ def test_a_game_without_any_seed_replays_alone(name):
     assert (archive.notes, episode.verify().outcome) == ([], "match")
 
 
+def test_a_game_that_seeds_its_parts_from_the_system_is_never_called_diverged():
+    run, _ = record_games(GAMES["multiwalker"], [None, None])
+    assert [episode.verify().outcome for episode in run.episodes] == ["cannot_verify"] * 2
+
+
 def test_an_archive_carries_every_agent(recorded):
     episodes = [recorded[name].run.episodes[0] for name in ("connect four", "simple_tag", "masks in infos")]
     import_dataset(export_episodes(episodes, "games.zip").path, store="other")
