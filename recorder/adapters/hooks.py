@@ -57,5 +57,19 @@ def _metaclass(base: type) -> type:
 
 def _method(target: Any, kind: type, name: str, listener: Listener) -> Any:
     """Bind the listener to the method that it stands in for, so that a hooked call has no Python frame in between."""
-    original = getattr(target, name) if name not in vars(target) else getattr(kind, name).__get__(target)
-    return staticmethod(functools.update_wrapper(functools.partial(listener, original), original))
+    original = getattr(target, name)
+    hooked = functools.update_wrapper(functools.partial(listener, original), original)
+    return _OverAttribute(kind, name, hooked) if name in vars(target) else staticmethod(hooked)
+
+
+class _OverAttribute:
+    """A hook for a method that the user has replaced on the object itself, which would hide any plain method."""
+
+    def __init__(self, kind: type, name: str, hooked: Listener) -> None:
+        self._kind, self._name, self._current = kind, name, hooked
+
+    def __get__(self, target: object, owner: type) -> Any:
+        return getattr(self._kind, self._name) if target is None else self._current
+
+    def __set__(self, target: object, replacement: Listener) -> None:
+        self._current = vars(target)[self._name] = replacement

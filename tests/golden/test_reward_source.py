@@ -1,6 +1,5 @@
 """`reward_source` tells the environment's own returns from wrapped ones, and nothing averages the two together."""
 
-import json
 import shutil
 import subprocess
 import sys
@@ -9,15 +8,11 @@ import numpy as np
 import pytest
 
 from observerbench import compare_runs, import_arrays, open_store
-from observerbench.browser.overview import Overview
-from observerbench.browser.queries import CurveQuery, Nothing
-from observerbench.browser.workers import WorkerSetup
-from observerbench.replay.options import ReplayOptions
-from observerbench.storage.sources.opening import open_source
 from tests.golden import reward_loops
 from tests.golden.make import FOLDER
 from tests.support.cli import ROOT
 from tests.support.release import environment_for, unpack_release
+from tests.support.server import drawn_returns
 
 
 def recorded_by(checkout, folder):
@@ -99,9 +94,7 @@ def test_compare_sets_no_wrapped_return_against_a_true_one(released):
 
 
 def test_the_browser_keeps_both_kinds_apart(mixed, store):
-    overview = Overview(WorkerSetup(open_source(store), ReplayOptions(), "scratch", "/"))
-    (run,) = json.loads(overview.runs(Nothing()))["runs"]
+    run, charts = drawn_returns(store)
     assert (run["reward_source"], run["recent"]) == ("mixed", pytest.approx(mixed))
-    charts = json.loads(overview.curves(CurveQuery()))["charts"]
-    means = {chart["game"]: chart["curves"][0]["line"][0][1] for chart in charts}
-    assert means == {"Pendulum-v1": pytest.approx(mixed), "Pendulum-v1 (wrapped rewards)": 5}
+    returns = {chart["task"]["wrapped"]: [dot["y"] for dot in chart["dots"]] for chart in charts}
+    assert returns == {False: [pytest.approx(mixed)], True: [5]}

@@ -25,10 +25,8 @@ from observerbench import (
     sync_store,
     verify_episodes,
 )
-from observerbench.browser.curves import charts_of
-from observerbench.browser.run_index import RunIndex
 from observerbench.schemas.errors import ObenchWarning
-from observerbench.storage.sources.opening import open_source
+from tests.support.server import drawn_returns
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 
@@ -169,11 +167,10 @@ def test_the_browsers_curves_leave_out_what_is_superseded_and_draw_evaluation_ap
     with start_run(name="job", resume=True) as run:
         env = run.wrap(gymnasium.make("Pendulum-v1", max_episode_steps=1), split="development")
         env.reset(), env.step(np.zeros(1, np.float32))
-    (index := RunIndex(open_source(None))).refresh()
-    found = charts_of(list(index.runs.values()), "run", "total_reward")
-    steps = {chart["game"]: [point[0] for point in chart["curves"][0]["points"]] for chart in found["charts"]}
-    assert steps == {"Pendulum-v1": [10, 10, 20, 20, 30, 30, 40, 40], "Pendulum-v1 (development)": [40]}
-    assert found["counts"]["superseded"] == 4
+    drawn, charts = drawn_returns(None)
+    steps = {chart["task"]["split"]: [dot["step"] for dot in chart["dots"]] for chart in charts}
+    assert steps == {"train": [10, 10, 20, 20, 30, 30, 40, 40], "development": [40]}
+    assert [chart["runs"][drawn["run_id"]]["left_out"].get("superseded") for chart in charts] == [None, 4]
     for where, averaged in ((None, 1), ("split = 'train'", 8)):
         assert any(f"with {averaged}." in note for note in compare_runs("job", where=where).notes)
 

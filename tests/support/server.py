@@ -8,6 +8,11 @@ from contextlib import closing, contextmanager
 from http.client import HTTPConnection
 from urllib.parse import urlencode, urlsplit
 
+from observerbench.browser.overview import Overview
+from observerbench.browser.queries import ChartQuery, OfRuns
+from observerbench.browser.workers import WorkerSetup
+from observerbench.replay.options import ReplayOptions
+from observerbench.storage.sources.opening import open_source
 from tests.support.cli import COMMAND
 
 
@@ -64,3 +69,14 @@ def browsing(store, *flags, port=0, opening=False):
     assert process.returncode == 0
     assert "Traceback" not in said, said
     assert link.partition("token=")[2] not in said
+
+
+def drawn_returns(store):
+    """Return the run's row in the browser's list, and each chart of its returns with the `dots` that it draws."""
+    overview = Overview(WorkerSetup(open_source(store), ReplayOptions(), "scratch", "/"))
+    listed = json.loads(overview.runs(OfRuns()))
+    (run,), charts = listed["runs"], [chart for chart in listed["charts"] if chart["name"] == "return"]
+    for chart in charts:
+        (line,) = json.loads(overview.chart(ChartQuery(chart["id"], run["run_id"], 0, 100)))["lines"]
+        chart["dots"] = line["dots"]
+    return run, charts
