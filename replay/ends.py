@@ -82,6 +82,8 @@ def _global_step_difference(end: EpisodeEnded) -> Difference | None:
 
 def _final_difference(end: EpisodeEnded) -> Difference | None:
     """Find a last observation in a column that nothing compares, as it is for the other way of storing one."""
+    if end.final_observation_missing is not None and end.tie is None:  # only a vector's recording may lack one
+        return first_difference("final_observation_missing", end.final_observation_missing, None)
     if end.raw_frames is not None:
         return first_difference("final_observation_json", end.final_json, None)
     if end.final_vector is not None and end.final_observation_json is not None:

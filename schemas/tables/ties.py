@@ -42,7 +42,7 @@ _GAME_START_FIELDS = (
     *("draws.seed", "draws.state", "draws.frames"),
     *(f"origin.{name}" for name in ("ale_version", "before_reset", "gymnasium_generator", "own_draws", "in_order")),
 )
-TIED_END_COLUMNS = ("reason", "steps", "global_step", "ended_at")
+TIED_END_COLUMNS = ("reason", "steps", "global_step", "ended_at", "final_observation_missing")
 
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 _END_REASONS = pa.array(get_args(EndReason))

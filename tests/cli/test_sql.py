@@ -19,6 +19,8 @@ VIEWS = {
     "episodes": "episode_id run_id task game policy seed split steps raw_frames reset_frames total_reward end_reason",
     "steps": "episode_id step observation requested_action hold_frames executed_actions sticky_frames rewards reward "
     "terminated truncated events ram observation_json action_json info_json",
+    "agent_steps": "episode_id step agent observation_vector action_vector reward terminated truncated info_json",
+    "agent_returns": "episode_id agent turns own_return",
     "extras": "episode_id step name number numbers text",
     "scalars": "run_id global_step logged_at name value superseded attempt",
     "attempts": "run_id attempt started_at ended_at status first_step config command code_revision packages",

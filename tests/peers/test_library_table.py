@@ -13,7 +13,9 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv
 
 from observerbench import CannotVerifyError, TransitionDataset, open_store, start_run
+from observerbench.inspection.episode import log_of
 from observerbench.recorder.atari.emulator import ale_py
+from observerbench.replay.episodes.kind import Form, kind_of
 from tests.support.cli import ROOT
 from tests.support.loops import gymnasium_loop, sb3_loop, single_loop
 from tests.support.multi_agent import make_game, play
@@ -85,6 +87,21 @@ def test_each_row_is_true(library):
     dataset = TransitionDataset(run.episodes, observations="agent", agent=next(iter(episode.agents), None))
     found = episode.verify().ok, restores(episode), len(dataset[0]) > 0
     assert TABLE[library] == (method, *("yes" if works else "no" for works in found))
+
+
+@pytest.mark.parametrize(
+    ("form", "set_up"),
+    [
+        (Form.POOL_GAME, wrapped(partial(envpool.make_gymnasium, "Pong-v5"), zeros)),
+        (Form.VECTOR_COPY, SET_UPS["EnvPool"]),
+        (Form.MULTI_AGENT, SET_UPS["PettingZoo, parallel"]),
+        (Form.OUTSIDE, SET_UPS["SuperSuit's vectors"]),
+    ],
+)
+def test_a_recording_has_its_form(form, set_up):
+    with start_run() as run:
+        set_up[1](run)
+    assert {kind_of(log_of(episode)).form for episode in run.episodes} == {form}
 
 
 @pytest.mark.parametrize("number", range(3))
