@@ -10,7 +10,7 @@ unexport PYTHONDONTWRITEBYTECODE
 # These ask for older versions of our own dependencies, or for much that the tests never import.
 BARE_PEERS := absl-py d3rlpy flax gym gym-notices gymnax ocatari rl-zoo3 sb3-team-hf-integration tianshou treescope
 
-.PHONY: demo test peers lint docs floors newest wheel sweep bench
+.PHONY: demo test slow peers lint docs floors newest wheel sweep bench
 
 demo: $(VENV)/.installed
 	$(BIN)/obench record --task atari_pong
@@ -18,7 +18,10 @@ demo: $(VENV)/.installed
 	$(BIN)/obench sql "select policy, avg(total_reward) from episodes where finished group by 1"
 
 test: $(VENV)/.installed-dev
-	$(BIN)/python -m pytest --quiet --numprocesses auto --maxprocesses 4 --dist worksteal
+	$(BIN)/python -m pytest --quiet --numprocesses auto --maxprocesses 4 --dist worksteal -m 'not slow and not sweep'
+
+slow: $(VENV)/.installed-dev
+	$(BIN)/python -m pytest --quiet --numprocesses auto --maxprocesses 4 --dist worksteal -m 'slow and not sweep'
 
 peers: $(VENV)/.installed-peers
 	$(BIN)/python -m pytest --quiet --numprocesses auto --maxprocesses 4 --dist worksteal tests/peers

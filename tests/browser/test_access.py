@@ -127,6 +127,7 @@ def test_a_server_on_another_port_gets_neither_cookie_nor_referrer(browser, serv
     assert token_of(server) not in str(heard) and server.home.strip("/") not in str(heard)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("length", "status"), [(20_000, 200), (33_000, 414), (2**21 - 100, 414)])
 def test_a_long_address_that_comes_in_pieces_meets_only_the_stated_limit(server, length, status):
     head = f"GET {server.home}?find={'a' * length} HTTP/1.0\r\nHost: localhost\r\nCookie: {server.cookie}\r\n"

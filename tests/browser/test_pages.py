@@ -200,6 +200,7 @@ def test_a_store_from_empty_through_live_to_damaged(visit, store):
     expect(page.locator("#failure")).to_contain_text("Start it again: obench browse")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("late", ["rows", "pictures/a"])
 def test_the_picture_is_shown_whichever_answer_is_late(visit, server, sweep, late):
     viewer, held = visit(server, "nowhere"), []

@@ -68,6 +68,7 @@ def test_a_tilde_is_the_home_folder(obench, tmp_path, monkeypatch):
     assert {"store", "x.csv", "x.html", "x.zip"} <= set(os.listdir("home"))
 
 
+@pytest.mark.slow
 def test_what_ale_prints_here_and_in_workers_stays_out_of_json(obench, tmp_path):
     shutil.copy(rom_path("pong"), tmp_path)
     flags = ["--task", "atari_pong", "--max-steps", 1, "--episodes", 2, "--workers", 2, "--json"]

@@ -47,6 +47,7 @@ def test_flat_parquet_has_a_row_for_each_of_the_environments_steps(stack, obench
     assert "agent_reward" not in rows.column_names
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("stack", "vector"),
     [

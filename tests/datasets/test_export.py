@@ -53,6 +53,7 @@ def every_reading(episodes):
     yield "sql", [column.to_pylist() for column in rows.columns]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("lengths", [(9, 1, 300, 128), pytest.param((1, 40_000, 5), id="long")])
 def test_observation_action_reward_and_next_observation_line_up_in_every_reading(store, lengths):
     episodes = recorded(Counting(lengths), store, range(len(lengths)))
@@ -103,6 +104,7 @@ def test_parquet_holds_what_the_actor_saw_by_default_and_ram_on_request(pong, ob
     assert [bytes(row["next_observation"]) for row in ram] == [row["ram"] for row in steps]
 
 
+@pytest.mark.slow
 def test_pixel_exports_do_not_depend_on_the_workers(pong_run, obench, monkeypatch):
     monkeypatch.setattr("observerbench.datasets.frames._STRETCH_STEPS", 100)
     arguments = "export", "--all", "--store", pong_run.store.path, "--format", "parquet", "--observations", "rgb"
@@ -127,6 +129,7 @@ def test_a_dask_cluster_gives_the_bytes_of_a_serial_export(obench):
     assert Path("cluster").read_bytes() == Path("serial").read_bytes()
 
 
+@pytest.mark.slow
 def test_screens_stream_in_far_less_memory_than_they_fill(store):
     episodes = record("atari_pong", max_steps=800).episodes  # 80 MB of RGB
     export_episodes(episodes, format="minari", dataset_id="warm-v0", observations="ram")

@@ -130,6 +130,7 @@ def test_an_environments_pictures_are_lists_or_on_request_lossless_pngs(store, s
     assert np.array_equal(pictures, episode.arrays()["observations"]["image"][1:])
 
 
+@pytest.mark.slow
 def test_pieces_of_large_observations_are_sized_in_bytes(store):
     episodes = recorded(LargeCamera(), store, [0], steps=128)
     tracemalloc.start()

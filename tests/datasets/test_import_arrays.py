@@ -229,6 +229,7 @@ def test_an_episode_saved_as_doubles_verifies_and_shows_in_sql():
     assert actions == [0, 1] * 8
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:Episode 1 does not reproduce")
 @pytest.mark.parametrize("seeds", [[None, None], [0, 1], [0, 7]], ids=["no seeds", "replayed", "one wrong"])
 @pytest.mark.parametrize("name", ["CartPole-v1", "ALE/Pong-v5"])

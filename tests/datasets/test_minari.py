@@ -99,6 +99,7 @@ def test_another_environment_gets_an_env_spec_only_if_its_episodes_replay(store)
     assert minari.load_dataset("cart-v0").env_spec is None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["hdf5", "parquet", pytest.param("arrow", marks=pytest.mark.sweep)])
 def test_a_jpeg_pong_dataset_from_minaris_collector_comes_back_lossless_and_verifies(obench, minari_root, store, form):
     seen = collect(stock(), [2**64 - 3, None], 70, data_format=form)

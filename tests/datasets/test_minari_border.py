@@ -116,6 +116,7 @@ def test_an_info_with_gaps_is_kept_with_a_mask_and_named(store):
     assert infos_of(imported("tests/ours-v0")[0]) == infos_of(episode)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "make",
     [

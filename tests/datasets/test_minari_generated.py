@@ -121,6 +121,7 @@ def assert_equal_or_named(name, given, found, notes):
             assert any(f"{place} is left out" in note for place in places for note in notes), keys
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["hdf5", "arrow", pytest.param("parquet", marks=pytest.mark.sweep)])
 @quick
 @given(dataset=generated.datasets(generated.REGULAR_OPTIONS, generated.regular_infos))
@@ -149,6 +150,7 @@ def test_what_minari_wrote_is_imported_as_it_reads_it_and_exported_again_unchang
                 )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["hdf5", "arrow"])
 @quick
 @given(dataset=generated.datasets(generated.ANY_OPTIONS, generated.any_infos))

@@ -180,6 +180,7 @@ def test_an_archive_imports_into_its_own_store_as_nothing_new(any_store, forget)
     assert sorted(import_dataset("archive").unchanged) == sorted(episode.episode_id for episode in episodes)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("format", ["parquet", "minari"])
 def test_transitions_are_clean_and_say_so(any_store, obench, format):
     for policy in ("training", "vector", "wrapped", "asker", "imported"):

@@ -47,6 +47,7 @@ def assert_same_views(one, other, views):
         assert rows.equals(open_store(other).sql(f"from {view} order by all")), view
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("make", "loop"), KINDS.values(), ids=KINDS)
 def test_a_training_run_arrives_with_its_config_labels_and_extras_and_verifies(store, make, loop):
     with start_run(config={"lr": 0.5}, labels={"sweep": "lr"}) as run:

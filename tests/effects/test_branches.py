@@ -111,6 +111,7 @@ def test_running_again_adds_only_what_is_missing(obench, store):
     assert len(rows(store, "select distinct root_id, action, sample from branches")) == len(rows(store)) == 54
 
 
+@pytest.mark.slow
 def test_two_commands_at_once_add_no_row_twice(store):
     record("atari_pong", max_steps=40)
     command = [*COMMAND, "branch", "--warmup", "0", "--stride", "10", "--workers", "1"]
@@ -119,6 +120,7 @@ def test_two_commands_at_once_add_no_row_twice(store):
     assert len(rows(store)) == 24
 
 
+@pytest.mark.slow
 def test_the_rows_do_not_depend_on_the_workers(tmp_path):
     found = []
     with ThreadPoolExecutor(2) as threads:

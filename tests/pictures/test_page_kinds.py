@@ -150,6 +150,7 @@ def contrast(*colours):
     return light / dark
 
 
+@pytest.mark.slow
 def test_the_badge_is_legible_and_not_green_once_branches_are_added(obench, open_page):
     (episode,) = record("atari_pong", max_steps=62).episodes
     episode.verify()

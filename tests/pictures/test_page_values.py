@@ -71,6 +71,7 @@ class Paddle:
         return [(HOSTILE, int(frame.ram[72]), 189, 16, 4)]
 
 
+@pytest.mark.slow
 def test_lost_lives_and_an_extractors_boxes_are_shown(open_page):
     run = record("atari", game="breakout", max_steps=80)
     extract_objects(run.episodes, Paddle())

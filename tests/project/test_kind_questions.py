@@ -9,6 +9,7 @@ from tests.project.kind_questions import questions_in, questions_in_source
 MOST_QUESTIONS = 60
 
 
+@pytest.mark.slow
 def test_few_conditionals_ask_which_kind_a_recording_is():
     found = questions_in_source(Path(__file__).parents[2])
     assert any(line.startswith("replay/episodes/kind.py") for line in found)

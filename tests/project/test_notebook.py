@@ -44,6 +44,7 @@ def run_cell(tmp_path, monkeypatch):
             manager.shutdown_kernel(now=True)
 
 
+@pytest.mark.slow
 def test_the_tutorial_runs_in_a_kernel_without_ipywidgets(run_cell):
     run_cell("import sys; sys.modules['ipywidgets'] = None")  # so that it is missing even where it is installed
     blocks = re.findall(r"^```(python|sh)\n(.*?)^```$", (ROOT / "docs/tutorial.md").read_text(), re.M | re.S)

@@ -46,6 +46,7 @@ def wheel(clone):
     return next((clone[0] / "dist").glob("*.whl"))
 
 
+@pytest.mark.slow
 def test_the_wheel_holds_the_whole_tree_and_nothing_else(clone, wheel):
     tree = {
         str(Path("" if name == "observerbench" else "observerbench", folder.relative_to(clone[0]), file))
@@ -58,6 +59,7 @@ def test_the_wheel_holds_the_whole_tree_and_nothing_else(clone, wheel):
     assert built == tree | {"observerbench/REVISION"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_an_installed_copy_works_beside_a_users_own_modules_in_their_repository(source, clone, wheel, tmp_path):
     for name in SOURCE[1:]:

@@ -115,6 +115,7 @@ def test_there_are_104_games():
     assert len(GAMES) == 104
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("game", "sticky", "steps"),
     [(game, sticky, 45) for game, sticky in sorted(SAMPLE)]
@@ -167,6 +168,7 @@ REPLAYED_OPTIONS = [
 VALUE_OPTIONS = [{"continuous": True}, {"noop_max": 301}, {"frameskip": 1001}, {"img_height": 211}, {"img_width": 161}]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("game", "options"), REPLAYED_OPTIONS)
 def test_options_that_replay_follows_keep_the_log_compact(game, options):
     with start_run() as run:
@@ -187,6 +189,7 @@ def test_every_height_of_screen_shrinks_as_ale_shrinks_it(game, size, grayscale)
     assert_whole(run, agent, compact=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", VALUE_OPTIONS, ids=str)
 def test_options_that_replay_cannot_follow_store_values(options):
     with start_run() as run, stores_values(*options):
@@ -215,6 +218,7 @@ def test_an_option_of_a_later_ale_py_stores_values(options, monkeypatch):
     assert_whole(run, agent, compact=False)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["NextStep", "SameStep"])
 @pytest.mark.parametrize("batch_size", [2, 1])
 def test_a_copy_that_plays_on_after_losing_a_life_keeps_every_step(mode, batch_size):
@@ -227,6 +231,7 @@ def test_a_copy_that_plays_on_after_losing_a_life_keeps_every_step(mode, batch_s
     assert set(outcomes(run)) == {"match" if batch_size == 2 else "cannot_verify"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("seed", "batch_size"), [(None, 2), (np.array([1, -1]), 2), (None, 1)], ids=str)
 def test_sticky_actions_without_a_seed_store_values(seed, batch_size):
     with start_run() as run, stores_values("without a seed"):
@@ -282,6 +287,7 @@ def test_after_a_failed_step_only_a_seed_keeps_the_log_compact(seed):
     assert outcomes(run) == ["match", "cannot_verify" if seed is None else "match"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("seed", "steps_before"), [(5, 0), (None, 7), (0, 7)])
 def test_steps_in_flight_are_not_taken_for_a_second_reset(seed, steps_before):
     with start_run() as run:
@@ -340,6 +346,7 @@ def digest_of(transitions):
     return hashlib.sha256(b"".join(column.tobytes() for column in columns)).hexdigest()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("game", ["NameThisGame", "Othello"])
 def test_logs_that_took_those_frames_for_noops_give_their_frames_back(game, obench):
     """Commit 2b2434c wrote and verified these, and `expected.json` has digests of what its `Agent` kept.

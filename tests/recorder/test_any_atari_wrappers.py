@@ -35,6 +35,7 @@ def test_one_environment_under_a_projects_own_wrappers(obench, tmp_path):
     check_games(obench, tmp_path, 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("vector", "mode"),
     [
@@ -64,6 +65,7 @@ class Twice(VectorWrapper):
         return self._result
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("top", [wrappers.vector.NormalizeObservation, Twice])
 def test_vector_wrappers_that_change_frames_or_steps(top):
     makers = [lambda: wrappers.AtariPreprocessing(short_game())] * 2
@@ -115,6 +117,7 @@ class Peeking(gymnasium.Wrapper):
         return *self.env.step(action)[:1], *result[1:]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("wrapper", [Swapped, Stick, Hesitant, Slow, Peeking])
 def test_wrappers_that_change_the_actions_or_the_number_of_steps(wrapper):
     steps = 3 if wrapper is Slow else 30
@@ -299,6 +302,7 @@ def normalised_with_a_stick(env):
     return Stick(wrappers.NormalizeObservation(own_wrappers(env)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("wrapper", [own_wrappers, normalised_with_a_stick])
 def test_training_reads_and_exports_give_the_agents_values(wrapper, obench):
     env = wrappers.FrameStackObservation(wrapper(short_game(max_num_frames_per_episode=120)), 4)
@@ -313,6 +317,7 @@ def test_training_reads_and_exports_give_the_agents_values(wrapper, obench):
     obench("replay", "--verify", "--store", "other")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("wrapper", [own_wrappers, lambda env: Endless(Skip(env)), wrappers.NormalizeObservation])
 def test_env_at_gives_the_game_under_wrappers_that_can_be_made_again(wrapper):
     def make():

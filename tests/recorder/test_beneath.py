@@ -50,6 +50,7 @@ def outcomes(run, **options):
     return set(alone)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stack", [cleanrl_continuous, Repeat, Idle, Randomised, Windy, InPlace, Hasty])
 @pytest.mark.parametrize("way", WAYS)
 def test_each_stack_in_each_way(way, stack):
@@ -57,6 +58,7 @@ def test_each_stack_in_each_way(way, stack):
     check_beneath(together, pendulum, stack, loop, 40)
 
 
+@pytest.mark.slow
 def test_spawned_workers_are_heard_too():
     check_beneath(lambda make: AsyncVectorEnv([make], context="spawn"), pendulum, Repeat, gymnasium_loop, 20)
 
@@ -164,6 +166,7 @@ def curriculum(kind, env_id, change):
     return run
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [SyncVectorEnv, AsyncVectorEnv])
 @pytest.mark.parametrize(
     ("env_id", "change"),
@@ -249,6 +252,7 @@ def test_a_reset_by_call_begins_another_episode():
     assert outcomes(run) == {"match"}
 
 
+@pytest.mark.slow
 def test_a_vector_that_is_stepped_on_after_an_error_is_recorded_from_each_copys_next_reset():
     class Failing(gymnasium.Wrapper):
         fails = False
@@ -315,6 +319,7 @@ def test_a_planners_steps_are_not_the_agents():
     assert episode.verify().ok
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("env_id", ["Pendulum-v1", "MountainCarContinuous-v0"])
 @pytest.mark.parametrize("way", WAYS)
 def test_a_list_as_the_action_matches(way, env_id):
@@ -413,6 +418,7 @@ ANY_SET_UP = given(
 )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("examples", [20, pytest.param(200, marks=pytest.mark.sweep)])
 def test_any_stack_with_any_changes_and_resets_has_true_returns_and_matches(examples):
     settings(max_examples=examples)(ANY_SET_UP(check_set_up))()

@@ -35,6 +35,7 @@ def vector(kind, make, mode=AutoresetMode.NEXT_STEP, copies=2):
     return lambda wrap: kind([lambda: wrap(make())] * copies, autoreset_mode=mode)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", AutoresetMode)
 @pytest.mark.parametrize("kind", [SyncVectorEnv, AsyncVectorEnv])
 @pytest.mark.parametrize("make", [partial(gymnasium.make, "FrozenLake-v1"), normalised], ids=["lake", "normalised"])
@@ -42,6 +43,7 @@ def test_vector_environments_in_each_mode_with_a_partial_reset(make, kind, mode)
     check_recording(vector(kind, make, mode, 3), gymnasium_loop, 40, partial_reset_at=12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("inside", ["only", "too"])
 @pytest.mark.parametrize("kind", [SyncVectorEnv, AsyncVectorEnv])
 def test_copies_wrapped_inside_count_their_steps_in_one_run(kind, inside, obench):
@@ -69,6 +71,7 @@ def test_a_copy_of_another_process_that_a_lambda_makes_verifies_from_the_registr
     check_recording(vector(AsyncVectorEnv, partial(gymnasium.make, "Made-v0")), gymnasium_loop, 12)
 
 
+@pytest.mark.slow
 def test_a_copy_of_another_process_is_described_as_one_here_is():
     def limited():
         return wrappers.TimeLimit(
@@ -171,6 +174,7 @@ def test_a_numpy_vector_environment_verifies_without_a_seed():
     assert "whole vector" in run.episodes[-1].verify().detail
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("settings", "mode"),
     [
@@ -186,6 +190,7 @@ def test_atari_copies_in_this_process_are_compact(settings, mode, store, obench)
     assert row == {"noops": "noop_max" not in settings, "ram": True}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("game", "settings"),
     [
@@ -247,6 +252,7 @@ def test_a_reset_that_no_step_followed_is_played_again_in_ales_environment():
     assert [episode.verify().outcome for episode in reversed(run.episodes)] == ["match"] * 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [SyncVectorEnv, AsyncVectorEnv])
 def test_atari_that_cannot_be_compact_keeps_its_values_and_says_so_once(kind, store):
     make = vector(kind, lambda: gymnasium.make("ALE/Breakout-v5", frameskip=(2, 5), obs_type="ram"))

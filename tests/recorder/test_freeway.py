@@ -35,6 +35,7 @@ def game(tmp_path_factory):
     return play(410, tmp_path_factory.mktemp("freeway"))
 
 
+@pytest.mark.slow
 def test_the_published_always_up_scores(game, store):
     found = [(run.episodes[0].total_reward, run.episodes[0].end_reason) for run in (game, play(411, store))]
     assert found == [(27, "terminated"), (22, "terminated")]
@@ -72,6 +73,7 @@ def test_a_car_that_wraps_round_keeps_its_speed_and_a_crossing_is_no_speed(game)
     assert set(game.store.sql(query)[0].to_pylist()) == {None}
 
 
+@pytest.mark.slow
 def test_the_doctor_checks_the_boxes_and_notices_wrong_ones(monkeypatch):
     checks = {check.check_name: check.outcome for check in run_doctor("freeway")}
     assert set(checks.values()) == {"pass"} and {"movement_aliases", "ram_observation"} <= checks.keys()

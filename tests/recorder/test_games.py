@@ -22,6 +22,7 @@ def test_a_rom_that_would_exit_the_process_gets_an_error(game, obench):
     assert f"cannot load {game}" in obench("record", "--task", "atari", "--game", game, status=2).err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("game", "options"),
     [

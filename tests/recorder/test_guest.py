@@ -252,6 +252,7 @@ os.killpg(0, signal.SIGKILL) if sys.argv[2] == "trainer" else envs.step(numpy.ze
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("victim", ["trainer", "worker"])
 @pytest.mark.parametrize("where", ["inside", "outside"])
 def test_a_kill_loses_no_finished_step_of_any_copy(where, victim, obench):

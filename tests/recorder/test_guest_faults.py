@@ -114,6 +114,7 @@ class Camera(gymnasium.Env):
         return picture, 1.0, True, False, {}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("count", "mode"), [(64, AutoresetMode.SAME_STEP), (80, AutoresetMode.NEXT_STEP)])
 def test_many_copies_of_large_pictures_are_recorded(count, mode):
     with start_run() as run:
@@ -134,6 +135,7 @@ def test_large_extras_for_many_copies_are_recorded():
     assert run.episodes[-1].extras()["attention"].sum() == 2**20
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "video", [lambda: np.zeros((100, 480, 640, 3), np.uint8), lambda: bytes(92 * 10**6)], ids=["array", "bytes"]
 )
@@ -194,6 +196,7 @@ def test_a_signal_handler_can_label_at_any_moment(build):
     assert all(verify_episodes(run.episodes, make_env=Counter))
 
 
+@pytest.mark.slow
 @ALONE_OR_BATCHED
 @pytest.mark.parametrize("closed", ["envs", "run"])
 def test_a_signal_handler_can_close_at_any_moment(build, closed):
@@ -252,6 +255,7 @@ def test_an_environment_from_a_checkpoint_goes_on_unrecorded(clone, store_is_gon
     assert not store.exists() if store_is_gone else lengths(run) == [2]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("make", "count"),
     [(Counter, 250), (partial(SyncVectorEnv, [Counter]), 250), pytest.param(Counter, 4500, marks=pytest.mark.sweep)],
@@ -346,6 +350,7 @@ ENDLESS = pytest.mark.parametrize(
 )
 
 
+@pytest.mark.slow
 @ENDLESS
 def test_an_endless_value_in_info_gets_a_marker(endless):
     with notices() as said, start_run() as run:
@@ -355,6 +360,7 @@ def test_an_endless_value_in_info_gets_a_marker(endless):
     assert all(verify_episodes(run.episodes, make_env=partial(Telling, endless)))
 
 
+@pytest.mark.slow
 @ENDLESS
 def test_an_endless_value_elsewhere_does_not_stall_training(endless):
     with notices(), start_run(config={"odd": endless(), "lr": 1}, labels={"odd": endless()}) as run:
@@ -492,6 +498,7 @@ def test_steps_after_a_caught_exception_go_on_and_the_next_episode_is_sound(buil
 # The machine and the program around the run
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("when", ["before the run", "before the workers", "in mid-run"])
 @pytest.mark.parametrize("inside", [False, True])
 def test_the_temporary_folder_plays_no_part(when, inside, tmp_path, monkeypatch):

@@ -23,6 +23,7 @@ def stock(seed, **options):
     return env
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("seed", "deadband", "decisions", "noops", "scored", "lost"),
     [(36, 2, 500, 11, 0, 7), (36, 4, 500, 11, 0, 4), (50, 4, 5000, 24, 12, 12)],
@@ -36,6 +37,7 @@ def test_track_gives_the_published_results(seed, deadband, decisions, noops, sco
     assert list(row.values()) == [decisions, noops, scored, lost]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sticky", [0, 0.25, 1])
 def test_stock_gymnasium_has_the_same_ram_and_rgb_at_every_step(sticky, store):
     (episode,) = record("atari_pong", policy=Spy([4, 1, 9, 60, 2]), seed=3, sticky=sticky, max_steps=90).episodes

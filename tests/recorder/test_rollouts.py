@@ -70,6 +70,7 @@ def of_copy(run, copy):
     return run.store.episodes(run.run_id, where=f"env_index = {copy}")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("length", [STEPS, 7, 1])
 @pytest.mark.parametrize("mode", [AutoresetMode.SAME_STEP, AutoresetMode.NEXT_STEP])
 def test_episodes_are_those_of_the_loop_however_its_steps_are_divided(mode, length):

@@ -25,6 +25,7 @@ print(json.dumps([trace(load_snapshot(f"{step}.msgpack").restore(), actions) for
 """
 
 
+@pytest.mark.slow
 def test_300_restores_in_another_process_and_shuffled_order_never_diverge():
     (episode,) = record("atari_pong", policy="random", sticky=0.25, max_steps=308).episodes
     inputs = read_inputs(log_of(episode))
@@ -39,6 +40,7 @@ def test_300_restores_in_another_process_and_shuffled_order_never_diverge():
         assert found == [{**straight[step], "reward": 0.0}, *straight[step + 1 : step + 9]], step
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("game", ["qbert", "tetris", "yars_revenge", "tic_tac_toe_3d", "amidar", "double_dunk"])
 def test_games_with_hidden_state_restore_exactly(game):
     assert mismatches(game, 90, stride=17) == (6, [])

@@ -40,6 +40,7 @@ VECTORS = pytest.mark.parametrize(
 )
 
 
+@pytest.mark.slow
 @VECTORS
 @pytest.mark.parametrize("mode", [AutoresetMode.NEXT_STEP, AutoresetMode.SAME_STEP])
 def test_the_global_step_is_the_trainers_and_evaluation_adds_nothing(kind, inside, mode):
@@ -94,6 +95,7 @@ def test_an_unknown_split_is_refused():
         run.wrap(POLE(), split="eval")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", LOOPS.values(), ids=list(LOOPS))
 def test_log_and_log_last_name_the_same_step_in_every_way_of_recording(way):
     """The contract holds an unnamed `log` to the bare loop, so the other calls are held to that."""
@@ -120,6 +122,7 @@ def check_same_extras(run, first, *others):
             np.testing.assert_array_equal(extras[name], extras[first])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{}, {"batch_size": 2}, {"batch_size": 2, "continuous": True}])
 @pytest.mark.parametrize("mode", ["NextStep", "SameStep"])
 def test_log_last_follows_the_rows_of_ales_answers(options, mode):

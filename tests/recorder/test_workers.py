@@ -14,6 +14,7 @@ from tests.support.stores import steps_of
 SETTINGS = {"policy": "random", "episodes": 5, "seed": 3, "max_steps": 80}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["workers", "executor"])
 def test_results_do_not_depend_on_where_they_are_made(how, store):
     record("atari_pong", store="serial", **SETTINGS)
@@ -42,6 +43,7 @@ def test_only_a_big_job_gets_a_pool_and_no_wider_than_the_cores_allowed(monkeypa
     assert [workers_for(frames) for frames in (0, 10_000, 49_999, 50_000, 100_000, 10**9)] == [1, 1, 1, 2, 4, 6]
 
 
+@pytest.mark.slow
 def test_a_dask_cluster_that_loses_a_worker_gives_the_steps_of_a_serial_run(store, obench):
     distributed = pytest.importorskip("distributed")
     settings = ["--task", "atari_pong", "--policy", "random", "--episodes", 8, "--max-steps", 250]
@@ -72,6 +74,7 @@ def test_a_dask_cluster_that_loses_a_worker_gives_the_steps_of_a_serial_run(stor
     assert steps_of(store).equals(steps_of("serial"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("how", "error", "message"),
     [("dies", ObenchError, "worker process died"), ("raises", RuntimeError, "OddError: very odd")],

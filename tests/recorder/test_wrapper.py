@@ -42,6 +42,7 @@ def outcomes(store, **options):
     return [episode.verify(**options).outcome for episode in reversed(open_store(store).episodes())]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("env_id", "options", "limit"),
     [
@@ -117,6 +118,7 @@ def test_it_works_inside_vector_environments(vector, mode, store):
     assert set(outcomes(store)) == {"match"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("ending", "status"), [("", "finished"), ("del e", "finished"), ("1 / 0", "error"), ("os._exit(0)", "crashed")]
 )

@@ -137,6 +137,7 @@ def test_trying_again_has_an_end(web, obench, waits, response, requests, message
     assert len(web.requests) == requests == len(waits) + 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("response", "method", "name"),
     [

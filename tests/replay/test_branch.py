@@ -55,6 +55,7 @@ VECTORS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "observations"),
     [*((name, "agent") for name in VECTORS), ("wrapped copies", "env"), ("stochastic", "env"), ("whole", "env")],

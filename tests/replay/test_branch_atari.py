@@ -57,6 +57,7 @@ AGENTS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("make", AGENTS.values(), ids=AGENTS)
 def test_the_recorded_actions_give_the_rest_of_the_agents_episode(make):
     with start_run() as run:
@@ -69,6 +70,7 @@ def test_the_recorded_actions_give_the_rest_of_the_agents_episode(make):
     assert parent in exported([child])
 
 
+@pytest.mark.slow
 def test_a_game_under_the_users_wrappers_goes_on_in_those():
     with start_run() as run:
         single_loop(run.wrap(own_stack()), 70)
@@ -117,6 +119,7 @@ def test_only_a_branch_of_the_agents_view_has_an_agent_return():
     assert returns == {"total_reward": [-1, -1], "agent_return": [-1, None]}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("obs_type", ["rgb", "grayscale", "ram"])
 def test_a_stock_game_goes_on_as_stock_gymnasium_does(obs_type):
     with RecordEpisodes(breakout(obs_type=obs_type, max_episode_steps=20)) as env:
@@ -188,6 +191,7 @@ def test_objects_of_an_extractor_are_not_guessed_at():
     assert child.verify().ok
 
 
+@pytest.mark.slow
 def test_a_game_that_is_stored_as_values_draws_its_sticky_actions_afresh():
     with RecordEpisodes(wrappers.FlattenObservation(breakout(obs_type="ram"))) as env:
         single_loop(env, 6)

@@ -80,6 +80,7 @@ def train(make=WAYS["copies"], changed=(), ticks=TICKS, seed=0, after_step=None,
     return run
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", WAYS)
 def test_equal_runs_are_the_same_and_one_changed_bit_is_found_at_its_global_step(way, monkeypatch):
     make = WAYS[way]

@@ -102,6 +102,7 @@ def test_each_check_fails_on_its_own_breakage(name, breakage, monkeypatch, obenc
     assert "Error:" not in check["detail"]  # a diagnosis, and no stray exception
 
 
+@pytest.mark.slow
 def test_an_environment_passes_and_a_nondeterministic_one_fails_every_check(obench):
     assert [check["outcome"] for check in obench("doctor", "--env", "Taxi-v4", "--json").json()] == ["pass"] * 4
     checks = obench("doctor", "--env", "tests/Noisy-v0", "--json", status=1).json()
@@ -124,6 +125,7 @@ def timed_counter():
     return Timed(tests.support.environments.Counter())
 
 
+@pytest.mark.slow
 def test_a_users_environment_is_named_by_its_module_or_its_function(obench):
     Path("doctored.py").write_text(
         "import gymnasium\ngymnasium.register('tests/Doctored-v0', 'tests.support.environments:Counter')"
@@ -166,6 +168,7 @@ def other_process_check(make_env):
     return check
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("measure", "cause"), [(order_of_a_set, "order of a set"), (long_dot_product, "BLAS"), (os.getpid, "no two runs")]
 )

@@ -316,6 +316,7 @@ def make():
 """
 
 
+@pytest.mark.slow
 def test_users_environments_come_from_flags_in_workers_too(obench, tmp_path):
     (tmp_path / "my_envs.py").write_text(MODULE)
     program = "import gymnasium, my_envs, observerbench as o\nfor env in (gymnasium.make('Mine-v0'), my_envs.make()):\n"

@@ -22,6 +22,7 @@ def game(obs_type):
     return gymnasium.make("ALE/SpaceInvaders-v5", frameskip=1, obs_type=obs_type, max_num_frames_per_episode=290)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("wrappers", "obs_type"),
     [("none", "ram"), ("known", "rgb"), ("known", "grayscale"), ("own", "rgb"), ("RecordEpisodes", "ram")],

@@ -217,6 +217,7 @@ def outcomes(store, episode_id):
     return {result.outcome for result in verify_indexes(selection.indexes)} | {"damaged" for _ in selection.unreadable}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SET_UPS)
 def test_each_altered_column_is_caught_or_listed_as_unproved(name, tmp_path):
     record, words = SET_UPS[name]
@@ -286,6 +287,7 @@ def test_an_action_is_proved_where_the_one_that_was_given_is_replayed_in_its_pla
     assert [result.channel for result in verify_episodes(open_store().episodes())] == ["requested_action"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("game", "table", "edit", "field"),
     [

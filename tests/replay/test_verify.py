@@ -167,6 +167,7 @@ def test_steps_narrows_the_check_and_says_so(episode_id, store, obench):
     obench("replay", episode_id, "--verify", "--steps", "400:500", status=2)
 
 
+@pytest.mark.slow
 def test_one_long_episode_verifies_in_parallel_with_the_same_findings(store):
     (episode,) = record("atari_pong", max_steps=1100).episodes
     assert verify_episodes([episode], workers=2)[0].steps_checked == 1100

@@ -149,6 +149,7 @@ def reset_one(envs, tick):
     return None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("between", [assign, write_in_place, draw, assign_and_reset, reset_one])
 def test_what_is_done_to_the_vector_between_its_steps_is_repeated(between):
     episodes, shown = record(cartpoles(), 150, between), play(cartpoles(), 150, between)

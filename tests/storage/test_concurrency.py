@@ -28,6 +28,7 @@ record("atari_pong", policy=Policy(), episodes=2, max_steps=100)
 """
 
 
+@pytest.mark.slow
 def test_eight_writers_one_killed_beside_a_reader_and_compaction(store, obench):
     store.mkdir(parents=True)
     names = ["victim", *(f"writer{number}" for number in range(7))]

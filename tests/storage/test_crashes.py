@@ -27,12 +27,14 @@ def started(store, *arguments):
     return process
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize("workload", crashes.WORKLOADS)
 def test_a_kill_at_a_random_moment_loses_nothing_that_was_finished(workload, seed):
     crashes.kill_trial(workload, seed)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("third", range(3))
 @pytest.mark.parametrize("workload", crashes.WORKLOADS)
 @pytest.mark.parametrize("manner", ["fails from then on", "is killed"])
@@ -66,6 +68,7 @@ def test_files_and_folders_are_synced_before_the_journal_goes(store, monkeypatch
     assert at_unlink[-1] == segment.parent.stat().st_ino
 
 
+@pytest.mark.slow
 def test_running_and_crashed_are_told_apart_and_a_resume_equals_an_unbroken_run(store, obench):
     settings = ["--task", "atari_pong", "--policy", "random", "--episodes", 2, "--max-steps", 500]
     process = started(store, *settings)
@@ -86,6 +89,7 @@ def test_running_and_crashed_are_told_apart_and_a_resume_equals_an_unbroken_run(
     assert "unfinished" not in obench("replay", "--verify").out
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("number", "workers"), [(signal.SIGINT, 1), (signal.SIGTERM, 1), (signal.SIGTERM, 2)])
 def test_a_signal_seals_what_there_is(number, workers, store, obench):
     process = started(store, "--task", "atari_pong", "--episodes", 4, "--workers", workers)

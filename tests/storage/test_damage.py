@@ -22,6 +22,7 @@ def segmented(store, monkeypatch):
     return run, segments
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", damage.HARMS)
 @pytest.mark.parametrize("name", ["*.journal", "manifest.json", "*_steps.parquet", "[!a]*s.parquet"])
 def test_damage_is_never_passed_as_good(name, how):

@@ -35,6 +35,7 @@ def strict_json(path):
     return json.loads(Path(path).read_text(), parse_constant=pytest.fail)
 
 
+@pytest.mark.slow
 def test_the_sweep_gives_the_published_values_to_six_decimals(obench):
     Path("sweep.yaml").write_text("gammas: [0, 1.15]\nnuisance_interaction_weights: 0\n")
     obench("run", "ctl1_sweep", "--config", "sweep.yaml", "--outdir", "out")

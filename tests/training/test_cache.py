@@ -152,6 +152,7 @@ def test_builders_at_once_all_get_the_right_data(recording, built, same):
     assert (built, cache_usage().steps) == ([], 12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("where", ["processes", "dask"])
 def test_workers_build_the_same(built, where):
     episodes, kept = record_loop(lives(), single_loop, 60)

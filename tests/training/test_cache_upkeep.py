@@ -210,6 +210,7 @@ def test_a_limit_that_is_no_size_is_refused(monkeypatch, text):
         Filmed(0).dataset()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("short_ones", [False, True], ids=["alone", "beside episodes that end"])
 def test_a_dataset_made_forty_times_over_a_live_episode_takes_the_space_of_one(short_ones):
     with start_run() as run:

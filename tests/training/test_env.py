@@ -62,6 +62,7 @@ def in_order_of_rewards(batch, names):
     return {name: take(batch[name], order) for name in names}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stack", STACKS)
 def test_each_read_gives_what_the_environment_itself_was_given_and_returned(stack, monkeypatch):
     episodes, truths = record_beside_a_ledger(*STACKS[stack])
@@ -105,6 +106,7 @@ def test_the_steps_are_the_same_wherever_the_chunks_are_cut(stack):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("stack", "vector", "mode"),
     [
@@ -242,6 +244,7 @@ def test_record_episodes_gives_the_rewards_of_what_it_was_put_around_by_default(
         assert {one for read in (episodes[0].arrays(kind), *batches) for one in read["rewards"]} == {reward}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("vector", [None, "sync", "async"])
 @pytest.mark.parametrize("stack", ["bare", "repeat"])
 def test_infos_have_an_item_for_each_of_the_agents_steps(stack, vector):

@@ -4,6 +4,7 @@ import tracemalloc
 
 import gymnasium
 import numpy as np
+import pytest
 
 from observerbench import TransitionDataset, cache_usage, open_store, start_run
 from observerbench.training.cache import building, contents, rows
@@ -20,6 +21,7 @@ def traced(episodes):
         tracemalloc.stop()
 
 
+@pytest.mark.slow
 def test_a_long_episode_is_written_as_it_is_read_and_then_only_mapped(monkeypatch):
     for module, name in ((building, "_JOB_BYTES"), (contents, "_CHUNK_BYTES"), (rows, "_MOST_BYTES")):
         monkeypatch.setattr(module, name, 2**19)

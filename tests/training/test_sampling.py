@@ -47,6 +47,7 @@ def reference(episode, step, frame_stack, padding, n_step, gamma):
     }
 
 
+@pytest.mark.slow
 @given(
     frame_stack=st.none() | st.integers(1, 5),
     padding=st.sampled_from(["reset", "zero"]),

@@ -18,11 +18,13 @@ def trend(batches):
     return abs(np.corrcoef(np.transpose(pairs))[0, 1])
 
 
+@pytest.mark.slow
 def test_sixteen_long_episodes_of_values_do_not_come_in_the_order_played():
     episodes, _ = record_loop(gymnasium.make("Pendulum-v1", max_episode_steps=1000), single_loop, 16_000)
     assert trend(transition_batches(episodes)) < 0.15
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("game", "kind"), [("ms_pacman", "gray84"), ("amidar", "gray84")], ids=["cut", "whole"])
 def test_the_screens_of_other_games_than_pong_do_not_either(game, kind):
     episodes = record("atari", game=game, policy="random", episodes=6, max_steps=200).episodes

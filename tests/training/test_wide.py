@@ -43,6 +43,7 @@ def small_chunks(monkeypatch):
     monkeypatch.setattr(scan, "_WAITING_BYTES", 0)
 
 
+@pytest.mark.slow
 def test_a_dataset_has_the_episodes_as_they_were_given(wide, small_chunks):
     episodes, kept, _ = wide
     check_dataset([*episodes, episodes[3]], [*kept, kept[3]])
