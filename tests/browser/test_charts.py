@@ -206,7 +206,7 @@ def test_one_zoom_and_one_cursor_serve_all_charts(visit, mixed):
     page = visit(mixed.server, "?find=ppo", height=1200).page
     workspace, titles = Workspace(page), (RETURN, LOSS)
     workspace.drag(LOSS, 500, 700)
-    page.wait_for_url("**from=*")
+    page.wait_for_url("**from=*", timeout=10_000)
     first, last = (int(parse_qs(urlsplit(page.url).query)[end][0]) for end in ("from", "to"))
     assert (first, last) == pytest.approx((500, 700), abs=5)
     assert [workspace.span(title) for title in titles] == [[first, last]] * 2
@@ -223,6 +223,17 @@ def test_one_zoom_and_one_cursor_serve_all_charts(visit, mixed):
         assert cursor == pytest.approx(workspace.place(title, SPIKE_STEP, 1)["x"], abs=1)
     page.go_back()
     assert all(workspace.span(title)[1] >= 1000 for title in titles)
+
+
+def test_a_chart_whose_request_failed_asks_again(visit, mixed):
+    page = visit(mixed.server, f"?runs={SPIKED_RUN}").page
+    workspace = Workspace(page)
+    page.route("**/chart?*", lambda route: route.abort())
+    page.click("#zoom-in")
+    expect(page.locator("#failure")).to_contain_text("The server does not answer")
+    page.unroute("**/chart?*")
+    assert workspace.span(RETURN) == [250, 750]
+    expect(page.locator("#failure")).to_be_hidden()
 
 
 def test_a_log_scale_and_the_wall_clock(visit, mixed):

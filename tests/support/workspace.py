@@ -136,6 +136,7 @@ class Workspace:
         box, mouse = self.chart(title).locator(".plot").bounding_box(), self.page.mouse
         mouse.move(box["x"] + lefts[0], box["y"] + 50)
         mouse.down()
+        self.page.wait_for_timeout(400)  # as a hand may
         mouse.move(box["x"] + lefts[1], box["y"] + 60, steps=3)
         mouse.up()
 

@@ -88,7 +88,13 @@ class Chart {
     if (!lines.length) [this.lines, this.drawn] = [[], this.wanted];
     this.element.setAttribute("aria-busy", this.wanted.look !== this.drawn?.look);
     if (this.wanted.look === this.drawn?.look) this.drawNotes();
-    else if (this.isInView) this.working ??= this.catchUp().catch(showFailure).finally(() => (this.working = null));
+    else if (this.isInView) this.working ??= this.catchUp().catch((error) => this.fail(error)).finally(() => (this.working = null));
+  }
+
+  fail(error) {
+    showFailure(error);
+    this.hasFailed = true;
+    if (error.name === "Refusal" && !error.isLasting) setTimeout(() => this.refresh(), POLL_MS);
   }
 
   async catchUp() {
@@ -98,6 +104,7 @@ class Chart {
       if (wanted.data !== this.wanted.data) continue;
       await this.draw(spec, wanted);
       this.drawn = wanted;
+      if (this.hasFailed) [this.hasFailed, byId("failure").hidden] = [false, true];
     }
     this.element.setAttribute("aria-busy", this.wanted.look !== this.drawn?.look);
   }

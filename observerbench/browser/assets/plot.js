@@ -42,6 +42,8 @@ function duration(seconds) {
 async function makePlot(holder, kind, zoomed) {
   await libraryLoaded;
   Bokeh.logger.set_level("warn");
+  // Bokeh would take a button that is held for 0.3 s before it moves for a long press, and ignore the drag.
+  Bokeh.require("core/ui_gestures").UIGestures.press_threshold = 3_600_000;
   const [across, up] = [new Bokeh.Range1d({ start: 0, end: 1 }), new Bokeh.Range1d({ start: 1, end: 10 })];
   const figure = Bokeh.Plotting.figure({
     x_range: across,
