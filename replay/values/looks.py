@@ -55,7 +55,7 @@ class Kept(Generic[K, V]):
         self._most, self._weigh, self._discard = most, weigh, discard
         self._begin()
         _ALL.append(self)
-        os.register_at_fork(after_in_child=self._begin)  # a live simulator is the parent's to close
+        os.register_at_fork(after_in_child=self._leave_to_parent)
 
     def get(self, key: K) -> V | None:
         with self._lock:
@@ -87,6 +87,11 @@ class Kept(Generic[K, V]):
             if (value := self.take(key)) is not None:
                 self._discard(value)
 
+    def _leave_to_parent(self) -> None:
+        """Begin afresh in a forked child, and free nothing: freeing a simulator that had threads would crash it."""
+        _INHERITED.append(self._held)
+        self._begin()
+
     def _begin(self) -> None:
         self._held: dict[K, V] = {}
         self._weight = 0
@@ -99,6 +104,7 @@ class Kept(Generic[K, V]):
 
 
 _ALL: list[Kept[Any, Any]] = []
+_INHERITED: list[dict[Any, Any]] = []
 
 
 @atexit.register

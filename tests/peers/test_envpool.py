@@ -1,5 +1,7 @@
 """Real pools, recorded through `run.wrap` and held against what a plain loop saw of each copy."""
 
+import gc
+import multiprocessing
 import sys
 from copy import deepcopy
 from functools import partial
@@ -247,6 +249,15 @@ def test_pictures_are_those_of_a_bare_pool():
     bare.reset()
     bare.step(np.array([kept.of(copy)[0]["actions"][0] for copy in range(COPIES)]))
     np.testing.assert_array_equal(of_copy(run, 1)[0].frame(1), bare.render(1)[0])
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_process_can_fork_after_it_has_looked_at_a_late_episode():
+    run, _ = record(make("CartPole-v1", max_episode_steps=3), 9)
+    assert run.episodes[-1].frame(1).any()
+    (child := multiprocessing.get_context("fork").Process(target=gc.collect)).start()
+    child.join(60)
+    assert child.exitcode == 0
 
 
 def test_without_opengl_a_mujoco_task_has_no_pictures_and_the_process_lives(monkeypatch):
