@@ -31,8 +31,8 @@ DRAWS_IN_STEPS = {
 }
 
 
-def made(name):
-    return gymnasium.make(name, max_episode_steps=14)
+def made(name, **options):
+    return gymnasium.make(name, max_episode_steps=14, **options)
 
 
 def drawn_actions(space, count, seed):
@@ -73,7 +73,11 @@ def test_a_branch_equals_its_parent_or_a_bare_environment(name):
     assert len(distinct) == (3 if DRAWS_IN_STEPS[name] else 1)
     exported([other, *samples])
     if "v5" not in name:  # MuJoCo draws only with OpenGL
-        np.testing.assert_array_equal(child.frame(3), parent.frame(8))
+        play_to_the_root(drawing := made(name, render_mode="rgb_array"))
+        for action in recorded[19:22]:  # Box2D's pictures depend on the earlier ones, and a branch's begin at its root
+            drawing.render()
+            drawing.step(action)
+        np.testing.assert_array_equal(child.frame(3), drawing.render())
 
 
 def test_mujoco_goes_on_under_normalising_wrappers():

@@ -133,7 +133,7 @@ class NoSpaces(gymnasium.vector.VectorEnv):
 
 
 class Undeclared(NoSpaces):
-    single_observation_space, single_action_space = SEEN, GIVEN
+    single_observation_space, single_action_space, metadata = SEEN, GIVEN, {}
 
 
 @pytest.mark.parametrize(
