@@ -137,8 +137,10 @@ def browse():
         try:
             direct = urllib.request.build_opener(urllib.request.ProxyHandler({}), urllib.request.HTTPCookieProcessor())
             link = server.stdout.readline().strip()
-            home = re.search('<a href="(.*?)"', direct.open(link).read().decode())[1]
-            assert b"<h1>Runs" in direct.open(urllib.parse.urljoin(link, home)).read()
+            home = urllib.parse.urljoin(link, re.search('<a href="(.*?)"', direct.open(link).read().decode())[1])
+            scripts = re.findall('src="(.*?)"', direct.open(home).read().decode())
+            assert any(b"Bokeh" in direct.open(urllib.parse.urljoin(home, script)).read() for script in scripts)
+            assert b"<h1>Runs" in direct.open(home + "runs").read()
         finally:
             server.send_signal(signal.SIGINT)
     return "browse"
