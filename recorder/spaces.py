@@ -131,6 +131,15 @@ def item_of(space: Space, batch: Any, index: int) -> Any:
     return batch[index]
 
 
+def widest_box(dtype: np.dtype[Any], shape: tuple[int, ...]) -> Space:
+    """Return the space of arrays of this form, with no bounds but those of their type."""
+    if dtype.kind == "f":
+        return spaces.Box(-np.inf, np.inf, shape, dtype.type)
+    if dtype.kind == "b":
+        return spaces.Box(0, 1, shape, dtype.type)
+    return spaces.Box(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype.type)
+
+
 def batch_values(space: Space, batch: Any, size: int) -> Values:
     """Return a vector environment's batch as NumPy arrays or, where its space has no such form, copy by copy."""
     if _is_of_arrays(space):

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 from xxhash import xxh3_64_hexdigest
 
@@ -18,6 +18,12 @@ class Charted(Protocol):
 
     @property
     def charts(self) -> Mapping[ChartKey, RunValues]: ...
+
+
+class RunCharts(NamedTuple):
+    """A run of which only the charts are kept."""
+
+    charts: dict[ChartKey, RunValues]
 
 
 C = TypeVar("C", bound=Charted)
@@ -50,8 +56,9 @@ class ChartSource(Generic[C]):
         index.refresh(wanted)
         members: defaultdict[ChartKey, dict[str, Any]] = defaultdict(dict)
         for run_id, run in sorted(index.runs.items()):
-            for key, values in run.charts.items() if not wanted or run_id in wanted else ():
-                members[key][run_id] = values.summary
+            if not wanted or run_id in wanted:
+                for key, values in run.charts.items():
+                    members[key][run_id] = values.summary
         self._keys |= {_id_of(key): key for key in members}
         charts = [
             {"id": _id_of(key), **key._asdict(), "task": key.task._asdict(), "runs": runs}

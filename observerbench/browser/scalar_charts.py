@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from observerbench.browser.chart_tasks import ChartKey
-from observerbench.browser.charts import ChartSource
+from observerbench.browser.charts import ChartSource, RunCharts
 from observerbench.browser.curves import RunValues
 from observerbench.browser.run_index import RunBatch, RunIndex, rows_by_code
 from observerbench.browser.workers import WorkerSetup
@@ -27,10 +27,6 @@ _FIRST_SUPERSEDED = "select run_id, name, attempt, min(global_step) from scalars
 _TEXTS = ["run_id", "name"]
 
 
-class _RunScalars(NamedTuple):
-    charts: dict[ChartKey, RunValues]
-
-
 class _ScalarColumns(NamedTuple):
     """Some values of one name in one run. `times` are milliseconds of the epoch."""
 
@@ -40,13 +36,13 @@ class _ScalarColumns(NamedTuple):
     values: NDArray[np.float64]
 
 
-class ScalarCharts(ChartSource[_RunScalars]):
+class ScalarCharts(ChartSource[RunCharts]):
     def __init__(self, setup: WorkerSetup) -> None:
         super().__init__(RunIndex(setup.store, _read, batch=100))
         self._index.refresh()  # while the user's browser starts
 
 
-def _read(store: Source, run_ids: list[str]) -> RunBatch[_RunScalars]:
+def _read(store: Source, run_ids: list[str]) -> RunBatch[RunCharts]:
     pieces: defaultdict[tuple[str, str], list[_ScalarColumns]] = defaultdict(list)
     with store.pinned():
         sources = gather([store], {"scalars", "run_starts", "run_resumes"}, run_ids, tallies=False)
@@ -59,7 +55,7 @@ def _read(store: Source, run_ids: list[str]) -> RunBatch[_RunScalars]:
         for file in sources.tables["scalars"]:
             for owner, logged in _by_run_and_name(file):
                 pieces[owner].append(logged)
-    runs = {run_id: _RunScalars({}) for run_id in run_ids if run_id in starts}
+    runs = {run_id: RunCharts({}) for run_id in run_ids if run_id in starts}
     joined = {
         owner: _ScalarColumns(*map(np.concatenate, zip(*pieces.pop(owner), strict=True))) for owner in list(pieces)
     }

@@ -2,12 +2,12 @@
 
 import json
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import pyarrow as pa
 
 from observerbench.browser.chart_tasks import ChartKey
-from observerbench.browser.charts import ChartSource
+from observerbench.browser.charts import ChartSource, RunCharts
 from observerbench.browser.curves import RunValues
 from observerbench.browser.run_episodes import VIEWS, RunEpisodes, read_episodes
 from observerbench.browser.run_index import RunBatch, RunIndex
@@ -37,18 +37,14 @@ _BY_EPISODE = """
 _NUMERIC = {"DOUBLE", "BIGINT", "UBIGINT", "HUGEINT", "BOOLEAN"}
 
 
-class _RunStepValues(NamedTuple):
-    charts: dict[ChartKey, RunValues]
-
-
-class StepCharts(ChartSource[_RunStepValues]):
-    """It reads every step of a run, and so only of the runs that a page asks for."""
+class StepCharts(ChartSource[RunCharts]):
+    """The charts of extras and infos. These need every step, so a run is read only when a page asks for it."""
 
     def __init__(self, setup: WorkerSetup) -> None:
         super().__init__(RunIndex(setup.store, _read, batch=10))
 
 
-def _read(store: Source, run_ids: list[str]) -> RunBatch[_RunStepValues]:
+def _read(store: Source, run_ids: list[str]) -> RunBatch[RunCharts]:
     with open_database([store], f"{VIEWS}, steps, extras", run_ids) as database:
         episodes = read_episodes(database, run_ids)
         tables = {"extra": database.table(_BY_EPISODE.format(values=_EXTRAS), {"runs": run_ids})}
@@ -56,7 +52,7 @@ def _read(store: Source, run_ids: list[str]) -> RunBatch[_RunStepValues]:
         if paths := sorted({path for shape in shapes for path in _numeric_paths(json.loads(shape), ())}):
             chosen = {"names": [".".join(path) or "info" for path in paths], "paths": list(map(_pointer, paths))}
             tables["info"] = database.table(_BY_EPISODE.format(values=_INFOS), {"runs": run_ids, **chosen})
-    runs = {run_id: _RunStepValues({}) for run_id in episodes}
+    runs = {run_id: RunCharts({}) for run_id in episodes}
     for origin, table in tables.items():
         for place, run_id in enumerate(table["run_id"].to_pylist()):
             runs[run_id].charts.update(_charts_of(episodes[run_id], origin, table.slice(place, 1)))

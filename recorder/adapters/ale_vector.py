@@ -12,6 +12,7 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 from msgspec.structs import replace
 
+from observerbench.recorder.adapters.ale_emulator import BLANK_STEP
 from observerbench.recorder.adapters.ale_games import Games
 from observerbench.recorder.adapters.ale_options import ALE_VECTOR, game_reset, reset_steps
 from observerbench.recorder.adapters.ale_watch import GameReset, WatchedStep
@@ -350,26 +351,15 @@ class _CompactLog(VectorSource):
 
     def _row(self, copy: int, action: int, frames: int) -> AtariStep:
         """Return a step that ALE took by itself. What is None in it only a replay can tell."""
-        before, is_sticky, unknown = self._raw_frames[copy], bool(self.setup.sticky), cast(Any, None)
+        before, is_sticky = self._raw_frames[copy], bool(self.setup.sticky)
         self._raw_frames[copy] += frames
-        return AtariStep(
-            episode_id="",
-            position=0,
-            step=0,
+        return replace(
+            BLANK_STEP,
             raw_frame=before,
-            observation=None,
             requested_action=action,
             hold_frames=frames,
-            executed_actions=unknown if is_sticky else [action] * frames,
-            sticky_frames=unknown if is_sticky else 0,
-            rewards=None,
-            reward=unknown,
-            events=(),
-            terminated=False,
-            truncated=False,
-            ram=unknown,
-            ram_digest=unknown,
-            screen_digest=unknown,
+            executed_actions=None if is_sticky else [action] * frames,
+            sticky_frames=None if is_sticky else 0,
             by_agent=False,
         )
 

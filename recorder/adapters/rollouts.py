@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from observerbench.recorder.live.run import LiveGroup, LiveRun
 from observerbench.recorder.runs.extras import extra_column
 from observerbench.recorder.runs.provenance import checked_name
-from observerbench.recorder.spaces import Space, describe_space
+from observerbench.recorder.spaces import Space, describe_space, widest_box
 from observerbench.recorder.steps import Replaced, ResetBatch, StepBatch
 from observerbench.schemas import trees
 from observerbench.schemas.environment import Environment, Vector
@@ -136,11 +136,7 @@ def _space(tree: Tree) -> Space:
         return spaces.Dict([(key, _space(item)) for key, item in tree.items()])
     if isinstance(tree, tuple):
         return spaces.Tuple(map(_space, tree))
-    kind, dtype = tree.dtype.kind, tree.dtype.type
-    low, high = (
-        (-np.inf, np.inf) if kind == "f" else (0, 1) if kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-    )
-    return spaces.Box(low, high, tree.shape[2:], dtype)
+    return widest_box(tree.dtype, tree.shape[2:])
 
 
 def _as_items(tree: Tree) -> list[NDArray[np.void]]:

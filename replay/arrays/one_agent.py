@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from observerbench.recorder.runs.reader import EpisodeLog
-from observerbench.recorder.spaces import CustomSpace, Space, Spaces, spaces_of
+from observerbench.recorder.spaces import CustomSpace, Space, Spaces, spaces_of, widest_box
 from observerbench.replay.arrays.transitions import Transitions
 from observerbench.replay.episodes.agents import agents_of
 from observerbench.replay.episodes.index import EpisodeIndex
@@ -373,13 +373,7 @@ def _space_of(value: Any) -> Space:
         return gymnasium.spaces.Tuple(map(_space_of, value))
     if (layout := layout_of(value)) is None:
         return CustomSpace(type(value).__name__)
-    dtype = np.dtype(layout.dtype)
-    low, high = (-np.inf, np.inf) if dtype.kind == "f" else (0, 1) if dtype.kind == "b" else _limits(dtype)
-    return gymnasium.spaces.Box(low, high, layout.shape, dtype.type)
-
-
-def _limits(dtype: np.dtype[Any]) -> tuple[int, int]:
-    return np.iinfo(dtype).min, np.iinfo(dtype).max
+    return widest_box(np.dtype(layout.dtype), layout.shape)
 
 
 def _with_mask_space(observation: Space, mask: Space) -> Space:
