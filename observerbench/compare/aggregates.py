@@ -13,7 +13,7 @@ from observerbench.compare.bootstrap import BAND_RESAMPLES, bounds, resample_cou
 
 Floats = NDArray[np.float64]
 TaskScores = Sequence[Floats]
-"""For each task, one arm's score in each run. No task is empty."""
+"""One arm's scores: an array for each task, with an item for each run. No array is empty."""
 
 STATISTICS = ("iqm", "mean", "median", "optimality_gap")
 AGGREGATE_RESAMPLES = 50_000

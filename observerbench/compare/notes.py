@@ -65,11 +65,12 @@ def _left_out(side: ArmRuns, metrics: Sequence[str]) -> Iterator[str]:
         yield f"{count:,} of the values of {name} are not single numbers, and are in no sum."
     if unknown := [run.started.run_id for run in side.runs if run.form is Form.ALE_VECTOR and _lacks_returns(run)]:
         yield f"its returns are known after: obench replay {' '.join(unknown)} --verify"
-    for run in () if side.is_training else side.runs:
-        planned = run.settings.get("episodes")
-        if run.status != "finished" and run.episodes:
-            part = f", with {run.episodes:,} of its {planned:,} episodes begun" if type(planned) is int else ""
-            yield f"run {run.started.run_id} has the status {run.status}{part}."
+    if not side.is_training:
+        for run in side.runs:
+            planned = run.settings.get("episodes")
+            if run.status != "finished" and run.episodes:
+                part = f", with {run.episodes:,} of its {planned:,} episodes begun" if type(planned) is int else ""
+                yield f"run {run.started.run_id} has the status {run.status}{part}."
     by_episode = {name for sample in side.samples for name in sample.scores}
     if whole := sorted({name for run in side.runs if run.episodes for name in run.metrics} - by_episode):
         yield f"no episode has a value of {listed(whole)}. The whole run's is in the view metrics."

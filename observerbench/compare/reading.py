@@ -226,8 +226,9 @@ def _add_agents_returns(scores: Scores, log: Log, episode_ids: pa.Array) -> None
 def _count_values(run: RunSamples, scored: pa.Table, values: _EpisodeValues) -> None:
     """Note where the rewards of the scored episodes came from, and which of their extras could not be summed."""
     run.reward_sources = Counter(scored["reward_source"].to_pylist())
-    for episode_id in scored["episode_id"].to_pylist() if values.unsummed else ():
-        run.unsummed.update(values.unsummed.get(episode_id, {}))
+    if values.unsummed:
+        for episode_id in scored["episode_id"].to_pylist():
+            run.unsummed.update(values.unsummed.get(episode_id, {}))
 
 
 def _episode_scores(database: Database, metrics: Sequence[str], reading: RunsRead) -> Scores:

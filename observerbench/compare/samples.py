@@ -97,7 +97,7 @@ class RunSamples:
     superseded: int = 0
     """How many of the chosen episodes a later attempt has taken the place of."""
     not_finite: Counter[str] = field(default_factory=Counter)
-    """For each score of a training run, how many of its last episodes have no finite value to add to the mean."""
+    """The number of last episodes that a training run's mean leaves out for lack of a finite value, by score."""
     reward_sources: Counter[str] = field(default_factory=Counter)
     """How many of the chosen episodes have each `reward_source`."""
     unsummed: Counter[str] = field(default_factory=Counter)

@@ -244,7 +244,7 @@ class Store:
 
     @property
     def path(self) -> Path | str:
-        """Its path as it was given, or its URL as text, without credentials."""
+        """The store's path as it was given, or its URL as text, without credentials."""
         return self._logs.path if isinstance(self._logs.path, Path) else str(self._logs.path)
 
     def sql(self, query: str, *, skip_damaged: bool = False) -> pa.Table:
@@ -276,7 +276,7 @@ class Run:
 
     @property
     def episodes(self) -> list[Episode]:
-        """Its episodes so far, in the order of their numbers."""
+        """The episodes that the run has so far, in the order of their numbers."""
         return self.store.episodes(self.run_id)
 
 

@@ -19,6 +19,8 @@ ENTRY_POINT = "envpool:"
 _OF_THE_POOL = {"num_envs", "batch_size", "num_threads", "thread_affinity_offset", "seed", "env_seed"}
 """The settings that do not change what one copy does, and those that give it its seed."""
 
+_WAS_IN_USE = "its pool was in use before it was wrapped, and a copy replays only from its first reset"
+
 
 def is_pool(envs: object) -> bool:
     module = sys.modules.get("envpool.python.envpool")
@@ -57,7 +59,7 @@ def describe_pool(pool: Any, wrappers: Sequence[Any], seen: Spaces) -> Environme
     usual = sys.modules["envpool"].make_spec(task, **from_pixels).config._asdict()
     settings = {key: value for key, value in config.items() if key not in _OF_THE_POOL and value != usual[key]}
     own = [describe_space(space, "a space") for space in (pool.observation_space, pool.action_space)]
-    obstacle = "its pool was in use before it was wrapped, and a copy replays only from its first reset"
+    obstacle = _WAS_IN_USE if is_used(pool) else None
     changing, plays_games = changing_vector_wrappers(wrappers), plays_atari(pool)
     observation, action = own if plays_games else (describe_space(space, "a space") for space in seen)
     return Environment(
@@ -66,7 +68,7 @@ def describe_pool(pool: Any, wrappers: Sequence[Any], seen: Spaces) -> Environme
         action,
         entry_point=ENTRY_POINT + task,
         kwargs=settings | from_pixels,
-        obstacle=obstacle if is_used(pool) else None,
+        obstacle=obstacle,
         libraries=library_versions("envpool"),
         vector=Vector(
             "pool_games" if plays_games else "pool",
@@ -75,9 +77,7 @@ def describe_pool(pool: Any, wrappers: Sequence[Any], seen: Spaces) -> Environme
             changing,
             stack=config["stack_num"] if plays_games else 1,
         ),
-        unwrapped=Unwrapped(
-            own[0], own[1], obstacle if is_used(pool) else None, vector_wrappers=() if plays_games else changing
-        ),
+        unwrapped=Unwrapped(own[0], own[1], obstacle, vector_wrappers=() if plays_games else changing),
     )
 
 
