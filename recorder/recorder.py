@@ -207,7 +207,7 @@ class Recorder:
             if batch.by_agent is not None and batch.agent_terminated is not None:
                 steps = replace(steps, by_agent=bytes(batch.by_agent), agent_terminated=bytes(batch.agent_terminated))
             batches.append(steps)
-            self.last_steps = index
+            self.last_steps, further_rows = index, 0
         else:
             rows, checkpoints = map(list, zip(*batch.atari, strict=True))
             if places := self._game_rows.add(batches, index, rows):
@@ -215,9 +215,10 @@ class Recorder:
             batches.append(
                 AtariSteps(number, copies, global_step, time, rows, checkpoints if any(checkpoints) else None)
             )
+            further_rows = size - 1
         if batch.extras:
             batches += _extra_batches(number, copies, batch.extras)
-        self._write(batches, batch.facts, 0 if batch.atari is None else size - 1)
+        self._write(batches, batch.facts, further_rows)
 
     def log_last(self, extras: Mapping[str, ExtraColumn]) -> None:
         """Attach values, with a row for each that the latest call answered with, to the steps among those."""

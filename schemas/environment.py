@@ -130,6 +130,12 @@ class Environment(Struct, frozen=True):
         return list(dict.fromkeys([*listed, *self.changing_wrappers, *around_copies]))
 
     @property
+    def multi_agent(self) -> MultiAgent:
+        """`agents`, for a caller that knows the environment to have several."""
+        assert self.agents is not None
+        return self.agents
+
+    @property
     def game(self) -> str:
         return self.name if self.atari is None else self.atari.cartridge.game
 

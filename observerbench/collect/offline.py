@@ -37,7 +37,7 @@ from observerbench.recorder.spaces import spaces_of
 from observerbench.replay.arrays.assembly import assemble
 from observerbench.replay.arrays.games import AGENT
 from observerbench.replay.arrays.one_agent import OneAgent, agent_spaces, check_agent_choice, of_agent
-from observerbench.replay.atari.seek import atari_start
+from observerbench.replay.atari.seek import atari_start, logged_start
 from observerbench.replay.episodes.index import EpisodeIndex
 from observerbench.replay.episodes.kind import kind_of
 from observerbench.replay.observations import ObservationSpec, observation_kind_of, recorded_spec
@@ -122,10 +122,13 @@ def _spec(
 ) -> ObservationSpec | AgentObservations:
     """Choose what the policy is shown. With no setting, an episode of a user's own loop shows what its agent got."""
     check_agent_choice(episode, kind := of_agent(AGENT, agent) or AGENT)
-    chosen = settings.policy, settings.observation, settings.frame_stack, extractor
-    if kind_of(episode).description is not None and all(each is None for each in chosen):
-        return AgentObservations(kind)
-    return _console_spec(episode, settings, extractor)
+    is_unchosen = settings.policy is None and settings.observation is None and extractor is None
+    if not is_unchosen or kind_of(episode).description is None:
+        return _console_spec(episode, settings, extractor)
+    if settings.frame_stack is not None:
+        logged_start(episode)  # only an Atari game has another observation to give
+        raise InputError(f"Episode {episode.id} is from your own loop. To stack frames, give the observation too.")
+    return AgentObservations(kind)
 
 
 def _console_spec(episode: EpisodeLog, settings: RecordSettings, extractor: Extractor | None) -> ObservationSpec:
@@ -140,8 +143,6 @@ def _console_spec(episode: EpisodeLog, settings: RecordSettings, extractor: Extr
         return ObservationSpec(
             "ram" if settings.policy.strip().lower() == "random" else "objects", None, settings.frame_stack
         )
-    if kind_of(episode).description is not None:
-        raise InputError(f"Episode {episode.id} is from your own loop. To stack frames, give the observation too.")
     own = recorded_spec(episode)
     return ObservationSpec(own.kind, own.extractor, settings.frame_stack or own.frame_stack)
 

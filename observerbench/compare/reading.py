@@ -216,11 +216,12 @@ def _games(run: RunSamples, log: Log, episodes: pa.Table, scores: Scores) -> Ite
 
 def _add_agents_returns(scores: Scores, log: Log, episode_ids: pa.Array) -> None:
     """Add each agent's own return to the scores of some episodes of one game, if that has several agents."""
-    if kind_of(EpisodeLog(log, episode_ids[0].as_py())).agents is not None:
-        totals = agent_totals(EpisodeIndex(log, log.name, episode_numbers(log.name, episode_ids))).to_pydict()
-        ids = episode_ids.to_pylist()
-        for place, agent, value in zip(totals["place"], totals["agent"], totals["own_return"], strict=True):
-            scores[ids[place]] |= _finite({AGENT_RETURN_PREFIX + agent: value})
+    totals = agent_totals(EpisodeIndex(log, log.name, episode_numbers(log.name, episode_ids)))
+    ids = episode_ids.take(totals["place"]).to_pylist()
+    for episode_id, agent, value in zip(
+        ids, totals["agent"].to_pylist(), totals["own_return"].to_pylist(), strict=True
+    ):
+        scores[episode_id] |= _finite({AGENT_RETURN_PREFIX + agent: value})
 
 
 def _count_values(run: RunSamples, scored: pa.Table, values: _EpisodeValues) -> None:

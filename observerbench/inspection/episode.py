@@ -24,7 +24,7 @@ from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.replay.arrays.assembly import episode_arrays
 from observerbench.replay.arrays.one_agent import of_agent
 from observerbench.replay.branching.run import BranchRequest, record_branches
-from observerbench.replay.episodes.agents import agents_of
+from observerbench.replay.episodes.agents import agent_returns
 from observerbench.replay.episodes.extras import stored_extras
 from observerbench.replay.episodes.index import EpisodeIndex
 from observerbench.replay.episodes.values import info_arrays
@@ -126,7 +126,7 @@ class Episode:
     @property
     def agents(self) -> list[str]:
         """The names of its agents in the order of their appearance, if it is a game of several. Otherwise none."""
-        return agents_of(self._log)
+        return list(agent_returns(self._log))
 
     @property
     def labels(self) -> dict[str, Any]:

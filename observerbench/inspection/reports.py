@@ -11,9 +11,7 @@ from observerbench.inspection.checks import standing_check
 from observerbench.recorder.runs.attempts import run_config
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.replay.arrays.contents import contents_of
-from observerbench.replay.episodes.agents import agent_totals
-from observerbench.replay.episodes.index import EpisodeIndex
-from observerbench.replay.episodes.kind import kind_of
+from observerbench.replay.episodes.agents import agent_returns
 from observerbench.replay.episodes.stored import stored_values
 from observerbench.replay.steps import check_step
 from observerbench.schemas.events.notes import Extra
@@ -53,7 +51,7 @@ def describe_episode(store: Source, episode: EpisodeLog) -> dict[str, Any]:
         "seed": start.seed,
         "split": start.split,
         **episode.totals._asdict(),
-        **_agent_returns(episode),
+        **({"agent_returns": returns} if (returns := agent_returns(episode)) else {}),
         "reset_frames": contents_of(episode).reset_frames(),
         "end_reason": episode.end_reason,
         "labels": episode.labels,
@@ -70,14 +68,6 @@ def describe_episode(store: Source, episode: EpisodeLog) -> dict[str, Any]:
         "rom_sha256": run.rom_sha256,
         "verification": None if checked is None else asdict(checked),
     }
-
-
-def _agent_returns(episode: EpisodeLog) -> dict[str, Any]:
-    """Return the field `agent_returns`, if the episode is of several agents."""
-    if kind_of(episode).agents is None:
-        return {}
-    totals = agent_totals(EpisodeIndex.of([episode])).to_pydict()
-    return {"agent_returns": dict(zip(totals["agent"], totals["own_return"], strict=True))}
 
 
 def _status_of(episode: EpisodeLog) -> str:

@@ -15,6 +15,7 @@ from observerbench.recorder.spaces import Spaces, build_space, spaces_of
 from observerbench.replay.atari.objects import object_columns, object_features
 from observerbench.replay.atari.screens import PIXELS, consoles, screens
 from observerbench.replay.atari.seek import logged_start, read_inputs
+from observerbench.replay.episodes.agents import agent_returns
 from observerbench.replay.episodes.kind import Form, kind_of
 from observerbench.replay.episodes.stacks import RecentFrames, pool_stack
 from observerbench.replay.episodes.values import env_start, stored_actions, stored_observations
@@ -67,6 +68,18 @@ class EpisodeContents(ABC):
     def own_spaces(self) -> Spaces:
         """Return the same for the unwrapped environment's own steps. Raises if the log does not have those."""
         return self.spaces()
+
+    def check_own_view(self) -> None:
+        """Raise unless the log has the unwrapped environment's own steps."""
+        self.own_spaces()
+
+    def check_agent_choice(self, *, is_chosen: bool) -> None:
+        """Raise unless an agent was chosen if, and only if, the episode has several."""
+        if is_chosen:
+            raise InputError(
+                f"Episode {self.episode.id} ({self.episode.start.game}) is not of several agents. "
+                "Leave out the choice of an agent."
+            )
 
     def has_own_calls(self) -> bool:
         """Return whether the log has each call that the unwrapped environment got, with its values."""
@@ -159,6 +172,26 @@ class _PoolGameContents(_StoredValues):
         return False
 
 
+class _MultiAgentContents(_StoredValues):
+    """The log has each agent's values as they came out of the outermost wrapper."""
+
+    def check_own_view(self) -> None:
+        if wrappers := kind_of(self.episode).environment.multi_agent.wrappers:
+            raise InputError(
+                f"Episode {self.episode.id} cannot give the observations 'env': its log has only what came through "
+                f"{' and '.join(wrappers)}. Leave the choice out."
+            )
+
+    def check_agent_choice(self, *, is_chosen: bool) -> None:
+        if not is_chosen:
+            names = list(agent_returns(self.episode))
+            raise InputError(
+                f"Episode {self.episode.id} ({self.episode.start.game}) has several agents, and these transitions are "
+                f"one agent's. Choose one with agent= or --agent: {', '.join(names[:12])}"
+                f"{' and more' if names[12:] else ''}. An archive holds them all."
+            )
+
+
 class _AtariContents(EpisodeContents):
     def observation_kind(self, asked: str | None, default: str) -> str:
         if (asked or default) == "objects" and not kind_of(self.episode).has_objects:
@@ -227,7 +260,7 @@ _CONTENTS: dict[Form, type[EpisodeContents]] = {
     Form.ALE_VECTOR: _AleVectorContents,
     Form.ENVIRONMENT: _StoredValues,
     Form.VECTOR_COPY: _StoredValues,
-    Form.MULTI_AGENT: _StoredValues,
+    Form.MULTI_AGENT: _MultiAgentContents,
     Form.WHOLE_VECTOR: _StoredValues,
     Form.POOL_GAME: _PoolGameContents,
     Form.OUTSIDE: _StoredValues,

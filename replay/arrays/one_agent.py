@@ -18,8 +18,9 @@ from numpy.typing import NDArray
 
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recorder.spaces import CustomSpace, Space, Spaces, spaces_of, widest_box
+from observerbench.replay.arrays.contents import contents_of
 from observerbench.replay.arrays.transitions import Transitions
-from observerbench.replay.episodes.agents import agents_of
+from observerbench.replay.episodes.agents import agent_returns
 from observerbench.replay.episodes.index import EpisodeIndex
 from observerbench.replay.episodes.kind import kind_of
 from observerbench.replay.episodes.reader import Chunk, read
@@ -67,25 +68,15 @@ def of_agent(observations: str | None, agent: Any) -> str | None:
 
 def check_agent_choice(episode: EpisodeLog, asked: str | None) -> None:
     """Raise unless an agent was chosen if, and only if, the episode has several."""
-    agents, game = kind_of(episode).agents, episode.start.game
-    if agents is not None and not isinstance(asked, OneAgent):
-        names = agents_of(episode)
-        raise InputError(
-            f"Episode {episode.id} ({game}) has several agents, and these transitions are one agent's. Choose one with "
-            f"agent= or --agent: {', '.join(names[:12])}{' and more' if names[12:] else ''}. An archive holds them all."
-        )
-    if agents is None and isinstance(asked, OneAgent):
-        raise InputError(f"Episode {episode.id} ({game}) is not of several agents. Leave out the choice of an agent.")
-    if agents is not None and agents.wrappers and isinstance(asked, OneAgent) and asked.is_of_env:
-        raise InputError(
-            f"Episode {episode.id} cannot give the observations 'env': its log has only what came through "
-            f"{' and '.join(agents.wrappers)}. Leave the choice out."
-        )
+    contents = contents_of(episode)
+    contents.check_agent_choice(is_chosen=isinstance(asked, OneAgent))
+    if isinstance(asked, OneAgent) and asked.is_of_env:
+        contents.check_own_view()
 
 
 def no_transitions(episode: EpisodeLog, agent: str) -> InputError:
     """Return the error for an agent that has no transition in an episode."""
-    if agent in (names := agents_of(episode)):
+    if agent in (names := list(agent_returns(episode))):
         return InputError(f"Agent {agent} has no transition in episode {episode.id}, which ended before it had one.")
     return InputError(f"Episode {episode.id} has no agent {agent!r}. {suggestion(agent, names)}")
 

@@ -25,8 +25,8 @@ T = TypeVar("T")
 def representatives(indexes: Iterable[EpisodeIndex]) -> Iterator[EpisodeLog]:
     """Yield enough episodes to stand for the spaces of all: one of each environment, and every Atari game."""
     for index in indexes:
-        for kind, places in index.kinds():
-            yield from (index[place] for place in (places if kind.is_atari else places[:1]))
+        firsts = [places[0] for _, places in index.kinds()]
+        yield from (index[place] for place in sorted({*firsts, *np.flatnonzero(index.is_atari)}))
 
 
 def stacking_spaces(episode: EpisodeLog, kind: str) -> Spaces:

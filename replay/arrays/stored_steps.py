@@ -22,7 +22,7 @@ from observerbench.replay.arrays.contents import VALUES
 from observerbench.replay.arrays.games import AGENT
 from observerbench.replay.arrays.transitions import Transitions
 from observerbench.replay.episodes.index import EpisodeIndex
-from observerbench.replay.episodes.kind import has_pool_games, kind_in
+from observerbench.replay.episodes.kind import Form, kind_in
 from observerbench.replay.episodes.reader import Chunk, read
 from observerbench.replay.episodes.stacks import FrameStack, StackOffsets, pool_stack
 from observerbench.replay.episodes.stored import Values
@@ -53,11 +53,15 @@ class _Gaps:
         if (lacking := episodes.lacks_last_observation).any():
             cut = np.flatnonzero(lacking & ~episodes.terminated)
             keys.append(_keys(cut, episodes.lengths[cut] - 1))
-        if kind == AGENT and has_pool_games(episodes.log):
-            for rows, places in episodes.scan("env_steps", ["step", "by_agent"]):
-                between = ~rows["by_agent"].fill_null(True).to_numpy()
-                keys.append(_keys(places[between], rows["step"].to_numpy()[between]))
+        if kind == AGENT:
+            for _, games in episodes.of_form(Form.POOL_GAME):
+                for rows, places in episodes.take(games).scan("env_steps", ["step", "by_agent"]):
+                    between = ~rows["by_agent"].fill_null(True).to_numpy()
+                    keys.append(_keys(games[places[between]], rows["step"].to_numpy()[between]))
         self._keys = np.sort(np.concatenate(keys))
+
+    def __len__(self) -> int:
+        return len(self._keys) - 2
 
     def locate(self, places: Integers, steps: Integers) -> tuple[Positions, NDArray[np.bool_]]:
         """Return the positions of some rows, and which of them are transitions."""
@@ -90,18 +94,18 @@ def stored_transitions(
     episodes: EpisodeIndex, kind: str, steps: range | None = None, chunk_bytes: int = BUCKET_BYTES
 ) -> Iterator[Transitions]:
     """Yield the transitions of the episodes, or just those among these `steps` of each."""
-    if not _may_have_gaps(episodes):
-        yield from row_transitions(episodes, kind, steps, chunk_bytes)
-        return
     if episodes.lacks_last_observation.any():
         warn(
             f"Run {episodes.run_id} has episodes whose last observation is missing. Where one terminated, zeros hold "
             "the place of that observation. Where one was truncated, its last step is left out."
         )
-    gaps = _Gaps(episodes, kind)
-    for rows in _with_whole_stacks(episodes, kind, steps, chunk_bytes):
+    chunks = _with_whole_stacks(episodes, kind, steps, chunk_bytes)
+    if not (gaps := _Gaps(episodes, kind)):
+        yield from chunks
+        return
+    for rows in chunks:
         found, kept = gaps.locate(rows.places, rows.steps)
-        if (kept := kept & (rows.steps >= (steps.start if steps else 0))).any():
+        if kept.any():
             is_cut = found.is_last & ~rows.terminations & episodes.lacks_last_observation[rows.places]
             rows = replace(rows, parts=found.parts, ages=found.ages, is_last=found.is_last)
             yield replace(rows, truncations=rows.truncations | is_cut).only(kept)
@@ -117,10 +121,10 @@ def stored_positions(episodes: EpisodeIndex, kind: str) -> Iterator[Positions]:
 
 def stored_part_steps(episode: EpisodeLog, kind: str) -> list[Integers]:
     """Return the steps of each of an episode's parts."""
-    steps, alone = np.arange(len(episode)), EpisodeIndex.of([episode])
-    if not (len(steps) and _may_have_gaps(alone)):
+    steps = np.arange(len(episode))
+    if not len(steps) or not (gaps := _Gaps(EpisodeIndex.of([episode]), kind)):
         return [steps]
-    found, kept = _Gaps(alone, kind).locate(np.zeros_like(steps), steps)
+    found, kept = gaps.locate(np.zeros_like(steps), steps)
     return np.split(steps[kept], np.flatnonzero(found.is_last[kept]) + 1)[:-1]
 
 
@@ -128,7 +132,7 @@ def row_transitions(
     episodes: EpisodeIndex, kind: str, steps: range | None = None, chunk_bytes: int = BUCKET_BYTES
 ) -> Iterator[Transitions]:
     """Yield a transition for each row, with its observations as they are stored."""
-    of_agent, of_lives = gives_agent_rewards(episodes.log, kind), kind == AGENT and has_pool_games(episodes.log)
+    of_agent, of_lives = gives_agent_rewards(episodes.log, kind), kind == AGENT
     columns = [*_VALUE_COLUMNS, *(["agent_reward"] if of_agent else []), *(["agent_terminated"] if of_lives else [])]
     for chunk in read(episodes, columns, steps, chunk_bytes):
         frames, before = chunk.observation_sequence()
@@ -154,24 +158,24 @@ def row_transitions(
         yield transitions if kind == AGENT else transitions.closed()
 
 
-def _may_have_gaps(episodes: EpisodeIndex) -> bool:
-    return has_pool_games(episodes.log) or bool(episodes.lacks_last_observation.any())
-
-
 def _with_whole_stacks(
     episodes: EpisodeIndex, kind: str, steps: range | None, chunk_bytes: int
 ) -> Iterator[Transitions]:
-    """Yield a transition for each row. A few before `steps` come too, whose own stacks are not whole."""
+    """Yield a transition for each row. Where only the newest frame of a stack is stored, those before it are added."""
     sizes = np.ones(len(episodes), np.int64)
-    for recording, places in episodes.kinds() if has_pool_games(episodes.log) else ():
+    for recording, places in episodes.of_form(Form.POOL_GAME):
         sizes[places] = pool_stack(recording).size
-    for first, stop in pairwise([0, *(np.flatnonzero(np.diff(sizes)) + 1).tolist(), len(sizes)]):
+    for first, stop in pairwise([*np.flatnonzero(np.diff(sizes, prepend=0)).tolist(), len(sizes)]):
         some = episodes if stop - first == len(episodes) else episodes.take(slice(first, stop))
         stack = FrameStack(sizes.item(first))
         with_earlier = steps and range(max(0, steps.start - stack.size + 1), steps.stop)
         chunks = row_transitions(some, kind, with_earlier, chunk_bytes // stack.size)
         for rows in chunks if stack.size == 1 else _stacked(chunks, stack):
-            yield replace(rows, episodes=episodes, places=rows.places + first)
+            rows = replace(rows, episodes=episodes, places=rows.places + first)
+            if (wanted := rows.steps >= (steps.start if steps else 0)).all():
+                yield rows
+            elif wanted.any():
+                yield rows.only(wanted)
 
 
 def _stacked(chunks: Iterator[Transitions], stack: FrameStack) -> Iterator[Transitions]:

@@ -1,5 +1,7 @@
 """Reading what the steps of a multi-agent episode have of each agent."""
 
+from collections.abc import Iterator
+
 import msgspec
 import numpy as np
 import pyarrow as pa
@@ -7,10 +9,11 @@ import pyarrow.compute as pc
 
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.replay.episodes.index import EpisodeIndex
-from observerbench.replay.episodes.kind import kind_of
+from observerbench.replay.episodes.kind import Form
 from observerbench.replay.episodes.reader import Chunk
 from observerbench.schemas.agents import AgentsStep
 from observerbench.schemas.errors import DamagedError
+from observerbench.storage.scan import Integers
 
 _TOTALS = pa.schema({"place": pa.int64(), "agent": pa.string(), "turns": pa.int64(), "own_return": pa.float64()})
 
@@ -25,32 +28,38 @@ def agents_steps(chunk: Chunk) -> list[AgentsStep]:
         ) from None
 
 
-def agents_of(episode: EpisodeLog) -> list[str]:
-    """Return the names of an episode's agents in the order of their appearance, or none if it is not of several."""
-    if kind_of(episode).agents is None:
-        return []
-    names: list[str] = agent_totals(EpisodeIndex.of([episode]))["agent"].to_pylist()
-    return names
+def agent_returns(episode: EpisodeLog) -> dict[str, float]:
+    """Return each agent's own return, in the order of their appearance. It is empty unless there are several agents."""
+    totals = agent_totals(EpisodeIndex.of([episode])).to_pydict()
+    return dict(zip(totals["agent"], totals["own_return"], strict=True))
 
 
 def agent_totals(episodes: EpisodeIndex) -> pa.Table:
     """Return a row for each agent of each episode, as the view `agent_returns` does, with `place` for the episode.
 
-    An episode's agents are in the order in which they appeared.
+    An episode's agents are in the order in which they appeared. An episode of a single agent has no row.
     """
-    totals = [_TOTALS.empty_table()]
-    for rows, places in episodes.scan("env_steps", ["step", "agents"]):
-        counted = np.flatnonzero(rows["step"].to_numpy() < episodes.lengths[places])
+    totals = [
+        _summed(outcomes)
+        for _, places in episodes.of_form(Form.MULTI_AGENT)
+        for outcomes in _outcomes(episodes.take(places), places)
+    ]
+    return _summed(pa.concat_tables(totals)) if totals else _TOTALS.empty_table()
+
+
+def _outcomes(games: EpisodeIndex, their_places: Integers) -> Iterator[pa.Table]:
+    """Yield tables with a row for each agent's outcome in each step of some multi-agent episodes."""
+    for rows, places in games.scan("env_steps", ["step", "agents"]):
+        counted = np.flatnonzero(rows["step"].to_numpy() < games.lengths[places])
         listed = pc.struct_field(rows["agents"].take(counted).combine_chunks(), "outcomes")
         outcomes = pc.list_flatten(listed)
         columns = {
-            "place": places[counted][pc.list_parent_indices(listed).to_numpy()],
+            "place": their_places[places[counted][pc.list_parent_indices(listed).to_numpy()]],
             "agent": outcomes.field("agent"),
             "turns": outcomes.field("acted"),
             "own_return": outcomes.field("reward"),
         }
-        totals.append(_summed(pa.table(columns).cast(_TOTALS)))
-    return _summed(pa.concat_tables(totals))
+        yield pa.table(columns).cast(_TOTALS)
 
 
 def _summed(rows: pa.Table) -> pa.Table:

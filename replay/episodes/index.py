@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from observerbench.recorder.runs.reader import EpisodeLog
-from observerbench.replay.episodes.kind import Kind, kind_of, may_lack_last_observations
+from observerbench.replay.episodes.kind import Form, Kind, forms_of_values, kind_of, may_lack_last_observations
 from observerbench.schemas.errors import DamagedError
 from observerbench.schemas.events import KINDS, STEP_TABLES
 from observerbench.schemas.events.episodes import EpisodeEnded, EpisodeStarted, episode_id_of, run_id_of
@@ -201,6 +201,12 @@ class EpisodeIndex:
             found.setdefault(kind, []).append(places)
             left[places] = False
         return [(kind, np.sort(np.concatenate(places))) for kind, places in found.items()]
+
+    def of_form(self, form: Form) -> list[tuple[Kind, Integers]]:
+        """Return those of `kinds` that have this form of values. It costs nothing in a run that cannot have any."""
+        if form not in forms_of_values(self.log):
+            return []
+        return [(kind, places) for kind, places in self.kinds() if kind.form is form]
 
     def starts(self, columns: Sequence[str]) -> pa.Table:
         """Return these columns of `episode_starts`, with a row for each episode. Raises unless each has one start.

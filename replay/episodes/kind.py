@@ -7,7 +7,6 @@ from functools import cached_property
 from typing import Any, NamedTuple, Protocol
 
 from observerbench.replay.episodes.lineage import point_of
-from observerbench.schemas.agents import MultiAgent
 from observerbench.schemas.environment import AgentView, Environment, Unwrapped, Vector
 from observerbench.schemas.errors import DamagedError
 from observerbench.schemas.events.episodes import AtariStart, EpisodeStarted
@@ -80,8 +79,6 @@ class Kind:
     copy_space: dict[str, Any] | None = None
     unwrapped: Unwrapped | None = None
     two_views: bool = False
-    agents: MultiAgent | None = None
-    """How its agents play, if the episode is of several."""
     is_of_training: bool = False
     """Whether `run.wrap` recorded it, and not `RecordEpisodes`, our own loop or an import. A branch inherits it."""
 
@@ -153,14 +150,15 @@ def kind_in(log: Log, env_index: int, atari: AtariStart | None) -> Kind:
     return _kinds_of(log).find(env_index, atari)
 
 
-def has_pool_games(log: Log) -> bool:
-    """Return whether any episode of a run may be a `POOL_GAME`. This reads nothing of the episodes."""
-    return any(vector.kind == "pool_games" for vector in _kinds_of(log).vectors)
+def forms_of_values(log: Log) -> set[Form]:
+    """Return every form that a run's episodes of values may have. This reads nothing of the episodes."""
+    return {kind.form for kind in _kinds_of(log).of_values}
 
 
 def may_lack_last_observations(log: Log) -> bool:
     """Return whether a run has a vector that may reset a copy within a step, and so not show its last observation."""
-    return any(vector.wrappers or vector.autoreset == "SameStep" for vector in _kinds_of(log).vectors)
+    vectors = filter(None, (kind.vector for kind in _kinds_of(log).of_values))
+    return any(vector.wrappers or vector.autoreset == "SameStep" for vector in vectors)
 
 
 def _kinds_of(log: Log) -> "_KindsOfRun":
@@ -184,8 +182,10 @@ class _KindsOfRun:
         self._kinds: dict[tuple[range | None, _ToldByStart], Kind] = {}
 
     @cached_property
-    def vectors(self) -> list[Vector]:
-        return list(filter(None, (Environment.decode(stored).vector for stored in set(self._attached.values()))))
+    def of_values(self) -> list[Kind]:
+        """For each distinct environment, the kind that its episodes have unless they hold a console's inputs."""
+        one_copy_of = {stored: copies.start for copies, stored in self._attached.items()}
+        return [self.find(env_index, None) for env_index in one_copy_of.values() or [0]]
 
     def find(self, env_index: int, atari: AtariStart | None) -> Kind:
         if env_index not in self._copies:
@@ -205,7 +205,7 @@ class _KindsOfRun:
         kind = replace(kind, description=described, stored_description=stored, arguments=described.kwargs)
         kind = replace(kind, unwrapped=described.unwrapped, two_views=bool(described.changing_wrappers))
         if described.agents is not None:
-            return replace(kind, form=Form.MULTI_AGENT, agents=described.agents)
+            return replace(kind, form=Form.MULTI_AGENT)
         if (vector := described.vector) is not None:
             form = _IN_A_VECTOR.get((kind.form, vector.kind), kind.form)
             kind = replace(

@@ -5,11 +5,11 @@ from typing import Any
 
 from observerbench.recorder.adapters.pettingzoo_state import name_of
 from observerbench.recorder.adapters.pettingzoo_steps import with_current_observations
+from observerbench.replay.arrays.contents import contents_of
 from observerbench.replay.episodes.kind import kind_of
 from observerbench.replay.options import RootView
 from observerbench.replay.replayers.values import CopyReplayer
 from observerbench.replay.simulators.pettingzoo import PettingZooSimulator, fresh_pettingzoo
-from observerbench.schemas.errors import InputError
 
 
 class PettingZooReplayer(CopyReplayer):
@@ -25,21 +25,13 @@ class PettingZooReplayer(CopyReplayer):
         return with_current_observations(simulator.reader, simulator.observation)
 
     def _unwrapped_at(self, step: int) -> Any:
-        self._check_has_no_wrappers()
+        contents_of(self.episode).check_own_view()
         return self._env_at(step)
 
     def _root_at(self, step: int, view: RootView) -> Any:
         if view.own_steps:
-            self._check_has_no_wrappers()
+            contents_of(self.episode).check_own_view()
         return self._with_wrappers_at(step, view.render_mode).release_as_root(with_wrappers=True)
-
-    def _check_has_no_wrappers(self) -> None:
-        agents = kind_of(self.episode).agents
-        if agents is not None and agents.wrappers:
-            raise InputError(
-                f"Episode {self.episode.id} cannot give the observations 'env': its log has only what came through "
-                f"{' and '.join(agents.wrappers)}. Leave the choice out."
-            )
 
     def _fresh(self) -> Any:
         return fresh_pettingzoo(kind_of(self.episode).environment, self.make_env)

@@ -132,12 +132,11 @@ def simulator_at_root(root: Any) -> PettingZooSimulator:
 
 def fresh_pettingzoo(described: Environment, make_env: MakeEnv | None, render_mode: str | None = None) -> Any:
     """Make the environment, with `make_env` if there is one. The caller closes it."""
-    assert described.agents is not None
     if make_env is None:
         return _rebuilt(described, render_mode)
     made = made_by(make_env, described)
-    if not is_pettingzoo(made) or takes_turns(made) != described.agents.takes_turns:
-        expected = "AECEnv" if described.agents.takes_turns else "ParallelEnv"
+    if not is_pettingzoo(made) or takes_turns(made) != described.multi_agent.takes_turns:
+        expected = "AECEnv" if described.multi_agent.takes_turns else "ParallelEnv"
         raise InputError(f"make_env must make a PettingZoo {expected}, and made {type(made).__name__}.")
     if (recording := pettingzoo_recording(made)) is not None:  # a user's usual factory includes the recorder
         recording.group.close()
@@ -146,7 +145,6 @@ def fresh_pettingzoo(described: Environment, make_env: MakeEnv | None, render_mo
 
 def _rebuilt(described: Environment, render_mode: str | None) -> Any:
     """Take the unwrapped environment from the registry, and put the recorded layers around it."""
-    assert described.agents is not None
     if described.obstacle is not None:
         raise cannot_rebuild(described, described.obstacle)
     spec = _registered(described)
@@ -155,7 +153,7 @@ def _rebuilt(described: Environment, render_mode: str | None) -> Any:
     if (here := entry_point_of(type(env))).rpartition(":")[2] != (described.entry_point or "").rpartition(":")[2]:
         raise cannot_rebuild(described, f"it was a {described.entry_point}, and the registry here makes a {here}")
     known = vars(import_module("pettingzoo.utils.conversions")) | vars(import_module("pettingzoo.utils.wrappers"))
-    for name, arguments in described.agents.layers:
+    for name, arguments in described.multi_agent.layers:
         if name not in STANDARD_LAYERS:
             raise cannot_rebuild(described, f"the wrapper {name} is not one of those that PettingZoo's games come with")
         with making(described):

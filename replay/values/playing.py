@@ -12,7 +12,7 @@ from observerbench.replay.comparers.agents import AgentsComparer
 from observerbench.replay.comparers.unwrapped import UnwrappedComparer
 from observerbench.replay.comparers.values import ValueComparer, value_comparer
 from observerbench.replay.episodes.index import EpisodeIndex
-from observerbench.replay.episodes.kind import Kind, kind_of
+from observerbench.replay.episodes.kind import Form, Kind, kind_of
 from observerbench.replay.loop import replay_all
 from observerbench.replay.options import ReplayOptions
 from observerbench.replay.simulators.environment import EnvironmentSimulator
@@ -57,18 +57,33 @@ class _Parts(NamedTuple):
     comparer: Callable[[Kind, Collection[str]], CopyComparer]
 
 
-def _parts(episode: EpisodeLog, playback: Playback, options: ReplayOptions, render_mode: str | None) -> _Parts:
+def _pettingzoo_parts(episode: EpisodeLog, _: Playback, options: ReplayOptions, render_mode: str | None) -> _Parts:
+    if (root := options.root_of(episode, render_mode)) is None:
+        game = pettingzoo_simulator(kind_of(episode).environment, options.make_env, render_mode)
+    else:
+        game = simulator_at_root(root())
+    return _Parts(JointView, game, AgentsComparer)
+
+
+def _gymnasium_parts(
+    episode: EpisodeLog, playback: Playback, options: ReplayOptions, render_mode: str | None
+) -> _Parts:
     kind = kind_of(episode)
     made, root = (kind.environment, options.make_env, render_mode), options.root_of(episode, render_mode)
-    if kind.agents is not None:
-        game = pettingzoo_simulator(*made) if root is None else simulator_at_root(root())
-        return _Parts(JointView, game, AgentsComparer)
     if kind.two_views and not playback.with_wrappers:
         unwrapped = fresh_unwrapped(*made) if root is None else root(with_wrappers=False)
         return _Parts(UnwrappedView, EnvironmentSimulator(unwrapped), lambda *_: UnwrappedComparer())
     follows = kind.environment.own_reward or playback.with_wrappers
     simulator = EnvironmentSimulator(fresh_environment(*made) if root is None else root(), follows=follows)
     return _Parts(AgentsView if kind.two_views else OneView, simulator, value_comparer)
+
+
+_OWN_PARTS = {Form.MULTI_AGENT: _pettingzoo_parts}
+"""The forms that are not played in a Gymnasium environment."""
+
+
+def _parts(episode: EpisodeLog, playback: Playback, options: ReplayOptions, render_mode: str | None) -> _Parts:
+    return _OWN_PARTS.get(kind_of(episode).form, _gymnasium_parts)(episode, playback, options, render_mode)
 
 
 class CopyReplay:

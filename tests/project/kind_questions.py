@@ -20,10 +20,11 @@ OWNED_FIELDS = {
     "environment": {"run", "started"},
     "kind": {"vector"},
     "vector": KINDS | DESCRIPTIONS,
+    "agents": KINDS | DESCRIPTIONS,
     "form": KINDS,
     "replays": KINDS,
 }
-FUNCTIONS = {"description_of", "agent_view_of"}
+FUNCTIONS = {"description_of", "agent_view_of", "forms_of_values", "may_lack_last_observations", "is_of_pool"}
 NAMES = {"atari", "is_atari", "TRAINING_TASK"}
 TASKS = {"training", "gymnasium", "minari", "atari"}
 STEP_TABLES = {"atari_steps", "env_steps"}

@@ -99,8 +99,8 @@ def _of_runs(runs: Sequence[RunStarted]) -> dict[str, Any]:
         found["configs"] = {run.run_id: json.loads(run.config) for run in unique if run.config is not None}
     elif first.config is not None:
         found["config"] = json.loads(first.config)
-    if first.task == "minari" and not others:
-        source = json.loads(first.settings).get("metadata", {})
+    if not others:
+        source = json.loads(first.settings).get("metadata", {})  # that of the Minari dataset that it was imported from
         found |= {key: _as_minari_takes(key, source[key]) for key in _CREDITS if source.get(key) is not None}
     return found
 

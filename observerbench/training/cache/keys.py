@@ -21,6 +21,7 @@ from xxhash import xxh3_64_intdigest, xxh3_128, xxh3_128_digest
 from observerbench.recorder.workers.execution import Progress
 from observerbench.replay.episodes import extras
 from observerbench.replay.episodes.index import EpisodeIndex
+from observerbench.replay.episodes.kind import Form
 from observerbench.replay.episodes.reader import Chunk, read
 from observerbench.replay.episodes.stored import Values
 from observerbench.replay.episodes.unwrapped import CALL_COLUMNS
@@ -143,13 +144,12 @@ def hash_steps(index: EpisodeIndex, progress: Progress) -> NDArray[np.uint64]:
 def _hash_agents(index: EpisodeIndex) -> NDArray[np.uint64]:
     """Return a hash of each agent's outcomes, and of the infos that may hold its masks. Other episodes get zeros."""
     words = np.zeros((len(index), 2), np.uint64)
-    for kind, places in index.kinds():
-        if kind.agents is not None:
-            hasher = _Hasher(len(places))
-            for chunk in read(index.take(places), ["agents", "info"], chunk_bytes=_CHUNK_BYTES):
-                outcomes = _hash_each(list(map(msgspec.msgpack.encode, chunk.column("agents").to_pylist())))
-                hasher.add(chunk.places, [outcomes, *_fixed_width(chunk.column("info"))])
-            words[places] = hasher.finish()
+    for _, places in index.of_form(Form.MULTI_AGENT):
+        hasher = _Hasher(len(places))
+        for chunk in read(index.take(places), ["agents", "info"], chunk_bytes=_CHUNK_BYTES):
+            outcomes = _hash_each(list(map(msgspec.msgpack.encode, chunk.column("agents").to_pylist())))
+            hasher.add(chunk.places, [outcomes, *_fixed_width(chunk.column("info"))])
+        words[places] = hasher.finish()
     return words
 
 
@@ -159,9 +159,8 @@ def _hash_settings(index: EpisodeIndex) -> NDArray[np.uint64]:
     for kind, places in index.kinds():
         made = msgspec.msgpack.encode([run.task, run.settings, kind.stored_description])
         words[places] = np.frombuffer(xxh3_128_digest(made), np.uint64)
-        if kind.is_atari:
-            for place in places.tolist():
-                words[place] ^= np.frombuffer(xxh3_128_digest(msgspec.msgpack.encode(index[place].start)), np.uint64)
+    for place in np.flatnonzero(index.is_atari).tolist():
+        words[place] ^= np.frombuffer(xxh3_128_digest(msgspec.msgpack.encode(index[place].start)), np.uint64)
     return words
 
 
