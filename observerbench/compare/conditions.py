@@ -12,6 +12,7 @@ from observerbench.schemas.atari import Setup
 from observerbench.schemas.credentials import without_homes
 from observerbench.schemas.environment import Environment
 from observerbench.schemas.events.observers import OBSERVER_METADATA
+from observerbench.schemas.wrappers import MONITORING_WRAPPERS
 
 # How many samples there are, and which, is judged by their seeds.
 _SAMPLING = {"task", "seed", "seeds", "episodes", "max_requests", "from_snapshot", "include_interaction_only"}
@@ -22,7 +23,6 @@ _STEERING = {"deadband", "controller_gain"}
 _RECORDING_SETTINGS = {"noop_max", "max_steps", "observation", *_STEERING}
 # Only some ways of recording tell these, and a run that is silent does not differ in them.
 _IF_TOLD = {"observation", "wrappers", "vector_wrappers", "attributes"}
-_ONLY_WATCHING = {"RecordVideo", "RecordEpisodeStatistics", "Monitor"}
 _SAME_TASK = {"ctl1_sweep": "ctl1_analytic"}
 
 
@@ -79,7 +79,7 @@ def _for_any_seed(found: dict[str, Any]) -> dict[str, Any]:
         kept["wrappers"] = [
             [name, {key: value for key, value in arguments.items() if not isinstance(value, str)}]
             for name, arguments in kept["wrappers"]
-            if name not in _ONLY_WATCHING
+            if name not in MONITORING_WRAPPERS
         ]
     return kept
 

@@ -1,23 +1,21 @@
 """Recognising the wrappers over an Atari game whose work a replay can do again. Any other is never guessed at."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import gymnasium
 from msgspec.structs import replace
 
+from observerbench.recorder.adapters.description import is_passive_layer
 from observerbench.schemas.environment import AgentRules, AgentView
 
 _SB3 = "stable_baselines3.common.atari_wrappers:"
-_NEUTRAL = {
-    "OrderEnforcing",
-    "PassiveEnvChecker",
-    "RecordEpisodeStatistics",
-    "ClipReward",
-    "NormalizeReward",
-    "TransformReward",
+_KEEPING_FRAMES = {
+    *("OrderEnforcing", "PassiveEnvChecker", "RecordEpisodeStatistics", "AtariWrapper"),
+    *("ClipReward", "ClipRewardEnv", "NormalizeReward", "TransformReward"),
 }
+"""The wrappers that change at most the reward. SB3's `AtariWrapper` only holds others, which are judged separately."""
 _RESETTING = ("NoopResetEnv", "EpisodicLifeEnv", "FireResetEnv")
 
 Stage = tuple[str, dict[str, Any]]
@@ -27,11 +25,8 @@ class NotRegenerable(Exception):
     """Says which wrapper stands in the way."""
 
 
-def agent_view(layers: Sequence[Any], screen: Any, neutral: Callable[[Any], bool]) -> AgentView:
-    """Describe what these wrappers, innermost first, make of a game that gives that `screen`.
-
-    `neutral` ones change nothing.
-    """
+def agent_view(layers: Sequence[Any], screen: Any) -> AgentView:
+    """Describe what these wrappers, innermost first, make of a game that gives that `screen`."""
     view, limited, resetting = AgentView(screen), False, False
     for layer in layers:
         name = known_name(layer)
@@ -39,7 +34,7 @@ def agent_view(layers: Sequence[Any], screen: Any, neutral: Callable[[Any], bool
             if "limit" in view.cut_by:
                 raise NotRegenerable("it has time limits both under and over AtariPreprocessing")
             limited = True
-        elif name in _NEUTRAL or name in ("AtariWrapper", "ClipRewardEnv") or neutral(layer) or _only_rewards(layer):
+        elif name in _KEEPING_FRAMES or is_passive_layer(layer) or _only_rewards(layer):
             continue
         elif (name == "StickyActionEnv" or name in _RESETTING) and not view.stages and view.pooling != "gymnasium":
             if name == "StickyActionEnv" and view.pooling != "none":

@@ -21,13 +21,10 @@ from observerbench.recorder.spaces import Spaces, describe_space
 from observerbench.schemas import values
 from observerbench.schemas.environment import Environment, Unwrapped
 from observerbench.schemas.errors import InputError
-
-PASSIVE_WRAPPERS = {"HumanRendering", "RecordVideo", "RenderCollection", "RecordEpisodes", "RecordedEnv", "Monitor"}
-"""They change no observation, reward or end, and rebuilding them would open windows, write files or need SB3."""
+from observerbench.schemas.wrappers import TRANSPARENT_WRAPPERS, is_passive_wrapper
 
 _CHECKERS = (wrappers.OrderEnforcing, wrappers.PassiveEnvChecker)
 _WITHOUT_STATISTICS = (wrappers.TimeLimit, *_CHECKERS)
-_TRANSPARENT = (*_WITHOUT_STATISTICS, wrappers.RecordEpisodeStatistics)
 _SB3_MONITOR = "stable_baselines3.common.monitor:Monitor"
 _MOST_ATTRIBUTE_BYTES = 2**16
 
@@ -43,9 +40,9 @@ def entry_point_of(target: Any) -> str:
     return f"{getattr(target, '__module__', '')}:{getattr(target, '__qualname__', type(target).__name__)}"
 
 
-def is_passive_wrapper(entry_point: str) -> bool:
-    module, _, name = entry_point.partition(":")
-    return name in PASSIVE_WRAPPERS and module.startswith(("gymnasium.", "observerbench.", "stable_baselines3."))
+def is_passive_layer(layer: object) -> bool:
+    """Return whether a live wrapper is one of those that a description leaves out."""
+    return is_passive_wrapper(entry_point_of(type(layer)))
 
 
 def describe_environment(env: gymnasium.Env[Any, Any]) -> Environment:
@@ -92,7 +89,8 @@ def without_changing_wrappers(env: gymnasium.Env[Any, Any]) -> gymnasium.Env[Any
 
 def _is_transparent(wrapper: type) -> bool:
     """Return whether a wrapper passes everything on, and at most adds to `info` or truncates, as a replay can too."""
-    return wrapper in _TRANSPARENT or is_passive_wrapper(entry_point_of(wrapper))
+    entry_point = entry_point_of(wrapper)
+    return entry_point in TRANSPARENT_WRAPPERS or is_passive_wrapper(entry_point)
 
 
 def describe_spec(

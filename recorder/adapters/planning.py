@@ -14,7 +14,7 @@ from observerbench.recorder.adapters.description import (
     describe_environment,
     describe_spec,
     entry_point_of,
-    is_passive_wrapper,
+    is_passive_layer,
     layers_of,
     library_versions,
     with_unwrapped,
@@ -24,12 +24,9 @@ from observerbench.recorder.adapters.vector_api import VectorAdapter
 from observerbench.recorder.spaces import describe_space
 from observerbench.schemas.atari import Setup
 from observerbench.schemas.environment import AgentView, Environment, Unwrapped, Vector
+from observerbench.schemas.wrappers import PASSIVE_VECTOR_WRAPPERS
 
-_NEUTRAL_VECTOR = {
-    *("RecordEpisodeStatistics", "DictInfoToList", "RecordVideo", "HumanRendering", "NumpyToTorch", "ArrayConversion"),
-    *("VecMonitor", "VecCheckNan", "VecVideoRecorder"),
-}
-_REWARD_VECTOR = {"NormalizeReward", "ClipReward", "TransformReward", "VectorizeTransformReward"}
+_VECTOR_REWARD_WRAPPERS = {"NormalizeReward", "ClipReward", "TransformReward", "VectorizeTransformReward"}
 
 
 class RecordingPlan(NamedTuple):
@@ -53,9 +50,11 @@ def plan_copy(env: gymnasium.Env[Any, Any]) -> RecordingPlan:
     if (setup := core_setup(env)) is None:
         reason = "its frame skip is random, or it has continuous actions, sound or altered settings"
         return RecordingPlan([described], _advice(described, reason, "use the stock game with a fixed frameskip"))
-    unknown = tuple(type(layer).__name__ for layer in layers if known_name(layer) is None and not _is_passive(layer))
+    unknown = tuple(
+        type(layer).__name__ for layer in layers if known_name(layer) is None and not is_passive_layer(layer)
+    )
     try:
-        view = agent_view(layers, observation_type(env), _is_passive)
+        view = agent_view(layers, observation_type(env))
     except NotRegenerable:
         view = AgentView(cast(Any, observation_type(env)), stored=True)
     return RecordingPlan([replace(described, atari=setup, agent=replace(view, unknown=unknown))])
@@ -162,7 +161,7 @@ def _as_values(adapter: VectorAdapter, described: Environment, kind: Any) -> Env
 
 def changing_vector_wrappers(wrappers: Sequence[Any]) -> tuple[str, ...]:
     """Name the vector wrappers that may change an observation, an action or a reward."""
-    return tuple(type(one).__name__ for one in wrappers if _known_vector_name(one) not in _NEUTRAL_VECTOR)
+    return tuple(type(one).__name__ for one in wrappers if _known_vector_name(one) not in PASSIVE_VECTOR_WRAPPERS)
 
 
 def _vector_stages(wrappers: Sequence[Any]) -> tuple[Stage, ...]:
@@ -179,7 +178,7 @@ def _vector_stages(wrappers: Sequence[Any]) -> tuple[Stage, ...]:
             )
         elif name == "VecTransposeImage":
             stages += [] if layer.skip else [("transpose", {})]
-        elif name not in _NEUTRAL_VECTOR and not _changes_only_rewards(name, layer):
+        elif name not in PASSIVE_VECTOR_WRAPPERS and not _changes_only_rewards(name, layer):
             raise NotRegenerable(f"a replay cannot do the work of {type(layer).__name__} again")
     return tuple(stages)
 
@@ -195,11 +194,7 @@ def _changes_only_rewards(name: str | None, layer: Any) -> bool:
         type(layer).step is gymnasium.vector.VectorRewardWrapper.step
         and type(layer).reset is gymnasium.vector.VectorWrapper.reset
     )
-    return own or name in _REWARD_VECTOR or (name == "VecNormalize" and not layer.norm_obs)
-
-
-def _is_passive(layer: Any) -> bool:
-    return is_passive_wrapper(entry_point_of(type(layer)))
+    return own or name in _VECTOR_REWARD_WRAPPERS or (name == "VecNormalize" and not layer.norm_obs)
 
 
 def _advice(described: Environment, reason: object, way: str) -> str:

@@ -12,8 +12,7 @@ from msgspec.structs import replace
 from observerbench.recorder.adapters.ale_env import stock_setup
 from observerbench.recorder.adapters.description import (
     describe_environment,
-    entry_point_of,
-    is_passive_wrapper,
+    is_passive_layer,
     with_unwrapped,
 )
 from observerbench.recorder.adapters.env_recording import EnvRecording
@@ -109,7 +108,7 @@ class RecordEpisodes(RecordingWrapper[ObsType, ActType], gymnasium.utils.RecordC
         return super().__getstate__() | {"_run_id": None}
 
     def _begin_recording(self) -> EnvRecording:
-        setup = stock_setup(self.env, lambda layer: is_passive_wrapper(entry_point_of(type(layer))))
+        setup = stock_setup(self.env, is_passive_layer)
         described = replace(with_unwrapped(describe_environment(self.env), self.env), atari=setup)
         settings: dict[str, object] = {"env_id": described.name}
         if setup is not None:

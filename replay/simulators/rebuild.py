@@ -11,7 +11,7 @@ from gymnasium import wrappers
 from gymnasium.envs.registration import EnvSpec
 from msgspec.structs import replace
 
-from observerbench.recorder.adapters.description import entry_point_of, is_passive_wrapper, layers_of
+from observerbench.recorder.adapters.description import entry_point_of, layers_of
 from observerbench.recorder.adapters.gymnasium_env import RecordingWrapper
 from observerbench.recorder.atari.emulator import ale_py
 from observerbench.replay.options import MakeEnv, NamedFunction, RebuildError, needs_argument
@@ -20,6 +20,7 @@ from observerbench.schemas.credentials import HOME, SECRET, with_own_home
 from observerbench.schemas.environment import Environment
 from observerbench.schemas.errors import CannotVerifyError, InputError, ObenchError
 from observerbench.schemas.values import encode
+from observerbench.schemas.wrappers import is_passive_wrapper
 
 _USE_YOUR_OWN = "Name a function that makes it: --make-env MODULE:NAME, or make_env= in Python."
 _SCRIPTS = ("__main__", "__mp_main__")

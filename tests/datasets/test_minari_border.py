@@ -150,6 +150,15 @@ def test_a_loop_that_seeds_once_gets_a_spec_and_replays_in_order(name, store):
     assert len(imported("tests/ours-v0")) == 3
 
 
+def test_a_vector_wrapper_that_only_repacks_infos_does_not_cost_a_dataset_its_spec():
+    with start_run() as run:
+        envs = run.wrap(wrappers.vector.DictInfoToList(gymnasium.make_vec("CartPole-v1", 2, "sync")))
+        envs.reset(seed=0)
+        for _ in range(12):
+            envs.step(np.zeros(2, int))
+    assert exported(run.episodes, observations="agent")[0].env_spec.id == "CartPole-v1"
+
+
 def test_the_copies_of_a_vector_environment_get_a_spec_and_replay_in_the_datasets_order():
     envs = wrappers.vector.RecordEpisodeStatistics(gymnasium.make_vec("CartPole-v1", 2, "sync", max_episode_steps=4))
     episodes, _ = record_loop(envs, gymnasium_loop, 12)

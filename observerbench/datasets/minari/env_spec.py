@@ -15,10 +15,10 @@ from observerbench.datasets.minari.names import ENV_SPEC, GENERATOR
 from observerbench.datasets.minari.spec_checks import changes_rewards, first_failure, try_own_steps
 from observerbench.datasets.minari.stock import NoEnvironment, stock_spec
 from observerbench.datasets.spaces import stands_for
-from observerbench.recorder.adapters.description import attribute_digests, describe_environment, is_passive_wrapper
+from observerbench.recorder.adapters.description import attribute_digests, describe_environment
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recorder.spaces import Spaces
-from observerbench.replay.arrays.contents import PASSIVE_VECTOR_WRAPPERS, VALUES
+from observerbench.replay.arrays.contents import VALUES
 from observerbench.replay.arrays.games import AGENT, ENV, actor_view
 from observerbench.replay.arrays.one_agent import OneAgent
 from observerbench.replay.arrays.stored_steps import gives_agent_rewards
@@ -28,6 +28,7 @@ from observerbench.replay.simulators.rebuild import fresh_environment, fresh_unw
 from observerbench.schemas.credentials import HOME, SECRET, Redaction
 from observerbench.schemas.environment import Environment
 from observerbench.schemas.errors import CannotVerifyError
+from observerbench.schemas.wrappers import PASSIVE_VECTOR_WRAPPERS, is_passive_wrapper
 
 _REWARD_WRAPPERS = ("ClipReward", "NormalizeReward", "TransformReward")
 

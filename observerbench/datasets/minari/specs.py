@@ -8,13 +8,10 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from observerbench.recorder.adapters.description import PASSIVE_WRAPPERS
 from observerbench.replay.simulators.rebuild import rebuild_environment
 from observerbench.schemas.environment import Environment
 from observerbench.schemas.errors import CannotVerifyError
-
-# They change no observation, reward or end.
-_PASSIVE_WRAPPERS = {*PASSIVE_WRAPPERS, "RecordEpisodeStatistics"}
+from observerbench.schemas.wrappers import MONITORING_WRAPPERS
 
 
 class _Wrapper(Struct):
@@ -35,7 +32,7 @@ def declared_environment(text: str) -> Environment:
     """Describe the environment that a dataset declares. Its spaces are left for the caller to fill in."""
     spec = msgspec.convert(json.loads(text), _Spec)
     wrappers = [
-        (one.entry_point, one.kwargs or {}) for one in spec.additional_wrappers if one.name not in _PASSIVE_WRAPPERS
+        (one.entry_point, one.kwargs or {}) for one in spec.additional_wrappers if one.name not in MONITORING_WRAPPERS
     ]
     return Environment(spec.id, {}, {}, spec.entry_point, spec.kwargs, spec.max_episode_steps, wrappers)
 
