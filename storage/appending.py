@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from observerbench.storage import disk
+from observerbench.storage import disk, locks
 from observerbench.storage.compact import Compaction, seal_dead
 from observerbench.storage.folder import LogFolder
 from observerbench.storage.manifest import read_manifest
@@ -49,5 +49,5 @@ def taking_turn(folder: LogFolder, work: str) -> Iterator[None]:
     lock = folder.path / f"{work}.lock"
     with disk.translated("write to", folder.path):
         lock.touch()
-    with disk.locked(lock):
+    with locks.exclusive(lock):
         yield

@@ -4,11 +4,10 @@ import errno
 import os
 import secrets
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 
 from observerbench.schemas.errors import InputError, StorageError
-from observerbench.storage import locks
 from observerbench.storage.urls import as_url
 
 _CAUSES = {
@@ -63,7 +62,8 @@ def write_new(path: Path, data: bytes) -> None:
         os.close(descriptor)
 
 
-def sync_folder(path: Path) -> None:
+def sync(path: Path) -> None:
+    """Make a file's bytes, or the names in a folder, outlast a power cut."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
@@ -76,7 +76,7 @@ def make_folder(path: Path) -> None:
     if not path.is_dir():
         make_folder(path.parent)
         path.mkdir(exist_ok=True)
-        sync_folder(path.parent)
+        sync(path.parent)
 
 
 @contextmanager
@@ -112,8 +112,3 @@ def link_new(path: Path, data: bytes) -> None:
 
 def _beside(path: Path) -> Path:
     return path.parent / f".{secrets.token_hex(4)}.{path.name[-100:]}"
-
-
-def locked(path: Path) -> AbstractContextManager[object]:
-    """Wait for this lock file, which is made if need be, and hold it alone."""
-    return locks.exclusive(path)

@@ -154,7 +154,7 @@ class LogFolder:
             if not set(replaces) <= set(self.listing().parts):
                 return False
             os.rename(staged, self.path / f"{replaces[0].first:06d}-{replaces[-1].last:06d}.segment")
-            disk.sync_folder(self.path)
+            disk.sync(self.path)
             for part in replaces:
                 if not part.sealed:
                     os.unlink(part.path)
@@ -168,7 +168,7 @@ class LogFolder:
             self._mark(listing)
 
     def _mark(self, before: Listing) -> None:
-        disk.sync_folder(self.path)  # the part must be on disk before anything points to it
+        disk.sync(self.path)  # the part must be on disk before anything points to it
         marker = self.path / f"{before.last + 1:06d}.last"
         if before.markers:
             os.rename(before.markers[0], marker)

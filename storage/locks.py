@@ -18,7 +18,7 @@ SILENT_SECONDS = 5.0
 
 @contextmanager
 def exclusive(path: Path, patience: float | None = None) -> Iterator[bool]:
-    """Makes the file if it is not there. With `patience`, it gives up after so many seconds and yields False."""
+    """Hold a lock file alone, making it if need be. With `patience`, give up after so many seconds and yield False."""
     with _opened(_open_to_write(path, os.O_CREAT)) as descriptor:
         if patience is None:
             _wait(descriptor, fcntl.LOCK_EX, path)

@@ -22,7 +22,7 @@ def remove(store: Source, run_ids: Sequence[str]) -> None:
             with folder.lock():
                 _refuse_live(folder)
                 os.rename(folder.path, runs / f".removed-{folder.path.name}-{secrets.token_hex(4)}")
-        disk.sync_folder(runs)
+        disk.sync(runs)
     finish_removals(store)
 
 

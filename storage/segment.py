@@ -88,7 +88,7 @@ class SegmentWriter:
             files = [*((entry, writer.memory) for entry, writer in done), *((entry, b"") for entry in listed)]
             return [TableFile(entry, source or Path(entry.path), memory) for entry, memory in files]
         write_manifest(self._folder, [entry for entry, _ in done], origins)
-        disk.sync_folder(self._folder)
+        disk.sync(self._folder)
         return [TableFile(entry, self._folder / entry.path) for entry, _ in done]
 
     def _convert(self) -> None:

@@ -21,6 +21,6 @@ def receive_segment(folder: LogFolder, files: SegmentFiles) -> None:
     with staged_segment(folder) as staged:
         for name, data in files.items():
             disk.write_new(staged / Path(name).name, data)
-        disk.sync_folder(staged)
+        disk.sync(staged)
         for file in sealed_files(staged):
             file.check()

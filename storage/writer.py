@@ -179,7 +179,7 @@ class LogWriter:
     def _seal_full(self, journal: JournalWriter) -> None:
         try:
             with disk.translated("write", journal.path):
-                disk.sync_folder(journal.path)  # or a power cut could keep later steps, and lose these
+                disk.sync(journal.path)  # or a power cut could keep later steps, and lose these
             seal(self._folder, journal.path, journal.records)
         except StorageError as error:
             if not isinstance(error.__cause__, FileNotFoundError):  # a compaction sealed it first

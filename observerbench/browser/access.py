@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from observerbench.schemas.errors import StorageError, warn
-from observerbench.storage import disk, private
+from observerbench.storage import disk, locks, private
 from observerbench.storage.sources.source import Source
 
 _KEY_BYTES = 32
@@ -52,7 +52,7 @@ def _user_key() -> bytes:
     path = private.state_folder() / "browser-key"
     with disk.translated("write", path):
         private.make_folder(path.parent)
-        with disk.locked(path.with_suffix(".lock")):
+        with locks.exclusive(path.with_suffix(".lock")):
             if not path.exists() or path.stat().st_size != _KEY_BYTES:
                 private.write_whole(path, secrets.token_bytes(_KEY_BYTES))
             return path.read_bytes()

@@ -35,14 +35,14 @@ def published(path: Path, overwrite: bool, earlier: Recognise | None = None) -> 
             staged = Path(scratch, "new")
             yield staged
             for written in (*staged.rglob("*"), staged):
-                disk.sync_folder(written)  # which syncs a file just as well
+                disk.sync(written)
             with locks.exclusive(lock := target.with_name(f".{target.name[-100:]}.lock")):
                 try:
                     _check_free(path, overwrite, earlier)  # an export takes long enough for another to finish
                     _swap(staged, target, Path(scratch, "old"))
                 finally:
                     lock.unlink(missing_ok=True)
-            disk.sync_folder(target.parent)
+            disk.sync(target.parent)
 
 
 def _check_free(path: Path, overwrite: bool, earlier: Recognise | None) -> None:

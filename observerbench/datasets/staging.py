@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 
-from observerbench.storage import appending, disk
+from observerbench.storage import appending, locks
 from observerbench.storage.log import Log
 from observerbench.storage.segment import SegmentWriter
 from observerbench.storage.sources.source import Source
@@ -12,7 +12,7 @@ from observerbench.storage.sources.source import Source
 
 def one_import_at_a_time(store: Source) -> AbstractContextManager[object]:
     """Keep other imports out, as what a store lacks is only known for as long as nothing adds to it."""
-    return disk.locked(store.folder("runs").path / ".import.lock")
+    return locks.exclusive(store.folder("runs").path / ".import.lock")
 
 
 def run_id_from(content: str) -> str:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from xxhash import xxh3_128_hexdigest
 
-from observerbench.storage import disk, locks
+from observerbench.storage import locks
 from observerbench.storage.cache.folders import DOWNLOADS, cache_folder, delete
 
 ANY_RUN = ("a", "z" * 10)
@@ -37,7 +37,7 @@ def readers_lock(cache: Path) -> Path:
 def delete_downloads(cache: Path, folders: list[Path]) -> None:
     """Delete these once no one is reading any download."""
     if folders:
-        with disk.locked(readers_lock(cache)):
+        with locks.exclusive(readers_lock(cache)):
             for folder in folders:
                 delete(folder)
 

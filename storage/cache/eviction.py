@@ -176,7 +176,7 @@ def _drop_runs_from(cache: Path, run_ids: Collection[str]) -> None:
         tables.sweep_unless_busy(folder)
         # A builder can hold the lock for long, so it is awaited only where there is something to drop.
         if (index := tables.read_index(folder)) is not None and any(commit.runs & runs for commit in index.commits):
-            with disk.locked(tables.lock_of(folder)):
+            with locks.exclusive(tables.lock_of(folder)):
                 if (index := tables.read_index(folder)) is not None:
                     tables.keep_only(folder, index, [commit for commit in index.commits if not commit.runs & runs])
     fetched = downloads.download_folders(cache)

@@ -26,7 +26,7 @@ from numpy.typing import NDArray
 from xxhash import xxh3_64, xxh3_64_digest, xxh3_128_hexdigest
 
 from observerbench.schemas.errors import StorageError
-from observerbench.storage import disk, locks, private
+from observerbench.storage import locks, private
 from observerbench.storage.cache.folders import TRANSITIONS, mark_used
 from observerbench.storage.cache.records import read_record, write_record
 
@@ -223,7 +223,7 @@ def sweep_unless_busy(folder: Path) -> None:
 
 def empty(folder: Path) -> None:
     """Delete all of a table. Whoever has its files mapped reads on."""
-    with disk.locked(lock_of(folder)):
+    with locks.exclusive(lock_of(folder)):
         for path in folder.iterdir():
             path.unlink(missing_ok=True)
 

@@ -101,7 +101,7 @@ class Bucket:
             if self.url.scheme == "file":
                 with disk.replacing(Path(path)) as temporary:
                     files.put_file(os.fspath(source), os.fspath(temporary))
-                    disk.sync_folder(temporary)  # which syncs a file just as well
+                    disk.sync(temporary)
             else:
                 files.put_file(os.fspath(source), path)
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from observerbench.replay.episodes.index import EpisodeIndex
 from observerbench.schemas.errors import StorageError
 from observerbench.schemas.trees import Tree, leaves, map_leaves
-from observerbench.storage import disk, private
+from observerbench.storage import disk, locks, private
 from observerbench.storage.cache import eviction
 from observerbench.storage.cache.folders import TRANSITIONS
 from observerbench.storage.cache.leases import Lease
@@ -108,7 +108,7 @@ def _complete(table: Table, contents: Contents, chosen: DistinctEpisodes, buildi
     lock = table.folder.parent / f"build-{_lock_number(chosen.keys)}.lock"
     with disk.translated("write", lock.parent):
         private.make_folder(lock.parent)
-        with disk.locked(lock):
+        with locks.exclusive(lock):
             missing = _missing(table.find(chosen.keys), chosen.keys)
             edges = np.cumsum([len(index) for index in chosen.indexes[:-1]], dtype=int)
             keyed = list(map(KeyedEpisodes, chosen.indexes, np.split(chosen.keys, edges)))

@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 from xxhash import xxh3_64
 
 from observerbench.schemas.errors import warn
-from observerbench.storage import disk, private
+from observerbench.storage import disk, locks, private
 from observerbench.storage.cache import tables
 from observerbench.storage.cache.records import write_record
 from observerbench.storage.cache.tables import INDEX, SPAN, Commit, Index, lock_of, read_index
@@ -70,7 +70,7 @@ class Table:
     def add(self, addition: Addition) -> None:
         with disk.translated("write", self.folder):
             private.make_folder(self.folder)
-            with disk.locked(lock_of(self.folder)):
+            with locks.exclusive(lock_of(self.folder)):
                 index = self._open()[0]
                 ends, checksums = self._write(index, addition.chunks)
                 pa.default_memory_pool().release_unused()  # so that the index can use the room that reading took
@@ -111,7 +111,7 @@ class Table:
 
     def _forget(self, damaged: list[Commit]) -> None:
         """Disown their spans. The commits stay in the index, so that their bytes are still accounted for."""
-        with disk.translated("write", self.folder), disk.locked(lock_of(self.folder)):
+        with disk.translated("write", self.folder), locks.exclusive(lock_of(self.folder)):
             index = self._open()[0]
             index.commits = [
                 msgspec.structs.replace(commit, spans=b"") if commit in damaged else commit for commit in index.commits
