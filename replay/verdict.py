@@ -14,6 +14,7 @@ from observerbench.schemas.errors import CannotVerifyError, DamagedError, Diverg
 from observerbench.schemas.events.checks import Outcome
 from observerbench.schemas.events.episodes import split_of
 from observerbench.schemas.events.runs import TRAINING_TASK, RunStarted
+from observerbench.schemas.text import shortened
 
 
 class Difference(NamedTuple):
@@ -109,7 +110,7 @@ def _array_difference(field: str, recorded: Any, replayed: Any) -> Difference | 
 
 def _show(value: object) -> str:
     text = repr(value)
-    return text if len(text) <= 200 else text[:199] + "…"
+    return shortened(text, 200)
 
 
 class DivergedAtError(DivergedError):

@@ -26,6 +26,7 @@ from observerbench.replay.simulators.base import Frame
 from observerbench.replay.steps import check_step
 from observerbench.schemas.errors import InputError, UnreadableError
 from observerbench.schemas.events.episodes import episode_id_of, run_id_of
+from observerbench.schemas.text import shortened
 from observerbench.schemas.values import as_lists
 
 _REPLAY_STEPS = 2048
@@ -163,4 +164,4 @@ def _brief(value: object) -> str:
     if value is None:
         return "unset"
     text = value.hex() if isinstance(value, bytes) else str(as_lists(value))
-    return text if len(text) <= _MOST_CHARACTERS else text[: _MOST_CHARACTERS - 1] + "…"
+    return shortened(text, _MOST_CHARACTERS)

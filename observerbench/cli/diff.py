@@ -9,6 +9,7 @@ import click
 
 from observerbench.cli import options
 from observerbench.cli.output import counted, print_json
+from observerbench.schemas.text import shortened
 
 if TYPE_CHECKING:
     from observerbench.inspection.diff import RunDiff, StoredRun
@@ -140,4 +141,4 @@ def _shown(value: object) -> str:
     if value is None:
         return "unset"
     text = value.hex() if isinstance(value, bytes) else str(value)
-    return text if len(text) <= _WIDTH else text[: _WIDTH - 1] + "…"
+    return shortened(text, _WIDTH)

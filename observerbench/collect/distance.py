@@ -10,8 +10,7 @@ from numpy.typing import NDArray
 
 from observerbench.recorder.policy import is_one_integer, parts_of
 from observerbench.recorder.runs.extras import numeric_array
-
-_OF_NUMBERS = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+from observerbench.recorder.spaces import ARRAY_SPACES
 
 
 class ActionPair(NamedTuple):
@@ -31,7 +30,7 @@ def compare_actions(space: spaces.Space[Any], asked: Any, recorded: Any) -> Acti
     theirs: list[float] = []
     squares = 0.0
     for part, one, other in _leaves(space, asked, recorded):
-        if not isinstance(part, _OF_NUMBERS):
+        if not isinstance(part, ARRAY_SPACES):
             squares += not np.array_equal(np.asarray(one, object), np.asarray(other, object))
             continue
         a, b = _numbers(one), _numbers(other)

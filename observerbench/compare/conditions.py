@@ -12,6 +12,7 @@ from observerbench.schemas.atari import Setup
 from observerbench.schemas.credentials import without_homes
 from observerbench.schemas.environment import Environment
 from observerbench.schemas.events.observers import OBSERVER_METADATA
+from observerbench.schemas.text import shortened
 from observerbench.schemas.wrappers import MONITORING_WRAPPERS
 
 # How many samples there are, and which, is judged by their seeds.
@@ -124,4 +125,4 @@ def _shown(value: object) -> str:
     if value is None:
         return "unset"
     text = without_homes(value if isinstance(value, str) else json.dumps(value))
-    return text if len(text) <= 160 else text[:159] + "…"
+    return shortened(text, 160)

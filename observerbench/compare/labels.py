@@ -8,6 +8,7 @@ from typing import Any
 
 from observerbench.compare.identity import Traits
 from observerbench.schemas.credentials import without_homes
+from observerbench.schemas.text import shortened
 
 _MOST_KEYS = 3
 _VALUE_WIDTH = 28
@@ -54,5 +55,5 @@ def _shortened(texts: list[str | None]) -> list[str | None]:
 
 
 def _cut(text: str) -> str:
-    short = text if len(text) <= _VALUE_WIDTH else text[: _VALUE_WIDTH - 1] + "…"
+    short = shortened(text, _VALUE_WIDTH)
     return short if short.split() == [short] else json.dumps(short, ensure_ascii=False)

@@ -16,6 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from observerbench.plots import colour
+from observerbench.schemas.text import shortened
 
 
 class Html(str):
@@ -127,7 +128,7 @@ def _text(value: Any) -> str:
     elif type(value) is int:
         value = f"{value:,}"
     text = "" if value is None else value if isinstance(value, str) else json.dumps(value, default=str)
-    return _escaped(text if len(text) <= _MOST_CHARACTERS else text[: _MOST_CHARACTERS - 1] + "…")
+    return _escaped(shortened(text, _MOST_CHARACTERS))
 
 
 def _escaped(text: str) -> str:

@@ -15,6 +15,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from observerbench.schemas.errors import InputError
+from observerbench.schemas.text import shortened
 from observerbench.storage.disk import replacing
 
 Rows = Iterable[Sequence[Any]]
@@ -122,4 +123,4 @@ def _cell(value: Any) -> str:
     if isinstance(value, float) and not (value.is_integer() and abs(value) < 1e15):
         return f"{value:.6g}" if abs(value) < 1e4 else f"{value:.10g}"
     text = _text(value)
-    return text if len(text) <= _CELL_WIDTH else text[: _CELL_WIDTH - 1] + "…"
+    return shortened(text, _CELL_WIDTH)

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from observerbench.recorder.runs.reader import run_start
 from observerbench.schemas.events.runs import EnvironmentAttached, FirstStepSet, RunConfigured, RunEnded, RunResumed
 from observerbench.schemas.tables.episode_ids import episode_numbers
+from observerbench.schemas.text import shortened
 from observerbench.storage.log import Log
 
 _ABSENT = object()
@@ -73,7 +74,7 @@ def _differences(before: Any, after: Any, key: str) -> Iterator[str]:
 
 def _shown(value: Any) -> str:
     text = "nothing" if value is _ABSENT else json.dumps(value)
-    return text if len(text) <= 40 else text[:39] + "…"
+    return shortened(text, 40)
 
 
 def _step_at_kill(log: Log, resumed: RunResumed | None, left_count: int | None) -> int:

@@ -22,15 +22,13 @@ from observerbench.recorder.adapters.standing import StandIn, redraw_layers
 from observerbench.recorder.adapters.vector_api import VectorStep
 from observerbench.recorder.adapters.whole_vector import changed_others
 from observerbench.recorder.packing import info_of, row_of
-from observerbench.recorder.spaces import batch_values
+from observerbench.recorder.spaces import ARRAY_SPACES, batch_values
 from observerbench.recorder.steps import Info, Values
 from observerbench.replay.simulators.environment import StepResult
 from observerbench.schemas.credentials import with_own_home
 from observerbench.schemas.environment import ResetCall
 from observerbench.schemas.errors import CannotVerifyError, InputError
 from observerbench.schemas.values import decode
-
-_ARRAY_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 
 
 class VectorInputs(NamedTuple):
@@ -68,7 +66,7 @@ class VectorSimulator:
         self._same_step = same_step
         self._ale_answers = Answers(self._size) if is_ale_vector(env) else None
         self._actions: NDArray[Any] = np.empty(self._size, object)
-        if isinstance(env.single_action_space, _ARRAY_SPACES):
+        if isinstance(env.single_action_space, ARRAY_SPACES):
             self._actions = cast(NDArray[Any], create_empty_array(env.single_action_space, self._size))
         # The batches of observations and of infos since the last step, and which of them shows each copy, or -1.
         self._shown: list[tuple[Values, Info]] = []
