@@ -13,7 +13,8 @@ from gymnasium.envs.classic_control.cartpole import CartPoleVectorEnv
 from gymnasium.vector.utils import concatenate, create_empty_array
 from numpy.typing import NDArray
 
-from observerbench.recorder.adapters.ale_vector import Answers, is_ale_vector, with_true_finals
+from observerbench.recorder.adapters.ale_answers import Answers, with_true_finals
+from observerbench.recorder.adapters.ale_vector import is_ale_vector
 from observerbench.recorder.adapters.env_state import restore_state
 from observerbench.recorder.adapters.gymnasium_vector import read_infos, read_step, reset_copies
 from observerbench.recorder.adapters.outermost import leave_alone
