@@ -13,8 +13,8 @@ from observerbench.storage.segment import SegmentWriter
 
 # One at a time, so that a process with many writers needs few open files. A fork waits for it, as a child must not
 # inherit the locks of a thread that it lacks.
-_turn = threading.Lock()
-os.register_at_fork(before=_turn.acquire, after_in_parent=_turn.release, after_in_child=_turn.release)
+_lock = threading.Lock()
+os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
 def seal(folder: LogFolder, journal: Path, written: int = 0) -> int:
@@ -53,7 +53,7 @@ class BackgroundJob:
 
     def _run(self, job: Callable[[], object]) -> None:
         try:
-            with _turn:
+            with _lock:
                 job()
         except Exception as error:
             self._error = error

@@ -24,7 +24,7 @@ from observerbench.storage.row_groups import RECENT_GROUPS, RowGroup
 Bounds = tuple[str, str]
 
 _WIDE_LEAVES = 16
-_PROOF_SECONDS = 60
+_REHASH_SECONDS = 60
 _SETTLED_NS = 2 * 10**9  # a file system's clock may be this coarse, so a newer file can change and keep its stamp
 
 
@@ -36,8 +36,8 @@ class _Stamp(NamedTuple):
     changed_ns: int
 
 
-class _Proof(NamedTuple):
-    """A file had the hash that its manifest gives."""
+class _HashMatched(NamedTuple):
+    """The cache's note that a file had the hash that its manifest gives."""
 
     weight: int = 512
 
@@ -159,23 +159,23 @@ class TableFile:
     def check_hash(self) -> object:
         """Prove that the file is the one that was sealed, and return its stamp.
 
-        A proof also serves for other logs of this process, for up to a minute and while the stamp stays the same.
+        A match also serves for other logs of this process, for up to a minute and while the stamp stays the same.
         """
         stamp = self.check_size()
         if stamp != self._hashed and self.memory is None:
             if isinstance(stamp, _Stamp) and time.time_ns() - stamp.changed_ns > _SETTLED_NS:
-                RECENT_GROUPS.get((stamp, time.monotonic() // _PROOF_SECONDS), self._hash)
+                RECENT_GROUPS.get((stamp, time.monotonic() // _REHASH_SECONDS), self._hash)
             else:
                 self._hash()
         self._hashed = stamp
         return stamp
 
-    def _hash(self) -> _Proof:
+    def _hash(self) -> _HashMatched:
         with self._reading(), open(self._name, "rb", buffering=0) as file:
             digest = hashlib.file_digest(file, "sha256")
         if digest.hexdigest() != self.entry.sha256:
             raise self._damage("its SHA-256 is not the one in its manifest")
-        return _Proof()
+        return _HashMatched()
 
     def check(self) -> None:
         """Check the file's hash, and that it has its table's columns."""

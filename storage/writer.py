@@ -34,13 +34,13 @@ _UNFOLDED_BATCHES = 4096
 E = TypeVar("E", bound=Event)
 
 
-class _Gate:
+class _Redactor:
     """Keeps credentials out of the events that a writer is given, and names each place once."""
 
     def __init__(self) -> None:
         self._named: set[str] = set()
 
-    def passed(self, events: Sequence[E]) -> Sequence[E]:
+    def redact(self, events: Sequence[E]) -> Sequence[E]:
         if REDACTED_KINDS.isdisjoint(map(type, events)):
             return events
         redaction = Redaction()
@@ -61,9 +61,9 @@ class LogWriter:
     def __init__(self, folder: LogFolder, claim: HeldLock | None = None) -> None:
         self._folder = folder
         self._claim = claim
-        self._gate = _Gate()
+        self._redactor = _Redactor()
         self._begun = False
-        self.turn = threading.RLock()
+        self.lock = threading.RLock()
         """While a thread holds this, no other writes to the log or closes it."""
         self._busy = False
         self._postponed: list[Callable[[], None]] = []
@@ -85,7 +85,7 @@ class LogWriter:
 
     def append(self, *events: Event) -> None:
         """Write the events as one record. When this returns, they outlast the process."""
-        self.when_idle(self._append, None, [], self._gate.passed(events), 0)
+        self.when_idle(self._append, None, [], self._redactor.redact(events), 0)
 
     def append_to_stream(self, stream: Stream, batches: list[Batch], facts: Sequence[Event], rows: int) -> None:
         """Write a stream's batches as one record, after any other `facts`. What is too large for one is divided.
@@ -94,9 +94,9 @@ class LogWriter:
         """
         for batch in batches:  # every step comes this way, and most pay only for this loop
             if type(batch) in REDACTED_KINDS and not (type(batch) is EpisodeStarts and batch.options is None):
-                batches = list(self._gate.passed(batches))
+                batches = list(self._redactor.redact(batches))
                 break
-        self.when_idle(self._append, stream, batches, facts and self._gate.passed(facts), rows)
+        self.when_idle(self._append, stream, batches, facts and self._redactor.redact(facts), rows)
 
     def close(self) -> None:
         """Seal what has been written. A later `append` opens a new journal."""
@@ -104,7 +104,7 @@ class LogWriter:
 
     def when_idle(self, action: Callable[..., None], *arguments: object) -> None:
         """Do an action while no other is under way. That of a signal's handler waits for the one it interrupted."""
-        with self.turn:
+        with self.lock:
             if self._busy:
                 self._postponed.append(partial(action, *arguments))
                 return
@@ -125,7 +125,7 @@ class LogWriter:
             journal.append(events)
             return
         if stream.journal is not journal:
-            self._introduce(stream, journal)
+            self._write_header(stream, journal)
         size = journal.size
         try:
             journal.append(events)
@@ -136,7 +136,7 @@ class LogWriter:
         if stream.unfolded_bytes > _UNFOLDED_BYTES or len(stream.batches) > _UNFOLDED_BATCHES:
             stream.fold()
 
-    def _introduce(self, stream: Stream, journal: JournalWriter) -> None:
+    def _write_header(self, stream: Stream, journal: JournalWriter) -> None:
         """Write what a reader of this journal alone needs, to place the stream's later batches."""
         size = journal.size
         if stream.batches:
@@ -148,7 +148,7 @@ class LogWriter:
     def _close(self) -> None:
         journal, self._journal = self._journal, None
         try:
-            self._sealed(None)
+            self._wait_for_sealing(None)
             if journal is not None:
                 seal(self._folder, journal.path, journal.records)
         finally:
@@ -160,7 +160,7 @@ class LogWriter:
         full = self._journal
         if full is None or not full.intact:
             self._close()
-        elif not self._sealed(None if full.size >= 4 * self._byte_limit else _PATIENCE_SECONDS):
+        elif not self._wait_for_sealing(None if full.size >= 4 * self._byte_limit else _PATIENCE_SECONDS):
             return full
         with disk.translated("write to", self._folder.path):
             if not self._begun:  # a folder that was deleted since must not come back with half a run
@@ -185,7 +185,7 @@ class LogWriter:
             if not isinstance(error.__cause__, FileNotFoundError):  # a compaction sealed it first
                 raise
 
-    def _sealed(self, seconds: float | None) -> bool:
+    def _wait_for_sealing(self, seconds: float | None) -> bool:
         return self._sealing is None or self._sealing.wait(seconds)
 
     def abandon(self) -> None:
@@ -213,13 +213,13 @@ class StagedWriter:
     """Appends like a `LogWriter`, to a segment that its caller adds to the log whole or not at all."""
 
     def __init__(self, segment: SegmentWriter) -> None:
-        self.turn = threading.RLock()
+        self.lock = threading.RLock()
         self._segment = segment
-        self._gate = _Gate()
+        self._redactor = _Redactor()
 
     def append(self, *events: Event) -> None:
-        passed = self._gate.passed(events)
-        self._segment.write_events(passed, len(msgspec.msgpack.encode(passed)))
+        kept = self._redactor.redact(events)
+        self._segment.write_events(kept, len(msgspec.msgpack.encode(kept)))
 
     def append_to_stream(self, stream: Stream, batches: list[Batch], facts: Sequence[Event], rows: int) -> None:
         header = [] if stream.journal is self else [stream.header]

@@ -51,9 +51,9 @@ def diff(a: str, b: str, stores: tuple[str, ...], as_json: bool) -> None:
     paths = (stores or (None,))[0], (stores or (None,))[-1]
     sources = [options.open_logs(path) for path in paths]
     if all(found == run_id_of(found) for found in map(resolve, sources, (a, b))):
-        printout = _of_runs(stored_run(sources[0], a), stored_run(sources[1], b), paths)
+        printout = _diff_runs(stored_run(sources[0], a), stored_run(sources[1], b), paths)
     else:
-        printout = _of_episodes(find_episode(sources[0], a), find_episode(sources[1], b), paths)
+        printout = _diff_episodes(find_episode(sources[0], a), find_episode(sources[1], b), paths)
     if as_json:
         print_json(as_lists(printout.fields))
     else:
@@ -62,7 +62,7 @@ def diff(a: str, b: str, stores: tuple[str, ...], as_json: bool) -> None:
         raise click.exceptions.Exit(1)
 
 
-def _of_episodes(a: EpisodeLog, b: EpisodeLog, paths: Sequence[str | None]) -> _Printout:
+def _diff_episodes(a: EpisodeLog, b: EpisodeLog, paths: Sequence[str | None]) -> _Printout:
     from observerbench.replay.diff import diff_logs, differing_settings
 
     found, settings = diff_logs(a, b), differing_settings(a, b)
@@ -73,7 +73,7 @@ def _of_episodes(a: EpisodeLog, b: EpisodeLog, paths: Sequence[str | None]) -> _
     return _Printout(_fields(found), lines)
 
 
-def _of_runs(a: StoredRun, b: StoredRun, paths: Sequence[str | None]) -> _Printout:
+def _diff_runs(a: StoredRun, b: StoredRun, paths: Sequence[str | None]) -> _Printout:
     from observerbench.inspection.diff import RunPair
     from observerbench.replay.run_diff.causes import timings
 
@@ -88,7 +88,7 @@ def _of_runs(a: StoredRun, b: StoredRun, paths: Sequence[str | None]) -> _Printo
     else:
         ids = [None if one is None else one.episode_id for one in (found.episode_a, found.episode_b)]
         fields = _fields(found) | {"episode_a": ids[0], "episode_b": ids[1]}
-        lines += [_parting_line(found), _MOVES[found.moved_first], *_channel_lines(found)]
+        lines += [_first_difference_line(found), _MOVES[found.moved_first], *_channel_lines(found)]
     if scalar is not None:
         lines.append(f"The first scalar that differs is {scalar.name}, at global step {scalar.global_step:,}:")
         lines += [f"  A: {scalar.a}", f"  B: {scalar.b}"]
@@ -103,7 +103,7 @@ def _fields(found: EpisodeDiff) -> dict[str, Any]:
     return {"same": False, **vars(found), "channels": {name: vars(one) for name, one in found.channels.items()}}
 
 
-def _parting_line(found: RunDiff) -> str:
+def _first_difference_line(found: RunDiff) -> str:
     episodes = [one for one in (found.episode_a, found.episode_b) if one is not None]
     ids = " and ".join(one.episode_id for one in episodes)
     if found.global_step is None:

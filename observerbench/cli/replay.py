@@ -56,14 +56,14 @@ def replay(
     video = _video(video_path, scale, overlay, lossless)
     logs, given = options.open_logs(store), options.given_replay()
     selection = options.choose(logs, ids, where, everything)
-    filmed = None if video is None else _only_episode(selection)
+    rendered = None if video is None else _only_episode(selection)
     if video is None or verify or as_json:
         execution = options.execution(workers, scheduler)
         results = verify_in_store(logs, selection.indexes, execution, options=given, steps=steps, save=verify)
         unchecked = 0 if ids or where or everything else len(logs.run_ids()) - 1
         report_verification(results, selection, options.store_flag(store), as_json=as_json, unchecked_runs=unchecked)
-    if video is not None and filmed is not None:
-        _film(filmed, video, steps, given.make_env)
+    if video is not None and rendered is not None:
+        _write_video(rendered, video, steps, given.make_env)
 
 
 def _video(path: str | None, scale: int | None, overlay: bool, lossless: bool) -> Video | None:
@@ -83,7 +83,7 @@ def _only_episode(selection: Selection) -> EpisodeLog:
     return first
 
 
-def _film(episode: EpisodeLog, video: Video, steps: slice | None, make_env: Callable[[], object] | None) -> None:
+def _write_video(episode: EpisodeLog, video: Video, steps: slice | None, make_env: Callable[[], object] | None) -> None:
     from observerbench.pictures.video import write_video
     from observerbench.replay.steps import step_range
 

@@ -59,7 +59,7 @@ def report_verification(
 
 
 @dataclass
-class _Alike:
+class _ResultGroup:
     """Episodes that are reported together: how many, their checked steps, and the results of the first few."""
 
     count: int = 0
@@ -75,21 +75,21 @@ class _Alike:
 
 def _print_reports(results: Sequence[Verification], store_flag: str) -> Counter[str]:
     """Print the matches and then the others, which so stay in sight. Return how many there are of each outcome."""
-    groups, outcomes = defaultdict[tuple[str | None, ...], _Alike](_Alike), Counter[str]()
+    groups, outcomes = defaultdict[tuple[str | None, ...], _ResultGroup](_ResultGroup), Counter[str]()
     for first in range(0, len(results), _READ_AT_ONCE):
         for result in results[first : first + _READ_AT_ONCE]:
             groups[_cause_of(result)].add(result)
-    for alike in groups.values():
-        outcomes[alike.first[0].outcome] += alike.count
+    for group in groups.values():
+        outcomes[group.first[0].outcome] += group.count
 
-    def is_counted(alike: _Alike) -> bool:
-        return (outcomes["match"] if alike.first[0].ok else alike.count) > _MOST_SHOWN_APART
+    def is_counted(group: _ResultGroup) -> bool:
+        return (outcomes["match"] if group.first[0].ok else group.count) > _MOST_SHOWN_APART
 
-    for alike in sorted(groups.values(), key=lambda alike: not alike.first[0].ok):
-        if is_counted(alike):
-            click.echo(_report(alike.first[0], store_flag, alike.steps, others=alike.count - 1))
+    for group in sorted(groups.values(), key=lambda group: not group.first[0].ok):
+        if is_counted(group):
+            click.echo(_report(group.first[0], store_flag, group.steps, others=group.count - 1))
         else:
-            click.echo("\n".join(_report(result, store_flag, result.steps_checked) for result in alike.first))
+            click.echo("\n".join(_report(result, store_flag, result.steps_checked) for result in group.first))
     if any(map(is_counted, groups.values())):
         say("Episodes with the same result are counted together. To list each one, add --json.")
     return outcomes

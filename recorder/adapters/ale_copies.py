@@ -5,7 +5,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from observerbench.recorder.adapters.ale_games import Games
+from observerbench.recorder.adapters.ale_games import GameRecorder
 from observerbench.recorder.adapters.ale_stored import AgentOutcome, AgentValues, StaleStacks
 from observerbench.recorder.adapters.ale_watch import AgentWatch, Report, TiedWatch, unpack_reports
 from observerbench.recorder.adapters.copies import Copies
@@ -27,7 +27,7 @@ class AtariCopies(VectorSource):
     def __init__(
         self, adapter: VectorAdapter, group: LiveGroup, recorder: Recorder, described: Environment, copies: Copies
     ) -> None:
-        self._group, self._games, self._copies = group, Games(recorder, adapter.size), copies
+        self._group, self._games, self._copies = group, GameRecorder(recorder, adapter.size), copies
         self._spaces, self._size = adapter.spaces(adapter.envs), adapter.size
         self._values: AgentValues | None = None
         view = cast(AgentView, described.agent)

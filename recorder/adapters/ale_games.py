@@ -14,11 +14,11 @@ from observerbench.recorder.runs.extras import Extras
 from observerbench.recorder.steps import AtariRow, ResetBatch, StepBatch
 from observerbench.schemas.events.episodes import INTERFERENCES
 
-Queue = tuple[int, Sequence[Report]]
+CopyReports = tuple[int, Sequence[Report]]
 """A copy, and what it did within one call."""
 
 
-class Games:
+class GameRecorder:
     """Records the resets and rows of some copies.
 
     A game becomes an episode with the agent's first step in it, so the steps that wrappers take before that are held.
@@ -30,7 +30,7 @@ class Games:
         self._agent_ended = [False] * size
 
     def record(
-        self, queues: Sequence[Queue], agent_rewards: Sequence[float] | None = None, extras: Extras | None = None
+        self, queues: Sequence[CopyReports], agent_rewards: Sequence[float] | None = None, extras: Extras | None = None
     ) -> None:
         """Record what some copies did within one call.
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, cast
 
 from observerbench.recorder.adapters.ale_emulator import EmulatorWatch
-from observerbench.recorder.adapters.ale_games import Games
+from observerbench.recorder.adapters.ale_games import GameRecorder
 from observerbench.recorder.adapters.ale_stored import AgentOutcome, AgentValues
 from observerbench.recorder.adapters.ale_watch import AgentWatch, GameReset, TiedWatch
 from observerbench.recorder.adapters.env_recording import EnvRecording
@@ -23,7 +23,7 @@ class StockRecording(EnvRecording):
 
     def _attach(self, described: Environment) -> None:
         self._emulator = EmulatorWatch(self._env, cast(Setup, described.atari))
-        self._games = Games(self._recorder, 1)
+        self._games = GameRecorder(self._recorder, 1)
         self._was_stepped = False
         self._unhook = hook(self._env.unwrapped, step=self._core_step)
 
@@ -63,7 +63,7 @@ class AgentRecording(EnvRecording):
         is_stored = cast(AgentView, described.agent).stored
         self._watch = TiedWatch(self._env) if is_stored else AgentWatch(self._env)
         self._values = AgentValues(self._recorder.encoder, sees_copies=True) if is_stored else None
-        self._games = Games(self._recorder, 1)
+        self._games = GameRecorder(self._recorder, 1)
 
     def release(self) -> None:
         self._watch.unhook()

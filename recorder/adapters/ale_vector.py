@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from observerbench.recorder.adapters.ale_answers import Answer, AnswerKind, Answers, with_true_finals
 from observerbench.recorder.adapters.ale_emulator import BLANK_STEP
-from observerbench.recorder.adapters.ale_games import Games
+from observerbench.recorder.adapters.ale_games import GameRecorder
 from observerbench.recorder.adapters.ale_options import ALE_VECTOR, game_reset, reset_steps
 from observerbench.recorder.adapters.ale_watch import GameReset, WatchedStep
 from observerbench.recorder.adapters.description import entry_point_of
@@ -190,7 +190,7 @@ class _CompactLog(VectorSource):
     ) -> None:
         self.setup = cast(Setup, described.atari)
         self._recorder, self._answers, self._extras = recorder, answers, _SentExtras(group)
-        self._games, self._size = Games(recorder, adapter.size), adapter.size
+        self._games, self._size = GameRecorder(recorder, adapter.size), adapter.size
         self._resets_later = adapter.autoreset != AutoresetMode.SAME_STEP
         self._reset_game_frames = game_reset(self.setup.cartridge).frames
         codes = [int(getattr(action, "value", action)) for action in adapter.base.ale.get_action_set()]

@@ -62,7 +62,7 @@ _pack = msgspec.msgpack.Encoder().encode
 unpack_reports = msgspec.msgpack.Decoder(list[Report]).decode
 
 
-class _Detour(NamedTuple):
+class _Lookahead(NamedTuple):
     """Where steps began that were taken between the copy's own calls: after so many reports, and at a mark."""
 
     reports: int
@@ -82,7 +82,7 @@ class GameWatch(ABC):
         self._queue: list[Report] = []
         # The steps of the row being gathered: request, reward, both flags, and the emulator's frame number after it.
         self._open: list[tuple[int, float, bool, bool, int]] | None = None
-        self._detour: _Detour | None = None
+        self._lookahead: _Lookahead | None = None
         self._is_in_call = self._has_game = False
         self._unhook = [hook(env.unwrapped, reset=self._core_reset, step=self._core_step)]
 
@@ -96,8 +96,8 @@ class GameWatch(ABC):
 
     def reports(self) -> list[Report]:
         """Return what has happened since the last call."""
-        if self._detour is not None:
-            self._end_detour()
+        if self._lookahead is not None:
+            self._end_lookahead()
         queue, self._queue = self._queue, []
         return queue
 
@@ -122,8 +122,8 @@ class GameWatch(ABC):
         """Hear of a step that is about to join the row being gathered."""
 
     def _call(self, watched: Callable[[Any, Any], Any], call: Callable[..., Any], argument: Any) -> Any:
-        if self._detour is not None:
-            self._end_detour()
+        if self._lookahead is not None:
+            self._end_lookahead()
         self._is_in_call = True
         try:
             return watched(call, argument)
@@ -131,8 +131,8 @@ class GameWatch(ABC):
             self._is_in_call, self._open = False, None
 
     def _core_reset(self, reset: Callable[..., Any], *, seed: int | None = None, options: Any = None) -> Any:
-        if self._detour is not None:
-            self._end_detour()
+        if self._lookahead is not None:
+            self._end_lookahead()
         self._emulator.before_reset(seed)
         result = reset(seed=seed, options=options)
         self._queue.append(GameReset(seed, self._emulator.after_reset()))
@@ -156,8 +156,8 @@ class GameWatch(ABC):
 
     def _own_row(self, step: Callable[[Any], Stepped], action: Any) -> Stepped:
         """Make one row of a step that is not the agent's."""
-        if not self._is_in_call and self._detour is None:
-            self._detour = _Detour(len(self._queue), self._emulator.mark())
+        if not self._is_in_call and self._lookahead is None:
+            self._lookahead = _Lookahead(len(self._queue), self._emulator.mark())
         self._open = []
         try:
             result = step(action)
@@ -182,10 +182,10 @@ class GameWatch(ABC):
         self._open = [taken for taken in self._open or () if taken[4] <= frame]
         self._emulator.note_restore()
 
-    def _end_detour(self) -> None:
-        detour, self._detour = cast(_Detour, self._detour), None
-        if self._emulator.returned_to(detour.mark):
-            del self._queue[detour.reports :]
+    def _end_lookahead(self) -> None:
+        lookahead, self._lookahead = cast(_Lookahead, self._lookahead), None
+        if self._emulator.returned_to(lookahead.mark):
+            del self._queue[lookahead.reports :]
 
 
 class AgentWatch(GameWatch):

@@ -13,7 +13,7 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 from numpy.typing import NDArray
 
-from observerbench.recorder.adapters.envpool_rows import AgentSide, PoolAnswer, PoolGames, PoolValues
+from observerbench.recorder.adapters.envpool_rows import PoolAnswer, PoolGames, PoolValues, WrappedValues
 from observerbench.recorder.adapters.envpool_tasks import describe_pool, plays_atari
 from observerbench.recorder.adapters.gymnasium_vector import read_step
 from observerbench.recorder.adapters.hooks import hook
@@ -77,7 +77,7 @@ class PoolRecording:
         self.group = LiveGroup(run, self.release, adapter.batch_size)
         recorder = self.group.record_vector(run.reserve_copies(adapter.size), [described] * adapter.size)
         self._source = (PoolGames if plays_atari(pool) else PoolValues)(pool, self.group, recorder, described)
-        self._sent = _Sent(pool.all_env_ids, run.say_once)
+        self._pending = _PendingActions(pool.all_env_ids, run.say_once)
         self._is_asked = np.zeros(adapter.size, bool)  # whether a reset is on its way to each copy
         self._held: list[PoolAnswer] | None = None  # the answers within the wrappers' current call
         self._agent_actions: Values = None
@@ -95,15 +95,15 @@ class PoolRecording:
         self._held = []
 
     def after_reset(self, observations: Any, info: Info) -> None:
-        self._pair(lambda size: AgentSide(batch_values(self._spaces.observation, observations, size), {}))
+        self._pair(lambda size: WrappedValues(batch_values(self._spaces.observation, observations, size), {}))
 
     def before_step(self, actions: Any) -> None:
         self._held, self._agent_actions = [], deepcopy(batch_values(self._spaces.action, actions, 0))
 
     def after_step(self, step: VectorStep) -> None:
-        def seen(size: int) -> AgentSide:
+        def seen(size: int) -> WrappedValues:
             observations = batch_values(self._spaces.observation, step.observations, size)
-            return AgentSide(observations, step.finals, self._agent_actions, step.rewards.reshape(size))
+            return WrappedValues(observations, step.finals, self._agent_actions, step.rewards.reshape(size))
 
         self._pair(seen)
 
@@ -116,7 +116,7 @@ class PoolRecording:
     def _send(self, send: Call, /, action: Any, env_id: Any = None) -> None:
         send(action, env_id)
         if self.group.recording:
-            self._sent.add(action, env_id, self.group.take_extras())
+            self._pending.add(action, env_id, self.group.take_extras())
 
     def _ask_reset(self, reset: Call, /, env_id: Any) -> None:
         reset(env_id)
@@ -157,9 +157,9 @@ class PoolRecording:
         index = infos["env_id"]
         asked = self._is_asked[index] & (infos["elapsed_step"] == 0)
         self._is_asked[index] ^= asked
-        return PoolAnswer(index, read_step(result, False, False), infos, asked, *self._sent.take(index))
+        return PoolAnswer(index, read_step(result, False, False), infos, asked, *self._pending.take(index))
 
-    def _pair(self, seen_in: Callable[[int], AgentSide]) -> None:
+    def _pair(self, seen_in: Callable[[int], WrappedValues]) -> None:
         """Record the answers within one call of the wrappers: its own, and then any resets of the same copies."""
         if not (held := self._held) or not self.group.recording:
             self._held = None
@@ -180,10 +180,10 @@ class PoolRecording:
             first, seen._replace(finals={row: seen.finals.get(row) for one in again for row in one.tolist()})
         )
         for answer, its_rows in zip(later, again, strict=True):
-            self._source.record(answer, AgentSide(take_rows(seen.observations, its_rows), {}))
+            self._source.record(answer, WrappedValues(take_rows(seen.observations, its_rows), {}))
 
 
-class _Sent:
+class _PendingActions:
     """Each copy's latest action and extras, until the copy answers."""
 
     def __init__(self, every_copy: EnvIndex, say: Callable[[str], None]) -> None:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from observerbench.recorder.adapters.envpool_tasks import copy_seeds, is_used, pool_infos
 from observerbench.recorder.adapters.vector_api import VectorStep
-from observerbench.recorder.adapters.whole_vector import OwnSide
+from observerbench.recorder.adapters.whole_vector import UnwrappedKeeper
 from observerbench.recorder.live.run import LiveGroup
 from observerbench.recorder.packing import take_info, take_rows
 from observerbench.recorder.recorder import Recorder
@@ -34,7 +34,7 @@ class PoolAnswer(NamedTuple):
     extras: Extras
 
 
-class AgentSide(NamedTuple):
+class WrappedValues(NamedTuple):
     """What passed the wrappers for an answer's rows. A row that they reset has its last observation in `finals`."""
 
     observations: Values
@@ -49,14 +49,14 @@ class PoolValues:
     def __init__(self, pool: Any, group: LiveGroup, recorder: Recorder, described: Environment) -> None:
         self._group, self._recorder = group, recorder
         recorder.is_tied = bool(described.changing_wrappers)
-        self._own_side = OwnSide(recorder.encoder)
+        self._unwrapped = UnwrappedKeeper(recorder.encoder)
         self._seeds = {} if is_used(pool) else dict(enumerate(copy_seeds(pool)))  # of the copies yet to be reset
         self._is_open = np.zeros(len(pool), bool)  # whether each copy has an episode that is being recorded
 
-    def record(self, answer: PoolAnswer, seen: AgentSide | None = None) -> None:
+    def record(self, answer: PoolAnswer, seen: WrappedValues | None = None) -> None:
         """Record an answer's steps, and then its resets. Without `seen`, the agent got what the pool gave."""
         copies, step = answer.copies, answer.step
-        seen = seen or AgentSide(step.observations, {})
+        seen = seen or WrappedValues(step.observations, {})
         begins, info = answer.infos["elapsed_step"] == 0, pool_infos(answer.infos, len(copies))
         if count := len(copies) - int(np.count_nonzero(answer.asked)):
             self._group.count_step(count)
@@ -76,7 +76,7 @@ class PoolValues:
         self._recorder.skip_ordinals(range(len(self._is_open)))
         self._recorder.close(error)
 
-    def _begin(self, answer: PoolAnswer, seen: AgentSide, rows: EnvIndex, info: Info, *, automatic: bool) -> None:
+    def _begin(self, answer: PoolAnswer, seen: WrappedValues, rows: EnvIndex, info: Info, *, automatic: bool) -> None:
         copies = answer.copies[rows]
         if len(unfinished := copies[self._is_open[copies]]):
             self._recorder.end("abandoned", unfinished)
@@ -85,7 +85,7 @@ class PoolValues:
         self._recorder.reset(self._resets(own, take_rows(seen.observations, rows)))
         self._is_open[copies] = True
 
-    def _steps(self, own: StepBatch, answer: PoolAnswer, seen: AgentSide) -> StepBatch:
+    def _steps(self, own: StepBatch, answer: PoolAnswer, seen: WrappedValues) -> StepBatch:
         """Return the pool's `own` steps as the log is to have them."""
         if not self._recorder.is_tied:
             return own
@@ -94,14 +94,14 @@ class PoolValues:
             action=own.action if seen.actions is None else seen.actions,
             next_observation=Replaced(seen.observations, seen.finals) if seen.finals else seen.observations,
             agent_reward=seen.rewards,
-            unwrapped=self._own_side.of(own.next_observation, len(own.env_index), own.action),
+            unwrapped=self._unwrapped.of(own.next_observation, len(own.env_index), own.action),
         )
 
     def _resets(self, own: ResetBatch, seen: Values) -> ResetBatch:
         """Return the pool's `own` resets as the log is to have them."""
         if not self._recorder.is_tied:
             return own
-        return replace(own, observation=seen, unwrapped=self._own_side.of(own.observation, len(own.env_index)))
+        return replace(own, observation=seen, unwrapped=self._unwrapped.of(own.observation, len(own.env_index)))
 
 
 class PoolGames(PoolValues):
@@ -115,11 +115,11 @@ class PoolGames(PoolValues):
         self._newest = np.s_[:, -(pool.observation_space.shape[0] // pool.config["stack_num"]) :]
         self._was_done = np.zeros(len(pool), bool)
 
-    def record(self, answer: PoolAnswer, seen: AgentSide | None = None) -> None:
+    def record(self, answer: PoolAnswer, seen: WrappedValues | None = None) -> None:
         super().record(answer, seen)
         self._was_done[answer.copies] = answer.step.terminated | answer.step.truncated
 
-    def _steps(self, own: StepBatch, answer: PoolAnswer, seen: AgentSide) -> StepBatch:
+    def _steps(self, own: StepBatch, answer: PoolAnswer, seen: WrappedValues) -> StepBatch:
         return replace(
             own,
             next_observation=own.next_observation[self._newest],

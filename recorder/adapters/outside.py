@@ -76,12 +76,12 @@ class OutsideVector(VectorAdapter):
         return Spaces(*(getattr(layer, name, getattr(self.base, name)) for name in _SINGLE_SPACES))
 
     def listen(self, layer: Any, listener: VectorListener) -> Callable[[], None]:
-        hearing = _Hearing(self, layer, listener)
-        hooks = {"reset": hearing.reset, "step": hearing.step, "step_async": hearing.send, "step_wait": hearing.receive}
+        calls = _LayerHooks(self, layer, listener)
+        hooks = {"reset": calls.reset, "step": calls.step, "step_async": calls.send, "step_wait": calls.receive}
         return hook(layer, **{name: one for name, one in hooks.items() if hasattr(type(layer), name)})
 
 
-class _Hearing:
+class _LayerHooks:
     """Tells a listener of one layer's calls. Its `step` and the two halves of that may call each other either way."""
 
     def __init__(self, adapter: VectorAdapter, layer: Any, listener: VectorListener) -> None:

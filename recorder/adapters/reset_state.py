@@ -43,7 +43,7 @@ def save_emulator(core: Any) -> bytes:
     return bytes(core.ale.cloneState(include_rng=True).serialize())
 
 
-def state_reader(env: gymnasium.Env[Any, Any]) -> Callable[[], ResetState]:
+def randomness_reader(env: gymnasium.Env[Any, Any]) -> Callable[[], ResetState]:
     """Return a function that reads what a reset without a seed would now start from."""
     core, atari = env.unwrapped, atari_core(env) is not None
     return lambda: (pack_generator(core.np_random), save_emulator(core) if atari else None)

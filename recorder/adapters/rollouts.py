@@ -269,13 +269,13 @@ def log_rollout(run: LiveRun, rollout: Rollout, env_id: str, split: Split) -> No
     if not (isinstance(env_id, str) and env_id and env_id.isprintable()):
         raise InputError(f"env_id must be a name, such as 'CartPole-v1', and is {env_id!r}.")
     key = _Key(run, env_id, rollout.rewards.shape[1], split)
-    with _turn:
+    with _lock:
         if key not in _recordings:
             _recordings[key] = RolloutRecording(run, key, rollout)
         _recordings[key].record(rollout)
 
 
-_turn = threading.RLock()
+_lock = threading.RLock()
 
 
 def wait_for_jax() -> None:

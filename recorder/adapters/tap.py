@@ -15,7 +15,7 @@ import numpy as np
 
 from observerbench.recorder.adapters.env_state import PlainState, StateReader
 from observerbench.recorder.adapters.hooks import hook, original_type
-from observerbench.recorder.adapters.reset_state import state_reader, storable_seed
+from observerbench.recorder.adapters.reset_state import randomness_reader, storable_seed
 from observerbench.recorder.packing import (
     MAX_ACTION_BYTES,
     MAX_INFO_BYTES,
@@ -94,10 +94,10 @@ class Tap:
     ) -> None:
         self._core, self._state = env.unwrapped, state
         self._two_views, self._reports_all = two_views, two_views or all_rewards
-        self._read_randomness = state_reader(env)
+        self._read_randomness = randomness_reader(env)
         self._encoder = ValueEncoder(lambda notice: None)
-        self._store_action = _ArrayStorer(partial(self._stored, limit=MAX_ACTION_BYTES)).store
-        self._store_observation = _ArrayStorer(partial(self._stored, limit=MAX_OBSERVATION_BYTES)).store
+        self._store_action = _ArrayEncoder(partial(self._stored, limit=MAX_ACTION_BYTES)).store
+        self._store_observation = _ArrayEncoder(partial(self._stored, limit=MAX_OBSERVATION_BYTES)).store
         self._reports: list[ResetReport | StepReport] = []
         self._calls: list[UnwrappedCall] | None = None  # those of the copy's call that is under way
         self._is_in_core = self._was_just_reset = False
@@ -309,7 +309,7 @@ class Tap:
         return stored if len(stored) <= limit else encode(self._encoder.as_read_back(value, limit))
 
 
-class _ArrayStorer:
+class _ArrayEncoder:
     """Stores values by `store_any`, and an array that has the form of the last one by putting its header before it."""
 
     def __init__(self, store_any: Callable[[Any], bytes]) -> None:

@@ -32,14 +32,14 @@ class _ScalarListener:
     has_failed: bool = False
 
 
-class _Heard(threading.local):
+class _Reported(threading.local):
     """The tags that this thread's current call has reported already, and is now writing as events."""
 
     tags: Container[str] = ()
 
 
 _listeners: list[_ScalarListener] = []
-_heard = _Heard()
+_reported = _Reported()
 
 
 def sync_scalars(log: LogScalars, on_config: OnConfig | None = None) -> Callable[[], None]:
@@ -87,7 +87,7 @@ def _add_event(call: Call, writer: Any, arguments: Any, keywords: Any) -> Any:
     result = call(*arguments, **keywords)
     with _never_raising():
         event = _argument(arguments, keywords, 0, "event")
-        numbers = {value.tag: _number_in(value) for value in event.summary.value if value.tag not in _heard.tags}
+        numbers = {value.tag: _number_in(value) for value in event.summary.value if value.tag not in _reported.tags}
         _report({tag: number for tag, number in numbers.items() if number is not None}, event.step)
     return result
 
@@ -178,11 +178,11 @@ class _EveryTag:
 
 @contextmanager
 def _leaving_out(tags: Container[str]) -> Iterator[None]:
-    earlier, _heard.tags = _heard.tags, tags
+    earlier, _reported.tags = _reported.tags, tags
     try:
         yield
     finally:
-        _heard.tags = earlier
+        _reported.tags = earlier
 
 
 def _report(numbers: Mapping[str, float], step: int) -> None:

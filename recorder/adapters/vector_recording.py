@@ -72,7 +72,7 @@ class VectorRecording:
         self._adapter, self._run = adapter, run
         self._first_copy = run.reserve_copies(adapter.size)
         self._source: VectorSource | None = None
-        self._beneath: _Beneath | None = None
+        self._beneath: _BaseListener | None = None
         self._was_reset = False
         self._copies = copies_of(adapter)
         self._unhook = [adapter.listen(adapter.envs, self)]
@@ -142,11 +142,11 @@ class VectorRecording:
         """Hear the copies' own values and infos, from under any vector wrappers."""
         self.wants_info = not self._adapter.wrappers
         if self._adapter.wrappers and self._beneath is None:
-            self._beneath = _Beneath(self._adapter)
+            self._beneath = _BaseListener(self._adapter)
             self._unhook.append(self._adapter.listen(self._adapter.base, self._beneath))
 
 
-class _Beneath:
+class _BaseListener:
     """Keeps copies of what passed under the vector wrappers, which may change it in place."""
 
     wants_info = True

@@ -25,7 +25,7 @@ _MAX_WATCHED_BYTES = 256  # for each copy. Hashing a larger array twice a step w
 _QUIET = ValueEncoder(lambda notice: None)
 
 
-class OwnSide:
+class UnwrappedKeeper:
     """Keeps a vector's own values, from beneath its wrappers. Of large observations it keeps only digests."""
 
     def __init__(self, encoder: ValueEncoder) -> None:
@@ -49,7 +49,7 @@ class OpaqueVectorLog:
 
     def __init__(self, adapter: VectorAdapter, recorder: Recorder) -> None:
         self._recorder = recorder
-        self.unwrapped = OwnSide(recorder.encoder).of
+        self.unwrapped = UnwrappedKeeper(recorder.encoder).of
 
     def before_reset(self, request: ResetRequest) -> None:
         self._log_reset(request, generator=None, change=None)

@@ -77,7 +77,7 @@ class RunNotes:
 
     def _write(self, *events: Event) -> None:
         self.has_written = True
-        with self._writer.turn:
+        with self._writer.lock:
             if self._is_closed:
                 self._say(f"Run {self._run_id} has ended, so what is logged is no longer kept.")
             else:

@@ -68,7 +68,7 @@ class ExtrasRouter:
     def remove(self, env: Recipient) -> None:
         for key, logged in list(self.waiting.items()):
             if logged.vector is not None and env in logged.vector:
-                self._settle(key)
+                self._stop_waiting(key)
         with self._shared.threads:
             self._vectors = [vector for vector in self._vectors if env not in vector]
             if others := tuple(other for other in self._by_size.get(env.batch_size, ()) if other is not env):
@@ -129,7 +129,7 @@ class ExtrasRouter:
                 logged.vector = vector
                 return self._take_turn(key, vector, is_step)
             if is_step:
-                self._settle(key)
+                self._stop_waiting(key)
         if not is_step or self.waiting.pop(key, None) is None:
             return {}
         return logged.whole
@@ -139,7 +139,7 @@ class ExtrasRouter:
 
     def _wait(self, size: int | None, logged: _Logged, *, is_sole: bool) -> None:
         """Keep values for this thread's next step. They join any that no environment has taken yet."""
-        self._settle(key := (get_ident(), size))
+        self._stop_waiting(key := (get_ident(), size))
         if (earlier := self.waiting.get(key)) is not None:
             if not is_sole:
                 _check_distinct(earlier.whole, logged.whole)
@@ -153,7 +153,7 @@ class ExtrasRouter:
                 _check_distinct(self._shared.untaken_extras(size), extras)
             self._shared.post_extras(size, {name: extra_items(column) for name, column in extras.items()})
 
-    def _settle(self, key: tuple[int, int | None]) -> None:
+    def _stop_waiting(self, key: tuple[int, int | None]) -> None:
         """Give up waiting for the next copy's turn. If only the first has had one, they are no vector."""
         if (logged := self.waiting.get(key)) is None or (vector := logged.vector) is None:
             return

@@ -31,7 +31,7 @@ from observerbench.storage.log import Log, StepOrderError
 _BETWEEN_START_AND_END = (*STEP_TABLES, "checkpoints")
 
 
-class _Facts:
+class _CachedEvents:
     """What has been read of one episode."""
 
     start: EpisodeStarted | None = None
@@ -39,9 +39,9 @@ class _Facts:
 
 
 @lru_cache(maxsize=256)
-def _facts(episode: "EpisodeLog") -> _Facts:
+def _cache_of(episode: "EpisodeLog") -> _CachedEvents:
     """Kept for the last few episodes only, so that a job's memory does not grow with their number."""
-    return _Facts()
+    return _CachedEvents()
 
 
 class EpisodeLog:
@@ -71,12 +71,12 @@ class EpisodeLog:
 
     @property
     def start(self) -> EpisodeStarted:
-        if (facts := _facts(self)).start is None:
+        if (cached := _cache_of(self)).start is None:
             starts = list(self.log.events(EpisodeStarted, self.id))
             if len(starts) != 1 or (starts[0].atari is None) == (starts[0].env is None):
                 raise self.damage(f"it has {len(starts)} start events, and needs one valid one")
-            facts.start = starts[0]
-        return facts.start
+            cached.start = starts[0]
+        return cached.start
 
     @property
     def atari(self) -> AtariStart | None:
@@ -185,11 +185,11 @@ class EpisodeLog:
 
     def _ends_and_resumes(self) -> list[EpisodeEnded | EpisodeResumed]:
         """Return the episode's ends and resumes, in order."""
-        if (facts := _facts(self)).ends_and_resumes is None:
+        if (cached := _cache_of(self)).ends_and_resumes is None:
             found: list[EpisodeEnded | EpisodeResumed] = [*self.log.events(EpisodeEnded, self.id)]
             found += self.log.events(EpisodeResumed, self.id)
-            facts.ends_and_resumes = sorted(found, key=attrgetter("position"))
-        return facts.ends_and_resumes
+            cached.ends_and_resumes = sorted(found, key=attrgetter("position"))
+        return cached.ends_and_resumes
 
     def _noop_step(self) -> int:
         """Return the step that has the no-ops of a reset in ALE's vector environment: the first, or that after FIRE."""

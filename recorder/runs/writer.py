@@ -33,7 +33,7 @@ class RunWriter:
         self.has_failed = False
         """Whether a recorder's write failed, and so may or may not be in the log."""
         self.append, self.append_to_stream = self._log.append, self._log.append_to_stream
-        self.when_idle, self.turn = self._log.when_idle, self._log.turn
+        self.when_idle, self.lock = self._log.when_idle, self._log.lock
 
     def __enter__(self) -> Self:
         return self

@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium.spaces import Box
 from msgspec.structs import replace
 
-from observerbench.recorder.adapters.ale_games import Games
+from observerbench.recorder.adapters.ale_games import GameRecorder
 from observerbench.recorder.adapters.ale_single import AgentRecording
 from observerbench.recorder.adapters.ale_stored import AgentOutcome, AgentValues
 from observerbench.recorder.adapters.ale_watch import CopyReset, CopyStep, GameReset
@@ -162,7 +162,7 @@ class _GameRecording(EnvRecording):
         super().__init__(env, run, described, in_run_start=False)
 
     def _attach(self, described: Environment) -> None:
-        self._games, self._recorder.sees_agent = Games(self._recorder, 1), False
+        self._games, self._recorder.sees_agent = GameRecorder(self._recorder, 1), False
 
     def _reset(self, seed: int | None, options: dict[str, Any] | None) -> tuple[Any, Any]:
         observation, info = self._env.reset(seed=seed)
@@ -189,7 +189,7 @@ class _DecisionRecording(_GameRecording):
     """Also stores what the agent got."""
 
     def _attach(self, described: Environment) -> None:
-        self._games = Games(self._recorder, 1)
+        self._games = GameRecorder(self._recorder, 1)
         self._values = AgentValues(self._recorder.encoder, sees_copies=True)
 
     def _write_start(self, began: GameReset) -> None:

@@ -7,8 +7,8 @@ from typing import Any, cast
 
 import gymnasium
 
-from observerbench.recorder.adapters.follower import with_current_observation
 from observerbench.recorder.adapters.outermost import leave_alone
+from observerbench.recorder.adapters.replay_tap import with_current_observation
 from observerbench.recorder.adapters.standing import stay_at_next_reset
 from observerbench.recorder.atari.emulator import ale_version
 from observerbench.recorder.workers.execution import Progress

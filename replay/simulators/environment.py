@@ -10,8 +10,8 @@ from gymnasium.wrappers import Autoreset
 from observerbench.recorder.adapters.ale_env import atari_core
 from observerbench.recorder.adapters.description import layers_of, without_changing_wrappers
 from observerbench.recorder.adapters.env_state import restore_state
-from observerbench.recorder.adapters.follower import Follower
 from observerbench.recorder.adapters.outermost import leave_alone
+from observerbench.recorder.adapters.replay_tap import ReplayTap
 from observerbench.recorder.adapters.reset_state import restore_generator
 from observerbench.recorder.adapters.standing import stay_at_next_reset
 from observerbench.recorder.atari import emulator
@@ -49,19 +49,19 @@ class EnvironmentSimulator:
         leave_alone(env)
         self.env = env
         self.observation: Any = None
-        self._follower = Follower(env) if follows else None
+        self._tap = ReplayTap(env) if follows else None
         self._steps_to_reset = any(isinstance(layer, Autoreset) for layer in layers_of(env))
         self._is_over = self._was_reset = False
 
     @property
     def unwrapped_observation(self) -> Any:
-        return self.observation if self._follower is None else self._follower.observation
+        return self.observation if self._tap is None else self._tap.observation
 
     def stand_at(self, observation: Any, unwrapped_observation: Any) -> None:
         """Take over what a copied environment showed last, as its next episode may begin without a reset."""
         self.observation = observation
-        if self._follower is not None:
-            self._follower.observation = unwrapped_observation
+        if self._tap is not None:
+            self._tap.observation = unwrapped_observation
 
     def warm_up(self) -> None:
         """Reset a new environment once. The state that a later episode starts from may say that this has happened."""
@@ -87,7 +87,7 @@ class EnvironmentSimulator:
     def step(self, action: Any) -> StepResult:
         self.observation, reward, terminated, truncated, info = self.env.step(action)
         self._is_over = terminated or truncated
-        own_reward = None if self._follower is None else self._follower.take_reward()
+        own_reward = None if self._tap is None else self._tap.take_reward()
         return StepResult(self.observation, reward, terminated, truncated, info, own_reward)
 
     def render(self) -> Any:
@@ -100,21 +100,21 @@ class EnvironmentSimulator:
         """Put an `EnvState` into the environment, or one before each of the next calls that its wrappers make of it."""
         if isinstance(state, bytes):
             restore_state(self.env, state)
-        elif self._follower is not None:
-            self._follower.expect(state)
+        elif self._tap is not None:
+            self._tap.expect(state)
 
     def release(self) -> gymnasium.Env[Any, Any]:
         """Stop listening to the environment, and return it for the caller to keep."""
-        if self._follower is not None:
-            self._follower.finish()
-            self._follower = None
+        if self._tap is not None:
+            self._tap.finish()
+            self._tap = None
         return self.env
 
     def release_as_root(self, *, with_wrappers: bool) -> Any:
         """Return the environment for a branch to begin in, with its wrappers or else with none that change anything."""
         own = self.unwrapped_observation
-        if self._follower is not None:
-            self._follower.restore_expected()
+        if self._tap is not None:
+            self._tap.restore_expected()
         if with_wrappers:
             return stay_at_next_reset(self.release(), self.observation, own)
         return stay_at_next_reset(without_changing_wrappers(self.release()), own, own)

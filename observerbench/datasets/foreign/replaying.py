@@ -11,7 +11,7 @@ import msgpack
 
 from observerbench.datasets.foreign.episode import ForeignEpisode, Step, foreign_reward
 from observerbench.datasets.foreign.equality import LenientComparer, alike, decoded, diverged
-from observerbench.recorder.adapters.reset_state import ResetState, restore_generator, state_reader
+from observerbench.recorder.adapters.reset_state import ResetState, randomness_reader, restore_generator
 from observerbench.recorder.packing import ValueEncoder
 from observerbench.replay.loop import Command, ResetCommand, StepCommand, replay_all
 from observerbench.replay.simulators.environment import EnvironmentSimulator, StepResult
@@ -47,7 +47,7 @@ class ImportReplay:
         """
         if episode.generator is not None:
             restore_generator(self._simulator.env, episode.generator)
-        self.before = state_reader(self._simulator.env)() if episode.seed is None else NO_STATE
+        self.before = randomness_reader(self._simulator.env)() if episode.seed is None else NO_STATE
         self.kept_keys = set()
         self._spool.seek(0)
         self._spool.truncate()

@@ -13,7 +13,7 @@ from observerbench.recorder.steps import Stepped
 from observerbench.schemas.unwrapped import EnvState
 
 
-class Follower:
+class ReplayTap:
     """Adds up the unwrapped environment's rewards, keeps its last `observation`, and gives it its recorded states.
 
     So wrappers that draw those states at random lead to the same episode again.
