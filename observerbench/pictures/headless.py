@@ -7,9 +7,11 @@ from functools import cache
 
 
 def render_without_display() -> None:
-    """Have MuJoCo use OSMesa where there is no display, which GLFW needs. A user's own `MUJOCO_GL` stands."""
-    headless = sys.platform == "linux" and not (os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY"))
-    if headless and "MUJOCO_GL" not in os.environ and _has_osmesa():
+    """Where there is no display, have MuJoCo and pygame draw without one, unless the user has chosen how they draw."""
+    if sys.platform != "linux" or os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY"):
+        return
+    os.environ.setdefault("SDL_VIDEODRIVER", "dummy")  # or SDL tries Wayland, whose library prints an error
+    if "MUJOCO_GL" not in os.environ and _has_osmesa():
         os.environ["MUJOCO_GL"] = "osmesa"
 
 

@@ -20,6 +20,16 @@ def test_png_is_the_screen_that_stock_gymnasium_shows_before_the_step(obench, po
         assert np.array_equal(Image.open("new/step.png"), frames[step - 1][-1])
 
 
+def test_drawing_without_a_display_prints_no_error(obench, monkeypatch):
+    for name in ("DISPLAY", "WAYLAND_DISPLAY", "XDG_RUNTIME_DIR", "SDL_VIDEODRIVER"):
+        monkeypatch.delenv(name, raising=False)
+    with start_run() as run:
+        env = run.wrap(gymnasium.make("CartPole-v1"))
+        env.reset(seed=0)
+        env.step(0)
+    assert obench.process("show", run.run_id, "--step", 0, "--png", "pole.png").err == "Wrote pole.png.\n"
+
+
 @pytest.mark.parametrize(("flags", "message"), [((), "needs a step"), (("--step", 301), "from 0 to 300")])
 def test_png_needs_a_step_that_the_episode_has(obench, pong_run, tmp_path, flags, message):
     episode_id = pong_run.episodes[0].episode_id
