@@ -69,10 +69,6 @@ class EpisodeContents(ABC):
         """Return the same for the unwrapped environment's own steps. Raises if the log does not have those."""
         return self.spaces()
 
-    def check_own_view(self) -> None:
-        """Raise unless the log has the unwrapped environment's own steps."""
-        self.own_spaces()
-
     def check_agent_choice(self, *, is_chosen: bool) -> None:
         """Raise unless an agent was chosen if, and only if, the episode has several."""
         if is_chosen:
@@ -174,13 +170,6 @@ class _PoolGameContents(_StoredValues):
 
 class _MultiAgentContents(_StoredValues):
     """The log has each agent's values as they came out of the outermost wrapper."""
-
-    def check_own_view(self) -> None:
-        if wrappers := kind_of(self.episode).environment.multi_agent.wrappers:
-            raise InputError(
-                f"Episode {self.episode.id} cannot give the observations 'env': its log has only what came through "
-                f"{' and '.join(wrappers)}. Leave the choice out."
-            )
 
     def check_agent_choice(self, *, is_chosen: bool) -> None:
         if not is_chosen:

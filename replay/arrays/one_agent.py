@@ -20,7 +20,7 @@ from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recorder.spaces import CustomSpace, Space, Spaces, spaces_of, widest_box
 from observerbench.replay.arrays.contents import contents_of
 from observerbench.replay.arrays.transitions import Transitions
-from observerbench.replay.episodes.agents import agent_returns
+from observerbench.replay.episodes.agents import agent_returns, check_has_no_wrappers
 from observerbench.replay.episodes.index import EpisodeIndex
 from observerbench.replay.episodes.kind import kind_of
 from observerbench.replay.episodes.reader import Chunk, read
@@ -68,10 +68,9 @@ def of_agent(observations: str | None, agent: Any) -> str | None:
 
 def check_agent_choice(episode: EpisodeLog, asked: str | None) -> None:
     """Raise unless an agent was chosen if, and only if, the episode has several."""
-    contents = contents_of(episode)
-    contents.check_agent_choice(is_chosen=isinstance(asked, OneAgent))
+    contents_of(episode).check_agent_choice(is_chosen=isinstance(asked, OneAgent))
     if isinstance(asked, OneAgent) and asked.is_of_env:
-        contents.check_own_view()
+        check_has_no_wrappers(episode)
 
 
 def no_transitions(episode: EpisodeLog, agent: str) -> InputError:

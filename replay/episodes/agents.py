@@ -9,10 +9,10 @@ import pyarrow.compute as pc
 
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.replay.episodes.index import EpisodeIndex
-from observerbench.replay.episodes.kind import Form
+from observerbench.replay.episodes.kind import Form, kind_of
 from observerbench.replay.episodes.reader import Chunk
 from observerbench.schemas.agents import AgentsStep
-from observerbench.schemas.errors import DamagedError
+from observerbench.schemas.errors import DamagedError, InputError
 from observerbench.storage.scan import Integers
 
 _TOTALS = pa.schema({"place": pa.int64(), "agent": pa.string(), "turns": pa.int64(), "own_return": pa.float64()})
@@ -26,6 +26,15 @@ def agents_steps(chunk: Chunk) -> list[AgentsStep]:
         raise DamagedError(
             f"Run {chunk.episodes.run_id} is damaged: a step's agents are not valid ({error})."
         ) from None
+
+
+def check_has_no_wrappers(episode: EpisodeLog) -> None:
+    """Raise if wrappers stood between a multi-agent environment and its log, which then lacks the view `env`."""
+    if wrappers := kind_of(episode).environment.multi_agent.wrappers:
+        raise InputError(
+            f"Episode {episode.id} cannot give the observations 'env': its log has only what came through "
+            f"{' and '.join(wrappers)}. Leave the choice out."
+        )
 
 
 def agent_returns(episode: EpisodeLog) -> dict[str, float]:

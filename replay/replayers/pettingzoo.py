@@ -5,7 +5,7 @@ from typing import Any
 
 from observerbench.recorder.adapters.pettingzoo_state import name_of
 from observerbench.recorder.adapters.pettingzoo_steps import with_current_observations
-from observerbench.replay.arrays.contents import contents_of
+from observerbench.replay.episodes.agents import check_has_no_wrappers
 from observerbench.replay.episodes.kind import kind_of
 from observerbench.replay.options import RootView
 from observerbench.replay.replayers.values import CopyReplayer
@@ -25,12 +25,12 @@ class PettingZooReplayer(CopyReplayer):
         return with_current_observations(simulator.reader, simulator.observation)
 
     def _unwrapped_at(self, step: int) -> Any:
-        contents_of(self.episode).check_own_view()
+        check_has_no_wrappers(self.episode)
         return self._env_at(step)
 
     def _root_at(self, step: int, view: RootView) -> Any:
         if view.own_steps:
-            contents_of(self.episode).check_own_view()
+            check_has_no_wrappers(self.episode)
         return self._with_wrappers_at(step, view.render_mode).release_as_root(with_wrappers=True)
 
     def _fresh(self) -> Any:
