@@ -4,7 +4,7 @@ import tempfile
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 
-from observerbench.schemas.errors import DamagedError, InputError
+from observerbench.schemas.errors import InputError
 from observerbench.storage.cache.eviction import reading_downloads
 from observerbench.storage.manifest import MANIFEST, load_manifest
 from observerbench.storage.remote.bucket import Bucket, Listed, TooLargeError
@@ -58,8 +58,4 @@ def _fetch_zip(bucket: Bucket, target: Path) -> bool:
 
 
 def _open_zip(bucket: Bucket, path: Path) -> Archive:
-    try:
-        files = sealed_files(unpacked(path))
-    except (InputError, DamagedError) as error:
-        raise type(error)(str(error).replace(str(path), str(bucket.url))) from None
-    return Archive(bucket.url, files)
+    return Archive(bucket.url, sealed_files(unpacked(path, bucket.url)))

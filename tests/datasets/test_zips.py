@@ -47,6 +47,15 @@ def test_a_damaged_zip_is_named(zipped, obench, harm):
     assert not any(Path("scratch").iterdir())
 
 
+def test_a_zip_that_ends_within_a_member_gets_a_reason(obench):
+    with zipfile.ZipFile("short.zip", "w") as bundle:
+        bundle.writestr("manifest.json", "{}")
+        member = bundle.getinfo("manifest.json")
+        member.file_size = member.compress_size = 10_000
+    reason = obench("import", "short.zip", status=1).err.partition("short.zip is damaged: ")[2]
+    assert reason.strip(".\n")
+
+
 def test_an_archive_zipped_with_its_folder_imports(archive):
     import_dataset(shutil.make_archive("again", "zip", archive.parent, archive.name), store="new")
     assert all_rows("new") == all_rows(archive)
