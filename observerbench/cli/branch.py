@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING
 import click
 
 from observerbench.cli import options
-from observerbench.cli.output import counted, fail_if_unreadable, print_json, say
-from observerbench.cli.record import summarise
+from observerbench.cli.output import counted, fail_if_unreadable, print_json, print_run, say
 from observerbench.schemas.errors import InputError
 
 if TYPE_CHECKING:
@@ -59,16 +58,14 @@ def branch(
     from observerbench.config.settings import load_settings
     from observerbench.effects.branches import BranchSettings, branch_logs
 
-    if (step, policy, max_steps, observations) != (None,) * 4:
+    if any(given is not None for given in (step, policy, max_steps, observations)):
         samples = load_settings(BranchSettings, None, samples=flags.pop("samples")).samples
         if step is None or policy is None or len(ids) != 1:
             raise InputError(
                 "Name one episode, a step and a policy: obench branch EPISODE --step N --policy MODULE:NAME"
             )
-        if (
-            any(one is not None for one in (where, root_id, action, sample, workers, scheduler, *flags.values()))
-            or everything
-        ):
+        others = (where, root_id, action, sample, workers, scheduler, *flags.values())
+        if everything or any(given is not None for given in others):
             raise InputError("--step plays one episode on in this process. Leave out the options for Pong and workers.")
         _play_on(ids[0], step, policy, samples, max_steps, observations or "agent", store, as_json)
         return
@@ -106,7 +103,7 @@ def _play_on(
     run = episode.branch(
         step, named_policy(policy_name), samples, max_steps, observations=observations, make_env=make_env
     )
-    summarise(run, options.store_flag(store), as_json)
+    print_run(run, options.store_flag(store), as_json)
 
 
 def _summarise(report: BranchReport, store_flag: str, as_json: bool) -> None:

@@ -67,8 +67,7 @@ def compare(
     from observerbench.compare.page import save_comparison
     from observerbench.compare.reading import read_runs
 
-    if everything and ids:
-        raise InputError("Give ids or --all, not both.")
+    options.check_selection(ids, everything)
     if form and as_json:
         raise InputError("Give --format or --json, not both.")
     ranges = None if normalize is None else ScoreRanges(normalize)

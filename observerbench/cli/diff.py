@@ -48,7 +48,7 @@ def diff(a: str, b: str, stores: tuple[str, ...], as_json: bool) -> None:
 
     if len(stores) > 2:
         raise click.UsageError("Give --store once, or twice for A's and B's.")
-    paths = (stores or (None,))[0], (stores or (None,))[-1]
+    paths = (stores[0], stores[-1]) if stores else (None, None)
     sources = [options.open_logs(path) for path in paths]
     if all(found == run_id_of(found) for found in map(resolve, sources, (a, b))):
         printout = _diff_runs(stored_run(sources[0], a), stored_run(sources[1], b), paths)

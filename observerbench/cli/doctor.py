@@ -32,7 +32,10 @@ def doctor(
     checks = examine(game, all_games, env_id, options=given, store=store, execution=execution)
     names = {check.game for check in checks}
     rows = [asdict(check) for check in checks]
-    print_rows(rows if as_json else [{key: row[key] for key in list(row)[1:]} for row in rows], as_json)
+    if not as_json:
+        for row in rows:
+            del row["checked_at"]
+    print_rows(rows, as_json)
     failed = {check.game for check in checks if check.outcome == "fail"}
     skipped = [check for check in checks if check.outcome == "skip"]
     passed = names - failed - {check.game for check in skipped}

@@ -9,7 +9,6 @@ from contextlib import suppress
 import click
 
 from observerbench.cli import options
-from observerbench.cli.housekeeping import parse_labels
 from observerbench.cli.output import counted, say
 from observerbench.schemas.errors import InputError
 
@@ -17,7 +16,7 @@ from observerbench.schemas.errors import InputError
 @click.command("exec", context_settings={"allow_interspersed_args": False})
 @click.option("--name", help="The run's name, which works wherever its id does.")
 @click.option("--resume", is_flag=True, help="Go on with the run of that name, or start it.")
-@click.option("--label", "labels", metavar="KEY=VALUE", multiple=True, help="Label the run. Repeat it for several.")
+@options.label_option
 @options.store_option
 @click.argument("command", nargs=-1, required=True, metavar="-- COMMAND...")
 def exec_(name: str | None, resume: bool, labels: tuple[str, ...], store: str | None, command: tuple[str, ...]) -> None:
@@ -31,7 +30,7 @@ def exec_(name: str | None, resume: bool, labels: tuple[str, ...], store: str | 
 
     if resume and name is None:
         raise InputError("--resume needs the name of the run, as in --name ppo-seed1.")
-    given, source = parse_labels(labels), open_source(store, create=True)
+    given, source = options.parse_labels(labels), open_source(store, create=True)
     result = record_command(source, command, sys.stdout, name=name, resume=resume, labels=given)
     with suppress(OSError):  # the terminal may have gone
         if result.reasons:

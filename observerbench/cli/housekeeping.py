@@ -1,39 +1,12 @@
 """The commands that tidy a store and its cache: `obench label`, `rm`, `compact` and `cache`."""
 
-from collections.abc import Iterable
 from dataclasses import asdict
-from typing import Any
 
 import click
 
 from observerbench.cli import options
 from observerbench.cli.output import counted, print_json, say
 from observerbench.schemas.errors import InputError
-
-
-def parse_labels(pairs: Iterable[str]) -> dict[str, Any]:
-    """Read labels from words of the form KEY=VALUE.
-
-    A value that is a JSON number, truth value or string is read as that. An empty one is None, and any other is text.
-    """
-    labels = {}
-    for pair in pairs:
-        name, equals, text = pair.partition("=")
-        if not (name and equals):
-            raise InputError(f"A label is KEY=VALUE, as in sweep=lr, found {pair!r}.")
-        if name in labels:
-            raise InputError(f"The label {name} is given twice.")
-        labels[name] = _value(text)
-    return labels
-
-
-def _value(text: str) -> Any:
-    import msgspec
-
-    try:
-        return msgspec.json.decode(text, type=bool | int | float | str)
-    except (msgspec.DecodeError, UnicodeError):
-        return text or None
 
 
 @click.command()
@@ -49,9 +22,11 @@ def label(words: tuple[str, ...], where: str | None, everything: bool, store: st
     """
     from observerbench.housekeeping.tidying import label_selection
 
-    ids, labels = [word for word in words if "=" not in word], parse_labels(word for word in words if "=" in word)
-    if everything and ids:
-        raise InputError("Give ids or --all, not both.")
+    ids, labels = (
+        [word for word in words if "=" not in word],
+        options.parse_labels(word for word in words if "=" in word),
+    )
+    options.check_selection(ids, everything)
     if not (ids or where or everything):
         raise InputError("Say what to label: ids, --where or --all.")
     runs, episodes = label_selection(options.open_logs(store), ids, where, labels)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -94,6 +94,36 @@ steps_option = click.option(
 )
 
 
+label_option = click.option(
+    "--label", "labels", metavar="KEY=VALUE", multiple=True, help="Label the run. Repeat it for several."
+)
+
+
+def parse_labels(pairs: Iterable[str]) -> dict[str, Any]:
+    """Read labels from words of the form KEY=VALUE.
+
+    A value that is a JSON number, truth value or string is read as that. An empty one is None, and any other is text.
+    """
+    labels = {}
+    for pair in pairs:
+        name, equals, text = pair.partition("=")
+        if not (name and equals):
+            raise InputError(f"A label is KEY=VALUE, as in sweep=lr, found {pair!r}.")
+        if name in labels:
+            raise InputError(f"The label {name} is given twice.")
+        labels[name] = _label_value(text)
+    return labels
+
+
+def _label_value(text: str) -> Any:
+    import msgspec
+
+    try:
+        return msgspec.json.decode(text, type=bool | int | float | str)
+    except (msgspec.DecodeError, UnicodeError):
+        return text or None
+
+
 def open_logs(path: str | None) -> Source:
     from observerbench.storage.sources.opening import open_source
 
@@ -107,6 +137,11 @@ def store_flag(path: str | None) -> str:
     return "" if path is None else f" --store {shlex.quote(str(as_url(path) or path))}"
 
 
+def check_selection(ids: Sequence[str], everything: bool) -> None:
+    if everything and ids:
+        raise InputError("Give ids or --all, not both.")
+
+
 def choose(
     store: Source, ids: tuple[str, ...], where: str | None, everything: bool, *, scalars: bool = False
 ) -> Selection:
@@ -117,8 +152,7 @@ def choose(
     from observerbench.inspection.selection import select
     from observerbench.storage.sources.salvage import SalvagedStore
 
-    if everything and ids:
-        raise InputError("Give ids or --all, not both.")
+    check_selection(ids, everything)
     if not (ids or where or everything):
         ids = (store.latest_run(),)
         say(_latest_run_note(ids[0], store.runs_by_age()))

@@ -6,12 +6,17 @@ import json
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stdout
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from observerbench.recorder.workers.bar import progress_bar as progress_bar
 from observerbench.schemas.errors import UnreadableError
+
+if TYPE_CHECKING:
+    from observerbench.inspection.episode import Run
+
+_ROWS_SHOWN = 20
 
 
 def say(message: str) -> None:
@@ -50,6 +55,29 @@ def print_rows(rows: Sequence[Mapping[str, Any]], as_json: bool = False) -> None
     elif rows:
         write_table(sys.stdout, list(rows[0]), [list(row.values()) for row in rows])
         sys.stdout.flush()
+
+
+def print_run(run: Run, store_flag: str, as_json: bool) -> None:
+    """Print the episodes of a run that a command has just made, and what to do with it next."""
+    rows: list[dict[str, Any]] = [
+        {
+            "episode_id": episode.episode_id,
+            "seed": episode.seed,
+            "split": episode.split,
+            "steps": len(episode),
+            "total_reward": episode.total_reward,
+            "end_reason": episode.end_reason,
+        }
+        for episode in run.episodes
+    ]
+    if as_json:
+        print_json({"run_id": run.run_id, "store": str(run.store.path), "episodes": rows})
+        return
+    print_rows(rows[:_ROWS_SHOWN])
+    steps = counted(sum(row["steps"] for row in rows), "step")
+    say(f"\nRun {run.run_id} has {counted(len(rows), 'episode')} and {steps}, in {run.store.path}. Next:")
+    say(f"  obench replay {run.run_id} --verify{store_flag}")
+    say(f'  obench sql "select policy, avg(total_reward) from episodes group by 1"{store_flag}')
 
 
 def fail_if_unreadable(errors: Sequence[UnreadableError], status: int = 1) -> None:

@@ -5,9 +5,7 @@ from typing import Any
 import click
 
 from observerbench.cli import options
-from observerbench.cli.housekeeping import parse_labels
-from observerbench.cli.output import print_json, say
-from observerbench.cli.record import summarise
+from observerbench.cli.output import print_json, print_run, say
 
 
 @click.command()
@@ -20,7 +18,7 @@ from observerbench.cli.record import summarise
 @click.option("--mode", metavar="N", help="The game's mode.")
 @click.option("--difficulty", metavar="N", help="The game's difficulty.")
 @click.option("--task", default="atari", metavar="TASK", help="Such as atari_pong, to log objects too. Default: atari.")
-@click.option("--label", "labels", metavar="KEY=VALUE", multiple=True, help="Label the run. Repeat it for several.")
+@options.label_option
 @options.store_option
 @options.json_option
 def play(labels: tuple[str, ...], as_json: bool, **flags: Any) -> None:
@@ -31,9 +29,9 @@ def play(labels: tuple[str, ...], as_json: bool, **flags: Any) -> None:
     from observerbench.collect.settings import record_settings
     from observerbench.play.session import record_human
 
-    run = record_human(record_settings(None, **flags), parse_labels(labels))
+    run = record_human(record_settings(None, **flags), options.parse_labels(labels))
     if run is not None:
-        summarise(run, options.store_flag(flags["store"]), as_json)
+        print_run(run, options.store_flag(flags["store"]), as_json)
         return
     say("Stopped before the first step. Nothing was recorded.")
     if as_json:

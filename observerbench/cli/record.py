@@ -1,21 +1,14 @@
 """`obench record`."""
 
-from __future__ import annotations
-
 import shlex
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from observerbench.cli import options
-from observerbench.cli.housekeeping import parse_labels
-from observerbench.cli.output import counted, offering_resume, print_json, print_rows, say
+from observerbench.cli.output import offering_resume, print_run
 from observerbench.schemas.errors import InputError
 
-if TYPE_CHECKING:
-    from observerbench.inspection.episode import Run
-
-_ROWS_SHOWN = 20
 _WITH_RESUME = {"store", "workers", "max_requests"}
 _METHODS = {"policy": "act", "observation": "extract"}
 """The flags that may name code, and the method that it must have."""
@@ -45,7 +38,7 @@ _METHODS = {"policy": "act", "observation": "extract"}
 @click.option("--max-requests", metavar="N", help="Cap on HTTP attempts, which the Jev policies require.")
 @click.option("--input-price", metavar="PRICE", help="Of a million input tokens, for the Jev policies to log a cost.")
 @click.option("--output-price", metavar="PRICE", help="Of a million output tokens.")
-@click.option("--label", "labels", metavar="KEY=VALUE", multiple=True, help="Label the run. Repeat it for several.")
+@options.label_option
 @click.option("--from-snapshot", metavar="FILE", help="Start each episode at this snapshot.")
 @click.option("--config", metavar="FILE", help="Settings in YAML. Flags override it.")
 @click.option("--resume", metavar="RUN", help="Finish a stopped run.")
@@ -74,30 +67,8 @@ def record(
     again = "".join(f" --{key} {shlex.quote(name)}" for key, name in code.items())
     with offering_resume(again + budget + options.store_flag(settings.store)):
         if resume is None:
-            run = record_run(settings, policy, execution, extractor=extractor, labels=parse_labels(labels))
+            run = record_run(settings, policy, execution, extractor=extractor, labels=options.parse_labels(labels))
         else:
             logs = options.open_logs(settings.store)
             run = resume_run(logs, resume, policy, settings.max_requests, execution, extractor=extractor)
-    summarise(run, options.store_flag(settings.store), as_json)
-
-
-def summarise(run: Run, store_flag: str, as_json: bool) -> None:
-    rows: list[dict[str, Any]] = [
-        {
-            "episode_id": episode.episode_id,
-            "seed": episode.seed,
-            "split": episode.split,
-            "steps": len(episode),
-            "total_reward": episode.total_reward,
-            "end_reason": episode.end_reason,
-        }
-        for episode in run.episodes
-    ]
-    if as_json:
-        print_json({"run_id": run.run_id, "store": str(run.store.path), "episodes": rows})
-        return
-    print_rows(rows[:_ROWS_SHOWN])
-    steps = counted(sum(row["steps"] for row in rows), "step")
-    say(f"\nRun {run.run_id} has {counted(len(rows), 'episode')} and {steps}, in {run.store.path}. Next:")
-    say(f"  obench replay {run.run_id} --verify{store_flag}")
-    say(f'  obench sql "select policy, avg(total_reward) from episodes group by 1"{store_flag}')
+    print_run(run, options.store_flag(settings.store), as_json)

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from observerbench.schemas.events.checks import Verification
 
 _READ_AT_ONCE = 1024
-_MOST_SHOWN_APART = 3  # of episodes with one cause, or that match alike
+_MOST_SHOWN_APART = 3  # more matches than this, or more failures with one cause, are counted on one line
 _PARTICULARS = re.compile(
     r"\b\w{10}-\d{4,}\b|\b(?:steps?|ordinal|copy) \d[\d,:]*|\d[\d,]* earlier episodes?|\[[\d, ]+\]"
 )
@@ -74,7 +74,7 @@ class _ResultGroup:
 
 
 def _print_reports(results: Sequence[Verification], store_flag: str) -> Counter[str]:
-    """Print the matches and then the others, which so stay in sight. Return how many there are of each outcome."""
+    """Print the matches and then the others, so that those stay in sight. Return how many there are of each outcome."""
     groups, outcomes = defaultdict[tuple[str | None, ...], _ResultGroup](_ResultGroup), Counter[str]()
     for first in range(0, len(results), _READ_AT_ONCE):
         for result in results[first : first + _READ_AT_ONCE]:

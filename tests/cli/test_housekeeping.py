@@ -15,8 +15,8 @@ from observerbench import (
     remove_runs,
     verify_episodes,
 )
-from observerbench.cli.housekeeping import parse_labels
 from observerbench.cli.main import program
+from observerbench.cli.options import parse_labels
 from tests.support.stores import cartpole_run, flip_bit, unsealed
 
 
