@@ -39,11 +39,10 @@ class Prediction:
     def __post_init__(self) -> None:
         # Whatever is accepted here must fit its column, or the journal could never be sealed.
         for name, convert in _PREDICTION_FIELDS.items():
-            found = getattr(self, name)
+            if (found := getattr(self, name)) is None and name not in ("action", "kind"):
+                continue
             try:
-                object.__setattr__(
-                    self, name, None if found is None and name not in ("action", "kind") else convert(found)
-                )
+                object.__setattr__(self, name, convert(found))
             except (TypeError, ValueError, OverflowError, AttributeError):
                 raise InputError(f"A prediction's {name} cannot be {found!r}.") from None
 
@@ -230,13 +229,24 @@ def _real(value: Any) -> float:
     return float(value)
 
 
+def _plain_text(text: str) -> str:
+    """Return a plain `str`, also for a subclass such as NumPy's. Text that UTF-8 cannot hold raises."""
+    return text.encode().decode()
+
+
+def _prediction_kind(kind: Any) -> str:
+    if kind not in get_args(PredictionKind):
+        raise ValueError
+    return _plain_text(kind)
+
+
 _PREDICTION_FIELDS: dict[str, Any] = {
     "action": _count,
     "value": _real,
     "probabilities": lambda values: tuple(map(_real, values)),
-    "model": lambda text: text.encode().decode(),
+    "model": _plain_text,
     "input_tokens": _count,
     "output_tokens": _count,
     "latency_seconds": _real,
-    "kind": lambda kind: get_args(PredictionKind)[get_args(PredictionKind).index(kind)],
+    "kind": _prediction_kind,
 }

@@ -256,10 +256,8 @@ class Recorder:
         """
         observation = None
         if reset is not None and isinstance(opening, EpisodeStarted):
-            opening, observation = (
-                replace(opening, env=self._env_start(reset)),
-                self._first_packer(self._observations).pack(reset.observation, 1),
-            )
+            opening = replace(opening, env=self._env_start(reset))
+            observation = self._first_packer(self._observations).pack(reset.observation, 1)
         number, (steps, raw_frames, reward) = int(opening.episode_id.rpartition("-")[2]), totals
         counters = np.array([(number, opening.position + 1, steps, raw_frames or 0, reward, 0.0, False)], COUNTERS)
         stream = (self._stream or self._open_stream()).header.stream

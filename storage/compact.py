@@ -54,7 +54,8 @@ def compact_log(folder: LogFolder, done: Compaction) -> None:
             with folder.lock():
                 parts = folder.listing().parts
             for group in _mergeable(parts):
-                done.segments_merged += len(group) * merge(folder, group)
+                if merge(folder, group):
+                    done.segments_merged += len(group)
         delete_leftovers(folder)
 
 
@@ -118,7 +119,12 @@ def _delete_superseded(folder: LogFolder) -> None:
         listing = folder.listing()
         for part in listing.parts:
             copies = [copy for copy in listing.superseded if part.first <= copy.first <= part.last]
-            for file in sealed_files(part.path) if copies else []:
+            if not copies:
+                continue
+            for file in sealed_files(part.path):
                 file.check()  # the copies may be the only good ones
             for copy in copies:
-                shutil.rmtree(copy.path) if copy.sealed else os.unlink(copy.path)
+                if copy.sealed:
+                    shutil.rmtree(copy.path)
+                else:
+                    os.unlink(copy.path)

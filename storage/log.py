@@ -242,5 +242,10 @@ def _first_wrong(found: NDArray[Any], start: int) -> int:
 
 
 def _owned_by(rows: pa.Table, run_id: str) -> pa.ChunkedArray:
-    tests = [pc.starts_with(rows["episode_id"], f"{run_id}-")] if "episode_id" in rows.column_names else []
-    return pc.coalesce(*tests, *([pc.equal(rows["run_id"], run_id)] if "run_id" in rows.column_names else []))
+    """Return whether each row is the run's: by its episode or, where it has none, by its `run_id`."""
+    tests = []
+    if "episode_id" in rows.column_names:
+        tests.append(pc.starts_with(rows["episode_id"], f"{run_id}-"))
+    if "run_id" in rows.column_names:
+        tests.append(pc.equal(rows["run_id"], run_id))
+    return pc.coalesce(*tests)

@@ -45,7 +45,10 @@ def finish_removals(store: Source) -> None:
             warn(f"Some checks of the removed runs may remain. {error}")
         drop_runs(run_ids)
         for path in filter(os.path.exists, removed):
-            path.unlink() if path.is_symlink() else shutil.rmtree(path)
+            if path.is_symlink():
+                path.unlink()
+            else:
+                shutil.rmtree(path)
 
 
 def _refuse_live(folder: LogFolder) -> None:

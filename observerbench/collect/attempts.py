@@ -88,10 +88,8 @@ def first_attempt(
         settings = replace(settings, observation="objects")
     settings, setup = resolve(settings, parent, extractor=extractor is not None)
     Console(setup)  # a bad mode or ROM shows when the game loads
-    spec, own = (
-        ObservationSpec(observation_kind_of(settings.observation, setup), extractor, settings.frame_stack),
-        policy is not None,
-    )
+    spec = ObservationSpec(observation_kind_of(settings.observation, setup), extractor, settings.frame_stack)
+    own = policy is not None
     policy = bundled_policy(settings, setup, spec) if policy is None else policy
     check_policy(policy)
     settings = without_unused(settings, policy, own=own)
@@ -110,7 +108,9 @@ def first_attempt(
     )
     plan, own_code = _plan(started, settings, setup), own or extractor is not None
     indices = list(range(settings.episodes))
-    return Attempt(started, plan, policy, indices, (), live_spec(spec, setup), None, own_code, settings.episodes)
+    return Attempt(
+        started, plan, policy, indices, spec=live_spec(spec, setup), own_code=own_code, episodes=settings.episodes
+    )
 
 
 @contextmanager

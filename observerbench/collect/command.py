@@ -54,7 +54,7 @@ def record_command(
         tempfile.TemporaryDirectory(prefix="obench-", ignore_cleanup_errors=True) as folder,
     ):
         handle, run = begin_run(store, started, "train", resume=resume)
-        episodes_before = run.reserve_episodes(0)
+        episodes_before = run.episode_count()
         launch = Launch(
             run.id, str(handle.store.absolute()), handle.host, run.attempt, run.global_step(), observerbench.__version__
         )
@@ -65,7 +65,7 @@ def record_command(
             if run.attempt == 0:
                 removal.remove(store, [run.id])
             raise CannotRunError(command[0], error) from error
-        notes, episodes = read_notes(Path(folder)), run.reserve_episodes(0) - episodes_before
+        notes, episodes = read_notes(Path(folder)), run.episode_count() - episodes_before
         is_kept = bool(episodes or run.attempt or "scalars" in notes)
         try:
             run.close(_ending(status))

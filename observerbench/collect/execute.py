@@ -84,14 +84,18 @@ def pool_for(attempt: Attempt, execution: Execution) -> Pool:
                 f"The policy {attempt.policy.name} runs in one local process only, where no paid answer can be lost. "
                 "Leave out the workers and the scheduler."
             )
-        try:
-            if execution.executor is None and execution.scheduler is None:  # those have their own ways to send it
-                pickle.dumps(_agent_of(attempt))
-        except (pickle.PicklingError, AttributeError, TypeError) as error:
-            raise InputError(f"The policy cannot be sent to a worker: {error}. Define its class in a module.") from None
+        if execution.executor is None and execution.scheduler is None:  # those have their own ways to send it
+            _check_picklable(_agent_of(attempt))
     if len(attempt.indices) <= 1 or local_only or attempt.own_code:
         return execution.pool()  # no workers but those that were asked for
     return execution.pool(attempt.frames)
+
+
+def _check_picklable(agent: _Agent) -> None:
+    try:
+        pickle.dumps(agent)
+    except (pickle.PicklingError, AttributeError, TypeError) as error:
+        raise InputError(f"The policy cannot be sent to a worker: {error}. Define its class in a module.") from None
 
 
 def _agent_of(attempt: Attempt) -> _Agent:

@@ -112,7 +112,8 @@ def score_policy(
     settings = without_unused(settings, actor, own=named is None)
     stored = policy_notes(actor, extractor, own=named is None)
     stored |= {"observation": settings.observation, "frame_stack": settings.frame_stack, "episodes": len(chosen)}
-    stored |= {} if agent is None else {"agent": agent_name(agent)}
+    if agent is not None:
+        stored["agent"] = agent_name(agent)
     started = run_started("score_policy", actor.name, stored, config=config_of(actor))
     return log_scores(started, chosen, partial(_score, actor, specs), store)
 

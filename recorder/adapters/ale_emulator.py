@@ -72,7 +72,8 @@ class EmulatorWatch:
             raise InputError(f"Cannot store the seed {seed} of an Atari game: it must be less than 2**64.")
         self._seed = seed
         if seed is None:
-            self._before = self._ale.cloneState().serialize(), save_emulator(self._env.unwrapped)
+            self._state_before = self._ale.cloneState().serialize()
+            self._state_with_draws_before = save_emulator(self._env.unwrapped)
             self._draws_before = read_draws(self._ale, None) if self._setup.sticky else None
 
     def after_reset(self) -> AtariStart:
@@ -88,7 +89,8 @@ class EmulatorWatch:
         else:
             draws = read_draws(self._ale, None) if setup.sticky else Draws(seed=0)
             undrawn = not setup.sticky or draws == self._draws_before
-            origin = replace(origin, before_reset=self._before[not undrawn], own_draws=undrawn or None)
+            before = self._state_before if undrawn else self._state_with_draws_before
+            origin = replace(origin, before_reset=before, own_draws=undrawn or None)
         self._begin(draws, self._noop)
         return AtariStart(setup, origin, 0, draws, self._ram, rgb_digest(self._ale.getScreenRGB()))
 

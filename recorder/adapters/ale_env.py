@@ -11,8 +11,6 @@ from msgspec.structs import replace
 from observerbench.recorder.atari.emulator import ale_py, rom_sha256
 from observerbench.schemas.atari import MAX_FRAMESKIP, Cartridge, Setup
 
-PRIVATE_ATTRIBUTES = ("_game", "_game_mode", "_game_difficulty", "_action_set", "_frameskip", "_obs_type")
-
 
 def atari_core(env: gymnasium.Env[Any, Any]) -> Any:
     """Return the ale-py environment at the bottom of `env`, or None."""

@@ -28,7 +28,7 @@ from observerbench.recorder.atari.probe import agent_digest, observation_digest
 from observerbench.recorder.live.run import LiveGroup, LiveRun
 from observerbench.recorder.recorder import Recorder
 from observerbench.recorder.runs.extras import Extras, extra_items
-from observerbench.recorder.steps import AtariRow, EnvIndex, Info, Values
+from observerbench.recorder.steps import AtariRow, EnvIndex, Info, StepBatch, Values
 from observerbench.schemas.atari import LIFE_LOST, Draws, Origin, Setup
 from observerbench.schemas.environment import Environment, ResetCall
 from observerbench.schemas.equivalents import as_numpy
@@ -138,7 +138,9 @@ class AleRecording(VectorRecording):
             self._run.say_once(advice)
         self._listen_beneath()
         recorder, described = self.group.record_vector(self._first_copy, descriptions), descriptions[0]
-        kind = _CompactLog if described.atari is not None else _AsyncValues if self._is_async else _AleValues
+        if described.atari is not None:
+            return _CompactLog(self._adapter, self.group, recorder, described, self._answers)
+        kind = _AsyncValues if self._is_async else _AleValues
         return kind(self._adapter, self.group, recorder, described, self._answers)
 
     def _drop_source(self) -> None:
@@ -365,7 +367,7 @@ class _AsyncValues(_AleValues):
 
     def _step_batch(
         self, index: EnvIndex, observations: Values, seen: VectorStep, own: VectorStep, own_actions: Values
-    ) -> Any:
+    ) -> StepBatch:
         self._actions = np.zeros(len(index), np.int64) if self._sent is None else self._sent[index]
         return super()._step_batch(index, observations, seen, own, None if own_actions is None else self._actions)
 

@@ -141,9 +141,9 @@ class GameWatch(ABC):
 
     def _core_step(self, step: Callable[[Any], Stepped], action: Any) -> Stepped:
         if self._open is None:
-            return (
-                self._own_row(lambda action: self._core_step(step, action), action) if self._has_game else step(action)
-            )
+            if not self._has_game:
+                return step(action)
+            return self._own_row(lambda action: self._core_step(step, action), action)
         request = int(action) % self._action_count
         if self._open:
             self._before_core_step(request)

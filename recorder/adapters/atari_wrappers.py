@@ -39,10 +39,10 @@ def agent_view(layers: Sequence[Any], screen: Any) -> AgentView:
         elif (name == "StickyActionEnv" or name in _RESETTING) and not view.stages and view.pooling != "gymnasium":
             if name == "StickyActionEnv" and view.pooling != "none":
                 raise NotRegenerable("StickyActionEnv is over the frame skip")
-            view, resetting = (
-                replace(view, fire=view.fire or name == "FireResetEnv"),
-                resetting or name in _RESETTING[1:],
-            )
+            if name == "FireResetEnv":
+                view = replace(view, fire=True)
+            if name in ("EpisodicLifeEnv", "FireResetEnv"):
+                resetting = True
         elif name == "MaxAndSkipEnv" and view == AgentView(screen) and not resetting:
             view = replace(view, pooling="sb3", skip=layer._skip)
         elif name == "AtariPreprocessing" and view == AgentView(screen) and not resetting:

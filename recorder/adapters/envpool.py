@@ -166,11 +166,11 @@ class PoolRecording:
             return
         (first, *later), self._held = held, None
         rows = {copy: row for row, copy in enumerate(first.copies.tolist())}
-        try:
-            if not all(one.asked.all() and rows.keys() >= set(one.copies.tolist()) for one in later):
-                raise ValueError
-            seen = seen_in(len(rows))
-        except ValueError:
+        seen = None
+        if all(one.asked.all() and rows.keys() >= set(one.copies.tolist()) for one in later):
+            with suppress(ValueError):  # the wrappers returned another number of rows
+                seen = seen_in(len(rows))
+        if seen is None:
             self._run.say_once(_UNPAIRED)
             for answer in held:
                 self._source.record(answer)

@@ -18,9 +18,10 @@ from observerbench.recorder.adapters.planning import RecordingPlan, plan_copy
 from observerbench.recorder.adapters.reset_state import checked_seed, storable_seed
 from observerbench.recorder.adapters.tap import ResetReport, StepReport, Tap
 from observerbench.recorder.adapters.tap_reports import ReportReader
+from observerbench.recorder.live.routing import for_one
 from observerbench.recorder.live.run import LiveGroup, LiveRun, RunHandle, say_ended
 from observerbench.recorder.packing import scalar_reward
-from observerbench.recorder.runs.extras import Extras, extra_or_marker
+from observerbench.recorder.runs.extras import Extras
 from observerbench.recorder.steps import ONLY_COPY, PerCopy, ResetBatch, StepBatch, Stepped
 from observerbench.schemas.environment import Environment
 from observerbench.schemas.errors import warn
@@ -137,7 +138,9 @@ def record_env(
     in_run_start: bool = False,
 ) -> EnvRecording:
     """Begin recording an environment in the form that its description gives."""
-    kind = _ValueRecording if described.atari is None else StockRecording if described.agent is None else AgentRecording
+    if described.atari is None:
+        return _ValueRecording(env, run, described, in_run_start)
+    kind = StockRecording if described.agent is None else AgentRecording
     return kind(env, run, described, in_run_start)
 
 
@@ -169,7 +172,7 @@ class _ValueRecording(EnvRecording):
         taken = action if type(action) is int else self._recorder.encoder.snapshot(action, "the action")
         observation, given, terminated, truncated, info = result = self._tap.step(self._env.step, action)
         if (reward := scalar_reward(given)) is None:
-            reward, extras = math.nan, extras | reward_as_extra(_one_extra, given, self.run)
+            reward, extras = math.nan, extras | reward_as_extra(for_one, given, self.run)
         reports = cast(list[StepReport], self._tap.take())
         terminated, truncated = bool(terminated), bool(truncated)
         self._is_over = terminated or truncated
@@ -208,14 +211,10 @@ class _ValueRecording(EnvRecording):
         self._is_over = False
 
 
-def reward_as_extra(column_of: Callable[..., Any], reward: Any, run: LiveRun) -> Extras:
+def reward_as_extra(as_extras: Callable[..., Extras], reward: Any, run: LiveRun) -> Extras:
     """Keep a reward that is not one number, as that of several objectives is not."""
     run.say_once("A reward is not one real number. It is logged as the extra 'reward', and the step's reward is NaN.")
-    return {"reward": column_of("reward", reward, run.say_once)}
-
-
-def _one_extra(name: str, value: Any, say: Callable[[str], None]) -> list[Any]:
-    return [extra_or_marker(name, value, say)]
+    return as_extras({"reward": reward}, run.say_once)
 
 
 def reset_needed() -> Exception:

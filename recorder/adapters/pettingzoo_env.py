@@ -10,9 +10,10 @@ from observerbench.recorder.adapters.hooks import hook
 from observerbench.recorder.adapters.pettingzoo_state import describe_pettingzoo, pettingzoo_layers, save_generators
 from observerbench.recorder.adapters.pettingzoo_steps import NOT_OBSERVED, JointStep, TurnReader, reader_of
 from observerbench.recorder.adapters.reset_state import checked_seed, storable_seed
+from observerbench.recorder.live.routing import for_one
 from observerbench.recorder.live.run import LiveGroup, LiveRun, say_ended
 from observerbench.recorder.recorder import Recorder
-from observerbench.recorder.runs.extras import Extras, extra_or_marker
+from observerbench.recorder.runs.extras import Extras
 from observerbench.recorder.steps import ONLY_COPY, PerCopy, ResetBatch, StepBatch
 from observerbench.schemas.errors import InputError, StorageError
 from observerbench.schemas.events.batches import StepDetail
@@ -210,7 +211,7 @@ class PettingZooRecording:
         assert self._recorder is not None
         if self._reader.odd_rewards:
             self._run.say_once(_ODD_REWARD)
-            extras = extras | {"reward": [extra_or_marker("reward", self._reader.odd_rewards, self._run.say_once)]}
+            extras = extras | for_one({"reward": self._reader.odd_rewards}, self._run.say_once)
         self._is_in_game = False  # until the step is known to be in the journal
         self._recorder.step(
             StepBatch(

@@ -177,7 +177,8 @@ def _vector_stages(wrappers: Sequence[Any]) -> tuple[Stage, ...]:
                 )
             )
         elif name == "VecTransposeImage":
-            stages += [] if layer.skip else [("transpose", {})]
+            if not layer.skip:
+                stages.append(("transpose", {}))
         elif name not in PASSIVE_VECTOR_WRAPPERS and not _changes_only_rewards(name, layer):
             raise NotRegenerable(f"a replay cannot do the work of {type(layer).__name__} again")
     return tuple(stages)

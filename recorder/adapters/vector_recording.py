@@ -27,10 +27,11 @@ from observerbench.recorder.adapters.reset_state import storable_seed
 from observerbench.recorder.adapters.tap_reports import TappedCopies
 from observerbench.recorder.adapters.vector_api import ResetRequest, VectorAdapter, VectorSource, VectorStep
 from observerbench.recorder.adapters.whole_vector import OpaqueVectorLog, WholeVectorLog
+from observerbench.recorder.live.routing import for_copies
 from observerbench.recorder.live.run import LiveGroup, LiveRun
 from observerbench.recorder.packing import pack_generator, take_info, take_rows
 from observerbench.recorder.recorder import Recorder
-from observerbench.recorder.runs.extras import Extras, extra_column
+from observerbench.recorder.runs.extras import Extras
 from observerbench.recorder.spaces import batch_values
 from observerbench.recorder.steps import EnvIndex, Info, Replaced, ResetBatch, StepBatch, Values
 from observerbench.schemas.environment import Environment
@@ -335,7 +336,7 @@ class VectorValues(VectorSource):
         if rewards.ndim != 1:
             rewards = self._numbers(rewards)
             if seen.rewards.size != len(index):
-                extras = extras | reward_as_extra(extra_column, seen.rewards, self._group.run)
+                extras = extras | reward_as_extra(for_copies, seen.rewards, self._group.run)
         after = Replaced(observations, seen.finals) if seen.finals else observations
         if own_actions is not None:
             rewards, agent_rewards = self._numbers(own.rewards), rewards

@@ -128,6 +128,10 @@ class LiveRun:
     def global_step(self) -> int:
         return self._cells[OWNER_STEPS] + self._cells[WORKER_STEPS]
 
+    def episode_count(self) -> int:
+        """Return how many episode numbers the run has given out."""
+        return self._cells[EPISODES]
+
     def reserve_episodes(self, count: int) -> int:
         """Reserve `count` consecutive episode numbers, and return the first.
 
@@ -311,9 +315,9 @@ class LiveGroup:
         if run.owner:
             self._first_copy, self._env_group = run.reserve_copies(1), run.shared.add(ENV_GROUPS, 1)
         else:  # workers reset their copies at the same time, but were started in the copies' order
-            worker = re.search(r"\d*$", multiprocessing.current_process().name)
-            self._worker_key, order = f"{os.getpid()}-{self.order}", (int((worker and worker[0]) or 0), self.order)
-            run.shared.add_worker_copy(self._worker_key, order)
+            number = re.search(r"\d+$", multiprocessing.current_process().name)
+            self._worker_key = f"{os.getpid()}-{self.order}"
+            run.shared.add_worker_copy(self._worker_key, (int(number[0]) if number else 0, self.order))
         self._router.add(self, run.global_step())
         return recorder
 
@@ -336,7 +340,7 @@ class LiveGroup:
         """Give the episodes whose first step is still to come another split, as for an evaluation amid training."""
         run = self.run
         if split != self.split and self.is_described and self.recording:
-            first_episode = run.shared.cells[EPISODES]
+            first_episode = run.episode_count()
             run.writer.append(SplitChanged(run.id, self.first_copy(), len(self.games), first_episode, split))
         self.split, self._step_count = split, (self.batch_size or 1) if split == run.split else 0
 

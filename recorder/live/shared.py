@@ -262,7 +262,8 @@ class SharedRunState:
                     data, done = len(data).to_bytes(_LENGTH_BYTES, "little") + data, 0
                     while done < len(data):
                         done += os.pwrite(self._file.fileno(), data[done:], _DOCUMENT_AT[document] + done)
-            self.cells[document] += is_news
+            if is_news:
+                self.cells[document] += 1
 
 
 def end_left_state(folder: Path) -> dict[int, int]:

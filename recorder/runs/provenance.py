@@ -49,7 +49,7 @@ def new_run_id() -> str:
 def checked_name(role: str, name: object) -> str:
     if not isinstance(name, str) or not name or name.encode(errors="replace").decode() != name:
         raise InputError(f"The {role}'s name must be non-empty text, found {name!r}.")
-    return name.encode().decode()
+    return name.encode().decode()  # a plain `str`, also for a subclass such as NumPy's
 
 
 def _checked_run_name(given: object) -> str:

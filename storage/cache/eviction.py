@@ -79,7 +79,9 @@ def drop_outdated(folder: Path) -> None:
 
 def drop_runs(run_ids: Collection[str]) -> None:
     """Drop all that may hold these runs, from every cache that this user has used."""
-    for cache in folders.known_caches() if run_ids else []:
+    if not run_ids:
+        return
+    for cache in folders.known_caches():
         try:
             with disk.translated("remove runs from", cache):
                 _drop_runs_from(cache, run_ids)

@@ -117,8 +117,11 @@ def list_folders(bucket: Bucket, top: str) -> dict[str, RemoteFolder]:
     """List the logs under `top`, which is `runs` or `checks`, by name. What lies in `top` itself has the name ""."""
     found: defaultdict[str, dict[str, Listed]] = defaultdict(dict)
     for key, listed in bucket.objects(top).items():
-        name, _, rest = ("", "", key) if _OBJECT.fullmatch(key) or "/" not in key else key.partition("/")
-        found[name][rest] = listed
+        if _OBJECT.fullmatch(key) or "/" not in key:
+            found[""][key] = listed
+        else:
+            name, _, rest = key.partition("/")
+            found[name][rest] = listed
     return {name: RemoteFolder(bucket, f"{top}/{name}".rstrip("/"), found[name]) for name in sorted(found)}
 
 

@@ -77,7 +77,7 @@ def commit_run(plan: RunPlan) -> bool:
     remote, new = plan.remote, [upload for upload in plan.uploads if upload.is_new]
     last = plan.local.parts[-1].last if plan.local.parts else 0
     if last and (plan.local.recording or len(new) > 1):
-        _advance_marker(remote, "expected", last + plan.local.recording)
+        _advance_marker(remote, "expected", last + 1 if plan.local.recording else last)
     for upload in new:
         if not upload.commit():
             _check_agreement(plan, remote.relisted())

@@ -5,7 +5,6 @@ import ast
 import ale_py
 import pytest
 
-from observerbench.recorder.adapters.ale_env import PRIVATE_ATTRIBUTES
 from tests.support.cli import ROOT
 
 STOCK = "recorder/adapters/ale_env.py"
@@ -25,7 +24,7 @@ def env():
     return ale_py.AtariEnv(**MADE_WITH)
 
 
-@pytest.mark.parametrize("name", PRIVATE_ATTRIBUTES)
+@pytest.mark.parametrize("name", EXPECTED)
 def test_ale_py_still_keeps_a_private_attribute_where_it_is_read(env, name):
     assert getattr(env, name, "missing") == EXPECTED[name], (
         f"ale-py {ale_py.__version__} has moved or changed AtariEnv.{name}. Make {STOCK} read it where it is now."
@@ -44,4 +43,4 @@ def attributes_touched(path):
 def test_only_one_source_file_touches_them():
     floors = ("observerbench", "replay", "recorder", "storage", "schemas")
     files = {path.resolve() for floor in floors for path in (ROOT / floor).rglob("*.py")}
-    assert {path for path in files if set(attributes_touched(path)) & set(PRIVATE_ATTRIBUTES)} == {ROOT / STOCK}
+    assert {path for path in files if set(attributes_touched(path)) & set(EXPECTED)} == {ROOT / STOCK}
