@@ -1,1 +1,1 @@
-"""Making episodes and keeping them: the emulator, the Gymnasium wrapper and the log."""
+"""Making episodes: the recorder, the adapters that feed it from users' loops, and our own Atari console."""

@@ -106,6 +106,8 @@ def as_policy(policy: Any) -> Policy:
 
 
 class CheckedDecision(NamedTuple):
+    """A policy's answer, with its action and hold checked and its extras in their stored form."""
+
     action: Any
     hold: int | None
     extras: dict[str, ExtraValue]
@@ -196,6 +198,7 @@ def predicted(
     predictor: str,
     root_id: str | None = None,
 ) -> Predicted:
+    """Return the event that logs a prediction."""
     if not isinstance(prediction, Prediction):
         raise InputError(f"A decision's predictions must be Prediction objects, found {prediction!r}.")
     fields = {name: getattr(prediction, name) for name in _PREDICTION_FIELDS}

@@ -137,7 +137,7 @@ class Recorder:
         self._ordinal_cells = self._ordinals.data.cast("B").cast("q")  # for a few copies, at a tenth of NumPy's cost
         self._unstarted: list[EpisodeStarts] = []  # resets that no step has followed yet
         self._resets_to_log: list[tuple[int, int, ResetCall]] = []
-        self._facts_due: list[Event] = []  # what goes with the next record
+        self._facts_due: list[Event] = []  # events to write with the next record
         self._idle = set(range(self._size))  # copies that have no episode, and record nothing until they are reset
         self._missed: set[int] = set()
 

@@ -87,6 +87,7 @@ def describe_space(space: spaces.Space[Any], name: str) -> dict[str, Any]:
 
 
 def build_space(description: dict[str, Any]) -> spaces.Space[Any]:
+    """Make a space from what `describe_space` returned."""
     arguments = dict(description)
     kind = arguments.pop("type")
     if kind == "Custom":

@@ -66,6 +66,7 @@ def _without(run_ids: Collection[str], rows: pa.Table) -> pa.Table:
 
 @contextmanager
 def _history(store: Source) -> Iterator[None]:
+    """Hold the lock on a store's history of checks."""
     path = store.folder("checks").path
     with disk.translated("write to", path):
         disk.make_folder(path)
@@ -74,7 +75,10 @@ def _history(store: Source) -> Iterator[None]:
 
 
 def _own_log(store: Source) -> LogFolder:
-    """Named for where the store is, and at random, as another store may have been there before."""
+    """Return the log of checks that this copy of the store writes to.
+
+    Its name comes from where the store is, with a random part, as another store may have been there before.
+    """
     place = xxh32_hexdigest(ascii((platform.node(), store.location.resolve())).encode())
     found = (folder for folder in store.check_folders() if folder.path.name.startswith(place))
     return next(found, store.folder("checks", f"{place}-{secrets.token_hex(4)}"))

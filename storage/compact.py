@@ -48,6 +48,7 @@ def compact_source(store: Source) -> Compaction:
 
 
 def compact_log(folder: LogFolder, done: Compaction) -> None:
+    """Seal a log's dead journals, merge its small segments, and add what was done to `done`."""
     with disk.translated("compact", folder.path):
         with pinned(folder.root):
             seal_dead(folder, done)
@@ -60,7 +61,10 @@ def compact_log(folder: LogFolder, done: Compaction) -> None:
 
 
 def seal_dead(folder: LogFolder, done: Compaction) -> None:
-    """Call this before adding to a stopped episode: a journal can lose its end in silence, and a segment cannot."""
+    """Seal the journals whose writers have died.
+
+    Call this before adding to a stopped episode: a journal can lose its end in silence, and a segment cannot.
+    """
     with folder.lock():
         listing = folder.listing()
         dead = [part for part in listing.parts if not part.sealed and not locks.is_held(part.path)]
@@ -75,7 +79,7 @@ def seal_dead(folder: LogFolder, done: Compaction) -> None:
 
 
 def _mergeable(parts: list[Part]) -> Iterator[list[Part]]:
-    """Stretches of consecutive small segments."""
+    """Return the groups of consecutive small segments that are each to become one."""
     groups: list[list[Part]] = [[]]
     total = 0
     for part in parts:
@@ -104,6 +108,7 @@ def merge(folder: LogFolder, parts: list[Part], keep: Callable[[pa.Table], pa.Ta
 
 
 def delete_leftovers(folder: LogFolder) -> None:
+    """Delete what dead writers left unfinished, and the segments that merged ones have superseded."""
     with folder.lock():
         listing = folder.listing()
         folder.discard_dead_staging()

@@ -19,6 +19,7 @@ _CAUSES = {
 
 
 def storage_error(error: OSError, doing: str, path: Path) -> StorageError:
+    """Return the error that says in plain words why the disk refused."""
     if error.errno == errno.ENOENT and not os.path.exists(path):
         return StorageError(f"Cannot {doing} {path}: it is not there. If it was deleted, what it held is lost.")
     cause = _CAUSES.get(error.errno or 0, error.strerror or str(error))
@@ -37,6 +38,7 @@ def user_path(path: str | os.PathLike[str]) -> Path:
 
 @contextmanager
 def translated(doing: str, path: Path) -> Iterator[None]:
+    """Turn an `OSError` in the block into a `StorageError`. `doing` is a verb, such as `write`."""
     try:
         yield
     except OSError as error:
@@ -54,6 +56,7 @@ def create(path: Path) -> int:
 
 
 def write_new(path: Path, data: bytes) -> None:
+    """Write and sync a file that must not exist yet."""
     descriptor = create(path)
     try:
         write_all(descriptor, data)

@@ -31,6 +31,8 @@ READERS_LOCK = ".readers.lock"
 
 @dataclass(frozen=True, slots=True)
 class Part:
+    """A journal or, if it is `sealed`, a segment that holds the journals numbered `first` to `last`."""
+
     path: Path
     first: int
     last: int

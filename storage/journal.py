@@ -143,7 +143,7 @@ class JournalReader:
         self.torn_bytes = size - offset
 
     def _end_of_data(self, size: int) -> int:
-        """Where the zeros that a power cut can leave begin."""
+        """Return the offset of the trailing zeros that a power cut can leave, or the size if there are none."""
         while size:
             start = self._file.seek(max(0, size - 65536))
             if data := self._file.read(size - start).rstrip(b"\0"):

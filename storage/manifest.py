@@ -51,7 +51,7 @@ class Manifest(Struct, frozen=True, omit_defaults=True):
 
 @lru_cache(maxsize=1024)  # an episode is looked for in several files, and among the bounds of their row groups
 def episode_order(episode_id: str) -> tuple[str, int, str]:
-    """Sorts ids by run and then by number."""
+    """Return a key that sorts episode ids by run and then by number."""
     return episode_id.partition("-")[0], len(episode_id), episode_id
 
 

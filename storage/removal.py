@@ -27,6 +27,7 @@ def remove(store: Source, run_ids: Sequence[str]) -> None:
 
 
 def check_idle(store: Source, run_ids: Sequence[str]) -> None:
+    """Refuse if any of these runs has a live writer."""
     for folder in map(store.run_folder, run_ids):
         with disk.translated("remove", folder.path), folder.lock():
             _refuse_live(folder)

@@ -18,7 +18,7 @@ os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_i
 
 
 def seal(folder: LogFolder, journal: Path, written: int = 0) -> int:
-    """Replace a journal, known to hold `written` records, by a segment. Returns its torn bytes."""
+    """Replace a journal, known to hold `written` records, by a segment. Return the size of its torn end."""
     number = int(journal.stem)
     with (
         disk.translated("seal", journal),
@@ -36,7 +36,7 @@ def seal(folder: LogFolder, journal: Path, written: int = 0) -> int:
 
 
 class BackgroundJob:
-    """Runs on a thread, after any other. If the process ends first, a journal reads as it is."""
+    """Runs a job on a thread, one job at a time. If the process ends first, an unsealed journal reads as it is."""
 
     def __init__(self, job: Callable[[], object]) -> None:
         self._error: Exception | None = None

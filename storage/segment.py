@@ -27,7 +27,7 @@ _BATCH_BYTES = 8 * 2**20  # more would put an episode of a wide run in fewer row
 
 
 class SegmentWriter:
-    """Fills `folder`, or with none keeps the files in memory. Use it in a `with` block.
+    """Writes a segment's files to `folder`, or with none keeps them in memory. Use it in a `with` block.
 
     With `only`, the files of other tables are listed without their rows, and steps are just tallied.
     """

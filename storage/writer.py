@@ -52,7 +52,7 @@ class _Redactor:
 
 
 class LogWriter:
-    """Any number of these may write to one folder at once, and any number of threads to one of these.
+    """Appends events to a log. Any number of writers may share a folder, and any number of threads a writer.
 
     Closing seals, and forgetting to loses nothing. A recorder's `claim` passes to its journal, so that it keeps just
     one file open.

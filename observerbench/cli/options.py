@@ -36,6 +36,7 @@ def selection_options(command: F) -> F:
 
 
 def worker_options(command: F) -> F:
+    """Add --workers and --scheduler to a command."""
     command = click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster.")(command)
     default = "Processes to use. Default: the cores, if the job gains."
     return click.option("--workers", type=click.IntRange(1), metavar="N", help=default)(command)
@@ -72,6 +73,7 @@ def replay_options(command: F) -> F:
 
 
 def given_replay() -> ReplayOptions:
+    """Return the current command's --import, --make-env and --ignore-info."""
     from observerbench.replay.options import NamedFunction, ReplayOptions
 
     given = click.get_current_context().meta

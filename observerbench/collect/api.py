@@ -144,6 +144,7 @@ def record_run(
     extractor: Extractor | None = None,
     labels: Mapping[str, Any] | None = None,
 ) -> Run:
+    """Record a new run with these settings. A `policy` or an `extractor` of the user's own replaces the bundled one."""
     attempt = first_attempt(settings, policy, extractor=extractor, labels=labels)
     pool = pool_for(attempt, execution)
     store = open_source(settings.store, create=True)
@@ -159,6 +160,7 @@ def resume_run(
     *,
     extractor: Extractor | None = None,
 ) -> Run:
+    """Finish the stopped run whose id begins with `prefix`."""
     run_id = find_run(store, prefix)
     with reopened(store, run_id) as (run, log):
         attempt = next_attempt(log, policy, max_requests, extractor=extractor)

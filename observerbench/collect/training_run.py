@@ -66,8 +66,8 @@ class TrainingRun:
     def wrap(self, envs: Envs, split: str | None = None) -> Envs:
         """Record an environment from its next reset. Put this outermost.
 
-        It takes a Gymnasium `Env`, which gets a wrapper, or a Gymnasium `VectorEnv` or an SB3 `VecEnv`, which is
-        recorded in place and returned. Anything else is an `InputError`.
+        A Gymnasium `Env` gets a wrapper. A vector environment with Gymnasium's or SB3's interface, an EnvPool and a
+        PettingZoo environment are recorded in place, and returned. Anything else is an `InputError`.
 
         With another `split` than the run's, such as `development` for evaluation, its steps add nothing to the global
         step, and its episodes take that count as it stands.

@@ -11,6 +11,8 @@ from observerbench.recorder.steps import Info, InfoArray
 
 
 class AnswerKind(Enum):
+    """What a copy did to give an answer."""
+
     STEP = auto()
     """The copy played on in the same game."""
     AUTOMATIC_RESET = auto()

@@ -1,4 +1,4 @@
-"""Handing the recorder what the watches of Atari copies report. An episode is a whole game."""
+"""Handing the recorder the resets and steps that Atari copies report. An episode is a whole game."""
 
 from collections.abc import Sequence
 from typing import Any, cast

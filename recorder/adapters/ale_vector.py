@@ -54,8 +54,10 @@ def is_ale_vector(base: Any) -> bool:
 
 
 class AleVector(GymnasiumVector):
+    """The adapter for ALE's vector environment, which differs from Gymnasium's in how it hands out seeds."""
+
     def seeds_of(self, seed: Any, copies: list[int]) -> list[Any]:
-        """ALE counts only the copies that it resets, and takes a negative seed for none."""
+        """Return each copy's seed. ALE counts only the copies that it resets, and takes a negative seed for none."""
         given = list(seed) if np.ndim(seed) else range(seed, seed + len(copies))
         return [None if one < 0 else one for one in given]
 

@@ -49,7 +49,7 @@ class CopyStep(WatchedStep, frozen=True, tag=2):
 
 
 class CopyReset(Struct, frozen=True, array_like=True, gc=False, tag=3):
-    """A reset of the whole copy there. It has the stored `observation` if it was made behind its vector's back."""
+    """A reset of the whole copy. It has the stored `observation` if it was made behind its vector's back."""
 
     observation: bytes | None = None
 
@@ -63,7 +63,7 @@ unpack_reports = msgspec.msgpack.Decoder(list[Report]).decode
 
 
 class _Lookahead(NamedTuple):
-    """Where steps began that were taken between the copy's own calls: after so many reports, and at a mark."""
+    """Steps taken between the copy's own calls, as by a planner. They began after so many `reports`, at `mark`."""
 
     reports: int
     mark: EmulatorMark
@@ -102,7 +102,7 @@ class GameWatch(ABC):
         return queue
 
     def take(self) -> list[Any]:
-        """Return the same as one item of bytes, which crosses a pipe several times faster than its objects would."""
+        """Return the reports as one item of bytes, which crosses a pipe several times faster than objects would."""
         return [_pack(reports)] if (reports := self.reports()) else []
 
     def reset(self, reset: Callable[..., Any], /, **arguments: Any) -> Any:

@@ -35,6 +35,7 @@ def layers_of(env: gymnasium.Env[Any, Any]) -> list[gymnasium.Wrapper[Any, Any, 
 
 
 def entry_point_of(target: Any) -> str:
+    """Return `module:name` for a class or a function, as Gymnasium's specs write it."""
     if isinstance(target, str):
         return target
     return f"{getattr(target, '__module__', '')}:{getattr(target, '__qualname__', type(target).__name__)}"

@@ -1,6 +1,11 @@
 """Finding out whether a single environment is a copy inside a vector that spends a step on each automatic reset.
 
-Gymnasium's vectors do so by default, and tell their copies nothing. A copy sees only a plain call of `reset`.
+Gymnasium's vectors do so by default, and tell their copies nothing. A copy sees only a plain call of `reset`, which is
+also what a user's own loop makes. The global step and `run.log` must count the first as a step, and not the second.
+
+This matters only where `run.wrap` is around each copy, so the recorder is never given the vector, and no copy refers to
+it. The garbage collector is therefore asked for the process's vectors. The other ways to find one are worse: to read
+the call stack at every reset, or to patch Gymnasium's class for the whole process.
 """
 
 import gc

@@ -212,7 +212,7 @@ class _ValueRecording(EnvRecording):
 
 
 def reward_as_extra(as_extras: Callable[..., Extras], reward: Any, run: LiveRun) -> Extras:
-    """Keep a reward that is not one number, as that of several objectives is not."""
+    """Return as an extra a reward that is not one number, such as one for several objectives, and tell the user."""
     run.say_once("A reward is not one real number. It is logged as the extra 'reward', and the step's reward is NaN.")
     return as_extras({"reward": reward}, run.say_once)
 

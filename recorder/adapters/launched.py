@@ -208,6 +208,7 @@ class LaunchedProcess:
 
     def _is_ours(self) -> bool:
         """Return whether this process is still ours to record, which it is not once it has a run of its own."""
+        # A process that has not imported that module has no run, and importing it here would slow every process.
         runs = getattr(sys.modules.get("observerbench.recorder.live.run"), "_runs", ())
         if is_launched() and any(run.id != self._launch.run_id for run in runs):
             self._stand_down()

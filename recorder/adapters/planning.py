@@ -44,6 +44,7 @@ class Obstacle(NamedTuple):
 
 
 def plan_copy(env: gymnasium.Env[Any, Any]) -> RecordingPlan:
+    """Plan for a single environment, alone or as one copy of a vector."""
     described, layers = with_unwrapped(describe_environment(env), env), layers_of(env)
     if atari_core(env) is None:
         return RecordingPlan([described])

@@ -101,7 +101,7 @@ class Sb3Vector(CopiesAdapter):
 
 
 def read_sb3_step(result: Sb3Stepped, none_ended: NDArray[np.bool_], reset_infos: Any, with_info: bool) -> VectorStep:
-    """SB3 has one flag for an end, and puts the rest of what it knows about that in `info`."""
+    """Put SB3's step into the form that all adapters share. It has one flag for an end, and the rest in `info`."""
     observations, rewards, dones, infos = result
     terminated = truncated = none_ended  # NumPy's calls are most of the cost here, so a usual step has none
     finals: dict[int, Any] = {}

@@ -57,7 +57,7 @@ def stay_at_next_reset(env: Any, observation: Any, unwrapped_observation: Any) -
 
 
 def stay_at_next_game(reader: StepReader, observation: Any) -> Any:
-    """Do the same for the PettingZoo environment that a reader follows, and whose last `observation` it gave.
+    """Have the next reset of a reader's PettingZoo environment leave it as it is, and give this `observation`.
 
     Where agents take turns, the mover's observation is not worked out again, as an environment may draw for each.
     """

@@ -344,7 +344,7 @@ def observation_in(result: Any) -> Any:
 
 
 def _outcome(result: Any) -> tuple[Any, float, bool, bool]:
-    """Return a step's observation, reward and flags. Such an environment may have one flag, or one for each agent."""
+    """Return a step's observation, reward and flags. A nonstandard one may have one flag, or one for each agent."""
     reward, terminated, truncated = (*result[1:-1], False, False, False)[:3] if type(result) is tuple else (None,) * 3
     number = scalar_reward(reward)
     return observation_in(result), math.nan if number is None else number, _is_set(terminated), _is_set(truncated)

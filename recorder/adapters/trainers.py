@@ -12,6 +12,8 @@ from observerbench.recorder.live.launch import note_problem
 
 
 class TrainerListener(Protocol):
+    """Is told when a trainer evaluates, and when it begins to train."""
+
     def evaluating(self, workers: Sequence[int] = ()) -> AbstractContextManager[None]: ...
 
     def begin_training(self, env: Any, step: int, *, goes_on: bool) -> None: ...
@@ -66,7 +68,10 @@ def _hear_evaluation(listener: TrainerListener, module: Any) -> None:
 
 
 def _hear_tianshou_tests(listener: TrainerListener, module: Any) -> None:
-    """Tianshou's vectors are its own classes, so each copy is recorded by itself, in whichever process it lives."""
+    """Count Tianshou's test episodes as evaluation.
+
+    Its vectors are its own classes, so each copy is recorded by itself, in whichever process it lives.
+    """
     collect = module.Trainer._collect_test_episodes
 
     @functools.wraps(collect)

@@ -67,7 +67,7 @@ def rom_sha256(game: str) -> str | None:
 
 
 def read_draws(ale: Any, seed: int | None) -> Draws:
-    """Where an ALE interface's own sticky generator stands: just `seed`, if it has not moved from there."""
+    """Return the state of an ALE interface's sticky generator, which is just `seed` if it has not moved from there."""
     state = ale.cloneState(include_rng=True).serialize()
     words = [int(word) for word in _GENERATOR.findall(state)[-1].split()]
     # libstdc++ prints the index after the 624 words. Other libraries rotate the words instead.
@@ -107,7 +107,7 @@ class Emulator:
         self.reset_draws = read_draws(self.ale, 1).seed is None
 
     def reset(self, origin: Origin, sticky: float) -> tuple[Draws, NDArray[np.uint8], bytes, bytes]:
-        """Do Gymnasium's reset. Returns the draws that follow, the RGB, the palette screen and RAM."""
+        """Do Gymnasium's reset, and return the draws that follow, the RGB, the palette screen and RAM."""
         if origin.before_reset is not None and origin.ale_version != ale_version():
             raise CannotVerifyError(
                 f"The episode began with an unseeded reset, from emulator state that ale-py "

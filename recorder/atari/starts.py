@@ -18,6 +18,7 @@ def reset_frames_for(seed: int, noop_max: int) -> int:
 
 
 def from_reset(setup: Setup, origin: Origin, reset_frames: int = 0) -> Console:
+    """Return a console that has been reset, and has then played `reset_frames` no-op frames."""
     console = Console(setup)
     draws, console.kept_rgb, screen, console.ram = console.emulator.reset(origin, setup.sticky)
     console.set_draws(draws, console.emulator.noop)
@@ -46,6 +47,7 @@ def from_state(state: GameState) -> Console:
 
 
 def from_start(start: AtariStart) -> Console:
+    """Return a console at the start of a recorded episode."""
     if start.snapshot is None:
         console = from_reset(start.setup, start.origin, start.reset_frames)
         if start.origin.own_draws:
@@ -55,6 +57,7 @@ def from_start(start: AtariStart) -> Console:
 
 
 def usable(checkpoint: Checkpoint) -> bool:
+    """Return whether this ale-py can restore the checkpoint."""
     return checkpoint.state is not None and checkpoint.ale_version == ale_version()
 
 

@@ -201,6 +201,7 @@ def check_length(extras: Mapping[str, Any], size: int) -> None:
 
 
 def wrong_length(extras: Mapping[str, Any], sizes: set[int]) -> InputError:
+    """Return the error for values that do not have an item for each copy of a vector of one of these sizes."""
     lengths = {name: length_of(value) for name, value in extras.items()}
     name = next((name for name in extras if lengths[name] not in sizes), next(iter(extras)))
     found = "is one value" if lengths[name] is None else f"has {lengths[name]} items"

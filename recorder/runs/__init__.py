@@ -1,1 +1,1 @@
-"""A run's events: the one writer of them, and their reader."""
+"""A run's events: their writer and their reader, and the stored forms of its config, labels, extras and origin."""

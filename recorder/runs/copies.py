@@ -57,7 +57,7 @@ def episodes_of_copies(log: Log, copies: range) -> list[EpisodeLog]:
 
 
 def earlier_episodes(episode: EpisodeLog) -> list[EpisodeLog]:
-    """Those of its copy that the log has."""
+    """Return the episodes that the log has of the same copy before this one, in order."""
     ours = episodes_of_copies(episode.log, range(copy_of(episode), copy_of(episode) + 1))
     return ours[: [other.id for other in ours].index(episode.id)]
 

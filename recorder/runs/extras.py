@@ -25,7 +25,10 @@ Extras = dict[str, ExtraColumn]
 
 
 def extra_value(name: str, given: Any) -> ExtraValue:
-    """Numbers, and arrays or even lists of them, stay numbers. Text stays text, and anything else becomes JSON."""
+    """Return the stored form of a logged value.
+
+    Numbers, and arrays or even lists of them, stay numbers. Text stays text, and anything else becomes JSON.
+    """
     checked_name("extra", name)
     if isinstance(given, str):
         return ExtraValue(text=_short_enough(name, str(storable(given, lambda place, kind: None))))

@@ -47,6 +47,7 @@ def new_run_id() -> str:
 
 
 def checked_name(role: str, name: object) -> str:
+    """Return the name of something that has this `role`, or refuse one that is not text that can be stored."""
     if not isinstance(name, str) or not name or name.encode(errors="replace").decode() != name:
         raise InputError(f"The {role}'s name must be non-empty text, found {name!r}.")
     return name.encode().decode()  # a plain `str`, also for a subclass such as NumPy's

@@ -40,12 +40,12 @@ class _CachedEvents:
 
 @lru_cache(maxsize=256)
 def _cache_of(episode: "EpisodeLog") -> _CachedEvents:
-    """Kept for the last few episodes only, so that a job's memory does not grow with their number."""
+    """Return an episode's cache. Only the last few are kept, so that memory does not grow with their number."""
     return _CachedEvents()
 
 
 class EpisodeLog:
-    """Reads lazily. Once its length has been asked for, it stays fixed while a live episode grows."""
+    """Reads one episode lazily. Once its length has been asked for, it stays fixed while a live episode grows."""
 
     __slots__ = ("_totals", "id", "log")
 
@@ -121,7 +121,7 @@ class EpisodeLog:
 
     @property
     def labels(self) -> dict[str, Any]:
-        """The run's, overlaid by its own."""
+        """The run's labels, overlaid by the episode's own."""
         later = sorted(self._later_labels(), key=lambda label: label.labelled_at)
         found = json.loads(self.run.labels or "{}")
         found |= {label.name: json.loads(label.value) for label in later if label.episode_id is None}

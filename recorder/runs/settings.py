@@ -41,7 +41,7 @@ def is_anonymous_group(value: Any) -> bool:
 
 
 def _is_mapping(value: Any) -> bool:
-    """ml_collections' `ConfigDict`, for one, has a mapping's methods and is not registered as a mapping."""
+    """Return whether it has a mapping's methods. ml_collections' `ConfigDict` does, and is no `Mapping`."""
     return isinstance(value, Mapping) or all(hasattr(type(value), name) for name in ("keys", "items", "__getitem__"))
 
 

@@ -88,7 +88,7 @@ def next_attempt_of(log: Log) -> RunResumed:
 
 @contextmanager
 def resumable(run: RunWriter, command: str) -> Iterator[None]:
-    """Tells whoever is stopped within it how to go on with the run."""
+    """Give any error that ends the block a `resume_command`, if the run has written anything."""
     try:
         yield
     except BaseException as error:

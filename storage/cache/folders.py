@@ -43,6 +43,7 @@ def earlier_folders(cache: Path) -> list[Path]:
 
 
 def close_earlier_folders(cache: Path) -> None:
+    """Shut other users out of the folders that earlier releases left open."""
     for folder in earlier_folders(cache):
         with suppress(OSError):  # as on a disk that is read-only
             private.close_folder(folder)

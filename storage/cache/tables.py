@@ -1,4 +1,4 @@
-"""A table of transitions as its keeper sees it: which bytes are whose, and how to take some of them out.
+"""The files of a cached table of transitions: which bytes belong to which episode, and how to take some out.
 
     steps-HASH.lock               held by whoever changes the table
     steps-HASH/index              its commits, and the generation of files that holds them
@@ -65,8 +65,9 @@ class Commit(msgspec.Struct, frozen=True):
 
 
 class Index(msgspec.Struct):
-    """The files are named after `generation`, so one that was deleted is never mistaken for its successor.
+    """A table's commits, and the sizes of the files that hold them.
 
+    The files are named after `generation`, so one that was deleted is never mistaken for its successor.
     The first file has an item for each slot. `widths` are the bytes of an item in each. Those that are `pointers` hold
     64-bit places of items in the file after them.
     """

@@ -101,6 +101,7 @@ def remote_manifest(bucket: Bucket, folder: str, listed: Listed) -> Manifest:
 
 
 def fetch_manifest(bucket: Bucket, folder: str, target: Path) -> bool:
+    """Download the manifest of `folder` to `target`. Return False if there is none."""
     try:
         return bucket.fetch(folder + MANIFEST, target, MAX_MANIFEST_BYTES)
     except TooLargeError as error:

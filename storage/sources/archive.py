@@ -10,7 +10,7 @@ from observerbench.storage.table_file import TableFile
 from observerbench.storage.urls import Url
 
 CARD = "README.md"
-"""It is the user's to edit. Format 1 lists it in the manifest, where it is passed over."""
+"""The dataset card, which users may edit. Format 1 lists it in the manifest, where it is passed over."""
 
 
 class Archive(Source):

@@ -38,13 +38,13 @@ class Source(ABC):
 
     @abstractmethod
     def run_ids(self) -> list[str]:
-        """Sorted."""
+        """Return the ids of its runs, sorted."""
 
     @abstractmethod
     def run(self, run_id: str) -> Log: ...
 
     def logs(self, run_ids: Sequence[str], tables: Container[str]) -> Iterator[Callable[[], Log]]:
-        """Calls that open the logs whose files hold these runs, with no file twice. Only `tables` will be read."""
+        """Return a function to open each log that holds these runs, with no file twice. Only `tables` will be read."""
         return (partial(self.run, run_id) for run_id in run_ids)
 
     def checks(self) -> Log:
@@ -58,7 +58,7 @@ class Source(ABC):
         return [top, *(self.folder("checks", name) for name in names if _CHECK_LOG.fullmatch(name))]
 
     def pinned(self) -> AbstractContextManager[None]:
-        """Within it, no file that a log lists goes away."""
+        """Return a context within which no file that a log lists goes away."""
         return nullcontext()
 
     def folder(self, *names: str) -> LogFolder:
@@ -97,7 +97,7 @@ class Source(ABC):
         return started.started_at.timestamp() if started else 0
 
     def runs_by_age(self) -> list[str]:
-        """Oldest first."""
+        """Return the ids of its runs, oldest first."""
         return sorted(self.run_ids(), key=self.start_time)
 
     def latest_run(self) -> str:
