@@ -1,3 +1,5 @@
+"""Settings in a YAML file, as people write and save them."""
+
 from pathlib import Path
 
 import numpy as np

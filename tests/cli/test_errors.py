@@ -1,3 +1,5 @@
+"""Bad input gets one message and the right exit status."""
+
 import pytest
 
 from tests.support.stores import copy_store

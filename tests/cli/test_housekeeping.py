@@ -1,3 +1,5 @@
+"""Labelling and removing runs."""
+
 import json
 import os
 

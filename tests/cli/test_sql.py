@@ -1,3 +1,5 @@
+"""`obench sql`: its views, its formats, and several stores at once."""
+
 import csv
 import io
 import json

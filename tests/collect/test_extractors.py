@@ -1,3 +1,5 @@
+"""Users' extractors, over recordings and while recording."""
+
 from types import SimpleNamespace
 
 import gymnasium

@@ -1,3 +1,5 @@
+"""Scoring a policy against the decisions of recorded episodes."""
+
 import zlib
 
 import gymnasium

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from observerbench import start_run, verify_episodes
-from tests.recorder.test_guest_faults import MARKER, Telling, notices, play, stored_infos
+from tests.support.guests import MARKER, Telling, notices, play, stored_infos
 
 TENSORS = {
     "sparse": lambda: torch.eye(2).to_sparse(),

@@ -1,3 +1,5 @@
+"""Freeway's objects, against the published scores and stock Gymnasium's pixels."""
+
 import random
 
 import gymnasium

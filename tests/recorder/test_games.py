@@ -1,3 +1,5 @@
+"""Every Atari game is found by its names, and plays as in stock Gymnasium."""
+
 import gymnasium
 import numpy as np
 import pytest

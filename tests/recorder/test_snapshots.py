@@ -1,3 +1,5 @@
+"""A snapshot restores its game exactly, in any process and under another ale-py."""
+
 import json
 import random
 import subprocess

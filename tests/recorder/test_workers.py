@@ -1,3 +1,5 @@
+"""`record` gives the same run in this process, on a pool and on a cluster."""
+
 import os
 import threading
 import time

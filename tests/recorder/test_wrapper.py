@@ -1,3 +1,5 @@
+"""`RecordEpisodes` changes nothing that the agent sees, and its episodes verify."""
+
 import copy
 import enum
 import json

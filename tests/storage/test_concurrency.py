@@ -1,3 +1,5 @@
+"""Writers, readers and compaction share one store."""
+
 import os
 import signal
 import subprocess

@@ -1,3 +1,5 @@
+"""A kill, a signal or a failed write loses no finished step, and the run resumes."""
+
 import errno
 import os
 import random

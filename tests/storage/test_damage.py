@@ -1,3 +1,5 @@
+"""A damaged file is named, and is never passed as good."""
+
 import errno
 import json
 import os

@@ -1,3 +1,5 @@
+"""A journal keeps its whole records, and tells a torn end from damage."""
+
 import io
 import os
 import struct
