@@ -22,6 +22,7 @@ from observerbench.replay.episodes.values import env_start, stored_actions, stor
 from observerbench.schemas.errors import CannotVerifyError, InputError
 from observerbench.schemas.events.episodes import StepReplayed
 from observerbench.schemas.values import encode
+from observerbench.schemas.wrappers import PASSIVE_VECTOR_WRAPPERS, TRANSPARENT_WRAPPERS
 
 ATARI_KINDS = (*PIXELS, "ram", "objects")
 VALUES = "values"
@@ -29,13 +30,6 @@ VALUES = "values"
 
 # For stacking, every Atari observation is some array and every action some integer.
 ATARI_SPACES = Spaces(gymnasium.spaces.Box(0, 255, (), np.uint8), gymnasium.spaces.Discrete(18))
-
-PASSIVE_VECTOR_WRAPPERS = {"RecordEpisodeStatistics", "RecordVideo", "VecMonitor", "VecVideoRecorder", "VecCheckNan"}
-"""The vector wrappers that only watch, and pass on each observation, action, reward and end unchanged."""
-_TRANSPARENT_WRAPPERS = {
-    f"gymnasium.wrappers.common:{name}"
-    for name in ("TimeLimit", "OrderEnforcing", "PassiveEnvChecker", "RecordEpisodeStatistics")
-}
 
 
 class EpisodeContents(ABC):
@@ -132,7 +126,7 @@ class _StoredValues(EpisodeContents):
         described = kind.environment
         if described.copied:
             return "that was copied from a source which may have had any wrappers"
-        names = [entry.rpartition(":")[2] for entry, _ in described.wrappers if entry not in _TRANSPARENT_WRAPPERS]
+        names = [entry.rpartition(":")[2] for entry, _ in described.wrappers if entry not in TRANSPARENT_WRAPPERS]
         names += [name for name in kind.vector_wrappers if name not in PASSIVE_VECTOR_WRAPPERS]
         if names:
             return f"that came through {' and '.join(names)}"
