@@ -7,13 +7,12 @@ from itertools import islice
 import numpy as np
 
 from observerbench.recorder.runs.reader import EpisodeLog
-from observerbench.replay.episodes.index import EpisodeIndex
+from observerbench.replay.episodes.index import EpisodeIndex, index_of_copies
 from observerbench.replay.episodes.kind import Replays, kind_of
 from observerbench.replay.groups import groups_in
 from observerbench.replay.options import ReplayOptions
 from observerbench.replay.values.copies import check_alone
 from observerbench.replay.values.history import since_last_reset
-from observerbench.replay.values.stored import index_of_copies
 from observerbench.schemas.errors import CannotVerifyError
 from observerbench.schemas.events.episodes import EpisodeReplayed
 from observerbench.storage.log import Log

@@ -19,11 +19,11 @@ from observerbench.recorder.games.registry import PROFILES, TRACKED, profile_of
 from observerbench.recorder.games.stored import found_by
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.replay.arrays.contents import contents_of
-from observerbench.replay.atari.screens import PIXELS
+from observerbench.replay.atari.screens import PIXELS, screen_of
 from observerbench.replay.atari.seek import atari_start
 from observerbench.replay.episodes.lineage import earlier_steps
 from observerbench.replay.episodes.stacks import FrameStack, RecentFrames
-from observerbench.replay.gray import Picture, luminance, shrink
+from observerbench.replay.gray import Picture
 from observerbench.schemas.atari import Setup
 from observerbench.schemas.errors import InputError
 from observerbench.schemas.events.base import Event
@@ -101,9 +101,7 @@ class StoredScreens:
 def _live_screen(console: Console, kind: str, step: int) -> Picture:
     if step != console.steps:
         raise _too_late(step)
-    if kind == "rgb":
-        return console.rgb
-    return shrink(console.emulator.ale.getScreenGrayscale() if console.kept_rgb is None else luminance(console.rgb))
+    return screen_of(console, kind)
 
 
 def _last_steps(episode: EpisodeLog) -> Iterator[LastStep]:

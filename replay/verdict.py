@@ -1,19 +1,14 @@
 """What one check found, and the first place where two values differ."""
 
 import dataclasses
-import json
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from observerbench.recorder.runs.copies import assigned_splits
-from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.replay.options import RebuildError
 from observerbench.schemas.errors import CannotVerifyError, DamagedError, DivergedError, ObenchError, UnreadableError
 from observerbench.schemas.events.checks import Outcome
-from observerbench.schemas.events.episodes import split_of
-from observerbench.schemas.events.runs import TRAINING_TASK, RunStarted
 from observerbench.schemas.text import shortened
 
 
@@ -33,6 +28,11 @@ class Verdict:
     difference: Difference | None = None
     detail: str | None = None
     needs_make_env: bool = False
+
+    @property
+    def has_same_trajectory(self) -> bool:
+        """Whether the replay gave the recorded observations, rewards and ends. Its `info` may still differ."""
+        return self.outcome == "match" or self.channel == "info"
 
     def noting(self, sentence: str | None) -> "Verdict":
         """Return the verdict with one more sentence in its detail."""
@@ -61,23 +61,6 @@ def verdict_of(error: ObenchError) -> Verdict:
     if isinstance(error, CannotVerifyError | UnreadableError) and not isinstance(error, DamagedError):
         return Verdict("cannot_verify", detail=str(error), needs_make_env=isinstance(error, RebuildError))
     return Verdict("diverged" if isinstance(error, DivergedError) else "damaged", detail=str(error))
-
-
-def expected_split(run: RunStarted, seed: int | None) -> str | None:
-    """Return the split that a training run gave all its episodes, or else the one that follows from the seed."""
-    if run.task == TRAINING_TASK:
-        return str(json.loads(run.settings).get("split"))
-    return None if seed is None else split_of(seed)
-
-
-def check_split(episode: EpisodeLog, **expected: object) -> Verdict:
-    """Check that the start has the `expected` fields and, unless they give one, the split that it was due."""
-    start = episode.start
-    (assigned,) = assigned_splits(episode.log, [start.index], [start.env_index or 0])
-    if (split := assigned or expected_split(episode.run, start.seed)) is not None:
-        expected = {"split": split, **expected}
-    found = first_difference("start", {name: getattr(start, name) for name in expected}, expected)
-    return diverged(0, "start", found) if found else MATCH
 
 
 def first_difference(field: str, recorded: Any, replayed: Any) -> Difference | None:
@@ -109,8 +92,7 @@ def _array_difference(field: str, recorded: Any, replayed: Any) -> Difference | 
 
 
 def _show(value: object) -> str:
-    text = repr(value)
-    return shortened(text, 200)
+    return shortened(repr(value), 200)
 
 
 class DivergedAtError(DivergedError):

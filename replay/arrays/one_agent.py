@@ -21,11 +21,11 @@ from observerbench.recorder.spaces import CustomSpace, Space, Spaces, spaces_of,
 from observerbench.replay.arrays.contents import contents_of
 from observerbench.replay.arrays.transitions import Transitions
 from observerbench.replay.episodes.agents import agent_returns, check_has_no_wrappers
-from observerbench.replay.episodes.index import EpisodeIndex
+from observerbench.replay.episodes.index import EpisodeIndex, index_of_copies
 from observerbench.replay.episodes.kind import kind_of
 from observerbench.replay.episodes.reader import Chunk, read
 from observerbench.replay.episodes.stored import Values
-from observerbench.replay.values.stored import index_of_copies, stored_starts
+from observerbench.replay.values.stored import stored_starts
 from observerbench.schemas.agents import agent_name
 from observerbench.schemas.errors import InputError, suggestion, warn
 from observerbench.schemas.layout import Layout, layout_of

@@ -16,11 +16,10 @@ from numpy.typing import NDArray
 
 from observerbench.recorder.runs.copies import logged_resets
 from observerbench.replay.arrays.transitions import NO_ROW, Transitions
-from observerbench.replay.episodes.index import EpisodeIndex
+from observerbench.replay.episodes.index import EpisodeIndex, index_of_copies
 from observerbench.replay.episodes.reader import Chunk, read
 from observerbench.replay.episodes.stored import Values
 from observerbench.replay.episodes.unwrapped import CALL_COLUMNS, step_calls
-from observerbench.replay.values.stored import index_of_copies
 from observerbench.schemas.unwrapped import KeptObservation, UnwrappedCall, UnwrappedStep, decode_calls
 from observerbench.schemas.values import decode
 from observerbench.storage.scan import Integers

@@ -9,11 +9,11 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from observerbench.recorder.packing import ValueEncoder
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recorder.workers.execution import no_progress
 from observerbench.replay.arrays.own_steps import NotKept
 from observerbench.replay.arrays.transitions import Transitions
+from observerbench.replay.comparers.values import QUIET_ENCODER
 from observerbench.replay.episodes.index import EpisodeIndex
 from observerbench.replay.episodes.kind import Replays, kind_of
 from observerbench.replay.episodes.stored import Values
@@ -26,8 +26,6 @@ from observerbench.replay.verdict import DivergedAtError, diverged_at
 from observerbench.schemas.errors import CannotVerifyError, ObenchError
 from observerbench.schemas.unwrapped import digest_of
 from observerbench.schemas.values import decode
-
-_QUIET = ValueEncoder(lambda notice: None)
 
 _ShownPair = tuple[bytes, bytes]
 """What the last step led to, and what the next is taken from, as stored values. A reset may lie between the two."""
@@ -143,4 +141,4 @@ _SHOWN = {Replays.ALONE: _shown_by_a_copy, Replays.AS_A_WHOLE: _shown_by_a_vecto
 
 
 def _stored(observation: Any) -> bytes:
-    return _QUIET.stored(observation, "the observation")
+    return QUIET_ENCODER.stored(observation, "the observation")

@@ -17,7 +17,8 @@ from observerbench.replay.simulators.console.simulator import (
     checkpoint_state,
     step_rows,
 )
-from observerbench.replay.verdict import MATCH, Verdict, check_split
+from observerbench.replay.splits import check_split
+from observerbench.replay.verdict import MATCH, Verdict
 from observerbench.schemas.events.episodes import INTERFERENCES, AtariStart, AtariStep, Checkpoint, EpisodeEnded
 
 _BLOCK_STEPS = 1024

@@ -4,14 +4,13 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from observerbench.recorder.runs.reader import run_start
-from observerbench.replay.episodes.index import EpisodeIndex
+from observerbench.replay.episodes.index import EpisodeIndex, index_of_copies
 from observerbench.replay.episodes.kind import Replays, kind_of
 from observerbench.replay.episodes.lineage import ancestors_of, point_of
 from observerbench.replay.options import ReplayOptions
 from observerbench.replay.replayers.choice import replayer_of
 from observerbench.replay.values.copies import check_alone
 from observerbench.replay.values.history import since_last_reset
-from observerbench.replay.values.stored import index_of_copies
 from observerbench.schemas.errors import CannotVerifyError
 
 

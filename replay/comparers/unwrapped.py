@@ -1,15 +1,13 @@
 """Comparing what an unwrapped environment returns with the calls that the log has of it."""
 
-import math
 from typing import NamedTuple
 
-from observerbench.recorder.packing import MAX_OBSERVATION_BYTES, ValueEncoder, scalar_reward
+from observerbench.recorder.packing import MAX_OBSERVATION_BYTES
+from observerbench.replay.comparers.values import QUIET_ENCODER, as_stored_reward
 from observerbench.replay.simulators.environment import StepResult
 from observerbench.replay.verdict import MATCH, Difference, ExactComparer, Verdict, first_difference
 from observerbench.schemas.unwrapped import KeptObservation, UnwrappedCall, UnwrappedStep, digest_of
 from observerbench.schemas.values import decode, encode
-
-_QUIET = ValueEncoder(lambda notice: None)
 
 
 class RecordedCall(NamedTuple):
@@ -39,7 +37,7 @@ class UnwrappedComparer(ExactComparer):
         call = recorded.call
         assert isinstance(call, UnwrappedStep)
         self._note(recorded, "observation", kept_difference("next_observation", call.observation, result.observation))
-        reward = math.nan if (number := scalar_reward(result.reward)) is None else number
+        reward = as_stored_reward(result.reward)
         if (reward, bool(result.terminated)) != (call.reward, call.terminated):
             self._note(recorded, "rewards", first_difference("reward", call.reward, reward))
             self._note(recorded, "terminated", first_difference("terminated", call.terminated, bool(result.terminated)))
@@ -52,8 +50,8 @@ class UnwrappedComparer(ExactComparer):
 
 def kept_difference(name: str, kept: KeptObservation, made: object) -> Difference | None:
     """Compare a replayed observation with what the log has of the environment's own."""
-    if len(stored := _QUIET.stored(made, name)) > MAX_OBSERVATION_BYTES:
-        stored = encode(_QUIET.as_read_back(made, MAX_OBSERVATION_BYTES))
+    if len(stored := QUIET_ENCODER.stored(made, name)) > MAX_OBSERVATION_BYTES:
+        stored = encode(QUIET_ENCODER.as_read_back(made, MAX_OBSERVATION_BYTES))
     if isinstance(kept, int):
         return first_difference(f"the digest of {name}", kept, digest_of(stored))
     return None if stored == kept else first_difference(name, decode(kept), decode(stored))

@@ -26,7 +26,8 @@ from observerbench.schemas.errors import DamagedError
 from observerbench.schemas.events.episodes import EnvStart
 from observerbench.schemas.values import as_lists, decode, encode
 
-_QUIET = ValueEncoder(lambda notice: None)
+QUIET_ENCODER = ValueEncoder(lambda notice: None)
+"""Encodes replayed values as the recorder would, without its notices to the user."""
 _FLAGS = ("terminated", "truncated")
 _NO_INFO = encode({})
 
@@ -51,8 +52,7 @@ RECORDED_COLUMNS = ("next_observation", *RecordedStep._fields[2:])
 
 def recorded_steps(chunk: Chunk) -> Iterator[RecordedStep]:
     """Yield each row of a chunk that has the `RECORDED_COLUMNS`."""
-    columns = (chunk.column(name) for name in RECORDED_COLUMNS[1:])
-    lists = [[None] * len(column) if column.null_count == len(column) else column.to_pylist() for column in columns]
+    lists = chunk.lists(RECORDED_COLUMNS[1:])
     return map(RecordedStep, chunk.steps.tolist(), chunk.next_observations.tolist(), *lists)
 
 
@@ -102,7 +102,7 @@ class ValueComparer(ExactComparer):
         if agent_reward is None:
             agent_reward = reward
         self._observation(step, "next_observation", observation, result.observation, digest, agent_reward)
-        made = _as_stored_reward(result.reward)
+        made = as_stored_reward(result.reward)
         own = made if result.own_reward is None else result.own_reward
         found = own, made if digest is None else agent_reward, bool(result.terminated), bool(result.truncated)
         if found != (expected := (reward, agent_reward, terminated, truncated)):
@@ -129,7 +129,7 @@ class ValueComparer(ExactComparer):
         if not (isinstance(stored, dict) and isinstance(made, Mapping)):
             self.note(step, "info", self._info_difference(name, stored, made))
             return
-        made = _QUIET.as_read_back(made, MAX_INFO_BYTES)
+        made = QUIET_ENCODER.as_read_back(made, MAX_INFO_BYTES)
         for key in self._info_keys(stored, made):
             if str(key) in self._ignored:
                 continue
@@ -166,7 +166,7 @@ class _Sb3VectorComparer(_GymnasiumVectorComparer):
         super().__init__(kind, {*ignored, "TimeLimit.truncated"})
 
     def step(self, recorded: RecordedStep, result: StepResult) -> None:
-        reward, stored = _as_stored_reward(result.reward), recorded.reward
+        reward, stored = as_stored_reward(result.reward), recorded.reward
         if result.own_reward is not None and recorded.agent_reward is not None:
             stored = recorded.agent_reward
         if float(np.float32(reward)) == stored:
@@ -259,7 +259,7 @@ def wrapper_spaces(kind: Kind) -> tuple[Space, Space] | None:
 
 def _as_stored(made: Any) -> Any:
     """Return a replayed value as the log would give it back."""
-    return made if made is _MISSING else _QUIET.as_read_back(made, MAX_OBSERVATION_BYTES)
+    return made if made is _MISSING else QUIET_ENCODER.as_read_back(made, MAX_OBSERVATION_BYTES)
 
 
 def _without_clock(value: Any) -> Any:
@@ -304,6 +304,6 @@ def _as_batched(stored: Any, made: Any) -> Any:
     return made
 
 
-def _as_stored_reward(reward: Any) -> float:
+def as_stored_reward(reward: Any) -> float:
     """Return the reward as the log has it, where one of several numbers is NaN."""
     return math.nan if (number := scalar_reward(reward)) is None else number

@@ -336,6 +336,15 @@ def index_of_run(log: Log) -> EpisodeIndex:
     return EpisodeIndex(log, log.name, numbers[np.diff(numbers, prepend=-1) > 0])
 
 
+def index_of_copies(log: Log, run_id: str, copies: range) -> EpisodeIndex:
+    """Index all the episodes that the log has of these copies, in the order of their first steps."""
+    numbers = [np.empty(0, np.int64)]
+    for rows in log.rows("episode_starts", columns=["index", "env_index"]):
+        copy = rows["env_index"].fill_null(0).to_numpy()
+        numbers.append(rows["index"].to_numpy()[(copy >= copies.start) & (copy < copies.stop)])
+    return EpisodeIndex(log, run_id, np.unique(np.concatenate(numbers)))
+
+
 def index_episodes(episodes: Iterable[EpisodeLog], most: int = MOST_EPISODES) -> Iterator[EpisodeIndex]:
     """Yield indexes of distinct episodes, in the order given: one for each stretch of at most `most` of one run."""
     for _, of_one_run in groupby(episodes, attrgetter("log")):

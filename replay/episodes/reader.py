@@ -93,6 +93,11 @@ class Chunk:
         stored = parts[0] if len(parts) == 1 else pa.concat_arrays(parts)
         return stored if self._is_as_stored else stored.take(self._rows)
 
+    def lists(self, names: Iterable[str]) -> list[list[Any]]:
+        """Return each of these columns as a list, with None for a null."""
+        columns = map(self.column, names)
+        return [[None] * len(self) if column.null_count == len(self) else column.to_pylist() for column in columns]
+
     def array(self, name: str) -> NDArray[Any]:
         """Return a column of numbers or flags as a new array. A null among numbers becomes NaN."""
         parts = [table[name].to_numpy() for table in self._tables]

@@ -29,8 +29,8 @@ from observerbench.replay.simulators.base import Frame
 from observerbench.replay.simulators.console.agent import AgentSimulator, TiedSimulator
 from observerbench.replay.simulators.console.simulator import ConsoleSimulator
 from observerbench.replay.simulators.rebuild import fresh_environment
+from observerbench.replay.splits import check_split
 from observerbench.replay.steps import check_step
-from observerbench.replay.verdict import check_split
 from observerbench.schemas.environment import AgentRules, Unwrapped
 from observerbench.schemas.errors import warn
 from observerbench.schemas.snapshot import GameState
@@ -146,7 +146,6 @@ class TiedAtariReplayer(AtariReplayer):
             if self.make_env is not None:
                 raise
             raise no_agent_view(self.episode, f"it went through {self._wrappers}, and no make_env was given") from None
-        leave_alone(env)
         with ExitStack() as stack:
             stack.callback(env.close)
             leave_alone(env)

@@ -26,14 +26,16 @@ from observerbench.replay.simulators.base import Frame
 from observerbench.replay.simulators.environment import EnvironmentSimulator
 from observerbench.replay.simulators.rebuild import fresh_environment, fresh_vector
 from observerbench.replay.simulators.vector import CopyOfVector
+from observerbench.replay.splits import check_split
 from observerbench.replay.steps import check_step
 from observerbench.replay.values.consistency import check_repeats
 from observerbench.replay.values.copies import check_copy
 from observerbench.replay.values.images import image_in, unstacked
 from observerbench.replay.values.looks import Kept, maker_key
-from observerbench.replay.values.seeking import copy_pictures, copy_positions
+from observerbench.replay.values.pictures import copy_pictures
+from observerbench.replay.values.seeking import copy_positions
 from observerbench.replay.values.vector import check_whole_vector, vector_positions
-from observerbench.replay.verdict import DivergedAtError, Verdict, check_split, verdict_of
+from observerbench.replay.verdict import DivergedAtError, Verdict, verdict_of
 from observerbench.schemas.errors import CannotVerifyError, DivergedError, InputError, ObenchError
 from observerbench.schemas.values import decode
 from observerbench.storage.scan import Integers
@@ -162,7 +164,7 @@ class ValuesReplayer(Replayer):
         key = kind.run_id, kind.copies, kind.stored_description, maker_key(self.make_env)
         if (needs := _NEEDS_FUNCTION.get(key)) is None:
             unaided = self._unaided()._verdict()
-            needs = unaided.outcome != "match" and unaided.channel != "info"
+            needs = not unaided.has_same_trajectory
             if needs and not unaided.needs_make_env and not self._matches():
                 return False
             _NEEDS_FUNCTION.put(key, needs)

@@ -22,7 +22,7 @@ from observerbench.schemas.errors import CannotVerifyError, InputError, ObenchEr
 from observerbench.schemas.values import encode
 from observerbench.schemas.wrappers import is_passive_wrapper
 
-_USE_YOUR_OWN = "Name a function that makes it: --make-env MODULE:NAME, or make_env= in Python."
+USE_YOUR_OWN = "Name a function that makes it: --make-env MODULE:NAME, or make_env= in Python."
 _SCRIPTS = ("__main__", "__mp_main__")
 
 
@@ -188,4 +188,4 @@ def _own_wrapper(described: Environment, entry_point: str) -> Any:
 
 def cannot_rebuild(described: Environment, why: str) -> RebuildError:
     """Return the error that says why, and how the user can make the environment."""
-    return RebuildError(f"Cannot rebuild {described.name}: {why}. {_USE_YOUR_OWN}")
+    return RebuildError(f"Cannot rebuild {described.name}: {why}. {USE_YOUR_OWN}")

@@ -8,14 +8,15 @@ import numpy as np
 
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recorder.workers.execution import Progress, no_progress
-from observerbench.replay.episodes.index import EpisodeIndex
+from observerbench.replay.episodes.index import EpisodeIndex, index_of_copies
 from observerbench.replay.episodes.kind import kind_of
 from observerbench.replay.options import ReplayOptions
 from observerbench.replay.ordering import alone_or_in_order
 from observerbench.replay.values.diagnosis import MismatchDiagnosis
 from observerbench.replay.values.history import since_last_reset
-from observerbench.replay.values.playing import CopyReplay, Playback, States
-from observerbench.replay.values.stored import index_of_copies, stored_starts
+from observerbench.replay.values.notes import tied_note
+from observerbench.replay.values.playing import CopyReplay, Playback, States, initial_numbers
+from observerbench.replay.values.stored import stored_starts
 from observerbench.replay.values.withheld import unless_withheld
 from observerbench.replay.verdict import Verdict
 from observerbench.schemas.errors import CannotVerifyError
@@ -23,7 +24,8 @@ from observerbench.storage.scan import Integers
 
 ReplayAttempt = Callable[[Sequence[int]], dict[int, Verdict]]
 
-_FUTILE_AFTER = 3  # episodes, if wrappers whose state is not in the log have matched in none
+_FUTILE_AFTER = 3  # Rebuilt wrappers that match in none of so many episodes have state that the log lacks.
+_PAST_EVERY_STEP = 2**62
 
 
 def check_copy(
@@ -35,12 +37,38 @@ def check_copy(
     return check.with_wrappers(list(verdicts.values()))
 
 
+class _StateChoices:
+    """Tells which `States` are worth trying on some episodes of one copy."""
+
+    def __init__(self, episodes: EpisodeIndex, options: ReplayOptions) -> None:
+        self._episodes, self._options = episodes, options
+
+    def is_worth_trying(self, states: States, places: Sequence[int]) -> bool:
+        """Return whether these are the usual states, or could give a replay another result than those."""
+        if states is States.NONE:
+            return any(map(self._has_state, places))
+        return states is States.CHANGED or self.differs_from_a_new_one
+
+    @cached_property
+    def differs_from_a_new_one(self) -> bool:
+        """Whether the recorded environment held other numbers, when it was wrapped, than one that is made now."""
+        if initial_numbers(kind_of(self._episodes[0]), self._options) is None:
+            return False
+        with CopyReplay(self._episodes, self._options, Playback(States.ALL)) as replay:
+            return bool(replay.restored)
+
+    def _has_state(self, place: int) -> bool:
+        (start,) = stored_starts(self._episodes.take(slice(place, place + 1)))
+        return start.env.state is not None or start.env.env_calls is not None
+
+
 class _CopyCheck:
     """The attempts to replay some episodes, named by their places. Each keeps the verdict that got furthest."""
 
     def __init__(self, episodes: EpisodeIndex, stops: Integers, options: ReplayOptions, progress: Progress) -> None:
         self._episodes, self._stops, self._options, self._progress = episodes, stops, options, progress
         self._follows = episodes.ordinals == np.arange(len(episodes))  # whether all earlier episodes come before it
+        self._choices = _StateChoices(episodes, options)
         self._found: dict[int, Verdict] = {}
         self._matched_wrapped: set[int] = set()
 
@@ -62,7 +90,10 @@ class _CopyCheck:
         matched = [place for place, verdict in enumerate(verdicts) if verdict.outcome == "match"]
         rebuilt = self._matched_wrapped | (self._through_wrappers(matched) if matched else set())
         names = ", ".join(dict.fromkeys(described.changing_wrappers))
-        notes = {True: f"Its wrappers were rebuilt and checked too: {names}.", False: tied_note(names)}
+        notes = {
+            True: f"Its wrappers were rebuilt and checked too: {names}.",
+            False: tied_note(described.changing_wrappers),
+        }
         return [
             verdict.noting(notes[place in rebuilt]) if verdict.outcome == "match" else verdict
             for place, verdict in enumerate(verdicts)
@@ -76,10 +107,8 @@ class _CopyCheck:
         try:
             with CopyReplay(self._episodes, self._options, Playback(States.ALL, with_wrappers=True)) as replay:
                 for place in places:
-                    if (
-                        replay.check(place, self._stops.item(place), in_order=self._follows.item(place)).outcome
-                        == "match"
-                    ):
+                    verdict = replay.check(place, self._stops.item(place), in_order=self._follows.item(place))
+                    if verdict.outcome == "match":
                         matched.add(place)
                     elif not matched and place >= places[0] + _FUTILE_AFTER:
                         break
@@ -92,10 +121,8 @@ class _CopyCheck:
         unwrapped, before = kind_of(self._episodes[0]).unwrapped, dict(self._found)
         if self._options.make_env is not None and unwrapped and unwrapped.unknown and not unwrapped.vector_wrappers:
             for way in (self._in_one_pass, self._in_order):
-                way(
-                    Playback(States.NONE, with_wrappers=True),
-                    [one for one in places if one not in self._matched_wrapped],
-                )
+                unmatched = [place for place in places if place not in self._matched_wrapped]
+                way(Playback(States.NONE, with_wrappers=True), unmatched)
                 self._matched_wrapped.update(place for place in places if self._found[place].outcome == "match")
             self._found = before | {place: self._found[place] for place in self._matched_wrapped}
         return {place: self._found[place] for place in places}
@@ -103,20 +130,9 @@ class _CopyCheck:
     def _attempt(
         self, way: Callable[[Playback, Sequence[int]], None], playback: Playback, places: Sequence[int]
     ) -> dict[int, Verdict]:
-        if self._could_differ(playback.states, places):
+        if self._choices.is_worth_trying(playback.states, places):
             way(playback, places)
         return {place: self._found[place] for place in places}
-
-    def _could_differ(self, states: States, places: Sequence[int]) -> bool:
-        """Return whether a replay with these states could go otherwise than the first did."""
-        if states is States.NONE:
-            return any(_has_state(self._episodes, place) for place in places)
-        return states is States.CHANGED or self._differs_from_a_new_one
-
-    @cached_property
-    def _differs_from_a_new_one(self) -> bool:
-        with CopyReplay(self._episodes, self._options, Playback(States.ALL)) as replay:
-            return bool(replay.restored)
 
     def _in_one_pass(self, playback: Playback, places: Sequence[int]) -> None:
         is_first = not self._found
@@ -156,7 +172,7 @@ class _CopyCheck:
             self._found[place] = verdict
 
     def _diagnose(self, places: Sequence[int]) -> dict[int, Verdict]:
-        playback = Playback(States.ALL if self._differs_from_a_new_one else States.CHANGED)
+        playback = Playback(States.ALL if self._choices.differs_from_a_new_one else States.CHANGED)
         diagnosis = MismatchDiagnosis(self._episodes, self._options, playback)
         found = {place: diagnosis.diagnose(place, self._stops.item(place), self._found[place]) for place in places}
         return {
@@ -164,20 +180,13 @@ class _CopyCheck:
         }
 
 
-def tied_note(wrappers: str) -> str:
-    return f"The environment was replayed without {wrappers}, whose output is tied to its own by digests."
-
-
 def _reach(verdict: Verdict) -> float:
     """Return how far a replay agreed with its episode."""
     if verdict.outcome in ("match", "damaged"):
         return math.inf
-    return -1 if verdict.step is None else 2**62 if verdict.channel == "info" else verdict.step
-
-
-def _has_state(episodes: EpisodeIndex, place: int) -> bool:
-    (start,) = stored_starts(episodes.take(slice(place, place + 1)))
-    return start.env.state is not None or start.env.env_calls is not None
+    if verdict.step is None:
+        return -1
+    return _PAST_EVERY_STEP if verdict.channel == "info" else verdict.step
 
 
 def check_alone(episode: EpisodeLog, options: ReplayOptions) -> Verdict:
@@ -187,14 +196,17 @@ def check_alone(episode: EpisodeLog, options: ReplayOptions) -> Verdict:
 
 def find_playback(episode: EpisodeLog, options: ReplayOptions, *, with_wrappers: bool) -> tuple[Playback, Verdict]:
     """Return the playback that gets furthest through an episode alone, and its verdict."""
-    only, tried = EpisodeIndex.of([episode]), []
+    only = EpisodeIndex.of([episode])
+    choices = _StateChoices(only, options)
+    verdicts: dict[Playback, Verdict] = {}
     for states in States:
-        with CopyReplay(only, options, playback := Playback(states, with_wrappers)) as replay:
-            if states is States.CHANGED or replay.restored or (states is States.NONE and _has_state(only, 0)):
-                tried.append((playback, replay.check(0, len(episode), in_order=False)))
-        if tried[-1][1].outcome == "match":
-            break
-    return max(tried, key=lambda pair: _reach(pair[1]))
+        if choices.is_worth_trying(states, [0]):
+            playback = Playback(states, with_wrappers)
+            with CopyReplay(only, options, playback) as replay:
+                verdicts[playback] = replay.check(0, len(episode), in_order=False)
+            if verdicts[playback].outcome == "match":
+                break
+    return max(verdicts.items(), key=lambda tried: _reach(tried[1]))
 
 
 def unbroken_history(episodes: EpisodeIndex, last: int) -> EpisodeIndex:

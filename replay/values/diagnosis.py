@@ -18,7 +18,8 @@ from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.replay.episodes.index import EpisodeIndex
 from observerbench.replay.episodes.kind import kind_of
 from observerbench.replay.options import ReplayOptions
-from observerbench.replay.simulators.rebuild import omitted_arguments
+from observerbench.replay.simulators.rebuild import USE_YOUR_OWN, omitted_arguments
+from observerbench.replay.values.notes import outside_use_note
 from observerbench.replay.values.playing import CopyReplay, Playback
 from observerbench.replay.values.stored import stored_starts
 from observerbench.replay.verdict import Verdict
@@ -49,10 +50,7 @@ class MismatchDiagnosis:
             return alone
         if verdict.outcome == "diverged":
             if omitted := self._omitted_arguments(verdict):
-                return self._not_rebuilt(
-                    f"its spec omits {' and '.join(omitted)}. "
-                    "Name a function that makes it: --make-env MODULE:NAME, or make_env= in Python."
-                )
+                return self._not_rebuilt(f"its spec omits {' and '.join(omitted)}. {USE_YOUR_OWN}")
             if "info" in (verdict.channel, alone.channel):
                 return verdict if verdict.channel == "info" else alone
         if lacking := self._lacking(episode):
@@ -104,7 +102,7 @@ class MismatchDiagnosis:
         for stored in filter(None, [start.env.env_calls, *only[0].column("env_calls")]):
             states += [call.state if isinstance(call, UnwrappedReset) else call.change for call in decode_calls(stored)]
         if names := {name: None for state in filter(None, states) for name in EnvState.decode(state).unkept}:
-            return f"the use of {' and '.join(names)} from outside may have changed more than its plain attributes"
+            return outside_use_note(names)
         if unknown := self._described.unwrapped and self._described.unwrapped.unknown:
             return f"the wrapper {' or '.join(unknown)} may have changed the environment in a way that is not logged"
         return None
@@ -176,7 +174,9 @@ def _watched_global_generators() -> Iterator[list[str]]:
         return {"np.random": pickle.dumps(np.random.get_state()), "random": pickle.dumps(random.getstate())}
 
     kept = np.random.get_state(), random.getstate()
-    np.random.random(), random.random()  # or a second replay, which ends as the first did, would show no change
+    # Without a draw here, a second replay that ends as the first did would show no change.
+    np.random.random()
+    random.random()
     before, drawn = states(), list[str]()
     try:
         yield drawn

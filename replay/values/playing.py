@@ -18,6 +18,7 @@ from observerbench.replay.options import ReplayOptions
 from observerbench.replay.simulators.environment import EnvironmentSimulator
 from observerbench.replay.simulators.pettingzoo import pettingzoo_simulator, simulator_at_root
 from observerbench.replay.simulators.rebuild import fresh_environment, fresh_unwrapped
+from observerbench.replay.values.notes import restored_note
 from observerbench.replay.values.stored import AgentsView, JointView, OneView, StoredCopy, UnwrappedView, own_steps
 from observerbench.replay.verdict import Difference, Verdict, verdict_of
 from observerbench.schemas.errors import CannotVerifyError, ObenchError, UnreadableError
@@ -86,6 +87,11 @@ def _parts(episode: EpisodeLog, playback: Playback, options: ReplayOptions, rend
     return _OWN_PARTS.get(kind_of(episode).form, _gymnasium_parts)(episode, playback, options, render_mode)
 
 
+def initial_numbers(kind: Kind, options: ReplayOptions) -> bytes | None:
+    """Return the `EnvState` that `States.ALL` puts into a new environment, or None if there is none to put."""
+    return None if kind.unwrapped is None or options.make_env is not None else kind.unwrapped.state
+
+
 class CopyReplay:
     """Some episodes of one copy, and a fresh simulator to play them in. Use it in a `with` block, which closes that.
 
@@ -100,8 +106,7 @@ class CopyReplay:
         self._playback, self._ignored = playback, options.ignored_info(run_start(episodes.log))
         self._view, self.simulator, self._comparer = _parts(episodes[0], playback, options, render_mode)
         self.restored: list[str] = []
-        numbers = None if kind.unwrapped is None or options.make_env is not None else kind.unwrapped.state
-        if playback.states is States.ALL and numbers is not None:
+        if playback.states is States.ALL and (numbers := initial_numbers(kind, options)) is not None:
             self.restored = restore_state(self.simulator.env, numbers)
         self.go_on_with(episodes)
 
@@ -131,10 +136,7 @@ class CopyReplay:
         if in_order and (earlier := self._stored.episodes.ordinals.item(place)):
             verdict = verdict.noting(f"Replayed in order, after {earlier:,} of its copy's episodes.")
         if self.restored:
-            names = ", ".join(self.restored[:5]) + (" and more" if len(self.restored) > 5 else "")
-            verdict = verdict.noting(
-                f"The recorded environment differed from a new one in {names}, and was made so again."
-            )
+            verdict = verdict.noting(restored_note(self.restored))
         return verdict
 
     def positions(

@@ -19,8 +19,9 @@ from observerbench.replay.episodes.index import EpisodeIndex
 from observerbench.replay.episodes.kind import kind_of
 from observerbench.replay.episodes.reader import Chunk, read
 from observerbench.replay.episodes.stored import Values
+from observerbench.replay.splits import expected_split
 from observerbench.replay.ties import tie_faults
-from observerbench.replay.verdict import expected_split, first_difference
+from observerbench.replay.verdict import first_difference
 from observerbench.schemas.errors import UnreadableError
 from observerbench.schemas.events.episodes import EndReason, Split
 from observerbench.schemas.values import decode, integer_action, small_json

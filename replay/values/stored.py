@@ -3,9 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from itertools import chain, islice
-from typing import Any, ClassVar, NamedTuple
-
-import numpy as np
+from typing import ClassVar, NamedTuple
 
 from observerbench.recorder.atari.emulator import ale_version
 from observerbench.recorder.runs.copies import logged_resets
@@ -24,7 +22,6 @@ from observerbench.schemas.errors import CannotVerifyError, UnreadableError
 from observerbench.schemas.events.episodes import EnvStart
 from observerbench.schemas.unwrapped import UnwrappedCall, UnwrappedReset, decode_calls
 from observerbench.schemas.values import decode
-from observerbench.storage.log import Log
 
 STEP_COLUMNS = ("action", "env_action", *RECORDED_COLUMNS)
 
@@ -72,15 +69,6 @@ def given_actions(chunk: Chunk) -> Values:
         return chunk.actions
     pairs = zip(chunk.actions.tolist(), changed.to_pylist(), strict=True)
     return Values.of([action if given is None else decode(given) for action, given in pairs])
-
-
-def index_of_copies(log: Log, run_id: str, copies: range) -> EpisodeIndex:
-    """Index all the episodes that the log has of these copies, in the order of their first steps."""
-    numbers = [np.empty(0, np.int64)]
-    for rows in log.rows("episode_starts", columns=["index", "env_index"]):
-        copy = rows["env_index"].fill_null(0).to_numpy()
-        numbers.append(rows["index"].to_numpy()[(copy >= copies.start) & (copy < copies.stop)])
-    return EpisodeIndex(log, run_id, np.unique(np.concatenate(numbers)))
 
 
 class _EpisodeMoves(NamedTuple):
@@ -187,7 +175,7 @@ class OneView(StoredCopy):
         return [ResetCommand(self._checked(call), recorded=start)]
 
     def _moves(self, chunk: Chunk) -> Iterator[Move]:
-        rows = zip(given_actions(chunk).tolist(), recorded_steps(chunk), *_listed(chunk, _DETAILS[:2]), strict=True)
+        rows = zip(given_actions(chunk).tolist(), recorded_steps(chunk), *chunk.lists(_DETAILS[:2]), strict=True)
         for action, recorded, change, action_type in rows:
             command = StepCommand(action if action_type is None else as_given(action, action_type), recorded)
             yield Move(() if change is None else (RestoreCommand(change),), (command,))
@@ -199,7 +187,7 @@ class JointView(OneView):
     _COLUMNS = (*OneView._COLUMNS, "agents")
 
     def _moves(self, chunk: Chunk) -> Iterator[Move]:
-        rows = zip(chunk.actions.tolist(), recorded_steps(chunk), *_listed(chunk, ["env_change"]), strict=True)
+        rows = zip(chunk.actions.tolist(), recorded_steps(chunk), *chunk.lists(["env_change"]), strict=True)
         for (action, recorded, change), agents in zip(rows, agents_steps(chunk), strict=True):
             command = StepCommand((action, agents), (recorded, agents))
             yield Move(() if change is None else (RestoreCommand(change),), (command,))
@@ -217,7 +205,7 @@ class AgentsView(StoredCopy):
         return [states, ResetCommand(self._checked(call)._replace(state=None), recorded=start)]
 
     def _moves(self, chunk: Chunk) -> Iterator[Move]:
-        rows = zip(chunk.actions.tolist(), recorded_steps(chunk), *_listed(chunk, _DETAILS), strict=True)
+        rows = zip(chunk.actions.tolist(), recorded_steps(chunk), *chunk.lists(_DETAILS), strict=True)
         for action, recorded, change, action_type, calls in rows:
             states = [change] if calls is None else self._states(decode_calls(calls))
             yield Move((RestoreCommand(states),), (StepCommand(as_given(action, action_type), recorded),))
@@ -276,8 +264,3 @@ def own_steps(reset: Sequence[Command], moves: Iterator[Move]) -> Iterator[Move]
             before.append(command)
     if not has_stepped:
         yield Move(before, ())
-
-
-def _listed(chunk: Chunk, names: Sequence[str]) -> Iterator[list[Any]]:
-    for column in map(chunk.column, names):
-        yield [None] * len(column) if column.null_count == len(column) else column.to_pylist()

@@ -26,8 +26,8 @@ from observerbench.replay.loop import Command, ResetCommand, RestoreCommand, Ste
 from observerbench.replay.options import ReplayOptions
 from observerbench.replay.simulators.rebuild import fresh_vector
 from observerbench.replay.simulators.vector import CopyOfVector, VectorInputs, VectorSimulator
-from observerbench.replay.values.copies import tied_note
 from observerbench.replay.values.looks import Kept, LookKey, look_key
+from observerbench.replay.values.notes import outside_use_note, restored_note, tied_note
 from observerbench.replay.values.stored import STEP_COLUMNS, given_actions
 from observerbench.replay.values.window import VectorCheckpoint, VectorEvents, episodes_during
 from observerbench.replay.values.withheld import unless_withheld
@@ -153,7 +153,7 @@ class _VectorCheck:
     def _unlogged(self, tick: int) -> str | None:
         """Say what may have changed the vector up to this tick, in a way that the log does not have."""
         if names := [name for name, since in self._unkept.items() if since <= tick]:
-            return f"the use of {' and '.join(names)} from outside may have changed more than its plain attributes"
+            return outside_use_note(names)
         wrappers = self._kind.environment.changing_wrappers
         if unknown := [name for name in wrappers if not hasattr(gymnasiums_wrappers, name)]:
             return f"the wrapper {' or '.join(unknown)} may have used the environment in a way that is not logged"
@@ -212,9 +212,9 @@ def _window_of(only: EpisodeIndex, options: ReplayOptions) -> "_TickWindow":
     def matches(tried: _TickWindow) -> bool:
         with closing(VectorReplay(tried, options)) as whole:
             (verdict,) = (one for verdicts in whole.verdicts() for one in verdicts.values())
-        if found := verdict.outcome == "match" or verdict.channel == "info":
+        if verdict.has_same_trajectory:
             _ORIGINS.put(key, tried.origin)
-        return found
+        return verdict.has_same_trajectory
 
     key = look_key(only.log, only[0].id, options.make_env)
     if (known := _ORIGINS.get(key)) is not None:
@@ -351,10 +351,9 @@ class VectorReplay:
         """The verdict on an episode that matches, which says how it was played."""
         verdict = MATCH.noting(_FROM_THE_START if self._window.origin.checkpoint is None else _FROM_A_CHECKPOINT)
         if self._restored:
-            names = ", ".join(self._restored[:5]) + (" and more" if len(self._restored) > 5 else "")
-            verdict = verdict.noting(f"The recorded environment differed from a new one in {names}, which were set so.")
+            verdict = verdict.noting(restored_note(self._restored))
         if wrappers := self._window.kind.environment.changing_wrappers:
-            verdict = verdict.noting(tied_note(", ".join(dict.fromkeys(wrappers))))
+            verdict = verdict.noting(tied_note(wrappers))
         return verdict
 
 

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -78,12 +78,6 @@ def tally_stretches(ids: pa.Array, lengths: NDArray[np.int64], rows: pa.Table) -
         frames = pc.coalesce(pc.list_value_length(rows["executed_actions"]), rows["hold_frames"]).cast(pa.int64())
     sums = [_sums(column, firsts) for column in (frames, rows["reward"], rows["agent_reward"])]
     return pa.table([ids, lengths, *sums], names=Tally._fields)
-
-
-def episode_stretches(ids: pa.ChunkedArray) -> tuple[list[Any], NDArray[np.int64]]:
-    """Return the id and the first row of each stretch of equal ids."""
-    runs = pc.run_end_encode(ids.combine_chunks(), run_end_type=pa.int64())
-    return runs.values.to_pylist(), np.append(0, runs.run_ends.to_numpy()[:-1])
 
 
 def _sums(column: pa.ChunkedArray, firsts: NDArray[np.int64]) -> pa.Array:

@@ -14,7 +14,7 @@ from observerbench.browser.queries import PictureQuery
 from observerbench.browser.workers import WorkerSetup
 from observerbench.inspection.episode import store_of
 from observerbench.replay.options import ReplayOptions
-from observerbench.replay.values import seeking
+from observerbench.replay.values import pictures as rendering
 from observerbench.replay.values.looks import forget_looks
 from observerbench.schemas.errors import CannotVerifyError, DivergedError
 from tests.support.stores import alter
@@ -152,11 +152,11 @@ def test_the_browser_steps_back_and_forth_without_playing_the_history_again(tmp_
 
 
 def test_live_simulators_and_pictures_are_bounded_and_what_was_dropped_is_drawn_again(monkeypatch):
-    monkeypatch.setattr(seeking._PICTURES, "_most", 2000)
+    monkeypatch.setattr(rendering._PICTURES, "_most", 2000)
     episodes, seen = record(gymnasium.make("Drift-v0"), 10)
     for number in range(9, 0, -1):
         check_frames(episodes[number], seen[number], [9, 1])
-    assert calls["open"] == 4 and len(seeking._PICTURES.listed()) <= 3
+    assert calls["open"] == 4 and len(rendering._PICTURES.listed()) <= 3
     forget_looks()
     assert calls["open"] == 0
 
