@@ -9,7 +9,7 @@ from benchmarks.loops import ticking
 from observerbench import record
 from observerbench.effects.branches import BranchSettings, branch_logs, missing_trials
 from observerbench.inspection.episode import log_of, store_of
-from observerbench.replay.atari.trials.jobs import branch_jobs, run_job
+from observerbench.replay.atari.trials.jobs import run_job, trial_jobs
 
 
 def branching_ratios(bare: Bare, steps: int) -> tuple[float, float]:
@@ -17,11 +17,11 @@ def branching_ratios(bare: Bare, steps: int) -> tuple[float, float]:
     with tempfile.TemporaryDirectory() as store:
         (episode,) = record("atari_pong", seed=0, max_steps=steps, store=store).episodes
         log, settings = log_of(episode), BranchSettings()
-        sought = sum(int(job.inputs.rows[:, 1].sum()) for job in branch_jobs(log, missing_trials(log, settings)))
+        sought = sum(int(job.inputs.rows[:, 1].sum()) for job in trial_jobs(log, missing_trials(log, settings)))
 
         # The same branches, run once beforehand, say how many frames each will take.
         frames = [
-            branch.raw_frames for job in branch_jobs(log, missing_trials(log, settings)) for branch in run_job(job)
+            branch.raw_frames for job in trial_jobs(log, missing_trials(log, settings)) for branch in run_job(job)
         ]
 
         def work(tick: Tick) -> None:

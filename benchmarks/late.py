@@ -17,7 +17,7 @@ import numpy as np
 from benchmarks.harness import in_new_process
 from benchmarks.wide import STORED_COPIES, record_store
 from observerbench import Episode, open_store, start_run
-from observerbench.replay.values.looks import forget_looks
+from observerbench.replay.values.cache import clear_seek_caches
 from observerbench.storage.row_groups import RECENT_GROUPS
 
 Rows = Iterator[tuple[str, str]]
@@ -45,7 +45,7 @@ LOOKS = {"`env_at`": restore_last_step, "Verifying": verify}
 def seconds(look: Callable[[Episode], None], place: Place) -> float:
     """Return the CPU time of opening the store and taking the look, with nothing remembered from an earlier one."""
     RECENT_GROUPS.clear()
-    forget_looks()
+    clear_seek_caches()
     start = time.process_time()
     look(open_store(place.store).episode(place.episode_id))
     return time.process_time() - start

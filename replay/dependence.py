@@ -11,7 +11,7 @@ from observerbench.replay.episodes.index import EpisodeIndex, index_of_copies
 from observerbench.replay.episodes.kind import Replays, kind_of
 from observerbench.replay.groups import groups_in
 from observerbench.replay.options import ReplayOptions
-from observerbench.replay.values.copies import check_alone
+from observerbench.replay.values.copy_check import check_alone
 from observerbench.replay.values.history import since_last_reset
 from observerbench.schemas.errors import CannotVerifyError
 from observerbench.schemas.events.episodes import EpisodeReplayed

@@ -35,8 +35,8 @@ from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recorder.runs.writer import RunWriter
 from observerbench.recorder.spaces import spaces_of
 from observerbench.replay.arrays.assembly import assemble
-from observerbench.replay.arrays.games import AGENT
 from observerbench.replay.arrays.one_agent import OneAgent, agent_spaces, check_agent_choice, of_agent
+from observerbench.replay.arrays.views import AGENT
 from observerbench.replay.atari.seek import atari_start, logged_start
 from observerbench.replay.episodes.index import EpisodeIndex
 from observerbench.replay.episodes.kind import kind_of

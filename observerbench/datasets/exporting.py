@@ -20,9 +20,9 @@ from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recorder.workers.execution import Execution
 from observerbench.recorder.workers.pool import Workers
 from observerbench.replay.arrays.assembly import shared_kind
-from observerbench.replay.arrays.games import ENV
 from observerbench.replay.arrays.one_agent import OneAgent, has_transitions, no_transitions
 from observerbench.replay.arrays.spaces import representatives
+from observerbench.replay.arrays.views import ENV
 from observerbench.replay.atari.screens import PIXELS
 from observerbench.replay.branching.needs import needed_by_branches
 from observerbench.replay.dependence import dependence_notes

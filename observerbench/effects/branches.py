@@ -16,7 +16,7 @@ from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recorder.workers.execution import Execution, Progress
 from observerbench.recorder.workers.pool import Workers
 from observerbench.replay.atari.trials.fork import HORIZON, MAX_HORIZON
-from observerbench.replay.atari.trials.jobs import Trial, branch_jobs, can_branch, run_job
+from observerbench.replay.atari.trials.jobs import Trial, can_have_trials, run_job, trial_jobs
 from observerbench.replay.atari.trials.stored import stored_trials
 from observerbench.schemas.errors import InputError
 from observerbench.schemas.events.counterfactuals import root_id_of
@@ -35,7 +35,7 @@ class BranchSettings(Struct, frozen=True):
     samples: Annotated[int, Meta(ge=1, le=10_000)] = 1
 
     def steps(self, episode: EpisodeLog) -> range:
-        return range(len(episode))[self.warmup :: self.stride] if can_branch(episode) else range(0)
+        return range(len(episode))[self.warmup :: self.stride] if can_have_trials(episode) else range(0)
 
 
 @dataclass
@@ -97,7 +97,7 @@ def missing_trials(episode: EpisodeLog, settings: BranchSettings) -> list[Trial]
 
 def branch_logs(chosen: EpisodesInStores, settings: BranchSettings, execution: Execution) -> BranchReport:
     _check_has_roots([episode for _, episode in chosen], settings)
-    report = BranchReport(skipped=[episode.id for _, episode in chosen if not can_branch(episode)])
+    report = BranchReport(skipped=[episode.id for _, episode in chosen if not can_have_trials(episode)])
     runs: defaultdict[tuple[Source, str], set[str]] = defaultdict(set)
     for store, episode in chosen:
         if settings.steps(episode):
@@ -122,7 +122,7 @@ def _add_missing(
             log = store.run(run_id)  # read under the lock, so that it holds what another command has just added
             episodes = [EpisodeLog(log, episode_id) for episode_id in sorted(ids)]
             roots |= {root_id_of(e.id, step, settings.horizon) for e in episodes for step in settings.steps(e)}
-            jobs = (job for episode in episodes for job in branch_jobs(episode, missing_trials(episode, settings)))
+            jobs = (job for episode in episodes for job in trial_jobs(episode, missing_trials(episode, settings)))
             for branches in workers.map(run_job, jobs):
                 writer.append(*branches)
                 report.added += len(branches)
@@ -132,7 +132,7 @@ def _add_missing(
 
 
 def _check_has_roots(episodes: list[EpisodeLog], settings: BranchSettings) -> None:
-    able = [episode for episode in episodes if can_branch(episode)]
+    able = [episode for episode in episodes if can_have_trials(episode)]
     if not able:
         raise InputError(f"Branching needs episodes of the task {PROFILE_TASKS}: obench record --task {PROFILE_TASKS}")
     if (longest := max(map(len, able))) <= settings.warmup:

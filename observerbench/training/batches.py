@@ -10,7 +10,7 @@ import numpy as np
 
 from observerbench.recorder.spaces import Spaces
 from observerbench.replay.arrays.assembly import shared_kind
-from observerbench.replay.arrays.games import agent_stack
+from observerbench.replay.arrays.atari import agent_stack
 from observerbench.replay.arrays.spaces import as_arrays, representatives, shared_spaces
 from observerbench.replay.arrays.transitions import Transitions
 from observerbench.replay.episodes.index import EpisodeIndex

@@ -12,9 +12,9 @@ from observerbench.inspection.episode import Episode, given_episodes, log_of, pa
 from observerbench.recorder.workers.bar import progress_bar
 from observerbench.recorder.workers.execution import Execution
 from observerbench.replay.arrays.assembly import observation_kind
-from observerbench.replay.arrays.games import ENV
 from observerbench.replay.arrays.one_agent import of_agent
 from observerbench.replay.arrays.spaces import in_lists
+from observerbench.replay.arrays.views import ENV
 from observerbench.replay.episodes.index import distinct_indexes
 from observerbench.replay.options import MakeEnv, ReplayOptions
 from observerbench.schemas.errors import InputError

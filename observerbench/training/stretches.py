@@ -11,10 +11,11 @@ import numpy as np
 from observerbench.recorder.atari.emulator import HIDDEN_STATE
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.replay.arrays.assembly import assemble, game_transitions
-from observerbench.replay.arrays.games import AGENT, ENV, GamePart, game_parts
+from observerbench.replay.arrays.atari import GamePart, game_parts
 from observerbench.replay.arrays.one_agent import OneAgent
 from observerbench.replay.arrays.stored_steps import stored_transitions
 from observerbench.replay.arrays.transitions import Transitions
+from observerbench.replay.arrays.views import AGENT, ENV
 from observerbench.replay.atari.screens import PIXELS, screens, split_inputs
 from observerbench.replay.atari.seek import RecordedInputs, read_inputs
 from observerbench.replay.episodes.index import EpisodeIndex

@@ -12,8 +12,8 @@ import numpy as np
 
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recorder.spaces import Spaces
+from observerbench.replay.arrays.atari import GamePart, game_parts
 from observerbench.replay.arrays.contents import ATARI_KINDS, VALUES, contents_of
-from observerbench.replay.arrays.games import AGENT, ENV, GamePart, game_parts
 from observerbench.replay.arrays.one_agent import (
     OneAgent,
     agent_part_steps,
@@ -21,11 +21,12 @@ from observerbench.replay.arrays.one_agent import (
     check_agent_choice,
     no_transitions,
 )
-from observerbench.replay.arrays.own_steps import kept_transitions
 from observerbench.replay.arrays.replayed import with_replayed_frames
 from observerbench.replay.arrays.spaces import as_arrays, different_spaces, shared_spaces, stacking_spaces
 from observerbench.replay.arrays.stored_steps import row_transitions, stored_part_steps, stored_transitions
 from observerbench.replay.arrays.transitions import NO_ROW, Transitions
+from observerbench.replay.arrays.unwrapped import kept_transitions
+from observerbench.replay.arrays.views import AGENT, ENV, TAKERS, VIEWS
 from observerbench.replay.episodes.index import EpisodeIndex
 from observerbench.replay.episodes.kind import kind_of
 from observerbench.replay.episodes.stored import Values
@@ -36,12 +37,6 @@ from observerbench.storage.scan import BUCKET_BYTES, Integers
 
 Observe = Callable[[GamePart], Iterator[Any]]
 """Gives a part's observations in the form that the caller wants them: one for each step, and one more."""
-
-VIEWS = (AGENT, ENV)
-"""The kinds of observation that every environment has."""
-
-TAKERS = {AGENT: "agent", ENV: "environment"}
-"""Who takes the steps of each of those, as a message names them."""
 
 _MOST_GAME_STEPS = 1024
 

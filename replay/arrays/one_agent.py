@@ -25,7 +25,7 @@ from observerbench.replay.episodes.index import EpisodeIndex, index_of_copies
 from observerbench.replay.episodes.kind import kind_of
 from observerbench.replay.episodes.reader import Chunk, read
 from observerbench.replay.episodes.stored import Values
-from observerbench.replay.values.stored import stored_starts
+from observerbench.replay.values.commands import stored_starts
 from observerbench.schemas.agents import agent_name
 from observerbench.schemas.errors import InputError, suggestion, warn
 from observerbench.schemas.layout import Layout, layout_of

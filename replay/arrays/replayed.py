@@ -11,8 +11,8 @@ import numpy as np
 
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recorder.workers.execution import no_progress
-from observerbench.replay.arrays.own_steps import NotKept
 from observerbench.replay.arrays.transitions import Transitions
+from observerbench.replay.arrays.unwrapped import NotKept
 from observerbench.replay.comparers.values import QUIET_ENCODER
 from observerbench.replay.episodes.index import EpisodeIndex
 from observerbench.replay.episodes.kind import Replays, kind_of

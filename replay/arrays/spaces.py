@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recorder.spaces import ARRAY_SPACES, Space, Spaces
 from observerbench.replay.arrays.contents import contents_of
-from observerbench.replay.arrays.games import AGENT, ENV
 from observerbench.replay.arrays.one_agent import OneAgent, agent_spaces, check_agent_choice
+from observerbench.replay.arrays.views import AGENT, ENV
 from observerbench.replay.episodes.index import EpisodeIndex
 from observerbench.replay.episodes.stored import Values
 from observerbench.schemas.errors import InputError

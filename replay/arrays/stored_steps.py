@@ -19,8 +19,8 @@ from numpy.typing import NDArray
 
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.replay.arrays.contents import VALUES
-from observerbench.replay.arrays.games import AGENT
 from observerbench.replay.arrays.transitions import Transitions
+from observerbench.replay.arrays.views import AGENT
 from observerbench.replay.episodes.index import EpisodeIndex
 from observerbench.replay.episodes.kind import Form, kind_in
 from observerbench.replay.episodes.reader import Chunk, read

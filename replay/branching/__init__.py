@@ -1,1 +1,1 @@
-"""Branches: episodes that a policy plays on from a step of another."""
+"""Branches: episodes that a policy plays on from a step of another, as `Episode.branch` records them."""

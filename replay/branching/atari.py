@@ -83,7 +83,7 @@ class ConsolePlayer(Player):
             loop.play(from_state(state), started)
 
 
-class GamePlayer(LivePlayer):
+class UnwrappedAtariPlayer(LivePlayer):
     """Plays the own steps of a game that came through a user's environment, with no wrappers."""
 
     _has_agent: ClassVar[bool] = False
@@ -115,7 +115,7 @@ class GamePlayer(LivePlayer):
         )
 
 
-class AgentPlayer(GamePlayer):
+class AgentAtariPlayer(UnwrappedAtariPlayer):
     """Plays an agent's decisions in such a game. The steps that its wrappers took by themselves are passed over.
 
     The agent's first observations hold screens from before the branch, so all of them are stored.

@@ -9,7 +9,7 @@ from observerbench.replay.episodes.kind import Replays, kind_of
 from observerbench.replay.episodes.lineage import ancestors_of, point_of
 from observerbench.replay.options import ReplayOptions
 from observerbench.replay.replayers.choice import replayer_of
-from observerbench.replay.values.copies import check_alone
+from observerbench.replay.values.copy_check import check_alone
 from observerbench.replay.values.history import since_last_reset
 from observerbench.schemas.errors import CannotVerifyError
 

@@ -13,8 +13,8 @@ from observerbench.recorder.recorder import Parent
 from observerbench.recorder.runs.provenance import run_started
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recorder.runs.writer import RunWriter
-from observerbench.replay.branching.atari import AgentPlayer, ConsolePlayer, GamePlayer
-from observerbench.replay.branching.games import PettingZooPlayer
+from observerbench.replay.branching.atari import AgentAtariPlayer, ConsolePlayer, UnwrappedAtariPlayer
+from observerbench.replay.branching.pettingzoo import PettingZooPlayer
 from observerbench.replay.branching.player import BranchSample, Player
 from observerbench.replay.branching.values import ValuesPlayer
 from observerbench.replay.episodes.kind import Form, kind_of
@@ -29,10 +29,10 @@ from observerbench.storage.sources.source import Source
 
 _PLAYERS: dict[Form, dict[str, type[Player]]] = {
     Form.CONSOLE: {"agent": ConsolePlayer, "env": ConsolePlayer},
-    Form.STOCK_ATARI: {"agent": GamePlayer, "env": GamePlayer},
-    Form.AGENT_ATARI: {"agent": AgentPlayer, "env": GamePlayer},
-    Form.TIED_ATARI: {"agent": AgentPlayer, "env": GamePlayer},
-    Form.ALE_VECTOR: {"agent": AgentPlayer, "env": GamePlayer},
+    Form.STOCK_ATARI: {"agent": UnwrappedAtariPlayer, "env": UnwrappedAtariPlayer},
+    Form.AGENT_ATARI: {"agent": AgentAtariPlayer, "env": UnwrappedAtariPlayer},
+    Form.TIED_ATARI: {"agent": AgentAtariPlayer, "env": UnwrappedAtariPlayer},
+    Form.ALE_VECTOR: {"agent": AgentAtariPlayer, "env": UnwrappedAtariPlayer},
     Form.MULTI_AGENT: {"agent": PettingZooPlayer, "env": PettingZooPlayer},
 }
 _OF_VALUES: dict[str, type[Player]] = {"agent": ValuesPlayer, "env": ValuesPlayer}

@@ -21,7 +21,7 @@ from observerbench.replay.atari.own_steps import own_steps
 from observerbench.replay.atari.rewrapped import NotRepeatable, play_to
 from observerbench.replay.atari.seek import logged_start, seek, splittable, state_at
 from observerbench.replay.atari.stored_agent import check_ties, stale_stacks
-from observerbench.replay.atari.trials.stored import branch_checks
+from observerbench.replay.atari.trials.stored import trial_checks
 from observerbench.replay.episodes.kind import kind_of
 from observerbench.replay.options import RebuildError, RootView
 from observerbench.replay.replayers.base import GroupCheck, Replayer, Work, no_agent_view, version_note
@@ -47,7 +47,7 @@ class AtariReplayer(Replayer):
         causes = self._causes(steps)
         for stretch in self._stretches(steps, progress, portable=portable):
             yield partial(check_stretch, stretch, causes)
-        yield from branch_checks(self.episode, steps)
+        yield from trial_checks(self.episode, steps)
 
     def end_flags(self, reason: str) -> tuple[str, ...]:
         if reason == "truncated":  # also by a wrapper that starts another game when the agent's own episode ends

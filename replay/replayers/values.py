@@ -28,10 +28,10 @@ from observerbench.replay.simulators.rebuild import fresh_environment, fresh_vec
 from observerbench.replay.simulators.vector import CopyOfVector
 from observerbench.replay.splits import check_split
 from observerbench.replay.steps import check_step
+from observerbench.replay.values.cache import SeekCache, maker_key
 from observerbench.replay.values.consistency import check_repeats
-from observerbench.replay.values.copies import check_copy
+from observerbench.replay.values.copy_check import check_copy
 from observerbench.replay.values.images import image_in, unstacked
-from observerbench.replay.values.looks import Kept, maker_key
 from observerbench.replay.values.pictures import copy_pictures
 from observerbench.replay.values.seeking import copy_positions
 from observerbench.replay.values.vector import check_whole_vector, vector_positions
@@ -49,7 +49,7 @@ class RenderError(CannotVerifyError):
 
 P = TypeVar("P")
 
-_NEEDS_FUNCTION: Kept[Hashable, bool] = Kept(4096)
+_NEEDS_FUNCTION: SeekCache[Hashable, bool] = SeekCache(4096)
 
 
 class ValuesReplayer(Replayer):

@@ -19,9 +19,9 @@ from observerbench.replay.episodes.index import EpisodeIndex
 from observerbench.replay.episodes.kind import kind_of
 from observerbench.replay.options import ReplayOptions
 from observerbench.replay.simulators.rebuild import USE_YOUR_OWN, omitted_arguments
+from observerbench.replay.values.commands import stored_starts
 from observerbench.replay.values.notes import outside_use_note
 from observerbench.replay.values.playing import CopyReplay, Playback
-from observerbench.replay.values.stored import stored_starts
 from observerbench.replay.verdict import Verdict
 from observerbench.schemas.unwrapped import EnvState, UnwrappedReset, decode_calls
 

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from observerbench.replay.episodes.index import EpisodeIndex
 from observerbench.replay.episodes.unwrapped import reset_calls
-from observerbench.replay.values.stored import stored_starts
+from observerbench.replay.values.commands import stored_starts
 from observerbench.schemas.unwrapped import UnwrappedReset
 from observerbench.storage.scan import groups_beside
 

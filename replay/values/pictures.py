@@ -16,8 +16,8 @@ from observerbench.replay.episodes.kind import kind_of
 from observerbench.replay.options import ReplayOptions
 from observerbench.replay.simulators.base import Frame
 from observerbench.replay.simulators.environment import EnvironmentSimulator
+from observerbench.replay.values.cache import SeekCache, SeekKey
 from observerbench.replay.values.images import image_in
-from observerbench.replay.values.looks import Kept, LookKey
 from observerbench.replay.values.seeking import EpisodeSeek, SeekPosition
 
 _DRAWN_BEFORE = 2048  # steps before a wanted one whose pictures are kept too, for stepping back
@@ -124,7 +124,7 @@ class _CachedPictures:
         return image
 
 
-_PARKED: Kept[SeekPosition, _LiveCopy] = Kept(_LIVE_SIMULATORS, discard=_LiveCopy.close)
-_PICTURES: Kept[tuple[LookKey, int], _CompressedPicture] = Kept(
+_PARKED: SeekCache[SeekPosition, _LiveCopy] = SeekCache(_LIVE_SIMULATORS, discard=_LiveCopy.close)
+_PICTURES: SeekCache[tuple[SeekKey, int], _CompressedPicture] = SeekCache(
     _PICTURE_BYTES, lambda picture: len(picture.compressed) + 512
 )

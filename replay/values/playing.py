@@ -18,8 +18,15 @@ from observerbench.replay.options import ReplayOptions
 from observerbench.replay.simulators.environment import EnvironmentSimulator
 from observerbench.replay.simulators.pettingzoo import pettingzoo_simulator, simulator_at_root
 from observerbench.replay.simulators.rebuild import fresh_environment, fresh_unwrapped
+from observerbench.replay.values.commands import (
+    CommandReader,
+    MultiAgentCommands,
+    OneViewCommands,
+    UnwrappedCommands,
+    WrappedCommands,
+    moves_by_own_steps,
+)
 from observerbench.replay.values.notes import restored_note
-from observerbench.replay.values.stored import AgentsView, JointView, OneView, StoredCopy, UnwrappedView, own_steps
 from observerbench.replay.verdict import Difference, Verdict, verdict_of
 from observerbench.schemas.errors import CannotVerifyError, ObenchError, UnreadableError
 
@@ -53,7 +60,7 @@ class Playback(NamedTuple):
 class _Parts(NamedTuple):
     """What a replay is made of: the commands that it reads, what carries them out, and what compares the results."""
 
-    view: type[StoredCopy]
+    reader: type[CommandReader]
     simulator: EnvironmentSimulator
     comparer: Callable[[Kind, Collection[str]], CopyComparer]
 
@@ -63,7 +70,7 @@ def _pettingzoo_parts(episode: EpisodeLog, _: Playback, options: ReplayOptions, 
         game = pettingzoo_simulator(kind_of(episode).environment, options.make_env, render_mode)
     else:
         game = simulator_at_root(root())
-    return _Parts(JointView, game, AgentsComparer)
+    return _Parts(MultiAgentCommands, game, AgentsComparer)
 
 
 def _gymnasium_parts(
@@ -73,10 +80,10 @@ def _gymnasium_parts(
     made, root = (kind.environment, options.make_env, render_mode), options.root_of(episode, render_mode)
     if kind.two_views and not playback.with_wrappers:
         unwrapped = fresh_unwrapped(*made) if root is None else root(with_wrappers=False)
-        return _Parts(UnwrappedView, EnvironmentSimulator(unwrapped), lambda *_: UnwrappedComparer())
+        return _Parts(UnwrappedCommands, EnvironmentSimulator(unwrapped), lambda *_: UnwrappedComparer())
     follows = kind.environment.own_reward or playback.with_wrappers
     simulator = EnvironmentSimulator(fresh_environment(*made) if root is None else root(), follows=follows)
-    return _Parts(AgentsView if kind.two_views else OneView, simulator, value_comparer)
+    return _Parts(WrappedCommands if kind.two_views else OneViewCommands, simulator, value_comparer)
 
 
 _OWN_PARTS = {Form.MULTI_AGENT: _pettingzoo_parts}
@@ -104,7 +111,7 @@ class CopyReplay:
     ) -> None:
         self._kind = kind = kind_of(episodes[0])
         self._playback, self._ignored = playback, options.ignored_info(run_start(episodes.log))
-        self._view, self.simulator, self._comparer = _parts(episodes[0], playback, options, render_mode)
+        self._reader_type, self.simulator, self._comparer = _parts(episodes[0], playback, options, render_mode)
         self.restored: list[str] = []
         if playback.states is States.ALL and (numbers := initial_numbers(kind, options)) is not None:
             self.restored = restore_state(self.simulator.env, numbers)
@@ -118,7 +125,7 @@ class CopyReplay:
 
     def go_on_with(self, episodes: EpisodeIndex) -> None:
         """Take these episodes in place of the others, and leave the simulator as it is."""
-        self._stored = self._view(episodes, with_states=self._playback.states is not States.NONE)
+        self._stored = self._reader_type(episodes, with_states=self._playback.states is not States.NONE)
 
     def comparer(self) -> CopyComparer:
         return self._comparer(self._kind, self._ignored)
@@ -152,7 +159,7 @@ class CopyReplay:
             if not in_order and self._stored.start(place).env.state is not None:
                 simulator.warm_up()
             if by_own_steps:
-                reset, moves = [], own_steps(reset, moves)
+                reset, moves = [], moves_by_own_steps(reset, moves)
             replay_all(simulator, unstepped + reset, comparer)
             for before, commands in moves:
                 if before:

@@ -13,9 +13,9 @@ from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.replay.episodes.index import EpisodeIndex
 from observerbench.replay.options import ReplayOptions
 from observerbench.replay.simulators.environment import EnvironmentSimulator
-from observerbench.replay.values.copies import find_playback, unbroken_history
+from observerbench.replay.values.cache import SeekCache, SeekKey, seek_key
+from observerbench.replay.values.copy_check import find_playback, unbroken_history
 from observerbench.replay.values.history import since_last_reset
-from observerbench.replay.values.looks import Kept, LookKey, look_key
 from observerbench.replay.values.playing import CopyReplay, Playback, States
 from observerbench.replay.verdict import MATCH, diverged_at
 
@@ -38,7 +38,7 @@ class SeekPosition(NamedTuple):
     plan: ReplayPlan
     ordinal: int
     step: int
-    key: LookKey
+    key: SeekKey
 
 
 class EpisodeSeek:
@@ -47,14 +47,14 @@ class EpisodeSeek:
     def __init__(self, episode: EpisodeLog, options: ReplayOptions, with_wrappers: bool) -> None:
         self.episode, self.options = episode, options
         self.only = EpisodeIndex.of([episode])
-        self.key = look_key(episode.log, episode.id, options.make_env)
+        self.key = seek_key(episode.log, episode.id, options.make_env)
         self.plan = _PLANS.get((self.key, with_wrappers)) or self._find_plan(with_wrappers)
 
     def position(self, step: int) -> SeekPosition:
         copy = self.only.run_id, self.only.copies.item(), self.key.maker
         return SeekPosition(copy, self.plan, self.only.ordinals.item(), step, self.key)
 
-    def nearest(self, kept: Kept[SeekPosition, V], step: int) -> SeekPosition | None:
+    def nearest(self, kept: SeekCache[SeekPosition, V], step: int) -> SeekPosition | None:
         """Return the last of the kept positions from which a simulator can go on to `step`."""
         wanted, log = self.position(step), self.episode.log
         positions = [
@@ -66,7 +66,7 @@ class EpisodeSeek:
         ]
         positions.sort(key=lambda position: (position.ordinal, position.step), reverse=True)
         return next(
-            (one for one in positions if one.key == look_key(log, one.key.episode_id, self.options.make_env)), None
+            (one for one in positions if one.key == seek_key(log, one.key.episode_id, self.options.make_env)), None
         )
 
     def play_history(self, replay: CopyReplay, ordinal: int | None = None) -> None:
@@ -189,5 +189,7 @@ def _unpickled(seek: EpisodeSeek, pickled: bytes) -> CopyReplay:
     return replay
 
 
-_PLANS: Kept[tuple[LookKey, bool], ReplayPlan] = Kept(4096)
-_COPIES: Kept[SeekPosition, bytes] = Kept(_COPIES_BYTES, lambda pickled: max(len(pickled), _COPIES_BYTES // 256))
+_PLANS: SeekCache[tuple[SeekKey, bool], ReplayPlan] = SeekCache(4096)
+_COPIES: SeekCache[SeekPosition, bytes] = SeekCache(
+    _COPIES_BYTES, lambda pickled: max(len(pickled), _COPIES_BYTES // 256)
+)

@@ -26,9 +26,9 @@ from observerbench.replay.loop import Command, ResetCommand, RestoreCommand, Ste
 from observerbench.replay.options import ReplayOptions
 from observerbench.replay.simulators.rebuild import fresh_vector
 from observerbench.replay.simulators.vector import CopyOfVector, VectorInputs, VectorSimulator
-from observerbench.replay.values.looks import Kept, LookKey, look_key
+from observerbench.replay.values.cache import SeekCache, SeekKey, seek_key
+from observerbench.replay.values.commands import STEP_COLUMNS, given_actions
 from observerbench.replay.values.notes import outside_use_note, restored_note, tied_note
-from observerbench.replay.values.stored import STEP_COLUMNS, given_actions
 from observerbench.replay.values.window import VectorCheckpoint, VectorEvents, episodes_during
 from observerbench.replay.values.withheld import unless_withheld
 from observerbench.replay.verdict import MATCH, Verdict, diverged_at, verdict_of
@@ -66,7 +66,7 @@ class VectorOrigin(NamedTuple):
         return 0 if self.checkpoint is None else self.checkpoint.tick
 
 
-_ORIGINS: Kept[LookKey, VectorOrigin] = Kept(
+_ORIGINS: SeekCache[SeekKey, VectorOrigin] = SeekCache(
     2**24, lambda origin: 4096 + len(origin.checkpoint.state if origin.checkpoint else b"")
 )
 
@@ -216,7 +216,7 @@ def _window_of(only: EpisodeIndex, options: ReplayOptions) -> "_TickWindow":
             _ORIGINS.put(key, tried.origin)
         return verdict.has_same_trajectory
 
-    key = look_key(only.log, only[0].id, options.make_env)
+    key = seek_key(only.log, only[0].id, options.make_env)
     if (known := _ORIGINS.get(key)) is not None:
         return window(known)
     with suppress(UnreadableError):

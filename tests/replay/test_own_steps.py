@@ -7,7 +7,8 @@ from gymnasium.wrappers import AtariPreprocessing
 
 from observerbench import InputError, RecordEpisodes, open_store, record, start_run
 from observerbench.inspection.episode import log_of
-from observerbench.replay.arrays.games import ENV, game_parts
+from observerbench.replay.arrays.atari import game_parts
+from observerbench.replay.arrays.views import ENV
 from tests.support.atari_wrappers import overhear, own_wrappers
 from tests.support.loops import single_loop
 

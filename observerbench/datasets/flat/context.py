@@ -14,9 +14,9 @@ from observerbench.datasets.flat.extras import ExtrasColumn
 from observerbench.datasets.flat.transitions import CHUNK_BYTES
 from observerbench.recorder.runs.attempts import run_config
 from observerbench.recorder.runs.reader import run_start
-from observerbench.replay.arrays.games import AGENT, ENV
 from observerbench.replay.arrays.stored_steps import gives_agent_rewards
 from observerbench.replay.arrays.transitions import NO_ROW, Transitions
+from observerbench.replay.arrays.views import AGENT, ENV
 from observerbench.replay.episodes.extras import ExtrasReader
 from observerbench.replay.episodes.index import POSITIONED, EpisodeIndex
 from observerbench.replay.episodes.reader import StepJoin

@@ -11,7 +11,7 @@ from observerbench.datasets.frames import encoded_screens, png
 from observerbench.recorder.spaces import Spaces
 from observerbench.recorder.workers.pool import Workers
 from observerbench.replay.arrays.assembly import assemble
-from observerbench.replay.arrays.games import GamePart
+from observerbench.replay.arrays.atari import GamePart
 from observerbench.replay.arrays.spaces import as_arrays
 from observerbench.replay.arrays.transitions import Transitions
 from observerbench.replay.atari.objects import object_columns

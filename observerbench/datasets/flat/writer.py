@@ -18,8 +18,9 @@ from observerbench.datasets.spaces import regular_spaces
 from observerbench.recorder.spaces import Spaces
 from observerbench.recorder.workers.pool import Workers
 from observerbench.replay.arrays.assembly import observed_spaces
-from observerbench.replay.arrays.games import AGENT, game_parts
+from observerbench.replay.arrays.atari import game_parts
 from observerbench.replay.arrays.spaces import different_spaces, representatives
+from observerbench.replay.arrays.views import AGENT
 from observerbench.replay.episodes.index import EpisodeIndex
 from observerbench.replay.episodes.kind import kind_of
 from observerbench.replay.options import MakeEnv

@@ -18,10 +18,11 @@ from observerbench.datasets.spaces import stands_for
 from observerbench.recorder.adapters.description import attribute_digests, describe_environment
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recorder.spaces import Spaces
+from observerbench.replay.arrays.atari import actor_view
 from observerbench.replay.arrays.contents import VALUES
-from observerbench.replay.arrays.games import AGENT, ENV, actor_view
 from observerbench.replay.arrays.one_agent import OneAgent
 from observerbench.replay.arrays.stored_steps import gives_agent_rewards
+from observerbench.replay.arrays.views import AGENT, ENV
 from observerbench.replay.episodes.kind import Replays, kind_of
 from observerbench.replay.options import MakeEnv
 from observerbench.replay.simulators.rebuild import fresh_environment, fresh_unwrapped

@@ -16,12 +16,13 @@ from observerbench.datasets.minari.infos import write_infos
 from observerbench.datasets.minari.spec_checks import agent_got_other_rewards
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recorder.spaces import Space, Spaces
-from observerbench.replay.arrays.assembly import TAKERS, assemble, part_steps
+from observerbench.replay.arrays.assembly import assemble, part_steps
+from observerbench.replay.arrays.atari import GamePart
 from observerbench.replay.arrays.contents import contents_of
-from observerbench.replay.arrays.games import ENV, GamePart
 from observerbench.replay.arrays.spaces import as_arrays
 from observerbench.replay.arrays.stored_steps import gives_agent_rewards
 from observerbench.replay.arrays.transitions import Transitions
+from observerbench.replay.arrays.views import ENV, TAKERS
 from observerbench.replay.atari.screens import PIXELS
 from observerbench.replay.episodes.index import EpisodeIndex
 from observerbench.replay.episodes.unwrapped import own_parts

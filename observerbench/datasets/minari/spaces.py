@@ -9,10 +9,11 @@ from observerbench.datasets.minari.libraries import libraries
 from observerbench.datasets.minari.stock import atari_spaces
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recorder.spaces import CustomSpace, Space, Spaces
-from observerbench.replay.arrays.assembly import VIEWS, observed_spaces
+from observerbench.replay.arrays.assembly import observed_spaces
 from observerbench.replay.arrays.contents import VALUES
 from observerbench.replay.arrays.one_agent import OneAgent, declared_spaces
 from observerbench.replay.arrays.spaces import different_spaces, shared_spaces
+from observerbench.replay.arrays.views import VIEWS
 from observerbench.replay.atari.seek import atari_start
 from observerbench.replay.episodes.kind import kind_of
 from observerbench.schemas.errors import InputError

@@ -13,8 +13,8 @@ from observerbench.datasets.foreign.equality import alike
 from observerbench.recorder.packing import ValueEncoder, pack_generator, scalar_reward
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.replay.arrays.assembly import assemble
-from observerbench.replay.arrays.games import ENV
 from observerbench.replay.arrays.transitions import Transitions
+from observerbench.replay.arrays.views import ENV
 from observerbench.replay.episodes.index import EpisodeIndex, index_episodes
 from observerbench.replay.episodes.kind import kind_of
 from observerbench.replay.episodes.unwrapped import own_parts
@@ -22,8 +22,8 @@ from observerbench.replay.episodes.values import stored_actions
 from observerbench.replay.groups import groups_in
 from observerbench.replay.options import MakeEnv, ReplayOptions
 from observerbench.replay.simulators.environment import EnvironmentSimulator
+from observerbench.replay.values.commands import stored_starts
 from observerbench.replay.values.playing import CopyReplay, Playback, States
-from observerbench.replay.values.stored import stored_starts
 from observerbench.schemas.environment import ResetCall
 from observerbench.schemas.errors import CannotVerifyError
 from observerbench.schemas.events import STEP_TABLES

@@ -13,7 +13,7 @@ from observerbench.recorder.atari.console import Console
 from observerbench.recorder.atari.emulator import ale_py, rom_sha256
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recorder.spaces import Spaces
-from observerbench.replay.arrays.games import ENV
+from observerbench.replay.arrays.views import ENV
 from observerbench.replay.atari.objects import SHAPE
 from observerbench.replay.atari.own_steps import own_steps
 from observerbench.replay.atari.seek import atari_start

@@ -14,14 +14,15 @@ from xxhash import xxh3_128_hexdigest
 
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recorder.spaces import Spaces, describe_space
-from observerbench.replay.arrays.assembly import VIEWS, assemble, observation_kind
+from observerbench.replay.arrays.assembly import assemble, observation_kind
+from observerbench.replay.arrays.atari import GamePart, agent_stack, game_parts
 from observerbench.replay.arrays.contents import ATARI_SPACES
-from observerbench.replay.arrays.games import ENV, GamePart, agent_stack, game_parts
 from observerbench.replay.arrays.one_agent import OneAgent
-from observerbench.replay.arrays.own_steps import kept_transitions
 from observerbench.replay.arrays.spaces import as_arrays, representatives, stacking_spaces
 from observerbench.replay.arrays.stored_steps import stored_positions, stored_transitions
 from observerbench.replay.arrays.transitions import Transitions, opening_steps
+from observerbench.replay.arrays.unwrapped import kept_transitions
+from observerbench.replay.arrays.views import ENV, VIEWS
 from observerbench.replay.episodes.extras import NUMBER_TYPES, ExtraForm, ExtrasReader, extra_forms
 from observerbench.replay.episodes.index import EpisodeIndex
 from observerbench.replay.episodes.stacks import FrameStack

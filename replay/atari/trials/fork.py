@@ -1,4 +1,4 @@
-"""One root of a game, and the branches that leave it."""
+"""Playing each action of a trial from its root, and going back there."""
 
 import hashlib
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ from typing import NamedTuple
 from observerbench.recorder.atari.console import Console
 from observerbench.recorder.atari.sticky import Sticky
 from observerbench.replay.loop import Command, RestoreCommand, StepCommand, replay
-from observerbench.replay.samples import sample_seed
+from observerbench.replay.samples import hashed_seed
 from observerbench.replay.simulators.console.simulator import ConsoleSimulator, ConsoleState, StepRow
 from observerbench.schemas.atari import FRAME_LIMIT, Draws
 from observerbench.schemas.errors import InputError
@@ -17,7 +17,7 @@ MAX_HORIZON = FRAME_LIMIT
 
 
 class Ending(NamedTuple):
-    """How a branch ended. `outcome` is None if the game stopped before a point or the horizon."""
+    """How the play after one action ended. `outcome` is None if the game stopped before a point or the horizon."""
 
     outcome: int | None
     raw_frames: int
@@ -25,11 +25,11 @@ class Ending(NamedTuple):
 
 def fresh_draws(seed: int | None, step: int, sample: int) -> Draws:
     """Return the sticky draws of a sample after the first. They are the same in any two runs of one seed."""
-    return Draws(seed=sample_seed(seed or 0, step, sample))
+    return Draws(seed=hashed_seed(seed or 0, step, sample))
 
 
 class Fork:
-    """Saves where a console stands, so that it can play branches and come back."""
+    """Saves where a console stands, so that it can try actions and come back."""
 
     def __init__(self, console: Console) -> None:
         self._simulator = ConsoleSimulator(console=console, until_reward=True)

@@ -1,4 +1,4 @@
-"""Cutting an episode's branches into jobs that can run anywhere, and running one."""
+"""Cutting an episode's trials into jobs that can run anywhere, and running one."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -32,7 +32,7 @@ class Trial(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class BranchJob:
+class TrialJob:
     """Some trials of one episode, and the `inputs` that reach the root of each."""
 
     inputs: RecordedInputs
@@ -41,7 +41,8 @@ class BranchJob:
     trials: list[Trial]
 
 
-def can_branch(episode: EpisodeLog) -> bool:
+def can_have_trials(episode: EpisodeLog) -> bool:
+    """Return whether the episode has the object observations that the continuation rule needs."""
     return kind_of(episode).has_objects
 
 
@@ -49,11 +50,11 @@ def trial_of(branch: Branch) -> Trial:
     return Trial(branch.step, branch.horizon, branch.sample)
 
 
-def branch_jobs(episode: EpisodeLog, trials: Iterable[Trial]) -> Iterator[BranchJob]:
+def trial_jobs(episode: EpisodeLog, trials: Iterable[Trial]) -> Iterator[TrialJob]:
     """Cut trials, which are in the order of their steps, into jobs."""
 
-    def job(begin: Checkpoint | None, chosen: list[Trial]) -> BranchJob:
-        return BranchJob(read_inputs(episode, chosen[-1].step, begin), episode.start.seed, episode.start.split, chosen)
+    def job(begin: Checkpoint | None, chosen: list[Trial]) -> TrialJob:
+        return TrialJob(read_inputs(episode, chosen[-1].step, begin), episode.start.seed, episode.start.split, chosen)
 
     begin, frames = None, 0
     chosen: list[Trial] = []
@@ -73,7 +74,7 @@ def branch_jobs(episode: EpisodeLog, trials: Iterable[Trial]) -> Iterator[Branch
         yield job(begin, chosen)
 
 
-def run_job(job: BranchJob) -> list[Branch]:
+def run_job(job: TrialJob) -> list[Branch]:
     """Return six rows for each trial. The way to each root is checked against the recorded digests."""
     console = job.inputs.console_at(job.trials[0].step)
     branches: list[Branch] = []
@@ -87,7 +88,7 @@ def run_job(job: BranchJob) -> list[Branch]:
     return branches
 
 
-def _run_trial(job: BranchJob, fork: Fork, trial: Trial) -> Iterator[Branch]:
+def _run_trial(job: TrialJob, fork: Fork, trial: Trial) -> Iterator[Branch]:
     step, horizon, sample = trial
     episode_id = job.inputs.episode_id
     root = root_id_of(episode_id, step, horizon), episode_id, step, job.split

@@ -6,7 +6,7 @@ import pytest
 from gymnasium.envs.box2d.bipedal_walker import BipedalWalker
 
 from observerbench import start_run
-from observerbench.replay.values.looks import forget_looks
+from observerbench.replay.values.cache import clear_seek_caches
 from tests.support.pictures import play
 
 
@@ -35,7 +35,7 @@ def test_many_pictures_of_a_walker_that_needs_its_order_cost_one_replay_of_the_h
     for before in (1, 30, 2, 25):
         assert np.array_equal(episodes[late].frame(before), pictures[before])
     assert len(steps) == 10
-    forget_looks()
+    clear_seek_caches()
 
 
 @pytest.mark.parametrize("name", ["LunarLander-v3", "BipedalWalker-v3", "Taxi-v4"])
@@ -46,6 +46,6 @@ def test_a_picture_after_a_seek_is_that_of_a_loop_that_drew_every_step(name, sto
         for step in (20, 5, 30, 31, len(episode)):
             assert np.array_equal(episode.frame(step), pictures[step])
     for step in range(len(pictures)):
-        forget_looks()
+        clear_seek_caches()
         assert np.array_equal(episode.frame(step), pictures[step])
-    forget_looks()
+    clear_seek_caches()

@@ -1,4 +1,4 @@
-"""Many looks at episodes: what was played for one is not played again for the next, and the user's function waits."""
+"""Many seeks in episodes: what was played for one is not played again for the next, and the user's function waits."""
 
 import shutil
 from collections import Counter, deque
@@ -15,7 +15,7 @@ from observerbench.browser.workers import WorkerSetup
 from observerbench.inspection.episode import store_of
 from observerbench.replay.options import ReplayOptions
 from observerbench.replay.values import pictures as rendering
-from observerbench.replay.values.looks import forget_looks
+from observerbench.replay.values.cache import clear_seek_caches
 from observerbench.schemas.errors import CannotVerifyError, DivergedError
 from tests.support.stores import alter
 
@@ -93,7 +93,7 @@ def registered(monkeypatch):
         name = f"{kind.__name__}-v0"
         monkeypatch.setitem(gymnasium.registry, name, gymnasium.envs.registration.EnvSpec(name, kind))
     yield
-    forget_looks()
+    clear_seek_caches()
 
 
 def record(env, episodes=EPISODES, store=None):
@@ -157,7 +157,7 @@ def test_live_simulators_and_pictures_are_bounded_and_what_was_dropped_is_drawn_
     for number in range(9, 0, -1):
         check_frames(episodes[number], seen[number], [9, 1])
     assert calls["open"] == 4 and len(rendering._PICTURES.listed()) <= 3
-    forget_looks()
+    clear_seek_caches()
     assert calls["open"] == 0
 
 

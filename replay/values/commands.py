@@ -80,7 +80,7 @@ class _EpisodeMoves(NamedTuple):
     row: int
 
 
-class StoredCopy(ABC):
+class CommandReader(ABC):
     """Reads some episodes of one copy in bulk. Ask for them in the order of their places.
 
     Without `with_states`, a reset lacks the plain state that it began from. Damage in one episode does not keep the
@@ -164,7 +164,7 @@ class StoredCopy(ABC):
                 yield _EpisodeMoves(place, list(islice(moves, rows.stop - rows.start)), chunk, rows.start)
 
 
-class OneView(StoredCopy):
+class OneViewCommands(CommandReader):
     """Commands for a copy whose wrappers change nothing, or whose log has only what came out of them."""
 
     _COLUMNS: ClassVar[Sequence[str]] = (*STEP_COLUMNS, *_DETAILS)
@@ -181,10 +181,10 @@ class OneView(StoredCopy):
             yield Move(() if change is None else (RestoreCommand(change),), (command,))
 
 
-class JointView(OneView):
+class MultiAgentCommands(OneViewCommands):
     """Commands for an environment of several agents. A step's inputs and its result each come with its `AgentsStep`."""
 
-    _COLUMNS = (*OneView._COLUMNS, "agents")
+    _COLUMNS = (*OneViewCommands._COLUMNS, "agents")
 
     def _moves(self, chunk: Chunk) -> Iterator[Move]:
         rows = zip(chunk.actions.tolist(), recorded_steps(chunk), *chunk.lists(["env_change"]), strict=True)
@@ -193,7 +193,7 @@ class JointView(OneView):
             yield Move(() if change is None else (RestoreCommand(change),), (command,))
 
 
-class AgentsView(StoredCopy):
+class WrappedCommands(CommandReader):
     """Commands for a copy under its wrappers, in a log with two views. States are restored beneath the wrappers."""
 
     _COLUMNS = ("action", *RECORDED_COLUMNS, *_DETAILS)
@@ -217,7 +217,7 @@ class AgentsView(StoredCopy):
         ]
 
 
-class UnwrappedView(StoredCopy):
+class UnwrappedCommands(CommandReader):
     """Commands for the unwrapped environment, in a log with two views. A move has all of one step of the agent's."""
 
     _COLUMNS = CALL_COLUMNS
@@ -249,7 +249,7 @@ class UnwrappedView(StoredCopy):
         return commands
 
 
-def own_steps(reset: Sequence[Command], moves: Iterator[Move]) -> Iterator[Move]:
+def moves_by_own_steps(reset: Sequence[Command], moves: Iterator[Move]) -> Iterator[Move]:
     """Divide an episode's commands anew, into a move for each step that the simulator takes.
 
     Resets that no step follows are left out. If there is no step at all, they are the `before` of an empty move.

@@ -16,6 +16,7 @@ from observerbench.recorder.games.registry import profile_of
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recorder.spaces import Spaces, spaces_of
 from observerbench.replay.arrays.contents import contents_of
+from observerbench.replay.arrays.views import AGENT, ENV
 from observerbench.replay.atari import objects
 from observerbench.replay.atari.agent import AgentReplay, agent_view
 from observerbench.replay.atari.own_steps import SCREEN_OF_AXES, own_steps
@@ -31,11 +32,6 @@ from observerbench.replay.simulators.console.stages import Stages
 from observerbench.schemas.environment import AgentView
 from observerbench.schemas.errors import InputError
 from observerbench.schemas.values import decode
-
-AGENT = "agent"
-"""The kind of observation that every environment has: just what its agent got."""
-ENV = "env"
-"""The other kind that every environment has: the unwrapped environment's own steps, also those that wrappers took."""
 
 
 class PartOutcomes(NamedTuple):

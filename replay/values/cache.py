@@ -1,7 +1,7 @@
-"""What this process keeps from one look at an episode for the next.
+"""What this process caches from one seek in an episode for the next, such as pictures and live simulators.
 
-All of it is bounded, and is only a cache. It is keyed by the hashes of the files that it came from, so it serves any
-log that has those, and no log that has others.
+All of it is bounded, and losing it costs only time. It is keyed by the hashes of the files that it came from, so it
+serves any log that has those, and no log that has others.
 """
 
 import atexit
@@ -23,7 +23,7 @@ _REPLAYED_TABLES = (
 )
 
 
-class LookKey(NamedTuple):
+class SeekKey(NamedTuple):
     """An episode, the hashes of the `files` that have it and those before it, and what makes its environment."""
 
     episode_id: str
@@ -31,10 +31,10 @@ class LookKey(NamedTuple):
     maker: Hashable
 
 
-def look_key(log: Log, episode_id: str, make_env: MakeEnv | None) -> LookKey:
+def seek_key(log: Log, episode_id: str, make_env: MakeEnv | None) -> SeekKey:
     entries, order = [file.entry for table in _REPLAYED_TABLES for file in log.files(table)], episode_order(episode_id)
     files = tuple(entry.sha256 for entry in entries if entry.span is None or episode_order(entry.span[0]) <= order)
-    return LookKey(episode_id, files, maker_key(make_env))
+    return SeekKey(episode_id, files, maker_key(make_env))
 
 
 def maker_key(make_env: MakeEnv | None) -> Hashable:
@@ -46,8 +46,8 @@ def maker_key(make_env: MakeEnv | None) -> Hashable:
     return make_env
 
 
-class Kept(Generic[K, V]):
-    """The values that were used last, up to a total weight of `most`. Any that is dropped is given to `discard`."""
+class SeekCache(Generic[K, V]):
+    """An LRU cache with a total weight of at most `most`. Any value that it drops is given to `discard`."""
 
     def __init__(
         self, most: int, weigh: Callable[[V], int] = lambda value: 1, discard: Callable[[V], None] = lambda value: None
@@ -103,12 +103,12 @@ class Kept(Generic[K, V]):
         return value
 
 
-_ALL: list[Kept[Any, Any]] = []
+_ALL: list[SeekCache[Any, Any]] = []
 _INHERITED: list[dict[Any, Any]] = []
 
 
 @atexit.register
-def forget_looks() -> None:
-    """Drop all that is kept, and close the simulators among it."""
-    for kept in _ALL:
-        kept.clear()
+def clear_seek_caches() -> None:
+    """Empty every `SeekCache`, and close the simulators in them."""
+    for cache in _ALL:
+        cache.clear()

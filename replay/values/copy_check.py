@@ -12,11 +12,11 @@ from observerbench.replay.episodes.index import EpisodeIndex, index_of_copies
 from observerbench.replay.episodes.kind import kind_of
 from observerbench.replay.options import ReplayOptions
 from observerbench.replay.ordering import alone_or_in_order
+from observerbench.replay.values.commands import stored_starts
 from observerbench.replay.values.diagnosis import MismatchDiagnosis
 from observerbench.replay.values.history import since_last_reset
 from observerbench.replay.values.notes import tied_note
 from observerbench.replay.values.playing import CopyReplay, Playback, States, initial_numbers
-from observerbench.replay.values.stored import stored_starts
 from observerbench.replay.values.withheld import unless_withheld
 from observerbench.replay.verdict import Verdict
 from observerbench.schemas.errors import CannotVerifyError
