@@ -15,16 +15,19 @@ import observerbench
 from observerbench import open_store
 from tests.project.reference import command_reference
 from tests.support.cli import ROOT, Obench
-from tests.support.release import released_files, unpack_release
+from tests.support.release import RELEASES, released_files, unpack_release
 
 MANUAL = sorted((ROOT / "docs").rglob("*.md"))
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *MANUAL]
 DIRECTIVES = ("{toctree}", "{eval-rst}", "{include}")
 # A command of ours whose words the shell would only unquote, and perhaps a comment.
 PLAIN_COMMAND = re.compile(r"""(obench|observerbench)( +([\w./:=,@%+-]|"[^"$`\\]*"|'[^']*')+)*( +#.*)? *""")
-# What a user of the last release must change in its examples: the page, the old text, the new text, and words of the
-# step in CHANGELOG.md that says so.
-UPGRADES = []
+RELEASED_PAGES = [
+    (commit, name)
+    for commit in RELEASES
+    for name in released_files(commit, "README.md", "docs")
+    if name.endswith(".md")
+]
 
 
 def name_of(page):
@@ -72,18 +75,15 @@ def test_the_examples_run_in_order(page, monkeypatch):
 
 
 @pytest.fixture(scope="module")
-def release(tmp_path_factory):
-    return unpack_release(tmp_path_factory.mktemp("release"))
+def releases(tmp_path_factory):
+    return {commit: unpack_release(tmp_path_factory.mktemp(commit), commit) for commit in RELEASES}
 
 
 @pytest.mark.sweep
-@pytest.mark.parametrize("name", [name for name in released_files("README.md", "docs") if name.endswith(".md")])
-def test_the_examples_of_the_last_release_still_run(name, release, monkeypatch):
+@pytest.mark.parametrize(("commit", "name"), RELEASED_PAGES)
+def test_the_examples_of_each_earlier_release_still_run(commit, name, releases, monkeypatch):
+    release = releases[commit]
     text = (release / name).read_text()
-    for page, old, new, step in UPGRADES:
-        if page == name:
-            assert old in text and step in (ROOT / "CHANGELOG.md").read_text()
-            text = text.replace(old, new)
     if name == "docs/training-runs.md" and importlib.util.find_spec("stable_baselines3"):
         text = text.replace("```py\n", "```python\n")  # these need the peers
     run_examples(name, text, release / "configs", monkeypatch)
