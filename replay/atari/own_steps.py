@@ -85,7 +85,7 @@ class _GroupedSteps(OwnSteps):
 def own_steps(episode: EpisodeLog) -> OwnSteps:
     """Return the own steps of a game. In ALE's vector environment, they are the frames beneath its preprocessing."""
     kind = kind_of(episode)
-    steps, screen_of = _OF_FORM[kind.form]
+    steps, screen_of = _OF_ATARI_FORM[kind.form]
     return steps(episode, screen_of(kind))
 
 
@@ -100,7 +100,7 @@ def _preprocessed_screen(kind: Kind) -> str:
     return "grayscale" if kind.arguments["grayscale"] else "rgb"
 
 
-_OF_FORM: dict[Form, tuple[type[OwnSteps], Callable[[Kind], str]]] = {
+_OF_ATARI_FORM: dict[Form, tuple[type[OwnSteps], Callable[[Kind], str]]] = {
     Form.CONSOLE: (OwnSteps, _described_screen),
     Form.STOCK_ATARI: (OwnSteps, _described_screen),
     Form.AGENT_ATARI: (_GroupedSteps, _described_screen),

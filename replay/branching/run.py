@@ -33,9 +33,13 @@ _PLAYERS: dict[Form, dict[str, type[Player]]] = {
     Form.AGENT_ATARI: {"agent": AgentAtariPlayer, "env": UnwrappedAtariPlayer},
     Form.TIED_ATARI: {"agent": AgentAtariPlayer, "env": UnwrappedAtariPlayer},
     Form.ALE_VECTOR: {"agent": AgentAtariPlayer, "env": UnwrappedAtariPlayer},
+    Form.ENVIRONMENT: {"agent": ValuesPlayer, "env": ValuesPlayer},
+    Form.VECTOR_COPY: {"agent": ValuesPlayer, "env": ValuesPlayer},
     Form.MULTI_AGENT: {"agent": PettingZooPlayer, "env": PettingZooPlayer},
+    Form.WHOLE_VECTOR: {"agent": ValuesPlayer, "env": ValuesPlayer},
+    Form.POOL_GAME: {"agent": ValuesPlayer, "env": ValuesPlayer},
+    Form.OUTSIDE: {"agent": ValuesPlayer, "env": ValuesPlayer},  # its replayer says why it cannot be played
 }
-_OF_VALUES: dict[str, type[Player]] = {"agent": ValuesPlayer, "env": ValuesPlayer}
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,7 +63,7 @@ def record_branches(store: Source, parent: EpisodeLog, request: BranchRequest) -
     if not store.writable:
         raise InputError(f"A branch is kept beside its parent, and {store.path} is read-only. Import it: obench import")
     view = cast(Literal["agent", "env"], request.observations)
-    player_type = _PLAYERS.get(kind_of(parent).form, _OF_VALUES)[view]
+    player_type = _PLAYERS[kind_of(parent).form][view]
     policy, replayer = player_type.policy_of(request.policy), replayer_of(parent, request.make_env)
     step = check_step(parent, request.step, len(replayer.own_rows()) if view == "env" else None)
     with closing(player_type(replayer, BranchPoint(parent.id, step, view, kind_of(parent).is_of_training))) as player:

@@ -84,7 +84,7 @@ class Kind:
 
     @property
     def step_table(self) -> str:
-        return _FACTS[self.form].step_table
+        return _TRAITS[self.form].step_table
 
     @property
     def is_atari(self) -> bool:
@@ -93,7 +93,7 @@ class Kind:
 
     @property
     def replays(self) -> Replays:
-        return _FACTS[self.form].replays
+        return _TRAITS[self.form].replays
 
     @property
     def environment(self) -> Environment:
@@ -108,7 +108,7 @@ class _FormTraits(NamedTuple):
     replays: Replays
 
 
-_FACTS = {
+_TRAITS = {
     Form.CONSOLE: _FormTraits("atari_steps", Replays.ALONE),
     Form.STOCK_ATARI: _FormTraits("atari_steps", Replays.ALONE),
     Form.AGENT_ATARI: _FormTraits("atari_steps", Replays.ALONE),
@@ -179,7 +179,7 @@ class _KindsOfRun:
             range(one.env_index, one.env_index + one.copies): one.environment for one in log.events(EnvironmentAttached)
         }
         self._copies: dict[int, range | None] = {}
-        self._kinds: dict[tuple[range | None, _ToldByStart], Kind] = {}
+        self._kinds: dict[tuple[range | None, _StartTraits], Kind] = {}
 
     @cached_property
     def of_values(self) -> list[Kind]:
@@ -190,15 +190,15 @@ class _KindsOfRun:
     def find(self, env_index: int, atari: AtariStart | None) -> Kind:
         if env_index not in self._copies:
             self._copies[env_index] = next((copies for copies in self._attached if env_index in copies), None)
-        key = self._copies[env_index], _told_by_start(atari)
+        key = self._copies[env_index], _start_traits(atari)
         if key not in self._kinds:
             self._kinds[key] = self._work_out(*key)
         return self._kinds[key]
 
-    def _work_out(self, copies: range | None, told: "_ToldByStart") -> Kind:
+    def _work_out(self, copies: range | None, traits: "_StartTraits") -> Kind:
         point = point_of(self._run)
         is_of_training = self._run.task == TRAINING_TASK if point is None else point.of_training
-        kind = Kind(self._run.run_id, copies=copies or range(1), is_of_training=is_of_training, **told._asdict())
+        kind = Kind(self._run.run_id, copies=copies or range(1), is_of_training=is_of_training, **traits._asdict())
         if (stored := self._run.environment if copies is None else self._attached[copies]) is None:
             return kind
         described = Environment.decode(stored)
@@ -217,7 +217,7 @@ class _KindsOfRun:
         return kind
 
 
-class _ToldByStart(NamedTuple):
+class _StartTraits(NamedTuple):
     """The kind, as far as a start event tells it. The description of the environment tells the rest."""
 
     form: Form
@@ -225,10 +225,10 @@ class _ToldByStart(NamedTuple):
     full_action_space: bool = False
 
 
-def _told_by_start(atari: AtariStart | None) -> _ToldByStart:
+def _start_traits(atari: AtariStart | None) -> _StartTraits:
     if atari is None:
-        return _ToldByStart(Form.ENVIRONMENT)
+        return _StartTraits(Form.ENVIRONMENT)
     form = Form.STOCK_ATARI if atari.setup.wrapped else Form.CONSOLE
     if atari.origin.in_order:
         form = Form.ALE_VECTOR
-    return _ToldByStart(form, atari.setup.objects is not None, atari.setup.cartridge.full_action_space)
+    return _StartTraits(form, atari.setup.objects is not None, atari.setup.cartridge.full_action_space)
