@@ -56,8 +56,8 @@ def stay_at_next_reset(env: Any, observation: Any, unwrapped_observation: Any) -
     return env
 
 
-def stay_at_next_game(reader: StepReader, observation: Any) -> Any:
-    """Have the next reset of a reader's PettingZoo environment leave it as it is, and give this `observation`.
+def stay_at_next_game(reader: StepReader, observation: Any, infos: dict[str, Any]) -> Any:
+    """Have the next reset of a reader's PettingZoo environment leave it as it is, and give these last values again.
 
     Where agents take turns, the mover's observation is not worked out again, as an environment may draw for each.
     """
@@ -70,7 +70,9 @@ def stay_at_next_game(reader: StepReader, observation: Any) -> Any:
         due.remove("reset")
         if seed is not None:
             redraw_generators(generators_of(env).values(), seed)
-        return None if takes_turns(env) else ({ids[name]: item for name, item in observation.items()}, {})
+        if takes_turns(env):
+            return None
+        return tuple({ids[name]: item for name, item in by_name.items()} for by_name in (observation, infos))
 
     def observe(observe: Callable[[Any], Any], /, agent: Any) -> Any:
         if due != ["observe"]:

@@ -30,6 +30,7 @@ class PettingZooSimulator(EnvironmentSimulator):
     def __init__(self, env: Any, *, follows: bool = False) -> None:
         super().__init__(env)  # the log has one view, so there is nothing to follow
         self.reader = reader_of(env)
+        self._infos: dict[str, Any] = {}  # a branch begins with these, as they may hold action masks
 
     def reset(self, call: ResetCall) -> StepResult:
         if call.state is not None:
@@ -38,9 +39,9 @@ class PettingZooSimulator(EnvironmentSimulator):
             restore_generators(self.env, call.generator)
         options = with_own_home(decode(call.options))
         result = self.env.reset(seed=call.seed, **({} if options is None else {"options": options}))
-        self.observation, info = self.reader.after_reset(result)
+        self.observation, self._infos = self.reader.after_reset(result)
         self._was_reset = True
-        return StepResult(self.observation, info=info)
+        return StepResult(self.observation, info=self._infos)
 
     def step(self, action: tuple[Any, AgentsStep]) -> StepResult:
         """Take a stored action. What the log has of the agents tells what else the loop did at that step."""
@@ -51,14 +52,14 @@ class PettingZooSimulator(EnvironmentSimulator):
             joint = reader.skip_turn()
         else:
             joint = reader.after_step(stored, self.env.step(reader.given_action(stored)))
-        self.observation = joint.observation
+        self.observation, self._infos = joint.observation, joint.info
         return StepResult(*joint[:5], agents=joint.agents)
 
     def render(self) -> Any:
         return self.env.render() if getattr(self.env, "render_mode", None) == "rgb_array" else None
 
     def release_as_root(self, *, with_wrappers: bool) -> Any:
-        return stay_at_next_game(self.reader, self.observation)
+        return stay_at_next_game(self.reader, self.observation, self._infos)
 
     def _observe(self, reader: TurnReader, names: list[str]) -> None:
         ids = reader.ids()

@@ -178,6 +178,32 @@ def test_the_recorded_actions_give_the_rest_of_a_game(make):
     assert set(exported([grandchild])) == {parent, child, grandchild}
 
 
+class MasksInInfos(pettingzoo.utils.BaseParallelWrapper):
+    """Forbids another action at each step, by a mask in each agent's info."""
+
+    def reset(self, seed=None, options=None):
+        self.time = 0
+        return super().reset(seed=seed, options=options)[0], self.masks()
+
+    def step(self, actions):
+        self.time += 1
+        return *super().step(actions)[:4], self.masks()
+
+    def masks(self):
+        return {agent: {"action_mask": np.int8(np.arange(3) != self.time % 3)} for agent in self.possible_agents}
+
+
+def test_a_branch_of_a_parallel_game_keeps_the_masks_of_its_infos():
+    def make():
+        return MasksInInfos(make_game("parallel", "classic/rps", max_cycles=6))
+
+    parent, game = recorded_game(make)
+    (child,) = parent.branch(2, scripted(game.given[2:]), make_env=make).episodes
+    masks = child.arrays(agent="player_0")["observations"]["action_mask"]
+    assert masks.argmin(axis=1).tolist() == [2, 0, 1, 2, 0]
+    assert child.verify(make_env=make).ok
+
+
 def last_legal(space, observation):
     if isinstance(space, gymnasium.spaces.Box):
         return space.high
