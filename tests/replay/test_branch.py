@@ -361,3 +361,9 @@ def test_the_command_takes_a_function_a_class_or_a_maker(obench):
         assert [child.arrays()["actions"].tolist() for child in children] == [[action] * 3] * 2
     for wrong in (command[:4], (*command, "--horizon", "3"), (*command, "--samples", "0"), ("branch", *command[2:])):
         assert "Traceback" not in obench(*wrong, status=2).err
+
+
+def test_a_minari_export_says_why_a_branch_has_no_env_spec():
+    (child,) = recorded(pendulum(), 15)[0].branch(3, lambda observation: np.zeros(1, np.float32)).episodes
+    (note,) = export_episodes([child], "minari", format="minari", dataset_id="tests/branch-v0").notes
+    assert "no env_spec, because it has branches" in note

@@ -16,7 +16,7 @@ from observerbench.datasets.minari.spec_checks import changes_rewards, first_fai
 from observerbench.datasets.minari.stock import NoEnvironment, stock_spec
 from observerbench.datasets.spaces import stands_for
 from observerbench.recorder.adapters.description import attribute_digests, describe_environment
-from observerbench.recorder.runs.reader import EpisodeLog
+from observerbench.recorder.runs.reader import EpisodeLog, run_start
 from observerbench.recorder.spaces import Spaces
 from observerbench.replay.arrays.atari import actor_view
 from observerbench.replay.arrays.contents import VALUES
@@ -24,6 +24,7 @@ from observerbench.replay.arrays.one_agent import OneAgent
 from observerbench.replay.arrays.stored_steps import gives_agent_rewards
 from observerbench.replay.arrays.views import AGENT, ENV
 from observerbench.replay.episodes.kind import Replays, kind_of
+from observerbench.replay.episodes.lineage import point_of
 from observerbench.replay.options import MakeEnv
 from observerbench.replay.simulators.rebuild import fresh_environment, fresh_unwrapped
 from observerbench.schemas.credentials import HOME, SECRET, Redaction
@@ -46,6 +47,8 @@ def declare_environment(
 ) -> Declaration:
     if isinstance(kind, OneAgent):
         return _without("it has one agent's part of a game of several, which is no Gymnasium environment")
+    if any(point_of(run_start(log)) is not None for log in {episode.log for episode in episodes}):
+        return _without("it has branches, which begin within their parents' episodes and not at a reset")
     try:
         if kind == VALUES or (kind == AGENT and all(kind_of(one).description for one in episodes)):
             return _rebuilt(episodes, kind, shared, make_env, redaction)
