@@ -135,7 +135,7 @@ def decode(data: bytes) -> Any:
     try:
         return _unpack(data, 0)
     except (ValueError, TypeError, struct.error, SyntaxError, msgpack.UnpackException) as error:
-        raise DamagedError(f"A stored value is damaged: {error or type(error).__name__}.") from None
+        raise DamagedError(f"A stored value is damaged: {str(error) or type(error).__name__}.") from None
 
 
 def as_lists(value: Any) -> Any:

@@ -77,8 +77,10 @@ def _filling(store: Source, run_id: str) -> Iterator[Callable[..., None]]:
         except StorageError as error:
             refused.append(error)
 
-    yield fill
-    with suppress(StorageError):
-        writer.close()
+    try:
+        yield fill
+    finally:
+        with suppress(StorageError):
+            writer.close()
     if refused:
         warn(f"The raw scores were not saved. {refused[0]}")

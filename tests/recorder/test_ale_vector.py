@@ -15,6 +15,11 @@ import pytest
 from gymnasium.vector import AutoresetMode
 
 from observerbench import open_store, start_run, verify_episodes
+from observerbench.inspection.episode import log_of
+from observerbench.replay.atari.ale_vector import check_ale_copy
+from observerbench.replay.episodes.index import EpisodeIndex
+from observerbench.replay.options import ReplayOptions
+from observerbench.storage.sources.opening import open_source
 
 GOLDEN = Path(__file__).parents[1] / "golden" / "ale_vector"
 GAMES = sorted(name[4:-3] for name, spec in gymnasium.registry.items() if "AtariVec" in str(spec.vector_entry_point))
@@ -245,6 +250,21 @@ def test_no_seed_is_needed_without_sticky_actions():
     with start_run() as run:
         agent = Agent(run.wrap(make("Surround", repeat_action_probability=0.0))).reset().play(5).reset().play(5)
     assert_whole(run, agent, compact=True)
+
+
+def test_an_interrupted_check_seals_the_raw_scores_that_it_has_found(store):
+    with start_run() as run:
+        Agent(run.wrap(make())).reset(seed=0).play(3).reset().play(3)
+    episodes, reported = EpisodeIndex.of(list(map(log_of, run.episodes))), []
+
+    def interrupt_at_the_second(steps):
+        reported.append(steps)
+        if len(reported) == 2:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        check_ale_copy(episodes, episodes.lengths, ReplayOptions(store=open_source(store)), interrupt_at_the_second)
+    assert not list(store.rglob("*.journal")) and len(list(store.rglob("episode_replays.parquet"))) == 1
 
 
 def test_a_seed_before_the_first_step_still_gives_the_compact_log():

@@ -97,6 +97,11 @@ def test_an_altered_header_is_called_damaged_with_its_cause(old, new, cause):
         decode(STORED.replace(old, new))
 
 
+def test_damage_that_msgpack_has_no_words_for_is_named_by_its_type():
+    with pytest.raises(DamagedError, match="damaged: FormatError"):
+        decode(b"\xc1")
+
+
 def test_an_altered_byte_is_called_damaged_or_changes_the_value():
     for at in range(len(STORED)):
         for flip in (0x04, 0x80, 0xFF):
