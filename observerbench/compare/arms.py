@@ -56,57 +56,57 @@ class ArmRuns:
 
 
 @dataclass(frozen=True)
-class Contest:
-    """Arms that stand side by side, each with its runs of one game. `baseline` is the first arm, if it is among them.
+class ArmsInGame:
+    """The arms that played one game, each with its runs of that game. `baseline` is the first arm, if it played.
 
-    `game` is None if no arm has several games. All arms are then in one contest, even if they played different games.
+    `game` is None if no arm has several games. All arms are then taken together, even if they played different games.
     """
 
     game: str | None
-    sides: list[ArmRuns]
+    arms: list[ArmRuns]
     baseline: ArmRuns | None
 
-    def against_baseline(self, side: ArmRuns) -> ArmRuns | None:
+    def against_baseline(self, arm: ArmRuns) -> ArmRuns | None:
         """Return the baseline, if this is another arm that played the same game."""
-        is_rival = self.baseline is not None and side is not self.baseline and side.subjects == self.baseline.subjects
+        is_rival = self.baseline is not None and arm is not self.baseline and arm.subjects == self.baseline.subjects
         return self.baseline if is_rival else None
 
-    def paired_with(self, side: ArmRuns) -> ArmRuns | None:
-        """Return the baseline, if this arm's samples can be paired with its."""
-        baseline = self.against_baseline(side)
-        return None if baseline is None or side.is_training or baseline.is_training else baseline
+    def paired_with(self, arm: ArmRuns) -> ArmRuns | None:
+        """Return the baseline, if this arm's samples can be paired with the baseline's."""
+        baseline = self.against_baseline(arm)
+        return None if baseline is None or arm.is_training or baseline.is_training else baseline
 
 
-def contests_of(sides: Sequence[ArmRuns]) -> list[Contest]:
-    """Part the arms by game, so that no mean is over raw scores of different games."""
-    if all(len(side.subjects) == 1 for side in sides):
-        return [Contest(None, list(sides), sides[0])]
+def arms_per_game(arms: Sequence[ArmRuns]) -> list[ArmsInGame]:
+    """Split the arms by game, so that no mean is over raw scores of different games."""
+    if all(len(arm.subjects) == 1 for arm in arms):
+        return [ArmsInGame(None, list(arms), arms[0])]
     runs: defaultdict[str, defaultdict[str, list[RunSamples]]] = defaultdict(lambda: defaultdict(list))
-    for side in sides:
-        for run in side.runs:
-            runs[subject(run)][side.label].append(run)
-    contests = []
+    for arm in arms:
+        for run in arm.runs:
+            runs[subject(run)][arm.label].append(run)
+    per_game = []
     for game, of_arms in sorted(runs.items()):
         own = [ArmRuns(label, some) for label, some in of_arms.items()]
-        contests.append(Contest(game, own, own[0] if own[0].label == sides[0].label else None))
-    return contests
+        per_game.append(ArmsInGame(game, own, own[0] if own[0].label == arms[0].label else None))
+    return per_game
 
 
-def said_of_each(contests: Sequence[Contest], say: Callable[[Contest], Iterable[str]]) -> list[str]:
-    """Return the sentences that `say` has for the contests. Each comes once, after the games that it is true of."""
+def notes_per_game(per_game: Sequence[ArmsInGame], notes_of: Callable[[ArmsInGame], Iterable[str]]) -> list[str]:
+    """Return each distinct note once. One that holds for only some of the games begins by naming them."""
     games = defaultdict(list)
-    for contest in contests:
-        for sentence in dict.fromkeys(say(contest)):
-            games[sentence].append(contest.game)
-    return [text if len(own) == len(contests) else f"In {listed(own)}: {text}" for text, own in games.items()]
+    for in_game in per_game:
+        for sentence in dict.fromkeys(notes_of(in_game)):
+            games[sentence].append(in_game.game)
+    return [text if len(own) == len(per_game) else f"In {listed(own)}: {text}" for text, own in games.items()]
 
 
-def reasons_against(contests: Sequence[Contest], sides: Sequence[ArmRuns]) -> list[str]:
+def reasons_against(per_game: Sequence[ArmsInGame], arms: Sequence[ArmRuns]) -> list[str]:
     """Return each reason why the arms are not comparable."""
-    reasons = said_of_each(contests, _reasons_in)
-    if contests[0].game is not None:
-        apart = (side for side in sides[1:] if set(side.subjects).isdisjoint(sides[0].subjects))
-        reasons += [f"{side.label} has no game in common with {sides[0].label}." for side in apart]
+    reasons = notes_per_game(per_game, _reasons_in)
+    if per_game[0].game is not None:
+        apart = (arm for arm in arms[1:] if set(arm.subjects).isdisjoint(arms[0].subjects))
+        reasons += [f"{arm.label} has no game in common with {arms[0].label}." for arm in apart]
     return reasons
 
 
@@ -118,42 +118,42 @@ def in_order(keys: Iterable[PairingKey]) -> list[PairingKey]:
     return sorted(keys, key=lambda key: (isinstance(key, str), key))
 
 
-def _reasons_in(contest: Contest) -> Iterator[str]:
-    first = contest.sides[0]
-    for side in contest.sides:
-        if is_custom(side.runs[0]):
-            name = observer_metadata(side.runs[0])["controller"]["name"]
-            yield f"{side.label} used a custom controller, {name!r}, and not the benchmark's."
-        if found := list(dict.fromkeys(phrase for run in side.runs[1:] for phrase in differences(run, side.runs[0]))):
-            yield f"{side.label} pools runs of different settings: {listed(found)}."
-    for side in contest.sides[1:]:
-        if found := list(differences(side.runs[0], first.runs[0])):
-            yield f"{side.label} has other settings than {first.label}: {', '.join(found)}."
-        own, base = (" and ".join(sorted(filter(None, each.reward_sources))) for each in (side, first))
+def _reasons_in(in_game: ArmsInGame) -> Iterator[str]:
+    first = in_game.arms[0]
+    for arm in in_game.arms:
+        if is_custom(arm.runs[0]):
+            name = observer_metadata(arm.runs[0])["controller"]["name"]
+            yield f"{arm.label} used a custom controller, {name!r}, and not the benchmark's."
+        if found := list(dict.fromkeys(phrase for run in arm.runs[1:] for phrase in differences(run, arm.runs[0]))):
+            yield f"{arm.label} pools runs of different settings: {listed(found)}."
+    for arm in in_game.arms[1:]:
+        if found := list(differences(arm.runs[0], first.runs[0])):
+            yield f"{arm.label} has other settings than {first.label}: {', '.join(found)}."
+        own, base = (" and ".join(sorted(filter(None, each.reward_sources))) for each in (arm, first))
         if own and base and own != base:
-            yield f"{side.label} has another reward_source than {first.label}: {own} against {base}."
-        if contest.paired_with(side) and side.keys != first.keys:
-            yield _other_keys(side, first)
-    yield from _other_splits(contest.sides)
+            yield f"{arm.label} has another reward_source than {first.label}: {own} against {base}."
+        if in_game.paired_with(arm) and arm.keys != first.keys:
+            yield _other_keys(arm, first)
+    yield from _other_splits(in_game.arms)
 
 
-def _other_splits(sides: Sequence[ArmRuns]) -> Iterator[str]:
+def _other_splits(arms: Sequence[ArmRuns]) -> Iterator[str]:
     """Yield a reason if the training runs are not all scored on one split, as when only some were evaluated."""
     splits = {
-        side.label: sorted({run.training.split for run in side.runs if run.training and run.training.averaged})
-        for side in sides
+        arm.label: sorted({run.training.split for run in arm.runs if run.training and run.training.averaged})
+        for arm in arms
     }
     if len({split for own in splits.values() for split in own}) > 1:
-        told = listed([f"{label} on {' and '.join(own)}" for label, own in splits.items() if own])
-        yield f"The runs are scored on different splits: {told}. Choose one, as with: --where \"split = 'train'\""
+        described = listed([f"{label} on {' and '.join(own)}" for label, own in splits.items() if own])
+        yield f"The runs are scored on different splits: {described}. Choose one, as with: --where \"split = 'train'\""
 
 
-def _other_keys(side: ArmRuns, baseline: ArmRuns) -> str:
+def _other_keys(arm: ArmRuns, baseline: ArmRuns) -> str:
     only = [
         f"only {one.label} has {listed(in_order(extra))}"
-        for one, other in ((side, baseline), (baseline, side))
+        for one, other in ((arm, baseline), (baseline, arm))
         if (extra := one.keys - other.keys)
     ]
-    shared = len(side.keys & baseline.keys)
+    shared = len(arm.keys & baseline.keys)
     pairing = f"Differences use the {shared:,} that they share." if shared else "They share none to pair."
-    return f"{side.label} has other {side.unit}s than {baseline.label}: {', and '.join(only)}. {pairing}"
+    return f"{arm.label} has other {arm.unit}s than {baseline.label}: {', and '.join(only)}. {pairing}"

@@ -15,15 +15,15 @@ from observerbench.schemas.events.observers import OBSERVER_METADATA
 from observerbench.schemas.text import shortened
 from observerbench.schemas.wrappers import MONITORING_WRAPPERS
 
-# How many samples there are, and which, is judged by their seeds.
+# These choose the samples, which are compared by their seeds instead.
 _SAMPLING = {"task", "seed", "seeds", "episodes", "max_requests", "from_snapshot", "include_interaction_only"}
 _POLICY = {"policy", "own_policy", "policy_class", "model", "extractor", "frame_stack", OBSERVER_METADATA}
 # These belong to the task in an observer run, and to the policy in a plain recording.
 _STEERING = {"deadband", "controller_gain"}
 # A recording's other settings repeat what its episodes say, in words that depend on how it was made.
 _RECORDING_SETTINGS = {"noop_max", "max_steps", "observation", *_STEERING}
-# Only some ways of recording tell these, and a run that is silent does not differ in them.
-_IF_TOLD = {"observation", "wrappers", "vector_wrappers", "attributes"}
+# Only some ways of recording store these, so a run that lacks one is not taken to differ in it.
+_NOT_ALWAYS_RECORDED = {"observation", "wrappers", "vector_wrappers", "attributes"}
 _SAME_TASK = {"ctl1_sweep": "ctl1_analytic"}
 
 
@@ -66,8 +66,8 @@ def differences(run: RunSamples, baseline: RunSamples) -> Iterator[str]:
     if is_custom(run) or is_custom(baseline):  # that is a reason of its own
         own["controller"] = base["controller"] = None
     for key in dict.fromkeys([*base, *own]):
-        untold = key in _IF_TOLD and bool(run.game) and not (key in own and key in base)
-        if own.get(key) != base.get(key) and not untold:
+        unrecorded = key in _NOT_ALWAYS_RECORDED and bool(run.game) and not (key in own and key in base)
+        if own.get(key) != base.get(key) and not unrecorded:
             yield f"{key} ({_shown(own.get(key))} against {_shown(base.get(key))})"
 
 

@@ -1,7 +1,7 @@
 """Which training runs are of one experiment: those that differ only in their seeds, and in the task that they played.
 
-What a run is, is told by its policy's name, its config, its first labels and its environment. Seeds and tasks also turn
-up within texts, as in `runs/ppo-Hopper-3`, so they are taken out of those first.
+A run is identified by its policy's name, its config, its first labels and its environment. Seeds and tasks also turn up
+within texts, as in `runs/ppo-Hopper-3`, so they are taken out of those first.
 """
 
 import json
@@ -20,7 +20,7 @@ NAME, COMMAND, COMMIT = ("run", "name"), ("run", "command"), ("run", "commit")
 
 UNNAMED_POLICY = "external"
 _TASK_KEY = re.compile(r"(.*\.)?(env|environment|game|gym|task|domain|rom)([._-]?(id|name))?", re.IGNORECASE)
-_NAMING_KEY = re.compile(
+_IDENTIFIER_KEY = re.compile(
     r"(.*\.)?(run[_-]?(name|id)|tensorboard_log|(log|out|output|save|run|results?|work|video)[_-]?(dir|path|folder))",
     re.IGNORECASE,
 )
@@ -33,20 +33,20 @@ _GAP = re.compile(r"[-_/.,:= ]*\0[-_/.,:= \0]*$|\0[-_/.,:= \0]*")
 class TrainingTrial:
     """A training run in one game, as far as it is the same for every seed and task.
 
-    `facts` say what was run. `namings` are its name and the like, which may say that too or may only tell runs apart.
-    `seeds` has all of its seeds that are known.
+    `facts` say what was run. `identifiers` are its name, id and folders, which may say that too or may only tell runs
+    apart. `origin` has its command and its commit, and `seeds` all of its seeds that are known.
     """
 
     run: RunSamples
     facts: Traits
-    namings: Traits
+    identifiers: Traits
     origin: Traits
     seeds: tuple[str, ...]
 
     @property
     def name(self) -> str:
         """The run's name without its seed and its task. It is empty if the run has none."""
-        return str(self.namings.get(NAME, ""))
+        return str(self.identifiers.get(NAME, ""))
 
 
 def trials_of(runs: Sequence[RunSamples]) -> list[TrainingTrial]:
@@ -71,8 +71,12 @@ def trials_of(runs: Sequence[RunSamples]) -> list[TrainingTrial]:
             if isinstance(value, str):  # a text that runs of several seeds or games share names none of those
                 games = (run.game or "", run.env_id) if len(games_of_text[key, value]) == 1 else ()
                 pattern = _pattern(value, games, own_seeds if len(seeds_of_text[key, value]) == 1 else ())
-            is_naming = key == NAME or _NAMING_KEY.fullmatch(key[1])
-            (trial.origin if key == COMMAND else trial.namings if is_naming else trial.facts)[key] = pattern
+            if key == COMMAND:
+                trial.origin[key] = pattern
+            elif key == NAME or _IDENTIFIER_KEY.fullmatch(key[1]):
+                trial.identifiers[key] = pattern
+            else:
+                trial.facts[key] = pattern
         trials.append(trial)
     return trials
 
@@ -81,7 +85,7 @@ def experiments_of(trials: Sequence[TrainingTrial]) -> list[list[TrainingTrial]]
     """Group the trials by experiment. No group has two finished runs of one seed in one game."""
     groups = _split([list(trials)], _identity)
     groups = [part for group in groups for part in _by_environment(group)]
-    groups = [part for group in groups for part in _by_namings(group)]
+    groups = [part for group in groups for part in _by_identifiers(group)]
     # The same seed twice shows that something has changed which neither config nor name records.
     for key in (COMMIT, COMMAND):
         groups = [
@@ -89,7 +93,7 @@ def experiments_of(trials: Sequence[TrainingTrial]) -> list[list[TrainingTrial]]
             for group in groups
             for part in (_split([group], partial(_origin, key)) if _repeats_a_seed(group) else [group])
         ]
-    return _split(groups, _turns(groups).__getitem__)
+    return _split(groups, _repeat_numbers(groups).__getitem__)
 
 
 def started_again(trials: Sequence[TrainingTrial]) -> list[TrainingTrial]:
@@ -165,8 +169,8 @@ def _game_in_text(*names: str) -> re.Pattern[str]:
 
 def _identity(trial: TrainingTrial) -> str:
     """Return the trial's facts as a text. Where it has neither those nor a name, its command has to serve."""
-    is_told = _is_described(trial) or trial.name
-    return _text([sorted(trial.facts.items()), None if is_told else trial.origin.get(COMMAND)])
+    is_identified = _is_described(trial) or trial.name
+    return _text([sorted(trial.facts.items()), None if is_identified else trial.origin.get(COMMAND)])
 
 
 def _is_described(trial: TrainingTrial) -> bool:
@@ -178,15 +182,15 @@ def _by_environment(group: list[TrainingTrial]) -> list[list[TrainingTrial]]:
     return _split([group], lambda trial: _text([environment_traits(trial).get(key) for key in keys]))
 
 
-def _by_namings(group: list[TrainingTrial]) -> list[list[TrainingTrial]]:
-    """Part runs by their names and folders, unless each has one of its own and they are known to differ in seed."""
+def _by_identifiers(group: list[TrainingTrial]) -> list[list[TrainingTrial]]:
+    """Split runs by their names and folders, unless each has one of its own and they are known to differ in seed."""
     differ_in_seed = _is_described(group[0]) and all(trial.seeds for trial in group) and not _repeats_a_seed(group)
     keys = [
         key
-        for key in dict.fromkeys(key for trial in group for key in trial.namings)
-        if not differ_in_seed or len({_text(trial.namings.get(key)) for trial in group}) < len(group)
+        for key in dict.fromkeys(key for trial in group for key in trial.identifiers)
+        if not differ_in_seed or len({_text(trial.identifiers.get(key)) for trial in group}) < len(group)
     ]
-    return _split([group], lambda trial: _text([trial.namings.get(key) for key in keys]))
+    return _split([group], lambda trial: _text([trial.identifiers.get(key) for key in keys]))
 
 
 def _origin(key: tuple[str, str], trial: TrainingTrial) -> Hashable:
@@ -195,19 +199,21 @@ def _origin(key: tuple[str, str], trial: TrainingTrial) -> Hashable:
 
 
 def _repeats_a_seed(group: list[TrainingTrial]) -> bool:
-    return any(_turns([group]).values())
+    return any(_repeat_numbers([group]).values())
 
 
-def _turns(groups: list[list[TrainingTrial]]) -> dict[TrainingTrial, int]:
+def _repeat_numbers(groups: list[list[TrainingTrial]]) -> dict[TrainingTrial, int]:
     """Return, for each trial, how many finished ones before it in its group have its game and its seeds."""
-    turns = {}
+    numbers = {}
     for group in groups:
         seen: Counter[object] = Counter()
         for trial in group:
-            counts = bool(trial.seeds) and trial.run.status == "finished"
-            turns[trial] = seen[trial.run.game, trial.seeds] * counts
-            seen[trial.run.game, trial.seeds] += counts
-    return turns
+            if trial.seeds and trial.run.status == "finished":
+                numbers[trial] = seen[trial.run.game, trial.seeds]
+                seen[trial.run.game, trial.seeds] += 1
+            else:
+                numbers[trial] = 0
+    return numbers
 
 
 def _split(groups: list[list[TrainingTrial]], key: Callable[[TrainingTrial], Hashable]) -> list[list[TrainingTrial]]:

@@ -36,7 +36,7 @@ def group_runs(runs: Sequence[RunSamples], keys: Sequence[str]) -> list[ArmRuns]
     firsts = [group[0] for group in groups]
     facts = [_facts(run, trials.get(run)) for run in firsts]
     labels = distinct_labels(names, facts, [run.started.run_id for run in firsts])
-    if all(trials.get(run) for run in firsts):  # that a user's own loop chose the actions tells no arm from another
+    if all(run in trials for run in firsts):  # the default policy name tells no arm of training runs from another
         labels = [label.removeprefix(f"{UNNAMED_POLICY} ") if "=" in label else label for label in labels]
     return [
         ArmRuns(
@@ -68,7 +68,7 @@ def _by_keys(
 
 
 def _key_values(run: RunSamples, trial: TrainingTrial | None) -> dict[str, Any]:
-    name = (trial and trial.name) or run.started.name
+    name = trial.name if trial is not None and trial.name else run.started.name
     found = {"run": run.started.run_id, "policy": run.started.policy} | ({"name": name} if name else {})
     config = flattened(json.loads(run.started.config or "{}"))
     return found | flattened({"labels": run.labels}) | {f"config.{key}": value for key, value in config.items()}
@@ -120,7 +120,7 @@ def _name(group: list[RunSamples], trials: dict[RunSamples, TrainingTrial]) -> s
 def _facts(run: RunSamples, trial: TrainingTrial | None) -> Traits:
     """Return what could tell a run's arm from another of its name."""
     if trial is not None:
-        return trial.facts | trial.namings | environment_traits(trial) | trial.origin
+        return trial.facts | trial.identifiers | environment_traits(trial) | trial.origin
     fixed = conditions(run, of_observer=bool(observer_metadata(run)))
     fixed.pop("controller", None)
     return (

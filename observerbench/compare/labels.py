@@ -51,7 +51,7 @@ def _shortened(texts: list[str | None]) -> list[str | None]:
     shared = os.path.commonprefix(given) if long else ""  # noqa: RUF071
     start = max(shared.rfind(" ") + 1, len(shared) - _VALUE_WIDTH // 2)
     ellipsis = "…" if start else ""
-    return [text and _cut(ellipsis + text[start:]) for text in texts]
+    return [_cut(ellipsis + text[start:]) if text else text for text in texts]
 
 
 def _cut(text: str) -> str:

@@ -92,10 +92,10 @@ def _curves(report: ComparisonReport, arms: list[str]) -> str:
     cards = []
     for metric in report.headline_metrics:
         games: defaultdict[str, defaultdict[str, list[RunCurve]]] = defaultdict(lambda: defaultdict(list))
-        for side in (side for contest in report.contests for side in contest.sides):
-            for run in side.runs:
+        for arm in (arm for in_game in report.per_game for arm in in_game.arms):
+            for run in arm.runs:
                 if run.training is not None and metric in run.training.curves:
-                    games[f"{run.game} ({run.training.split})"][side.label].append(run.training.curves[metric])
+                    games[f"{run.game} ({run.training.split})"][arm.label].append(run.training.curves[metric])
         if drawn := [_figure(figures.curves_plot(runs, arms), title) for title, runs in games.items()]:
             cards.append(_card(metric, drawn, "", before=f"<p>{' '.join(map(_swatch, range(len(arms)), arms))}</p>"))
     return _section("Learning curves over seeds", cards)
@@ -134,8 +134,8 @@ def _findings(scores: list[Score]) -> Iterable[str]:
         low, high = score.difference_low, score.difference_high
         enough = (score.pairs or min(score.n, scores[0].n)) >= ENOUGH_VALUES
         if enough and low is not None and high is not None and (low > 0 or high < 0):
-            side = "higher" if low > 0 else "lower"
-            yield f"{score.arm} is {side} than {scores[0].arm}: the interval of the difference excludes zero."
+            direction = "higher" if low > 0 else "lower"
+            yield f"{score.arm} is {direction} than {scores[0].arm}: the interval of the difference excludes zero."
 
 
 def _figure(svg: bytes, caption: str) -> str:

@@ -61,12 +61,13 @@ def choose(stores: Sequence[Source], ids: Sequence[str]) -> ChosenRuns:
     if not ids:
         choice.stores = {run_id: store for store in stores for run_id in store.run_ids()}
     for name in ids:
-        meant, store = _locate(stores, name)
-        choice.stores[run_id := run_id_of(meant)] = store
-        if meant == run_id:
+        found_id, store = _locate(stores, name)
+        run_id = run_id_of(found_id)
+        choice.stores[run_id] = store
+        if found_id == run_id:
             choice.episodes[run_id] = None
         elif (wanted := choice.episodes.setdefault(run_id, set())) is not None:
-            wanted.update(episode.id for episode in select(store, [meant]).whole())
+            wanted.update(episode.id for episode in select(store, [found_id]).whole())
     return choice
 
 
@@ -74,10 +75,10 @@ def _locate(stores: Sequence[Source], name: str) -> tuple[str, Source]:
     """Return the id that a name means, with its store."""
     if len(stores) == 1:
         return resolve(stores[0], name), stores[0]
-    if not (found := {meant: store for store in stores for meant in meanings(store, name)}):
+    if not (found := {found_id: store for store in stores for found_id in meanings(store, name)}):
         raise InputError(f"No run or episode in any of the {len(stores)} stores has the id {name!r}, or that name.")
-    meant = only_meaning(name, list(found))
-    return meant, found[meant]
+    found_id = only_meaning(name, list(found))
+    return found_id, found[found_id]
 
 
 Scores = defaultdict[Any, dict[str, float]]
@@ -133,7 +134,8 @@ def read_runs(
     for run_id in choice.stores if ids else rows:
         if run_id not in rows:
             continue
-        run = _run(log := choice.stores[run_id].run(run_id), rows[run_id], own[run_id])
+        log = choice.stores[run_id].run(run_id)
+        run = _run(log, rows[run_id], own[run_id])
         if run.started.task == TRAINING_TASK:
             if run_id not in of_runs:
                 reading.unplayed.append(run)
@@ -187,19 +189,20 @@ def _trained_games(
 ) -> Iterator[RunSamples]:
     """Yield a training run once for each of its games, with the mean of its `last` episodes as its one sample."""
     run.first_seed = pc.min(episodes["seed"].filter(pc.equal(episodes["split"], run.settings["split"]))).as_py()
-    for part, standing in _games(run, log, episodes, values.scores):
-        averaged = score_training(part, standing, values.scores, last=last, wrapped_name=values.wrapped_name)
-        _describe(part, EpisodeLog(log, (averaged or standing)["episode_id"][0].as_py()))
+    for part, current in _games(run, log, episodes, values.scores):
+        averaged = score_training(part, current, values.scores, last=last, wrapped_name=values.wrapped_name)
+        described = averaged if len(averaged) else current
+        _describe(part, EpisodeLog(log, described["episode_id"][0].as_py()))
         _count_values(part, averaged, values)
         yield part
 
 
 def _recorded_games(run: RunSamples, log: Log, episodes: pa.Table, values: _EpisodeValues) -> Iterator[RunSamples]:
     """Yield any other run once for each of its games, with a sample for each episode."""
-    for part, standing in _games(run, log, episodes, values.scores):
-        _add_episodes(part, log, standing.to_pylist(), values)
-        _describe(part, EpisodeLog(log, standing["episode_id"][0].as_py()))
-        _count_values(part, standing, values)
+    for part, current in _games(run, log, episodes, values.scores):
+        _add_episodes(part, log, current.to_pylist(), values)
+        _describe(part, EpisodeLog(log, current["episode_id"][0].as_py()))
+        _count_values(part, current, values)
         yield part
 
 
@@ -207,11 +210,11 @@ def _games(run: RunSamples, log: Log, episodes: pa.Table, scores: Scores) -> Ite
     """Yield a copy of the run for each game, with its chosen episodes that are not superseded, if it has any."""
     run.episodes = len(episodes)
     for game, chosen in _by_column(episodes.filter(episodes["chosen"]), "game").items():
-        if len(standing := chosen.filter(pc.invert(chosen["superseded"]))):
+        if len(current := chosen.filter(pc.invert(chosen["superseded"]))):
             part = dataclasses.replace(run, game=game, samples=[], unsummed=Counter(), not_finite=Counter())
-            part.superseded = len(chosen) - len(standing)
-            _add_agents_returns(scores, log, standing["episode_id"].combine_chunks())
-            yield part, standing
+            part.superseded = len(chosen) - len(current)
+            _add_agents_returns(scores, log, current["episode_id"].combine_chunks())
+            yield part, current
 
 
 def _add_agents_returns(scores: Scores, log: Log, episode_ids: pa.Array) -> None:
@@ -267,7 +270,8 @@ def _describe(run: RunSamples, first: EpisodeLog) -> None:
 def _add_episodes(run: RunSamples, log: Log, rows: list[dict[str, Any]], values: _EpisodeValues) -> None:
     """Add a sample for each episode."""
     seeds, seen = Counter(row["seed"] for row in rows), set()
-    root = point_of(run.started)  # the one branch without a seed has the randomness of its root, whatever its policy
+    # A run of branches has one without a seed. That keeps its root's randomness, so it is paired by its root.
+    root = point_of(run.started)
     unseeded = None if root is None else f"{root.parent_episode_id} at step {root.step}"
     for row in rows:
         own, totals = values.scores.get(row["episode_id"], {}), (row["total_reward"], row["agent_return"])
@@ -308,10 +312,10 @@ def _add_unrecorded(run: RunSamples, log: Log, stores: Sequence[Source], where: 
 
 
 def _passing(stores: Sequence[Source], run_ids: set[str], where: str, reading: RunsRead) -> Iterator[str]:
+    """Yield the ids of these runs' episodes that pass the filter."""
+    query = f"select episode_id from episodes where (\n{where}\n)"
     if run_ids:
-        with open_database(
-            stores, query := f"select episode_id from episodes where (\n{where}\n)", [*run_ids]
-        ) as found:
+        with open_database(stores, query, [*run_ids]) as found:
             reading.unreadable += found.unreadable
             yield from (episode_id for (episode_id,) in _rows(found, query))
 

@@ -7,7 +7,7 @@ from statistics import fmean
 from typing import Literal, NamedTuple
 
 from observerbench.compare.across import ScoreTable, score_table
-from observerbench.compare.arms import ArmRuns, Contest, contests_of, in_order, reasons_against
+from observerbench.compare.arms import ArmRuns, ArmsInGame, arms_per_game, in_order, reasons_against
 from observerbench.compare.bootstrap import difference_interval, mean_interval
 from observerbench.compare.grouping import group_runs
 from observerbench.compare.normalizing import Normalize, ScoreRanges
@@ -31,7 +31,7 @@ class ComparisonReport(NamedTuple):
     """A comparison, with what its page draws: the arms' runs in each game, and the `normalised` scores."""
 
     comparison: Comparison
-    contests: list[Contest]
+    per_game: list[ArmsInGame]
     headline_metrics: list[str]
     normalised: list[ScoreTable]
 
@@ -89,30 +89,30 @@ def compare(
     """Group and score the runs that were read."""
     if not reading.runs:
         raise InputError("No run or episode matches, so there is nothing to compare. List them with: obench ls")
-    sides = group_runs(reading.runs, group)
-    contests = contests_of(sides)
-    names, unshared = _metric_names(sides, metrics, reading.extras)
+    arms = group_runs(reading.runs, group)
+    per_game = arms_per_game(arms)
+    names, unshared = _metric_names(arms, metrics, reading.extras)
     scores = [
         score
         for ending in _SCORED
         for name in names
-        for contest in contests
-        for score in _scores(contest, name, ending)
+        for in_game in per_game
+        for score in _scores(in_game, name, ending)
     ]
     headline = names if metrics else [name for name in names if _is_return(name)] or names[:1]
     tables = []
-    if ranges is not None or contests[0].game is not None or all(side.is_training for side in sides):
-        tables = [score_table(name, [side.label for side in sides], scores, ranges) for name in headline]
+    if ranges is not None or per_game[0].game is not None or all(arm.is_training for arm in arms):
+        tables = [score_table(name, [arm.label for arm in arms], scores, ranges) for name in headline]
     shared = [table for table in tables if table.games]
     normalised = [] if ranges is None else shared
 
-    reasons = reasons_against(contests, sides)
-    notes = [*notes_on_training(sides, contests, reading.unplayed, last), *notes_on(sides, contests, names, scores)]
+    reasons = reasons_against(per_game, arms)
+    notes = [*notes_on_training(arms, per_game, reading.unplayed, last), *notes_on(arms, per_game, names, scores)]
     notes += dict.fromkeys(note for table in tables for note in table.notes)
-    if ranges is None and contests[0].game is not None:
+    if ranges is None and per_game[0].game is not None:
         notes.append("Raw scores of different games are never pooled. For the IQM and the like, give --normalize.")
     comparison = Comparison(
-        arms=[_arm(side) for side in sides],
+        arms=[_arm(arm) for arm in arms],
         scores=scores,
         comparable=not reasons,
         reasons=reasons,
@@ -120,18 +120,18 @@ def compare(
         aggregates=[aggregate for table in normalised for aggregate in table.aggregates()],
         improvements=[improvement for table in shared for improvement in table.improvements()],
     )
-    return ComparisonReport(comparison, contests, headline, normalised)
+    return ComparisonReport(comparison, per_game, headline, normalised)
 
 
 def _is_return(metric: str) -> bool:
     return metric == "return" or metric.startswith(AGENT_RETURN_PREFIX)
 
 
-def _metric_names(sides: list[ArmRuns], asked: Sequence[str], extras: list[str]) -> tuple[list[str], list[str]]:
+def _metric_names(arms: list[ArmRuns], asked: Sequence[str], extras: list[str]) -> tuple[list[str], list[str]]:
     """Return the metrics to show, and those that are left out because an arm lacks them."""
-    held = [dict.fromkeys(name for sample in side.samples for name in sample.scores) for side in sides]
+    held = [dict.fromkeys(name for sample in arm.samples for name in sample.scores) for arm in arms]
     known = list(dict.fromkeys(name for names in held for name in names))
-    if not known and any(run.game for side in sides for run in side.runs):
+    if not known and any(run.game for arm in arms for run in arm.runs):
         known = ["return"]  # so that its absence is explained
     for name in asked:
         if name == "return" and name not in known and (of_agents := list(filter(_is_return, known))):
@@ -144,28 +144,28 @@ def _metric_names(sides: list[ArmRuns], asked: Sequence[str], extras: list[str])
     return shown or known, [name for name in known if shown and not asked and name not in shown]
 
 
-def _scores(contest: Contest, metric: str, ending: ScoredEnding) -> Iterator[Score]:
+def _scores(in_game: ArmsInGame, metric: str, ending: ScoredEnding) -> Iterator[Score]:
     found = {
-        side.label: [
-            (each.key, each.scores[metric]) for each in side.counted if each.ending == ending and metric in each.scores
+        arm.label: [
+            (each.key, each.scores[metric]) for each in arm.counted if each.ending == ending and metric in each.scores
         ]
-        for side in contest.sides
+        for arm in in_game.arms
     }
     if not any(found.values()):
         return
-    for side in contest.sides:
-        values, gaps = [value for _, value in found[side.label]], []
-        if (baseline := contest.paired_with(side)) is not None:
+    for arm in in_game.arms:
+        values, gaps = [value for _, value in found[arm.label]], []
+        if (baseline := in_game.paired_with(arm)) is not None:
             base = _by_key(found[baseline.label])
-            gaps = [value - base[key] for key, value in _by_key(found[side.label]).items() if key in base]
+            gaps = [value - base[key] for key, value in _by_key(found[arm.label]).items() if key in base]
         difference = mean_interval(gaps)
-        if (baseline := contest.against_baseline(side)) is not None and (side.is_training or baseline.is_training):
+        if (baseline := in_game.against_baseline(arm)) is not None and (arm.is_training or baseline.is_training):
             difference = difference_interval(values, [value for _, value in found[baseline.label]])
         mean = mean_interval(values)
         yield Score(
             metric,
             ending,
-            arm=side.label,
+            arm=arm.label,
             n=len(values),
             mean=mean.mean,
             low=mean.low,
@@ -176,7 +176,7 @@ def _scores(contest: Contest, metric: str, ending: ScoredEnding) -> Iterator[Sco
             difference_high=difference.high,
             values=values,
             differences=gaps,
-            game=side.subjects[0],
+            game=arm.subjects[0],
         )
 
 
@@ -189,8 +189,8 @@ def _by_key(samples: list[tuple[PairingKey | None, float]]) -> dict[PairingKey, 
     return {key: fmean(values[key]) for key in in_order(values)}
 
 
-def _arm(side: ArmRuns) -> Arm:
-    statuses = {run.started.run_id: run.status for run in side.runs}
-    endings = Counter[str](statuses.values() if side.is_training else (sample.ending for sample in side.samples))
+def _arm(arm: ArmRuns) -> Arm:
+    statuses = {run.started.run_id: run.status for run in arm.runs}
+    endings = Counter[str](statuses.values() if arm.is_training else (sample.ending for sample in arm.samples))
     finished = endings.pop("finished", 0)
-    return Arm(side.label, side.runs[0].started.task, list(statuses), finished, endings.total(), endings["cut"])
+    return Arm(arm.label, arm.runs[0].started.task, list(statuses), finished, endings.total(), endings["cut"])

@@ -4,7 +4,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
-from observerbench.compare.arms import ArmRuns, Contest, said_of_each
+from observerbench.compare.arms import ArmRuns, ArmsInGame, notes_per_game
 from observerbench.compare.bootstrap import ENOUGH_VALUES
 from observerbench.compare.experiments import COMMIT, TrainingTrial, varying_keys
 from observerbench.compare.identity import Traits
@@ -16,81 +16,81 @@ _SHORT = 0.9
 
 
 def notes_on_training(
-    sides: Sequence[ArmRuns], contests: Sequence[Contest], unplayed: Sequence[RunSamples], last: int
+    arms: Sequence[ArmRuns], per_game: Sequence[ArmsInGame], unplayed: Sequence[RunSamples], last: int
 ) -> Iterator[str]:
     """Yield what a sample is, and then the cautions about each arm of training runs."""
-    trained = [side for side in sides if side.is_training]
-    runs = [run for side in trained for run in side.runs]
+    trained = [arm for arm in arms if arm.is_training]
+    runs = [run for arm in trained for run in arm.runs]
     if splits := sorted({run.training.split for run in runs if run.training and run.training.averaged}):
         episodes = "episode" if last == 1 else f"{last:,} episodes"
         yield f"A sample is a training run: the mean of its last {episodes} of the split {' or '.join(splits)}."
     longest: Counter[str | None] = Counter()
     for run in runs:
         longest[run.game] = max(longest[run.game], run.last_step)
-    for side in trained:
-        about = [*_unfinished(side), *_short(side, longest), *_last_episodes(side, last), *_pooled(side)]
-        yield from (f"{side.label}: {note}" for note in about)
-    yield from said_of_each(contests, _few_seeds)
-    if len(trained) > 1 and all(len(side.runs) == 1 for side in trained):
+    for arm in trained:
+        about = [*_unfinished(arm), *_short(arm, longest), *_last_episodes(arm, last), *_pooled(arm)]
+        yield from (f"{arm.label}: {note}" for note in about)
+    yield from notes_per_game(per_game, _few_seeds)
+    if len(trained) > 1 and all(len(arm.runs) == 1 for arm in trained):
         yield "Each training run is an arm of its own. To pool those that differ in more than the seed, give --group."
     if unplayed:
         named = listed([f"{run.title}, {run.status}" for run in unplayed], "; ")
         yield f"These training runs have no episode, and are in no arm: {named}."
 
 
-def _unfinished(side: ArmRuns) -> Iterator[str]:
+def _unfinished(arm: ArmRuns) -> Iterator[str]:
     by_status = defaultdict(list)
-    for run in side.runs:
+    for run in arm.runs:
         if run.status != "finished":
             by_status[run.status].append(f"{run.title} at step {run.last_step:,}")
     for status, named in by_status.items():
         yield f"these runs have the status {status}, and are scored as they stand: {listed(named)}."
-    if side.replaced:
-        named = [f"{run.title}, {run.status}" for run in side.replaced]
+    if arm.replaced:
+        named = [f"{run.title}, {run.status}" for run in arm.replaced]
         yield f"these runs are in no mean, as another with the same seed got further: {listed(named, '; ')}."
 
 
-def _short(side: ArmRuns, longest: Counter[str | None]) -> Iterator[str]:
-    short = [run for run in side.runs if run.last_step < _SHORT * longest[run.game]]
+def _short(arm: ArmRuns, longest: Counter[str | None]) -> Iterator[str]:
+    short = [run for run in arm.runs if run.last_step < _SHORT * longest[run.game]]
     if named := [f"{run.title} with {run.last_step:,} of {longest[run.game]:,} steps" for run in short]:
         yield f"these runs are short beside the longest in their game: {listed(named)}."
 
 
-def _last_episodes(side: ArmRuns, last: int) -> Iterator[str]:
+def _last_episodes(arm: ArmRuns, last: int) -> Iterator[str]:
     """Yield a note for each way in which a run's score is not the mean of `last` episodes at the end of training."""
-    scored = [(run.title, run.training) for run in side.runs if run.training]
+    scored = [(run.title, run.training) for run in arm.runs if run.training]
     if named := [title for title, own in scored if not own.averaged]:
         yield f"these runs finished no episode, and are in no mean: {listed(named)}."
     if named := [f"{title} with {own.averaged:,}" for title, own in scored if 0 < own.averaged < last]:
         yield f"these runs have fewer than {last:,} episodes to average: {listed(named)}."
-    learning = [(run.title, run.training) for run in side.runs if run.training and run.settings["split"] == "train"]
+    learning = [(run.title, run.training) for run in arm.runs if run.training and run.settings["split"] == "train"]
     if named := [title for title, own in learning if own.first_step < own.last_step / 2]:
         yield f"the mean reaches back into the first half of training, so try a lower --last, in: {listed(named)}."
-    for name, count in sum((run.not_finite for run in side.runs), Counter[str]()).items():
+    for name, count in sum((run.not_finite for run in arm.runs), Counter[str]()).items():
         yield f"{count:,} of the runs' last episodes have no finite {name}, and are in no mean of that."
 
 
-def _pooled(side: ArmRuns) -> Iterator[str]:
+def _pooled(arm: ArmRuns) -> Iterator[str]:
     """Yield a note for each thing but the seed in which the arm's runs of one game differ."""
-    if keys := varying_keys(side.trials, _beyond_the_seed):
+    if keys := varying_keys(arm.trials, _beyond_the_seed):
         yield f"it pools runs that differ in more than the seed: in {listed([name for _, name in keys])}."
-    seeds = Counter((trial.run.game, trial.seeds) for trial in side.trials if trial.seeds)
-    if named := [trial.run.title for trial in side.trials if seeds[trial.run.game, trial.seeds] > 1]:
+    seeds = Counter((trial.run.game, trial.seeds) for trial in arm.trials if trial.seeds)
+    if named := [trial.run.title for trial in arm.trials if seeds[trial.run.game, trial.seeds] > 1]:
         yield f"these runs share a seed with another, and may not be independent: {listed(named)}."
 
 
 def _beyond_the_seed(trial: TrainingTrial) -> Traits:
-    """Return what a run is, as far as seeds should share it. A name often has the time in it, so its digits go."""
-    namings = {key: re.sub(r"\d", "", str(value)) for key, value in trial.namings.items()}
-    return trial.facts | namings | {COMMIT: trial.origin[COMMIT]}
+    """Return the traits that all seeds of an experiment should share. Names lose their digits, often a timestamp."""
+    identifiers = {key: re.sub(r"\d", "", str(value)) for key, value in trial.identifiers.items()}
+    return trial.facts | identifiers | {COMMIT: trial.origin[COMMIT]}
 
 
-def _few_seeds(contest: Contest) -> Iterator[str]:
-    arms = defaultdict(list)
-    for side in contest.sides:
-        if side.is_training:
-            arms[sum(sample.ending == "finished" for sample in side.samples)].append(side.label)
-    for count, labels in arms.items():
+def _few_seeds(in_game: ArmsInGame) -> Iterator[str]:
+    by_seed_count = defaultdict(list)
+    for arm in in_game.arms:
+        if arm.is_training:
+            by_seed_count[sum(sample.ending == "finished" for sample in arm.samples)].append(arm.label)
+    for count, labels in by_seed_count.items():
         has = f"{listed(labels)} {'has' if len(labels) == 1 else 'have'}"
         if count == 1:
             yield f"{has} only 1 seed, which gives no interval. Use {ENOUGH_VALUES} seeds or more."
