@@ -25,7 +25,8 @@ VIEWS = {
     "agent_returns": "episode_id agent turns own_return",
     "extras": "episode_id step name number numbers text",
     "scalars": "run_id global_step logged_at name value superseded attempt",
-    "attempts": "run_id attempt started_at ended_at status first_step config command code_revision packages",
+    "attempts": "run_id attempt attempt_started_at attempt_ended_at attempt_status first_step attempt_config "
+    "attempt_command attempt_code_revision attempt_packages",
     "objects": "episode_id step object present x y width height vx vy",
     "events": "episode_id step raw_frame event",
     "verifications": "episode_id checked_at outcome steps_checked step channel",
@@ -56,8 +57,23 @@ def test_a_bare_sql_lists_the_views_and_their_columns(filled, obench):
     assert "total_reward" in listing
 
 
-def test_steps_repeats_no_column_of_episodes_but_the_id(filled):
-    assert set(filled.sql("from steps").column_names) & set(filled.sql("from episodes").column_names) == {"episode_id"}
+@pytest.mark.parametrize(
+    ("view", "other", "keys"),
+    [
+        ("steps", "episodes", {"episode_id"}),
+        ("agent_steps", "episodes", {"episode_id"}),
+        ("agent_returns", "episodes", {"episode_id"}),
+        ("policy_steps", "steps", {"episode_id", "step"}),
+        ("scalars", "runs", {"run_id"}),
+        ("attempts", "runs", {"run_id"}),
+        ("attempts", "episodes", {"run_id", "attempt"}),
+        ("attempts", "scalars", {"run_id", "attempt"}),
+    ],
+)
+def test_views_that_are_joined_share_only_their_keys(view, other, keys, store):
+    store.mkdir(parents=True)
+    own, others = (set(open_store().sql(f"from {name}").column_names) for name in (view, other))
+    assert own & others == keys
 
 
 def test_steps_keeps_its_columns_and_rows_when_another_environment_joins(filled):

@@ -68,7 +68,11 @@ def test_a_job_that_is_killed_twice_gives_one_run_with_each_step_once(obench):
         done = subprocess.run([sys.executable, "job.py", str(attempt), str(killed_at)], capture_output=True, text=True)
         assert done.returncode == (0 if attempt == 2 else -signal.SIGKILL), done.stderr
     assert rows("select run_name, status from runs") == [("ppo", "finished")]
-    assert rows("select first_step, status from attempts") == [(0, "crashed"), (256, "crashed"), (512, "finished")]
+    assert rows("select first_step, attempt_status from attempts") == [
+        (0, "crashed"),
+        (256, "crashed"),
+        (512, "finished"),
+    ]
 
     monitored, kept_until = np.loadtxt("returns.txt").tolist(), (256, 512, 1024)
     expected = [(*row, row[1] > kept_until[int(row[0])]) for row in monitored]

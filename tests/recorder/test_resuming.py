@@ -76,7 +76,11 @@ def test_a_job_that_is_killed_twice_is_one_run_with_each_step_once(monkeypatch, 
         (50, 1),
     ]
     assert rows("select attempt, count(*) from episodes where superseded group by 1 order by 1") == [(0, 6), (1, 4)]
-    assert rows("select status, first_step from attempts") == [("crashed", 0), ("crashed", 20), ("finished", 40)]
+    assert rows("select attempt_status, first_step from attempts") == [
+        ("crashed", 0),
+        ("crashed", 20),
+        ("finished", 40),
+    ]
     assert rows("select run_name, status from runs") == [("job", "finished")]
     assert rows("select distinct env_group from episodes") == [(0,)]
     assert [result.outcome for result in verify_episodes(open_store().episodes("job"))] == ["match"] * 22
@@ -149,7 +153,7 @@ def test_a_changed_config_is_named_and_kept_with_its_attempt():
     job(5, config=first, labels={"node": "a"})
     with pytest.warns(ObenchWarning, match=r"config: lr \(from 0.1 to 0.2\), optim.eps \(from 1 to nothing\)\. "):
         job(5, config=(second := {"lr": 0.2, "optim": {}, "seed": 3}), labels={"node": "b"})
-    assert [json.loads(text) for (text,) in rows("select config from attempts")] == [first, second]
+    assert [json.loads(text) for (text,) in rows("select attempt_config from attempts")] == [first, second]
     assert json.loads(rows("select config from runs")[0][0]) == first
     assert rows("select distinct attempt, labels ->> 'node' from episodes order by 1") == [(0, "a"), (1, "b")]
 
@@ -159,7 +163,7 @@ def test_an_attempt_that_fails_as_it_begins_can_be_made_again():
     with warnings.catch_warnings(action="error", category=ObenchWarning), pytest.raises(ObenchWarning):
         job(5, config={"lr": 2})
     job(5, config={"lr": 2})
-    assert rows("select status from attempts") == [("finished",), ("error",), ("finished",)]
+    assert rows("select attempt_status from attempts") == [("finished",), ("error",), ("finished",)]
 
 
 def test_the_browsers_curves_leave_out_what_is_superseded_and_draw_evaluation_apart():
