@@ -95,7 +95,7 @@ def test_a_tensor_as_the_action_matches(way, env_id):
         for action in torch.rand(40, *envs.action_space.shape, generator=torch.manual_seed(0)):
             envs.step(action)
         envs.close()
-    assert [result.outcome for result in verify_episodes(run.episodes)] == ["match"] * len(run.episodes)
+    assert {result.outcome for result in verify_episodes(run.episodes)} == {"match"}
 
 
 def test_minigrid_under_its_wrapper_matches_and_has_pictures():

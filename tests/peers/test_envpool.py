@@ -237,7 +237,7 @@ def test_steps_of_some_copies_and_actions_in_a_dictionary_count_in_the_global_st
     assert outcomes(run.episodes) == {"match"}
 
 
-def test_a_changed_action_is_found(store):
+def test_a_changed_reward_is_found(store):
     run, _ = record(make("CartPole-v1", 1, num_envs=1), 60)
     alter(store, "env_steps", lambda row: row.update(reward=2.0), episode_id=run.episodes[1].episode_id, step=3)
     assert [result.ok for result in verify_episodes(open_store(store).episodes())][:2] == [True, False]
@@ -276,7 +276,8 @@ def test_a_pool_that_was_in_use_is_recorded_from_each_copys_next_reset_and_is_ne
         for _ in range(8):
             pool.step(np.zeros(COPIES, int))
     assert [len(one) for one in run.episodes] == [4] * COPIES
-    assert all("in use before it was wrapped" in result.detail for result in verify_episodes(run.episodes))
+    results = verify_episodes(run.episodes)
+    assert {(one.outcome, "in use before it was wrapped" in one.detail) for one in results} == {("cannot_verify", True)}
 
 
 def test_under_vector_wrappers_the_log_has_both_views():

@@ -85,7 +85,7 @@ def test_each_row_is_true(library):
         record(run)
     episode = [one for one in run.episodes if len(one) > 1][-1]
     dataset = TransitionDataset(run.episodes, observations="agent", agent=next(iter(episode.agents), None))
-    found = episode.verify().ok, restores(episode), len(dataset[0]) > 0
+    found = episode.verify().ok, restores(episode), len(dataset[:]["rewards"]) == len(dataset) > 0
     assert TABLE[library] == (method, *("yes" if works else "no" for works in found))
 
 

@@ -188,7 +188,7 @@ class Visits(pettingzoo.ParallelEnv):
         return shown, dict.fromkeys(there, self.time), ends, dict.fromkeys(there, False), {one: {} for one in there}
 
 
-def test_an_agent_that_comes_back_has_two_stays_and_a_missing_last_observation_is_told(capsys):
+def test_an_agent_that_comes_back_has_two_stays_and_a_missing_last_observation_is_told():
     with start_run() as run:
         play(run.wrap(Visits()))
     with pytest.warns(match="no observation when it terminated"):

@@ -241,6 +241,7 @@ def test_downloads_are_bounded_too_and_are_fetched_again_when_needed(runs, url, 
 def test_no_download_is_dropped_during_a_query(runs, url, limit, tmp_path):
     open_store(url).sql("from steps")
     before = files_in("cache")
+    assert size_of("cache") > 3 * RUN_BYTES
     limit(1)
     with open_source(url).pinned():
         trim(tmp_path / "cache")
