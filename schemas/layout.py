@@ -37,8 +37,11 @@ class Layout(Struct, frozen=True, omit_defaults=True):
     items: tuple[tuple[str, "Layout"], ...] = ()
 
     def __post_init__(self) -> None:
-        leaf = self.dtype in _DTYPES and all(side > 0 for side in self.shape)
-        if not (self.items if self.kind in ("tuple", "dict") else leaf and not self.items):
+        if self.kind in ("tuple", "dict"):
+            is_valid = bool(self.items)
+        else:
+            is_valid = not self.items and self.dtype in _DTYPES and all(side > 0 for side in self.shape)
+        if not is_valid:
             raise ValueError("the layout is not one of fixed shape")
 
     @property
@@ -89,7 +92,9 @@ class Layout(Struct, frozen=True, omit_defaults=True):
 
     def _split(self, packed: NDArray[Any]) -> Any:
         parts = {name: item._split(packed[name]) for name, item in self.items}
-        return parts if self.kind == "dict" else tuple(parts.values()) if parts else packed
+        if not parts:
+            return packed
+        return parts if self.kind == "dict" else tuple(parts.values())
 
     def fill(self, packed: NDArray[Any], batch: Any) -> bool:
         """Copy a vector environment's batch of values into `packed`. False if it has another layout."""

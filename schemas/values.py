@@ -35,9 +35,8 @@ _PLAIN = frozenset({type(None), bool, float, str, bytes})
 def encode(value: object, name: str = "value") -> bytes:
     """Return a value's stored form. `name` says what it is, for the message that refuses it."""
     try:
-        if (
-            type(value) is np.ndarray and 0 < value.nbytes <= _SMALL_BYTES and value.dtype.kind != "U"
-        ):  # most observations
+        # Most observations are small arrays, and take this shorter way.
+        if type(value) is np.ndarray and 0 < value.nbytes <= _SMALL_BYTES and value.dtype.kind != "U":
             return _array_start(value.dtype, value.shape) + value.tobytes()
         return _pack(_flatten(value, 0, _Visits()))
     except _Refusal as refusal:
@@ -81,7 +80,9 @@ def storable(value: Any, unstorable: Callable[[str, str], None], name: str = "va
             return {(key := _storable_key(given)): plain(item, f"{name}[{key!r}]") for given, item in value.items()}
         if isinstance(value, tuple) or type(value) is list:
             items = [plain(item, f"{name}[…]") for item in value]
-            return items if type(value) is list else type(value)(*items) if _is_graph(value) else tuple(items)
+            if type(value) is list:
+                return items
+            return type(value)(*items) if _is_graph(value) else tuple(items)
         if isinstance(value, str) and not (isinstance(value, np.str_) and _is_unicode(value)):
             return str.__str__(value).encode(errors="backslashreplace").decode()
         try:

@@ -286,11 +286,16 @@ def _arrays_without_steps(spaces: Spaces, kind: str, first_observation: Values) 
 def _overlapping(observations: Iterator[Any], chunk_bytes: int) -> Iterator[tuple[int, Values]]:
     """Yield a part's observations in chunks, each with the number of its first, which is the last of the one before."""
     last, first = next(observations), 0
-    size = last.nbytes if isinstance(last, np.ndarray) else len(last) if isinstance(last, bytes) else 1
-    count = min(_MOST_GAME_STEPS, chunk_bytes // max(1, size) + 1)
+    count = min(_MOST_GAME_STEPS, chunk_bytes // max(1, _size_of(last)) + 1)
     while len(frames := list(chain([last], islice(observations, count)))) > 1:
         yield first, _frame_values(frames)
         last, first = frames[-1], first + len(frames) - 1
+
+
+def _size_of(observation: Any) -> int:
+    if isinstance(observation, np.ndarray):
+        return observation.nbytes
+    return len(observation) if isinstance(observation, bytes) else 1
 
 
 def _frame_values(frames: Sequence[Any]) -> Values:

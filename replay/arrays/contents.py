@@ -130,7 +130,9 @@ class _StoredValues(EpisodeContents):
         names += [name for name in kind.vector_wrappers if name not in PASSIVE_VECTOR_WRAPPERS]
         if names:
             return f"that came through {' and '.join(names)}"
-        return described.obstacle and f"it does not show which wrappers that came through, as {described.obstacle}"
+        if described.obstacle is not None:
+            return f"it does not show which wrappers that came through, as {described.obstacle}"
+        return None
 
     def reset_options(self) -> bytes:
         return env_start(self.episode).options

@@ -251,7 +251,9 @@ class _TransitionBuilder:
 
     def take(self) -> list[_AgentTransition]:
         """Return the transitions that are known in full. That before an open one may yet turn out to be the last."""
-        count = len(self._steps) - (self._open is not None and self._open.age > 0)
+        count = len(self._steps)
+        if self._open is not None and self._open.age > 0:
+            count -= 1
         taken, self._steps = self._steps[:count], self._steps[count:]
         return taken
 
@@ -307,22 +309,25 @@ def _rows(chunk: Chunk, agent: str) -> Iterator[_AgentRow]:
         for name in ("mover", "next_mover")
     )
 
+    def own_value(value: Any, is_a_turn: bool, is_its_turn: bool) -> Any:
+        """Return the agent's part of a row's value. A turn's value is all its mover's, and any other is by agent."""
+        if is_a_turn:
+            return value if is_its_turn else None
+        return value.get(agent)
+
     def own_values(values: Values, has_turn: Any) -> list[Any]:
         """Return the agent's value in each row, or None where it has none."""
         if not is_turn.any() and values.layout is not None and agent in values.names():
             return values.item(agent).tolist()
-        rows = zip(values.tolist(), is_turn.tolist(), has_turn.tolist(), strict=True)
-        return [value if is_own else None if in_turn else value.get(agent) for value, in_turn, is_own in rows]
+        return list(map(own_value, values.tolist(), is_turn.tolist(), has_turn.tolist()))
 
     actions, afters = own_values(chunk.actions, moves), own_values(chunk.next_observations, moves_next)
     firsts, infos = np.flatnonzero(chunk.steps == 0), chunk.column("info").to_pylist()
     starts: dict[int, _Seen | None] = {}
     if len(firsts):
         for row, start in zip(firsts.tolist(), stored_starts(chunk.episodes.take(chunk.places[firsts])), strict=True):
-            joint = decode(start.env.observation)
-            starts[row] = _seen(
-                joint if moves[row] else None if is_turn[row] else joint.get(agent), start.env.info, agent
-            )
+            observation = own_value(decode(start.env.observation), is_turn[row], moves[row])
+            starts[row] = _seen(observation, start.env.info, agent)
     for row, (place, step, is_last) in enumerate(
         zip(chunk.places.tolist(), chunk.steps.tolist(), chunk.is_last.tolist(), strict=True)
     ):

@@ -35,7 +35,9 @@ def stacking_spaces(episode: EpisodeLog, kind: str) -> Spaces:
     if isinstance(kind, OneAgent):
         return agent_spaces(episode, kind.agent)
     contents = contents_of(episode)
-    return {AGENT: contents.agent_spaces, ENV: contents.own_spaces}.get(kind, contents.spaces)()
+    if kind == AGENT:
+        return contents.agent_spaces()
+    return contents.own_spaces() if kind == ENV else contents.spaces()
 
 
 def shared_spaces(episodes: Iterable[EpisodeLog], kind: str) -> Spaces:

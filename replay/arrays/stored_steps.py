@@ -133,7 +133,11 @@ def row_transitions(
 ) -> Iterator[Transitions]:
     """Yield a transition for each row, with its observations as they are stored."""
     of_agent, of_lives = gives_agent_rewards(episodes.log, kind), kind == AGENT
-    columns = [*_VALUE_COLUMNS, *(["agent_reward"] if of_agent else []), *(["agent_terminated"] if of_lives else [])]
+    columns = list(_VALUE_COLUMNS)
+    if of_agent:
+        columns.append("agent_reward")
+    if of_lives:
+        columns.append("agent_terminated")
     for chunk in read(episodes, columns, steps, chunk_bytes):
         frames, before = chunk.observation_sequence()
         terminations = chunk.array("terminated")
@@ -168,7 +172,7 @@ def _with_whole_stacks(
     for first, stop in pairwise([*np.flatnonzero(np.diff(sizes, prepend=0)).tolist(), len(sizes)]):
         some = episodes if stop - first == len(episodes) else episodes.take(slice(first, stop))
         stack = FrameStack(sizes.item(first))
-        with_earlier = steps and range(max(0, steps.start - stack.size + 1), steps.stop)
+        with_earlier = None if steps is None else range(max(0, steps.start - stack.size + 1), steps.stop)
         chunks = row_transitions(some, kind, with_earlier, chunk_bytes // stack.size)
         for rows in chunks if stack.size == 1 else _stacked(chunks, stack):
             rows = replace(rows, episodes=episodes, places=rows.places + first)

@@ -159,7 +159,7 @@ class _CallReader:
                 continue
             count = len(added)
             if not is_row and isinstance(made[0], UnwrappedStep):
-                added.append((place, step, first_frame + len(frames), 0, 0.0, False, False, False, True))
+                added.append(_reset_call(place, step, first_frame + len(frames)))
                 frames.append(self._observation_before(place))
             for call in made:
                 frame = first_frame + len(frames)
@@ -170,7 +170,7 @@ class _CallReader:
                     added.append((place, step, frame, first_action + len(actions), call.reward, *ends, True, False))
                     actions.append(decode(call.action))
                 else:
-                    added.append((place, step, frame, 0, 0.0, False, False, False, True))
+                    added.append(_reset_call(place, step, frame))
             counts[position], is_listed[position] = len(added) - count, True
         rows = calls.rows.repeat(counts)
         rows[is_listed.repeat(counts)] = np.array(added, _CALL)
@@ -188,6 +188,11 @@ class _CallReader:
         (chunk,) = read(before, CALL_COLUMNS, range(before.lengths.item() - 1, before.lengths.item()))
         (calls,) = step_calls(chunk)
         return _decoded(calls[-1].observation) if calls else NotKept(None)
+
+
+def _reset_call(place: int, step: int, frame: int) -> tuple[Any, ...]:
+    """Return the fields of a `_CALL` that is a reset, and so has no action, no reward and no end."""
+    return place, step, frame, 0, 0.0, False, False, False, True
 
 
 def _regular_calls(chunk: Chunk) -> tuple[_Calls, Integers]:

@@ -47,7 +47,9 @@ def _check(
 ) -> dict[EpisodeLog, Verdict]:
     left, verdicts = {episode.id: episode for episode in episodes}, {}
     with ExitStack() as stack:
-        fill = options.store and stack.enter_context(_filling(options.store, episodes[0].log.name))
+        append = None
+        if options.store is not None:
+            append = stack.enter_context(_appending(options.store, episodes[0].log.name))
         while left:
             try:
                 for played, replayed in replay_in_order(episodes[-1], next(iter(left.values())), cached=cached):
@@ -57,20 +59,20 @@ def _check(
                             verdict = MATCH  # it differs only after the chosen steps
                         verdicts[episode] = verdict.noting("Replayed in order within its copy.")
                         progress(stops[episode])
-                    if fill and replayed.facts:
-                        fill(*replayed.facts)
+                    if append is not None and replayed.facts:
+                        append(*replayed.facts)
             except CannotVerifyError as error:
                 verdicts[left.pop(next(iter(left)))] = verdict_of(error)
     return verdicts
 
 
 @contextmanager
-def _filling(store: Source, run_id: str) -> Iterator[Callable[..., None]]:
+def _appending(store: Source, run_id: str) -> Iterator[Callable[..., None]]:
     """Give a function that appends events to the run. A store that refuses them does not stop the check."""
     writer = LogWriter(store.run_folder(run_id))
     refused: list[StorageError] = []
 
-    def fill(*events: Event) -> None:
+    def append(*events: Event) -> None:
         try:
             if not refused:
                 writer.append(*events)
@@ -78,7 +80,7 @@ def _filling(store: Source, run_id: str) -> Iterator[Callable[..., None]]:
             refused.append(error)
 
     try:
-        yield fill
+        yield append
     finally:
         with suppress(StorageError):
             writer.close()

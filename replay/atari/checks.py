@@ -74,7 +74,8 @@ class Cause(NamedTuple):
 def interference_in(episode: EpisodeLog, stop: int) -> Cause | None:
     """Return the first time before `stop` that the recorder found the emulator touched."""
     for rows in episode.steps(0, stop, ["step", "interference"]):
-        for row in rows.drop_null().slice(0, 1).to_pylist():
+        if len(touched := rows.drop_null()):
+            (row,) = touched.slice(0, 1).to_pylist()
             if row["interference"] not in INTERFERENCES:
                 raise episode.damage(f"step {row['step']} names no known interference")
             return Cause(row["step"], f"at step {row['step']} {INTERFERENCES[row['interference']]}")
@@ -84,7 +85,8 @@ def interference_in(episode: EpisodeLog, stop: int) -> Cause | None:
 def check_stretch(stretch: Stretch, causes: Sequence[Cause] = ()) -> Verdict:
     """Replay a stretch. A difference that one of the `causes` may explain proves nothing against the recording."""
     verdict = _replayed(stretch)
-    if verdict.outcome != "diverged" or not (found := [one for one in causes if one.step <= (verdict.step or 0)]):
+    found = [cause for cause in causes if cause.step <= (verdict.step or 0)]
+    if verdict.outcome != "diverged" or not found:
         return verdict
     reasons = ", and ".join(cause.reason for cause in found)
     return Verdict("cannot_verify", detail=f"The replay differs at step {verdict.step}, but {reasons}.")

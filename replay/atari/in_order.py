@@ -109,15 +109,16 @@ def _check_follows(earlier: EpisodeLog | None, episode: EpisodeLog) -> None:
 
 
 def _loaded(setup: Setup, seed: int) -> AtariStart:
-    return AtariStart(setup, Origin(ale_version(), 0, own_draws=True), 0, Draws(seed=seed), b"", 0)
+    """Return the start of a game that has just been loaded. Its RAM and its digest are not known yet."""
+    origin = Origin(ale_version(), seed=0, own_draws=True)
+    return AtariStart(setup, origin, reset_frames=0, draws=Draws(seed=seed), ram=b"", rgb_digest=0)
 
 
 def _continued(console: Console) -> AtariStart:
     """Return the start that a reset of this console gives."""
     origin = Origin(ale_version(), before_reset=console.emulator.ale.cloneState().serialize(), own_draws=True)
-    return AtariStart(
-        console.setup, origin, 0, advanced(console.sticky.draws) if console.setup.sticky else Draws(seed=0), b"", 0
-    )
+    draws = advanced(console.sticky.draws) if console.setup.sticky else Draws(seed=0)
+    return AtariStart(console.setup, origin, reset_frames=0, draws=draws, ram=b"", rgb_digest=0)
 
 
 def _after_unstepped(episode: EpisodeLog, start: AtariStart) -> AtariStart:

@@ -298,9 +298,9 @@ def _as_batched(stored: Any, made: Any) -> Any:
         cast = np.asarray(made).astype(np.asarray(stored).dtype)
         if cast.squeeze().shape == np.squeeze(stored).shape:  # a batch's row takes a value with other axes of length 1
             cast = cast.reshape(np.shape(stored))
-            return (
-                cast if isinstance(stored, np.ndarray) else cast[()] if isinstance(stored, np.generic) else cast.item()
-            )
+            if isinstance(stored, np.ndarray):
+                return cast
+            return cast[()] if isinstance(stored, np.generic) else cast.item()
     return made
 
 

@@ -26,7 +26,7 @@ from observerbench.recorder.runs.reader import EpisodeLog, episodes_of
 from observerbench.recorder.runs.writer import RunWriter
 from observerbench.replay.atari.seek import state_at
 from observerbench.replay.doctor import trace
-from observerbench.replay.doctor.checks import CheckFailedError, expect_same, run_checks
+from observerbench.replay.doctor.checks import CheckFailedError, expect_match, expect_same, run_checks
 from observerbench.replay.doctor.freeway import FREEWAY_CHECKS
 from observerbench.replay.doctor.pong import PONG_CHECKS
 from observerbench.replay.verify import verify_logs
@@ -72,7 +72,7 @@ class _Examination:
     def same_seed(self) -> str:
         first, second = self._console(), self._console()
         for step, action in enumerate(self._actions):
-            expect_same(f"step {step}", trace.look(first, 0.0), trace.look(second, 0.0))
+            expect_same(f"step {step}", trace.state_of(first, 0.0), trace.state_of(second, 0.0))
             first.play(action, 4)
             second.play(action, 4)
         return f"two emulators agree for {_STEPS} steps"
@@ -92,8 +92,7 @@ class _Examination:
 
     def record_and_verify(self) -> str:
         (result,) = verify_logs([self._episode])
-        if not result.ok:
-            raise CheckFailedError(f"{result.outcome} at step {result.step}: {result.field or result.detail}")
+        expect_match(result)
         return f"{result.steps_checked} steps went to Parquet and matched on replay"
 
     def restore(self) -> str:
@@ -132,10 +131,10 @@ class _Examination:
 
     @cached_property
     def _straight(self) -> list[dict[str, object]]:
-        """Return the episode as played from its reset, with no restore on the way."""
+        """The episode as played from its reset, with no restore on the way."""
         console = self._console()
-        seen = [trace.look(console, 0.0)]
-        return seen + [trace.look(console, console.play(action, 4).reward) for action in self._actions]
+        seen = [trace.state_of(console, 0.0)]
+        return seen + [trace.state_of(console, console.play(action, 4).reward) for action in self._actions]
 
     @cached_property
     def _episode(self) -> EpisodeLog:

@@ -6,7 +6,7 @@ from typing import Any
 from observerbench.replay.verdict import first_difference
 from observerbench.schemas.errors import InputError, ObenchError
 from observerbench.schemas.events.base import now
-from observerbench.schemas.events.checks import DoctorCheck
+from observerbench.schemas.events.checks import DoctorCheck, Verification
 
 Check = Callable[[], str]
 """A check returns a sentence on what it saw hold, or raises."""
@@ -23,6 +23,11 @@ class CheckSkippedError(ObenchError):
 def expect_same(where: str, expected: Any, found: Any) -> None:
     if difference := first_difference(where, expected, found):
         raise CheckFailedError(f"{difference.field}: expected {difference.recorded}, found {difference.replayed}")
+
+
+def expect_match(result: Verification) -> None:
+    if not result.ok:
+        raise CheckFailedError(f"{result.outcome} at step {result.step}: {result.field or result.detail}")
 
 
 def run_checks(game: str, checks: Mapping[str, Check]) -> Iterator[DoctorCheck]:

@@ -11,7 +11,7 @@ import gymnasium
 from observerbench.recorder.atari.emulator import ale_py
 from observerbench.recorder.runs.reader import episodes_of
 from observerbench.recorder.wrapper.record_episodes import RecordEpisodes
-from observerbench.replay.doctor.checks import CheckFailedError, expect_same, run_checks
+from observerbench.replay.doctor.checks import expect_match, expect_same, run_checks
 from observerbench.replay.doctor.playing import EPISODES, play
 from observerbench.replay.doctor.processes import check_other_processes
 from observerbench.replay.options import NamedFunction, ReplayOptions, needs_argument
@@ -31,7 +31,7 @@ def check_environment(options: ReplayOptions, name: str) -> list[DoctorCheck]:
             "If a module of yours registers it, add --import MODULE."
         )
     make, results_of = _maker(options, name), partial(play, ignored=options.ignore_info)
-    options = replace(options, make_env=options.make_env and make)
+    options = replace(options, make_env=None if options.make_env is None else make)
     with tempfile.TemporaryDirectory(prefix="obench-doctor-") as scratch:
 
         def same_seed() -> str:
@@ -47,8 +47,8 @@ def check_environment(options: ReplayOptions, name: str) -> list[DoctorCheck]:
             episodes = [episode for run in store.run_ids() for episode in episodes_of(store.run(run))]
             results = verify_logs(episodes, options=options)
             expect_same("episodes recorded", EPISODES, len(results))
-            for bad in (result for result in results if not result.ok):
-                raise CheckFailedError(f"{bad.outcome} at step {bad.step}: {bad.field or bad.detail}")
+            for result in results:
+                expect_match(result)
             return f"each of {EPISODES} episodes matched when replayed alone"
 
         def other_process() -> str:

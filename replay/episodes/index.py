@@ -266,8 +266,8 @@ class EpisodeIndex:
     def check(self) -> None:
         """Raise `DamagedError` unless every file that holds the episodes is sound, and every episode is whole."""
         self.check_files()
-        for fault in self.faults().values():
-            raise fault
+        if faults := self.faults():
+            raise faults[min(faults)]
 
     @cached_property
     def _starts(self) -> _Starts:

@@ -77,7 +77,7 @@ class StackOffsets:
 
 def pool_stack(kind: Kind) -> FrameStack:
     """Return the stack that an observation is, if its log has only the newest frame, and else a stack of one."""
-    return FrameStack(getattr(kind.vector, "stack", 1))
+    return FrameStack(1 if kind.vector is None else kind.vector.stack)
 
 
 def stack_of(view: AgentView, shape: Sequence[int]) -> FrameStack | None:

@@ -38,7 +38,8 @@ def step_digests(episodes: EpisodeIndex, columns: Mapping[str, Sequence[str]]) -
             of_rows = _of_rows(rows, cut=lasts[steps[lasts] < episodes.lengths[places[lasts]] - 1])
             np.add.at(digests, places[firsts], np.add.reduceat(of_rows, firsts))
             is_partial[places[firsts]] |= _lacks_observations(rows)
-    return digests * ~is_partial
+    digests[is_partial] = 0
+    return digests
 
 
 def start_digests(episodes: EpisodeIndex, fields: Sequence[str]) -> Sums:

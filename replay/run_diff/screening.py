@@ -125,7 +125,8 @@ def _in_columns(a: Chunk, b: Chunk, channels: dict[str, str]) -> Iterator[Suspec
     """Compare plain columns. An observation among them is the one after its row's step."""
     for name, channel in channels.items():
         rows = np.flatnonzero(_unequal(a.column(name), b.column(name)))
-        yield Suspects.of(a.places[rows], a.steps[rows] + (channel == "observation"), channel)
+        steps = a.steps[rows] + 1 if channel == "observation" else a.steps[rows]
+        yield Suspects.of(a.places[rows], steps, channel)
 
 
 def _in_values(a: Chunk, b: Chunk, channel_of_actions: str) -> Iterator[Suspects]:

@@ -51,7 +51,8 @@ class RunSearch:
     def first_difference(self) -> FirstDifference | None:
         """Return where the runs part, or None if every step of each is in the other."""
         _, ours, theirs = np.intersect1d(_pairing_keys(self.a), _pairing_keys(self.b), return_indices=True)
-        ours, theirs = ours[order := ours.argsort()], theirs[order]
+        order = ours.argsort()
+        ours, theirs = ours[order], theirs[order]
         for first in range(0, len(ours), MOST_EPISODES):
             pairs = np.arange(first, min(first + MOST_EPISODES, len(ours)))
             pairs = pairs[self._may_be_earlier(ours[pairs])]
@@ -69,7 +70,8 @@ class RunSearch:
         if self._first is None:
             return np.ones(len(places), bool)
         (global_step, uncounted, *_), beginnings = self._first.moment, self._beginnings(self.a, places)
-        earlier: NDArray[np.bool_] = beginnings[:, 0] < global_step + (beginnings[:, 1] <= uncounted)
+        is_no_later_within_it = (beginnings[:, 0] == global_step) & (beginnings[:, 1] <= uncounted)
+        earlier: NDArray[np.bool_] = (beginnings[:, 0] < global_step) | is_no_later_within_it
         return earlier
 
     def _search(self, ours: Integers, theirs: Integers) -> None:

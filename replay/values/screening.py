@@ -107,8 +107,10 @@ def _has_right_end(episodes: EpisodeIndex, ends: pa.Table, returns: Floats, agen
     right = _mask(pc.and_(pc.is_in(ends["reason"], pa.array(END_REASONS)), ends["raw_frames"].is_null()))
     right &= _mask(ends["final_observation"].is_null())
     right &= ends["total_reward"].to_numpy() == returns
-    may_lack_it = _mask(ends["agent_return"].is_null()) & (not kind_of(episodes[0]).is_of_training)
-    right &= may_lack_it | (ends["agent_return"].to_numpy() == agent_returns)
+    has_right_agent_return = ends["agent_return"].to_numpy() == agent_returns
+    if not kind_of(episodes[0]).is_of_training:  # only a training run must have one
+        has_right_agent_return |= _mask(ends["agent_return"].is_null())
+    right &= has_right_agent_return
     right &= _mask(ends["tie"].is_valid()) | ~(ends["global_step"].to_numpy() < episodes.lengths)
     return right
 

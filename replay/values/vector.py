@@ -89,13 +89,15 @@ class _VectorCheck:
         self._matched, self._reported = np.zeros(len(chosen), bool), np.zeros(len(chosen), bool)
 
     def verdicts(self) -> list[Verdict]:
-        """Begin with the checkpoints if most ticks up to the last chosen one would be played for nothing."""
+        """Return each episode's verdict. Checkpoints are tried first if most ticks would else be played for nothing."""
         ticks, ends = self._chosen.ticks, self._chosen.ticks + self._stops
         order = ticks.argsort()
         reached = np.append(0, np.maximum.accumulate(ends[order]))
         unused_ticks = np.maximum(ticks[order] - reached[:-1], 0).sum()
-        attempts = [self._from_the_start, self._with_numbers]
-        attempts.insert(0 if 2 * unused_ticks > reached[-1] else len(attempts), self._from_checkpoints)
+        if 2 * unused_ticks > reached[-1]:
+            attempts = [self._from_checkpoints, self._from_the_start, self._with_numbers]
+        else:
+            attempts = [self._from_the_start, self._with_numbers, self._from_checkpoints]
         for attempt in attempts:
             if len(places := np.flatnonzero(~self._matched)):
                 attempt(places)
@@ -302,7 +304,8 @@ class VectorReplay:
 
         def reached() -> dict[int, Verdict]:
             verdicts = self.comparer.take_verdicts()
-            waiting[positions := places.searchsorted(list(verdicts))] = False
+            positions = places.searchsorted(list(verdicts))
+            waiting[positions] = False
             found = (self._match if verdict is MATCH else verdict for verdict in verdicts.values())
             return dict(zip(positions.tolist(), found, strict=True))
 
@@ -310,7 +313,8 @@ class VectorReplay:
             for _ in replay(self.simulator, self.commands(), self.comparer):
                 if verdicts := reached():
                     yield verdicts
-                    if not (left := left - len(verdicts)):
+                    left -= len(verdicts)
+                    if not left:
                         return
         except ObenchError as error:
             self._of_the_rest = verdict_of(error)

@@ -35,8 +35,11 @@ class Totals(NamedTuple):
 
 
 def split_of(seed: int) -> Split:
+    """Return the split that a seed's last digit gives."""
     digit = seed % 10
-    return "train" if digit <= 5 else "development" if digit <= 7 else "test"
+    if digit <= 5:
+        return "train"
+    return "development" if digit <= 7 else "test"
 
 
 def episode_id_of(run_id: str, index: int) -> str:

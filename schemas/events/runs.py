@@ -16,8 +16,10 @@ RunStatus = Literal["finished", "interrupted", "error"]
 
 
 def status_of(error: BaseException | None) -> RunStatus:
-    """How a run ends when this is what stopped it."""
-    return "finished" if error is None else "error" if isinstance(error, Exception) else "interrupted"
+    """Return the status of a run that this error stopped, or that ended without one."""
+    if error is None:
+        return "finished"
+    return "error" if isinstance(error, Exception) else "interrupted"
 
 
 class Software(Struct, frozen=True):

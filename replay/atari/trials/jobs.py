@@ -91,9 +91,20 @@ def run_job(job: TrialJob) -> list[Branch]:
 def _run_trial(job: TrialJob, fork: Fork, trial: Trial) -> Iterator[Branch]:
     step, horizon, sample = trial
     episode_id = job.inputs.episode_id
-    root = root_id_of(episode_id, step, horizon), episode_id, step, job.split
+    root_id = root_id_of(episode_id, step, horizon)
     sticky = fork.sticky_from(fresh_draws(job.seed, step, sample)) if sample else None
     for action in range(len(ACTIONS)):
         outcome, frames = fork.play(action, horizon, sticky)
-        ending = {"outcome": outcome, "raw_frames": frames, "censored": outcome is None}
-        yield Branch(*root, action=action, sample=sample, horizon=horizon, state_digest=fork.state_digest, **ending)  # type: ignore[arg-type]
+        yield Branch(
+            root_id=root_id,
+            episode_id=episode_id,
+            step=step,
+            split=job.split,
+            action=action,
+            sample=sample,
+            outcome=outcome,
+            raw_frames=frames,
+            censored=outcome is None,
+            horizon=horizon,
+            state_digest=fork.state_digest,
+        )
