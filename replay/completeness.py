@@ -40,7 +40,7 @@ class Gap(NamedTuple):
 
 
 def is_whole_run(log: Log, chosen: int) -> bool:
-    """Return whether so many distinct episodes are all that the log has. The work does not grow with the others."""
+    """Return whether the log has no more than `chosen` episodes. It reads no more starts than it must."""
     if not isinstance(log, ArchivedLog):  # an archive's files are shared by all of its runs
         return chosen >= sum(file.entry.rows for file in log.files("episode_starts"))
     counts = accumulate(map(len, log.rows("episode_starts", columns=["episode_id"])))
@@ -100,8 +100,8 @@ def _with_predecessors(episodes: EpisodeIndex) -> tuple[Integers, Integers]:
 def _breaks_in_copies(episodes: EpisodeIndex) -> Iterator[tuple[int, int, str]]:
     """Yield the numbers between which a copy's ordinals skip, with words for that.
 
-    Only a recording that heard its environment counts. Earlier formats did not mark their excerpts, and the episodes
-    of `record` are played in any order.
+    Only a log with the unwrapped view counts. Earlier formats did not mark their excerpts, and the episodes of
+    `record` are played in any order.
     """
     places, befores = _with_predecessors(episodes)
     expected = np.where(befores < 0, 0, episodes.ordinals[befores] + 1)

@@ -30,9 +30,9 @@ def dependence_notes(chosen: Sequence[EpisodeLog], options: ReplayOptions) -> It
         episodes = EpisodeIndex.of(of_one_run)
         for _, places in groups_in(episodes):
             group = episodes.take(places)
-            if (needy := _FIRST_NEEDY[kind_of(group[0]).replays](group, options)) is not None:
+            if (dependent := _FIRST_DEPENDENT[kind_of(group[0]).replays](group, options)) is not None:
                 yield (
-                    f"Episode {needy.id} does not replay alone here, and others that it needs are left out. Such "
+                    f"Episode {dependent.id} does not replay alone here, and others that it needs are left out. Such "
                     "episodes will be `cannot verify` in the export. To keep them verifiable, export the whole run, "
                     f"{log.name}."
                 )
@@ -72,7 +72,7 @@ def _left_out(group: EpisodeIndex, copies: range) -> Integers:
     return np.setdiff1d(index_of_copies(group.log, group.run_id, copies).numbers, group.numbers)
 
 
-_FIRST_NEEDY: dict[Replays, Callable[[EpisodeIndex, ReplayOptions], EpisodeLog | None]] = {
+_FIRST_DEPENDENT: dict[Replays, Callable[[EpisodeIndex, ReplayOptions], EpisodeLog | None]] = {
     Replays.ALONE: _first_that_fails_alone,
     Replays.IN_ORDER: _first_without_a_logged_start,
     Replays.AS_A_WHOLE: _first_of_a_partial_vector,

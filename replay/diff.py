@@ -50,7 +50,7 @@ class ChannelDiff:
 class EpisodeDiff(ChannelDiff):
     """Where two episodes first part.
 
-    `channels` has that for each channel that does, and `settings` the pairs that differ.
+    `channels` has the first difference in each channel that has one, and `settings` has the settings that differ.
     """
 
     channels: dict[str, ChannelDiff]
@@ -77,6 +77,7 @@ def diff_logs(a: EpisodeLog, b: EpisodeLog) -> EpisodeDiff | None:
 
 
 def differing_settings(a: EpisodeLog, b: EpisodeLog) -> dict[str, tuple[Any, Any]]:
+    """Return both values of each setting that differs between two episodes."""
     ours, theirs = _settings(a), _settings(b)
     pairs = {name: (ours.get(name), theirs.get(name)) for name in {**ours, **theirs}}
     differing = {name: pair for name, pair in pairs.items() if first_difference(name, *pair)}
@@ -125,7 +126,7 @@ def _channels_of_values(episode: EpisodeLog) -> dict[str, Iterator[Values]]:
 
 
 def _channels_of_agents(episode: EpisodeLog) -> dict[str, Iterator[Values]]:
-    """Return the same with each agent's reward, as their sum is the same whoever wins a zero-sum game."""
+    """Return the channels with each agent's own reward, as their sum is the same whoever wins a zero-sum game."""
 
     def rewards(chunk: Chunk) -> Values:
         return Values.of(

@@ -35,7 +35,7 @@ def check_end(replayer: Replayer) -> Verdict:
 
 
 def _is_end_due(episode: EpisodeLog) -> bool:
-    """Return whether a sound log would have the end: as its last step gives one, or as its attempt counted it."""
+    """Return whether a sound log would have an end, because the last step ends the episode or its attempt ended."""
     log = episode.log
     if kind_of(episode).unwrapped is not None and any(_ends_with(episode, flag) for flag in _FLAGS):
         return True
@@ -74,14 +74,14 @@ def _agent_return_difference(episode: EpisodeLog, end: EpisodeEnded) -> Differen
 
 
 def _global_step_difference(end: EpisodeEnded) -> Difference | None:
-    """Before there were ties, every step of values counted, so the count is at least the episode's own."""
+    """Check that an untied end counts at least its episode's steps, as every step of values counted before ties."""
     if end.tie is None and end.raw_frames is None and end.global_step is not None and end.global_step < end.steps:
         return Difference("end.global_step", str(end.global_step), f"at least {end.steps}")
     return None
 
 
 def _final_difference(end: EpisodeEnded) -> Difference | None:
-    """Find a last observation in a column that nothing compares, as it is for the other way of storing one."""
+    """Find a last observation in a column that this kind of episode does not use, and that no replay compares."""
     if end.final_observation_missing is not None and end.tie is None:  # only a vector's recording may lack one
         return first_difference("final_observation_missing", end.final_observation_missing, None)
     if end.raw_frames is not None:

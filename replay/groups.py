@@ -60,7 +60,7 @@ def check_group(
 
     A worker may lack an environment that is registered here, so what it cannot verify is tried here again.
     """
-    if not group.fills:
+    if not group.writes_to_log:
         options = dataclasses.replace(options, store=None)
     if workers.executor is None or (log := _portable(episodes.log, options, workers)) is None:
         return _check(group, episodes, stops, options, progress)
@@ -68,7 +68,7 @@ def check_group(
     everything = np.stack([episodes.numbers, episodes.lengths, stops])
     parts = [everything[:, first : first + size] for first in range(0, len(episodes), size)]
     verdicts: list[Verdict] = []
-    for found in workers.map(partial(_check_there, group, log, episodes.run_id, options), parts):
+    for found in workers.map(partial(_check_on_worker, group, log, episodes.run_id, options), parts):
         verdicts += found
     left = np.flatnonzero([verdict.outcome == "cannot_verify" for verdict in verdicts])
     progress(int(stops.sum() - stops[left].sum()))
@@ -84,24 +84,24 @@ def _check(
 ) -> list[Verdict]:
     """Check a group. The user's function may be for another run, so what fails with it is tried without it too."""
     if options.make_env is None:
-        return _checked(group, episodes, stops, options, progress)
-    unaided = dataclasses.replace(options, make_env=None)
+        return _verdicts(group, episodes, stops, options, progress)
+    by_registry = dataclasses.replace(options, make_env=None)
     try:
-        verdicts = _checked(group, episodes, stops, options, progress)
+        verdicts = _verdicts(group, episodes, stops, options, progress)
     except InputError:
-        verdicts = _checked(group, episodes, stops, unaided, progress)
+        verdicts = _verdicts(group, episodes, stops, by_registry, progress)
         if any(verdict.needs_make_env for verdict in verdicts):
             raise
         return verdicts
     if len(left := np.flatnonzero([verdict.outcome != "match" for verdict in verdicts])):
-        again = _checked(group, episodes.take(left), stops[left], unaided, no_progress)
+        again = _verdicts(group, episodes.take(left), stops[left], by_registry, no_progress)
         for place, verdict in zip(left.tolist(), again, strict=True):
             if verdict.outcome == "match" or (verdicts[place].needs_make_env and not verdict.needs_make_env):
                 verdicts[place] = verdict
     return verdicts
 
 
-def _checked(
+def _verdicts(
     group: GroupCheck, episodes: EpisodeIndex, stops: Integers, options: ReplayOptions, progress: Progress
 ) -> list[Verdict]:
     try:
@@ -112,7 +112,7 @@ def _checked(
         return [verdict_of(error)] * len(episodes)
 
 
-def _check_there(group: GroupCheck, log: Log, run_id: str, options: ReplayOptions, part: Integers) -> list[Verdict]:
+def _check_on_worker(group: GroupCheck, log: Log, run_id: str, options: ReplayOptions, part: Integers) -> list[Verdict]:
     options.import_modules()
     numbers, lengths, stops = part
     return _check(group, EpisodeIndex(log, run_id, numbers, lengths), stops, options, no_progress)

@@ -62,7 +62,7 @@ Lead = Sequence[tuple[EpisodeLog, int]]
 """The episodes that led to a branch, the oldest first, each with the number of its steps that did."""
 
 
-def _follow(lead: Lead, look: "ObservationMaker") -> LastStep | None:
+def _observe_lead(lead: Lead, observe: "ObservationMaker") -> LastStep | None:
     """Show the maker each point on the way to a branch, to fill its stacks and tracks. Return the last step."""
     last = None
     for episode, steps in lead:
@@ -70,13 +70,13 @@ def _follow(lead: Lead, look: "ObservationMaker") -> LastStep | None:
         for point in islice(_stored_points(episode), steps + 1):
             last = point.last or last
             if point.step < steps:
-                look(point._replace(last=last, kept=next(kept)))
+                observe(point._replace(last=last, kept=next(kept)))
     return last
 
 
 def stored_rams(episode: EpisodeLog) -> Iterator[bytes]:
     """Yield the RAM before each step, and after the last."""
-    atari_start(episode)
+    atari_start(episode)  # which raises unless the episode is an Atari game that replays
     return (ram.tobytes() for ram in contents_of(episode).observations("ram"))
 
 
@@ -139,10 +139,10 @@ class ObservationSpec:
     def recorded(self, episode: EpisodeLog) -> Iterator[Any]:
         """Yield the observation before each of the episode's steps."""
         setup = atari_start(episode).setup
-        look, _ = self.open(episode.id, setup, _stored_observations(episode))
-        last = _follow(earlier_steps(episode), look) if self.remembers(setup) else None
+        observe, _ = self.open(episode.id, setup, _stored_observations(episode))
+        last = _observe_lead(earlier_steps(episode), observe) if self.remembers(setup) else None
         points = islice(_stored_points(episode), len(episode))
-        return (look(point._replace(last=point.last or last)) for point in points)
+        return (observe(point._replace(last=point.last or last)) for point in points)
 
     def open(
         self, episode_id: str, setup: Setup, tracked: ObservationMaker
@@ -151,20 +151,20 @@ class ObservationSpec:
 
         `tracked` gives the observation that the console keeps, if it keeps one.
         """
-        look: ObservationMaker
+        observe: ObservationMaker
         game, tracker = setup.cartridge.game, None
         if self.kind in PIXELS:
-            look = partial(_picture_at, self.kind)
+            observe = partial(_picture_at, self.kind)
         elif self.kind == "ram":
-            look = _ram_at
+            observe = _ram_at
         elif self.extractor is None and game in TRACKED:
-            look = (lambda point: point.kept or tracked(point)) if setup.objects else _from_ram(TRACKED[game], setup)
+            observe = (lambda point: point.kept or tracked(point)) if setup.objects else _from_ram(TRACKED[game], setup)
         else:
             tracker = self._tracker_for(episode_id, setup)
-            look = partial(_objects_at, tracker)
+            observe = partial(_objects_at, tracker)
         if self.frame_stack is not None:
-            look = _stacked(look, self.frame_stack)
-        return look, tracker
+            observe = _stacked(observe, self.frame_stack)
+        return observe, tracker
 
     def _tracker_for(self, episode_id: str, setup: Setup) -> ObjectTracker:
         meanings = Console(setup).emulator.meanings
@@ -190,8 +190,8 @@ class LiveObservations:
 
         self._console = console
         stored = iter(()) if earlier is None else earlier.column("observation")
-        self._look, self._tracker = self._spec.open(episode_id, console.setup, tracked)
-        self._before = _follow(self._lead, self._look)
+        self._observe, self._tracker = self._spec.open(episode_id, console.setup, tracked)
+        self._before = _observe_lead(self._lead, self._observe)
         if earlier is not None:
             # A stack needs only its own depth, but an extractor may remember anything.
             first = 0 if self._spec.kind == "objects" else len(earlier) - (self._spec.frame_stack or 1)
@@ -199,10 +199,10 @@ class LiveObservations:
                 if point.step == len(earlier):
                     self._before = point.last
                 elif point.step >= first:
-                    self._look(point)
+                    self._observe(point)
 
-    def look(self, last: AtariStep | None) -> Any:
-        return self._look(_live_point(self._console, LastStep.of(last) if last else self._before))
+    def observe(self, last: AtariStep | None) -> Any:
+        return self._observe(_live_point(self._console, LastStep.of(last) if last else self._before))
 
     def facts(self) -> Sequence[Event]:
         return () if self._tracker is None else (self._tracker.found,)
@@ -269,7 +269,7 @@ def _from_ram(profile: TrackedProfile, setup: Setup) -> ObservationMaker:
     """Make the observation that the console would have kept, for a recording that lacks it."""
     seen: ObjectObservation
 
-    def look(point: DecisionPoint) -> dict[str, Any]:
+    def observe(point: DecisionPoint) -> dict[str, Any]:
         nonlocal seen
         if (last := point.last) is None:
             seen = profile.first_observation(replace(setup, objects="ram"), point.ram, b"")
@@ -277,15 +277,15 @@ def _from_ram(profile: TrackedProfile, setup: Setup) -> ObservationMaker:
             seen = profile.next_observation(seen, last.action, last.rewards, point.ram, memoryview(b""))
         return seen.to_dict()
 
-    return look
+    return observe
 
 
-def _stacked(look: ObservationMaker, depth: int) -> ObservationMaker:
+def _stacked(observe: ObservationMaker, depth: int) -> ObservationMaker:
     """Stack observations oldest first. The episode's first observation fills the stack."""
     recent = RecentFrames(FrameStack(depth))
 
     def stacked(point: DecisionPoint) -> Any:
-        frames = recent.push(seen := look(point))
+        frames = recent.push(seen := observe(point))
         return np.stack(frames) if isinstance(seen, np.ndarray) else [deepcopy(frame) for frame in frames]
 
     return stacked

@@ -1,4 +1,8 @@
-"""Checking what no replay can make again against the ties that sealing wrote, for many episodes at once."""
+"""Checking the ties of many episodes at once.
+
+A *tie* is a digest that sealing writes beside a row. It covers values that no replay can make again, such as a
+wrapper's output, together with values that a replay can, so that a change to the former shows too.
+"""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -37,15 +41,15 @@ _ONLY_WITH_TWO_VIEWS = (
 
 def tie_faults(episodes: EpisodeIndex) -> dict[int, Verdict]:
     """Return the earliest fault of each episode that has one, by its place. A tie that is due and missing is one."""
-    was_heard, has_two_views = np.zeros((2, len(episodes)), bool)
+    has_unwrapped, has_two_views = np.zeros((2, len(episodes)), bool)
     for kind, places in episodes.kinds():
-        was_heard[places], has_two_views[places] = kind.unwrapped is not None, kind.two_views
+        has_unwrapped[places], has_two_views[places] = kind.unwrapped is not None, kind.two_views
     has_two_views &= ~episodes.is_atari  # a game's rows are checked as it is replayed
-    faults = [*_start_faults(episodes, was_heard)]
+    faults = [*_start_faults(episodes, has_unwrapped)]
     for chosen, check in ((has_two_views, _two_view_faults), (~has_two_views, _one_view_faults)):
         if len(places := np.flatnonzero(chosen)):
             faults += [(places.item(place), fault) for place, fault in check(episodes.take(places))]
-    faults += _end_faults(episodes, was_heard)
+    faults += _end_faults(episodes, has_unwrapped)
     earliest: dict[int, Verdict] = {}
     for place, fault in sorted(faults, key=lambda found: found[1].step or 0):
         earliest.setdefault(place, fault)

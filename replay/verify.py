@@ -94,9 +94,9 @@ def verify_indexes(
     steps: slice | None = None,
     options: ReplayOptions = _NO_OPTIONS,
 ) -> Verifications:
-    """Do the same for the episodes of some indexes, without an object for each."""
+    """Return what `verify_logs` does for the episodes of some indexes, without making an object for each."""
     if steps is not None and indexes and not any(_has_steps(episode, steps) for episode in chain(*indexes)):
-        step_range(indexes[0][0], steps)
+        step_range(indexes[0][0], steps)  # which raises the error that names the choice
     job = _VerifyJob(indexes, steps, options)
     with execution.progress("Reading", None) as progress:
         job.screen(progress)
@@ -180,7 +180,7 @@ class _VerifyJob:
                     elif work is not MATCH:
                         self._faults[position] = _earlier(self._faults.get(position), work)
 
-        for position, verdict in workers.map(_settle, jobs()):
+        for position, verdict in workers.map(_run_check, jobs()):
             if verdict.outcome != "match" and self._replayed[position] is MATCH:
                 self._replayed[position] = verdict
 
@@ -284,7 +284,7 @@ def _has_steps(episode: EpisodeLog, steps: slice) -> bool:
     return True
 
 
-def _settle(job: tuple[int, Callable[[], Verdict]]) -> tuple[int, Verdict]:
+def _run_check(job: tuple[int, Callable[[], Verdict]]) -> tuple[int, Verdict]:
     position, work = job
     try:
         return position, work()

@@ -131,7 +131,7 @@ class Environment(Struct, frozen=True):
 
     @property
     def multi_agent(self) -> MultiAgent:
-        """`agents`, for a caller that knows the environment to have several."""
+        """The field `agents`, for a caller that knows the environment to have several."""
         assert self.agents is not None
         return self.agents
 

@@ -68,7 +68,7 @@ class Layout(Struct, frozen=True, omit_defaults=True):
         return np.dtype((self.dtype, self.shape))
 
     def packer(self) -> Callable[[Any], bytes | None]:
-        """Gives a value's bytes, or None if it has another layout."""
+        """Return a function that gives a value's bytes, or None for a value of another layout."""
         if self.kind == "dict" and {item.kind for _, item in self.items} == {"array"}:
             forms = [(np.ndarray, np.dtype(item.dtype), item.shape) for _, item in self.items]
             return partial(_pack_arrays, [name for name, _ in self.items], forms)
@@ -97,7 +97,7 @@ class Layout(Struct, frozen=True, omit_defaults=True):
         return parts if self.kind == "dict" else tuple(parts.values())
 
     def fill(self, packed: NDArray[Any], batch: Any) -> bool:
-        """Copy a vector environment's batch of values into `packed`. False if it has another layout."""
+        """Copy a vector environment's batch of values into `packed`, and return whether it has this layout."""
         if self.items:
             if layout_of_batch(batch) != self:
                 return False

@@ -32,7 +32,7 @@ COORDINATES = {
 Box = tuple[int, int, int, int]
 Ages = tuple[int | None, int | None, int | None]
 Boxes = tuple[Box | None, Box | None, Box | None]
-"""The player's, the opponent's and the ball's."""
+"""The boxes of the player, the opponent and the ball."""
 
 
 # A history entry is its three boxes as 16-bit integers. Kept packed, a step's observation costs
@@ -73,7 +73,7 @@ class ObjectObservation(msgspec.Struct, frozen=True, array_like=True, gc=False):
 
     @property
     def boxes(self) -> Boxes:
-        """The current ones."""
+        """The boxes at the current decision."""
         return unpack_boxes(self.history[-ENTRY.size :])
 
     def to_dict(self) -> dict[str, Any]:

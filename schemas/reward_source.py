@@ -42,10 +42,10 @@ def steps_give_own_returns(described: Environment, task: str) -> bool:
 
 
 def _has_own_returns(described: Environment, task: str) -> bool:
-    """Judge a log of values. Imports, and formats 1 and 2, did not hear the unwrapped environment."""
+    """Return whether a log of values has the environment's own returns. Imports and formats 1 and 2 have one view."""
     is_atari = "ale_py" in described.libraries or (described.entry_point or "").startswith("ale_py.")
     vector = described.vector
-    if vector is not None and vector.kind == "whole":  # it was heard beneath its vector wrappers
+    if vector is not None and vector.kind == "whole":  # it was recorded beneath its vector wrappers
         return not is_atari or _ale_vector_gives_scores(described)
     if described.unwrapped is not None:
         return True

@@ -14,7 +14,7 @@ Tree = Any
 
 
 def map_leaves(function: Callable[..., Any], tree: Tree, *others: Tree) -> Tree:
-    """Return a tree of the same form, with `function` applied to each leaf and to its fellows in `others`."""
+    """Return a tree of the same form, with `function` applied to each leaf and to its counterparts in `others`."""
     if isinstance(tree, dict):
         return {key: map_leaves(function, item, *[other[key] for other in others]) for key, item in tree.items()}
     if type(tree) is tuple:

@@ -10,11 +10,11 @@ from gymnasium import spaces
 from observerbench.datasets.foreign.forms import covering
 from observerbench.recorder.spaces import ARRAY_SPACES, CustomSpace, Space, Spaces
 from observerbench.replay.arrays.assembly import assemble
-from observerbench.replay.arrays.spaces import in_lists
 from observerbench.replay.arrays.transitions import Transitions
 from observerbench.replay.episodes.index import EpisodeIndex
 from observerbench.replay.options import MakeEnv
 from observerbench.schemas.errors import InputError
+from observerbench.schemas.lists import in_lists
 
 _ReadValues = Callable[[], Iterator[Any]]
 

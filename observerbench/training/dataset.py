@@ -13,11 +13,11 @@ from observerbench.recorder.workers.bar import progress_bar
 from observerbench.recorder.workers.execution import Execution
 from observerbench.replay.arrays.assembly import observation_kind
 from observerbench.replay.arrays.one_agent import of_agent
-from observerbench.replay.arrays.spaces import in_lists
 from observerbench.replay.arrays.views import ENV
 from observerbench.replay.episodes.index import distinct_indexes
 from observerbench.replay.options import MakeEnv, ReplayOptions
 from observerbench.schemas.errors import InputError
+from observerbench.schemas.lists import in_lists
 from observerbench.storage.cache.folders import TRANSITIONS, CachePath, cache_folder, prepare
 from observerbench.storage.scan import Integers
 from observerbench.training.arguments import check_count

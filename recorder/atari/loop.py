@@ -45,7 +45,7 @@ class ObservationSource(Protocol):
     def begin(self, episode_id: str, console: Console, earlier: EpisodeLog | None) -> None:
         """Begin an episode. `earlier` has the steps so far of one that is being resumed."""
 
-    def look(self, last: AtariStep | None) -> Any:
+    def observe(self, last: AtariStep | None) -> Any:
         """Return the observation after the step `last`, which is None at first."""
 
     def facts(self) -> Sequence[Event]:
@@ -162,7 +162,7 @@ class ConsoleLoop:
             interrupts.allowed = True
             if interrupts.pending:
                 interrupts.deliver()
-            answer = act(console.observation if observations is None else observations.look(step))
+            answer = act(console.observation if observations is None else observations.observe(step))
             interrupts.allowed = False
             if type(answer) is int and 0 <= answer < console.action_count:
                 action, hold, extras, facts = answer, console.setup.hold, None, []

@@ -108,7 +108,7 @@ class _StoredAssembler:
 
 
 class _OwnStepsAssembler(_StoredAssembler):
-    """Assembles the unwrapped environment's own steps in those episodes. Each of its resets begins a part."""
+    """Assembles the unwrapped environment's own steps in episodes of values. Each of its resets begins a part."""
 
     def part_steps(self, episode: EpisodeLog, kind: str) -> list[Integers]:
         if not kind_of(episode).two_views:
@@ -127,7 +127,7 @@ class _OwnStepsAssembler(_StoredAssembler):
 
 
 class _OneAgentAssembler(_StoredAssembler):
-    """Assembles one agent's transitions in episodes of several. Each of its stays in an episode is a part."""
+    """Assembles one agent's transitions in episodes of several. Each time that it joins one begins a part."""
 
     def __init__(self, agent: str) -> None:
         self._agent = agent
@@ -215,7 +215,7 @@ def game_transitions(episodes: EpisodeIndex, place: int, part: GamePart, first: 
 
 
 def episode_arrays(episode: EpisodeLog, observations: str | None, make_env: MakeEnv | None = None) -> dict[str, Any]:
-    """Return what `Episode.arrays` does."""
+    """Return an episode's transitions as a dictionary of arrays, for `Episode.arrays`."""
     kind = observation_kind(episode, observations)
     spaces, assembler = stacking_spaces(episode, kind), _assembler_of(episode, kind)
     if kind != ENV and (alone := EpisodeIndex.of([episode])).lacks_last_observation[0]:

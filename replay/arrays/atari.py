@@ -1,4 +1,4 @@
-"""An Atari episode as the parts that training must keep apart, as a game may hold several of its agent's episodes."""
+"""An Atari game as arrays, in *parts*: the whole game, or each of the agent's own episodes within it."""
 
 import json
 from collections.abc import Iterator, Sequence

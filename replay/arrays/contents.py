@@ -33,6 +33,8 @@ ATARI_SPACES = Spaces(gymnasium.spaces.Box(0, 255, (), np.uint8), gymnasium.spac
 
 
 class EpisodeContents(ABC):
+    """Reads one episode's observations, actions, rewards and spaces, whichever way they are stored."""
+
     def __init__(self, episode: EpisodeLog) -> None:
         self.episode = episode
 
@@ -56,11 +58,11 @@ class EpisodeContents(ABC):
         """Return the spaces that decide how the observations and actions stack."""
 
     def agent_spaces(self) -> Spaces:
-        """Return the same for what the agent got."""
+        """Return the spaces of what the agent got."""
         return self.spaces()
 
     def own_spaces(self) -> Spaces:
-        """Return the same for the unwrapped environment's own steps. Raises if the log does not have those."""
+        """Return the spaces of the unwrapped environment's own steps. Raises if the log does not have those."""
         return self.spaces()
 
     def check_agent_choice(self, *, is_chosen: bool) -> None:
@@ -139,7 +141,7 @@ class _StoredValues(EpisodeContents):
 
 
 class _PoolGameContents(_StoredValues):
-    """The log has the newest frame of each of EnvPool's stacks."""
+    """An Atari game of EnvPool, whose log has the newest frame of each stack."""
 
     def observations(self, kind: str) -> Iterator[Any]:
         stack = pool_stack(kind_of(self.episode))
@@ -165,7 +167,7 @@ class _PoolGameContents(_StoredValues):
 
 
 class _MultiAgentContents(_StoredValues):
-    """The log has each agent's values as they came out of the outermost wrapper."""
+    """A game of several agents, whose log has each one's values as they came out of the outermost wrapper."""
 
     def check_agent_choice(self, *, is_chosen: bool) -> None:
         if not is_chosen:
@@ -215,7 +217,7 @@ class _AtariContents(EpisodeContents):
 
 
 class _TiedContents(_AtariContents):
-    """The log has what the agent got from wrappers that could make anything of the game."""
+    """An Atari game whose log also stores what the agent got, as no replay can follow its wrappers."""
 
     def agent_spaces(self) -> Spaces:
         own = spaces_of(kind_of(self.episode).environment)
@@ -224,7 +226,7 @@ class _TiedContents(_AtariContents):
 
 
 class _AleVectorContents(_AtariContents):
-    """The log of ALE's vector environment lacks the RAM and the game's own rewards, so a replay finds them."""
+    """A game of ALE's vector environment. Its log lacks the RAM and the game's own rewards, so a replay finds them."""
 
     def rewards(self) -> Iterator[float]:
         logged = {row.step: row.reward for row in self.episode.log.events(StepReplayed, self.episode.id)}

@@ -3,6 +3,8 @@
 A transition goes from one of the agent's actions to its next, or to its end, and has all of its rewards in between. So
 an action that the episode stops after, before the agent has seen anything more, is in no transition. Neither is a
 reward that came before the agent's first action.
+
+A *stay* lasts from when the agent joins an episode until it is done. An agent that comes back has several.
 """
 
 from collections.abc import Iterator, Sequence
@@ -90,7 +92,7 @@ def declared_spaces(episode: EpisodeLog, agent: str) -> Spaces | None:
 
 
 def agent_spaces(episode: EpisodeLog, agent: str) -> Spaces:
-    """Return the spaces of an agent's transitions. Its first in the run shows what the environment did not list."""
+    """Return the spaces of an agent's transitions. Any that is not declared comes from its first transition."""
     kind = kind_of(episode)
     known: dict[Any, Spaces] = episode.log.memo.setdefault(OneAgent, {})
     if (kind, agent) in known:
@@ -223,7 +225,7 @@ class _AgentRow(NamedTuple):
 
 
 class _TransitionBuilder:
-    """Follows the agent through rows. `steps` are its transitions that have not been taken, the last perhaps `open`."""
+    """Builds the agent's transitions from its rows. The latest stays open until the agent acts again or is done."""
 
     def __init__(self, agent: str) -> None:
         self._agent = agent

@@ -1,8 +1,7 @@
 """Many values of one Gymnasium space as arrays, with the dtypes that were recorded."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from gymnasium import spaces
@@ -18,8 +17,6 @@ from observerbench.replay.episodes.stored import Values
 from observerbench.schemas.errors import InputError
 from observerbench.schemas.layout import layout_of
 from observerbench.schemas.trees import Tree
-
-T = TypeVar("T")
 
 
 def representatives(indexes: Iterable[EpisodeIndex]) -> Iterator[EpisodeLog]:
@@ -94,10 +91,3 @@ def _undeclared(values: Values, key: Any) -> NDArray[Any]:
 
 def _objects(values: Sequence[Any]) -> NDArray[np.object_]:
     return np.fromiter(values, object, len(values))
-
-
-def in_lists(items: Iterable[T], size: int) -> Iterator[list[T]]:
-    """Yield the items in lists of `size`, of which the last may be shorter."""
-    stream = iter(items)
-    while some := list(islice(stream, size)):
-        yield some

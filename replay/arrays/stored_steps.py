@@ -112,7 +112,7 @@ def stored_transitions(
 
 
 def stored_positions(episodes: EpisodeIndex, kind: str) -> Iterator[Positions]:
-    """Yield where those transitions stand, without reading their values."""
+    """Yield where the episodes' transitions stand in their parts, without reading their values."""
     gaps = _Gaps(episodes, kind)
     for chunk in read(episodes, []):
         found, kept = gaps.locate(chunk.places, chunk.steps)

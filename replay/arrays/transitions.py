@@ -78,7 +78,7 @@ class Transitions:
         return replace(own, frames=self.frames.take(positions), before=before)
 
     def closed(self) -> "Transitions":
-        """Return the same, with a part that stopped without terminating truncated at its last step."""
+        """Return the transitions with the last step of each part marked as truncated, unless it terminated."""
         return replace(self, truncations=self.truncations | (self.is_last & ~self.terminations))
 
     def by_part(self) -> Iterator["Transitions"]:

@@ -117,8 +117,8 @@ def read_inputs(episode: EpisodeLog, stop: int | None = None, checkpoint: Checkp
 
 
 def seek(episode: EpisodeLog, step: int, stop: int | None = None) -> tuple[RecordedInputs, Console]:
-    """Return a console just before `step`, after the inputs that play it on to `stop`."""
-    logged_start(episode)
+    """Return the inputs that play on from `step` to `stop`, and a console that stands just before `step`."""
+    logged_start(episode)  # which raises unless the episode is an Atari game
     step = check_step(episode, step)
     stop = step if stop is None else stop
     checkpoint = episode.checkpoint_before(step)

@@ -116,7 +116,7 @@ class UnwrappedAtariPlayer(LivePlayer):
 
 
 class AgentAtariPlayer(UnwrappedAtariPlayer):
-    """Plays an agent's decisions in such a game. The steps that its wrappers took by themselves are passed over.
+    """Plays an agent's decisions in a game under wrappers. The steps that those took by themselves are passed over.
 
     The agent's first observations hold screens from before the branch, so all of them are stored.
     """
@@ -186,7 +186,7 @@ class _GameRecording(EnvRecording):
 
 
 class _DecisionRecording(_GameRecording):
-    """Also stores what the agent got."""
+    """Records the rows of a `DecisionEnv`, and beside them what the agent got."""
 
     def _attach(self, described: Environment) -> None:
         self._games = GameRecorder(self._recorder, 1)

@@ -149,7 +149,7 @@ class ValueComparer(ExactComparer):
 
 
 class _GymnasiumVectorComparer(ValueComparer):
-    """A vector environment cast the copy's values to the types of its arrays, and dropped keys that its space lacks."""
+    """Compares a copy of a vector, which cast values to its arrays' types and dropped keys that its space lacks."""
 
     def _observation_difference(self, name: str, stored: Any, made: Any) -> Difference | None:
         made = _within(spaces_of(self._kind.environment).observation, stored, made)
@@ -160,7 +160,7 @@ class _GymnasiumVectorComparer(ValueComparer):
 
 
 class _Sb3VectorComparer(_GymnasiumVectorComparer):
-    """SB3's vector environment has one flag and rewards of 32 bits. It leaves infos as they are, but for one key."""
+    """Compares a copy of SB3's vector, which has one flag for ends and 32-bit rewards, and adds one key to infos."""
 
     def __init__(self, kind: Kind, ignored: Collection[str]) -> None:
         super().__init__(kind, {*ignored, "TimeLimit.truncated"})
@@ -178,7 +178,7 @@ class _Sb3VectorComparer(_GymnasiumVectorComparer):
 
 
 class _CopiedComparer(ValueComparer):
-    """Another format kept its own types and only some keys of `info`, and marked an episode cut short as truncated."""
+    """Compares an import, whose format had its own types, kept only some of `info`, and marked any cut as truncated."""
 
     def step(self, recorded: RecordedStep, result: StepResult) -> None:
         super().step(recorded, result._replace(truncated=True) if recorded.truncated else result)
@@ -194,7 +194,7 @@ class _CopiedComparer(ValueComparer):
 
 
 class _PoolGameComparer(_GymnasiumVectorComparer):
-    """The log has single frames, where EnvPool returns stacks, and the raw reward and the end that are in `info`."""
+    """Compares a game of EnvPool. The log has single frames for its stacks, and the reward and end from `info`."""
 
     def __init__(self, kind: Kind, ignored: Collection[str]) -> None:
         super().__init__(kind, ignored)

@@ -1,5 +1,6 @@
 """Comparing a vector environment exactly with its log, a whole tick at a time.
 
+A *tick* is one step of the whole vector environment, counted from its first reset.
 Arrays can show only that a row is the same. Any other row goes to a `ValueComparer`, which decides and explains.
 """
 
@@ -78,7 +79,7 @@ class RecordedRows:
         comparer.step(recorded._replace(agent_reward=None) if self._two_views else recorded, result)
 
     def compare_start(self, row: int, result: StepResult, comparer: ValueComparer) -> None:
-        """Do the same for the start of the episode that this row is the first of."""
+        """Have the comparer hold a reset's result against the start of the episode that this row is the first of."""
         (start,) = env_starts(self._starts.slice(self._first_rows.searchsorted(row), 1))
         if (digest := start.env_observation_digest) is not None:
             comparer.note(0, "observation", kept_difference("reset.observation", digest, result.observation))
@@ -217,7 +218,7 @@ class VectorComparer:
 
 
 def stores_these(stored: pa.BinaryArray, values: Values) -> NDArray[np.bool_]:
-    """Return whether each stored value has just the bytes that encoding its fellow in `values` gives."""
+    """Return whether each stored value has just the bytes that encoding its counterpart in `values` gives."""
     if values.layout is not None and values.layout.kind == "array" and values.layout.shape:
         # The encodings of such arrays are one header, and then each one's items.
         items = _bytes_by_row(values.arrays)

@@ -91,7 +91,7 @@ class ExtrasReader:
 
 
 def stored_extras(episode: EpisodeLog) -> dict[str, NDArray[Any]]:
-    """Return what `Episode.extras` does."""
+    """Return an array for each name that was logged in an episode, for `Episode.extras`."""
     if not episode.log.files("extras") or not len(episode):
         return {}
     steps = np.arange(len(episode))

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
-from itertools import groupby, islice, pairwise, repeat
+from itertools import groupby, pairwise, repeat
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -17,6 +17,7 @@ from observerbench.replay.episodes.kind import Form, Kind, forms_of_values, kind
 from observerbench.schemas.errors import DamagedError
 from observerbench.schemas.events import KINDS, STEP_TABLES
 from observerbench.schemas.events.episodes import EpisodeEnded, EpisodeStarted, episode_id_of, run_id_of
+from observerbench.schemas.lists import in_lists
 from observerbench.schemas.tables.arrow import schema_of
 from observerbench.schemas.tables.episode_ids import episode_ids, episode_numbers
 from observerbench.storage.log import Log
@@ -166,7 +167,7 @@ class EpisodeIndex:
 
     @property
     def ticks(self) -> Integers:
-        """How many vector steps came before each episode's first, or -1 if that was not recorded."""
+        """Each episode's first tick, which counts the steps of its vector before it, or -1 if that was not recorded."""
         return self._starts.ticks
 
     @property
@@ -348,9 +349,7 @@ def index_of_copies(log: Log, run_id: str, copies: range) -> EpisodeIndex:
 def index_episodes(episodes: Iterable[EpisodeLog], most: int = MOST_EPISODES) -> Iterator[EpisodeIndex]:
     """Yield indexes of distinct episodes, in the order given: one for each stretch of at most `most` of one run."""
     for _, of_one_run in groupby(episodes, attrgetter("log")):
-        stretch = iter(of_one_run)
-        while some := list(islice(stretch, most)):
-            yield EpisodeIndex.of(some)
+        yield from map(EpisodeIndex.of, in_lists(of_one_run, most))
 
 
 def in_order_of_ids(indexes: Iterable[EpisodeIndex]) -> list[EpisodeIndex]:
@@ -378,8 +377,8 @@ def distinct_indexes(episodes: Iterable[EpisodeLog]) -> tuple[list[EpisodeIndex]
     Also return, for each episode given, its position among those of all the indexes. Only a few are held at a time.
     """
     given: defaultdict[tuple[Log, str], list[Integers]] = defaultdict(list)
-    numbered, total = enumerate(episodes), 0
-    while some := list(islice(numbered, _IDS_AT_ONCE)):
+    total = 0
+    for some in in_lists(enumerate(episodes), _IDS_AT_ONCE):
         of_logs: defaultdict[Log, dict[int, EpisodeLog]] = defaultdict(dict)
         for position, episode in some:
             of_logs[episode.log][position] = episode

@@ -51,7 +51,7 @@ class Replays(Enum):
     AS_A_WHOLE = "as_a_whole"
     """Every copy of its vector environment, from the first reset on."""
     NEVER = "never"
-    """Nothing would do."""
+    """The episode cannot be played again."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -97,7 +97,7 @@ class Kind:
 
     @property
     def environment(self) -> Environment:
-        """The description, for a caller that cannot do without one."""
+        """The `description` of the environment. This raises `DamagedError` if the run has none."""
         if self.description is None:
             raise DamagedError(f"Run {self.run_id} is damaged: it does not describe its environment.")
         return self.description

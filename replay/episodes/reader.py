@@ -120,7 +120,7 @@ class Chunk:
 
     @cached_property
     def next_observations_or_zeros(self) -> Values:
-        """The same with zeros for a missing one, so that they stay arrays."""
+        """The observation after each step, with zeros for a missing one, so that they stay arrays."""
         return self._picked(*self._afters(Values.zero))
 
     def unwrapped(self) -> "Chunk":
@@ -199,7 +199,7 @@ class Chunk:
         return len(self._rows) == len(self._stored_keys) and bool((self._rows[1:] > self._rows[:-1]).all())
 
     def _keys(self) -> Integers:
-        """Return each stored row's key. A row far outside its episode's steps gets one that is nobody's neighbour."""
+        """Return each stored row's key. A row far outside its episode's steps gets a key that is next to no other."""
         plan, places, steps = self._plan, self._stored_places, self._stored_steps
         near = (steps >= plan.firsts[places] - 1) & (steps <= plan.stops[places])
         return np.where(near, plan.order.first_keys[places] + plan.order.stride * steps, np.iinfo(np.int64).max)
@@ -324,7 +324,8 @@ def read(
 def read_by_tick(episodes: EpisodeIndex, columns: Sequence[str], ticks: range) -> Iterator[Chunk]:
     """Yield the steps that a vector's episodes have in `ticks`, by tick and then by copy. A chunk holds whole ticks.
 
-    A row's tick is `episodes.ticks[chunk.places] + chunk.steps`. The episodes must all have ticks, and one table.
+    A tick is one step of the whole vector, and a row's is `episodes.ticks[chunk.places] + chunk.steps`. The episodes
+    must all have ticks, and one table.
     """
     ((table, _),) = episodes.by_table()
     copies = episodes.copies - episodes.copies.min()

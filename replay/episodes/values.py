@@ -44,7 +44,7 @@ def stored_infos(episode: EpisodeLog) -> Iterator[Any]:
 
 
 def info_arrays(episode: EpisodeLog) -> dict[Any, NDArray[Any]]:
-    """Return what `Episode.infos` does."""
+    """Return an array for each key in the infos of an episode's steps, for `Episode.infos`."""
     found: defaultdict[Any, dict[int, Any]] = defaultdict(dict)
     for rows in episode.log.rows(table_of(EnvStep), episode.id, range(len(episode)), ["step", "info"]):
         for step, stored in zip(rows["step"].to_pylist(), rows["info"].to_pylist(), strict=True):

@@ -179,9 +179,9 @@ class TiedAtariReplayer(AtariReplayer):
 
 
 class AleVectorReplayer(AgentAtariReplayer):
-    """An episode of ALE's own vector environment starts from wherever the one before it in its copy stopped."""
+    """An episode of ALE's own vector environment, which starts from wherever the one before it in its copy stopped."""
 
-    group_check = GroupCheck(check_ale_copy, fills=True)
+    group_check = GroupCheck(check_ale_copy, writes_to_log=True)
 
     def checks(self, steps: range, progress: Progress, *, portable: bool) -> Iterator[Work]:
         yield check_split(self.episode, seed=logged_start(self.episode).origin.seed)

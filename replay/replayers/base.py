@@ -26,12 +26,12 @@ class GroupCheck(NamedTuple):
     """How episodes are checked together: those of one copy, or of a vector environment that replays as a whole.
 
     `check` takes them in their order, with the step to stop comparing each at, and returns a verdict for each. If the
-    group is `divisible`, a stretch of it may be tried apart. A check that `fills` adds what it finds to the log.
+    group is `divisible`, a stretch of it may be tried apart. With `writes_to_log`, the check stores what it finds.
     """
 
     check: Callable[[EpisodeIndex, Integers, ReplayOptions, Progress], list[Verdict]]
     divisible: bool = False
-    fills: bool = False
+    writes_to_log: bool = False
 
 
 class Replayer(ABC):
@@ -81,7 +81,7 @@ class Replayer(ABC):
 
     @abstractmethod
     def unwrapped_at(self, step: int) -> gymnasium.Env[Any, Any]:
-        """Return the same of the unwrapped environment. `step` counts that environment's own steps."""
+        """Return the live unwrapped environment just before `step`, which counts that environment's own steps."""
 
     @abstractmethod
     def root_at(self, step: int, view: RootView) -> Any:

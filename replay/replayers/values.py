@@ -75,11 +75,11 @@ class ValuesReplayer(Replayer):
 
     @abstractmethod
     def _unwrapped_at(self, step: int) -> gymnasium.Env[Any, Any]:
-        """Do the same for `unwrapped_at`."""
+        """Do as `unwrapped_at` does, with just this replayer's way to make the environment."""
 
     @abstractmethod
     def _root_at(self, step: int, view: RootView) -> Any:
-        """Do the same for `root_at`."""
+        """Do as `root_at` does, with just this replayer's way to make the environment."""
 
     @cached_property
     def picture_source(self) -> str:
@@ -115,7 +115,7 @@ class ValuesReplayer(Replayer):
     def own_rows(self) -> Integers:
         return np.arange(len(self.episode))
 
-    def _unaided(self) -> Self:
+    def _without_make_env(self) -> Self:
         return type(self)(self.episode, replace(self.options, make_env=None))
 
     def _with_function_first(self, restore: Callable[[Self], P]) -> P:
@@ -124,13 +124,13 @@ class ValuesReplayer(Replayer):
         except (CannotVerifyError, DivergedError):
             if self.make_env is not None:
                 with suppress(CannotVerifyError, DivergedError):
-                    return restore(self._unaided())
+                    return restore(self._without_make_env())
             raise
 
     def _rendered_either_way(self, steps: range) -> Iterator[Frame]:
         if self.make_env is None:
             return self._rendered(steps)
-        return self._rendered_by_function(steps) if self._needs_function() else self._rendered_unaided_first(steps)
+        return self._rendered_by_function(steps) if self._needs_function() else self._rendered_by_registry_first(steps)
 
     def _rendered_by_function(self, steps: range) -> Iterator[Frame]:
         try:
@@ -146,10 +146,10 @@ class ValuesReplayer(Replayer):
         """Return the name that a recording of this environment would have."""
         return str(type(env.unwrapped).__name__ if env.unwrapped.spec is None else env.unwrapped.spec.id)
 
-    def _rendered_unaided_first(self, steps: range) -> Iterator[Frame]:
+    def _rendered_by_registry_first(self, steps: range) -> Iterator[Frame]:
         drawn = 0
         try:
-            for image in self._unaided()._rendered(steps):
+            for image in self._without_make_env()._rendered(steps):
                 yield image
                 drawn += 1
         except (CannotVerifyError, DivergedError, InputError) as error:  # the registry's may replay, and yet not draw
@@ -163,9 +163,9 @@ class ValuesReplayer(Replayer):
         kind = kind_of(self.episode)
         key = kind.run_id, kind.copies, kind.stored_description, maker_key(self.make_env)
         if (needs := _NEEDS_FUNCTION.get(key)) is None:
-            unaided = self._unaided()._verdict()
-            needs = not unaided.has_same_trajectory
-            if needs and not unaided.needs_make_env and not self._matches():
+            by_registry = self._without_make_env()._verdict()
+            needs = not by_registry.has_same_trajectory
+            if needs and not by_registry.needs_make_env and not self._matches():
                 return False
             _NEEDS_FUNCTION.put(key, needs)
         return needs
@@ -278,7 +278,7 @@ class CopyReplayer(ValuesReplayer):
         return simulator
 
     def _beneath_at(self, step: int, render_mode: str | None = None, *, by_own_steps: bool) -> EnvironmentSimulator:
-        """Return one that knows the unwrapped environment's observation. It has wrappers if the log has one view."""
+        """Return a simulator that knows the unwrapped observation. It has wrappers if the log has only their view."""
         with ExitStack() as stack:
             positions = copy_positions(
                 self.episode,

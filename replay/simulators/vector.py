@@ -179,7 +179,7 @@ class VectorSimulator:
 
 
 class CopyOfVector(gymnasium.Env[Any, Any], StandIn):
-    """One copy of such a vector environment, to step until its episode ends."""
+    """One copy of a `VectorSimulator` as a Gymnasium environment, to step until its episode ends."""
 
     def __init__(self, simulator: VectorSimulator, copy: int) -> None:
         self._simulator, self._copy = simulator, copy

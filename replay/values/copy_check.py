@@ -1,4 +1,4 @@
-"""Verifying episodes of one copy of an environment, each alone or else in order."""
+"""Verifying the episodes of one environment, or of one copy in a vector, each alone or else in order."""
 
 import math
 from collections.abc import Callable, Sequence

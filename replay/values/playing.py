@@ -42,12 +42,12 @@ class States(Enum):
     CHANGED = auto()
     """What had changed since the recording began."""
     ALL = auto()
-    """Also the numbers that the environment held then, for one that was changed before it was wrapped.
+    """Also the numeric attributes that the environment had then, for one that was changed before it was wrapped.
 
     What the user's own function makes is taken to be as it was.
     """
     NONE = auto()
-    """None at a reset, for an environment whose attributes mean nothing in another process, as a handle does not."""
+    """No state at a reset, for an environment with attributes that mean nothing in another process, such as handles."""
 
 
 class Playback(NamedTuple):

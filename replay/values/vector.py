@@ -1,5 +1,6 @@
 """Replaying a vector environment that has no copies of its own, so that it replays only as a whole.
 
+A *tick* is one step of the whole vector environment, counted from its first reset.
 A replay begins at the vector's first reset or at a checkpoint. A checkpoint is only a cache: a match from one counts,
 and any other result of it is thrown away.
 """
@@ -55,7 +56,7 @@ _KEPT_CHUNKS = 4
 class VectorOrigin(NamedTuple):
     """Where a replay begins: at a `checkpoint`, or else in a new vector.
 
-    `with_numbers` gives that the numbers that the recorded one held when it was wrapped.
+    With `with_numbers`, the new vector is given the numeric attributes that the recorded one had when it was wrapped.
     """
 
     checkpoint: VectorCheckpoint | None = None
@@ -260,7 +261,7 @@ class _TickWindow:
         self._stops = np.zeros(len(self.episodes), np.int64)
         self._stops[self.chosen_places] = stops
         events = VectorEvents(chosen.log, chosen.run_id, kind.copies)
-        later = self.ticks if origin.checkpoint is None else self.ticks[1:]  # it has the effect of its own tick's
+        later = self.ticks if origin.checkpoint is None else self.ticks[1:]  # a checkpoint includes its own tick's
         self.resets, self.changes = events.resets(later), events.changes(later)
         self._kept: list[_TickRows] = []
 

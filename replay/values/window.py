@@ -1,5 +1,6 @@
 """Finding what a run's log has of some ticks of one vector environment, at a cost that does not follow its length.
 
+A *tick* is one step of the whole vector environment, counted from its first reset.
 A vector's starts, resets and states are each written in the order of their ticks, so no search here reads them all.
 """
 

@@ -108,7 +108,8 @@ class StreamOpened(Event, frozen=True, tag="streams"):
 
     Copy 0 of the stream is the run's copy `first_copy`, and `games` has an item for each copy. With `ends_on_flags`, a
     step that terminates or truncates ends its episode. Without `sees_agent`, the agent's return is unknown. With
-    `sees_env`, the batches have all in which the unwrapped environment's view differs. With `is_tied`, rows get ties.
+    `sees_env`, the batches have all in which the unwrapped environment's view differs. With `is_tied`, each row gets
+    the digest that `schemas/tables/ties.py` defines.
     If its episodes are branches, `parent` has the id of the episode and the step that they go on from.
     """
 

@@ -13,7 +13,7 @@ def root_id_of(episode_id: str, step: int, horizon: int) -> str:
 
 
 class Branch(Event, frozen=True, tag="branches"):
-    """The first point after one action at a root: 1 scored, -1 lost, 0 none, or null if `censored`.
+    """One action of a trial in Pong. `outcome` is the first point: 1 scored, -1 lost, 0 none, or null if `censored`.
 
     `state_digest` is a hash of the root's RAM, which shows the same state in other episodes.
     """

@@ -89,10 +89,10 @@ class EnvStart(Struct, frozen=True):
 
 
 class EpisodeStarted(Event, frozen=True, tag="episode_starts"):
-    """Exactly one of `atari` and `env` is set. `labels` is a JSON object.
+    """The start of an episode. Exactly one of `atari` and `env` is set. `labels` is a JSON object.
 
     A wrapped environment's episode is number `ordinal` of the copy `env_index`. It is `automatic` if a step did the
-    reset. `tick` counts the vector steps before its first, and `tie` covers all of those and the seed.
+    reset. `tick` counts the vector steps before its first, and the digest `tie` covers all of those and the seed.
     """
 
     episode_id: str
@@ -252,13 +252,17 @@ class Checkpoint(Event, frozen=True, tag="checkpoints"):
 
 
 class EpisodeResumed(Event, frozen=True, tag="episode_resumes"):
+    """An episode goes on at `step`, so any end before this no longer stands."""
+
     episode_id: str
     position: int
     step: int
 
 
 class EpisodeEnded(Event, frozen=True, tag="episode_ends"):
-    """The totals cover the whole episode, from before any resume too. `global_step` is the run's agent steps so far.
+    """The end of an episode, with totals that cover it from before any resume too.
+
+    `global_step` is the run's agent steps so far.
 
     A small last observation is repeated for SQL: in `final_vector` if it is a row of floats, and otherwise as JSON.
     `tie` covers what no replay can tell of the end of a wrapped environment's episode. With
@@ -296,7 +300,7 @@ class EpisodeReplayed(Event, frozen=True, tag="episode_replays"):
 
 
 class StepReplayed(Event, frozen=True, tag="replayed_steps"):
-    """What that replay found of one step."""
+    """What the first replay found of one step in ALE's vector environment."""
 
     episode_id: str
     step: int

@@ -151,7 +151,7 @@ class RunExcerpted(Event, frozen=True, tag="run_excerpts"):
 
 
 class RunResumed(Event, frozen=True, tag="run_resumes"):
-    """The first attempt is 0, and each resume is the next.
+    """The start of a later attempt at a run. The first attempt is 0, and each resume is the next.
 
     A training run numbers the attempt's episodes from `first_episode`. The attempt before was last known at the global
     step `stopped_step`, and this one counts on from there unless it has a `FirstStepSet`.

@@ -31,7 +31,7 @@ TYPED_COLUMNS = tuple(ENCODED_TWINS)
 class StepLayout(Struct, frozen=True, cache_hash=True, omit_defaults=True):
     """The layouts of a file's observations and actions. None stands for values of no fixed shape.
 
-    With `sees_env`, the recorder heard the unwrapped environment, so a null in its columns means the agent's value.
+    With `sees_env`, the unwrapped environment was recorded too, so a null in its columns means the agent's value.
     """
 
     observation: Layout | None

@@ -17,6 +17,8 @@ TALLY_COLUMNS = ("episode_id", "reward", "agent_reward", "executed_actions", "ho
 
 
 class Tally(NamedTuple):
+    """The totals of some consecutive steps of one episode."""
+
     episode_id: str
     steps: int
     raw_frames: int | None

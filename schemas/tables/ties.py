@@ -1,4 +1,4 @@
-"""Digests that tie values which no replay can make again to those in the same row that one can.
+"""*Ties*: digests that join the values in a row that no replay can make again to those that a replay can.
 
 Sealing and verifying compute them from a table's own columns, by the same code.
 """

@@ -26,7 +26,7 @@ _DETAIL_COLUMNS = {
 
 
 class UnwrappedColumns:
-    """Builds those columns for the steps of a timeline. It gives only the ones that the timeline has any use for."""
+    """Builds the unwrapped environment's columns for a timeline's steps, and leaves out those that it does not use."""
 
     def __init__(self, timeline: Timeline, actions: JoinedValues) -> None:
         steps = timeline.steps

@@ -11,7 +11,7 @@ from observerbench.datasets.foreign.episode import KeyPath, nested, place_of
 from observerbench.datasets.foreign.equality import alike
 from observerbench.datasets.minari.columns import put, rows_in_a_piece
 from observerbench.datasets.minari.names import EXTRAS, PRESENT, is_name, unescaped
-from observerbench.replay.arrays.spaces import in_lists
+from observerbench.schemas.lists import in_lists
 
 Row = dict[KeyPath, Any]
 """The leaves of one info."""
