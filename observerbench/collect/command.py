@@ -54,9 +54,14 @@ def record_command(
         tempfile.TemporaryDirectory(prefix="obench-", ignore_cleanup_errors=True) as folder,
     ):
         handle, run = begin_run(store, started, "train", resume=resume)
-        episodes_before = run.episode_count()
         launch = Launch(
-            run.id, str(handle.store.absolute()), handle.host, run.attempt, run.global_step(), observerbench.__version__
+            run_id=run.id,
+            store=str(handle.store.absolute()),
+            host=handle.host,
+            attempt=run.attempt,
+            first_step=run.global_step(),
+            first_episode=run.episode_count(),
+            version=observerbench.__version__,
         )
         try:
             status = supervisor.run(command, _environment(launch, Path(folder)), stdout)
@@ -65,7 +70,7 @@ def record_command(
             if run.attempt == 0:
                 removal.remove(store, [run.id])
             raise CannotRunError(command[0], error) from error
-        notes, episodes = read_notes(Path(folder)), run.episode_count() - episodes_before
+        notes, episodes = read_notes(Path(folder)), run.episode_count() - launch.first_episode
         is_kept = bool(episodes or run.attempt or "scalars" in notes)
         try:
             run.close(_ending(status))

@@ -12,6 +12,7 @@ from observerbench.recorder.runs.attempts import run_config
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.replay.arrays.contents import contents_of
 from observerbench.replay.episodes.agents import agent_returns
+from observerbench.replay.episodes.index import EpisodeIndex
 from observerbench.replay.episodes.stored import stored_values
 from observerbench.replay.steps import check_step
 from observerbench.schemas.events.notes import Extra
@@ -42,6 +43,7 @@ def describe_episode(store: Source, episode: EpisodeLog) -> dict[str, Any]:
     episode.log.check(episode.id)
     start, run, checked = episode.start, episode.run, standing_check(store, episode)
     config = run_config(episode.log)
+    global_step = EpisodeIndex.of([episode]).global_steps.item()
     return {
         "episode_id": episode.id,
         "run_id": run.run_id,
@@ -56,7 +58,8 @@ def describe_episode(store: Source, episode: EpisodeLog) -> dict[str, Any]:
         "end_reason": episode.end_reason,
         "labels": episode.labels,
         "env_index": start.env_index,
-        **{name: episode.end and getattr(episode.end, name) for name in ("agent_return", "global_step")},
+        "agent_return": episode.end and episode.end.agent_return,
+        "global_step": None if global_step < 0 else global_step,
         "config": config and json.loads(config),
         "status": _status_of(episode),
         "error": episode.end and episode.end.error,

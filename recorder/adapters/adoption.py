@@ -42,17 +42,17 @@ class Adoption:
         self.is_busy = True
         self._before_reset = before_reset
         self._single: RecordedEnv[Any, Any] | None = None
-        self._group: LiveGroup | None = None
+        self.group: LiveGroup | None = None
         self._unhook: Callable[[], None] = lambda: None
 
     @property
     def split(self) -> Split | None:
-        return None if self._group is None else self._group.split
+        return None if self.group is None else self.group.split
 
     def set_split(self, split: Split) -> None:
         """Give the episodes that begin from now on this split."""
-        if self._group is not None:
-            self._group.set_split(split)
+        if self.group is not None:
+            self.group.set_split(split)
 
     def begin(self, handle: RunHandle, split: Split, name: str, arguments: Any, keywords: dict[str, Any]) -> Any:
         """Begin recording with the program's first reset, which is a call of the method `name`. Return its result."""
@@ -65,7 +65,7 @@ class Adoption:
                 return self._begin_single(handle, split, arguments, keywords)
             wrap(handle, env, split)
             recording = pettingzoo_recording(env) if is_pettingzoo(env) else recording_of(_adapter_of(env).base)
-            self._group = None if recording is None else recording.group
+            self.group = None if recording is None else recording.group
             result = getattr(env, name)(*arguments, **keywords)
             calls = {method: self._call for method in _VECTOR_CALLS if hasattr(type(env), method)}
             self._unhook = hook(env, reset=self._reset, **calls)
@@ -81,7 +81,7 @@ class Adoption:
         for key in [key for key, adoption in _adoptions.items() if adoption is self]:
             del _adoptions[key]
         self._unhook()
-        single, group, self._single, self._group = self._single, self._group, None, None
+        single, group, self._single, self.group = self._single, self.group, None, None
         if single is not None:
             single.stop_recording()
         elif group is not None and not group.run.inherited:
@@ -95,7 +95,7 @@ class Adoption:
         keywords = self._by_name(arguments, keywords)
         single = self._single = wrap(handle, self.env, split)
         result = single.reset(**keywords)
-        self._group = single.live_group()
+        self.group = single.live_group()
         # These come after the recording's own hooks, so that they are outside them when there is no wrapper between.
         self._unhook = hook(self.env, reset=self._reset, step=self._step_single, close=self._close_single)
         return result
@@ -121,7 +121,7 @@ class Adoption:
     def _reset(self, original: Call, /, *arguments: Any, **keywords: Any) -> Any:
         if self.is_busy or outermost.thread.is_inside:
             return self._through(original, original, arguments, keywords)
-        is_inherited = self._group is not None and self._group.run.inherited
+        is_inherited = self.group is not None and self.group.run.inherited
         if not is_inherited and self._before_reset(self) and (recorded := self._recorded_reset(arguments, keywords)):
             return self._through(recorded, original, (), {})
         self.release()  # the reset is then that of an environment which is new to us

@@ -13,7 +13,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -35,6 +35,7 @@ from observerbench.schemas.errors import InputError, StorageError
 if TYPE_CHECKING:
     from observerbench.recorder.adapters.adoption import Adoption
     from observerbench.recorder.live.run import LiveRun, RunHandle
+    from observerbench.recorder.live.trainer_count import TrainerCount
     from observerbench.schemas.events.episodes import Split
 
 _process: LaunchedProcess | None = None
@@ -147,10 +148,23 @@ class LaunchedProcess:
             return None
         if note("reset"):  # `obench exec` itself takes no steps, so the first process that does may count in its place
             self._counting_process = os.getpid()
+        elif self._counting_process != os.getpid():
+            note("several-processes")
         run.has_owners_cell = self._counting_process == os.getpid()
         is_evaluating = self._evaluation.switched is not None or self._is_told_to_evaluate()
-        split: Split = "development" if is_evaluating else "train"
-        return partial(adoption.Adoption(env, self._before_reset).begin, self._handle(), split)
+        return partial(self._begin, adoption.Adoption(env, self._before_reset), is_evaluating)
+
+    def _begin(self, adoption: Adoption, is_evaluating: bool, *reset: Any) -> Any:
+        result = adoption.begin(self._handle(), "development" if is_evaluating else "train", *reset)
+        if not is_evaluating and adoption.group is not None:
+            self._trainer_count.place(adoption.group)
+        return result
+
+    @cached_property
+    def _trainer_count(self) -> TrainerCount:
+        from observerbench.recorder.live.trainer_count import TrainerCount
+
+        return TrainerCount(self._launch)
 
     def _before_reset(self, adoption: Adoption) -> bool:
         if (switched := self._evaluation.switched) is not None and adoption.split == "train":
@@ -176,6 +190,7 @@ class LaunchedProcess:
     def _log(self, values: Mapping[str, float], step: int) -> None:
         if (run := self._run()) is not None:
             run.log_metrics(values, step + self._scalar_offset)
+            self._trainer_count.hear(run, values, step + self._scalar_offset)
             if not self._has_scalars:
                 self._has_scalars = True
                 note("scalars")

@@ -13,7 +13,7 @@ from typing import Literal, NamedTuple, Self
 
 RUN_VARIABLE, NOTES_VARIABLE = "OBENCH_EXEC_RUN", "OBENCH_EXEC_NOTES"
 
-Fact = Literal["python", "gym", "gymnasium", "reset", "step", "scalars", "config", "own-run"]
+Fact = Literal["python", "gym", "gymnasium", "reset", "several-processes", "step", "scalars", "config", "own-run"]
 """The notes that report no problem. `sitecustomize.py` leaves the first three."""
 
 
@@ -25,6 +25,7 @@ class Launch(NamedTuple):
     host: str
     attempt: int
     first_step: int
+    first_episode: int
     version: str
 
     @classmethod
@@ -50,6 +51,10 @@ def note(fact: Fact) -> bool:
     return _make_note(fact, "")
 
 
+def is_noted(fact: Fact) -> bool:
+    return _has_note(fact)
+
+
 def note_problem(name: str, problem: str) -> None:
     """Tell the user of a problem at once, unless some process has told of one by that name."""
     if _make_note(name, problem):
@@ -67,12 +72,16 @@ def note_evaluating(process_id: int, is_evaluating: bool) -> None:
 
 
 def is_evaluating_worker() -> bool:
-    return os.path.exists(f"{os.environ.get(NOTES_VARIABLE)}/evaluating-{os.getpid()}")
+    return _has_note(f"evaluating-{os.getpid()}")
 
 
 def read_notes(folder: Path) -> dict[str, str]:
     """Return each note's problem by its name, which is empty for a fact."""
     return {path.name: path.read_text("utf-8", "replace") for path in sorted(folder.glob("*"))}
+
+
+def _has_note(name: str) -> bool:
+    return os.path.exists(f"{os.environ.get(NOTES_VARIABLE)}/{name}")
 
 
 def _make_note(name: str, text: str) -> bool:

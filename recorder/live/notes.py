@@ -12,7 +12,7 @@ from observerbench.recorder.runs.scalars import scalar_values
 from observerbench.recorder.runs.writer import RunWriter
 from observerbench.schemas.credentials import Redaction
 from observerbench.schemas.events.base import Event, now
-from observerbench.schemas.events.runs import FirstStepSet, ProcessDescribed, RunConfigured
+from observerbench.schemas.events.runs import FirstStepSet, ProcessDescribed, RunConfigured, StepsCorrected
 from observerbench.schemas.events.scalars import Scalar
 from observerbench.schemas.redaction import redacted_json
 from observerbench.storage.folder_log import FolderLog
@@ -37,6 +37,14 @@ class RunNotes:
     def set_first_step(self, global_step: int) -> None:
         """Keep the global step that the attempt counts from."""
         self._write(FirstStepSet(self._run_id, self._attempt, now(), global_step))
+
+    def correct_steps(self, episodes: range, shift: int, first_step: int) -> None:
+        """Keep the attempt's first step, and what to add to the global step of those `episodes` that have ended."""
+        moment = now()
+        self._write(
+            FirstStepSet(self._run_id, self._attempt, moment, first_step),
+            StepsCorrected(self._run_id, episodes.start, episodes.stop, moment, shift, first_step),
+        )
 
     def set_config(self, config: Any) -> None:
         """Give the attempt a config, in place of any that it has."""

@@ -110,11 +110,12 @@ class LiveRun:
         """What to call while the run can still be written to, such as to stop a library's hooks."""
         self.inherited = False  # by a forked child, which must leave it alone
         self.router = ExtrasRouter(shared, self.say_once)
+        self.groups: set[LiveGroup] = set()
+        """The environments that this process is recording."""
         self._open = True
         self._cells = shared.cells
         self._counting = threading.RLock()
         self._labels: tuple[int, str | None] = 0, None
-        self._groups: set[LiveGroup] = set()
         self._dropped: list[LiveGroup] = []
         _runs.add(self)
         atexit.register(self._close_at_exit)
@@ -182,8 +183,20 @@ class LiveRun:
     def start_at(self, step: Any) -> None:
         """Count on from a global step, and supersede what earlier attempts did after it. Call it before training."""
         self.notes.set_first_step(first := checked_step(step))
-        with self.shared.locked():
-            self._cells[WORKER_STEPS] = first - self._cells[OWNER_STEPS]
+        self.add_steps(first - self.global_step())
+
+    def correct_count(self, first_step: int, step: int, first_episode: int) -> None:
+        """Learn, after training has begun, that the attempt counts from `first_step` and is now at `step`.
+
+        Its episodes are those from the number `first_episode` on.
+        """
+        shift = step - self.global_step()
+        self.notes.correct_steps(range(first_episode, self.episode_count()), shift, first_step)
+        self.add_steps(shift)
+
+    def add_steps(self, count: int) -> None:
+        """Add to the global step."""
+        self.shared.add(WORKER_STEPS, count)
 
     def log(self, extras: Mapping[str, Any]) -> None:
         """Keep values for the next step of the environment that they fit."""
@@ -192,7 +205,7 @@ class LiveRun:
     def add_group(self, group: "LiveGroup", adapter: object) -> weakref.finalize:  # type: ignore[type-arg]
         """Take an environment into the run, for as long as its `adapter` is in use."""
         self.notes.add_imports()
-        self._groups.add(group)
+        self.groups.add(group)
         while self._dropped:  # the collector only lists them, as it may run while a lock is held
             self._dropped.pop().close()
         finalizer = weakref.finalize(adapter, self._dropped.append, group)
@@ -201,12 +214,12 @@ class LiveRun:
 
     def remove_group(self, group: "LiveGroup") -> None:
         """Forget an environment."""
-        self._groups.discard(group)
+        self.groups.discard(group)
         self.leave_if_idle()
 
     def leave_if_idle(self) -> None:
         """Seal the part of a process that only joined the run, once it has no environment and can log nothing more."""
-        if not (self.owner or self._groups or (self.notes.has_written and self.recording)):
+        if not (self.owner or self.groups or (self.notes.has_written and self.recording)):
             self.close()
 
     def close(self, error: BaseException | None = None) -> None:
@@ -241,7 +254,7 @@ class LiveRun:
     def _close_groups(self) -> None:
         if self.owner:
             self.shared.close()
-        for group in sorted(self._groups, key=lambda group: group.order):
+        for group in sorted(self.groups, key=lambda group: group.order):
             group.close()
         self.writer.global_step = self.global_step()
         # A worker may have died between taking a number and writing it.
@@ -276,6 +289,8 @@ class LiveGroup:
         self.games: tuple[str, ...] = ()
         self.recorder: Recorder | None = None
         self.closed = False
+        self.steps_taken = 0
+        """Its steps so far as a trainer would count them, in any split."""
         self.reserve_episodes, self.labels, self.parent = run.reserve_episodes, run.labels, run.parent
         self.global_step: Callable[[], int | None] = run.global_step if run.parent is None else lambda: None
         self._release = weakref.WeakMethod(release)
@@ -346,7 +361,9 @@ class LiveGroup:
 
     def count_step(self, copies: int | None = None) -> None:
         """Add a call of its `step` to the run's global step, as trainers count: one for each copy, or for so many."""
-        count = self._step_count if copies is None or not self._step_count else copies
+        taken = (self.batch_size or 1) if copies is None else copies
+        self.steps_taken += taken
+        count = taken if self._step_count else 0
         if self._worker_key is not None:
             self._take_from_parent()
         if self.recorder is not None:

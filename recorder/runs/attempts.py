@@ -4,13 +4,23 @@ import json
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from observerbench.recorder.runs.reader import run_start
-from observerbench.schemas.events.runs import EnvironmentAttached, FirstStepSet, RunConfigured, RunEnded, RunResumed
+from observerbench.schemas.events.runs import (
+    EnvironmentAttached,
+    FirstStepSet,
+    RunConfigured,
+    RunEnded,
+    RunResumed,
+    StepsCorrected,
+)
 from observerbench.schemas.tables.episode_ids import episode_numbers
 from observerbench.schemas.text import shortened
 from observerbench.storage.log import Log
+from observerbench.storage.scan import Integers
 
 _ABSENT = object()
 _KEYS_NAMED = 12
@@ -41,6 +51,19 @@ def next_start(log: Log, left_counts: dict[int, int]) -> AttemptStart:
     copies = max((event.env_index + event.copies for event in log.events(EnvironmentAttached)), default=0)
     stored = sum(file.entry.rows for file in log.files("episode_starts"))
     return AttemptStart(attempt + 1, reached, episodes, copies, has_every_episode=stored == episodes)
+
+
+def corrected_steps(log: Log, numbers: Integers, ends: pa.Table) -> Integers:
+    """Return the global step of each of these episodes, as the view `episodes` has it, or -1 where there is none.
+
+    `ends` has the stored `global_step` and `ended_at` of each.
+    """
+    steps: Integers = ends["global_step"].fill_null(-1).to_numpy().astype(np.int64)
+    for one in log.events(StepsCorrected):
+        is_early = pc.less(ends["ended_at"], one.corrected_at).fill_null(False).to_numpy()
+        is_early = is_early & (numbers >= one.first_episode) & (numbers < one.stop_episode)
+        steps[is_early] = np.maximum(steps[is_early] + one.shift, one.first_step)
+    return steps
 
 
 def attempt_configs(log: Log) -> dict[int, str]:
@@ -87,9 +110,9 @@ def _step_at_kill(log: Log, resumed: RunResumed | None, left_count: int | None) 
         attempt, first_episode, first_step = resumed.attempt, resumed.first_episode or 0, resumed.stopped_step or 0
     given = [event.global_step for event in log.events(FirstStepSet) if event.attempt == attempt]
     steps = given[-1:] or [first_step]
-    for rows in log.rows("episode_ends", columns=["episode_id", "global_step"]):
-        is_own = episode_numbers(log.name, rows["episode_id"].combine_chunks()) >= first_episode
-        steps.append(pc.max(rows["global_step"].filter(is_own)).as_py() or 0)
+    for rows in log.rows("episode_ends", columns=["episode_id", "global_step", "ended_at"]):
+        numbers = episode_numbers(log.name, rows["episode_id"].combine_chunks())
+        steps.append(int(corrected_steps(log, numbers, rows)[numbers >= first_episode].max(initial=0)))
     if left_count is not None:
         return max(*steps, left_count)
     for rows in log.rows("scalars", columns=["global_step", "attempt"]):

@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from observerbench.recorder.runs.attempts import corrected_steps
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.replay.episodes.kind import Form, Kind, forms_of_values, kind_of, may_lack_last_observations
 from observerbench.schemas.errors import DamagedError
@@ -150,10 +151,10 @@ class EpisodeIndex:
         """Whether each episode ended as `terminated`."""
         return np.asarray(pc.equal(self._ends.rows["reason"], "terminated").fill_null(False).to_numpy(), bool)
 
-    @property
+    @cached_property
     def global_steps(self) -> Integers:
         """The run's global step at the end of each episode, or -1 if that was not recorded."""
-        return np.asarray(self._ends.rows["global_step"].fill_null(-1).to_numpy(), np.int64)
+        return corrected_steps(self.log, self.numbers, self.ends(["global_step", "ended_at"]))
 
     @property
     def copies(self) -> Integers:
@@ -290,7 +291,7 @@ class EpisodeIndex:
 
     @cached_property
     def _ends(self) -> _StandingEnds:
-        rows = self.ends(["steps", "total_reward", "global_step", "reason"])
+        rows = self.ends(["steps", "total_reward", "reason"])
         return _StandingEnds(rows, rows["steps"].is_valid().to_numpy())
 
     def _gather(self, kind: type[EpisodeStarted | EpisodeEnded], columns: Sequence[str]) -> OwnedRows:

@@ -29,6 +29,7 @@ from observerbench.schemas.events.runs import (
     RunResumed,
     RunStarted,
     SplitChanged,
+    StepsCorrected,
     VectorState,
 )
 from observerbench.schemas.events.scalars import Scalar
@@ -71,6 +72,7 @@ KINDS: dict[str, type[Event]] = {
         Scalar,
         FirstStepSet,
         SplitChanged,
+        StepsCorrected,
     )
 }
 

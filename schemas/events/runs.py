@@ -66,6 +66,21 @@ class FirstStepSet(Event, frozen=True, tag="first_steps"):
     global_step: int
 
 
+class StepsCorrected(Event, frozen=True, tag="step_corrections"):
+    """An attempt's first step became known only after some of its episodes had ended.
+
+    Of the episodes from the number `first_episode` up to `stop_episode`, those that ended before `corrected_at` have
+    their stored global step plus `shift`, but no less than `first_step`.
+    """
+
+    run_id: str
+    first_episode: int
+    stop_episode: int
+    corrected_at: datetime
+    shift: int
+    first_step: int
+
+
 class RunConfigured(Event, frozen=True, tag="run_configs"):
     """A config, as a JSON object, that an attempt was given after the run's start. The attempt's latest stands."""
 

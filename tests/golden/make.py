@@ -8,8 +8,6 @@ import contextlib
 import hashlib
 import json
 import shutil
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
@@ -61,6 +59,17 @@ parser = argparse.ArgumentParser()
 parser.add_argument("--steps", default=128)
 model = PPO("MlpPolicy", "CartPole-v1", n_steps=64, n_epochs=1, seed=0, device="cpu").learn(parser.parse_args().steps)
 evaluate_policy(model, model.get_env(), 1)
+"""
+_FROM_A_CHECKPOINT = """
+import gymnasium
+from tensorboardX import SummaryWriter
+
+writer, env = SummaryWriter("tensorboard"), gymnasium.make("CartPole-v1", max_episode_steps=8)
+for episode in range(1, 4):
+    env.reset(seed=episode)
+    for step in range(8):
+        env.step(step % 2)
+    writer.add_scalar("loss", 1 / episode, 1000 + 8 * episode)
 """
 
 
@@ -156,12 +165,11 @@ def _resumed_run():
                 pass
 
 
-def _unedited_trainer(obench):
-    """Record a trainer that evaluates in its training environment, and bring in a part of its run from an archive."""
-    Path("train.py").write_text(_TRAINER)
-    subprocess.run(
-        [sys.executable, "-m", "observerbench", "exec", "--store", "other", "--", "python", "train.py"], check=True
-    )
+def _unedited_trainers(obench):
+    """Record one trainer whose first step is learnt late, and bring in part of another's run from an archive."""
+    for code, store in ((_FROM_A_CHECKPOINT, "data/store"), (_TRAINER, "other")):
+        Path("train.py").write_text(code)
+        obench.process("exec", "--store", store, "--", "python", "train.py")
     obench("export", "--where", "global_step > 64", "--out", "excerpt", "--store", "other")
     obench("import", "excerpt")
 
@@ -238,7 +246,7 @@ def _fill(obench):
     _training_runs()
     _two_views()
     _resumed_run()
-    _unedited_trainer(obench)
+    _unedited_trainers(obench)
     _rollout()
     _peers()
     _later_facts()

@@ -50,7 +50,7 @@ select
     coalesce(e.reason in ('terminated', 'truncated'), false) as finished,
     if(e.episode_id is null, c.agent_return, e.agent_return) as agent_return,
     s.env_index,
-    e.global_step,
+    if(e.ended_at < k.corrected_at, greatest(e.global_step + k.shift, k.first_step), e.global_step) as global_step,
     e.ended_at,
     case
         when s.atari is not null then 'environment'
@@ -60,12 +60,20 @@ select
     a.env_group,
     if(t.run_id is null, if(s.run_id in (select run_id from _run_resumes), null, 0), t.attempt) as attempt,
     -- An episode without an end was still open when its attempt died.
-    coalesce(coalesce(e.global_step, t.stopped_step) > t.stands_until, false) as superseded,
+    coalesce(
+        if(
+            e.ended_at < k.corrected_at,
+            greatest(e.global_step + k.shift, k.first_step),
+            coalesce(e.global_step, t.stopped_step)
+        ) > t.stands_until,
+        false
+    ) as superseded,
     coalesce(e.final_observation_missing, false) as final_observation_missing
 from _episode_starts s
 join started r on r.run_id = s.run_id
 left join attached a on a.run_id = s.run_id and coalesce(s.env_index, 0) - a.env_index between 0 and a.copies - 1
 left join _attempt_spans t on t.run_id = s.run_id and s.index >= t.first_episode and s.index < t.stop_episode
+left join _step_corrections k on k.run_id = s.run_id and s.index >= k.first_episode and s.index < k.stop_episode
 left join ends e on e.episode_id = s.episode_id
 left join counted c on c.episode_id = s.episode_id
 left join (select episode_id, any_value(total_reward) as total_reward from _episode_replays group by all) p
