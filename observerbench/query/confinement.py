@@ -1,4 +1,4 @@
-"""For SQL that comes from outside: it may select from the views, and do nothing else."""
+"""Confining SQL that comes from outside, so that it may select from the views and do nothing else."""
 
 import glob
 import json
@@ -11,7 +11,7 @@ from observerbench.storage.table_file import TableFile
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
-# The others read files, change settings or run more SQL.
+# Other table functions read files, change settings or run more SQL.
 _TABLE_FUNCTIONS = ("generate_series", "json_each", "json_tree", "range", "unnest")
 _SETTINGS = """
     set memory_limit = '2GB'; set max_temp_directory_size = '2GB'; set autoload_known_extensions = false;
@@ -20,7 +20,7 @@ _SETTINGS = """
 
 
 def confine(connection: "DuckDBPyConnection", files: Iterable[TableFile]) -> None:
-    """Close every file to it but those behind its views."""
+    """Deny the connection every file but those behind its views, and lock its settings."""
     paths = {str(file.path) for file in files if file.memory is None}
     connection.execute("set allowed_paths = ?::varchar[]", [sorted({*paths, *map(glob.escape, paths)})])
     connection.execute(_SETTINGS)

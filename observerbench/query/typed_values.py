@@ -62,41 +62,44 @@ def _parts(value: Any) -> Iterator[Any]:
 
 
 def value_columns(layout: StepLayout, stored_names: Collection[str]) -> dict[str, str]:
-    """Return SQL for the JSON and vector columns of `env_steps`. A value of no fixed shape has its JSON stored.
-
-    The unwrapped environment's vectors are the agent's wherever a recorder heard that environment and stored no other.
-    """
+    """Return SQL for the JSON and vector columns of `env_steps`. A value of no fixed shape has its JSON stored."""
     columns = {}
     for name, typed in (("observation", layout.observation), ("action", layout.action)):
-        stored = f"{name}_json"
-        columns[stored] = stored
+        text = f"{name}_json"
         # JSON that is one number, or lists of them, reads as a vector.
-        flat = f"try_cast('[' || translate({stored}, '[]', '') || ']' as json)"
-        columns[f"{name}_vector"] = (
-            f"if(regexp_full_match({stored}, '[-+0-9.e,\\[\\]]+'), try_cast({flat} as double[]), null)"
-        )
-        if typed is None or _size(typed) > MAX_JSON_ITEMS:
-            continue
-        columns[f"{name}_vector"] = f"if({name} is null, {columns[f'{name}_vector']}, {_vector(name, typed)})"
-    for name, typed in (("observation", layout.observation), ("action", layout.action)):
+        flat = f"try_cast('[' || translate({text}, '[]', '') || ']' as json)"
+        vector = f"if(regexp_full_match({text}, '[-+0-9.e,\\[\\]]+'), try_cast({flat} as double[]), null)"
+        if typed is not None and _size(typed) <= MAX_JSON_ITEMS:
+            vector = f"if({name} is null, {vector}, {_vector(name, typed)})"
         if typed is not None and typed.size <= MAX_JSON_ITEMS:
-            columns[f"{name}_json"] = f"if({name} is null, {name}_json, {_json(name, typed)}::varchar)"
+            text = f"if({name} is null, {text}, {_json(name, typed)}::varchar)"
+        columns[f"{name}_json"], columns[f"{name}_vector"] = text, vector
+        columns[f"{name}_vectors"] = _vectors_by_name(name, typed if "agents" in stored_names else None)
     if layout.action is not None and not layout.action.shape and layout.action.dtype[1:2] in ("i", "u"):
         columns["requested_action"] = "coalesce(try_cast(action as bigint), requested_action)"
-    elif layout.action is not None and layout.action == Layout("python", "|b1"):
+    elif layout.action == Layout("python", "|b1"):
         columns["requested_action"] = "coalesce(action::bigint, requested_action)"
+    return columns | _env_vectors(layout, stored_names, columns)
+
+
+def _env_vectors(layout: StepLayout, stored_names: Collection[str], agent_columns: dict[str, str]) -> dict[str, str]:
+    """Return SQL for the unwrapped environment's vectors.
+
+    They are the agent's wherever a recorder saw that environment's values and stored no others for it.
+    """
     is_null = {name: f"{name} is null" if name in stored_names else "true" for name in _OF_A_SECOND_VIEW}
-    for name, typed_name, is_agents in (
-        ("observation", "env_observation", "{encoded_env_observation} and {env_observation_digest}".format(**is_null)),
-        ("action", "env_action_value", "{env_action} or {tie}".format(**is_null)),  # untied, only its type differs
+    same_observation = f"{is_null['encoded_env_observation']} and {is_null['env_observation_digest']}"
+    same_action = f"{is_null['env_action']} or {is_null['tie']}"  # without a tie, only the action's type differs
+    columns = {}
+    for name, typed_name, is_same in (
+        ("observation", "env_observation", same_observation),
+        ("action", "env_action_value", same_action),
     ):
-        vector = f"if({is_agents}, {columns[f'{name}_vector']}, null)" if layout.sees_env else "null::double[]"
+        vector = f"if({is_same}, {agent_columns[f'{name}_vector']}, null)" if layout.sees_env else "null::double[]"
         if (typed := layout.typed().get(typed_name)) is not None:
             own = _vector(typed_name, typed) if _size(typed) <= MAX_JSON_ITEMS else "null"
             vector = f"if({typed_name} is null, {vector}, {own})"
         columns[f"env_{name}_vector"] = vector
-    for name, typed in (("observation", layout.observation), ("action", layout.action)):
-        columns[f"{name}_vectors"] = _vectors_by_name(name, typed if "agents" in stored_names else None)
     return columns
 
 
