@@ -22,7 +22,7 @@ from observerbench.training.arguments import check_count
 from observerbench.training.buffer import Buffered
 from observerbench.training.patches import painted
 from observerbench.training.sampling import Stacks
-from observerbench.training.stretches import Reading, Share, StretchReader, divisible, game_source, value_sources
+from observerbench.training.stretches import ReadOptions, Share, StretchReader, divisible, game_source, value_sources
 
 BUFFER_BYTES = 256 * 2**20
 
@@ -43,8 +43,10 @@ class Batching:
     buffer_bytes: int = BUFFER_BYTES
 
     def __post_init__(self) -> None:
-        for name in ("batch_size", "frame_stack", "buffer_size", "buffer_bytes", "shards"):
-            if name not in ("frame_stack", "buffer_size") or getattr(self, name) is not None:
+        for name in ("batch_size", "buffer_bytes", "shards"):
+            check_count(name, getattr(self, name))
+        for name in ("frame_stack", "buffer_size"):
+            if getattr(self, name) is not None:
                 check_count(name, getattr(self, name))
         check_count("seed", self.seed, least=0)
         check_count("shard", self.shard, least=0)
@@ -62,42 +64,42 @@ def shuffled_batches(
     stack, *other_stacks = {agent_stack(episode, kind) for episode in samples}
     stacks = Stacks(None if other_stacks else stack, batching.frame_stack, zeros=False)
     random = np.random.default_rng([batching.seed, batching.shard])
-    reading = Reading(kind, stacks.own, stacks.reach, random, make_env)
+    options = ReadOptions(kind, stacks.own, stacks.reach, random, make_env)
     width = _OPEN_SOURCES
     if not all(divisible(episode, kind) for episode in samples):  # all at once, they would all be at the same step
         width = min(width, sum(map(len, indexes)) // (_ROUNDS * batching.shards) + 1)
-    stretches = _interleaved(_sources(indexes, batching, reading), width, reading.random)
-    shuffled = _shuffled((Buffered.of(stretch, stacks.reach) for stretch in stretches), batching, reading.random)
+    stretches = _interleaved(_sources(indexes, batching, options), width, options.random)
+    shuffled = _shuffled((Buffered.of(stretch, stacks.reach) for stretch in stretches), batching, options.random)
     return (_batch(held, rows, kind, spaces, stacks) for held, rows in _in_batches(shuffled, batching.batch_size))
 
 
-def _sources(indexes: Sequence[EpisodeIndex], batching: Batching, reading: Reading) -> Iterator[StretchReader]:
+def _sources(indexes: Sequence[EpisodeIndex], batching: Batching, options: ReadOptions) -> Iterator[StretchReader]:
     """Yield the shard's sources. What they hold does not depend on the seed, so shards stay disjoint with any."""
-    plenty = sum(map(len, indexes)) >= _EPISODES_PER_SHARD * batching.shards
+    whole_episodes = sum(map(len, indexes)) >= _EPISODES_PER_SHARD * batching.shards
     count = 0
     for table, episodes in (stretch for index in indexes for stretch in index.by_table()):
-        turns = (batching.shard - np.arange(count, count + len(episodes))) % batching.shards
+        first_stretches = (batching.shard - np.arange(count, count + len(episodes))) % batching.shards
         count += len(episodes)
-        yield from _SOURCES[table](episodes, turns, batching.shards, reading, plenty=plenty)
+        yield from _SOURCES[table](episodes, first_stretches, batching.shards, options, whole_episodes=whole_episodes)
 
 
 def _sources_of_games(
-    episodes: EpisodeIndex, turns: Integers, shards: int, reading: Reading, *, plenty: bool
+    episodes: EpisodeIndex, first_stretches: Integers, shards: int, options: ReadOptions, *, whole_episodes: bool
 ) -> Iterator[StretchReader]:
-    for place, turn in enumerate(turns.tolist()):
-        if not plenty and divisible(episodes[place], reading.kind):
-            yield game_source(episodes, place, slice(turn, None, shards), reading)
-        elif turn == 0:
-            yield game_source(episodes, place, slice(None), reading)
+    for place, first in enumerate(first_stretches.tolist()):
+        if not whole_episodes and divisible(episodes[place], options.kind):
+            yield game_source(episodes, place, slice(first, None, shards), options)
+        elif first == 0:
+            yield game_source(episodes, place, slice(None), options)
 
 
 def _sources_of_values(
-    episodes: EpisodeIndex, turns: Integers, shards: int, reading: Reading, *, plenty: bool
+    episodes: EpisodeIndex, first_stretches: Integers, shards: int, options: ReadOptions, *, whole_episodes: bool
 ) -> Iterator[StretchReader]:
-    if not plenty:
-        yield from value_sources(episodes, Share(turns, shards), reading)
-    elif (ours := turns == 0).any():
-        yield from value_sources(episodes.take(ours), Share(turns[ours], 1), reading)
+    if not whole_episodes:
+        yield from value_sources(episodes, Share(first_stretches, shards), options)
+    elif (ours := first_stretches == 0).any():
+        yield from value_sources(episodes.take(ours), Share(first_stretches[ours], 1), options)
 
 
 _SOURCES = {"atari_steps": _sources_of_games, "env_steps": _sources_of_values}
@@ -111,7 +113,7 @@ def _interleaved(sources: Iterable[StretchReader], width: int, random: np.random
     while opened:
         number = int(random.integers(len(opened)))
         if (stretch := next(opened[number], None)) is None:
-            opened[number : number + 1] = islice(waiting, 1)
+            opened[number : number + 1] = islice(waiting, 1)  # the next source takes its place, if one is left
         elif len(stretch):
             yield stretch
 

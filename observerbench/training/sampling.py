@@ -89,7 +89,7 @@ class Sampler:
         self._ids, self._begins, self._lasts = ids, steps.begins, steps.begins + steps.steps - 1
         self._take = {name: _taker(columns) for name, columns in steps.columns().items()}
         self._stacks = Stacks(steps.contents.stack, sampling.frame_stack, zeros=sampling.padding == "zero")
-        self._extras = extras and (_taker(extras.columns()), extras.begins - steps.begins)
+        self._extras = None if extras is None else (_taker(extras.columns()), extras.begins - steps.begins)
         self._window = None if sampling.window is None else np.arange(sampling.window)
         self._powers = None
         if (sampling.n_step, sampling.gamma) != (None, None):

@@ -37,7 +37,7 @@ _SOURCE_BYTES = 2**20
 _ANY_SIZE = 2**62
 
 
-class Reading(NamedTuple):
+class ReadOptions(NamedTuple):
     """What to read. Each stretch also has the `reach` frames before its first, where its episode has them.
 
     Only the newest frame of an observation that is a `stack` is kept.
@@ -65,78 +65,78 @@ def divisible(episode: EpisodeLog, kind: str) -> bool:
     return recording.replays is Replays.ALONE and episode.start.game not in HIDDEN_STATE
 
 
-def value_sources(episodes: EpisodeIndex, share: Share, reading: Reading) -> Iterator[StretchReader]:
+def value_sources(episodes: EpisodeIndex, share: Share, options: ReadOptions) -> Iterator[StretchReader]:
     """Yield sources of about one size: neighbouring short episodes together, and a long one in several."""
     stretches = max(1, _SOURCE_BYTES // row_bytes(episodes.log, "env_steps", episodes.chosen) // _STRETCH_STEPS)
     size = stretches * _STRETCH_STEPS
     for first, stop in pairwise(bucket_edges(episodes.lengths, size).tolist()):
         some, firsts = episodes.take(slice(first, stop)), share.firsts[first:stop]
-        if reading.kind == ENV or isinstance(reading.kind, OneAgent):
-            yield _from_own_steps(some, Share(firsts, share.step), reading)
+        if options.kind == ENV or isinstance(options.kind, OneAgent):
+            yield _from_own_steps(some, Share(firsts, share.step), options)
             continue
         for begin in range(0, int(some.lengths.max()), size):
             if stop - first > 1 or (firsts[0] - begin // _STRETCH_STEPS) % share.step < stretches:
-                yield _from_values(some, range(begin, begin + size), Share(firsts, share.step), reading)
+                yield _from_values(some, range(begin, begin + size), Share(firsts, share.step), options)
 
 
-def game_source(episodes: EpisodeIndex, place: int, share: slice, reading: Reading) -> StretchReader:
+def game_source(episodes: EpisodeIndex, place: int, share: slice, options: ReadOptions) -> StretchReader:
     """Yield the `share` of a game's stretches. One that is not divisible gives all."""
     episode = episodes[place]
-    for part in filter(len, game_parts(episode, reading.kind)):
-        if not divisible(episode, reading.kind):
-            yield from _in_order(episodes, place, part, reading)
-        elif reading.kind in PIXELS:
-            yield from _from_checkpoints(episodes, place, part, share, reading)
+    for part in filter(len, game_parts(episode, options.kind)):
+        if not divisible(episode, options.kind):
+            yield from _in_order(episodes, place, part, options)
+        elif options.kind in PIXELS:
+            yield from _from_checkpoints(episodes, place, part, share, options)
         else:
-            held = list(_in_order(episodes, place, part, reading))[share]
-            yield from (held[number] for number in reading.random.permutation(len(held)))
+            held = list(_in_order(episodes, place, part, options))[share]
+            yield from (held[number] for number in options.random.permutation(len(held)))
 
 
-def _from_values(episodes: EpisodeIndex, steps: range, share: Share, reading: Reading) -> StretchReader:
-    with_earlier = range(max(0, steps.start - reading.reach), steps.stop)
+def _from_values(episodes: EpisodeIndex, steps: range, share: Share, options: ReadOptions) -> StretchReader:
+    with_earlier = range(max(0, steps.start - options.reach), steps.stop)
     stretches = [  # no name keeps a chunk, so a source of one large stretch holds nothing once it has given that
         stretch
-        for chunk in stored_transitions(episodes, reading.kind, with_earlier, _ANY_SIZE)
-        for stretch in _shuffled_stretches(chunk.take(chunk.steps >= steps.start), share, reading)
+        for chunk in stored_transitions(episodes, options.kind, with_earlier, _ANY_SIZE)
+        for stretch in _shuffled_stretches(chunk.take(chunk.steps >= steps.start), share, options)
     ]
     while stretches:
         yield stretches.pop()
 
 
-def _from_own_steps(episodes: EpisodeIndex, share: Share, reading: Reading) -> StretchReader:
+def _from_own_steps(episodes: EpisodeIndex, share: Share, options: ReadOptions) -> StretchReader:
     """Read the chunks in order, as the environment's own steps, or one agent's, depend on the rows before them."""
     earlier = Values.of([])
-    for chunk in assemble(episodes, reading.kind, chunk_bytes=_SOURCE_BYTES, make_env=reading.make_env):
+    for chunk in assemble(episodes, options.kind, chunk_bytes=_SOURCE_BYTES, make_env=options.make_env):
         frames, before = Values.join([earlier, chunk.frames]), chunk.before + len(earlier)
-        earlier = frames.take(np.arange(len(frames) - 1)[max(0, len(frames) - 1 - reading.reach) :])
-        yield from _shuffled_stretches(replace(chunk, frames=frames, before=before), share, reading)
+        earlier = frames.take(np.arange(len(frames) - 1)[max(0, len(frames) - 1 - options.reach) :])
+        yield from _shuffled_stretches(replace(chunk, frames=frames, before=before), share, options)
 
 
-def _shuffled_stretches(chunk: Transitions, share: Share, reading: Reading) -> list[Transitions]:
+def _shuffled_stretches(chunk: Transitions, share: Share, options: ReadOptions) -> list[Transitions]:
     rows = np.flatnonzero((chunk.numbers // _STRETCH_STEPS) % share.step == share.firsts[chunk.places])
-    firsts = reading.random.permutation(np.arange(0, len(rows), _STRETCH_STEPS))
+    firsts = options.random.permutation(np.arange(0, len(rows), _STRETCH_STEPS))
     return [chunk.take(rows[first : first + _STRETCH_STEPS]) for first in firsts]
 
 
-def _in_order(episodes: EpisodeIndex, place: int, part: GamePart, reading: Reading) -> StretchReader:
+def _in_order(episodes: EpisodeIndex, place: int, part: GamePart, options: ReadOptions) -> StretchReader:
     observations = _screens(read_inputs(part.episode), part.kind) if part.kind in PIXELS else part.observations()
-    if reading.stack is not None:
-        observations = map(reading.stack.newest, observations)
+    if options.stack is not None:
+        observations = map(options.stack.newest, observations)
     earlier, age = [next(observations)], 0
     while new := list(islice(observations, _STRETCH_STEPS)):
         frames = earlier + new
         stretch = game_transitions(episodes, place, part, age + 1 - len(earlier), Values.of(frames))
         yield stretch.take(slice(len(earlier) - 1, None))
-        earlier, age = frames[-1 - reading.reach :], age + len(new)
+        earlier, age = frames[-1 - options.reach :], age + len(new)
 
 
 def _from_checkpoints(
-    episodes: EpisodeIndex, place: int, part: GamePart, share: slice, reading: Reading
+    episodes: EpisodeIndex, place: int, part: GamePart, share: slice, options: ReadOptions
 ) -> StretchReader:
     """Play stretches from checkpoints. If one fails its digests, the rest comes from one replay of the inputs."""
-    depth = reading.reach + 1
+    depth = options.reach + 1
     stretches = split_inputs(part.episode, _STRETCH_STEPS, depth, any_game=True)[share]
-    left = [stretches[number] for number in reading.random.permutation(len(stretches))]
+    left = [stretches[number] for number in options.random.permutation(len(stretches))]
 
     def steps_of(inputs: RecordedInputs) -> range:  # the steps before them fill the stack
         return range(0 if inputs.checkpoint is None else inputs.begin + depth, inputs.stop)
@@ -149,7 +149,7 @@ def _from_checkpoints(
             left.pop()
     if left:
         wanted = np.concatenate([np.array(steps_of(inputs), np.int64) for inputs in left])
-        for stretch in _in_order(episodes, place, part, reading):
+        for stretch in _in_order(episodes, place, part, options):
             yield stretch.take(np.isin(stretch.steps, wanted))
 
 

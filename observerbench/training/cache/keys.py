@@ -56,7 +56,7 @@ _CHUNK_BYTES = 2 * 2**20
 _HASH = np.dtype([("number", "<i8"), ("words", "<u8", (2,))])
 
 
-class _Known(msgspec.Struct):
+class _StoredHashes(msgspec.Struct):
     """The hashes that were worked out for the ended episodes of a run, while its files had the hash `files`.
 
     `hashes` has an array of `_HASH` for each of their `steps`, their `extras` and their `unwrapped` view.
@@ -79,30 +79,30 @@ def episode_keys(
     edges = np.cumsum([0, *map(len, indexes)])
     keys = np.empty(edges[-1], KEY)
     for log, numbers in of_log.items():
-        memory = _Memory(keys_file(cache, log.name), log)
+        of_run = _RunHashes(keys_file(cache, log.name), log)
         for number in numbers:
-            words = memory.hashes(indexes[number], "steps", progress)
+            words = of_run.hashes(indexes[number], "steps", progress)
             if of_env:
-                words ^= memory.hashes(indexes[number], "unwrapped", progress)
+                words ^= of_run.hashes(indexes[number], "unwrapped", progress)
             if of_extras:  # which of an episode's extras are in its slots depends on its steps
-                words ^= memory.hashes(indexes[number], "extras", progress)
+                words ^= of_run.hashes(indexes[number], "extras", progress)
             keys[edges[number] : edges[number + 1]] = keys_of(indexes[number].run_id, indexes[number].numbers, words)
-        memory.save()
+        of_run.save()
     return keys
 
 
-class _Memory:
+class _RunHashes:
     """The hashes that the cache remembers of one run."""
 
     def __init__(self, path: Path, log: Log) -> None:
         self._path = path
         self._files = xxh3_128_digest("".join(file.entry.sha256 for file in log.files()).encode())
-        known = read_record(path, _Known)
+        known = read_record(path, _StoredHashes)
         self._stored = known.hashes if known is not None and known.files == self._files else {}
         self._added: defaultdict[str, list[bytes]] = defaultdict(list)
 
     def hashes(self, index: EpisodeIndex, what: str, progress: Progress) -> NDArray[np.uint64]:
-        """Return each episode's hash of one of those three, and work out those that are not known."""
+        """Return each episode's hash of its `steps`, `extras` or `unwrapped` view, and work out any that is missing."""
         words, missing = np.empty((len(index), 2), np.uint64), np.ones(len(index), bool)
         if len(known := np.frombuffer(self._stored.get(what, b""), _HASH)):
             places = ChosenEpisodes(index.run_id, known["number"]).places_of(index.numbers)
@@ -122,7 +122,7 @@ class _Memory:
             }
             with suppress(OSError, StorageError):  # a cache that we may only read still serves
                 private.make_folder(self._path.parent)
-                write_record(self._path, _Known(self._files, hashes))
+                write_record(self._path, _StoredHashes(self._files, hashes))
         mark_used(self._path)
 
 

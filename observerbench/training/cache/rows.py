@@ -1,4 +1,4 @@
-"""Frames repeat their scanlines, so each distinct row is kept once."""
+"""Dictionary encoding of the rows of frames, which repeat so often that each distinct one is kept once."""
 
 import numpy as np
 import pyarrow as pa

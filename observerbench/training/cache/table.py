@@ -29,9 +29,10 @@ _CHECKED_AT_ONCE = 4 * 2**20
 
 
 class Addition(NamedTuple):
-    """Each chunk has an array for each file. `parts` are spans that lack their beginnings, in the order of their slots.
+    """What a job adds to a table. Each of the `chunks` has an array for each file.
 
-    They are complete once the chunks are drawn.
+    `parts` are spans that lack their beginnings, in the order of their slots. They are complete once the chunks are
+    drawn.
     """
 
     chunks: Iterable[Sequence[Array]]
@@ -110,7 +111,7 @@ class Table:
         return True
 
     def _forget(self, damaged: list[Commit]) -> None:
-        """Disown their spans. The commits stay in the index, so that their bytes are still accounted for."""
+        """Drop the spans of damaged commits. Those stay in the index, so that their bytes are still accounted for."""
         with disk.translated("write", self.folder), locks.exclusive(lock_of(self.folder)):
             index = self._open()[0]
             index.commits = [
@@ -119,7 +120,7 @@ class Table:
             write_record(self.folder / INDEX, index)
 
     def _write(self, index: Index, chunks: Iterable[Sequence[Array]]) -> tuple[tuple[int, ...], tuple[int, ...]]:
-        """Return the files' new sizes, and the checksums of what was added. Those stand in for a sync."""
+        """Append the chunks. Return the new sizes, and the checksums of what was added, which spare an fsync."""
         with ExitStack() as stack:
             outputs = [
                 stack.enter_context(open(path, "ab", opener=private.opener)) for path in index.files(self.folder)
