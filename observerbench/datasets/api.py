@@ -10,7 +10,7 @@ from observerbench.datasets.d4rl import D4rlOptions
 from observerbench.datasets.exporting import Request, export_logs
 from observerbench.datasets.importing import import_path
 from observerbench.datasets.results import Exported, Imported
-from observerbench.inspection.episode import Episode, given_episodes, passing_log_of, store_of
+from observerbench.inspection.episode import Episode, given_episodes, store_of, transient_log_of
 from observerbench.recorder.workers.execution import Execution
 from observerbench.replay.arrays.one_agent import of_agent
 from observerbench.replay.episodes.index import index_episodes
@@ -75,7 +75,7 @@ def export_episodes(
     )
     chosen = given_episodes(episodes)
     stores = {store.location: store for store in dict.fromkeys(map(store_of, chosen))}
-    indexes = list(index_episodes(map(passing_log_of, chosen)))
+    indexes = list(index_episodes(map(transient_log_of, chosen)))
     return export_logs(list(stores.values()), indexes, request, Execution(workers, executor))
 
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from observerbench.datasets.features import IMAGE, array_field
-from observerbench.datasets.frames import png
+from observerbench.inspection.png import png
 from observerbench.schemas.layout import MAX_LISTED_BYTES
 from observerbench.schemas.trees import map_leaves
 
@@ -17,12 +17,12 @@ _SHORTEST_SIDE = 16
 
 
 def arrow_table(named: Mapping[str, Any]) -> pa.Table:
-    """Arrays become nested lists. Dictionaries become structs, and so do tuples, by position."""
+    """Build a table in which arrays are nested lists, and dictionaries and tuples are structs."""
     fields, columns = zip(*(_column(name, values) for name, values in named.items()), strict=True)
     return pa.Table.from_arrays(columns, schema=pa.schema(fields))
 
 
-def side_by_side(*tables: pa.Table) -> pa.Table:
+def joined_columns(*tables: pa.Table) -> pa.Table:
     columns = [column for table in tables for column in table.columns]
     return pa.Table.from_arrays(columns, schema=pa.schema([field for table in tables for field in table.schema]))
 
@@ -51,7 +51,7 @@ def _column(name: str, values: Any) -> tuple[pa.Field, pa.Array]:
 
 
 def _are_pictures(values: NDArray[Any]) -> bool:
-    """Gray or RGB. Smaller grids of bytes are boards and codes."""
+    """Return whether the values are gray or RGB pictures. Smaller grids of bytes are taken for boards or codes."""
     shape = values.shape[1:]
     large = len(shape) > 1 and math.prod(shape) > MAX_LISTED_BYTES and min(shape[:2]) >= _SHORTEST_SIDE
     return values.dtype == np.uint8 and large and shape[2:] in ((), (3,))

@@ -19,7 +19,7 @@ from observerbench.datasets.foreign.notes import Notes
 from observerbench.datasets.minari.episode_reader import MAX_EPISODE_STEPS
 from observerbench.datasets.minari.hdf5 import check_size, datasets_in, member
 from observerbench.datasets.results import Imported
-from observerbench.datasets.staging import one_import_at_a_time, run_id_from, stored_run
+from observerbench.datasets.staging import existing_run, one_import_at_a_time, run_id_from
 from observerbench.recorder.runs.labels import config_text
 from observerbench.recorder.runs.provenance import run_started
 from observerbench.recorder.runs.reader import episodes_of
@@ -49,7 +49,7 @@ Hdf5Column = dict[KeyPath, Any]
 
 @dataclass(frozen=True)
 class D4rlOptions:
-    """What such a file does not say of itself. A `max_episode_steps` of 0 means that there was no time limit."""
+    """The facts that an HDF5 file does not store. A `max_episode_steps` of 0 means that there was no time limit."""
 
     env_id: str | None = None
     policy: str | None = None
@@ -79,7 +79,7 @@ def import_d4rl(
         run = replace(run, run_id=run_id_from(repr((digest, described.name, policy, limit))))
         store, notes = open_source(target, create=True), Notes()
         with one_import_at_a_time(store):
-            if known := episodes_of(stored_run(store, run.run_id)):
+            if known := episodes_of(existing_run(store, run.run_id)):
                 return Imported(unchanged=[episode.id for episode in known])
             done = add_run(store, run, _episodes(table, limit, notes), described, make_env, progress)
     done.notes.extend([*table.notes, *notes.sentences()])
@@ -88,7 +88,7 @@ def import_d4rl(
 
 @contextmanager
 def _reading(path: Path) -> Iterator[None]:
-    """HDF5 has no checksums by default, so a bad file shows as whatever h5py happens to raise."""
+    """Turn what h5py raises into a `DamagedError`. HDF5 has no checksums by default, so damage can raise anything."""
     try:
         yield
     except ObenchError:
@@ -147,9 +147,8 @@ class _Hdf5Table:
             raise InputError(f"In {self._path}, each column needs one row for each step, but {listed}.")
         if not 0 < (rows := max(lengths.values())) <= MAX_EPISODE_STEPS:
             raise InputError(f"{self._path} has {rows:,} rows, and must have from 1 to {MAX_EPISODE_STEPS:,}.")
-        if "next_observations" in self.columns and _shapes(self.columns["next_observations"]) != _shapes(
-            self.columns["observations"]
-        ):
+        following = self.columns.get("next_observations")
+        if following is not None and _shapes(following) != _shapes(self.columns["observations"]):
             raise InputError(f"In {self._path}, the next observations have other keys or shapes than the observations.")
         return rows
 
@@ -179,7 +178,10 @@ class _Hdf5Table:
         return flags.astype(bool)
 
     def _sort_the_rest(self, file: Any) -> None:
-        """D4RL's `infos` tell of the state before each action, as extras do. Its `metadata` has no item a step."""
+        """Sort the other datasets into extras and config, and note those that are neither.
+
+        D4RL's `infos` describe the state before each action, as extras do. Its `metadata` is never by step.
+        """
         left_out = []
         for top in (name for name in file if name not in self._names.values()):
             for keys, node in datasets_in(member(file, top), (top,)):

@@ -1,4 +1,4 @@
-"""An export appears whole or not at all, and replaces only what it is told to."""
+"""Publishing an export, so that it appears whole or not at all and replaces only what it is told to."""
 
 import os
 import re
@@ -26,7 +26,7 @@ def files_in(folder: Path) -> set[str]:
 
 @contextmanager
 def published(path: Path, overwrite: bool, earlier: Recognise | None = None) -> Iterator[Path]:
-    """Give a hidden name to build a file at or, with `earlier`, a folder. It replaces `path` at the end."""
+    """Yield a hidden path at which to build a file or, with `earlier`, a folder. It replaces `path` at the end."""
     target = path.resolve()
     with disk.translated("write", path):
         _check_free(path, overwrite, earlier)

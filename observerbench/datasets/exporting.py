@@ -163,8 +163,8 @@ def _export_archive(
     notes = list(dependence_notes(list(_of_partial_runs(indexes)), ReplayOptions(request.make_env)))
     for note in notes:
         warn(note)
-    scorings, checks = scoring_runs(stores, ids, notes), standing_checks(stores, ids)
-    contents = ArchiveContents(indexes, [*scorings, *runs], checks, request.license, redaction)
+    scoring, checks = scoring_runs(stores, ids, notes), standing_checks(stores, ids)
+    contents = ArchiveContents(indexes, [*scoring, *runs], checks, request.license, redaction)
     write_archive(contents, out, request.overwrite, progress)
     return Exported(out, sum(map(len, indexes)), _steps(indexes), notes)
 

@@ -25,7 +25,7 @@ def open_to_salvage(store: Source) -> SalvagedStore:
 def whole_episodes(store: SalvagedStore, selection: Selection) -> tuple[list[EpisodeIndex], list[str]]:
     """Return the episodes that have their start, their end and all between, and a sentence for each loss."""
     notes = [*map(str, selection.unreadable), *(loss for losses in store.losses.values() for loss in losses)]
-    for log in {index.log: None for index in selection.indexes}:
+    for log in dict.fromkeys(index.log for index in selection.indexes):
         lost = _lost_episodes(log)
         notes += lost
         if lost or store.losses[log.name]:

@@ -20,7 +20,7 @@ def run_id_from(content: str) -> str:
     return "".join(chr(ord("a") + byte % 26) for byte in hashlib.sha256(content.encode()).digest()[:10])
 
 
-def stored_run(store: Source, run_id: str) -> Log:
+def existing_run(store: Source, run_id: str) -> Log:
     """Return the store's copy of a run, which may be empty."""
     return store.run(run_id) if store.run_folder(run_id).path.is_dir() else Log(run_id, [])
 

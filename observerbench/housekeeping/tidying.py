@@ -127,8 +127,9 @@ def _check_no_branches_stay(store: Source, run_ids: list[str]) -> None:
     staying = []
     for run_id in sorted(set(store.run_ids()) - set(run_ids)):
         with suppress(UnreadableError):  # a damaged run must not keep others from being removed
-            point = (started := store.run_started(run_id)) and point_of(started)
-            if point and run_id_of(point.parent_episode_id) in run_ids:
+            started = store.run_started(run_id)
+            point = None if started is None else point_of(started)
+            if point is not None and run_id_of(point.parent_episode_id) in run_ids:
                 staying.append(run_id)
     if staying:
         raise InputError(

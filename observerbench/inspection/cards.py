@@ -6,8 +6,6 @@ Every function escapes the text that it is given. Colours follow the notebook's 
 import base64
 import json
 import math
-import struct
-import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 from typing import Any
@@ -15,6 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from observerbench.inspection.png import png
 from observerbench.plots import colour
 from observerbench.schemas.text import shortened
 
@@ -101,12 +100,8 @@ def interval_bar(index: int, middle: float | None, bounds: Sequence[float | None
 
 
 def picture(caption: str, pixels: NDArray[np.uint8]) -> Html:
-    """Show an RGB screen. The PNG is written here because Pillow is only an extra."""
-    height, width, _ = pixels.shape
-    rows = np.pad(pixels.reshape(height, -1), ((0, 0), (1, 0)))  # each begins with the number of its filter
-    chunks = (b"IHDR" + struct.pack(">IIBBBBB", width, height, 8, 2, 0, 0, 0), b"IDAT" + zlib.compress(rows.tobytes()))
-    framed = (struct.pack(">I", len(one) - 4) + one + struct.pack(">I", zlib.crc32(one)) for one in (*chunks, b"IEND"))
-    source = "data:image/png;base64," + base64.b64encode(b"\x89PNG\r\n\x1a\n" + b"".join(framed)).decode()
+    """Show an RGB screen above its caption."""
+    source = "data:image/png;base64," + base64.b64encode(png(pixels)).decode()
     return Html(
         f'<div><img src="{source}" alt="{escape(caption)}" style="display:block;margin:0">{_text(caption)}</div>'
     )

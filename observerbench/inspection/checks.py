@@ -16,8 +16,8 @@ from observerbench.storage.checks import save_checks
 from observerbench.storage.log import Log
 from observerbench.storage.sources.source import Source
 
-_OF_THE_LOG = ("start", "end", "tie")  # the channels whose differences owe nothing to an environment
-_ELSEWHERE = (
+_LOG_CHANNELS = ("start", "end", "tie")  # the channels whose differences owe nothing to an environment
+_MATCHED_WITH_MAKE_ENV = (
     "It matched in an environment that make_env made. A difference in the registry's is no evidence against that. "
     "Name the function again: --make-env MODULE:NAME, or make_env= in Python."
 )
@@ -39,7 +39,7 @@ def verify_in_store(
     for position, result in results.held.items():
         if result.outcome == "diverged":
             episode = EpisodeLog(logs[run_id_of(result.episode_id)], result.episode_id)
-            results.held[position] = _in_context(store, episode, result)
+            results.held[position] = _given_earlier_match(store, episode, result)
     if save:
         save_checks(store, results)
     return results
@@ -71,16 +71,17 @@ def stronger_check(earlier: Verification | None, later: Verification, length: in
     return later
 
 
-def _in_context(store: Source, episode: EpisodeLog, result: Verification) -> Verification:
-    with suppress(UnreadableError):  # whoever reads the history is told
+def _given_earlier_match(store: Source, episode: EpisodeLog, result: Verification) -> Verification:
+    """Turn a divergence into `cannot_verify` if the episode was last checked with a `make_env` that this one lacks."""
+    with suppress(UnreadableError):  # damage to the history is reported when that is read
         earlier = standing_check(store, episode)
-        if earlier and earlier.used_make_env and not result.used_make_env and result.channel not in _OF_THE_LOG:
+        if earlier and earlier.used_make_env and not result.used_make_env and result.channel not in _LOG_CHANNELS:
             return Verification(
                 result.episode_id,
                 result.checked_at,
                 "cannot_verify",
                 steps_checked=0,
                 finished=result.finished,
-                detail=_ELSEWHERE,
+                detail=_MATCHED_WITH_MAKE_ENV,
             )
     return result

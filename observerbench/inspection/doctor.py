@@ -66,7 +66,8 @@ def examine(
 ) -> list[DoctorCheck]:
     make = options.make_env
     needs_id = make is not None and takes_id(make)
-    if (game is not None) + every_game + (env_id is not None and not needs_id) + (make is not None) > 1:
+    choices = [game is not None, every_game, env_id is not None and not needs_id, make is not None]
+    if sum(choices) > 1:
         raise InputError("Give one of --game, --all-games, --env and --make-env.")
     if make is not None and env_id is None:
         env_id = str(getattr(make, "name", getattr(make, "__name__", "make_env")))

@@ -62,7 +62,7 @@ class Episode:
 
     @property
     def _log(self) -> EpisodeLog:
-        log = self._held = passing_log_of(self)
+        log = self._held = transient_log_of(self)
         return log
 
     def __repr__(self) -> str:
@@ -86,7 +86,7 @@ class Episode:
     @property
     def episode_id(self) -> str:
         """The run's id, a hyphen, and the episode's number in the run."""
-        return passing_log_of(self).id
+        return transient_log_of(self).id
 
     @property
     def policy(self) -> str:
@@ -295,7 +295,7 @@ def episodes_in(store: Source, index: EpisodeIndex) -> Iterator[Episode]:
     return map(Episode, repeat(_RunInStore(store, index.log, index.run_id)), index.numbers.tolist())
 
 
-def passing_log_of(episode: Episode) -> EpisodeLog:
+def transient_log_of(episode: Episode) -> EpisodeLog:
     """Return an episode's log without having the episode keep it, for a job that only indexes many."""
     held, run = episode._held, episode._run
     return EpisodeLog(run.log, episode_id_of(run.run_id, held)) if isinstance(held, int) else held

@@ -94,7 +94,7 @@ def resolve(store: Source, name: str) -> str:
 
 
 def meanings(store: Source, name: str) -> list[str]:
-    """Return what `resolve` does for each run that `name` could mean.
+    """Return each id that `name` could mean, with an episode's number after it if the name has one.
 
     A whole id is tried first, then a run's name, then a name with an episode's number, and last the prefix of an id.
     """
@@ -111,7 +111,7 @@ def meanings(store: Source, name: str) -> list[str]:
 
 
 def only_meaning(name: str, found: Sequence[str]) -> str:
-    """Return the one of some `meanings`, and refuse several."""
+    """Return the one id that `meanings` found for a name, or raise if it found several."""
     if len(found) > 1:
         listed = ", ".join(map(run_id_of, found[:5]))
         if all(one.startswith(run_id_of(name.strip().lower())) for one in found):

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from observerbench.inspection.episode import Episode, given_episodes, passing_log_of
+from observerbench.inspection.episode import Episode, given_episodes, transient_log_of
 from observerbench.replay.arrays.one_agent import of_agent
 from observerbench.replay.episodes.index import in_order_of_ids, index_episodes
 from observerbench.replay.options import MakeEnv, ReplayOptions
@@ -51,5 +51,5 @@ def transition_batches(
         (4, 128)
     """
     batching = Batching(batch_size, frame_stack, buffer_size, seed, shard, shards, buffer_bytes)
-    indexes = in_order_of_ids(index_episodes(map(passing_log_of, given_episodes(episodes))))
+    indexes = in_order_of_ids(index_episodes(map(transient_log_of, given_episodes(episodes))))
     return shuffled_batches(indexes, of_agent(observations, agent), batching, ReplayOptions(make_env).make_env)

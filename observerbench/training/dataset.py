@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from observerbench.inspection.episode import Episode, given_episodes, log_of, passing_log_of
+from observerbench.inspection.episode import Episode, given_episodes, log_of, transient_log_of
 from observerbench.recorder.workers.bar import progress_bar
 from observerbench.recorder.workers.execution import Execution
 from observerbench.replay.arrays.assembly import observation_kind
@@ -21,7 +21,7 @@ from observerbench.schemas.lists import in_lists
 from observerbench.storage.cache.folders import TRANSITIONS, CachePath, cache_folder, prepare
 from observerbench.storage.scan import Integers
 from observerbench.training.arguments import check_count
-from observerbench.training.cache.building import Building
+from observerbench.training.cache.building import BuildOptions
 from observerbench.training.cache.contents import extra_contents, step_contents
 from observerbench.training.cache.keys import episode_keys
 from observerbench.training.cache.opening import DistinctEpisodes, open_cached
@@ -89,11 +89,11 @@ class TransitionDataset:
     ) -> None:
         sampling, names = Sampling(frame_stack, padding, n_step, gamma, window), _extra_names(extras)
         execution = Execution(workers, executor, bar=progress_bar if progress else None)
-        root, building = cache_folder(cache), Building(execution, ReplayOptions(make_env).make_env)
+        root, building = cache_folder(cache), BuildOptions(execution, ReplayOptions(make_env).make_env)
         with execution.progress("Reading", None) as advance:
             given = given_episodes(episodes)
             kind = observation_kind(log_of(given[0]), of_agent(observations, agent))
-            indexes, positions = distinct_indexes(map(passing_log_of, given))
+            indexes, positions = distinct_indexes(map(transient_log_of, given))
             contents = step_contents(indexes, kind, make_env)
             logged = extra_contents(indexes, names, kind) if extras else None
             prepare(root / TRANSITIONS)
@@ -124,7 +124,7 @@ class TransitionDataset:
         return self._sampler.batch(indices.astype(np.intp, copy=False))
 
     def __getitems__(self, indices: ArrayLike) -> list[dict[str, Any]]:
-        """Single transitions from one gather, for a `DataLoader` to collate."""
+        """Return single transitions from one gather, for a `DataLoader` to collate."""
         return single_transitions(self[indices])
 
     def sample(self, n: int, rng: np.random.Generator | int | None = None) -> dict[str, Any]:

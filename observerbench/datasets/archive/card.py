@@ -89,11 +89,11 @@ from observerbench import open_store
 class ArchiveContents(NamedTuple):
     """What an archive is made of. `checks` are the standing ones of its episodes.
 
-    `scorings` are the runs without episodes of their own: those that scored these, and those that have only scalars.
+    `other_runs` have no episodes of their own. They scored these episodes, or have only scalars.
     """
 
     indexes: Sequence[EpisodeIndex]
-    scorings: Sequence[Log]
+    other_runs: Sequence[Log]
     checks: Mapping[str, Verification]
     license: str | None
     redaction: Redaction
@@ -165,7 +165,7 @@ def _example(indexes: Sequence[EpisodeIndex]) -> str:
 
 
 def _states(indexes: Sequence[EpisodeIndex], checks: Mapping[str, Verification]) -> dict[tuple[str, str], Integers]:
-    """Return the numbers of the episodes of each run that are in each state, by the first of them."""
+    """Return the numbers of the episodes, by their run and their state of verification."""
     found: defaultdict[tuple[str, str], list[Integers]] = defaultdict(list)
     checked_runs = set(map(run_id_of, checks))
     for index in indexes:
@@ -215,5 +215,5 @@ def _table(names: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
 
 
 def _text(text: str) -> str:
-    """Users' names stay text, in Markdown and in the HTML that it allows."""
+    """Escape users' text, so that it is markup neither in Markdown nor in the HTML that Markdown allows."""
     return re.sub(r"[\\`*\[\]<>&|~$]|(?<!\w)_|_(?!\w)", lambda found: f"&#{ord(found[0])};", printable(text))

@@ -15,7 +15,7 @@ EXCERPTS = table_of(RunExcerpted)
 
 
 def note_loss(log: Log) -> None:
-    """Have an archive of this log marked as an excerpt. Its user has been told what it lacks."""
+    """Note that a salvaged log has lost events, so that an archive of it is marked as an excerpt."""
     log.memo[RunExcerpted] = True
 
 

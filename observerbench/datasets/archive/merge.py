@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 from msgspec.structs import replace
 from xxhash import xxh3_128_digest
 
-from observerbench.datasets.archive.rows import owned_rows, travelling_tables
+from observerbench.datasets.archive.rows import archived_tables, owned_rows
 from observerbench.recorder.runs.reader import EpisodeLog, run_start
 from observerbench.replay.episodes.index import POSITIONED, EpisodeIndex
 from observerbench.schemas.credentials import Redaction
@@ -18,7 +18,7 @@ from observerbench.schemas.tables.steps import layout_text
 from observerbench.storage.log import Log
 
 _ATTEMPTS = ("run_resumes", "run_ends")
-_AS_SEALING_FELL = {
+_DEPENDS_ON_SEALING = {
     *("next_observation", "encoded_next_observation", "env_next_observation", "encoded_env_next_observation", "tie"),
 }
 
@@ -28,16 +28,20 @@ def same_rows(episodes: EpisodeIndex, held: Log) -> bool:
     try:
         return all(
             _equal(owned_rows(episodes.log, table, episodes.chosen), owned_rows(held, table, episodes.chosen))
-            for table in travelling_tables(episodes.log)
+            for table in archived_tables(episodes.log)
         )
     except DamagedError:  # perhaps only compacted meanwhile, which the closer look can tell
         return False
 
 
 def missing_rows(source: Log, held: Log, episode_id: str | None) -> Iterator[tuple[str, pa.Table]]:
-    """Those of an episode that `held` has too, or with None the run's own. Raises if the two contradict."""
+    """Yield the rows that `held` lacks of an episode that both logs have or, with None, of the run itself.
+
+    Raises:
+        InputError: The two logs contradict each other.
+    """
     chosen = None if episode_id is None else EpisodeIndex.of([EpisodeLog(source, episode_id)]).chosen
-    for table in travelling_tables(source):
+    for table in archived_tables(source):
         theirs, ours = owned_rows(source, table, chosen), owned_rows(held, table, chosen)
         if table in _ATTEMPTS:  # two copies of a run may each have been resumed, and this store's account stands
             known = pa.array([number for rows in ours for number in rows["attempt"].to_pylist()], pa.int64())
@@ -74,7 +78,7 @@ def _continuation(table: str, theirs: Iterable[pa.Table], ours: Iterator[pa.Tabl
     for rows in theirs:
         while own is not None and len(rows):
             count = min(len(own), len(rows))
-            one, other = _settled(table, own.slice(0, count)), _settled(table, rows.slice(0, count))
+            one, other = _comparable(table, own.slice(0, count)), _comparable(table, rows.slice(0, count))
             if not one.equals(other) and _fingerprints(one) != _fingerprints(other):  # to Arrow, NaN is not NaN
                 raise _conflict(owner)
             own, rows = own.slice(count) if count < len(own) else next(ours, None), rows.slice(count)
@@ -82,14 +86,14 @@ def _continuation(table: str, theirs: Iterable[pa.Table], ours: Iterator[pa.Tabl
             yield rows
 
 
-def _settled(table: str, rows: pa.Table) -> pa.Table:
+def _comparable(table: str, rows: pa.Table) -> pa.Table:
     """Return what must be equal in two copies of the same rows.
 
-    A typed step has its next observation or leaves it to the next row, as sealing fell, and its tie covers which. How
-    much of an error's text is redacted depends on the credentials that the exporting process knew.
+    Whether a typed step stores its next observation depends on where its journal was sealed, and so does its `tie`.
+    How much of an error's text is redacted depends on the credentials that the exporting process knew.
     """
-    unsettled = _AS_SEALING_FELL if layout_text(rows.schema) else {"error"}
-    return _as_exported(table, rows).drop_columns(list(unsettled & set(rows.column_names)))
+    varying = _DEPENDS_ON_SEALING if layout_text(rows.schema) else {"error"}
+    return _as_exported(table, rows).drop_columns(list(varying & set(rows.column_names)))
 
 
 def _as_exported(table: str, rows: pa.Table) -> pa.Table:
@@ -98,7 +102,7 @@ def _as_exported(table: str, rows: pa.Table) -> pa.Table:
 
 
 def _unseen(table: str, theirs: Iterable[pa.Table], ours: Iterable[pa.Table]) -> Iterator[pa.Table]:
-    """Facts in no set order. One that they hold twice and we once is missing once."""
+    """Yield their rows that ours lack, in a table of no set order. One that they hold twice and we once comes once."""
     held = Counter(fingerprint for rows in ours for fingerprint in _fingerprints(_as_exported(table, rows)))
     for rows in theirs:
         new = []

@@ -10,9 +10,9 @@ import pyarrow.parquet as pq
 
 from observerbench.datasets.archive.excerpts import EXCERPTS
 from observerbench.datasets.archive.merge import missing_rows, same_rows
-from observerbench.datasets.archive.rows import all_rows, count_rows, travelling_tables
+from observerbench.datasets.archive.rows import all_rows, archived_tables, count_rows
 from observerbench.datasets.results import Imported
-from observerbench.datasets.staging import new_segment, one_import_at_a_time, stored_run
+from observerbench.datasets.staging import existing_run, new_segment, one_import_at_a_time
 from observerbench.recorder.runs.reader import run_start
 from observerbench.replay.completeness import stated_count
 from observerbench.replay.episodes.index import EpisodeIndex, in_order_of_ids, index_of_run
@@ -44,9 +44,11 @@ def import_archive(archive: Archive, target: StorePath | None, progress: Callabl
     store, done = open_source(target, create=True), Imported()
     with one_import_at_a_time(store):
         for run in runs:
-            held = stored_run(store, run.log.name)
-            # Reading all of the news is what finds a contradiction.
-            if held.tables() and sum(1 for _ in _news(run, held)) and held.recording:
+            held = existing_run(store, run.log.name)
+            if not held.tables():
+                continue
+            new_batches = sum(1 for _ in _new_rows(run, held))  # all are read, as that raises on any contradiction
+            if new_batches and held.recording:
                 raise InputError(f"Run {held.name} is still being recorded in {store.path}. Import when it is done.")
         redaction = Redaction()  # an earlier release exported credentials
         for run in runs:
@@ -59,9 +61,9 @@ def import_archive(archive: Archive, target: StorePath | None, progress: Callabl
 def _import_run(
     run: _ArchivedRun, store: Source, done: Imported, redaction: Redaction, progress: Callable[[int], None]
 ) -> None:
-    held, changed = stored_run(store, run.log.name), set()
+    held, changed = existing_run(store, run.log.name), set()
     with new_segment(store, held.name) as segment:
-        for extended, table, rows in _news(run, held):
+        for extended, table, rows in _new_rows(run, held):
             segment.write_rows(table, redacted_rows(table, rows, redaction))
             changed.add(extended)
             progress(len(rows) if table in STEP_TABLES else 0)
@@ -73,7 +75,7 @@ def _import_run(
             (done.extended if name in changed else done.unchanged).append(name)
 
 
-def _news(run: _ArchivedRun, held: Log) -> Iterator[tuple[str | None, str, pa.Table]]:
+def _new_rows(run: _ArchivedRun, held: Log) -> Iterator[tuple[str | None, str, pa.Table]]:
     """Yield the rows that the store lacks, each with the stored episode that they extend, if any, and their table."""
     source, known = run.log, index_of_run(held).numbers
     own = missing_rows(source, held, None) if held.tables() else all_rows(source, None)
@@ -102,7 +104,7 @@ def _checked_runs(archive: Archive) -> list[_ArchivedRun]:
         raise InputError(f"{archive.path} holds no runs.")
     runs = [_checked_run(archive.run(run_id), archive.path) for run_id in archive.run_ids()]
     found = sum(map(_count_events, runs))
-    listed = sum(file.entry.rows for table in travelling_tables(whole) for file in whole.files(table))
+    listed = sum(file.entry.rows for table in archived_tables(whole) for file in whole.files(table))
     if found != listed:
         raise DamagedError(f"{archive.path} is damaged: its runs and episodes have {found:,} of its {listed:,} events.")
     return runs
@@ -133,4 +135,4 @@ def _checked_run(log: Log, path: Path | Url) -> _ArchivedRun:
 
 def _count_events(run: _ArchivedRun) -> int:
     own = sum(len(rows) for _, rows in all_rows(run.log, None))
-    return own + sum(count_rows(index, table) for index in run.indexes for table in travelling_tables(run.log))
+    return own + sum(count_rows(index, table) for index in run.indexes for table in archived_tables(run.log))

@@ -1,4 +1,4 @@
-"""Which rows travel, and those that belong to a run itself, in tables of any kind."""
+"""The rows that an archive carries: those of some episodes, and those of their run itself."""
 
 from collections.abc import Iterator
 
@@ -14,7 +14,7 @@ from observerbench.storage.scan import ChosenEpisodes, rows_by_episode
 _HISTORY = {table_of(Verification), table_of(DoctorCheck)}
 
 
-def travelling_tables(log: Log) -> list[str]:
+def archived_tables(log: Log) -> list[str]:
     """List the tables that an archive carries. A check says what one installation found, so it stays behind.
 
     The ends come last: an error's text is cleared of the credentials that were found in the rows before it.
@@ -24,8 +24,8 @@ def travelling_tables(log: Log) -> list[str]:
 
 
 def all_rows(log: Log, chosen: ChosenEpisodes | None) -> Iterator[tuple[str, pa.Table]]:
-    """Yield the `owned_rows` of every table that travels, each with its table's name."""
-    return ((table, rows) for table in travelling_tables(log) for rows in owned_rows(log, table, chosen))
+    """Yield the `owned_rows` of every archived table, each with its table's name."""
+    return ((table, rows) for table in archived_tables(log) for rows in owned_rows(log, table, chosen))
 
 
 def count_rows(episodes: EpisodeIndex, table: str) -> int:

@@ -12,7 +12,7 @@ import pyarrow as pa
 from observerbench.datasets.archive.card import RUN_FOLDER, SPLITS, ArchiveContents, dataset_card
 from observerbench.datasets.archive.context import ExportedEpisodes
 from observerbench.datasets.archive.excerpts import EXCERPTS, excerpt_rows
-from observerbench.datasets.archive.rows import all_rows, travelling_tables
+from observerbench.datasets.archive.rows import all_rows, archived_tables
 from observerbench.datasets.destination import files_in, published
 from observerbench.schemas.credentials import Redaction
 from observerbench.schemas.events import STEP_TABLES
@@ -36,7 +36,7 @@ def write_archive(contents: ArchiveContents, out: Path, overwrite: bool, progres
 
 
 class _DataFiles:
-    """One file for each folder and table. A table whose columns vary gets more, named alike in every folder."""
+    """Writes one file for each folder and table. A table whose columns vary gets more, named alike in every folder."""
 
     def __init__(self, root: Path, stack: ExitStack, redaction: Redaction) -> None:
         self._redaction = redaction
@@ -66,7 +66,7 @@ def _write_data(
 ) -> list[tuple[Entry, pa.Schema]]:
     with ExitStack() as stack:
         files = _DataFiles(root, stack, contents.redaction)
-        runs = {log.name: log for log in (*contents.scorings, *(index.log for index in contents.indexes))}
+        runs = {log.name: log for log in (*contents.other_runs, *(index.log for index in contents.indexes))}
         of_runs = ExportedEpisodes(contents.indexes).of_runs
         for run_id in sorted(runs):
             log, indexes = runs[run_id], of_runs.get(run_id, [])
@@ -78,7 +78,7 @@ def _write_data(
             if unknown := set(names) - set(SPLITS):
                 episode = index[int((codes == names.index(unknown.pop())).argmax())]
                 raise episode.damage("its split is not one of train, development and test")
-            for table in travelling_tables(index.log):
+            for table in archived_tables(index.log):
                 for rows, places in rows_by_episode(index.log, table, index.chosen):
                     for code, split in enumerate(names):
                         if (ours := codes[places] == code).any():
@@ -88,7 +88,7 @@ def _write_data(
 
 
 def _zip(folder: Path, path: Path) -> None:
-    """Stored as they are, with no dates, so that the same files give the same zip."""
+    """Zip a folder without compression or dates, so that the same files give the same zip."""
     with zipfile.ZipFile(path, "x") as bundle:
         for file in sorted(file for file in folder.rglob("*") if file.is_file()):
             member = zipfile.ZipInfo(file.relative_to(folder).as_posix())

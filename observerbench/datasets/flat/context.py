@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from observerbench.datasets.archive.rows import count_rows, travelling_tables
-from observerbench.datasets.columns import arrow_table, side_by_side
+from observerbench.datasets.archive.rows import archived_tables, count_rows
+from observerbench.datasets.columns import arrow_table, joined_columns
 from observerbench.datasets.flat.extras import ExtrasColumn
 from observerbench.datasets.flat.transitions import CHUNK_BYTES
 from observerbench.recorder.runs.attempts import run_config
@@ -32,8 +32,8 @@ _STEP_TYPES = {
     "agent_reward": pa.float64(),
 }
 _OPTIONAL = ("by_agent", "agent_reward", "info")
-# Their contents are in the file, or are only a cache.
-_PLACED = (*POSITIONED, "episode_replays", "replayed_steps", "labels", "extras")
+# The contents of these tables are in the flat file, or are only a cache.
+_COVERED_TABLES = (*POSITIONED, "episode_replays", "replayed_steps", "labels", "extras")
 _IDLE_ROWS = "In some of the agent's steps the environment took none. They are left out, with any extras of theirs."
 
 
@@ -98,7 +98,7 @@ class Context:
                     after["extras"] = self._extras.column(logged, len(chunk))
                 steps = pa.array(chunk.steps, mask=chunk.steps == NO_ROW)
                 before = arrow_table({"episode_id": own["episode_id"], "step": steps})
-                yield side_by_side(before, columns.slice(first, at_once), arrow_table(after))
+                yield joined_columns(before, columns.slice(first, at_once), arrow_table(after))
         if self._kind == ENV and rows_with_steps < episodes.lengths.sum() and _IDLE_ROWS not in self.notes:
             self.notes.append(_IDLE_ROWS)
 
@@ -148,7 +148,9 @@ def _left_out(indexes: Sequence[EpisodeIndex], filled: set[str]) -> Iterator[str
         lost.append("infos")
     if "options" in of_resets:
         lost.append("reset options")
-    others = ((index, table) for index in indexes for table in travelling_tables(index.log) if table not in _PLACED)
+    others = (
+        (index, table) for index in indexes for table in archived_tables(index.log) if table not in _COVERED_TABLES
+    )
     lost += sorted({table.replace("_", " ") for index, table in others if count_rows(index, table)})
     if lost:
         yield f"Flat Parquet has no place for these, which are left out: {', '.join(lost)}. An archive holds them."

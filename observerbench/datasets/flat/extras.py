@@ -20,7 +20,7 @@ _JSON = ExtraForm("json")
 
 
 class ExtrasColumn:
-    """Each name has one type in the file, so all of their values are looked at first."""
+    """Builds the column of extras. Each name has one type in the file, so all values are looked at first."""
 
     def __init__(self, indexes: Sequence[EpisodeIndex]) -> None:
         self._found: dict[str, set[ExtraForm]] = {}

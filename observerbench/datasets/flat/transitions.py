@@ -6,8 +6,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from observerbench.datasets.columns import arrow_table, image_column, side_by_side, with_images
-from observerbench.datasets.frames import encoded_screens, png
+from observerbench.datasets.columns import arrow_table, image_column, joined_columns, with_images
+from observerbench.datasets.frames import encoded_screens
+from observerbench.inspection.png import png
 from observerbench.recorder.spaces import Spaces
 from observerbench.recorder.workers.pool import Workers
 from observerbench.replay.arrays.assembly import assemble
@@ -61,7 +62,7 @@ class TransitionColumns:
 
     def _table(self, chunk: Transitions) -> pa.Table:
         frames = arrow_table({"observation": self._frame_columns(chunk.frames)})
-        return side_by_side(
+        return joined_columns(
             frames.take(chunk.before),
             arrow_table({"action": as_arrays(self._spaces.action, chunk.actions), "reward": chunk.rewards}),
             frames.take(chunk.before + 1).rename_columns(["next_observation"]),

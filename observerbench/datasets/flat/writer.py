@@ -1,4 +1,4 @@
-"""Writing the file."""
+"""Writing the transitions of some episodes as one flat Parquet file."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager

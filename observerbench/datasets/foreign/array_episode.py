@@ -1,4 +1,4 @@
-"""An episode given as arrays, checked."""
+"""Checking an episode that is given as arrays."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -45,7 +45,7 @@ def array_episode(number: int, given: Any, spaces: Spaces | None) -> ArrayEpisod
     found = _read(given)
     rewards = _rewards(found["rewards"])
     length = len(rewards)
-    observations = checked_tree(found["observations"], "observations", length + 1)
+    observations = checked_tree(found["observations"], "observations", length + 1, are_observations=True)
     actions = checked_tree(found["actions"], "actions", length)
     if spaces is not None:
         # The precision of an action changes an environment's arithmetic, so only observations are narrowed.
@@ -55,10 +55,10 @@ def array_episode(number: int, given: Any, spaces: Spaces | None) -> ArrayEpisod
     infos, extras = _infos(found.get("infos"), length), _extras(found.get("extras"), length)
 
     def steps() -> Iterator[Step]:
-        seen, told = rows(observations), infos()
-        yield Step(next(seen), next(told))
+        seen, info = rows(observations), infos()
+        yield Step(next(seen), next(info))
         logged = rows(extras) if extras else repeat({})
-        yield from map(Step, seen, told, rows(actions), rewards, *flags, logged)
+        yield from map(Step, seen, info, rows(actions), rewards, *flags, logged)
 
     seed, labels = _seed(found.get("seed")), checked_labels(found.get("labels"))
     foreign = ForeignEpisode(number, length, steps, seed=seed, options=found.get("options"), labels=labels)

@@ -99,7 +99,7 @@ def add_run(
 
 
 class _ArrayImporter:
-    """Without an environment that `replays`, the spaces are worked out from the episodes."""
+    """Writes episodes of arrays to a run. Without an environment that `replays`, it infers the spaces from them."""
 
     def __init__(self, run: RunStarted, values: ValueImporter, described: Environment, *, replays: bool) -> None:
         self._run, self._values, self._described, self._replays = run, values, described, replays

@@ -35,7 +35,7 @@ def decoded(value: Any) -> Any:
 
 
 def alike(stored: Any, replayed: Any) -> bool:
-    """Exact in value, apart from a picture's loss. NaN equals NaN."""
+    """Return whether two values are equal whatever their types, apart from a picture's loss. NaN equals NaN."""
     if isinstance(stored, Lossy):
         return stored.is_of(replayed)
     if isinstance(stored, dict) and isinstance(replayed, tuple):  # as Minari keeps a tuple in an info

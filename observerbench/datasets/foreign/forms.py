@@ -1,6 +1,7 @@
 """The form that all of a run's observations, or its actions, must share, and the space that follows from it."""
 
 from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from observerbench.schemas.errors import InputError
 
 def checked_array(given: Any, place: str) -> Any:
     """Return an array with a first axis for the steps. Values of no one shape are kept as objects."""
-    if isinstance(given, list) and all(isinstance(item, str) for item in given) and given:
+    if isinstance(given, list) and given and all(isinstance(item, str) for item in given):
         return np.array(given, object)  # NumPy's own text drops trailing zero bytes
     try:
         array = np.asarray(as_numpy(given))
@@ -24,20 +25,21 @@ def checked_array(given: Any, place: str) -> Any:
     return array
 
 
-def checked_tree(given: Any, place: str, length: int) -> Any:
-    """Arrays of that length, alone or in dictionaries and tuples. A list of dictionaries becomes one."""
+def checked_tree(given: Any, place: str, length: int, *, are_observations: bool = False) -> Any:
+    """Return arrays of that length, alone or in dictionaries and tuples. A list of dictionaries becomes one."""
+    checked_item = partial(checked_tree, length=length, are_observations=are_observations)
     if isinstance(given, list) and given and all(isinstance(item, Mapping) for item in given):
         if odd := [step for step, item in enumerate(given) if item.keys() != given[0].keys()]:
             raise InputError(f"{place} has {_form(given[odd[0]])} at step {odd[0]}, and {_form(given[0])} at step 0")
         given = {key: [item[key] for item in given] for key in given[0]}
     if isinstance(given, Mapping) and given:
-        return {key: checked_tree(item, f"{place}[{key!r}]", length) for key, item in given.items()}
+        return {key: checked_item(item, f"{place}[{key!r}]") for key, item in given.items()}
     if isinstance(given, tuple) and given:
-        return tuple(checked_tree(item, f"{place}[{index}]", length) for index, item in enumerate(given))
+        return tuple(checked_item(item, f"{place}[{index}]") for index, item in enumerate(given))
     if len(array := checked_array(given, place)) == length:
         return array
     fault = f"{place} has {len(array):,} items, and needs {length:,}"
-    if place.startswith("observations") and len(array) == length - 1:
+    if are_observations and len(array) == length - 1:
         raise InputError(
             f"{fault}: the one after the last step is missing. Take it from next_observations if the source has "
             "those, or else leave the last step out"
@@ -53,7 +55,7 @@ def rows(tree: Any) -> Iterator[Any]:
 
 
 def check_fit(tree: Any, space: Space, place: str, owner: str) -> None:
-    """Keys and shapes count. Bounds do not, as environments overstep their own."""
+    """Raise unless the values have the space's keys and shapes. Bounds are not checked, as environments exceed them."""
     if isinstance(space, spaces.Dict) and isinstance(tree, dict) and space.keys() <= tree.keys():
         for key, item in space.items():
             check_fit(tree[key], item, f"{place}[{key!r}]", owner)

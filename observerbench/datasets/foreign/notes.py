@@ -1,10 +1,10 @@
-"""What did not cross a border unchanged."""
+"""Warnings about data that an import or export changed or dropped."""
 
 _MOST_NAMED = 3
 
 
 class Notes:
-    """Each fact is told once, with the episodes that it holds for."""
+    """Collects warnings, and gives each once, with the episodes that it holds for."""
 
     def __init__(self) -> None:
         self._episodes: dict[str, dict[object, None]] = {}

@@ -38,10 +38,11 @@ class _Copy:
 
 
 class ValueImporter:
-    """An episode reproduces if it does so after the ones before it, or alone, which is the rule of verification.
+    """Writes foreign episodes to a run, replayed where they reproduce and otherwise as their source has them.
 
-    So that a verification repeats what was done here, episodes that were played in one environment are one copy's.
-    Those that are only copied from their source make up a copy of their own.
+    As in verification, an episode reproduces if it does so after the ones before it, or alone. Episodes that were
+    played in one environment share an `env_index`, so that a verification repeats what was done here. Those that are
+    only copied from their source have an `env_index` of their own.
     """
 
     def __init__(self, run: RunWriter, make_env: Callable[[], gymnasium.Env[Any, Any]] | None) -> None:
@@ -61,7 +62,7 @@ class ValueImporter:
             self._played = _Copy(next(self._indices))
 
     def replay(self, started: EpisodeStarted, episode: ForeignEpisode) -> bool:
-        """Writes it if it reproduces. False if there is no environment, or no seed to start from.
+        """Write the episode if it reproduces. Return False if there is no environment, or no seed to start from.
 
         Raises:
             DivergedError: It has a seed, and the environment gives something else.
@@ -89,7 +90,7 @@ class ValueImporter:
         self._write(self._copied.joined_by(started), episode, episode.steps(), NO_STATE)
 
     def begin(self, run: RunStarted, obstacle: str | None = None) -> None:
-        """Writes the run's start, which comes last, as only then is it known which infos cannot be verified.
+        """Write the run's start. That comes last, as only then is it known which infos cannot be verified.
 
         `obstacle` says why the copied episodes are not to be played in the environment of the others.
         """

@@ -19,7 +19,7 @@ def rows_in_a_piece(row_bytes: int) -> int:
 
 
 def put(group: Any, named: dict[Any, Any], start: int, length: int) -> None:
-    """Arrays, in dictionaries and tuples too, as the rows from `start` of datasets that have `length`."""
+    """Write arrays, in dictionaries and tuples too, as the rows from `start` of datasets that have `length`."""
     for name, values in named.items():
         if not is_name(name):
             raise _refusal(f"the key {name!r}")

@@ -84,14 +84,14 @@ def _rebuilt(
     has_own_rewards = {
         kind_of(one).environment.own_reward and not gives_agent_rewards(one.log, kind) for one in episodes
     }
-    written = _shareable(_json(spec, _REWARD_WRAPPERS if True in has_own_rewards else ()), redaction)
+    written = _shareable(_json(spec, _REWARD_WRAPPERS if any(has_own_rewards) else ()), redaction)
     if len(has_own_rewards) > 1 and written != text:
         return _without("some episodes have the rewards of its wrappers, and others the environment's own")
     if fault := _fault(text, shared):
         return _without(fault, {ENV_SPEC: written})
     replayable = [one for one in episodes if one.start.seed is not None or not kind_of(one).environment.copied]
     if (failed := first_failure(replayable, partial(_recovered, text))) is None:
-        if True in has_own_rewards and changes_rewards(replayable, partial(_recovered, written)):
+        if any(has_own_rewards) and changes_rewards(replayable, partial(_recovered, written)):
             return _without("a wrapper changes the rewards, and the dataset has the environment's own")
         notes = []
         if unseeded := len(episodes) - len(replayable):
@@ -113,7 +113,9 @@ def _unwrapped(
     described = _descriptions(episodes, with_wrappers=False)[0]
     with closing(_made(partial(fresh_unwrapped, described, make_env))) as env:
         spec = env.unwrapped.spec
-    text = _shareable(_json(spec and replace(spec, max_episode_steps=described.max_episode_steps), ()), redaction)
+    if spec is not None:
+        spec = replace(spec, max_episode_steps=described.max_episode_steps)
+    text = _shareable(_json(spec, ()), redaction)
     if fault := _fault(text, shared):
         return _without(fault, {ENV_SPEC: text})
     failed, restored = try_own_steps(episodes, partial(_recovered, text), make_env)
@@ -174,7 +176,10 @@ def _descriptions(episodes: Sequence[EpisodeLog], *, with_wrappers: bool = True)
 
 
 def _spec_of(env: gymnasium.Env[Any, Any]) -> EnvSpec | None:
-    """Gymnasium's own keeps only the outermost time limit, and puts it under the wrappers, which may skip frames."""
+    """Return the environment's spec, with each time limit in its place among the wrappers.
+
+    Gymnasium's own keeps only the outermost time limit, and puts it under the wrappers, which may skip frames.
+    """
     if env.spec is None or (described := describe_environment(env)).obstacle is not None:
         return env.spec
     stack = (WrapperSpec(entry.rpartition(":")[2], entry, arguments) for entry, arguments in described.wrappers)
@@ -202,7 +207,7 @@ def _shareable(text: str, redaction: Redaction) -> str:
 
 
 def _recovered(text: str) -> gymnasium.Env[Any, Any]:
-    """Return the spec of a live environment, so that no recording names its code."""
+    """Make an environment from a spec, as Minari will. The spec is of a live one, so no recording names its code."""
     return gymnasium.make(EnvSpec.from_json(text))
 
 

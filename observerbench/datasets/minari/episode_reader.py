@@ -30,7 +30,7 @@ from observerbench.schemas.events.episodes import Split, split_of
 from observerbench.schemas.values import decode
 
 MAX_EPISODE_STEPS = 10**8
-# Those that have a field of their own here, or that follow from the steps.
+# These keys of the metadata have a field of their own here, or follow from the steps.
 _NOT_LABELS = {"id", "total_steps", "seed", "options", OPTIONS, GENERATOR, "split", "labels"}
 _NOT_LABELS |= {f"rewards_{name}" for name in ("sum", "mean", "std", "min", "max")}
 _EXPORTED_ID = re.compile(r"[a-z0-9]{10}-\d{4,}")
@@ -62,7 +62,7 @@ def foreign_episode(number: int, stored: StoredEpisode, spaces: Spaces, note: Ca
 
 
 def seed_of(stored: StoredEpisode) -> int | None:
-    """Some datasets have the text `None`."""
+    """Return the episode's seed, or None if it has no valid one. Some datasets store the text `None`."""
     given: Any = stored.metadata.get("seed")
     with suppress(TypeError, ValueError, OverflowError):
         if 0 <= (seed := int(given)) < 2**64 and (isinstance(given, str | bytes) or seed == given):
@@ -72,10 +72,8 @@ def seed_of(stored: StoredEpisode) -> int | None:
 
 def _steps(number: int, stored: StoredEpisode, spaces: Spaces) -> Iterator[Step]:
     observations = stored.values("observations", spaces.observation)
-    infos, unequal = (
-        info_rows(_with_gaps(stored.infos())),
-        ValueError(f"episode {number} has columns of unequal lengths"),
-    )
+    infos = info_rows(_with_gaps(stored.infos()))
+    unequal = ValueError(f"episode {number} has columns of unequal lengths")
     if (first := next(observations, None)) is None:
         raise unequal
 
@@ -108,7 +106,7 @@ def _with_gaps(columns: dict[KeyPath, Iterator[Any]]) -> dict[KeyPath, Iterator[
 
 
 def _python_values(options: Any) -> Any:
-    """HDF5 gives back Python's numbers as NumPy's, and a list of texts as an array."""
+    """Return reset options in Python's types. HDF5 gives numbers back as NumPy's, and a list of texts as an array."""
     if not isinstance(options, dict):
         return options
     return nested({keys: value.tolist() if _was_plain(value) else value for keys, value in leaves(options)})

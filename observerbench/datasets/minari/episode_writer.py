@@ -1,4 +1,4 @@
-"""Episodes in Minari's HDF5 layout. Its own writer neither compresses nor streams."""
+"""Writing episodes in Minari's HDF5 layout. Its own writer neither compresses nor streams."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -32,7 +32,7 @@ from observerbench.storage.scan import Integers
 
 
 class EpisodeWriter:
-    """Each part of an episode becomes one of Minari's. `screens` are those of all the episodes, if of pixels."""
+    """Writes each part of an episode as one Minari episode. For pixels, `screens` are those of all the episodes."""
 
     def __init__(
         self,
@@ -124,7 +124,7 @@ def _write_screens(group: Any, shape: tuple[int, ...], first: int, screens: list
 
 
 def _within(space: Space, values: Any, place: str, note: Callable[[str], None]) -> Any:
-    """Minari cannot read a key that the space lacks."""
+    """Return the values without the keys that their space lacks, as Minari cannot read those."""
     if isinstance(space, spaces.Tuple):
         return tuple(_within(item, values[index], f"{place}[{index}]", note) for index, item in enumerate(space.spaces))
     if not isinstance(space, spaces.Dict):

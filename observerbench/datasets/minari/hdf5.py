@@ -30,7 +30,7 @@ class Hdf5Episode:
         return {keys: self._column(node) for keys, node in self._info_nodes()}
 
     def whole_infos(self) -> list[KeyPath]:
-        """Those that have no item for each step."""
+        """Return the keys of the infos that have no item for each step."""
         return [keys for keys, node in self._info_nodes() if not self._by_step(node)]
 
     def _info_nodes(self) -> Iterator[tuple[KeyPath, Any]]:
@@ -92,7 +92,7 @@ def check_size(node: Any, shape: tuple[int, ...]) -> int:
 
 
 def _readable(node: Any) -> Any:
-    """h5py gives text as bytes, unless it is asked."""
+    """Return a view of the dataset that reads text as text. By default h5py gives bytes."""
     text = libraries().h5py.check_string_dtype(node.dtype)
     return node.asstr() if text is not None and text.encoding == "utf-8" else node
 

@@ -14,7 +14,7 @@ from observerbench.datasets.minari.episode_reader import foreign_episode
 from observerbench.datasets.minari.libraries import libraries
 from observerbench.datasets.minari.origin import DatasetEnvironment, origin_of, run_of
 from observerbench.datasets.results import Imported
-from observerbench.datasets.staging import new_segment, one_import_at_a_time, stored_run
+from observerbench.datasets.staging import existing_run, new_segment, one_import_at_a_time
 from observerbench.recorder.runs.reader import episodes_of
 from observerbench.recorder.runs.writer import RunWriter
 from observerbench.replay.options import MakeEnv
@@ -48,7 +48,7 @@ def import_minari(
         source.reading(data),
         closing(_MinariImporter(writer, origin, make_env, done)) as importer,
     ):
-        known = {episode.id for episode in episodes_of(stored_run(store, run.run_id))}
+        known = {episode.id for episode in episodes_of(existing_run(store, run.run_id))}
         for number, stored in enumerate(source.stored_episodes(data, metadata)):
             episode = foreign_episode(number, stored, origin.spaces, partial(importer.notes.add, episode=number))
             if (started := episode.start(run.run_id, origin.game)).episode_id in known:
@@ -79,7 +79,7 @@ class _MinariImporter:
         self.values.close()
 
     def write(self, started: EpisodeStarted, episode: ForeignEpisode) -> bool:
-        """False for an Atari episode that does not reproduce: its pixels would have nothing to vouch for them."""
+        """Write an episode, and return True. Leave out an Atari one that does not reproduce, and return False."""
         if (setup := self._origin.setup) is None:
             self._write_values(started, episode)
             return True

@@ -31,7 +31,7 @@ class InfoRows:
         self._episode, self._note = episode, note
         self._steps, self._edges = np.concatenate(parts), np.cumsum([0, *map(len, parts)]).tolist()
         self._opens = opening_steps(self._steps)
-        self._divided = [after[0] for before, after in pairwise(parts) if NO_ROW != before[-1] == after[0]]
+        self._divided = [after[0] for before, after in pairwise(parts) if before[-1] == after[0] != NO_ROW]
         self._extras = {escaped(name): values for name, values in extras_by_step(episode).items()}
         self._infos = {"env_steps": self._stored, "atari_steps": self._holds}[kind_of(episode).step_table]
         if isinstance(kind, OneAgent):

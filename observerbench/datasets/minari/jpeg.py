@@ -46,7 +46,10 @@ def _brightness(image: Any) -> Any:
 
 
 def picture_or_value(value: Any, space: Space | None) -> Any:
-    """Datasets from before Minari's `jpeg_encoding` do not say which they hold, so the shape tells."""
+    """Return a stored value as a `Jpeg` if it is one, and otherwise as it is.
+
+    Datasets from before Minari's `jpeg_encoding` do not say which they hold, so the shape decides.
+    """
     flat = isinstance(value, bytes) or (isinstance(value, np.ndarray) and value.ndim == 1 and value.dtype == np.uint8)
     if flat and space is not None and libraries().storage.is_image_space(space):
         return Jpeg(bytes(value), space.shape or ())

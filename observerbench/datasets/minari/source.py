@@ -40,7 +40,7 @@ class Metadata(Struct, frozen=True):
 
 @contextmanager
 def reading(data: Path) -> Iterator[None]:
-    """Minari has no checksums, so a bad file shows as whatever its readers happen to raise."""
+    """Turn what Minari's readers raise into a `DamagedError`. It has no checksums, so damage can raise anything."""
     try:
         yield
     except ObenchError:
@@ -52,10 +52,8 @@ def reading(data: Path) -> Iterator[None]:
 def read_metadata(data: Path) -> tuple[Metadata, dict[str, Any]]:
     """Return the metadata that decides how a dataset is read, and the rest, such as its author."""
     found = json.loads(read_text(data / METADATA, MAX_METADATA_BYTES))
-    metadata, known = (
-        msgspec.convert(found, Metadata),
-        {*Metadata.__struct_encode_fields__, "total_steps", "dataset_size"},
-    )
+    metadata = msgspec.convert(found, Metadata)
+    known = {*Metadata.__struct_encode_fields__, "total_steps", "dataset_size"}
     return metadata, {key: value for key, value in found.items() if key not in known}
 
 

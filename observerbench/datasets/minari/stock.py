@@ -25,7 +25,7 @@ _ALL_ACTIONS = 18
 
 
 class NoEnvironment(Exception):
-    """Says why no environment gives the episodes."""
+    """No environment gives the episodes. The message says why."""
 
 
 def step_holds(episode: EpisodeLog, steps: Integers) -> Integers:

@@ -10,7 +10,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from observerbench.datasets.destination import files_in, published
-from observerbench.datasets.frames import deflated, encoded_screens
+from observerbench.datasets.frames import encoded_screens
 from observerbench.datasets.minari.env_spec import declare_environment
 from observerbench.datasets.minari.episode_writer import EpisodeWriter
 from observerbench.datasets.minari.libraries import libraries
@@ -18,6 +18,7 @@ from observerbench.datasets.minari.location import MAIN_FILE, METADATA, dataset_
 from observerbench.datasets.minari.spaces import oldest_version, recorded_spaces, space_notes
 from observerbench.datasets.results import Exported
 from observerbench.datasets.spaces import regular_spaces
+from observerbench.inspection.png import deflated
 from observerbench.recorder.runs.attempts import run_config
 from observerbench.recorder.runs.reader import run_start
 from observerbench.recorder.workers.pool import Workers
@@ -93,10 +94,11 @@ def _copy_by_copy(indexes: Sequence[EpisodeIndex]) -> Iterator[EpisodeIndex]:
 
 
 def _of_runs(runs: Sequence[RunStarted]) -> dict[str, Any]:
-    first, *others = unique = {run.run_id: run for run in runs}.values()
-    found: dict[str, Any] = {"algorithm_name": ", ".join(sorted({run.policy for run in unique}))}
+    """Return the dataset's metadata that comes from its runs: their policies, configs and credits."""
+    first, *others = runs
+    found: dict[str, Any] = {"algorithm_name": ", ".join(sorted({run.policy for run in runs}))}
     if any(run.config != first.config for run in others):
-        found["configs"] = {run.run_id: json.loads(run.config) for run in unique if run.config is not None}
+        found["configs"] = {run.run_id: json.loads(run.config) for run in runs if run.config is not None}
     elif first.config is not None:
         found["config"] = json.loads(first.config)
     if not others:

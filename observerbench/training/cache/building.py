@@ -42,14 +42,14 @@ class KeyedEpisodes(NamedTuple):
 Job = list[KeyedEpisodes]
 
 
-class Building(NamedTuple):
+class BuildOptions(NamedTuple):
     """Where the cache is built, and what makes the environment if that takes a replay."""
 
     execution: Execution
     make_env: MakeEnv | None = None
 
 
-def build(table: Table, contents: Contents, wanted: Sequence[KeyedEpisodes], building: Building) -> None:
+def build(table: Table, contents: Contents, wanted: Sequence[KeyedEpisodes], building: BuildOptions) -> None:
     """Build the episodes in jobs. Each is added as it ends, so a build that is stopped keeps what it has done.
 
     A worker may lack an environment that is registered here, so a job for which it cannot make one is done here.

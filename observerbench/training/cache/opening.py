@@ -16,7 +16,7 @@ from observerbench.storage.cache.folders import TRANSITIONS
 from observerbench.storage.cache.leases import Lease
 from observerbench.storage.cache.tables import places_among
 from observerbench.storage.scan import Integers, consecutive_numbers
-from observerbench.training.cache.building import Building, KeyedEpisodes, build
+from observerbench.training.cache.building import BuildOptions, KeyedEpisodes, build
 from observerbench.training.cache.columns import File, column_of
 from observerbench.training.cache.contents import Contents, TooNarrowError
 from observerbench.training.cache.keys import Keys
@@ -61,7 +61,7 @@ class DistinctEpisodes(NamedTuple):
     positions: Integers
 
 
-def open_cached(cache: Path, contents: Contents, chosen: DistinctEpisodes, building: Building) -> Cached:
+def open_cached(cache: Path, contents: Contents, chosen: DistinctEpisodes, building: BuildOptions) -> Cached:
     """Build the episodes that the cache lacks, make room for them, and lease them all."""
     while True:
         table = Table(cache / TRANSITIONS / contents.name, _files(contents))
@@ -79,7 +79,7 @@ def open_cached(cache: Path, contents: Contents, chosen: DistinctEpisodes, build
 
 
 def _leased(
-    cache: Path, table: Table, lease: Lease, contents: Contents, chosen: DistinctEpisodes, building: Building
+    cache: Path, table: Table, lease: Lease, contents: Contents, chosen: DistinctEpisodes, building: BuildOptions
 ) -> Found:
     eviction.trim(cache)
     for _ in range(_ATTEMPTS):
@@ -100,7 +100,7 @@ def _files(contents: Contents) -> list[File]:
     return [file for leaf in leaves(contents.layout) for file in column_of(leaf).files]
 
 
-def _complete(table: Table, contents: Contents, chosen: DistinctEpisodes, building: Building) -> None:
+def _complete(table: Table, contents: Contents, chosen: DistinctEpisodes, building: BuildOptions) -> None:
     """Build what the table lacks.
 
     Builders of the same episodes take turns, so that the second finds them there. Others work side by side.
