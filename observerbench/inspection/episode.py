@@ -309,10 +309,10 @@ def store_of(episode: Episode) -> Source:
     return episode._store
 
 
-def given_episodes(episodes: Iterable[Episode]) -> list[Episode]:
+def given_episodes(episodes: Iterable[Episode], *, may_be_empty: bool = False) -> list[Episode]:
     """Check that the argument of a public call is some episodes, and return them as a list."""
     chosen = list(episodes) if isinstance(episodes, Iterable) else [episodes]
-    if not chosen:
+    if not chosen and not may_be_empty:
         raise InputError("No episodes were chosen. Give a list of episodes, such as store.episodes().")
     if strays := [item for item in chosen if not isinstance(item, Episode)]:
         raise InputError(

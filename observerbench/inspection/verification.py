@@ -5,7 +5,7 @@ from concurrent.futures import Executor
 from itertools import groupby
 
 from observerbench.inspection.checks import verify_in_store
-from observerbench.inspection.episode import Episode, log_of, store_of
+from observerbench.inspection.episode import Episode, given_episodes, log_of, store_of
 from observerbench.recorder.runs.labels import checked_keys
 from observerbench.recorder.workers.execution import Execution
 from observerbench.replay.episodes.index import index_episodes
@@ -41,7 +41,7 @@ def verify_episodes(
         True
     """
     options, execution = ReplayOptions(make_env, checked_keys(ignore_info)), Execution(workers, executor)
-    by_store = groupby(episodes, store_of)
+    by_store = groupby(given_episodes(episodes, may_be_empty=True), store_of)
     return [
         result
         for store, some in by_store

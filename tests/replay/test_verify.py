@@ -4,7 +4,7 @@ from concurrent.futures import ProcessPoolExecutor
 import numpy as np
 import pytest
 
-from observerbench import ObenchError, open_store, record, verify_episodes
+from observerbench import InputError, ObenchError, open_store, record, verify_episodes
 from observerbench.inspection.episode import log_of
 from observerbench.recorder.workers.execution import Execution
 from observerbench.replay.verify import verify_logs
@@ -165,6 +165,13 @@ def test_steps_narrows_the_check_and_says_so(episode_id, store, obench):
     assert "Only steps 100:200 of 300" in obench("replay", episode_id, "--verify", "--steps", "100:200").out
     obench("replay", episode_id, "--verify", "--steps", "200:", status=1)
     obench("replay", episode_id, "--verify", "--steps", "400:500", status=2)
+
+
+def test_anything_but_episodes_is_refused_and_none_give_no_results(pong_run):
+    for given in (pong_run, [pong_run.episodes[0].episode_id]):
+        with pytest.raises(InputError, match="Expected episodes"):
+            verify_episodes(given)
+    assert verify_episodes([]) == []
 
 
 @pytest.mark.slow
