@@ -42,7 +42,7 @@ _ONLY_IF_SET = {
 def describe_episode(store: Source, episode: EpisodeLog) -> dict[str, Any]:
     episode.log.check(episode.id)
     start, run, checked = episode.start, episode.run, standing_check(store, episode)
-    config = run_config(episode.log)
+    config, end = run_config(episode.log), episode.end
     global_step = EpisodeIndex.of([episode]).global_steps.item()
     return {
         "episode_id": episode.id,
@@ -58,11 +58,11 @@ def describe_episode(store: Source, episode: EpisodeLog) -> dict[str, Any]:
         "end_reason": episode.end_reason,
         "labels": episode.labels,
         "env_index": start.env_index,
-        "agent_return": episode.end and episode.end.agent_return,
+        "agent_return": None if end is None else end.agent_return,
         "global_step": None if global_step < 0 else global_step,
-        "config": config and json.loads(config),
+        "config": json.loads(config) if config else None,
         "status": _status_of(episode),
-        "error": episode.end and episode.end.error,
+        "error": None if end is None else end.error,
         "parent_episode_id": start.parent_episode_id,
         "parent_step": start.parent_step,
         "started_at": run.started_at,
@@ -83,12 +83,13 @@ def describe_step(episode: EpisodeLog, step: int) -> dict[str, Any]:
     """Return a step's row. One past the last step gives the episode's end."""
     if check_step(episode, step) == len(episode):
         end = episode.end
+        observation = None if end is None else end.final_observation
         return {
             "episode_id": episode.id,
             "step": step,
             "end_reason": episode.end_reason,
-            "observation": end and end.final_observation and end.final_observation.to_dict(),
-            "observation_json": end and end.final_json,
+            "observation": None if observation is None else observation.to_dict(),
+            "observation_json": None if end is None else end.final_json,
         }
     (rows,) = episode.steps(step, step + 1)
     extras = {extra.name: extra for extra in episode.log.events(Extra, episode.id, range(step, step + 1))}
