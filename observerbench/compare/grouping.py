@@ -70,8 +70,8 @@ def _by_keys(
 def _key_values(run: RunSamples, trial: TrainingTrial | None) -> dict[str, Any]:
     name = trial.name if trial is not None and trial.name else run.started.name
     found = {"run": run.started.run_id, "policy": run.started.policy} | ({"name": name} if name else {})
-    config = flattened(json.loads(run.started.config or "{}"))
-    return found | flattened({"labels": run.labels}) | {f"config.{key}": value for key, value in config.items()}
+    config = flattened(json.loads(run.started.config or "{}"), "config.")
+    return found | flattened(run.labels, "labels.") | config
 
 
 def _words(key: str, values: dict[str, Any]) -> str:

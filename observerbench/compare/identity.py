@@ -17,10 +17,11 @@ _SEED_KEY = re.compile(r"(.*[._ -])?seeds?|.*[a-z]Seed|SEED|.*_SEED")
 
 
 def flattened(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Return nested settings under their keys joined by dots."""
+    """Return nested settings under their keys joined by dots. An empty group is a value, so that it is not lost."""
     found: dict[str, Any] = {}
     for name, value in values.items():
-        found |= flattened(value, f"{prefix}{name}.") if isinstance(value, dict) else {f"{prefix}{name}": value}
+        is_group = isinstance(value, dict) and value
+        found |= flattened(value, f"{prefix}{name}.") if is_group else {f"{prefix}{name}": value}
     return found
 
 
