@@ -34,6 +34,8 @@ CHARTS = """document.querySelector('#view[data-read="true"] .chart') && [...docu
     (chart, _, __, { top, bottom } = chart.getBoundingClientRect()) =>
         bottom < 0 || top > innerHeight || chart.ariaBusy === "false")"""
 _FIRST_LINES = "document.querySelector('#section-return .bk-Figure')"
+_SCROLL_TO_STEPS = "document.querySelector('#section-steps').scrollIntoView()"
+_STEP_CHARTS = "document.querySelector('#section-steps .chart') && !document.querySelector('#steps-state').textContent"
 _PAINTED = "new Promise((painted) => requestAnimationFrame(() => setTimeout(painted)))"
 _STEPS_BACK = """async (count) => {
     const waits = [];
@@ -53,14 +55,31 @@ _STEPS_A_SECOND = 30
 Rows = Iterator[tuple[str, str]]
 
 
+def _carts_with_tilt() -> gymnasium.vector.VectorEnv:
+    """Make CartPole's own vector, which has no `info`, and have it give each pole's distance from the upright there."""
+    envs = gymnasium.make_vec("CartPole-v1", _COPIES)
+    plain_step = envs.step
+
+    def step(actions: np.ndarray) -> tuple:
+        observations, *outcome, _ = plain_step(actions)
+        return observations, *outcome, {"tilt": np.abs(observations[:, 2]).astype(np.float64)}
+
+    envs.step = step
+    return envs
+
+
 def record_sweep_run(store: Path, episodes: int, scalars: int, seed: int) -> str:
-    """Record at least so many short episodes of CartPole, and noisy losses of ten names along the same steps."""
+    """Record at least so many short episodes of CartPole, and noisy losses of ten names along the same steps.
+
+    Each step has an extra and an info.
+    """
     chance, config = np.random.default_rng(seed), {"lr": 10.0 ** -(seed % 5), "seed": seed}
-    with start_run(name=f"run-{seed}", policy="random", config=config, store=store) as run:
-        envs = run.wrap(gymnasium.make_vec("CartPole-v1", _COPIES))
+    with start_run(name=f"run-{seed}", policy="random", config=config, ignore_info=["tilt"], store=store) as run:
+        envs = run.wrap(_carts_with_tilt())
         envs.reset(seed=seed)
         ended = steps = 0
         while ended < episodes:
+            run.log(envs, value=chance.normal(10 + seed % 5, 1, _COPIES))
             ended += envs.step((chance.random(_COPIES) < 0.1).astype(int))[2].sum()
             steps += _COPIES
         logged_at = np.linspace(1, steps, scalars // _NAMES).astype(int)
@@ -107,9 +126,16 @@ def wait_until(page: Page, ready: str) -> None:
     page.evaluate(_PAINTED)
 
 
-def seconds_to_zoom(page: Page) -> float:
-    """Drag across the middle of the first chart, and wait until every chart in view has been drawn again."""
-    box = page.locator(".plot").first.bounding_box()
+def seconds_to_steps(page: Page) -> float:
+    """Scroll to the extras and infos, and wait until they have been read and every chart in view has been drawn."""
+    start = time.perf_counter()
+    wait_until(page, f"({_SCROLL_TO_STEPS}, {_STEP_CHARTS}) && {CHARTS}")
+    return time.perf_counter() - start
+
+
+def seconds_to_zoom(page: Page, section: str) -> float:
+    """Drag across the middle of a section's first chart, and wait until every chart in view has been drawn again."""
+    box = page.locator(f"#section-{section} .plot").first.bounding_box()
     page.mouse.move(box["x"] + 0.3 * box["width"], box["y"] + 50)
     page.mouse.down()
     page.mouse.move(box["x"] + 0.7 * box["width"], box["y"] + 60, steps=3)
@@ -175,7 +201,10 @@ def measure_store(store: Path, runs: tuple[str, str], game: str, steps: int) -> 
     times: defaultdict[str, list[float]] = defaultdict(list)
     with chromium_page() as page:
         for _ in range(_ROUNDS):
+            page.goto("about:blank")
+            start = time.perf_counter()
             with serving(store, page) as (home, _):
+                times["The command: its link answers after"].append(time.perf_counter() - start)
                 start = time.perf_counter()
                 page.goto(home, wait_until="commit")
                 for what, ready in (("the first lines", _FIRST_LINES), ("all lines", CHARTS)):
@@ -183,10 +212,12 @@ def measure_store(store: Path, runs: tuple[str, str], game: str, steps: int) -> 
                     times[f"The charts, asked for as the server starts: {what} after"].append(
                         time.perf_counter() - start
                     )
+                times["Extras and infos, scrolled to at once: ready after"].append(seconds_to_steps(page))
+                times["Extras and infos: a zoom"].append(seconds_to_zoom(page, "steps"))
                 for name, (path, ready) in views.items():
                     times[f"{name}: ready after"].append(seconds_until(page, home + path, ready))
                     if path.startswith("?"):
-                        times[f"{name}: a zoom"].append(seconds_to_zoom(page))
+                        times[f"{name}: a zoom"].append(seconds_to_zoom(page, "return"))
         with serving(store, page) as (home, server):
             seconds_until(page, home, CHARTS)
             seconds_until(page, f"{home}episode/{game}", STEP)

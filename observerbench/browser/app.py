@@ -1,4 +1,4 @@
-"""Which address gives what."""
+"""The server's routes, and the worker that answers each."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
@@ -19,8 +19,7 @@ from observerbench.browser.episode_reader import EpisodeReader
 from observerbench.browser.guard import guarded
 from observerbench.browser.overview import Overview
 from observerbench.browser.scalar_charts import ScalarCharts
-from observerbench.browser.step_charts import StepCharts
-from observerbench.browser.workers import StoppedError, Worker, WorkerSetup, preload
+from observerbench.browser.workers import StoppedError, Worker, WorkerSetup
 from observerbench.schemas.errors import InputError, ObenchError
 
 Endpoint = Callable[[Request], Awaitable[Response]]
@@ -43,12 +42,10 @@ class _WorkerCall(NamedTuple):
 
 
 def make_app(setup: WorkerSetup, access: Access) -> ASGIApp:
-    preload(__name__, "duckdb")
     overview, scalars = (
         Worker(kind, setup, seconds=SECONDS["replay"], advice="Check that the store can be reached.")
         for kind in (Overview, ScalarCharts)
     )
-    step_charts = Worker(StepCharts, setup, seconds=SECONDS["replay"], advice="Show fewer runs.")
     lists = Worker(EpisodeList, setup, seconds=SECONDS["filter"], advice=_SIMPLER)
     steps = Worker(EpisodeReader, setup, seconds=SECONDS["read"], advice=_VERIFY)
     # Two, for episodes side by side: OpenGL would mix up two environments in one process.
@@ -56,12 +53,12 @@ def make_app(setup: WorkerSetup, access: Access) -> ASGIApp:
     data = {
         "runs": _WorkerCall(overview, Overview.runs, queries.OfRuns, lasting=True),
         "runs/chart": _WorkerCall(overview, Overview.chart, queries.ChartQuery, lasting=True),
-        "playing": _WorkerCall(overview, Overview.playing, queries.MomentQuery, lasting=True),
+        "playing": _WorkerCall(overview, Overview.playing, queries.PlayingQuery, lasting=True),
         "branches": _WorkerCall(overview, Overview.branches, queries.EpisodeQuery, lasting=True),
         "scalars": _WorkerCall(scalars, ScalarCharts.catalog, queries.OfRuns, lasting=True),
         "scalars/chart": _WorkerCall(scalars, ScalarCharts.chart, queries.ChartQuery, lasting=True),
-        "steps": _WorkerCall(step_charts, StepCharts.catalog, queries.OfRuns, lasting=True),
-        "steps/chart": _WorkerCall(step_charts, StepCharts.chart, queries.ChartQuery, lasting=True),
+        "steps": _WorkerCall(overview, Overview.step_catalog, queries.OfRuns, lasting=True),
+        "steps/chart": _WorkerCall(overview, Overview.step_chart, queries.ChartQuery, lasting=True),
         "episodes": _WorkerCall(lists, EpisodeList.page, queries.ListQuery),
         "diff": _WorkerCall(steps, EpisodeReader.diff, queries.PairQuery),
         "timeline": _WorkerCall(steps, EpisodeReader.timeline, queries.StepsQuery),

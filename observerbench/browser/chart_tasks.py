@@ -51,7 +51,7 @@ class WrappedEnvironment(NamedTuple):
 
     @property
     def arguments(self) -> str:
-        """The arguments that all copies share, as text. Others, as from domain randomisation, do not part tasks."""
+        """The arguments that all copies share, as text. Others, as from domain randomisation, do not separate tasks."""
         first, *others = self.rules or [_arguments_of(one) for one in self.descriptions] or [{}]
         given = (name for name in sorted(first) if first[name] is not None)
         shared = (name for name in given if all(other.get(name) == first[name] for other in others))

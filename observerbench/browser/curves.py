@@ -60,16 +60,11 @@ class RunValues:
     def on(self, axis: Axis) -> _FiniteAndOthers:
         return self._by_step if axis == "step" else self._by_time
 
-    @cached_property
+    @property
     def summary(self) -> dict[str, Any]:
-        """What a page needs before it asks for the chart."""
-        return {
-            "count": len(self.values),
-            "step": int(self.steps.max(initial=0)),
-            "time": int(self.times.max(initial=0)),
-            "untimed": int((self.times == NO_TIME).sum()),
-            "left_out": {reason: count for reason, count in self.left_out.items() if count},
-        }
+        last_step, last_time = int(self.steps.max(initial=0)), int(self.times.max(initial=0))
+        untimed = int(np.count_nonzero(self.times == NO_TIME))
+        return summary_of(len(self.values), last_step, last_time, untimed, self.left_out)
 
     @cached_property
     def _by_step(self) -> _FiniteAndOthers:
@@ -89,6 +84,12 @@ class RunValues:
 
         placed, finite = x != NO_TIME, np.isfinite(self.values)
         return _FiniteAndOthers(part(placed & finite), part(placed & ~finite))
+
+
+def summary_of(count: int, step: int, time: int, untimed: int, left_out: Mapping[str, int]) -> dict[str, Any]:
+    """Return what a page needs of a run before it asks for a chart. `step` and `time` are how far the axes must go."""
+    reasons = {reason: some for reason, some in left_out.items() if some}
+    return {"count": count, "step": step, "time": time, "untimed": untimed, "left_out": reasons}
 
 
 def chart_of(lines: Sequence[Mapping[str, RunValues]], axis: Axis, window: range) -> dict[str, Any]:

@@ -39,6 +39,8 @@ _OF_WHOLE_EPISODES = ("total_reward", "agent_return", "steps")
 
 
 class EpisodeList:
+    """Answers for the list of episodes, by SQL, as a user's filter is SQL."""
+
     def __init__(self, setup: WorkerSetup) -> None:
         self._store = setup.store
 
@@ -92,7 +94,7 @@ class EpisodeList:
 
 
 def _order_of(query: ListQuery) -> str:
-    """An episode that did not finish has only part of its return and length, so by those it comes last either way."""
+    """Return the SQL order. By return or length, unfinished episodes come last either way, as theirs are partial."""
     direction = "desc" if query.descending else "asc"
     order = _IN_ORDER.format(direction)
     if query.sort not in (None, "episode_id"):

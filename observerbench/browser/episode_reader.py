@@ -17,6 +17,7 @@ from observerbench.pictures.about import about_episode
 from observerbench.pictures.agent_pictures import agent_pictures, has_agent_pictures
 from observerbench.pictures.drawing import screen_pictures, until_fault
 from observerbench.pictures.frame_blocks import frame_blocks_of
+from observerbench.pictures.headless import render_without_display
 from observerbench.pictures.page_steps import marks_of, rows_of
 from observerbench.pictures.series import series_of
 from observerbench.pictures.wire import deflated, to_json
@@ -37,7 +38,7 @@ _SALVAGE = "Put the file back from a copy, or keep the sound episodes: obench ex
 
 @dataclass
 class _Replay:
-    """One that was left open, so that playing on does not begin again. `left` are the pictures still to come."""
+    """A replay that is kept open, so that playing on need not begin again. `left` are the pictures still to come."""
 
     episode: EpisodeLog
     left: range
@@ -50,7 +51,11 @@ class _Replay:
 
 
 class EpisodeReader:
+    """Answers for an episode's page. It keeps the last episodes and replays open between requests."""
+
     def __init__(self, setup: WorkerSetup) -> None:
+        render_without_display()
+        setup.options.import_modules()
         self._store = setup.store
         self._home = setup.home
         self._make_env = setup.options.make_env
@@ -122,11 +127,11 @@ def _episode_difference(a: EpisodeLog, b: EpisodeLog) -> dict[str, Any]:
     """Describe a pair. A branch has an offset: the step of the other episode at which its own first step is."""
     offsets = [_offset(a, b), _offset(b, a)]
     found = None if any(offsets) else diff_logs(a, b)
-    partings = sorted(found.channels.values(), key=lambda parting: parting.step) if found else []
+    differences = sorted(found.channels.values(), key=lambda difference: difference.step) if found else []
     return {
         "episodes": [a.id, b.id],
         "offsets": offsets,
-        "partings": [vars(one) | {"a": _brief(one.a), "b": _brief(one.b)} for one in partings],
+        "differences": [vars(one) | {"a": _brief(one.a), "b": _brief(one.b)} for one in differences],
         "settings": _listed(differing_settings(a, b)),
     }
 
@@ -146,11 +151,11 @@ def _run_difference(a: StoredRun, b: StoredRun) -> dict[str, Any]:
     found = pair.diff()
     settings, scalar = (pair.settings(), pair.scalar()) if found is None else (found.settings, found.scalar)
     runs = {"names": [run_start(run.log).name or run.log.name for run in (a, b)], "scalar": scalar and vars(scalar)}
-    shown: dict[str, Any] = {"episodes": [], "offsets": [0, 0], "partings": []}
+    shown: dict[str, Any] = {"episodes": [], "offsets": [0, 0], "differences": []}
     if found is not None:
         episodes = [log_of(one) for one in (found.episode_a, found.episode_b) if one is not None]
         place = {name: getattr(found, name) for name in ("global_step", "env_index", "moved_first", "step")}
-        runs["parting"] = place | {"episodes": [episode.id for episode in episodes]}
+        runs["first_difference"] = place | {"episodes": [episode.id for episode in episodes]}
         if len(episodes) == 2:
             shown = _episode_difference(*episodes)
     return shown | {"runs": runs, "settings": _listed(settings)}

@@ -14,7 +14,7 @@ _ASSETS = files("observerbench.browser") / "assets"
 _VIEWS = {"": "workspace", "runs": "runs", "episodes": "episodes", "pair": "pair"}
 _TITLES = {"workspace": "Charts", "runs": "Runs", "episodes": "Episodes", "pair": "Side by side"}
 _SCRIPTS_BEFORE = {
-    "workspace": ("filter.js", "colours.js", "run_list.js", "plot.js", "chart.js", "moment.js"),
+    "workspace": ("filter.js", "colours.js", "run_list.js", "plot.js", "chart.js", "being_played.js"),
     "runs": ("filter.js",),
 }
 _SCRIPT = '<script type="module" src="{home}assets/{name}.js"></script>'
@@ -68,7 +68,7 @@ def _view_page(view: str, store: str, home: str) -> str:
 
 
 def _chart_library_files() -> dict[str, Path]:
-    """Find the files without importing Bokeh, which takes a second."""
+    """Find BokehJS's files without importing Bokeh, which takes a second."""
     bokeh = distribution("bokeh")
     return {
         f"assets/{bokeh.version}/{name}": Path(str(bokeh.locate_file(f"bokeh/server/static/js/{name}")))

@@ -51,7 +51,7 @@ class ChartQuery(Struct):
         return range(self.first, max(self.first, self.last) + 1)
 
 
-class MomentQuery(OfRuns):
+class PlayingQuery(OfRuns):
     """A query about a global `step` of some runs, or about the `time` in milliseconds since each began."""
 
     step: Position = 0
@@ -86,7 +86,7 @@ class StepsQuery(Struct):
 
     @property
     def steps(self) -> range:
-        """The end counts as one."""
+        """The steps that are asked for. The episode's end counts as one."""
         return range(self.first, min(self.first + self.count, self.last + 1))
 
 

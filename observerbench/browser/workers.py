@@ -4,7 +4,7 @@ A filter or a replay cannot be stopped from within, and an environment may crash
 """
 
 import asyncio
-import multiprocessing
+import gc
 import signal
 import tempfile
 import traceback
@@ -14,12 +14,11 @@ from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 from typing import Any, NamedTuple
 
-from observerbench.pictures.headless import render_without_display
+from observerbench.browser.processes import PROCESSES
 from observerbench.replay.options import ReplayOptions
 from observerbench.schemas.errors import ObenchError
 from observerbench.storage.sources.source import Source
 
-_PROCESSES = multiprocessing.get_context("forkserver")
 _PATIENCE = 1.5  # seconds between looks at whether anyone still waits
 
 
@@ -73,9 +72,9 @@ class Worker:
 
     def start(self) -> Connection:
         if self._running is None:
-            ours, theirs = _PROCESSES.Pipe()
+            ours, theirs = PROCESSES.Pipe()
             with theirs:
-                process = _PROCESSES.Process(target=_work, args=(theirs, *self._arguments))
+                process = PROCESSES.Process(target=_work, args=(theirs, *self._arguments))
                 process.start()
             self._running = process, ours
         return self._running[1]
@@ -96,16 +95,10 @@ class Worker:
         return answer
 
 
-def preload(*modules: str) -> None:
-    """Import these once, so that each worker starts at once and they share the memory."""
-    _PROCESSES.set_forkserver_preload(list(modules))
-
-
 def _work(pipe: Connection, kind: Callable[[WorkerSetup], object], setup: WorkerSetup) -> None:
+    gc.freeze()  # or each collection would copy the memory that the workers share
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     tempfile.tempdir = setup.scratch
-    render_without_display()
-    setup.options.import_modules()
     reader = kind(setup)
     with suppress(EOFError, BrokenPipeError):
         while True:

@@ -22,6 +22,9 @@ def browse(port: int | None, no_open: bool, store: str | None) -> None:
     import threading
     import webbrowser
 
+    from observerbench.browser.processes import start_fork_server
+
+    start_fork_server()  # first, so that it does its imports while this process does
     from observerbench.browser.server import serve
 
     def announce(link: str, launcher: Path) -> None:

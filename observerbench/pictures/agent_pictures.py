@@ -53,7 +53,7 @@ def _stored(episode: EpisodeLog, steps: range) -> Iterator[Image | None]:
 
 
 def _replayed(episode: EpisodeLog, steps: range, view: AgentView) -> Iterator[Image | None]:
-    """Frame stacks forget, so it is enough to start a little earlier. The digests tell whether it was."""
+    """Replay the observations from a little earlier, as frame stacks forget, or from the start if digests differ."""
     memory = 2 + sum(settings.get("size", 0) for _, settings in (*view.stages, *view.vector_stages))
     observations = _observations(episode, steps, begin=0, checked_from=0)
     if steps.start > 2 * memory:

@@ -93,7 +93,7 @@ def _atari_mark_rows(episode: EpisodeLog, steps: range) -> list[PageRow]:
 
 
 def _value_mark_rows(episode: EpisodeLog, steps: range) -> list[PageRow]:
-    """An action that is not one integer is None here, and has series of its own."""
+    """Read what the marks need. An action that is not one integer is None here, and has series of its own."""
     tables = episode.steps(steps.start, steps.stop, [*_REWARDS, "agents"])
     rows = (row for batch in tables for row in batch.to_pylist())
     actions = (action for chunk in read([episode], ["action"], steps) for action in chunk.actions.tolist())

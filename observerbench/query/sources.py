@@ -1,6 +1,6 @@
 """Finding and checking the files of some tables."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 
@@ -25,6 +25,14 @@ class Sources:
     overlapping: bool = False
     shapes: set[tuple[str | None, str]] = field(default_factory=set)
 
+    def add_logs(self, logs: Iterable[Callable[[], Log]], *, tallies: bool) -> None:
+        """Open each log and add its files, or else say what is wrong with it."""
+        for open_log in logs:
+            try:
+                _add(self, open_log(), tallies)
+            except UnreadableError as error:
+                self.unreadable.append(error)
+
     def check(self, file: TableFile) -> None:
         """Check a file's hash, and its footer once for each set of columns, as that is most of a small file's cost."""
         table, columns = file.entry.table, file.entry.columns
@@ -47,11 +55,7 @@ def gather(stores: Sequence[Source], tables: set[str], runs: Sequence[str] | Non
             continue
         sources.overlapping |= bool(seen & run_ids)
         seen |= run_ids
-        for open_log in _logs(store, run_ids if runs is None else run_ids & set(runs), tables):
-            try:
-                _add(sources, open_log(), tallies)
-            except UnreadableError as error:
-                sources.unreadable.append(error)
+        sources.add_logs(_logs(store, run_ids if runs is None else run_ids & set(runs), tables), tallies=tallies)
     return sources
 
 

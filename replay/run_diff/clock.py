@@ -33,6 +33,14 @@ class Moment(NamedTuple):
     env_index: int
 
 
+class PlayedStep(NamedTuple):
+    """A step of the episode at that `place`. Unless it is `exact`, it is an estimate from the episode's two ends."""
+
+    place: int
+    step: int
+    exact: bool
+
+
 class StepClock:
     """The moments of a run's steps. `episodes` are all of the run's, and a *place* is a position among them."""
 
@@ -40,7 +48,7 @@ class StepClock:
         self.episodes, log, stored = episodes, episodes.log, episodes.global_steps
         attempts, first_steps = _attempts(log, episodes.numbers)
         self.has_global_steps = bool((stored >= 0).any() or any(log.events(EnvironmentAttached)))
-        self._counts = _counted(episodes) & self.has_global_steps
+        self._attempts, self._counts = attempts, _counted(episodes) & self.has_global_steps
 
         earlier, self._clocks = _order_in_copies(episodes)
         has_earlier, clock_ends = earlier >= 0, self._clocks + episodes.lengths
@@ -68,6 +76,25 @@ class StepClock:
         calls = int(self._ends[place] - self._began[place]) // max(pace, 1)
         surplus = _SURPLUS_ROWS[kind_of(episode).step_table](episode, step, calls)
         return moment._replace(global_step=moment.global_step + pace * surplus)
+
+    def steps_at(self, global_step: int) -> list[PlayedStep]:
+        """Return the step of each copy that brought the run's count to `global_step`, in the order of the copies.
+
+        If several attempts played there, the latest stands. A copy that spent that call on a reset has no step.
+        """
+        episodes = self.episodes
+        is_under_way = self._counts & (self._began < global_step) & (global_step <= self._ends) & (episodes.lengths > 0)
+        places = np.flatnonzero(is_under_way)
+        places = places[self._attempts[places] == self._attempts[places].max(initial=0)]
+        found = []
+        for place in places[episodes.copies[places].argsort(kind="stable")].tolist():
+            length, pace, end = episodes.lengths.item(place), self._paces.item(place), self._ends.item(place)
+            span, to_go = end - self._began.item(place), end - global_step
+            in_lockstep = span in (length * pace, (length + 1) * pace)  # an automatic reset may take a call
+            step = length - 1 - (to_go // pace if in_lockstep else to_go * length // span)
+            if step >= 0:
+                found.append(PlayedStep(place, step, in_lockstep and bool(episodes.ended[place])))
+        return found
 
 
 def _surplus_in_game(episode: EpisodeLog, step: int, calls: int) -> int:

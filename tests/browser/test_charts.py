@@ -116,12 +116,12 @@ def test_a_chart_names_what_it_leaves_out_and_what_to_do(visit, mixed):
 def follow_the_spike(viewer, store, press):
     workspace, page = Workspace(viewer.page), viewer.page
     press(workspace.chart(LOSS).locator(".plot"), position=workspace.place(LOSS, SPIKE_STEP, SPIKE))
-    expect(page.locator("#moment h2")).to_contain_text(f"Being played at global step {SPIKE_STEP}")
+    expect(page.locator("#being-played h2")).to_contain_text(f"Being played at global step {SPIKE_STEP}")
     played = store.sql(
         f"select episode_id, step from extras join episodes using (episode_id) where number = {SPIKE_STEP} "
         f"and run_id = '{run_id_of(store, SPIKED_RUN)}' order by env_index"
     ).to_pylist()
-    links = page.locator("#moment td a")
+    links = page.locator("#being-played td a")
     found = [link.get_attribute("href").rpartition("/")[2] for link in links.all()]
     assert found == [f"{row['episode_id']}#step={row['step']}" for row in played] != []
     press(links.last)
@@ -145,8 +145,8 @@ def test_a_tap_between_the_dots_reads_the_lines_and_leads_to_a_groups_episodes(v
     workspace.chart(LOSS).locator(".plot").tap(position=workspace.place(LOSS, 300, SPIKE / 2))
     expect(page.locator("#readout")).to_contain_text("(3 runs)")
     page.tap("#readout button")
-    expect(page.locator("#moment h2")).to_contain_text(re.compile(r"global step (29|30)\d"))
-    assert set(page.locator("#moment td:nth-child(2)").all_text_contents()) == set(SWEEP[3:])
+    expect(page.locator("#being-played h2")).to_contain_text(re.compile(r"global step (29|30)\d"))
+    assert set(page.locator("#being-played td:nth-child(2)").all_text_contents()) == set(SWEEP[3:])
 
 
 @pytest.fixture

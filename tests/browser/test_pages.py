@@ -10,6 +10,7 @@ from playwright.sync_api import expect
 from observerbench import diff_episodes, remove_runs, score_policy, start_run
 from tests.support.browser import HOSTILE, PHONE, Viewer
 from tests.support.environments import Counter
+from tests.support.loops import single_loop
 from tests.support.pictures import play, stock_frames
 from tests.support.policies import Constant
 from tests.support.server import browsing
@@ -198,6 +199,36 @@ def test_a_store_from_empty_through_live_to_damaged(visit, store):
         refusal = visit(server, f"episode/{run.run_id}-0000").text("#refusal")
         assert re.search(f"damaged.*--salvage --out sound.zip --store {store}", refusal)
     expect(page.locator("#failure")).to_contain_text("Start it again: obench browse")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("view", "source", "part"), [("", "runs", "#run-list"), ("runs", "runs", "#view"), ("episodes", "episodes", "#run")]
+)
+def test_selected_text_survives_a_live_update_which_then_follows(visit, store, view, source, part):
+    with start_run(name="chosen") as run, browsing(store) as server:
+        env = run.wrap(gymnasium.make("CartPole-v1"))
+        env.reset(seed=0)
+        env.step(0)
+        page = visit(server, view).page
+        page.clock.install()
+        page.reload()
+        page.locator(part).get_by_text("chosen").first.select_text()
+        selected = page.evaluate("`${getSelection()}`")
+        with start_run(name="later") as other:
+            single_loop(other.wrap(gymnasium.make("CartPole-v1")), 1, other.log, 0)
+
+        def poll():
+            with page.expect_response(lambda response: response.url.partition("?")[0].endswith(f"/{source}")) as polled:
+                while not polled.is_done():
+                    page.clock.fast_forward(3000)
+            return polled.value.text()
+
+        assert any(other.run_id in poll() for _ in range(200))
+        poll()  # which is asked for only once the answer before it has been dealt with
+        assert page.evaluate("`${getSelection()}`") == selected and "chosen" in selected
+        page.evaluate("getSelection().removeAllRanges()")
+        expect(page.locator("body")).to_contain_text("later")
 
 
 @pytest.mark.slow

@@ -100,7 +100,9 @@ class Chart {
   async catchUp() {
     while (this.isInView && this.wanted.look !== this.drawn?.look) {
       const { wanted, spec } = this;
-      if (wanted.data !== this.answer?.data) this.answer = { data: wanted.data, ...(await fetchData(`${wanted.source}/chart`, wanted.query)) };
+      const fetching = wanted.data !== this.answer?.data && fetchData(`${wanted.source}/chart`, wanted.query);
+      const [fetched] = await Promise.all([fetching, this.preparePlot(wanted.style)]);
+      if (fetched) this.answer = { data: wanted.data, ...fetched };
       if (wanted.data !== this.wanted.data) continue;
       await this.draw(spec, wanted);
       this.drawn = wanted;
@@ -109,14 +111,17 @@ class Chart {
     this.element.setAttribute("aria-busy", this.wanted.look !== this.drawn?.look);
   }
 
-  async draw(spec, { query, style }) {
+  // Makes the canvas while the server thins the lines. Another axis, scale or theme needs a new one.
+  async preparePlot(style) {
     const kind = JSON.stringify([style.axis, style.log, style.dark]);
-    if (kind !== this.kind) {
-      this.plot?.remove();
-      this.plot = null;
-      this.made = await makePlot(this.holder, style, zoomTo);
-      this.kind = kind;
-    }
+    if (kind === this.kind) return;
+    this.plot?.remove();
+    this.plot = null;
+    this.made = await makePlot(this.holder, style, zoomTo);
+    this.kind = kind;
+  }
+
+  async draw(spec, { query, style }) {
     const unit = onAxis(1), placed = (dot) => ({ ...dot, x: dot.x * unit, y: Number(dot.y) });
     const numbers = Array.from(new Float64Array(bytesOf(this.answer.numbers).buffer));
     this.isDrawable = (value) => Number.isFinite(value) && (!style.log || value > 0);
@@ -207,7 +212,7 @@ class Chart {
   pointsOf = (line) => [...line.dots.filter((dot) => this.isDrawable(dot.y)), ...line.not_finite].sort((a, b) => a.x - b.x);
   screenOf = ({ x, y }) => this.plot.toScreen(x, Number.isFinite(y) ? y : this.markHeight);
 
-  // The dot within `reach` of a place on the canvas, if there is one, and each line's point at that x, the nearest first.
+  // Returns the dot within `reach` of a place on the canvas, if there is one, and each line's point at that x, the nearest first.
   near([left, top], reach) {
     const distance = (point) => Math.hypot(...this.screenOf(point).map((value, index) => value - [left, top][index]));
     const dots = this.lines.flatMap((line) => this.pointsOf(line).map((dot) => ({ line, dot, away: distance(dot) })));
@@ -251,8 +256,8 @@ class Chart {
   // An episode's dot leads to that episode, and any other place to the episodes that were being played then.
   open({ x, dot, points: [point] }) {
     if (dot?.episode) return location.assign(episodeAddress(dot.episode));
-    if (dot) showMoment({ at: dot.step, of: dot.run }, this.element);
-    else if (point) showMoment({ [asked().axis === "time" ? "after" : "at"]: Math.max(Math.round(x / onAxis(1)), 0), of: point.line.ids.join(",") }, this.element);
+    if (dot) showBeingPlayed({ at: dot.step, of: dot.run }, this.element);
+    else if (point) showBeingPlayed({ [asked().axis === "time" ? "after" : "at"]: Math.max(Math.round(x / onAxis(1)), 0), of: point.line.ids.join(",") }, this.element);
   }
 
   listen() {
@@ -288,7 +293,7 @@ class Chart {
   }
 }
 
-// Beside the cursor, on the side that has more room. On a narrow screen, under the chart.
+// Puts the readout beside the cursor, on the side that has room, or on a narrow screen under the chart.
 function placeReadout(area, left, takesClicks) {
   const box = Object.assign(byId("readout"), { hidden: false }), x = area.left + left, isNarrow = innerWidth <= 800;
   box.classList.toggle("touched", takesClicks);

@@ -4,7 +4,7 @@
 const POLL_MS = 3000;
 const HOME = `/${location.pathname.split("/")[1]}`;
 
-// `path` begins with a slash, and is taken from HOME, which every page lies under.
+// Returns the address of a `path`, which begins with a slash, under HOME, where every page lies.
 function addressOf(path, values) {
   const query = `${new URLSearchParams(Object.entries(values).filter(([, value]) => value != null && value !== ""))}`;
   return HOME + path + (query && `?${query.replaceAll("%2C", ",")}`);
@@ -28,7 +28,7 @@ async function fetchText(name, values, signal) {
 
 const fetchData = async (name, values) => JSON.parse(await fetchText(name, values));
 
-const isSelecting = () => !getSelection().isCollapsed && byId("view").contains(getSelection().anchorNode);
+const isSelecting = () => !getSelection().isCollapsed;
 
 // Draws what the server gives, and again whenever that changes, for as long as it `mayChange`. `failed` is called if
 // a new question gets no answer. Returns the function that asks anew, which dims the view unless it is `quietly`.
@@ -68,8 +68,9 @@ function keepingFocus(redraw) {
   if (scrollY !== top) scrollTo(scrollX, top);
 }
 
-// What a view keeps with its entry in the history. The browser cannot restore the scroll itself, as the page is drawn late.
+// Keeps some of a view's state with its entry in the history.
 const keep = (values) => history.replaceState({ ...history.state, ...values }, "");
+// The browser cannot restore the scroll itself, as the page is drawn late.
 const scrollKey = () => `scroll ${location.pathname}${location.search}`;
 const keepScroll = () => sessionStorage.setItem(scrollKey(), scrollY);
 const cameBack = performance.getEntriesByType("navigation")[0]?.type !== "navigate";
@@ -112,7 +113,7 @@ function tickBox(id, name, checked, change) {
   return el("label", {}, box);
 }
 
-// A column has a `name`, a `cell` for each row, perhaps a `kind`, and a `key` if it sorts.
+// Returns a table that sorts. A column has a `name`, a `cell` for each row, perhaps a `kind`, and a `key` if it sorts.
 function listing(columns, rows, { sort, descending }, sortBy) {
   const head = ({ name, key, kind = "" }) => {
     const button = key && el("button", { type: "button", id: `sort-${key}` }, name);

@@ -48,7 +48,7 @@ function pager({ total, per_page }) {
 
 function aboutRun({ run_id, run_name, policy, status, started_at, config, labels }, game) {
   const open = byId("run").querySelector("details")?.open;
-  const parts = [el("b", {}, run_name ?? "Run", " ", command(run_id)), el("span", {}, game && `${game} played by `, policy), statusOf(status), faint(`started ${moment(started_at)}`), chipsOf(JSON.parse(labels))];
+  const parts = [el("b", {}, run_name ?? "Run", " ", command(run_id)), el("span", {}, game && `${game} played by `, policy), statusOf(status), faint(`started ${utcTime(started_at)}`), chipsOf(JSON.parse(labels))];
   return [el("p", {}, parts), config !== "{}" && el("details", open ? { open } : {}, el("summary", {}, "Config"), el("pre", {}, config))];
 }
 

@@ -10,14 +10,14 @@ const isEqual = (a, b) => a === b || asNumber(a) === asNumber(b);
 const own = (values, name) => (Object.hasOwn(values, name) ? values[name] : null);
 const nameOf = (run) => run.run_name ?? run.run_id;
 
-// A run's facts as pairs of lower-case text. A label or a config entry is there under its full name.
+// Returns a run's facts as pairs of lower-case text. A label or a config entry is there under its full name.
 function factsOf({ run_id, run_name, status, game, policy, episodes, steps, recent, labels, config }) {
   const fields = Object.entries({ run: run_id, name: run_name, status, game, policy, episodes, steps, return: recent });
   const notes = Object.entries({ labels, config }).flatMap(([kind, values]) => Object.entries(values).map(([name, value]) => [`${kind}.${name}`, value]));
   return [...fields, ...notes].filter(([, value]) => value != null).map(([name, value]) => [name.toLowerCase(), `${value}`.toLowerCase()]);
 }
 
-// The full names that a short one means. The end of a nested key will do, if nothing has just that name.
+// Returns the full names that a short one means. The end of a nested key will do, if nothing has just that name.
 function keysMeant(name, keys) {
   const exact = [name, `labels.${name}`, `config.${name}`].filter((key) => keys.has(key));
   return exact.length ? exact : [...keys].filter((key) => key.endsWith(`.${name}`));
@@ -56,7 +56,7 @@ function filterRuns(runs, text = "") {
   return { found: runs.filter((_, index) => tests.every((test) => test(facts[index]))), fault };
 }
 
-// The labels and config entries, as [kind, name], in which these runs differ.
+// Returns the labels and config entries, as [kind, name], in which these runs differ.
 function differingKeys(runs) {
   return ["config", "labels"].flatMap((kind) => {
     const names = [...new Set(runs.flatMap((run) => Object.keys(run[kind])))].sort();

@@ -9,38 +9,38 @@ const FIRST_MOVES = {
   loop: "One run stopped or reset there, and the other went on.",
 };
 
-function runVerdict({ names, parting, scalar }) {
+function runVerdict({ names, first_difference, scalar }) {
   const runs = `Runs ${names.join(" and ")}`;
   const logged = scalar && el("span", {}, "The first scalar that differs is ", command(scalar.name), `, at global step ${number(scalar.global_step)}: ${scalar.a} and ${scalar.b}.`);
-  if (!parting) return el("p", {}, el("b", {}, `${runs} played the same episodes.`), logged);
-  const { global_step, env_index, moved_first, step, episodes } = parting;
+  if (!first_difference) return el("p", {}, el("b", {}, `${runs} played the same episodes.`), logged);
+  const { global_step, env_index, moved_first, step, episodes } = first_difference;
   const place = global_step == null ? "here" : `at global step ${number(global_step)}, in copy ${env_index}`;
   const lone = episodes.length === 1 && el("a", { href: `${episodeAddress(episodes[0])}#step=${step}` }, `Open ${episodes[0]}, which only one of them has`);
   return el("p", {}, el("b", {}, `${runs} part ${place}.`), el("span", {}, FIRST_MOVES[moved_first]), logged, lone);
 }
 
-function drawDiff({ episodes, offsets, partings, settings, runs }, seek) {
+function drawDiff({ episodes, offsets, differences, settings, runs }, seek) {
   const jump = (step, words) => {
     const button = el("button", { type: "button" }, words);
     button.addEventListener("click", () => seek(step));
     return button;
   };
-  const [first] = partings, fork = Math.max(...offsets);
+  const [first] = differences, fork = Math.max(...offsets);
   const verdict = fork
     ? [el("b", {}, `${episodes[offsets.indexOf(fork)]} branches off at step ${number(fork)}.`), jump(fork, "Go there")]
     : first
       ? [el("b", {}, `They part at step ${number(first.step)}, in the ${spaced(first.channel)}.`), first.field !== first.channel && command(first.field), jump(first.step, "Go there")]
       : episodes.length > 0 && el("b", {}, "Their observations, actions, rewards and ends are the same.");
   const rows = [
-    ...partings.map(({ step, channel, field, a, b }) => [[jump(step, `Step ${number(step)}`), ` ${spaced(channel)}`, field !== channel && faint(` (${field})`)], command(a), command(b)]),
+    ...differences.map(({ step, channel, field, a, b }) => [[jump(step, `Step ${number(step)}`), ` ${spaced(channel)}`, field !== channel && faint(` (${field})`)], command(a), command(b)]),
     ...settings.map(([name, a, b]) => [name, command(a), command(b)]),
   ];
-  const title = (partings.length ? `First differences in ${counted(partings.length, "channel")}, and ` : "") + counted(settings.length, "differing setting");
+  const title = (differences.length ? `First differences in ${counted(differences.length, "channel")}, and ` : "") + counted(settings.length, "differing setting");
   const details = rows.length > 0 && el("details", episodes.length ? {} : { open: "" }, el("summary", {}, title), table(["", ...(episodes.length ? sideLinks(episodes) : runs.names)], rows));
   fill(byId("diff"), runs && runVerdict(runs), el("p", {}, verdict), details);
 }
 
-// Both show the same panels, as far as they can.
+// Scrolls the two frames together, so that both show the same panels.
 function scrollTogether(windows) {
   let leader;
   for (const inner of windows) {
@@ -60,7 +60,7 @@ async function openSide(id, side, seek) {
 
 // The steps are counted as in the episode that began first. A branch's own are fewer by its offset.
 async function openPair(diff, seek) {
-  const { episodes, offsets, partings } = diff;
+  const { episodes, offsets, differences } = diff;
   byId("transport").hidden = false;
   const sides = await Promise.all(episodes.map((id, index) => openSide(id, "ab"[index], (step) => seek(step + offsets[index]))));
   const inSome = (question) => (step) => sides.map((side, index) => side[question](step - offsets[index])).find(Boolean);
@@ -69,12 +69,12 @@ async function openPair(diff, seek) {
   return {
     first: 0,
     last: Math.max(...sides.map((side, index) => side.last + offsets[index])),
-    opening: fork || (partings[0]?.step ?? 0),
+    opening: fork || (differences[0]?.step ?? 0),
     hasBoxes: sides.some((side) => side.hasBoxes),
     showBoxes: (shown) => sides.forEach((side) => side.showBoxes(shown)),
     showExact: (exact) => sides.forEach((side) => side.showExact(exact)),
     framesAt: inSome("framesAt"),
-    isEvent: (step) => isEvent(step) || (fork > 0 && step === fork) || partings.some((parting) => parting.step === step),
+    isEvent: (step) => isEvent(step) || (fork > 0 && step === fork) || differences.some((difference) => difference.step === step),
     isRoot: inSome("isRoot"),
     async load(step, pictures) {
       const draws = await Promise.all(sides.map((side, index) => side.load(Math.max(step - offsets[index], 0), pictures)));

@@ -22,7 +22,7 @@ function styleAxes(figure, { axis, log }) {
 const formats = {}; // making one takes far longer than using it
 const formatOf = (notation, digits) => (formats[notation + digits] ??= new Intl.NumberFormat("en", { notation, maximumSignificantDigits: digits }));
 
-// With as few digits as tell them apart.
+// Formats an axis's ticks with as few digits as tell them apart.
 function shortNumbers(values) {
   const isTiny = values.some((value) => value && Math.abs(value) < 1e-4), isHuge = values.some((value) => Math.abs(value) >= 1e15);
   for (let digits = 3; ; digits++) {

@@ -4,7 +4,7 @@
 const MOST_SHOWN = 2000; // their ids must fit in an address
 const LISTED_AT_FIRST = 300;
 const ALL_BUT_SEED = "seeds";
-const isSeed = (name) => /(?:^|[._])seed$/i.test(name);
+const isSeed = (name) => /^(?:(?:.*[._ -])?seeds?|.*[a-z]Seed|SEED|.*_SEED)$/.test(name); // as `is_seed_key` in compare/identity.py
 const listOf = (name) => asked()[name]?.split(",") ?? [];
 const LISTED_IN_GROUPS = 24; // with more runs, groups are closed at first
 const openGroups = new Map();
@@ -62,16 +62,17 @@ function onlyButton(id, runs, name) {
   return button;
 }
 
-function runRow(choice, run, line, keys) {
+// `differing` has the `keys` of labels and config, and the `fields`, in which the listed runs differ.
+function runRow(choice, run, line, differing) {
   const { run_id, status } = run, name = nameOf(run);
-  const entries = keys.filter(([kind, key]) => own(run[kind], key) != null).map(([kind, key]) => `${key}=${run[kind][key]}`);
-  const words = [...entries, ...["game", "policy"].filter((field) => keys[field]).map((field) => run[field])].join("  ");
+  const entries = differing.keys.filter(([kind, key]) => own(run[kind], key) != null).map(([kind, key]) => `${key}=${run[kind][key]}`);
+  const words = [...entries, ...differing.fields.map((field) => run[field])].join("  ");
   const title = el("a", { id: `run-${run_id}`, href: addressOf("/episodes", { runs: run_id }), title: `The episodes of ${run_id}` }, name);
   const state = status !== "finished" && statusOf(status);
   return el("div", { class: "run" }, lineTick(choice, run_id, [run], name, line.colour), el("p", {}, title, state), onlyButton(run_id, [run], name), !choice.group && el("output"), words && el("small", { title: words }, words));
 }
 
-function lineRows(choice, line, index, keys) {
+function lineRows(choice, line, index, differing) {
   const { name, colour, members } = line, id = `group-${index}`;
   const isOpen = !choice.group || (openGroups.get(name) ?? choice.found.length <= LISTED_IN_GROUPS);
   const opener = el("button", { type: "button", class: "opener", id: `open-${id}`, "aria-expanded": isOpen }, el("b", {}, name), faint(` (${members.length})`));
@@ -80,7 +81,7 @@ function lineRows(choice, line, index, keys) {
     drawWorkspace();
   });
   const head = choice.group && el("div", { class: "run group" }, lineTick(choice, id, members, name, colour), el("p", { title: name }, opener), onlyButton(id, members, name), el("output"));
-  const rows = el("div", { class: "line" }, head, members.slice(0, isOpen ? listedAtMost : 0).map((run) => runRow(choice, run, line, keys)));
+  const rows = el("div", { class: "line" }, head, members.slice(0, isOpen ? listedAtMost : 0).map((run) => runRow(choice, run, line, differing)));
   rows.addEventListener("pointerenter", ({ pointerType }) => pointerType === "mouse" && highlight(line.key));
   line.output = rows.querySelector("output");
   return rows;
@@ -94,8 +95,8 @@ function drawGroupChoices({ runs, group }) {
 }
 
 function drawRunList(choice, waiting) {
-  const { runs, found, shown, lines, fault, gone, tooMany } = choice, keys = differingKeys(found);
-  for (const field of ["policy", "game"]) keys[field] = found.some((run) => run[field] !== found[0][field]);
+  const { runs, found, shown, lines, fault, gone, tooMany } = choice;
+  const differing = { keys: differingKeys(found), fields: ["game", "policy"].filter((field) => found.some((run) => run[field] !== found[0][field])) };
   byId("count").textContent = `${number(shown.size)} of ${number(runs.length)} shown${waiting ? `, ${number(waiting)} still to read…` : ""}`;
   const notes = [fault, !waiting && gone.length && `No longer in the store: ${gone.join(", ")}.`, tooMany && `Only the newest ${number(MOST_SHOWN)} are drawn. Filter to see the others.`];
   byId("find-fault").textContent = notes.filter(Boolean).join(" ");
@@ -108,7 +109,7 @@ function drawRunList(choice, waiting) {
   });
   const isCut = lines.length > listedAtMost || lines.some((line) => line.members.length > listedAtMost);
   const top = byId("run-list").scrollTop;
-  fill(byId("run-list"), lines.slice(0, listedAtMost).map((line, index) => lineRows(choice, line, index, keys)), isCut && more);
+  fill(byId("run-list"), lines.slice(0, listedAtMost).map((line, index) => lineRows(choice, line, index, differing)), isCut && more);
   byId("run-list").scrollTop = top;
   const [a, b] = shown;
   Object.assign(byId("to-episodes"), { href: addressOf("/episodes", { runs: shown.size < runs.length ? [...shown].join(",") : null }), hidden: !shown.size });

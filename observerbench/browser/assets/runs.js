@@ -12,7 +12,7 @@ function trendOf({ trend }) {
   return svg("svg", { class: "trend", width: 72, height: 18, "aria-hidden": true }, svg("polyline", { points: points.join(" ") }));
 }
 
-// Every label, the config keys in which the runs differ, and the key that they are sorted by.
+// Returns columns for every label, the config keys in which the runs differ, and the key that they are sorted by.
 function keyColumns(runs) {
   const differing = new Set(differingKeys(runs).map((key) => key.join(".")));
   return ["labels", "config"].flatMap((kind) => {
@@ -41,11 +41,11 @@ function columnsFor(runs) {
     amount("episodes", "episodes"),
     amount("steps", "steps"),
     ...keyColumns(runs),
-    field("started, UTC", "started_at", (run) => faint(moment(run.started_at).slice(0, 16))),
+    field("started, UTC", "started_at", (run) => faint(utcTime(run.started_at).slice(0, 16))),
   ];
 }
 
-// What is missing or not a number goes last, either way.
+// Sorts runs by a column. What is missing or not a number goes last, either way.
 function ordered(runs, { value }, descending) {
   const lacks = (found) => found == null || found === "NaN";
   return [...runs].sort((one, other) => {

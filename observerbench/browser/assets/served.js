@@ -7,7 +7,7 @@ const SETTLED_MS = 150;
 const episode = { episode: about.episode_id, last: about.last };
 const side = frameElement?.dataset.side;
 
-// A function from a step to its item. It fetches ahead in the direction that the steps are going.
+// Returns a function from a step to its item. It fetches ahead in the direction that the steps are going.
 function reader(size, load) {
   const block = remembering((first) => load({ ...episode, first, count: size }));
   const fetchSoon = (first) => first >= 0 && first <= about.last && block(first).catch(() => {});
@@ -24,7 +24,7 @@ function reader(size, load) {
   };
 }
 
-// `noted` is given the fault at which the pictures stop.
+// Returns a reader of pictures. `noted` is given the fault at which they stop.
 function pictureReader(kind, noted) {
   return reader(PICTURES_AT_ONCE, async (steps) => {
     const { blocks, ...fault } = await fetchData(`pictures/${side ?? "a"}`, { ...steps, kind });
@@ -57,7 +57,7 @@ function drawNeighbours() {
   sessionStorage.watched = JSON.stringify([about.episode_id, watched].filter(Boolean));
 }
 
-// The episodes that were played on from a step of this one.
+// Lists the episodes that were played on from a step of this one.
 async function drawBranches() {
   const { branches, waiting } = await fetchData("branches", { episode: about.episode_id });
   const line = ({ episode_id, step, policy, steps, total_reward }) => {

@@ -1,7 +1,6 @@
 
 // The workspace: which charts there are for the shown runs, and the one axis, cursor and zoom that they share.
 
-const SECTION_OF = { return: "return", scalar: "scalar", length: "length" };
 const catalogs = {}; // by their source: runs, scalars or steps
 const charts = new Map();
 let choice, extent, highlighted, highlightTimer, askSteps, askScalars, isRestored;
@@ -9,7 +8,7 @@ let choice, extent, highlighted, highlightTimer, askSteps, askScalars, isRestore
 const logNames = () => asked().log?.split("\n") ?? [];
 const toggleLog = (name) => change({ log: (logNames().includes(name) ? logNames().filter((other) => other !== name) : [...logNames(), name]).join("\n") });
 
-// The two ends of the axis, as the server counts.
+// Returns the two ends of the axis, in steps or milliseconds.
 function axisWindow() {
   const [from, to] = [asked().from, asked().to].map(Number);
   return from >= 0 && to > from && to <= 2 ** 53 ? [Math.floor(from), Math.ceil(to)] : [0, extent];
@@ -50,7 +49,7 @@ function splitByTask(spec) {
   return [...tasks].sort().map(([task, runs]) => ({ ...spec, key: spec.id + task, task: { ...spec.task, ...JSON.parse(task) }, runs: Object.fromEntries(runs) }));
 }
 
-// What tells a chart from the others of its game.
+// Returns the words that tell a chart from the others of its game.
 function taskWords({ task, name }, all) {
   const peers = all.filter((other) => other.task.game === task.game), differs = (field, among) => among.some((other) => other.task[field] !== task[field]);
   const alike = peers.filter((other) => other.name === name);
@@ -74,7 +73,7 @@ function chartSpecs() {
     const runs = Object.entries(chart.runs).filter(([id]) => choice.shown.has(id)), [origin, ofEpisodes] = chart.section.split(" ");
     if (!runs.length || (ofEpisodes ?? summary) !== summary) return [];
     const name = ofEpisodes ? `${origin}: ${chart.name}` : chart.name;
-    const spec = { ...chart, source, name, key: chart.id, section: SECTION_OF[origin] ?? "steps", runs: Object.fromEntries(runs) };
+    const spec = { ...chart, source, name, key: chart.id, section: source === "steps" ? "steps" : origin, runs: Object.fromEntries(runs) };
     return source === "scalars" ? splitByTask(spec) : [spec];
   }));
   const size = ({ runs }) => Object.values(runs).filter((run) => run.count).length;
@@ -110,8 +109,9 @@ function placeCharts(specs) {
       if (grid.children[index] !== chart.element) grid.insertBefore(chart.element, grid.children[index] ?? null);
       chart.update(spec);
     });
-    // The steps are read only when their section comes into view, so it must wait for those above it.
-    section.hidden = name === "steps" ? !choice.shown.size || !catalogs.scalars : !own.length;
+    // A section is drawn, and the steps are read, when it comes into view. So those below the scalars wait for them.
+    const isEarly = !catalogs.scalars && ["length", "steps"].includes(name);
+    section.hidden = isEarly || !(name === "steps" ? choice.shown.size : own.length);
   }
 }
 
@@ -137,7 +137,8 @@ function drawCharts() {
   drawFaults([...new Set(Object.values(catalogs).flatMap((catalog) => Object.values(catalog.unreadable)))]);
   const isWhole = Boolean(catalogs.scalars) && !catalogs.scalars.waiting && !catalogs.runs.waiting;
   byId("view").dataset.read = isWhole;
-  if (isWhole && !isRestored) isRestored = (restoreScroll(), true);
+  if (isWhole && !isRestored) restoreScroll();
+  isRestored ||= isWhole;
 }
 
 const shownRuns = () => ({ runs: choice && choice.shown.size < choice.runs.length ? [...choice.shown].join(",") || "none" : null });
@@ -170,7 +171,7 @@ function drawWorkspace(withList = true) {
     else if ([...choice.shown].some((id) => !before.has(id))) for (const ask of [askScalars, askSteps]) ask?.({ quietly: true });
   }
   drawCharts();
-  if (!catalogs.runs.waiting) drawMoment().catch(showFailure);
+  if (!catalogs.runs.waiting) drawBeingPlayed().catch(showFailure);
 }
 
 function change(changes) {
@@ -191,7 +192,7 @@ function listenToWorkspace() {
   const zooms = { earlier: [1, -0.5], "zoom-out": [2, 0], "zoom-in": [0.5, 0], later: [1, 0.5], "zoom-all": [Infinity, 0] };
   for (const [id, [factor, shift]] of Object.entries(zooms)) byId(id).addEventListener("click", () => zoomBy(factor, shift));
   byId("run-list").addEventListener("pointerleave", () => highlight(undefined));
-  byId("moment").addEventListener("keydown", ({ key }) => key === "Escape" && change(NO_MOMENT));
+  byId("being-played").addEventListener("keydown", ({ key }) => key === "Escape" && change(NO_POINT));
   addEventListener("popstate", () => drawWorkspace());
   addEventListener("scroll", () => moveCursor(null), { passive: true });
   matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => drawWorkspace(false));

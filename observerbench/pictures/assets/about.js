@@ -42,7 +42,7 @@ function verificationFacts() {
   const shown = pictures.count === 0 ? "none" : [pictures.count && `${number(pictures.count)} of ${number(about.steps + 1)}`, SOURCES[pictures.source]].filter(Boolean).join(", ");
   return facts([
     ["last verification", last ? spaced(last.outcome) : "none is logged"],
-    ["checked at", last && moment(last.checked_at)],
+    ["checked at", last && utcTime(last.checked_at)],
     ["steps checked", last && number(last.steps_checked)],
     ["to verify", verdict()[0] === "good" ? null : el("code", {}, `obench replay ${about.episode_id} --verify`)],
     ["channel", last?.channel],
@@ -57,7 +57,7 @@ function episodeFacts() {
   return facts([
     ["episode", code(about.episode_id)],
     ["task", about.task],
-    ["run started", moment(about.started_at)],
+    ["run started", utcTime(about.started_at)],
     ["seed", `${about.seed ?? "none"}`],
     ["copy", about.env_index == null ? null : `${about.env_index}`],
     ["split", about.split],

@@ -6,7 +6,7 @@ const BLOCKS_KEPT = 16;
 
 const inflate = (base64) => new Response(new Response(bytesOf(base64)).body.pipeThrough(new DecompressionStream("deflate"))).arrayBuffer();
 
-// `load`, with its last few results kept.
+// Wraps `load`, so that its last few results are kept.
 function remembering(load) {
   const recent = new Map();
   return (key) => {
@@ -42,7 +42,7 @@ function unpackFrames(buffer, count) {
   };
 }
 
-// There is a mark for each step and one for the end. Each gets the score from before it.
+// Gives each step's mark, and that of the end, the score from before it.
 function tally(marks) {
   let score = 0, scored = 0, lost = 0, lives = 0;
   // Where most steps pay, as in many control tasks, a reward is no event.
@@ -61,7 +61,7 @@ function tally(marks) {
   return marks;
 }
 
-// The earliest step that is known to differ: by the last logged verification, or as the page was made.
+// Returns the earliest step that is known to differ: by the last logged verification, or as the page was made.
 function divergedAt() {
   const logged = about.verification?.outcome === "diverged" ? about.verification.step : null;
   const steps = [logged, about.pictures.diverged_at].filter((step) => step != null);

@@ -174,6 +174,6 @@ function drawPanels(row, earlier) {
   fill(byId("predictions"), row.predictions && predictionPanel(row));
 }
 
-// Indented, with each list of numbers on one line.
+// Formats JSON with indents, and with each list of numbers on one line.
 const compactJson = (value) =>
   JSON.stringify(value, null, 2).replace(/\[\n[-\d.,\se]+\]/g, (list) => JSON.stringify(JSON.parse(list)).replaceAll(",", ", "));

@@ -74,7 +74,7 @@ async function play() {
 
 const togglePlay = () => (playing ? seek(wanted) : play().catch(fail));
 
-// The nearest such step beyond `from` in that direction, if there is one.
+// Returns the nearest `chosen` step beyond `from` in that direction, if there is one.
 function nearest(from, direction, chosen) {
   for (let step = from + direction; subject.first <= step && step <= subject.last; step += direction) {
     if (chosen(step)) return step;

@@ -4,7 +4,7 @@ const blocksOf = (kind) => [...document.querySelectorAll(`script[data-kind=${kin
 const contentOf = (block) => inflate(block.textContent);
 const parseJson = (buffer) => JSON.parse(new TextDecoder().decode(buffer));
 
-// A function from a step to its item, or to null if no block of this kind has one.
+// Returns a function from a step to its item, or to null if no block of this kind has one.
 function reader(kind, unpack) {
   const blocks = blocksOf(kind);
   const unpacked = remembering(async (block) => unpack(await contentOf(block), Number(block.dataset.count)));

@@ -3,7 +3,7 @@
 const SERIES_SHOWN = 6;
 const ACTIONS_SHOWN = 3;
 
-// Each number in a JSON value with its path, as vectors.py names them.
+// Returns each number in a JSON value with its path, as vectors.py names them.
 function leavesOf(name, value) {
   if (value == null || typeof value !== "object") return [[name, value]];
   return Object.entries(value).flatMap(([key, item]) => leavesOf(Array.isArray(value) ? `${name}[${key}]` : `${name}.${key}`, item));

@@ -51,7 +51,7 @@ function number(given) {
   return format.format(value).replaceAll("-", "−").replace("E", "e");
 }
 
-// Numbers that are set against each other, such as Q-values, with as many digits as show which is the greatest.
+// Formats numbers that are set against each other, such as Q-values, with as many digits as show which is the greatest.
 function rivalNumbers(values) {
   const [greatest, next] = [...new Set(values.filter(isKnown).map(Number))].sort((a, b) => b - a);
   let digits = 3;
@@ -68,12 +68,12 @@ const labelChip = ([name, value]) => el("span", { class: "chip" }, el("small", {
 const signed = (value) => (value > 0 ? "+" : "") + number(value);
 const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 const spaced = (name) => name.replaceAll("_", " ");
-const moment = (iso) => `${iso.slice(0, 10)} ${iso.slice(11, 19)} UTC`;
+const utcTime = (iso) => `${iso.slice(0, 10)} ${iso.slice(11, 19)} UTC`;
 const tone = (value) => (value > 0 ? "good" : value < 0 ? "bad" : "faint");
 
 const UNTIL_VERIFIED = "known after the first verification";
 
-// The tone and the words for an episode's standing check.
+// Returns the tone and the words for an episode's standing check.
 function verdictOf({ verification, steps, branches }) {
   if (!verification) return ["faint", "Not verified yet"];
   if (verification.outcome === "cannot_verify") return ["warn", "Could not be verified"];

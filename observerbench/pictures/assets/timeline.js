@@ -7,7 +7,7 @@ const BAR_COLUMNS = 200;
 
 const path = (kind, d) => svg("path", { class: kind, d });
 
-// Runs of steps, each no wider than a pixel or so, however long the episode is.
+// The columns are runs of steps, each no wider than a pixel or so, however long the episode is.
 function columnsOf(marks, most) {
   const size = Math.ceil(marks.length / most);
   return Array.from({ length: Math.ceil(marks.length / size) }, (_, index) => {
@@ -15,7 +15,7 @@ function columnsOf(marks, most) {
   });
 }
 
-// For each column that has values, the least `low` and the greatest `high`.
+// Returns, for each column that has values, the least `low` and the greatest `high`.
 function spansOf(marks, low, high) {
   return columnsOf(marks, LINE_COLUMNS).flatMap(({ x, marks }) => {
     const known = marks.filter((mark) => isKnown(mark[low]) && isKnown(mark[high]));
@@ -76,7 +76,7 @@ function rewardLanes(marks) {
 // Where agents take turns, each has a lane of its own actions.
 const actionLanes = (marks) => [...new Set(marks.map((mark) => mark.mover))].map((mover) => actionLane(marks, mover));
 
-// A row for each action that was chosen, darker where it was chosen more.
+// Draws a row for each action that was chosen, darker where it was chosen more.
 function actionLane(allMarks, mover) {
   const actionOf = (mark) => (mark.mover === mover ? mark.action : null), marks = allMarks.map((mark) => ({ action: actionOf(mark) }));
   const chosen = [...new Set(marks.map((mark) => mark.action).filter((action) => action != null))].sort((a, b) => a - b);

@@ -9,7 +9,7 @@ function valueList(pairs) {
   return el("dl", { class: "values" }, pairs.map(item));
 }
 
-// The agent's numbers beside the environment's own: row by row if they have the same names, and otherwise in two lists.
+// Shows the agent's numbers beside the environment's own: row by row if they have the same names, and otherwise in two lists.
 function bothViews(seen, own) {
   if (`${seen.map(([name]) => name)}` !== `${own.map(([name]) => name)}`) return [el("h3", {}, "The agent’s"), valueList(seen), el("h3", {}, "The environment’s"), valueList(own)];
   const shown = (value) => (isText(value) ? value : number(value));
