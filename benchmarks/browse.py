@@ -27,6 +27,8 @@ from playwright.sync_api import Page, sync_playwright
 
 from benchmarks.late import WORKER_STEPS, episode_in, record_in_workers
 from observerbench import open_store, record, start_run
+from observerbench.inspection.episode import log_of
+from observerbench.pictures.drawing import frames_a_second
 
 _OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 _LIST, STEP = "document.querySelector('.listing')", "document.querySelector('body[data-step]')"
@@ -50,7 +52,6 @@ _STEPS_BACK = """async (count) => {
 }"""
 _ROUNDS = 3
 _COPIES, _NAMES = 100, 10
-_STEPS_A_SECOND = 30
 
 Rows = Iterator[tuple[str, str]]
 
@@ -231,7 +232,9 @@ def measure_store(store: Path, runs: tuple[str, str], game: str, steps: int) -> 
 def measure_late_episode(store: Path, steps: int) -> Rows:
     """Play the last whole episode of a run in subprocesses, and step back from its end on a newly started server."""
     episode_id = episode_in(store, "where finished order by length(episode_id) desc, episode_id desc").episode_id
-    length, what = len(open_store(store).episode(episode_id)), f"The last episode of {steps:,} steps in subprocesses"
+    episode = open_store(store).episode(episode_id)
+    length, fps = len(episode), frames_a_second(log_of(episode))
+    what = f"The last episode of {steps:,} steps in subprocesses"
     with chromium_page() as page:
         with serving(store, page) as (home, _):
             yield f"{what}: ready after", f"{seconds_until(page, f'{home}episode/{episode_id}', STEP):.2f} s"
@@ -240,7 +243,7 @@ def measure_late_episode(store: Path, steps: int) -> Rows:
             wait_until(page, f"document.body.dataset.step == {length}")
             yield (
                 f"{what}: playing, over its own time",
-                f"{(time.perf_counter() - start) * _STEPS_A_SECOND / length:.2f}×",
+                f"{(time.perf_counter() - start) * fps / length:.2f}×",
             )
         with serving(store, page) as (home, _):
             seconds_until(page, f"{home}episode/{episode_id}#step={length}", STEP)

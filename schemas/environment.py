@@ -95,6 +95,7 @@ class Environment(Struct, frozen=True):
     have its types, and only the keys of `info` that it kept. `unwrapped` is set if the log has that environment's view,
     and `agents` if it has several.
     A branch `has_wrapped_returns` if it was played in a compiled vector that clips rewards or ends at a lost life.
+    `render_fps` is the rate that its metadata gives for its pictures.
     """
 
     name: str
@@ -116,6 +117,7 @@ class Environment(Struct, frozen=True):
     unwrapped: Unwrapped | None = None
     agents: MultiAgent | None = None
     has_wrapped_returns: bool = False
+    render_fps: float | None = None
 
     @property
     def changing_wrappers(self) -> tuple[str, ...]:

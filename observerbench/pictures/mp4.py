@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from observerbench.replay.simulators.base import FPS, Frame
+from observerbench.replay.simulators.base import Frame
 from observerbench.schemas.errors import ObenchError, needs_extra
 
 with needs_extra("view", "Writing a video"):
@@ -16,13 +16,14 @@ _PLAYABLE = {"crf": "16", "preset": "veryfast", "colorspace": "smpte170m"}  # th
 _EXACT = {"crf": "0", "preset": "veryfast"}
 
 
-def write_mp4(frames: Iterable[Frame], path: Path, *, lossless: bool) -> None:
+def write_mp4(frames: Iterable[Frame], path: Path, fps: float, *, lossless: bool) -> None:
     """Encode the frames. A frame's time is its index, so nothing depends on how long it took to make."""
+    rate = Fraction(fps).limit_denominator(1001)
     try:
         # FFmpeg would take some relative paths for URLs. With faststart, a browser plays while it downloads.
         with av.open(str(path.absolute()), "w", "mp4", {"movflags": "+faststart"}) as container:
             stream = container.add_stream(
-                "libx264rgb" if lossless else "libx264", FPS, _EXACT if lossless else _PLAYABLE
+                "libx264rgb" if lossless else "libx264", rate, _EXACT if lossless else _PLAYABLE
             )
             assert isinstance(stream, av.VideoStream)
             stream.pix_fmt = "rgb24" if lossless else "yuv420p"
@@ -30,7 +31,7 @@ def write_mp4(frames: Iterable[Frame], path: Path, *, lossless: bool) -> None:
                 frame = av.VideoFrame.from_ndarray(pixels if lossless else _even(pixels), "rgb24")
                 if index == 0:
                     stream.width, stream.height = frame.width, frame.height
-                frame.pts, frame.time_base = index, Fraction(1, FPS)
+                frame.pts, frame.time_base = index, 1 / rate
                 container.mux(stream.encode(frame))
             container.mux(stream.encode())
     except av.FFmpegError as error:

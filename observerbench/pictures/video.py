@@ -1,4 +1,4 @@
-"""An episode as a video: one frame for each raw frame, at 60 simulated FPS."""
+"""An episode as a video: one frame for each raw frame, at the game's own rate."""
 
 import os
 from collections.abc import Callable, Iterable, Iterator
@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from observerbench.inspection.episode import Episode, log_of
-from observerbench.pictures.drawing import chosen_steps
+from observerbench.pictures.drawing import chosen_steps, frames_a_second
 from observerbench.pictures.headless import render_without_display
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.replay.options import MakeEnv
@@ -94,7 +94,7 @@ def write_video(
             from observerbench.pictures.overlay import overlaid
 
             by_step = overlaid(episode, chosen, by_step, scale)
-        _encode((frame for frames in by_step for frame in frames), temporary, video)
+        _encode((frame for frames in by_step for frame in frames), temporary, video, frames_a_second(episode))
 
 
 def _scale_for(video: Video, picture: Frame) -> int:
@@ -117,12 +117,12 @@ def _enlarged(
         progress(1)
 
 
-def _encode(frames: Iterable[Frame], path: Path, video: Video) -> None:
+def _encode(frames: Iterable[Frame], path: Path, video: Video, fps: float) -> None:
     if video.is_gif:
         from observerbench.pictures.gif import write_gif
 
-        write_gif(frames, path)
+        write_gif(frames, path, fps)
     else:
         from observerbench.pictures.mp4 import write_mp4
 
-        write_mp4(frames, path, lossless=video.lossless)
+        write_mp4(frames, path, fps, lossless=video.lossless)

@@ -57,7 +57,15 @@ def describe_environment(env: gymnasium.Env[Any, Any]) -> Environment:
         attributes=attribute_digests(env.unwrapped),
         libraries=library_versions(type(env.unwrapped).__module__),
         clocked_info=("episode",) if monitored else (),
+        render_fps=render_fps_of(env),
     )
+
+
+def render_fps_of(env: object) -> float | None:
+    """Return the rate that an environment's metadata gives for its pictures, if it is one that a video can have."""
+    metadata = getattr(env, "metadata", None)
+    rate = metadata.get("render_fps") if isinstance(metadata, dict) else None
+    return float(rate) if isinstance(rate, int | float | np.integer | np.floating) and 0.1 <= rate <= 1000 else None
 
 
 def with_unwrapped(described: Environment, env: gymnasium.Env[Any, Any]) -> Environment:

@@ -9,7 +9,12 @@ import gymnasium
 import numpy as np
 from msgspec.structs import replace
 
-from observerbench.recorder.adapters.description import attribute_digests, entry_point_of, library_versions
+from observerbench.recorder.adapters.description import (
+    attribute_digests,
+    entry_point_of,
+    library_versions,
+    render_fps_of,
+)
 from observerbench.recorder.adapters.env_state import StateReader
 from observerbench.recorder.adapters.hooks import original_type
 from observerbench.recorder.adapters.pettingzoo_steps import is_pettingzoo, takes_turns
@@ -59,6 +64,7 @@ def describe_pettingzoo(env: Any) -> Environment:
         attributes=attribute_digests(core),
         libraries=library_versions("pettingzoo") | library_versions(type(core).__module__),
         agents=MultiAgent(takes_turns(env), recipe, others),
+        render_fps=render_fps_of(core),
     )
     try:
         values.encode(arguments := _arguments(core))

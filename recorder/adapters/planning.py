@@ -17,6 +17,7 @@ from observerbench.recorder.adapters.description import (
     is_passive_layer,
     layers_of,
     library_versions,
+    render_fps_of,
     with_unwrapped,
 )
 from observerbench.recorder.adapters.env_state import StateReader
@@ -129,7 +130,12 @@ def _describe_whole(adapter: VectorAdapter) -> Environment:
     unwrapped = Unwrapped(
         described.observation_space, described.action_space, described.obstacle, state=StateReader(base).numbers()
     )
-    return replace(described, libraries=library_versions(type(base).__module__), unwrapped=unwrapped)
+    return replace(
+        described,
+        libraries=library_versions(type(base).__module__),
+        unwrapped=unwrapped,
+        render_fps=render_fps_of(base),
+    )
 
 
 def _describe_from_outside(adapter: VectorAdapter) -> Environment:
@@ -144,6 +150,7 @@ def _describe_from_outside(adapter: VectorAdapter) -> Environment:
         obstacle=obstacle,
         copied=True,
         unwrapped=Unwrapped(observation, action),
+        render_fps=render_fps_of(base),
     )
 
 

@@ -169,3 +169,17 @@ def test_the_badge_is_legible_and_not_green_once_branches_are_added(obench, open
     for scheme, tone in product(("light", "dark"), ("good", "warn", "bad", "faint")):
         viewer.page.emulate_media(color_scheme=scheme)
         assert contrast(*viewer.page.locator("#badge").evaluate(colours, tone)) >= 4.5
+
+
+@pytest.mark.parametrize(("metadata", "steps"), [({}, 31), ({"render_fps": 4}, 4)])
+def test_a_page_plays_at_the_environments_own_rate(open_page, store, metadata, steps):
+    env = Camera()
+    env.metadata = metadata
+    save_page(play(env, store, 40)[0], "page.html")
+    viewer = open_page("page.html")
+    viewer.page.clock.install(time=0)
+    viewer.page.clock.pause_at(60)
+    viewer.page.keyboard.press("Space")
+    viewer.page.clock.run_for(1060)
+    viewer.page.keyboard.press("Space")
+    viewer.reaches(steps)

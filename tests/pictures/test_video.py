@@ -40,13 +40,13 @@ def film(obench, pong_run):
     return filmed
 
 
-def assert_60_fps(path, frames):
+def assert_rate(path, frames, fps=60):
     with av.open(path) as container:
         (stream,) = container.streams
-        assert stream.average_rate == 60
-        assert stream.duration * stream.time_base == Fraction(frames, 60)
+        assert stream.average_rate == fps
+        assert stream.duration * stream.time_base == frames / Fraction(fps)
         times = [frame.pts * frame.time_base for frame in container.decode(stream)]
-    assert times == [Fraction(index, 60) for index in range(frames)]
+    assert times == [index / Fraction(fps) for index in range(frames)]
 
 
 @pytest.mark.parametrize(("task", "name"), [("atari_pong", "Pong"), ("atari", "Pacman"), ("atari", "Qbert")])
@@ -55,7 +55,7 @@ def test_a_lossless_video_has_every_raw_frame_exactly_at_60_fps(obench, store, t
     obench("replay", "--video", "out.mp4", "--lossless")
     expected = list(chain.from_iterable(stock_frames(name, store, episode)))
     assert np.array_equal(decoded("out.mp4"), expected)
-    assert_60_fps("out.mp4", obench.rows("select raw_frames from episodes")[0]["raw_frames"])
+    assert_rate("out.mp4", obench.rows("select raw_frames from episodes")[0]["raw_frames"])
 
 
 def test_steps_and_scale_choose_and_enlarge_the_frames(film, pong_frames):
@@ -71,7 +71,7 @@ def test_the_default_video_is_in_the_form_that_browsers_play(film, pong_frames, 
         assert (container.streams[0].codec.name, container.streams[0].pix_fmt) == ("h264", "yuv420p")
     assert path.read_bytes().index(b"moov") < path.read_bytes().index(b"mdat")
     assert np.abs(np.array(decoded(path), int) - np.concatenate(pong_frames[50:60])).mean() < 3
-    assert_60_fps(str(path), 40)
+    assert_rate(str(path), 40)
 
 
 def test_a_gif_keeps_the_speed_and_the_colours_with_five_frames_of_six(film, pong_frames):
@@ -79,7 +79,7 @@ def test_a_gif_keeps_the_speed_and_the_colours_with_five_frames_of_six(film, pon
     with Image.open("out.gif") as gif:
         frames = [(np.array(frame.convert("RGB")), frame.info["duration"]) for frame in ImageSequence.Iterator(gif)]
         assert gif.info["loop"] == 0
-    expected = np.delete(np.concatenate(pong_frames[:30]), np.s_[4::6], axis=0)
+    expected = np.delete(np.concatenate(pong_frames[:30]), np.s_[1::6], axis=0)
     assert np.array_equal([pixels for pixels, _ in frames], expected)
     assert np.array_equal(decoded("out.gif"), expected)
     assert sum(duration for _, duration in frames) == 2000
@@ -120,12 +120,17 @@ def test_an_episode_from_a_snapshot_starts_there(pong_run):
     assert np.array_equal(decoded("child.mp4"), decoded("parent.mp4"))
 
 
-def test_other_environments_give_a_frame_for_each_step(store):
-    for env in (Camera(), gymnasium.make("CartPole-v1", render_mode="rgb_array")):
+def test_other_environments_give_a_frame_for_each_step_at_their_own_rate(store):
+    slow, absurd = Camera(), Camera()
+    slow.metadata, absurd.metadata = {"render_fps": 7.5}, {"render_fps": "fast"}
+    for env, fps in ((absurd, 30), (slow, 7.5), (gymnasium.make("CartPole-v1", render_mode="rgb_array"), 50)):
         episode, pictures = play(env, store, 6)
         save_video(episode, "out.mp4", lossless=True, steps=slice(2, None))
         assert np.array_equal(decoded("out.mp4"), pictures[3:])
-        assert_60_fps("out.mp4", 4)
+        assert_rate("out.mp4", 4, fps)
+        save_video(episode, "out.gif")
+        with Image.open("out.gif") as gif:
+            assert sum(frame.info["duration"] for frame in ImageSequence.Iterator(gif)) == 6000 / fps
 
 
 @pytest.mark.parametrize("name", ["out.mp4", "out.gif"])

@@ -73,7 +73,7 @@ async function openPair(diff, seek) {
     hasBoxes: sides.some((side) => side.hasBoxes),
     showBoxes: (shown) => sides.forEach((side) => side.showBoxes(shown)),
     showExact: (exact) => sides.forEach((side) => side.showExact(exact)),
-    framesAt: inSome("framesAt"),
+    secondsAt: (step) => inSome("secondsAt")(step) ?? 0,
     isEvent: (step) => isEvent(step) || (fork > 0 && step === fork) || differences.some((difference) => difference.step === step),
     isRoot: inSome("isRoot"),
     async load(step, pictures) {

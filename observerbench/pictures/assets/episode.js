@@ -35,7 +35,7 @@ async function openEpisode(seek) {
     hasBoxes: about.boxes,
     showBoxes: (shown) => byId("overlay").toggleAttribute("hidden", !shown),
     showExact: (exact) => (isExact = exact),
-    framesAt: (step) => marks[step]?.frames,
+    secondsAt: (step) => (marks[step] && step < about.last ? (marks[step].frames ?? 1) / about.fps : 0),
     isEvent: (step) => marks[step]?.isEvent || step === divergedAt(),
     isRoot: (step) => marks[step]?.root,
     load,

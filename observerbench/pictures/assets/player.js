@@ -1,7 +1,5 @@
 // Seeking, playing, the keys and the address. The `subject` is one episode, or two in step.
 
-const FPS = 60;
-const OTHER_STEP_FRAMES = 2; // other environments have no clock in the log, and play at 30 steps a second
 const ADDRESS_DELAY_MS = 150; // Safari refuses more than a few changes of address a second
 const PATIENCE_MS = 500;
 const RETRY_MS = 2000;
@@ -62,11 +60,10 @@ async function play() {
   while (playing === token && wanted < subject.last) {
     const now = await new Promise(requestAnimationFrame);
     // A tab that was hidden goes on from where it was.
-    owed += (Math.min(now - then, 250) / 1000) * FPS * Number(byId("speed").value);
+    owed += (Math.min(now - then, 250) / 1000) * Number(byId("speed").value);
     then = now;
     let step = wanted;
-    const frames = () => subject.framesAt(step) ?? OTHER_STEP_FRAMES;
-    for (; step < subject.last && owed >= frames(); step++) owed -= frames();
+    for (; step < subject.last && owed >= subject.secondsAt(step); step++) owed -= subject.secondsAt(step);
     if (playing === token && step !== wanted) await show(step);
   }
   if (playing === token) seek(wanted);
