@@ -16,6 +16,7 @@ from observerbench.browser.curves import NO_TIME, RunValues
 from observerbench.browser.tables import rows_by_code
 from observerbench.schemas.environment import Environment
 from observerbench.schemas.errors import DamagedError
+from observerbench.schemas.events.runs import BRANCH_TASK
 from observerbench.schemas.tables.episode_ids import episode_numbers
 
 
@@ -90,6 +91,8 @@ class RunEpisodes:
         found = defaultdict(list)
         for groups in by_attempt.values():
             numbers = environment_numbers([(task, environment.copies) for task, environment, _ in groups])
+            if self.row["task"] == BRANCH_TASK:  # each sample has an environment of its own
+                numbers = [1] * len(groups)
             for number, (task, environment, rows) in zip(numbers, groups, strict=True):
                 found[task._replace(environment=number)].append((environment.wrappers, rows))
         for task, pieces in found.items():

@@ -29,7 +29,9 @@ def chosen_steps(episode: EpisodeLog, steps: slice | None) -> range:
 def frames_a_second(episode: EpisodeLog) -> float:
     """Return the rate at which an episode plays. Outside Atari a step is one frame."""
     kind = kind_of(episode)
-    return FPS if kind.is_atari else kind.environment.render_fps or _USUAL_FPS
+    if kind.is_atari:
+        return FPS
+    return _USUAL_FPS if kind.description is None else kind.description.render_fps or _USUAL_FPS
 
 
 def screen_pictures(episode: EpisodeLog, steps: range, make_env: MakeEnv | None) -> Generator[Frame]:

@@ -13,6 +13,7 @@ from playwright.sync_api import expect
 
 from observerbench import remove_runs, start_run, sync_store
 from tests.support.browser import HOSTILE, PHONE
+from tests.support.loops import single_loop
 from tests.support.server import browsing
 from tests.support.services import S3, serving
 from tests.support.workspace import (
@@ -325,6 +326,20 @@ def test_the_charts_are_of_the_runs_on_the_screen(visit, mixed):
     page.reload()
     assert sorted(workspace.lines(RETURN)) == [f"note = {HOSTILE}", "note = lr too high"]
     assert page.locator("img").count() == 0
+
+
+def test_a_short_run_beside_a_long_one_can_be_zoomed_in_on_and_branches_add_no_chart(visit, store):
+    with start_run() as run:
+        single_loop(run.wrap(gymnasium.make("CartPole-v1", max_episode_steps=5)), 100, run.log, 0)
+    run.episodes[0].branch(2, lambda observation: 0, samples=2)
+    with start_run() as run:
+        run.log_metrics({"loss": 1}, 100_000)
+    with browsing(store) as server:
+        workspace, title = Workspace(visit(server).page), "return · CartPole-v1"
+        expect(workspace.chart(title)).to_contain_text("2 episodes played on from a step of another")
+        workspace.chart(title).get_by_text("Zoom in on them").click()
+        assert workspace.span(title) == [0, 102]
+        expect(workspace.chart(title)).not_to_contain_text("Zoom in")
 
 
 def test_a_constant_stays_flat_under_smoothing(visit, store):

@@ -4,6 +4,7 @@
 const REACH_PIXELS = { mouse: 12, touch: 32 };
 const IN_READOUT = 12;
 const FEW_LINES = 8;
+const SMUDGE_SHARE = 0.05;
 const ROUNDING = 1e-12; // averaging and smoothing move a constant by less than this share of it
 // For each reason, its words and the filter that lists such episodes.
 const LEFT_OUT = {
@@ -178,6 +179,15 @@ class Chart {
     return where ? el("a", { href, title: "List them" }, words) : words;
   }
 
+  // The axis is that of the longest run, on which far shorter ones are only a smudge.
+  zoomOffer() {
+    const end = Math.max(...Object.values(this.spec.runs).map((run) => run[asked().axis === "time" ? "time" : "step"]));
+    if (!this.spec.lines.length || !end || end > axisWindow()[1] * SMUDGE_SHARE || axisWindow()[0] > 0) return false;
+    const button = el("button", { type: "button" }, "Zoom in on them");
+    button.addEventListener("click", () => zoomTo(0, onAxis(end * 1.02)));
+    return el("p", {}, `There is no value after ${asked().axis === "time" ? duration(onAxis(end)) : `step ${number(end)}`}. `, button);
+  }
+
   drawNotes() {
     const runs = Object.entries(this.spec.runs), total = (count) => runs.reduce((sum, [, run]) => sum + (count(run) ?? 0), 0);
     const reasons = Object.entries(LEFT_OUT).map(([reason, [words, where]]) => [total((run) => run.left_out[reason]), (count) => this.leftOut(words(count), reason, where)]);
@@ -193,6 +203,7 @@ class Chart {
       marked > 0 && el("p", { class: "bad" }, `× marks ${counted(marked, "value")} that ${marked > 1 ? "are" : "is"} NaN or infinite, and in no mean.`),
       unverified.length > 0 && el("p", { class: "warn" }, `${counted(total((run) => run.left_out.unverified), "episode")} of ${unverified.map((id) => nameOf(choice.byId.get(id))).join(", ")} will have a return once verified: `, onStore(`obench replay ${unverified.join(" ")} --verify`)),
       leftOut.length > 0 && el("p", {}, "Left out: ", leftOut, "."),
+      this.zoomOffer(),
     ].filter(Boolean);
     if (notes.map((note) => note.textContent).join("") !== this.notes.textContent) fill(this.notes, notes);
   }

@@ -15,6 +15,8 @@ function tick(id, on) {
 function columnsFor({ episodes, run }) {
   const amount = (name, key, shown = number) => ({ name, key, kind: "number", cell: (row) => shown(row[key]) });
   const some = (column) => episodes.some((row) => row[column.key] != null) && column;
+  const ofRun = JSON.parse(run?.labels ?? "{}"); // these stand above the list
+  const ownLabels = (row) => Object.entries(row.labels).filter(([name, value]) => ofRun[name] !== value);
   const verdict = ([kind, words]) => el("span", { class: kind }, words);
   return [
     { name: "", kind: "tick", cell: ({ episode_id: id }) => tickBox(id, `Choose ${id}`, ticked.includes(id), (on) => tick(id, on)) },
@@ -31,7 +33,7 @@ function columnsFor({ episodes, run }) {
     !run && { name: "policy", cell: (row) => row.policy },
     { name: "end", key: "end_reason", cell: (row) => (row.end_reason ? el("span", { class: row.finished ? "" : "warn" }, spaced(row.end_reason), row.superseded && ", superseded") : statusOf("running")) },
     { name: "verification", cell: (row) => verdict(verdictOf(row)) },
-    { name: "labels", kind: "labels", cell: (row) => chipsOf(row.labels) },
+    episodes.some((row) => ownLabels(row).length) && { name: "labels", kind: "labels", cell: (row) => chipsOf(Object.fromEntries(ownLabels(row))) },
   ].filter(Boolean);
 }
 

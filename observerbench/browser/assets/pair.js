@@ -49,6 +49,17 @@ function scrollTogether(windows) {
   }
 }
 
+// Gives both headers the height of the taller, so that the pictures stand level.
+function levelHeaders(windows) {
+  const headers = windows.map((inner) => inner.document.querySelector("header"));
+  const level = () => {
+    const height = Math.max(...headers.map((header) => header.firstElementChild.offsetHeight));
+    for (const header of headers) header.style.minHeight = `${height}px`;
+  };
+  level();
+  for (const inner of windows) inner.addEventListener("resize", level);
+}
+
 async function openSide(id, side, seek) {
   const frame = el("iframe", { src: episodeAddress(id), title: `Episode ${id}`, "data-side": side });
   await new Promise((loaded) => byId("sides").appendChild(frame).addEventListener("load", loaded));
@@ -65,7 +76,9 @@ async function openPair(diff, seek) {
   const sides = await Promise.all(episodes.map((id, index) => openSide(id, "ab"[index], (step) => seek(step + offsets[index]))));
   const inSome = (question) => (step) => sides.map((side, index) => side[question](step - offsets[index])).find(Boolean);
   const [isEvent, fork] = [inSome("isEvent"), Math.max(...offsets)];
-  scrollTogether([...document.querySelectorAll("iframe")].map((frame) => frame.contentWindow));
+  const windows = [...document.querySelectorAll("iframe")].map((frame) => frame.contentWindow);
+  scrollTogether(windows);
+  levelHeaders(windows);
   return {
     first: 0,
     last: Math.max(...sides.map((side, index) => side.last + offsets[index])),

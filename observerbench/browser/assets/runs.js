@@ -31,7 +31,6 @@ function columnsFor(runs) {
   const link = (run) => el("a", { id: `run-${run.run_id}`, href: addressOf("/episodes", { runs: run.run_id }) }, nameOf(run));
   return [
     { name: "run", key: "run_name", value: nameOf, cell: link, kind: "name" },
-    ...(runs.some((run) => run.run_name) ? [field("id", "run_id", (run) => command(run.run_id))] : []),
     field("status", "status", (run) => statusOf(run.status)),
     field("recent return", "recent", (run) => [run.recent_cut && el("small", { class: "warn" }, `${run.recent_cut} `), number(run.recent)], "number"),
     ...(runs.some((run) => run.reward_source !== "environment") ? [field("rewards", "reward_source")] : []),
@@ -41,6 +40,7 @@ function columnsFor(runs) {
     amount("episodes", "episodes"),
     amount("steps", "steps"),
     ...keyColumns(runs),
+    ...(runs.some((run) => run.run_name) ? [field("id", "run_id", (run) => command(run.run_id))] : []),
     field("started, UTC", "started_at", (run) => faint(utcTime(run.started_at).slice(0, 16))),
   ];
 }

@@ -74,6 +74,7 @@ function fitScreen() {
   const blank = !about.atari && !canvas.hasAttribute("data-sized");
   const [across, down] = blank ? [Math.min(wide, 480), Math.min(tall, 280)] : [width * scale, height * scale];
   Object.assign(byId("screen").style, { width: `${across}px`, height: `${down}px` });
+  canvas.style.imageRendering = scale * devicePixelRatio < 1 ? "auto" : ""; // dropping pixels would lose thin lines
   byId("agent").style.width = `${beside}px`;
   main.style.setProperty("--stage", `${Math.max(across + room - wide, 400)}px`);
   byId("overlay").setAttribute("viewBox", `0 0 ${width} ${height}`);
