@@ -9,6 +9,7 @@ from observerbench.compare.experiments import TrainingTrial
 from observerbench.compare.identity import is_custom, observer_metadata
 from observerbench.compare.samples import PairingKey, RunSamples, Sample
 from observerbench.compare.wording import listed
+from observerbench.schemas.events.runs import BRANCH_TASK
 
 
 @dataclass(frozen=True)
@@ -149,11 +150,16 @@ def _other_splits(arms: Sequence[ArmRuns]) -> Iterator[str]:
 
 
 def _other_keys(arm: ArmRuns, baseline: ArmRuns) -> str:
+    shared = len(arm.keys & baseline.keys)
+    pairing = f"Differences use the {shared:,} that they share." if shared else "They share none to pair."
+    if all(run.started.task == BRANCH_TASK for run in (*arm.runs, *baseline.runs)):  # no user chose their seeds
+        if not shared:
+            return f"{arm.label} has no root in common with {baseline.label}. {pairing}"
+        counts = f"{len(arm.keys):,} against {len(baseline.keys):,}"
+        return f"{arm.label} has other samples than {baseline.label}: {counts}. {pairing}"
     only = [
         f"only {one.label} has {listed(in_order(extra))}"
         for one, other in ((arm, baseline), (baseline, arm))
         if (extra := one.keys - other.keys)
     ]
-    shared = len(arm.keys & baseline.keys)
-    pairing = f"Differences use the {shared:,} that they share." if shared else "They share none to pair."
     return f"{arm.label} has other {arm.unit}s than {baseline.label}: {', and '.join(only)}. {pairing}"

@@ -24,6 +24,7 @@ from observerbench.compare.samples import (
 from observerbench.compare.training import score_training
 from observerbench.inspection.selection import meanings, only_meaning, resolve, select
 from observerbench.query.database import Database, open_database
+from observerbench.query.env_groups import GROUP_KEY, EnvGroup, side_groups
 from observerbench.recorder.runs.attempts import run_config
 from observerbench.recorder.runs.copies import attachment_of
 from observerbench.recorder.runs.reader import EpisodeLog, run_start
@@ -89,7 +90,7 @@ class RunsRead:
     """The runs that were read, and those that were `unreadable` or that the filter left `empty`.
 
     A run of several games is in `runs` once for each. `unplayed` are training runs without an episode, and `extras`
-    are the names of the numeric extras, if any metric was asked for.
+    are the names of the numeric extras, if any metric was asked for. `scalars` are the asked names that scalars have.
     """
 
     runs: list[RunSamples] = field(default_factory=list)
@@ -97,6 +98,7 @@ class RunsRead:
     empty: list[str] = field(default_factory=list)
     unplayed: list[RunSamples] = field(default_factory=list)
     extras: list[str] = field(default_factory=list)
+    scalars: list[str] = field(default_factory=list)
 
 
 class _EpisodeValues(NamedTuple):
@@ -120,12 +122,12 @@ def read_runs(
     choice, reading = choose(stores, ids), RunsRead()
     views = f"from runs, metrics, episode_metrics, (from episodes where (\n{where or 'true'}\n))"
     if metrics:
-        views += ", extras"
+        views += ", extras, scalars"
     with open_database(stores, views, list(choice.stores)) as database:
         reading.unreadable = database.unreadable
         own = _scores(database, "select run_id, metric, value from metrics")
         rows = {row["run_id"]: row for row in database.table(_RUNS).to_pylist()}
-        episodes = _episodes(database, where, choice)
+        episodes, left_out = _episodes(database, where, choice)
         scores = _episode_scores(database, metrics, reading)
         unsummed = _unsummed(database, [name for name in metrics if name in reading.extras])
     is_mixed = {"environment", "wrapped"} <= set(episodes["reward_source"].filter(episodes["chosen"]).unique().tolist())
@@ -140,6 +142,7 @@ def read_runs(
             if run_id not in of_runs:
                 reading.unplayed.append(run)
                 continue
+            run.left_out = [group for group in left_out if group.run_id == run_id and group.finished]
             parts = list(_trained_games(run, log, of_runs[run_id], values, last))
         elif run_id in of_runs:
             parts = list(_recorded_games(run, log, of_runs[run_id], values))
@@ -161,19 +164,26 @@ def _run(log: Log, row: dict[str, Any], metrics: dict[str, float]) -> RunSamples
     return run
 
 
-def _episodes(database: Database, where: str | None, choice: ChosenRuns) -> pa.Table:
-    """Return all episodes of the runs, by run and game, and whether each is `chosen`.
+def _episodes(database: Database, where: str | None, choice: ChosenRuns) -> tuple[pa.Table, list[EnvGroup]]:
+    """Return all episodes of the runs, by run and game, and the groups that are not `chosen` only for their setup.
+
+    An episode is `aside` if its group would be left out of the whole run, whichever episodes were asked for.
 
     Those of a training run are in the order of their ends, and the others in that of their seeds.
     """
+    partly = {run_id: wanted for run_id, wanted in choice.episodes.items() if wanted is not None}
+    named = [list(partly), [name for wanted in partly.values() for name in wanted]]
+    asked = f"""if((\n{"true" if where is None else where}\n), true, false)
+        and (run_id not in ?::varchar[] or episode_id in ?::varchar[])"""
+    aside = side_groups(database)
+    left_out = side_groups(database, asked, named) if aside and (where is not None or partly) else aside
     query = f"""select run_id, episode_id, game, seed, split, end_reason, finished, raw_frames is not null as atari,
-        total_reward, agent_return, reward_source, superseded, coalesce(global_step, 0) as global_step,
-        if((\n{"true" if where is None else where}\n), true, false)
-            and (run_id not in ?::varchar[] or episode_id in ?::varchar[]) as chosen
+        total_reward, agent_return, reward_source, superseded, coalesce(global_step, 0) as global_step, steps,
+        {asked} and {GROUP_KEY} not in ?::varchar[] as chosen, {GROUP_KEY} in ?::varchar[] as aside
         from episodes
         order by run_id, game, if(task = 'training', global_step, seed), length(episode_id), episode_id"""
-    partly = {run_id: wanted for run_id, wanted in choice.episodes.items() if wanted is not None}
-    return database.table(query, [list(partly), [name for wanted in partly.values() for name in wanted]])
+    keys = ([group.key for group in groups] for groups in (left_out, aside))
+    return database.table(query, [*named, *keys]), left_out
 
 
 def _by_column(rows: pa.Table, name: str) -> dict[str, pa.Table]:
@@ -191,10 +201,17 @@ def _trained_games(
     run.first_seed = pc.min(episodes["seed"].filter(pc.equal(episodes["split"], run.settings["split"]))).as_py()
     for part, current in _games(run, log, episodes, values.scores):
         averaged = score_training(part, current, values.scores, last=last, wrapped_name=values.wrapped_name)
+        part.steps_aside = _steps_aside(episodes, run.settings["split"], part.last_step)
         described = averaged if len(averaged) else current
         _describe(part, EpisodeLog(log, described["episode_id"][0].as_py()))
         _count_values(part, averaged, values)
         yield part
+
+
+def _steps_aside(episodes: pa.Table, split: str, last_step: int) -> int:
+    """Return how many of a run's global steps up to `last_step` were not taken in its main environment."""
+    is_counted = (pc.field("split") == split) & ~pc.field("superseded") & (pc.field("global_step") <= last_step)
+    return sum(episodes.filter(pc.field("aside") & is_counted)["steps"].to_pylist())
 
 
 def _recorded_games(run: RunSamples, log: Log, episodes: pa.Table, values: _EpisodeValues) -> Iterator[RunSamples]:
@@ -245,6 +262,8 @@ def _episode_scores(database: Database, metrics: Sequence[str], reading: RunsRea
     if metrics:
         numeric = "from extras where number is not null"
         reading.extras = [name for (name,) in _rows(database, f"select distinct name {numeric} order by 1")]
+        logged = _rows(database, "select distinct name from scalars where name in ?", [list(metrics)])
+        reading.scalars = [name for (name,) in logged]
         sums = f"select episode_id, name, fsum(number order by step) {numeric} and name in ? group by all"
         for episode_id, found in _scores(database, sums, [list(metrics)]).items():
             scores[episode_id] = found | scores[episode_id]

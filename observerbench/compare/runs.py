@@ -91,7 +91,7 @@ def compare(
         raise InputError("No run or episode matches, so there is nothing to compare. List them with: obench ls")
     arms = group_runs(reading.runs, group)
     per_game = arms_per_game(arms)
-    names, unshared = _metric_names(arms, metrics, reading.extras)
+    names, unshared = _metric_names(arms, metrics, reading)
     scores = [
         score
         for ending in _SCORED
@@ -127,7 +127,7 @@ def _is_return(metric: str) -> bool:
     return metric == "return" or metric.startswith(AGENT_RETURN_PREFIX)
 
 
-def _metric_names(arms: list[ArmRuns], asked: Sequence[str], extras: list[str]) -> tuple[list[str], list[str]]:
+def _metric_names(arms: list[ArmRuns], asked: Sequence[str], reading: RunsRead) -> tuple[list[str], list[str]]:
     """Return the metrics to show, and those that are left out because an arm lacks them."""
     held = [dict.fromkeys(name for sample in arm.samples for name in sample.scores) for arm in arms]
     known = list(dict.fromkeys(name for names in held for name in names))
@@ -136,7 +136,13 @@ def _metric_names(arms: list[ArmRuns], asked: Sequence[str], extras: list[str]) 
     for name in asked:
         if name == "return" and name not in known and (of_agents := list(filter(_is_return, known))):
             raise InputError(f"These runs have a return for each agent. Choose from: {listed(of_agents)}.")
-        if name not in (choices := list(dict.fromkeys(known + extras))):
+        if name not in (choices := list(dict.fromkeys(known + reading.extras))):
+            if name in reading.scalars:
+                raise InputError(
+                    f"{name!r} is a scalar that the trainer logged, and only metrics of episodes are compared. Its "
+                    "curves are in obench browse, its last value in obench show RUN, and all its values in the SQL "
+                    "view scalars."
+                )
             raise InputError(f"These runs have no metric {name!r}. {suggestion(name, choices) if choices else ''}")
     apart = ("return", WRAPPED_RETURN) if WRAPPED_RETURN in known else ()  # an arm has its returns in either
     shared = [name for name in known if name in apart or all(name in names for names in held if names)]

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, TypeVar
 
 from observerbench.compare.curves import RunCurve
+from observerbench.query.env_groups import EnvGroup
 from observerbench.replay.episodes.kind import Form
 from observerbench.schemas.environment import Environment
 from observerbench.schemas.events.episodes import AtariStart
@@ -96,6 +97,10 @@ class RunSamples:
     offline: bool = False
     superseded: int = 0
     """How many of the chosen episodes a later attempt has taken the place of."""
+    left_out: list[EnvGroup] = field(default_factory=list)
+    """A training run's environments that are in no score, because they are set up differently from its main one."""
+    steps_aside: int = 0
+    """How many of a training run's global steps were taken in other environments than its main one."""
     not_finite: Counter[str] = field(default_factory=Counter)
     """The number of last episodes that a training run's mean leaves out for lack of a finite value, by score."""
     reward_sources: Counter[str] = field(default_factory=Counter)
@@ -112,3 +117,8 @@ class RunSamples:
     def last_step(self) -> int:
         """The global step that a training run got to."""
         return 0 if self.training is None else self.training.last_step
+
+    @property
+    def trained_steps(self) -> int:
+        """The steps that a training run took in its main environment."""
+        return self.last_step - self.steps_aside

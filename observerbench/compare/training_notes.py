@@ -10,6 +10,7 @@ from observerbench.compare.experiments import COMMIT, TrainingTrial, varying_key
 from observerbench.compare.identity import Traits
 from observerbench.compare.samples import RunSamples
 from observerbench.compare.wording import listed
+from observerbench.query.env_groups import named_groups
 
 _SHORT = 0.9
 """A run is short if it has less than this share of the steps of the longest in its game."""
@@ -24,9 +25,10 @@ def notes_on_training(
     if splits := sorted({run.training.split for run in runs if run.training and run.training.averaged}):
         episodes = "episode" if last == 1 else f"{last:,} episodes"
         yield f"A sample is a training run: the mean of its last {episodes} of the split {' or '.join(splits)}."
+    yield from _left_out(runs)
     longest: Counter[str | None] = Counter()
     for run in runs:
-        longest[run.game] = max(longest[run.game], run.last_step)
+        longest[run.game] = max(longest[run.game], run.trained_steps)
     for arm in trained:
         about = [*_unfinished(arm), *_short(arm, longest), *_last_episodes(arm, last), *_pooled(arm)]
         yield from (f"{arm.label}: {note}" for note in about)
@@ -36,6 +38,22 @@ def notes_on_training(
     if unplayed:
         named = listed([f"{run.title}, {run.status}" for run in unplayed], "; ")
         yield f"These training runs have no episode, and are in no arm: {named}."
+
+
+def _left_out(runs: Sequence[RunSamples]) -> Iterator[str]:
+    """Yield a note on the environments that played a run's scored game and split, and that its score leaves out."""
+    titles, groups = [], []
+    for run in runs:
+        scored = run.game, run.training and run.training.split
+        if own := [group for group in run.left_out if (group.game, group.split) == scored]:
+            titles.append(run.title)
+            groups += own
+    if groups:
+        yield (
+            f"The scores leave out {named_groups(groups)}, with other wrappers, arguments or copies than the "
+            f"environment that finished most episodes, in: {listed(list(dict.fromkeys(titles)))}. "
+            f'To choose one yourself, give: --where "env_group = {groups[0].env_group}"'
+        )
 
 
 def _unfinished(arm: ArmRuns) -> Iterator[str]:
@@ -51,8 +69,8 @@ def _unfinished(arm: ArmRuns) -> Iterator[str]:
 
 
 def _short(arm: ArmRuns, longest: Counter[str | None]) -> Iterator[str]:
-    short = [run for run in arm.runs if run.last_step < _SHORT * longest[run.game]]
-    if named := [f"{run.title} with {run.last_step:,} of {longest[run.game]:,} steps" for run in short]:
+    short = [run for run in arm.runs if run.trained_steps < _SHORT * longest[run.game]]
+    if named := [f"{run.title} with {run.trained_steps:,} of {longest[run.game]:,} steps" for run in short]:
         yield f"these runs are short beside the longest in their game: {listed(named)}."
 
 

@@ -10,6 +10,7 @@ from observerbench.inspection import cards
 from observerbench.inspection.cards import ChartPoint, Html
 from observerbench.inspection.run_report import describe_run
 from observerbench.query.database import open_database
+from observerbench.query.env_groups import GROUP_KEY, side_groups
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.replay.episodes.kind import Form, kind_of
 from observerbench.replay.replayers.choice import replayer_of
@@ -24,7 +25,9 @@ _SCREENS = {Form.CONSOLE: 5, Form.STOCK_ATARI: 5, Form.AGENT_ATARI: 5, Form.TIED
 
 _RETURNS = f"""
     with ended as (
-        select game, split || if(reward_source = 'wrapped', ', wrapped rewards', '') as split,
+        select game,
+            split || if({GROUP_KEY} in $2::varchar[], ', env_group ' || env_group, '')
+                || if(reward_source = 'wrapped', ', wrapped rewards', '') as split,
             total_reward, global_step is not null as has_step,
             coalesce(global_step, split_part(episode_id, '-', -1)::bigint) as x
         from episodes where run_id = $1 and finished and not superseded and isfinite(total_reward)
@@ -50,7 +53,8 @@ def run_html(store: Source, run_id: str) -> str:
         run = describe_run(store, run_id)
         names = list(run["scalars"] or ())
         with open_database([store], f"{_RETURNS}; {_SCALARS}", [run_id]) as database:
-            returns = database.table(_RETURNS, [run_id]).to_pylist()
+            aside = [group.key for group in side_groups(database)]
+            returns = database.table(_RETURNS, [run_id, aside]).to_pylist()
             scalars = database.table(_SCALARS, [run_id, names[:_MOST_SCALARS]]).to_pylist() if names else []
     except ObenchError as error:
         return cards.card(f"Run {run_id}", "cannot be read", [cards.remark(str(error))])

@@ -157,3 +157,21 @@ def test_short_crashed_and_empty_runs_are_named():
 def test_last_must_be_a_count(last):
     with pytest.raises(InputError, match="last must be"):
         compare_runs(last=last)
+
+
+def test_an_environment_that_is_set_up_differently_is_left_out_and_named(obench):
+    for seed, evaluations in enumerate([2, 4]):
+        with start_run(config={"seed": seed}) as run:
+            copies = [run.wrap(ClipReward(payout(), -9, 9)) for _ in range(2)]
+            play(copies[0], [1, 1, 1], seed)
+            play(copies[1], [3, 3, 3])
+            play(run.wrap(payout()), [50] * evaluations)
+            run.log_metrics({"eval/return": 50})
+    comparison = compare_runs()
+    assert values() == values(where="global_step > 0") == [[2, 2]] and values(where="env_group = 2") == [[50, 50]]
+    assert notes(comparison, "leave out env_group 2", '--where "env_group = 2"') and not notes(comparison, "short")
+    assert not notes(compare_runs(where="env_group = 2"), "short")
+    assert [(row["mean_reward"], row["groups_left_out"]) for row in obench("ls", "--json").json()] == [(2, [2])] * 2
+    assert "env_group = 2" in obench("ls").err and "train, env_group 2" in run._repr_html_()
+    with pytest.raises(InputError, match="'eval/return' is a scalar"):
+        compare_runs(metrics="eval/return")
