@@ -4,12 +4,13 @@ import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import chain
+from itertools import chain, islice
 from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 from msgspec.structs import asdict
+from numpy.typing import NDArray
 
 from observerbench.recorder.runs.attempts import run_config
 from observerbench.recorder.runs.reader import EpisodeLog
@@ -18,18 +19,21 @@ from observerbench.replay.arrays.stored_steps import agent_rewards, gives_agent_
 from observerbench.replay.atari.seek import logged_start
 from observerbench.replay.episodes.agents import agents_steps
 from observerbench.replay.episodes.kind import Form, kind_of
+from observerbench.replay.episodes.lineage import SharedRoot, shared_root
 from observerbench.replay.episodes.reader import Chunk, read
 from observerbench.replay.episodes.stored import Values
 from observerbench.replay.episodes.unwrapped import CALL_COLUMNS, first_observation, step_calls
 from observerbench.replay.episodes.values import env_start
 from observerbench.replay.verdict import first_difference
-from observerbench.schemas.unwrapped import KeptObservation, UnwrappedStep, digest_of
+from observerbench.schemas.unwrapped import KeptObservation, UnwrappedStep, decode_calls, digest_of
 from observerbench.schemas.values import decode, integer_action
 
 CHANNELS = ("observation", "action", "executed_actions", "reward", "end")
 """The channels, in the order that they happen within a step."""
 
 _ENDS = np.array(["goes on", "stops", "truncated", "terminated"], object)
+_NO_MORE_STEPS = "has no more steps"
+_SETTINGS_OF_A_ROOT = ("task", "game", "seed", "split", "reset options", "parent_episode_id", "step", "of_training")
 
 
 @dataclass(frozen=True)
@@ -61,13 +65,12 @@ class _Fields(dict[str, Any]):
     """What a game's log has in place of a value, such as its digests. Two are compared by the fields that both have."""
 
 
-def diff_logs(a: EpisodeLog, b: EpisodeLog) -> EpisodeDiff | None:
-    """Return where two episodes first part, or None if they are the same."""
-    ours, theirs = _channels(a), _channels(b)
-    shared = (channel for channel in CHANNELS if channel in ours and channel in theirs)
-    diffs = [diff for channel in shared if (diff := _first_diff(channel, ours[channel], theirs[channel]))]
-    if all(contents_of(one).has_own_calls() for one in (a, b)) and any(kind_of(one).two_views for one in (a, b)):
-        diffs += _diffs_beneath(a, b)
+def diff_logs(a: EpisodeLog, b: EpisodeLog, root: SharedRoot | None = None) -> EpisodeDiff | None:
+    """Return where two episodes first part, or None if they are the same. With a `root`, steps count from there."""
+    if root is not None and (own_steps := own_steps_at(root, a, b)) is not None:
+        diffs = list(_diffs_of_own_steps(a, b, own_steps))
+    else:
+        diffs = list(_diffs_of_rows(a, b, (0, 0) if root is None else root.steps))
     of_channels = ([diff for diff in diffs if diff.channel == channel] for channel in CHANNELS)
     found = {some[0].channel: min(some, key=attrgetter("step")) for some in of_channels if some}
     if not found:
@@ -76,14 +79,49 @@ def diff_logs(a: EpisodeLog, b: EpisodeLog) -> EpisodeDiff | None:
     return EpisodeDiff(**vars(first), channels=found, settings=differing_settings(a, b))
 
 
+def own_steps_at(root: SharedRoot, a: EpisodeLog, b: EpisodeLog) -> tuple[int, int] | None:
+    """Return the root in the unwrapped environment's own steps, if the episodes share only that view."""
+    return root.own_steps if _have_two_views(a, b) else None
+
+
 def differing_settings(a: EpisodeLog, b: EpisodeLog) -> dict[str, tuple[Any, Any]]:
-    """Return both values of each setting that differs between two episodes."""
+    """Return both values of each setting that differs between two episodes, except those that a shared root settles."""
     ours, theirs = _settings(a), _settings(b)
+    if shared_root(a, b) is not None:
+        are_siblings = a.start.parent_episode_id == b.start.parent_episode_id
+        names = {**ours, **theirs} if are_siblings else ours.keys() & theirs.keys()
+        kept = [name for name in names if name not in _SETTINGS_OF_A_ROOT and not name.startswith("env.")]
+        ours, theirs = ({name: found.get(name) for name in sorted(kept)} for found in (ours, theirs))
     pairs = {name: (ours.get(name), theirs.get(name)) for name in {**ours, **theirs}}
     differing = {name: pair for name, pair in pairs.items() if first_difference(name, *pair)}
     # A bundled policy's config repeats some of its run's settings.
     repeats = {f"config.{name}" for name, pair in differing.items() if differing.get(f"config.{name}") == pair}
     return {name: pair for name, pair in differing.items() if name not in repeats}
+
+
+def _have_two_views(a: EpisodeLog, b: EpisodeLog) -> bool:
+    """Return whether both logs have the unwrapped environment's calls, and either has another view as well."""
+    return all(contents_of(one).has_own_calls() for one in (a, b)) and any(kind_of(one).two_views for one in (a, b))
+
+
+def _diffs_of_rows(a: EpisodeLog, b: EpisodeLog, firsts: tuple[int, int]) -> Iterator[ChannelDiff]:
+    """Yield the first differences in both views, from the step of each episode that `firsts` gives."""
+    ours, theirs = _channels(a), _channels(b)
+    for channel in CHANNELS:
+        if channel in ours and channel in theirs:
+            streams = _skipping(ours[channel], firsts[0]), _skipping(theirs[channel], firsts[1])
+            if diff := _first_diff(channel, *streams):
+                yield diff
+    if _have_two_views(a, b):
+        yield from _diffs_beneath(a, b, firsts)
+
+
+def _skipping(stream: Iterator[Values], count: int) -> Iterator[Values]:
+    """Yield a stream without its first `count` values."""
+    for values in stream:
+        if count < len(values):
+            yield values.take(slice(count, None)) if count else values
+        count = max(count - len(values), 0)
 
 
 def _first_diff(channel: str, ours: Iterator[Values], theirs: Iterator[Values]) -> ChannelDiff | None:
@@ -141,13 +179,15 @@ def _rewards(episode: EpisodeLog, *, of_agent: bool) -> Iterator[Values]:
         yield Values.of_numbers(agent_rewards(chunk) if of_agent else chunk.array("reward"))
 
 
-def _diffs_beneath(a: EpisodeLog, b: EpisodeLog) -> Iterator[ChannelDiff]:
+def _diffs_beneath(a: EpisodeLog, b: EpisodeLog, firsts: tuple[int, int]) -> Iterator[ChannelDiff]:
     """Yield the first differences in what wrappers may hide: either side's rewards, and the environment's own calls."""
     for field, of_agent in (("env_reward", False), ("agent_reward", True)):
-        if diff := _first_diff("reward", _rewards(a, of_agent=of_agent), _rewards(b, of_agent=of_agent)):
+        rewards = _rewards(a, of_agent=of_agent), _rewards(b, of_agent=of_agent)
+        if diff := _first_diff("reward", *map(_skipping, rewards, firsts)):
             yield replace(diff, field=field)
     shown = executed = None
-    for step, (ours, theirs) in enumerate(zip(_own_rows(a), _own_rows(b), strict=False)):
+    rows = islice(_own_rows(a), firsts[0], None), islice(_own_rows(b), firsts[1], None)
+    for step, (ours, theirs) in enumerate(zip(*rows, strict=False)):
         if shown is None:
             shown = _kept_diff(step, ours.observation, theirs.observation)
         both_go_on = ours.actions is not None and theirs.actions is not None
@@ -176,6 +216,46 @@ def _own_rows(episode: EpisodeLog) -> Iterator[_OwnRow]:
             shown = calls[-1].observation if calls else shown
     if shown is not None:
         yield _OwnRow(shown, None)
+
+
+class _OwnStep(NamedTuple):
+    """What the unwrapped environment showed before one of its steps, and that step by channel."""
+
+    observation: KeptObservation
+    channels: dict[str, Any]
+
+
+def _diffs_of_own_steps(a: EpisodeLog, b: EpisodeLog, firsts: tuple[int, int]) -> Iterator[ChannelDiff]:
+    """Yield the first differences in the unwrapped environment's view alone, from its own steps `firsts`."""
+    found: dict[str, ChannelDiff] = {}
+    steps = islice(_own_steps(a), firsts[0], None), islice(_own_steps(b), firsts[1], None)
+    for step, (ours, theirs) in enumerate(zip(*steps, strict=False)):
+        if "observation" not in found and (diff := _kept_diff(step, ours.observation, theirs.observation)):
+            found["observation"] = diff
+        for channel in (ours.channels.keys() & theirs.channels.keys()) - found.keys():
+            if diff := _diff_at(step, channel, ours.channels[channel], theirs.channels[channel]):
+                found[channel] = diff
+    yield from found.values()
+
+
+def _own_steps(episode: EpisodeLog) -> Iterator[_OwnStep]:
+    """Yield the steps that the unwrapped environment took, also within the reset, and then its last observation."""
+    start, shown = env_start(episode), None
+    for chunk in read([episode], CALL_COLUMNS):
+        rows = list(step_calls(chunk))
+        ends = list(_end_names(chunk))
+        if shown is None:
+            shown = first_observation(start, chunk, 0)
+            if start.env_calls is not None:
+                rows, ends = [decode_calls(start.env_calls), *rows], [_ENDS[0], *ends]
+        for calls, end in zip(rows, ends, strict=True):
+            for call in calls:
+                if isinstance(call, UnwrappedStep):
+                    own_end = end if call is calls[-1] else _ENDS[0]
+                    yield _OwnStep(shown, {"action": decode(call.action), "reward": call.reward, "end": own_end})
+                shown = call.observation
+    if shown is not None:
+        yield _OwnStep(shown, {"end": _NO_MORE_STEPS})
 
 
 def _kept_diff(step: int, a: KeptObservation, b: KeptObservation) -> ChannelDiff | None:
@@ -236,9 +316,12 @@ def _fields(episode: EpisodeLog, names: Mapping[str, str]) -> Iterator[Values]:
 
 def _ends(episode: EpisodeLog) -> Iterator[Values]:
     for chunk in read([episode], ["terminated", "truncated"]):
-        codes = np.select([chunk.array("terminated"), chunk.array("truncated"), chunk.is_last], [3, 2, 1])
-        yield Values(None, _ENDS[codes])
-    yield Values.of(["has no more steps"])
+        yield Values(None, _end_names(chunk))
+    yield Values.of([_NO_MORE_STEPS])
+
+
+def _end_names(chunk: Chunk) -> NDArray[np.object_]:
+    return _ENDS.take(np.select([chunk.array("terminated"), chunk.array("truncated"), chunk.is_last], [3, 2, 1]))
 
 
 def _settings(episode: EpisodeLog) -> dict[str, Any]:

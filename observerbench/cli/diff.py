@@ -14,7 +14,7 @@ from observerbench.schemas.text import shortened
 if TYPE_CHECKING:
     from observerbench.inspection.diff import RunDiff, StoredRun
     from observerbench.recorder.runs.reader import EpisodeLog
-    from observerbench.replay.diff import EpisodeDiff
+    from observerbench.replay.diff import ChannelDiff, EpisodeDiff
 
 _WIDTH = 200
 _MOVES = {
@@ -63,14 +63,28 @@ def diff(a: str, b: str, stores: tuple[str, ...], as_json: bool) -> None:
 
 
 def _diff_episodes(a: EpisodeLog, b: EpisodeLog, paths: Sequence[str | None]) -> _Printout:
-    from observerbench.replay.diff import diff_logs, differing_settings
+    from observerbench.replay.diff import diff_logs, differing_settings, own_steps_at
+    from observerbench.replay.episodes.lineage import shared_root
+    from observerbench.replay.episodes.unwrapped import own_step_rows
 
-    found, settings = diff_logs(a, b), differing_settings(a, b)
+    root = shared_root(a, b)
+    found, settings = diff_logs(a, b, root), differing_settings(a, b)
     lines = [f"A is {a.id}, and B is {b.id}.", *_settings_lines(settings)]
+    firsts, own_steps, rooted = (0, 0), None, {}
+    if root is not None:
+        firsts, own_steps, rooted = root.steps, own_steps_at(root, a, b), {"root": root.steps}
+        lines.append(f"Steps count from their root, which is step {firsts[0]:,} of A and step {firsts[1]:,} of B.")
+    if own_steps is not None:
+        lines.append("They are compared in the unwrapped environment's steps, as a branch was played there.")
     if found is None:
-        return _Printout({"same": True, "settings": settings}, [*lines, f"All {len(a):,} steps are the same."])
-    lines += [*_channel_lines(found), *_view_lines(found.step, [a.id, b.id], paths)]
-    return _Printout(_fields(found), lines)
+        same = f"All {len(a):,} steps are the same." if root is None else "All steps from the root on are the same."
+        return _Printout({"same": True, "settings": settings} | rooted, [*lines, same])
+    steps = [first + found.step for first in firsts]
+    if own_steps is not None:
+        rows = ([*own_step_rows(episode).tolist(), len(episode)] for episode in (a, b))
+        steps = [own[first + found.step] for own, first in zip(rows, own_steps, strict=True)]
+    lines += [*_channel_lines(found), *_view_lines(steps, [a.id, b.id], paths)]
+    return _Printout(_fields(found) | rooted, lines)
 
 
 def _diff_runs(a: StoredRun, b: StoredRun, paths: Sequence[str | None]) -> _Printout:
@@ -95,7 +109,7 @@ def _diff_runs(a: StoredRun, b: StoredRun, paths: Sequence[str | None]) -> _Prin
     if left_out := timings(a.log):
         lines.append(f"Scalars that measure time were not compared: {_shown(', '.join(left_out))}")
     if found is not None:
-        lines += _view_lines(found.step, ids, paths)
+        lines += _view_lines([found.step] * 2, ids, paths)
     return _Printout(fields | {"scalar": scalar and vars(scalar)}, lines)
 
 
@@ -125,14 +139,21 @@ def _channel_lines(found: EpisodeDiff) -> Iterator[str]:
     from observerbench.schemas.values import as_lists
 
     for difference in sorted(found.channels.values(), key=lambda difference: difference.step):
+        if difference.field == "env_actions" and _repeats_the_action(difference, found):
+            continue
         yield f"The {difference.channel} first differs at step {difference.step}, in {difference.field}:"
         yield f"  A: {_shown(as_lists(difference.a))}"
         yield f"  B: {_shown(as_lists(difference.b))}"
 
 
-def _view_lines(step: int, ids: Sequence[str | None], paths: Sequence[str | None]) -> Iterator[str]:
+def _repeats_the_action(executed: ChannelDiff, found: EpisodeDiff) -> bool:
+    """Return whether the environment's actions first differ just where the agent's do, which says nothing new."""
+    return "action" in found.channels and found.channels["action"].step == executed.step
+
+
+def _view_lines(steps: Sequence[int], ids: Sequence[str | None], paths: Sequence[str | None]) -> Iterator[str]:
     yield "Look at it:"
-    for episode_id, path in zip(ids, paths, strict=True):
+    for step, episode_id, path in zip(steps, ids, paths, strict=True):
         if episode_id is not None:
             yield f"  obench view {episode_id} --step {step}{options.store_flag(path)}"
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Protocol, runtime_checkable
 from observerbench.inspection.episode import Episode, Store, episode_in, given_episodes, log_of
 from observerbench.inspection.selection import resolve
 from observerbench.replay.diff import EpisodeDiff, diff_logs
+from observerbench.replay.episodes.lineage import shared_root
 from observerbench.replay.run_diff.causes import ScalarDiff, first_scalar_diff, run_settings_diff
 from observerbench.replay.run_diff.search import RunSearch
 from observerbench.schemas.errors import InputError
@@ -52,6 +53,8 @@ class StoredRun(NamedTuple):
 def diff_episodes(a: Episode, b: Episode) -> EpisodeDiff | None:
     """Find where two episodes first part, from their logs alone.
 
+    A branch and its parent, or two branches of one root, are compared from that root, and steps then count from there.
+
     Args:
         a: An episode, from any store.
         b: Another.
@@ -69,7 +72,8 @@ def diff_episodes(a: Episode, b: Episode) -> EpisodeDiff | None:
         >>> diff_episodes(first, second).channel
         'action'
     """
-    return diff_logs(*map(log_of, given_episodes([a, b])))
+    ours, theirs = map(log_of, given_episodes([a, b]))
+    return diff_logs(ours, theirs, shared_root(ours, theirs))
 
 
 def diff_runs(a: _HeldRun | str, b: _HeldRun | str, *, store: StorePath | None = None) -> RunDiff | None:

@@ -1,7 +1,7 @@
 """Where a branch left its parent, and finding that parent in the same store."""
 
 import json
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import msgspec
 from msgspec import Struct
@@ -49,6 +49,33 @@ def earlier_steps(episode: EpisodeLog) -> list[tuple[EpisodeLog, int]]:
     """Return the episodes that led to this one, the oldest first, each with the number of its steps that did."""
     line = [episode, *ancestors_of(episode)]
     return [(line[at], line[at - 1].start.parent_step or 0) for at in range(len(line) - 1, 0, -1)]
+
+
+class SharedRoot(NamedTuple):
+    """Where two related episodes stand in the same state, as a step of each.
+
+    If a branch among them was played beneath its parent's wrappers, `own_steps` has that place too, counted in steps of
+    the unwrapped environment.
+    """
+
+    steps: tuple[int, int]
+    own_steps: tuple[int, int] | None
+
+
+def shared_root(a: EpisodeLog, b: EpisodeLog) -> SharedRoot | None:
+    """Return the root of a branch and its parent, or of two branches from one root. Any other pair has none."""
+    ours, theirs = point_of(a.run), point_of(b.run)
+    is_beneath = any(point is not None and point.observations == "env" for point in (ours, theirs))
+    if theirs is not None and theirs.parent_episode_id == a.id:
+        return SharedRoot((b.start.parent_step or 0, 0), (theirs.step, 0) if theirs.observations == "env" else None)
+    if ours is not None and ours.parent_episode_id == b.id:
+        return SharedRoot((0, a.start.parent_step or 0), (0, ours.step) if ours.observations == "env" else None)
+    if ours is None or theirs is None or ours.parent_episode_id != theirs.parent_episode_id:
+        return None
+    is_same_step = ours.step == theirs.step or ours.observations != theirs.observations
+    if a.start.parent_step == b.start.parent_step and is_same_step:
+        return SharedRoot((0, 0), (0, 0) if is_beneath else None)
+    return None
 
 
 def _parent(branch: EpisodeLog, point: BranchPoint) -> EpisodeLog:

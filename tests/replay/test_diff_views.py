@@ -54,3 +54,24 @@ def test_record_episodes_compares_the_rewards_of_what_it_was_put_around():
             env.step(0)
     found = diff_episodes(*open_store().episodes())
     assert (found.channel, found.field, {found.a, found.b}) == ("reward", "reward", {0.25, 0.5})
+
+
+@pytest.mark.parametrize(("view", "root", "pushes"), [("agent", 1, [0.2, 0.3]), ("env", 2, [0.2, 0.2, 0.3, 0.3])])
+def test_a_branch_is_compared_from_its_root_in_the_view_that_it_played(obench, view, root, pushes):
+    def wrap(env):
+        return wrappers.TransformObservation(Repeat(env, (2,)), lambda seen: seen + 1, env.observation_space)
+
+    def branch(pushes):
+        actions = iter(np.float32(pushes).reshape(-1, 1))
+        options = {"observations": view, "make_env": lambda: wrap(gymnasium.make("tests/Drift-v0", shown="vector"))}
+        return parent.branch(root, lambda seen: next(actions), max_steps=len(pushes), **options).episodes[0]
+
+    parent = played(wrap)
+    same, other = branch(pushes), branch([*pushes[:-1], 0])
+    assert diff_episodes(parent, same) is None and diff_episodes(same, parent) is None
+    for pair in ((parent, other), (other, parent), (same, other)):
+        found = diff_episodes(*pair)
+        assert (found.step, found.channel) == (len(pushes) - 1, "action") and set(found.settings) <= {"policy"}
+    shown = obench("diff", parent.episode_id, other.episode_id, status=1).out
+    assert "step 1 of A and step 0 of B" in shown and f"view {parent.episode_id} --step 2" in shown
+    assert "executed_actions" not in shown
