@@ -23,8 +23,6 @@ from observerbench.replay.values.seeking import EpisodeSeek, SeekPosition
 _DRAWN_BEFORE = 2048  # steps before a wanted one whose pictures are kept too, for stepping back
 _PICTURE_BYTES = 128 * 2**20
 _LIVE_SIMULATORS = 4
-# Their `render` moves something on: LunarLander's exhaust ages, BipedalWalker's lidar sweeps, and the taxi turns.
-_DRAWN_FROM_THE_START = ("gymnasium.envs.box2d.", "gymnasium.envs.toy_text.taxi")
 
 
 class _CompressedPicture(NamedTuple):
@@ -38,17 +36,13 @@ def copy_pictures(episode: EpisodeLog, options: ReplayOptions, first: int, stack
     The rest is as in `copy_positions`.
     """
     seek = EpisodeSeek(episode, options, with_wrappers=False)
-    if seek.plan.first is None and not _draws_every_step(seek.episode):
+    if seek.plan.first is None and not seek.draws_every_step:
         simulators = seek.simulators(stack.enter_context(seek.new_replay("rgb_array")))
         yield from (image_in(simulator.render()) for simulator in islice(simulators, first, None))
     else:
         pictures = _CachedPictures(seek)
         stack.callback(pictures.park)
         yield from map(pictures.at, range(first, len(episode) + 1))
-
-
-def _draws_every_step(episode: EpisodeLog) -> bool:
-    return (kind_of(episode).environment.entry_point or "").startswith(_DRAWN_FROM_THE_START)
 
 
 class _LiveCopy:
@@ -70,11 +64,10 @@ class _LiveCopy:
             if seek.plan.first is not None:
                 seek.play_history(self._replay, None if self.position is None else self.position.ordinal + 1)
             self.position, self._simulators = seek.position(-1), seek.simulators(self._replay)
-        draws_every_step = _draws_every_step(seek.episode)
         for passed in range(self.position.step + 1, step + 1):
             next(self._simulators)
             is_wanted = step - _DRAWN_BEFORE <= passed and _PICTURES.get((seek.key, passed)) is None
-            if passed < step and (is_wanted or draws_every_step):
+            if passed < step and (is_wanted or seek.draws_every_step):
                 self._render(seek, passed)
         self.position = seek.position(step)
         return self._render(seek, step)

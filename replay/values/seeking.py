@@ -11,6 +11,7 @@ from typing import NamedTuple, TypeVar
 
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.replay.episodes.index import EpisodeIndex
+from observerbench.replay.episodes.kind import kind_of
 from observerbench.replay.options import ReplayOptions
 from observerbench.replay.simulators.environment import EnvironmentSimulator
 from observerbench.replay.values.cache import SeekCache, SeekKey, seek_key
@@ -22,6 +23,8 @@ from observerbench.replay.verdict import MATCH, diverged_at
 V = TypeVar("V")
 
 _COPIES_BYTES = 64 * 2**20
+# Their `render` moves something on: LunarLander's exhaust ages, BipedalWalker's lidar sweeps, and the taxi turns.
+_DRAWN_FROM_THE_START = ("gymnasium.envs.box2d.", "gymnasium.envs.toy_text.taxi")
 
 
 class ReplayPlan(NamedTuple):
@@ -49,6 +52,11 @@ class EpisodeSeek:
         self.only = EpisodeIndex.of([episode])
         self.key = seek_key(episode.log, episode.id, options.make_env)
         self.plan = _PLANS.get((self.key, with_wrappers)) or self._find_plan(with_wrappers)
+
+    @property
+    def draws_every_step(self) -> bool:
+        """Whether a picture of the environment is right only if those of the earlier steps were drawn."""
+        return (kind_of(self.episode).environment.entry_point or "").startswith(_DRAWN_FROM_THE_START)
 
     def position(self, step: int) -> SeekPosition:
         copy = self.only.run_id, self.only.copies.item(), self.key.maker
@@ -145,7 +153,10 @@ def copy_positions(
     else:  # the copies that are kept do not draw
         replay = stack.enter_context(seek.new_replay(render_mode))
         seek.play_history(replay)
-    yield from seek.simulators(replay, by_own_steps=by_own_steps)
+    for simulator in seek.simulators(replay, by_own_steps=by_own_steps):
+        yield simulator
+        if render_mode is not None and seek.draws_every_step:  # for the pictures of a branch that begins later
+            simulator.render()
 
 
 def _after_history(seek: EpisodeSeek) -> CopyReplay:

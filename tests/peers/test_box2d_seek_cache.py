@@ -49,3 +49,12 @@ def test_a_picture_after_a_seek_is_that_of_a_loop_that_drew_every_step(name, sto
         clear_seek_caches()
         assert np.array_equal(episode.frame(step), pictures[step])
     clear_seek_caches()
+
+
+@pytest.mark.parametrize("name", ["LunarLander-v3", "BipedalWalker-v3", "Taxi-v4"])
+def test_a_branch_that_repeats_its_parent_has_the_same_pictures(name, store):
+    parent, pictures = play(gymnasium.make(name, render_mode="rgb_array"), store, 40)
+    actions = iter(parent.arrays()["actions"][30:])
+    (branch,) = parent.branch(30, lambda observation: next(actions), max_steps=3).episodes
+    assert all(np.array_equal(branch.frame(step), pictures[30 + step]) for step in range(4))
+    clear_seek_caches()
