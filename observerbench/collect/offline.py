@@ -34,13 +34,14 @@ from observerbench.recorder.runs.provenance import run_started
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recorder.runs.writer import RunWriter
 from observerbench.recorder.spaces import spaces_of
-from observerbench.replay.arrays.assembly import assemble
+from observerbench.replay.arrays.assembly import assemble, observed_spaces
 from observerbench.replay.arrays.one_agent import OneAgent, agent_spaces, check_agent_choice, of_agent
-from observerbench.replay.arrays.views import AGENT
+from observerbench.replay.arrays.views import AGENT, ENV, VIEWS
 from observerbench.replay.atari.seek import atari_start, logged_start
 from observerbench.replay.episodes.index import EpisodeIndex
 from observerbench.replay.episodes.kind import kind_of
 from observerbench.replay.observations import ObservationSpec, observation_kind_of, recorded_spec
+from observerbench.replay.options import MakeEnv
 from observerbench.schemas.agents import agent_name
 from observerbench.schemas.errors import InputError
 from observerbench.schemas.events.batches import ExtraValue
@@ -58,10 +59,11 @@ class RecordedDecision(NamedTuple):
 class AgentObservations:
     """Stands for exactly what the agent of a user's own loop got, in place of an `ObservationSpec`.
 
-    In a game of several, the `kind` of observation names the agent.
+    In a game of several, the `kind` of observation names the agent. The kind `env` is the unwrapped environment's view.
     """
 
     kind: str = AGENT
+    make_env: MakeEnv | None = None
 
 
 def score_policy(
@@ -74,6 +76,8 @@ def score_policy(
     model: str | None = None,
     max_requests: int | None = None,
     agent: Any = None,
+    observations: str = "agent",
+    make_env: MakeEnv | None = None,
     store: StorePath | None = None,
 ) -> OfflineScores:
     """Ask a policy at each recorded observation, and log how close it comes to the recorded action.
@@ -81,8 +85,10 @@ def score_policy(
     Args:
         policy: A function of the observation, a `Policy`, or a bundled one's name. Its settings are as for `record`.
         episodes: Recordings of one game or environment. They are not changed.
-        observation: By default what each episode's own actor saw, or for a bundled policy what it needs.
+        observation: For Atari. By default what each episode's own actor saw, or for a bundled policy what it needs.
         agent: In games of several agents, the one whose decisions are scored.
+        observations: `"env"` scores the unwrapped environment's own steps, with its observations and actions.
+        make_env: Makes your own environment, where its observations must be replayed for `"env"`.
         store: Where the scores go. By default, the first episode's store.
 
     Returns:
@@ -96,14 +102,18 @@ def score_policy(
         >>> score_policy("random", record("atari", game="breakout", max_steps=10).episodes).metrics
         {'agreement': 1.0}
     """
-    chosen = episodes_to_score(episodes)
+    if observations not in VIEWS:
+        raise InputError(f"Unknown observations {observations!r}. score_policy takes 'agent' or 'env'.")
+    if observation in VIEWS:
+        raise InputError(f"observation chooses what is shown of an Atari game. Give observations={observation!r}.")
+    chosen, view = episodes_to_score(episodes), AgentObservations(of_agent(observations, agent) or AGENT, make_env)
     named = policy if isinstance(policy, str) else None
     shown, extractor = (observation, None) if isinstance(observation, str) else (None, observation)
     given = {"deadband": deadband, "model": model, "max_requests": max_requests, "frame_stack": frame_stack}
     settings = load_settings(RecordSettings, policy=named, observation=shown, **given)
     if extractor is not None:
         check_extractor(extractor)
-    specs = {episode.episode_id: _spec(log_of(episode), settings, extractor, agent) for episode in chosen}
+    specs = {episode.episode_id: _spec(log_of(episode), settings, extractor, view) for episode in chosen}
     first = log_of(chosen[0])
     if isinstance(policy, str):
         actor = bundled_policy(settings, atari_start(first).setup, _console_spec(first, settings, extractor))
@@ -112,6 +122,8 @@ def score_policy(
     settings = without_unused(settings, actor, own=named is None)
     stored = policy_notes(actor, extractor, own=named is None)
     stored |= {"observation": settings.observation, "frame_stack": settings.frame_stack, "episodes": len(chosen)}
+    if observations == ENV:
+        stored["observations"] = ENV
     if agent is not None:
         stored["agent"] = agent_name(agent)
     started = run_started("score_policy", actor.name, stored, config=config_of(actor))
@@ -119,17 +131,17 @@ def score_policy(
 
 
 def _spec(
-    episode: EpisodeLog, settings: RecordSettings, extractor: Extractor | None, agent: Any
+    episode: EpisodeLog, settings: RecordSettings, extractor: Extractor | None, view: AgentObservations
 ) -> ObservationSpec | AgentObservations:
     """Choose what the policy is shown. With no setting, an episode of a user's own loop shows what its agent got."""
-    check_agent_choice(episode, kind := of_agent(AGENT, agent) or AGENT)
+    check_agent_choice(episode, view.kind)
     is_unchosen = settings.policy is None and settings.observation is None and extractor is None
     if not is_unchosen or kind_of(episode).description is None:
         return _console_spec(episode, settings, extractor)
     if settings.frame_stack is not None:
         logged_start(episode)  # only an Atari game has another observation to give
         raise InputError(f"Episode {episode.id} is from your own loop. To stack frames, give the observation too.")
-    return AgentObservations(kind)
+    return view
 
 
 def _console_spec(episode: EpisodeLog, settings: RecordSettings, extractor: Extractor | None) -> ObservationSpec:
@@ -190,9 +202,10 @@ def _json(extras: dict[str, ExtraValue]) -> str | None:
 def decisions(episode: EpisodeLog, spec: ObservationSpec | AgentObservations) -> Iterator[RecordedDecision]:
     """Yield each decision's step, observation and action, leaving out the steps that wrappers took by themselves."""
     if isinstance(spec, AgentObservations):
-        for chunk in assemble(EpisodeIndex.of([episode]), spec.kind):
+        for chunk in assemble(EpisodeIndex.of([episode]), spec.kind, make_env=spec.make_env):
             observations, actions = chunk.frames.take(chunk.before).tolist(), chunk.actions.tolist()
-            yield from map(RecordedDecision, chunk.steps.tolist(), observations, actions)
+            steps = chunk.numbers if spec.kind == ENV else chunk.steps
+            yield from map(RecordedDecision, steps.tolist(), observations, actions)
         return
     rows = spec.recorded(episode), episode.column("requested_action"), episode.column("by_agent")
     for step, (observation, action, by_agent) in enumerate(zip(*rows, strict=True)):
@@ -204,5 +217,7 @@ def _action_space(episode: EpisodeLog, spec: ObservationSpec | AgentObservations
     if isinstance(spec, AgentObservations):
         if isinstance(spec.kind, OneAgent):
             return agent_spaces(episode, spec.kind.agent).action
+        if spec.kind == ENV and (own := observed_spaces(episode, ENV)) is not None:
+            return own.action
         return spaces_of(kind_of(episode).environment).action
     return Discrete(Console(atari_start(episode).setup).action_count)

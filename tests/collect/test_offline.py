@@ -221,3 +221,31 @@ def test_every_kind_of_action_is_scored(space, recorded, other, distance, vector
 def test_an_answer_of_another_form_is_refused_with_its_step(space, answer, message):
     with pytest.raises(InputError, match=f"'<lambda>' gave a bad answer at step 0 .* {message}"):
         score_policy(lambda seen: answer, one_step(space, space.sample()))
+
+
+def test_a_policy_can_be_scored_on_the_unwrapped_environments_view():
+    def lean(observation):
+        return int(observation[2] > 0)
+
+    with start_run() as run:
+        own = gymnasium.make("CartPole-v1")
+        env = run.wrap(gymnasium.wrappers.TransformObservation(own, np.negative, own.observation_space))
+        seen, _ = env.reset(seed=0)
+        for _ in range(8):
+            seen, *_ = env.step(lean(-seen))
+    assert score_policy(lean, run.episodes, observations="env").metrics == {"agreement": 1}
+    assert score_policy(lean, run.episodes).metrics == {"agreement": 0}
+    with pytest.raises(InputError, match="Give observations='env'"):
+        score_policy(lean, run.episodes, observation="env")
+
+
+def test_in_atari_that_view_is_each_of_the_consoles_screens():
+    with start_run() as run:
+        env = run.wrap(
+            gymnasium.wrappers.AtariPreprocessing(gymnasium.make("ale_py:ALE/Pong-v5", frameskip=1), noop_max=0)
+        )
+        env.reset(seed=0)
+        env.step(2)
+    shapes = []
+    score = score_policy(lambda seen: shapes.append(seen.shape) or 2, run.episodes, observations="env")
+    assert score.metrics == {"agreement": 1} and shapes == [(210, 160, 3)] * 4
