@@ -103,7 +103,10 @@ def _play_on(
     run = episode.branch(
         step, named_policy(policy_name), samples, max_steps, observations=observations, make_env=make_env
     )
-    print_run(run, options.store_flag(store), as_json)
+    # A branch's return counts from its root, so it is set only beside those of the same root.
+    of_parent = f"from episodes where parent_episode_id = '{episode.episode_id}'"
+    query = f"select parent_step, policy, avg(total_reward) {of_parent} group by all"
+    print_run(run, options.store_flag(store), as_json, query)
 
 
 def _summarise(report: BranchReport, store_flag: str, as_json: bool) -> None:

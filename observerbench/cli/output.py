@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from observerbench.inspection.episode import Run
 
 _ROWS_SHOWN = 20
+_RETURNS_BY_POLICY = "select policy, avg(total_reward) from episodes group by 1"
 
 
 def say(message: str) -> None:
@@ -57,8 +58,8 @@ def print_rows(rows: Sequence[Mapping[str, Any]], as_json: bool = False) -> None
         sys.stdout.flush()
 
 
-def print_run(run: Run, store_flag: str, as_json: bool) -> None:
-    """Print the episodes of a run that a command has just made, and what to do with it next."""
+def print_run(run: Run, store_flag: str, as_json: bool, query: str = _RETURNS_BY_POLICY) -> None:
+    """Print the episodes of a run that a command has just made, and what to do next, such as that `query`."""
     rows: list[dict[str, Any]] = [
         {
             "episode_id": episode.episode_id,
@@ -77,7 +78,7 @@ def print_run(run: Run, store_flag: str, as_json: bool) -> None:
     steps = counted(sum(row["steps"] for row in rows), "step")
     say(f"\nRun {run.run_id} has {counted(len(rows), 'episode')} and {steps}, in {run.store.path}. Next:")
     say(f"  obench replay {run.run_id} --verify{store_flag}")
-    say(f'  obench sql "select policy, avg(total_reward) from episodes group by 1"{store_flag}')
+    say(f'  obench sql "{query}"{store_flag}')
 
 
 def fail_if_unreadable(errors: Sequence[UnreadableError], status: int = 1) -> None:

@@ -50,10 +50,13 @@ def show(episode: str, step: int | None, png: str | None, store: str | None, as_
 def _print(described: dict[str, Any], as_json: bool) -> None:
     if as_json:
         print_json(described)
-    elif scalars := described.get("scalars"):
-        _print_fields(described | {"scalars": {name: _scalar_line(**row) for name, row in scalars.items()}})
-    else:
-        _print_fields(described)
+        return
+    brief: dict[str, Any] = {}
+    if scalars := described.get("scalars"):
+        brief["scalars"] = {name: _scalar_line(**row) for name, row in scalars.items()}
+    if packages := described.get("packages"):
+        brief["packages"] = f"{len(packages):,}, whose versions --json lists"
+    _print_fields(described | brief)
 
 
 def _scalar_line(count: int, global_step: int, last: float, least: float | None, greatest: float | None) -> str:

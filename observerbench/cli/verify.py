@@ -21,6 +21,7 @@ _READ_AT_ONCE = 1024
 _MOST_SHOWN_APART = 3  # more matches than this, or more failures with one cause, are counted on one line
 _PARTICULARS = re.compile(
     r"\b\w{10}-\d{4,}\b|\b(?:steps?|ordinal|copy) \d[\d,:]*|\d[\d,]* earlier episodes?|\[[\d, ]+\]"
+    r"|Replayed in order, after [\d,]+ of its copy's episodes\."
 )
 
 
@@ -99,12 +100,12 @@ def _cause_of(result: Verification) -> tuple[str | None, ...]:
     """Return a value that is equal for matches that cover the same, and for other results of a run with one cause."""
     reason = result.field or result.detail
     run_id = None if result.ok else result.episode_id.partition("-")[0]
-    return run_id, result.outcome, result.channel, reason and _without_particulars(reason)
+    return run_id, result.outcome, result.channel, _without_particulars(reason or "")
 
 
 @lru_cache(maxsize=256)
 def _without_particulars(reason: str) -> str:
-    return _PARTICULARS.sub("", reason)
+    return " ".join(_PARTICULARS.sub("", reason).split())
 
 
 def _report(result: Verification, store_flag: str, steps: int, others: int = 0) -> str:

@@ -130,7 +130,9 @@ def _with_parents(chosen: list[EpisodeIndex], options: ReplayOptions, notes: lis
     """Add the episodes that any branches among the chosen ones replay from, and a note that says so."""
     indexes = in_order_of_ids([*needed_by_branches(chosen, options, notes), *chosen])
     if added := sum(map(len, indexes)) - sum(map(len, chosen)):
-        notes.append(f"Branches replay from their parents, so {added:,} more of the store's episodes went with them.")
+        notes.append(
+            f"The archive has {added:,} more than the chosen episodes, as branches need their parents to replay."
+        )
     return indexes
 
 

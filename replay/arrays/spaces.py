@@ -1,22 +1,27 @@
 """Many values of one Gymnasium space as arrays, with the dtypes that were recorded."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
 
+from observerbench.recorder.runs.copies import attachment_of
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recorder.spaces import ARRAY_SPACES, Space, Spaces
-from observerbench.replay.arrays.contents import contents_of
+from observerbench.replay.arrays.contents import ATARI_SPACES, VALUES, contents_of
 from observerbench.replay.arrays.one_agent import OneAgent, agent_spaces, check_agent_choice
 from observerbench.replay.arrays.views import AGENT, ENV
 from observerbench.replay.episodes.index import EpisodeIndex
 from observerbench.replay.episodes.stored import Values
 from observerbench.schemas.errors import InputError
 from observerbench.schemas.layout import layout_of
+from observerbench.schemas.text import shortened
 from observerbench.schemas.trees import Tree
+
+_MOST_CHARACTERS = 200
 
 
 def representatives(indexes: Iterable[EpisodeIndex]) -> Iterator[EpisodeLog]:
@@ -43,15 +48,36 @@ def shared_spaces(episodes: Iterable[EpisodeLog], kind: str) -> Spaces:
     shared = stacking_spaces(first, kind)
     for other in others:
         if (own := stacking_spaces(other, kind)) is not shared and own != shared:
-            raise different_spaces(first, other)
+            raise different_spaces(first, other, kind)
     return shared
 
 
-def different_spaces(one: EpisodeLog, other: EpisodeLog) -> InputError:
-    return InputError(
-        f"Episodes {one.id} ({one.start.game}) and {other.id} ({other.start.game}) have different observation or "
-        "action spaces. Choose episodes of one kind: only an archive holds both."
-    )
+def different_spaces(one: EpisodeLog, other: EpisodeLog, kind: str = VALUES) -> InputError:
+    """Return the error for episodes that cannot be stacked. It shows what differs, and the ways out that apply."""
+    groups = [attached.env_group if (attached := attachment_of(episode)) else None for episode in (one, other)]
+    is_one_run = one.log.name == other.log.name and groups[0] != groups[1]
+    names = [
+        f"{episode.id} ({episode.start.game}{f', env_group {group}' if is_one_run else ''})"
+        for episode, group in zip((one, other), groups, strict=True)
+    ]
+    lines = [f"Episodes {names[0]} and {names[1]} have different observation or action spaces."]
+    ours, theirs = stacking_spaces(one, kind), stacking_spaces(other, kind)
+    are_values = ours is not ATARI_SPACES and theirs is not ATARI_SPACES  # a game's depend on what is asked of it
+    for name, first, second in zip(("observations", "actions"), ours, theirs, strict=True):
+        if are_values and first != second:
+            lines.append(f"  The {name} are in {_one_line(first)} and in {_one_line(second)}.")
+    example = f', as with --where "env_group = {groups[0]}"' if is_one_run else ""
+    lines.append(f"Choose episodes of one kind{example}. An archive can hold both.")
+    with suppress(InputError):  # not every log has the environment's view
+        if are_values and ours != theirs and stacking_spaces(one, ENV) == stacking_spaces(other, ENV):
+            lines.append(
+                'Beneath their wrappers they agree, so you can also give --observations env (observations="env").'
+            )
+    return InputError("\n".join(lines))
+
+
+def _one_line(space: Space) -> str:
+    return shortened(" ".join(str(space).split()), _MOST_CHARACTERS)
 
 
 def as_arrays(space: Space, values: Values) -> Tree:

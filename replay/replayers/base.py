@@ -102,7 +102,7 @@ class Replayer(ABC):
 def no_agent_view(episode: EpisodeLog, reason: str) -> RebuildError:
     return RebuildError(
         f"Episode {episode.id} cannot be restored as its agent saw it, because {reason}. "
-        'For the environment beneath its wrappers, give observations="env".'
+        'For the environment beneath its wrappers, give observations="env", or --observations env to a command.'
     )
 
 

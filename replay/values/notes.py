@@ -8,7 +8,7 @@ _MOST_NAMED = 5
 def tied_note(wrappers: Iterable[str]) -> str:
     """Say that these wrappers were not replayed, and that digests cover their output."""
     names = ", ".join(dict.fromkeys(wrappers))
-    return f"The environment was replayed without {names}, whose output is tied to its own by digests."
+    return f"The environment was replayed without {names}. What the agent got was checked by digests."
 
 
 def restored_note(attributes: Sequence[str]) -> str:

@@ -118,7 +118,7 @@ def test_the_continuous_control_stack_verifies_with_no_flag_and_with_its_functio
         return gymnasium.vector.SyncVectorEnv([continuous_control] * 2)
 
     check_recording(make, gymnasium_loop, 150, make_env=continuous_control)
-    assert "tied to its own by digests" in obench("replay").out
+    assert "was checked by digests" in obench("replay").out
     assert "checked too" in obench("replay", "--make-env", "tests.peers.test_registry:continuous_control").out
 
 

@@ -274,7 +274,7 @@ def test_an_unregistered_environment_cannot_be_verified_by_the_cli_but_can_in_py
 )
 def test_wrappers_that_cannot_be_rebuilt_are_tied_and_with_their_function_checked(make, obench, store):
     play(RecordEpisodes(make()), episodes=2)
-    assert "tied to its own by digests" in obench("replay", "--verify").out
+    assert "was checked by digests" in obench("replay", "--verify").out
     assert all("checked too" in episode.verify(make_env=make).detail for episode in open_store(store).episodes())
 
 

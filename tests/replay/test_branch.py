@@ -256,7 +256,7 @@ def test_a_branch_verifies_in_a_synced_copy_and_after_an_import():
     sync_store(url := Path("bucket").absolute().as_uri())
     with pytest.warns(match="Nothing was saved"):
         assert open_store(url).episode(child.episode_id).verify().ok
-    assert "1 more of the store's episodes" in export_episodes([child], "branch.zip").notes[0]
+    assert "1 more than the chosen episodes" in export_episodes([child], "branch.zip").notes[0]
     import_dataset("branch.zip", store="elsewhere")
     assert open_store("elsewhere").episode(child.episode_id).verify().ok
 

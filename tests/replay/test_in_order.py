@@ -71,6 +71,13 @@ def test_an_episode_that_does_not_stand_alone_has_one_outcome_and_says_so():
     assert "in order, after 2 of its copy's episodes" in episodes[2].verify().detail
 
 
+def test_the_matches_of_a_run_that_replays_in_order_are_counted_together(obench):
+    for _ in range(2):
+        recorded(gymnasium.make("tests/Global-v0"))
+    ended, unfinished = obench("replay", "--verify", "--all").out.splitlines()
+    assert "and 3 more  match" in ended and "and 1 more  match" in unfinished and "is unfinished" in unfinished
+
+
 def test_an_episode_under_a_normaliser_stands_alone_and_in_its_whole_run_checks_that_too():
     episodes = recorded(normalised())
     assert "replayed without NormalizeObservation" in episodes[2].verify().detail

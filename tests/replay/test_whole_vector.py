@@ -68,7 +68,7 @@ def test_the_vector_is_replayed_beneath_its_wrappers_and_the_result_says_so():
     episodes = record(normalized(cartpoles()), 150)
     results = verify_episodes(episodes)
     assert all(results) and all(
-        "NormalizeObservation, NormalizeReward, whose output is tied" in one.detail for one in results
+        "NormalizeObservation, NormalizeReward. What the agent got" in one.detail for one in results
     )
     shown = play(wrappers.TransformAction(cartpoles(), lambda actions: 1 - actions), 150)
     for episode in (episodes[0], episodes[-20]):

@@ -130,3 +130,16 @@ def test_two_environments_of_one_run_are_not_taken_for_one():
     for read in (TransitionDataset, transition_batches, partial(export_episodes, format="minari", dataset_id="two-v0")):
         with pytest.raises(InputError, match="different observation or action spaces"):
             read(run.episodes)
+
+
+def test_the_refusal_of_two_environments_shows_their_spaces_and_the_ways_that_work():
+    with start_run() as run:
+        for wrap in (gymnasium.wrappers.NormalizeObservation, lambda env: env):
+            env = run.wrap(wrap(gymnasium.make("CartPole-v1")))
+            env.reset(seed=0)
+            env.step(0)
+    with pytest.raises(InputError) as refusal:
+        TransitionDataset(run.episodes)
+    for words in ("env_group 1)", "observations are in Box(-inf, inf", '--where "env_group = 0"', "--observations env"):
+        assert words in str(refusal.value)
+    assert len(TransitionDataset(run.episodes, observations="env")) == 2

@@ -95,7 +95,7 @@ def _shared_spaces(indexes: Sequence[EpisodeIndex], kind: str, make_env: MakeEnv
     assert shared is not None
     for other in others:
         if observed_spaces(other, kind) != shared or kind_of(other).step_table != kind_of(first).step_table:
-            raise different_spaces(first, other)
+            raise different_spaces(first, other, kind)
     return regular_spaces(shared, indexes, kind, "parquet", make_env)
 
 

@@ -163,7 +163,7 @@ def _descriptions(episodes: Sequence[EpisodeLog], *, with_wrappers: bool = True)
     found = list({id(kind.environment): kind.environment for kind in kinds}.values())
     changing = {name for kind in kinds for name in kind.vector_wrappers} - PASSIVE_VECTOR_WRAPPERS
     if any(kind.replays is not Replays.ALONE for kind in kinds) or (changing and with_wrappers):
-        raise NoEnvironment("the episodes come through a vector environment that one copy cannot stand for")
+        raise NoEnvironment("a single environment would not repeat what the episodes' vector or its wrappers did")
     recipes = {
         Environment(
             one.name, {}, {}, one.entry_point, one.kwargs, one.max_episode_steps, one.wrappers if with_wrappers else []

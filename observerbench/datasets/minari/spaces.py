@@ -25,7 +25,7 @@ def recorded_spaces(episodes: Sequence[EpisodeLog], kind: str) -> Spaces:
         raise InputError("The agent took no step in the chosen episodes, so there are no transitions to export.")
     for episode, other in found:
         if other != first[1]:
-            raise different_spaces(first[0], episode)
+            raise different_spaces(first[0], episode, kind)
     for space in first[1]:
         if any(isinstance(leaf, spaces.Box) and np.dtype(leaf.dtype).itemsize > 8 for leaf in _leaves(space)):
             raise InputError("The minari format cannot hold a space of long doubles. An archive can: --format archive")

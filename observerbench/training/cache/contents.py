@@ -18,7 +18,7 @@ from observerbench.replay.arrays.assembly import assemble, observation_kind
 from observerbench.replay.arrays.atari import GamePart, agent_stack, game_parts
 from observerbench.replay.arrays.contents import ATARI_SPACES
 from observerbench.replay.arrays.one_agent import OneAgent
-from observerbench.replay.arrays.spaces import as_arrays, representatives, stacking_spaces
+from observerbench.replay.arrays.spaces import as_arrays, representatives, shared_spaces, stacking_spaces
 from observerbench.replay.arrays.stored_steps import stored_positions, stored_transitions
 from observerbench.replay.arrays.transitions import Transitions, opening_steps
 from observerbench.replay.arrays.unwrapped import kept_transitions
@@ -143,6 +143,7 @@ def step_contents(indexes: Sequence[EpisodeIndex], kind: str, make_env: MakeEnv 
         if (spaces := stacking_spaces(episode, kind)) is not ATARI_SPACES:
             if (first := _first_transitions(episode, kind, make_env)) is None:
                 continue
+            shared_spaces([episode, *representatives(indexes)], kind)
             return StepContents(kind, item_types(_step_arrays(spaces, first)), spaces, screen=None, stack=None)
         for part in game_parts(episode, kind):
             screen, stack = _screen_of(part), agent_stack(episode, kind)
