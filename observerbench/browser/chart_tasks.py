@@ -1,15 +1,13 @@
 """What must be equal for values to share a chart."""
 
-import json
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from observerbench.recorder.runs.describe import describe
+from observerbench.query.env_groups import acting_wrappers, shared_arguments, task_arguments
 from observerbench.schemas.environment import Environment
 
 UNKNOWN_GAME = "unknown"  # that of an import which named no environment
-_NOT_OF_THE_TASK = {"render_mode", "num_envs", "seed"}
 _MOST_KEPT_APART = 2
 
 
@@ -52,18 +50,20 @@ class WrappedEnvironment(NamedTuple):
     @property
     def arguments(self) -> str:
         """The arguments that all copies share, as text. Others, as from domain randomisation, do not separate tasks."""
-        first, *others = self.rules or [_arguments_of(one) for one in self.descriptions] or [{}]
-        given = (name for name in sorted(first) if first[name] is not None)
-        shared = (name for name in given if all(other.get(name) == first[name] for other in others))
-        return ", ".join(f"{name}={json.dumps(first[name], ensure_ascii=False)}" for name in shared)
+        return shared_arguments(self.rules or [task_arguments(one) for one in self.descriptions])
 
     @property
     def wrappers(self) -> str:
         return ", ".join(dict.fromkeys(name for one in self.descriptions for name in one.wrapper_names))
 
+    @property
+    def setup(self) -> tuple[int, frozenset[str]]:
+        """What tells it from another with the same arguments: its number of copies, and the wrappers that act."""
+        return self.copies, acting_wrappers(self.descriptions)
 
-def environment_numbers(environments: Sequence[tuple[object, int]]) -> list[int]:
-    """Count off a run's environments, given as their task and their number of copies, from 1 within each task.
+
+def environment_numbers(environments: Sequence[tuple[object, object]]) -> list[int]:
+    """Count off a run's environments, given as their task and their setup, from 1 within each task.
 
     More than two that are alike have one number: they are copies that were wrapped one by one, or an environment that
     is made anew for each evaluation.
@@ -71,12 +71,7 @@ def environment_numbers(environments: Sequence[tuple[object, int]]) -> list[int]
     alike = Counter(environments)
     seen: defaultdict[object, dict[object, int]] = defaultdict(dict)
     numbers = []
-    for place, (task, copies) in enumerate(environments):
-        identity = (copies, place if alike[task, copies] <= _MOST_KEPT_APART else None)
+    for place, (task, setup) in enumerate(environments):
+        identity = (setup, place if alike[task, setup] <= _MOST_KEPT_APART else None)
         numbers.append(seen[task].setdefault(identity, len(seen[task]) + 1))
     return numbers
-
-
-def _arguments_of(environment: Environment) -> dict[str, Any]:
-    found = {"max_episode_steps": environment.max_episode_steps} | describe(environment.kwargs)
-    return {name: value for name, value in found.items() if name not in _NOT_OF_THE_TASK}

@@ -128,12 +128,21 @@ def _episode_difference(a: EpisodeLog, b: EpisodeLog) -> dict[str, Any]:
     offsets = [_offset(a, b), _offset(b, a)]
     found = None if any(offsets) else diff_logs(a, b)
     differences = sorted(found.channels.values(), key=lambda difference: difference.step) if found else []
+    fork = max(offsets)
     return {
         "episodes": [a.id, b.id],
         "offsets": offsets,
+        "lengths": [len(a), len(b)],
+        "returns": [_return_from(a, fork - offsets[0]), _return_from(b, fork - offsets[1])] if fork else [],
         "differences": [vars(one) | {"a": _brief(one.a), "b": _brief(one.b)} for one in differences],
         "settings": _listed(differing_settings(a, b)),
     }
+
+
+def _return_from(episode: EpisodeLog, step: int) -> float | None:
+    """Return the sum of the environment's rewards from a step on, or None if the log lacks any."""
+    rewards = list(islice(episode.column("reward"), step, None))
+    return None if None in rewards else float(sum(rewards))
 
 
 def _offset(episode: EpisodeLog, other: EpisodeLog) -> int:

@@ -90,7 +90,7 @@ class RunEpisodes:
             by_attempt[self["attempt"][rows[0]]].append((task, environment, rows))
         found = defaultdict(list)
         for groups in by_attempt.values():
-            numbers = environment_numbers([(task, environment.copies) for task, environment, _ in groups])
+            numbers = environment_numbers([(task, environment.setup) for task, environment, _ in groups])
             if self.row["task"] == BRANCH_TASK:  # each sample has an environment of its own
                 numbers = [1] * len(groups)
             for number, (task, environment, rows) in zip(numbers, groups, strict=True):

@@ -24,7 +24,7 @@ from observerbench.compare.samples import (
 from observerbench.compare.training import score_training
 from observerbench.inspection.selection import meanings, only_meaning, resolve, select
 from observerbench.query.database import Database, open_database
-from observerbench.query.env_groups import GROUP_KEY, EnvGroup, side_groups
+from observerbench.query.env_groups import GROUP_KEY, GroupEpisodes, side_groups
 from observerbench.recorder.runs.attempts import run_config
 from observerbench.recorder.runs.copies import attachment_of
 from observerbench.recorder.runs.reader import EpisodeLog, run_start
@@ -164,7 +164,7 @@ def _run(log: Log, row: dict[str, Any], metrics: dict[str, float]) -> RunSamples
     return run
 
 
-def _episodes(database: Database, where: str | None, choice: ChosenRuns) -> tuple[pa.Table, list[EnvGroup]]:
+def _episodes(database: Database, where: str | None, choice: ChosenRuns) -> tuple[pa.Table, list[GroupEpisodes]]:
     """Return all episodes of the runs, by run and game, and the groups that are not `chosen` only for their setup.
 
     An episode is `aside` if its group would be left out of the whole run, whichever episodes were asked for.

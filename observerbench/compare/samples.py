@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, TypeVar
 
 from observerbench.compare.curves import RunCurve
-from observerbench.query.env_groups import EnvGroup
+from observerbench.query.env_groups import GroupEpisodes
 from observerbench.replay.episodes.kind import Form
 from observerbench.schemas.environment import Environment
 from observerbench.schemas.events.episodes import AtariStart
@@ -97,7 +97,7 @@ class RunSamples:
     offline: bool = False
     superseded: int = 0
     """How many of the chosen episodes a later attempt has taken the place of."""
-    left_out: list[EnvGroup] = field(default_factory=list)
+    left_out: list[GroupEpisodes] = field(default_factory=list)
     """A training run's environments that are in no score, because they are set up differently from its main one."""
     steps_aside: int = 0
     """How many of a training run's global steps were taken in other environments than its main one."""

@@ -16,7 +16,7 @@ from observerbench.schemas.errors import DamagedError
 from observerbench.schemas.wrappers import MONITORING_WRAPPERS, PASSIVE_VECTOR_WRAPPERS
 
 GROUP_KEY = "concat_ws('/', run_id, attempt, env_group, split)"
-"""The SQL expression that gives a row of `episodes` the `key` of its `EnvGroup`."""
+"""The SQL expression that gives a row of `episodes` the `key` of its `GroupEpisodes`."""
 
 _NOT_OF_THE_TASK = {"render_mode", "num_envs", "seed"}
 _ENVIRONMENTS = """
@@ -32,7 +32,7 @@ _GROUPS = f"""
 """
 
 
-class EnvGroup(NamedTuple):
+class GroupEpisodes(NamedTuple):
     """The episodes of one split that one wrapped environment played in one attempt, of which some are `finished`."""
 
     key: str
@@ -51,7 +51,7 @@ class _Setup(NamedTuple):
     copies: int
 
 
-def side_groups(database: Database, condition: str = "true", parameters: Sequence[object] = ()) -> list[EnvGroup]:
+def side_groups(database: Database, condition: str = "true", parameters: Sequence[object] = ()) -> list[GroupEpisodes]:
     """Return the groups that are set up differently from the one that finished most episodes of their game and split.
 
     Only groups with an episode that passes the SQL `condition` take part. The database must have the view
@@ -64,14 +64,14 @@ def side_groups(database: Database, condition: str = "true", parameters: Sequenc
         return []
     rows = database.table(_GROUPS.format(condition=condition), [list(attached), *parameters]).to_pylist()
     seen: defaultdict[object, dict[_Setup, int]] = defaultdict(dict)
-    rivals: defaultdict[object, defaultdict[object, list[EnvGroup]]] = defaultdict(lambda: defaultdict(list))
+    rivals: defaultdict[object, defaultdict[object, list[GroupEpisodes]]] = defaultdict(lambda: defaultdict(list))
     for row in rows:
         setup = _setup_of(attached[row["run_id"]], row["first_copy"], row["last_copy"])
         task = row["run_id"], row["game"], row["split"], row["reward_source"]
         # Attempts are matched by the order of their setups, as a run may be resumed with another number of copies.
         numbers = seen[task, row["attempt"], setup.arguments]
         number = numbers.setdefault(setup, len(numbers))
-        rivals[task][setup.arguments, number].append(EnvGroup(*(row[name] for name in EnvGroup._fields)))
+        rivals[task][setup.arguments, number].append(GroupEpisodes(*(row[name] for name in GroupEpisodes._fields)))
     found = []
     for by_setup in rivals.values():
         main = max(by_setup.values(), key=lambda groups: sum(group.finished for group in groups))
@@ -79,7 +79,7 @@ def side_groups(database: Database, condition: str = "true", parameters: Sequenc
     return found
 
 
-def named_groups(groups: Sequence[EnvGroup]) -> str:
+def named_groups(groups: Sequence[GroupEpisodes]) -> str:
     """Return words such as `env_group 1 and 2`."""
     first, *others = sorted({group.env_group for group in groups})
     if len(others) > 1:

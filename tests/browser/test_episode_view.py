@@ -171,13 +171,19 @@ def test_an_episode_lists_its_branches_and_opens_beside_any_of_them(visit, store
     with browsing(store) as server:
         viewer = visit(server, f"episode/{parent.episode_id}", **SCREENS["laptop"])
         page, rows = viewer.page, viewer.page.locator("#children tr:has(td)")
-        expect(rows.locator("td:nth-child(1)")).to_have_text(["3", "6"])
+        expect(page.locator("#children p")).to_have_text(
+            [f"From step {at} this episode got +{12 - at}" for at in (3, 6)]
+        )
         expect(rows.locator("td:nth-child(4)")).to_have_text([f"{child.total_reward:+g}" for child in children])
+        expect(rows.locator("td:nth-child(2) a")).to_have_text([f"{child.run_id[:4]}-0" for child in children])
         expect(rows.last).to_be_in_viewport(ratio=0.99, timeout=1000)
         rows.last.get_by_text("Side by side").click()
         viewer.reaches(6)
         assert f"{children[1].episode_id} branches off at step 6." in viewer.text("#diff")
+        assert f"their returns are +6 and {children[1].total_reward:+g}." in viewer.text("#diff")
         viewer.press("ArrowRight", reaching=7)
+        cursor = "document.getElementById('cursor').getBoundingClientRect().left"
+        assert page.frames[1].evaluate(cursor) == pytest.approx(page.frames[2].evaluate(cursor), abs=1)
         for frame, episode, step in zip(page.frames[1:], (parent, children[1]), (7, 1), strict=True):
             assert np.array_equal(Viewer(frame).picture(), episode.frame(step))
         page.goto(server.address)

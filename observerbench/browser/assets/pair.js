@@ -19,15 +19,16 @@ function runVerdict({ names, first_difference, scalar }) {
   return el("p", {}, el("b", {}, `${runs} part ${place}.`), el("span", {}, FIRST_MOVES[moved_first]), logged, lone);
 }
 
-function drawDiff({ episodes, offsets, differences, settings, runs }, seek) {
+function drawDiff({ episodes, offsets, returns, differences, settings, runs }, seek) {
   const jump = (step, words) => {
     const button = el("button", { type: "button" }, words);
     button.addEventListener("click", () => seek(step));
     return button;
   };
   const [first] = differences, fork = Math.max(...offsets);
+  const fromThere = fork && returns.every((value) => value != null) && el("span", {}, `From there on, their returns are ${returns.map(signed).join(" and ")}.`);
   const verdict = fork
-    ? [el("b", {}, `${episodes[offsets.indexOf(fork)]} branches off at step ${number(fork)}.`), jump(fork, "Go there")]
+    ? [el("b", {}, `${episodes[offsets.indexOf(fork)]} branches off at step ${number(fork)}.`), fromThere, jump(fork, "Go there")]
     : first
       ? [el("b", {}, `They part at step ${number(first.step)}, in the ${spaced(first.channel)}.`), first.field !== first.channel && command(first.field), jump(first.step, "Go there")]
       : episodes.length > 0 && el("b", {}, "Their observations, actions, rewards and ends are the same.");
@@ -60,20 +61,24 @@ function levelHeaders(windows) {
   for (const inner of windows) inner.addEventListener("resize", level);
 }
 
-async function openSide(id, side, seek) {
+// `gaps` are the shares of the pair's steps that come before and after this episode's, which its timeline leaves empty.
+async function openSide(id, side, gaps, seek) {
   const frame = el("iframe", { src: episodeAddress(id), title: `Episode ${id}`, "data-side": side });
   await new Promise((loaded) => byId("sides").appendChild(frame).addEventListener("load", loaded));
   const { contentWindow: inner, contentDocument: page } = frame;
   if (!inner.openEpisode) throw new Refusal(page.getElementById("refusal")?.textContent ?? `Episode ${id} did not load. Reload the page.`);
   inner.addEventListener("keydown", onKey);
+  for (const [name, share] of Object.entries(gaps)) page.body.style.setProperty(`--${name}`, share);
   return inner.openEpisode(seek);
 }
 
 // The steps are counted as in the episode that began first. A branch's own are fewer by its offset.
 async function openPair(diff, seek) {
-  const { episodes, offsets, differences } = diff;
+  const { episodes, offsets, lengths, differences } = diff;
+  const ends = lengths.map((length, index) => length + offsets[index]), whole = Math.max(...ends, 1);
+  const gapsOf = (index) => (offsets.some(Boolean) ? { before: offsets[index] / whole, after: 1 - ends[index] / whole } : {});
   byId("transport").hidden = false;
-  const sides = await Promise.all(episodes.map((id, index) => openSide(id, "ab"[index], (step) => seek(step + offsets[index]))));
+  const sides = await Promise.all(episodes.map((id, index) => openSide(id, "ab"[index], gapsOf(index), (step) => seek(step + offsets[index]))));
   const inSome = (question) => (step) => sides.map((side, index) => side[question](step - offsets[index])).find(Boolean);
   const [isEvent, fork] = [inSome("isEvent"), Math.max(...offsets)];
   const windows = [...document.querySelectorAll("iframe")].map((frame) => frame.contentWindow);

@@ -60,13 +60,21 @@ function drawNeighbours() {
 // Lists the episodes that were played on from a step of this one.
 async function drawBranches() {
   const { branches, waiting } = await fetchData("branches", { episode: about.episode_id });
-  const line = ({ episode_id, step, policy, steps, total_reward }) => {
-    const from = el("button", { type: "button", title: "Go to this step" }, number(step));
-    from.addEventListener("click", () => seek(step));
-    const beside = el("a", { href: addressOf("/pair", { a: about.episode_id, b: episode_id }), title: episode_id }, "Side by side");
-    return [from, el("a", { href: episodeAddress(episode_id), title: episode_id }, policy), number(steps), signed(total_reward), beside];
+  const line = ({ episode_id, run_id, policy, steps, total_reward }) => {
+    const brief = `${run_id.slice(0, 4)}-${Number(episode_id.slice(run_id.length + 1))}`;
+    const beside = el("a", { href: addressOf("/pair", { a: about.episode_id, b: episode_id }) }, "Side by side");
+    return [policy, el("a", { href: episodeAddress(episode_id), title: episode_id }, brief), number(steps), signed(total_reward), beside];
   };
-  if (branches.length) fill(byId("children"), heading("Branches", "played on from a step of this episode"), table(["from step", "policy", "steps", "return", ""], branches.map(line)));
+  if (branches.length) {
+    const marks = tally((await source.timeline()).marks);
+    const roots = grouped(branches, (branch) => branch.step).flatMap(([step, some]) => {
+      const from = el("button", { type: "button", title: "Go to this step" }, number(step));
+      from.addEventListener("click", () => seek(step));
+      const own = about.total_reward != null && marks[step] && ` this episode got ${signed(about.total_reward - marks[step].score)}`;
+      return [el("p", {}, "From step ", from, own), table(["policy", "run-sample", "steps", "return", ""], some.map(line))];
+    });
+    fill(byId("children"), heading("Branches", `${number(branches.length)} in all, with returns from their roots`), el("div", { class: "roots" }, roots));
+  }
   if (waiting) await drawBranches();
 }
 

@@ -67,6 +67,8 @@ function episodeFacts() {
   ]);
 }
 
+const OWN_SOFTWARE = { package_version: "ObserverBench version", git_revision: "ObserverBench commit" };
+
 function drawAbout(seek) {
   const game = about.atari ? spaced(about.game).replace(/\b[a-z]/g, (letter) => letter.toUpperCase()) : about.game;
   byId("game").textContent = game;
@@ -97,7 +99,7 @@ function drawAbout(seek) {
     Episode: episodeFacts(),
     "Settings of the run": listed(settings.filter((setting) => !isLong(setting))),
     ...(config.length && { Config: facts(config.filter((setting) => !isLong(setting))) }),
-    Software: listed(Object.entries(about.software)),
+    Software: listed(Object.entries(about.software).map(([name, value]) => [OWN_SOFTWARE[name] ?? name, value])),
   };
   const columns = Object.entries(groups).map(([name, list]) => el("div", {}, el("h3", {}, name), list));
   fill(byId("provenance"), heading("Provenance"), el("div", { class: "columns" }, columns), folded);
