@@ -67,7 +67,7 @@ class _Fields(dict[str, Any]):
 
 def diff_logs(a: EpisodeLog, b: EpisodeLog, root: SharedRoot | None = None) -> EpisodeDiff | None:
     """Return where two episodes first part, or None if they are the same. With a `root`, steps count from there."""
-    if root is not None and (own_steps := own_steps_at(root, a, b)) is not None:
+    if root is not None and (own_steps := root_in_own_steps(root, a, b)) is not None:
         diffs = list(_diffs_of_own_steps(a, b, own_steps))
     else:
         diffs = list(_diffs_of_rows(a, b, (0, 0) if root is None else root.steps))
@@ -79,7 +79,7 @@ def diff_logs(a: EpisodeLog, b: EpisodeLog, root: SharedRoot | None = None) -> E
     return EpisodeDiff(**vars(first), channels=found, settings=differing_settings(a, b))
 
 
-def own_steps_at(root: SharedRoot, a: EpisodeLog, b: EpisodeLog) -> tuple[int, int] | None:
+def root_in_own_steps(root: SharedRoot, a: EpisodeLog, b: EpisodeLog) -> tuple[int, int] | None:
     """Return the root in the unwrapped environment's own steps, if the episodes share only that view."""
     return root.own_steps if _have_two_views(a, b) else None
 

@@ -63,7 +63,7 @@ def diff(a: str, b: str, stores: tuple[str, ...], as_json: bool) -> None:
 
 
 def _diff_episodes(a: EpisodeLog, b: EpisodeLog, paths: Sequence[str | None]) -> _Printout:
-    from observerbench.replay.diff import diff_logs, differing_settings, own_steps_at
+    from observerbench.replay.diff import diff_logs, differing_settings, root_in_own_steps
     from observerbench.replay.episodes.lineage import shared_root
     from observerbench.replay.episodes.unwrapped import own_step_rows
 
@@ -72,7 +72,7 @@ def _diff_episodes(a: EpisodeLog, b: EpisodeLog, paths: Sequence[str | None]) ->
     lines = [f"A is {a.id}, and B is {b.id}.", *_settings_lines(settings)]
     firsts, own_steps, rooted = (0, 0), None, {}
     if root is not None:
-        firsts, own_steps, rooted = root.steps, own_steps_at(root, a, b), {"root": root.steps}
+        firsts, own_steps, rooted = root.steps, root_in_own_steps(root, a, b), {"root": root.steps}
         lines.append(f"Steps count from their root, which is step {firsts[0]:,} of A and step {firsts[1]:,} of B.")
     if own_steps is not None:
         lines.append("They are compared in the unwrapped environment's steps, as a branch was played there.")

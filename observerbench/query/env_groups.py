@@ -43,7 +43,7 @@ class GroupEpisodes(NamedTuple):
     finished: int
 
 
-class _Setup(NamedTuple):
+class _GroupSetup(NamedTuple):
     """How a wrapped environment was made."""
 
     arguments: str
@@ -63,7 +63,7 @@ def side_groups(database: Database, condition: str = "true", parameters: Sequenc
     if not attached:
         return []
     rows = database.table(_GROUPS.format(condition=condition), [list(attached), *parameters]).to_pylist()
-    seen: defaultdict[object, dict[_Setup, int]] = defaultdict(dict)
+    seen: defaultdict[object, dict[_GroupSetup, int]] = defaultdict(dict)
     rivals: defaultdict[object, defaultdict[object, list[GroupEpisodes]]] = defaultdict(lambda: defaultdict(list))
     for row in rows:
         setup = _setup_of(attached[row["run_id"]], row["first_copy"], row["last_copy"])
@@ -107,10 +107,10 @@ def acting_wrappers(copies: Sequence[Environment]) -> frozenset[str]:
     return names - MONITORING_WRAPPERS - PASSIVE_VECTOR_WRAPPERS
 
 
-def _setup_of(attached: Sequence[dict[str, Any]], first_copy: int, last_copy: int) -> _Setup:
+def _setup_of(attached: Sequence[dict[str, Any]], first_copy: int, last_copy: int) -> _GroupSetup:
     own, described = [one for one in attached if first_copy - one["copies"] < one["env_index"] <= last_copy], []
     for stored in dict.fromkeys(one["environment"] for one in own):
         with suppress(DamagedError):  # its returns can still be listed
             described.append(Environment.decode(stored))
     arguments = shared_arguments([task_arguments(one) for one in described])
-    return _Setup(arguments, acting_wrappers(described), sum(one["copies"] for one in own))
+    return _GroupSetup(arguments, acting_wrappers(described), sum(one["copies"] for one in own))

@@ -53,8 +53,12 @@ class StepClock:
         earlier, self._clocks = _order_in_copies(episodes)
         has_earlier, clock_ends = earlier >= 0, self._clocks + episodes.lengths
         elapsed = clock_ends - np.where(has_earlier, clock_ends[earlier], 0)
-        self._began = began = np.where(has_earlier & (stored[earlier] >= 0), stored[earlier], first_steps[attempts])
+        began = np.where(has_earlier & (stored[earlier] >= 0), stored[earlier], first_steps[attempts])
         fewest, most = _copies_at_once(episodes, self._counts, attempts)
+        for attempt in np.unique(attempts[self._counts]):
+            own = self._counts & (attempts == attempt)
+            began[own] = _after_rests(began[own], stored[own], elapsed[own], fewest[own], most[own])
+        self._began = began
         pace = np.where(stored >= 0, np.rint((stored - began) / np.maximum(elapsed, 1)).astype(np.int64), most)
         self._paces = np.where(self._counts, np.clip(pace, fewest, most), 0)
         self._ends = np.where(stored >= 0, stored, began + self._paces * elapsed)
@@ -95,6 +99,20 @@ class StepClock:
             if step >= 0:
                 found.append(PlayedStep(place, step, in_lockstep and bool(episodes.ended[place])))
         return found
+
+
+def _after_rests(began: Integers, ends: Integers, calls: Integers, fewest: Integers, most: Integers) -> Integers:
+    """Return when an attempt's episodes began, given when their copies ended the ones before. An open one ends at -1.
+
+    Episodes are numbered by their first steps, so one cannot have begun before those with lower numbers. That shows
+    where a copy rested while others played, as between two evaluations. Its environment is then taken to have played
+    alone, unless it is a single copy and another's episode ended meanwhile.
+    """
+    earliest, if_alone = np.maximum.accumulate(began), ends - calls * fewest
+    has_rested = (earliest > began + most) & (ends >= 0) & (if_alone > began)
+    in_order = np.sort(ends)
+    is_alone = (fewest > 1) | (in_order.searchsorted(if_alone, "right") == in_order.searchsorted(ends, "left"))
+    return np.where(has_rested, np.where(is_alone, if_alone, np.minimum(earliest, if_alone)), began)
 
 
 def _surplus_in_game(episode: EpisodeLog, step: int, calls: int) -> int:

@@ -13,9 +13,11 @@ from gymnasium import wrappers
 from gymnasium.vector import SyncVectorEnv
 
 from observerbench import DamagedError, InputError, diff_runs, open_store, record, start_run
+from observerbench.inspection.episode import log_of
 from observerbench.recorder.live import notes
-from observerbench.replay.episodes.index import index_of_run
+from observerbench.replay.episodes.index import EpisodeIndex, index_of_run
 from observerbench.replay.run_diff import digests, search
+from observerbench.replay.run_diff.clock import StepClock
 from observerbench.replay.run_diff.screening import have_equal_digests
 from observerbench.storage import compact, writer
 from observerbench.storage.sources.opening import open_source
@@ -272,3 +274,24 @@ def test_values_that_differ_only_in_order_signs_or_nulls_have_different_digests(
     ragged = [*grids, [[1.0, 2.0, 3.0, 4.0]], [[0.0], [None]], [[0.0], [0.0]], [[0.0]], [], None]
     found = digests._of_values(pa.array(ragged)).tolist()
     assert len(set(found)) == len(ragged) and digests._of_values(pa.array(grids)).tolist() == found[: len(grids)]
+
+
+def test_an_environment_that_rests_between_its_episodes_is_not_taken_to_play_meanwhile():
+    count, evaluated = 0, {}
+    with start_run() as run:
+        envs = run.wrap(gymnasium.make_vec("Acrobot-v1", 2, max_episode_steps=7))
+        other = run.wrap(gymnasium.make("Acrobot-v1", max_episode_steps=5))
+        envs.reset(seed=0)
+        for _ in range(2):
+            for _ in range(20):
+                envs.step(np.zeros(2, int))
+                count += 2
+            other.reset(seed=0)
+            for step in range(5):
+                other.step(0)
+                count += 1
+                evaluated[count] = step
+    episodes = EpisodeIndex.of([log_of(episode) for episode in run.episodes])
+    clock = StepClock(episodes)
+    played = ((at, one) for at in range(1, count + 1) for one in clock.steps_at(at))
+    assert {at: one.step for at, one in played if episodes.copies[one.place] == 2} == evaluated
