@@ -28,7 +28,7 @@ from playwright.sync_api import Page, sync_playwright
 from benchmarks.late import WORKER_STEPS, episode_in, record_in_workers
 from observerbench import open_store, record, start_run
 from observerbench.inspection.episode import log_of
-from observerbench.pictures.drawing import frames_a_second
+from observerbench.replay.replayers.choice import replayer_of
 
 _OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 _LIST, STEP = "document.querySelector('.listing')", "document.querySelector('body[data-step]')"
@@ -233,7 +233,7 @@ def measure_late_episode(store: Path, steps: int) -> Rows:
     """Play the last whole episode of a run in subprocesses, and step back from its end on a newly started server."""
     episode_id = episode_in(store, "where finished order by length(episode_id) desc, episode_id desc").episode_id
     episode = open_store(store).episode(episode_id)
-    length, fps = len(episode), frames_a_second(log_of(episode))
+    length, fps = len(episode), replayer_of(log_of(episode)).fps
     what = f"The last episode of {steps:,} steps in subprocesses"
     with chromium_page() as page:
         with serving(store, page) as (home, _):

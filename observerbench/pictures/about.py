@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 from observerbench.inspection.reports import describe_episode
 from observerbench.pictures.agent_pictures import has_agent_pictures
-from observerbench.pictures.drawing import frames_a_second
 from observerbench.recorder.games.registry import PROFILES
 from observerbench.recorder.runs.copies import attachment_of
 from observerbench.recorder.runs.reader import EpisodeLog
@@ -40,7 +39,7 @@ def about_episode(
         "finished": episode.complete,
         "total_reward": None if details.awaits_replay else about["total_reward"],
         "atari": kind.is_atari,
-        "fps": frames_a_second(episode),
+        "fps": replayer_of(episode).fps,
         "first_ram": details.first_ram,
         "actions": [{"name": name, "effect": effects.get(name)} for name in contents_of(episode).action_meanings()],
         "branches": count_branches(episode),

@@ -6,16 +6,14 @@ from typing import Any
 
 from observerbench.pictures.headless import render_without_display
 from observerbench.recorder.runs.reader import EpisodeLog
-from observerbench.replay.episodes.kind import kind_of
 from observerbench.replay.options import MakeEnv, RebuildError
 from observerbench.replay.replayers.choice import replayer_of
 from observerbench.replay.replayers.values import RenderError
-from observerbench.replay.simulators.base import FPS, Frame
+from observerbench.replay.simulators.base import Frame
 from observerbench.replay.steps import step_range
 from observerbench.replay.verdict import DivergedAtError
 from observerbench.schemas.errors import DivergedError, InputError, ObenchError, StorageError
 
-_USUAL_FPS = 30
 _FOR_MAKE_ENV = 'For pictures, the function must make it with render_mode="rgb_array".'
 _FOR_OPENGL = "Without a display, install OSMesa, which on Debian is libosmesa6."
 
@@ -24,14 +22,6 @@ def chosen_steps(episode: EpisodeLog, steps: slice | None) -> range:
     if steps is not None and (not isinstance(steps, slice) or steps.step not in (None, 1)):
         raise InputError(f"steps must be a slice without a stride, such as slice(100, 200), found {steps!r}.")
     return step_range(episode, steps)
-
-
-def frames_a_second(episode: EpisodeLog) -> float:
-    """Return the rate at which an episode plays. Outside Atari a step is one frame."""
-    kind = kind_of(episode)
-    if kind.is_atari:
-        return FPS
-    return _USUAL_FPS if kind.description is None else kind.description.render_fps or _USUAL_FPS
 
 
 def screen_pictures(episode: EpisodeLog, steps: range, make_env: MakeEnv | None) -> Generator[Frame]:

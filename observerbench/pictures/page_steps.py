@@ -37,9 +37,7 @@ def rows_of(episode: EpisodeLog, steps: range) -> list[PageRow]:
     rows = [{name: row[name] for name in row if name in _COLUMNS} for batch in tables for row in shown_rows(batch)]
     if len(episode) in steps:
         rows.append(describe_step(episode, len(episode)))
-    fill_from_replay(episode, rows, steps)
-    if not kind_of(episode).is_atari:
-        _add_values(episode, rows, steps)
+    _ROW_DETAILS[kind_of(episode).step_table](episode, rows, steps)
     for table in _ATTACHED:
         for step, found in attached(episode, table, steps).items():
             rows[step - steps.start][table] = found
@@ -65,6 +63,9 @@ def fill_from_replay(episode: EpisodeLog, rows: list[PageRow], steps: range) -> 
     """Add what only a verification could tell of a step of ALE's own vector environment."""
     for step, (found, *_) in attached(episode, "replayed_steps", steps).items():
         rows[step - steps.start] |= found
+
+
+_ROW_DETAILS = {"atari_steps": fill_from_replay, "env_steps": _add_values}
 
 
 def attached(

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from observerbench.inspection.episode import Episode, log_of
-from observerbench.pictures.drawing import chosen_steps, frames_a_second
+from observerbench.pictures.drawing import chosen_steps
 from observerbench.pictures.headless import render_without_display
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.replay.options import MakeEnv
@@ -86,7 +86,8 @@ def write_video(
     if not (chosen := chosen_steps(episode, steps)):
         raise InputError(f"Episode {episode.id} has no steps, so there is nothing to film.")
     render_without_display()
-    with closing(replayer_of(episode, make_env).frames(chosen)) as source, replacing(video.path) as temporary:
+    replayer = replayer_of(episode, make_env)
+    with closing(replayer.frames(chosen)) as source, replacing(video.path) as temporary:
         (first,) = next(source)
         scale = _scale_for(video, first)
         by_step = _enlarged(source, first.shape, scale, progress)
@@ -94,7 +95,7 @@ def write_video(
             from observerbench.pictures.overlay import overlaid
 
             by_step = overlaid(episode, chosen, by_step, scale)
-        _encode((frame for frames in by_step for frame in frames), temporary, video, frames_a_second(episode))
+        _encode((frame for frames in by_step for frame in frames), temporary, video, replayer.fps)
 
 
 def _scale_for(video: Video, picture: Frame) -> int:

@@ -12,7 +12,7 @@ from observerbench.recorder.workers.execution import Progress
 from observerbench.replay.atari.seek import not_atari
 from observerbench.replay.episodes.index import EpisodeIndex
 from observerbench.replay.options import RebuildError, ReplayOptions, RootView
-from observerbench.replay.simulators.base import Frame
+from observerbench.replay.simulators.base import FPS, Frame
 from observerbench.replay.steps import check_step
 from observerbench.replay.verdict import Verdict
 from observerbench.schemas.snapshot import GameState
@@ -52,6 +52,11 @@ class Replayer(ABC):
     @abstractmethod
     def picture_source(self) -> str:
         """Whether pictures are `replayed`, `stored` or `rendered`."""
+
+    @property
+    def fps(self) -> float:
+        """How many of the pictures of `frames` make a second. Unless a replayer knows better, that is Atari's rate."""
+        return FPS
 
     @abstractmethod
     def checks(self, steps: range, progress: Progress, *, portable: bool) -> Iterator[Work]:

@@ -49,6 +49,7 @@ class RenderError(CannotVerifyError):
 
 P = TypeVar("P")
 
+_USUAL_FPS = 30
 _NEEDS_FUNCTION: SeekCache[Hashable, bool] = SeekCache(4096)
 
 
@@ -84,6 +85,10 @@ class ValuesReplayer(Replayer):
     @cached_property
     def picture_source(self) -> str:
         return "rendered" if image_in(decode(env_start(self.episode).observation)) is None else "stored"
+
+    @property
+    def fps(self) -> float:
+        return kind_of(self.episode).environment.render_fps or _USUAL_FPS
 
     def checks(self, steps: range, progress: Progress, *, portable: bool) -> Iterator[Work]:
         yield check_split(self.episode)
