@@ -24,7 +24,7 @@ class ChartTask(NamedTuple):
     split: str = ""
     environment: int = 1
     cut: str = ""
-    wrapped: bool = False
+    has_wrapped_rewards: bool = False
     wrappers: str = ""
     agent: str = ""
 

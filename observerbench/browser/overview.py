@@ -49,7 +49,7 @@ class _SummedRun(RunCharts):
         main = max(parts, key=self._rank, default=None)
         returns = np.empty(0) if main is None else self.charts[ChartKey("return", "return", main.task)].values
         edges = np.linspace(0, len(returns), min(_TREND_POINTS, len(returns)) + 1).astype(int)
-        sources = {part.task.wrapped for part in parts if len(part.rows)}
+        sources = {part.task.has_wrapped_rewards for part in parts if len(part.rows)}
         trained = [part.task for part in parts if run.row["own_split"] in (None, part.task.split)]
         return {
             **{name: run.row[name] for name in ("run_id", "run_name", "policy", "started_at", "status")},
@@ -69,7 +69,7 @@ class _SummedRun(RunCharts):
     def _rank(self, part: EpisodePart) -> tuple[bool, bool, bool, bool, int]:
         """Rank a part as the source of the recent return. The best has whole training games with their own rewards."""
         is_training = self.episodes.row["own_split"] in (None, part.task.split)
-        return bool(len(part.rows)), is_training, not part.task.wrapped, not part.task.cut, len(part.rows)
+        return bool(len(part.rows)), is_training, not part.task.has_wrapped_rewards, not part.task.cut, len(part.rows)
 
 
 class Overview(ChartSource):

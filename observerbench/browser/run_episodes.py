@@ -86,7 +86,9 @@ class RunEpisodes:
             game, split = (self.texts[name][self[name][rows[0]]] for name in ("game", "split"))
             environment = self._environment_of(rows)
             arguments = f"run {self.row['run_name'] or self.row['run_id']}" if game == UNKNOWN_GAME else None
-            task = ChartTask(game, arguments or environment.arguments, split, wrapped=bool(self["wrapped"][rows[0]]))
+            task = ChartTask(
+                game, arguments or environment.arguments, split, has_wrapped_rewards=self["wrapped"].item(rows[0])
+            )
             by_attempt[self["attempt"][rows[0]]].append((task, environment, rows))
         found = defaultdict(list)
         for groups in by_attempt.values():
@@ -98,7 +100,7 @@ class RunEpisodes:
         for task, pieces in found.items():
             wrappers = pieces[0][0]
             rows = np.sort(np.concatenate([rows for _, rows in pieces]), kind="stable")
-            yield task._replace(wrappers=wrappers if task.wrapped else ""), wrappers, rows
+            yield task._replace(wrappers=wrappers if task.has_wrapped_rewards else ""), wrappers, rows
 
     def _environment_of(self, rows: NDArray[np.intp]) -> WrappedEnvironment:
         copies = self["copy"][rows]

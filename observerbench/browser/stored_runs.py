@@ -17,10 +17,11 @@ from numpy.typing import NDArray
 from observerbench.browser.run_episodes import RunEpisodes, described, places_of
 from observerbench.browser.tables import codes_of, filled, pieces_by_run, records_by_run
 from observerbench.query.sources import Sources
+from observerbench.recorder.runs.attempts import corrected_steps
 from observerbench.schemas.atari import FRAME_LIMIT
 from observerbench.schemas.events import KINDS
 from observerbench.schemas.events.episodes import run_id_of
-from observerbench.schemas.events.runs import TRAINING_TASK
+from observerbench.schemas.events.runs import TRAINING_TASK, StepsCorrected
 from observerbench.schemas.reward_source import reward_source
 from observerbench.schemas.tables.arrow import schema_of
 from observerbench.schemas.tables.tallies import Tally
@@ -34,6 +35,7 @@ _OF_RUNS = {
     "run_ends": ["attempt", "status"],
     "run_configs": ["attempt", "configured_at", "config"],
     "first_steps": ["attempt", "set_at", "global_step"],
+    "step_corrections": ["first_episode", "stop_episode", "corrected_at", "shift", "first_step"],
     "labels": ["episode_id", "labelled_at", "name", "value"],
     "environments": ["env_index", "copies", "environment", "env_group"],
 }
@@ -148,7 +150,7 @@ def _run_of(
     environments = sorted(records["environments"], key=itemgetter("env_index"))
     columns |= _environment_columns(columns["copy"], whole_run["environment"], environments, row["task"])
     columns["wrapped"] &= ~columns.pop("is_atari")
-    columns |= _end_columns(columns["number"], tables, tallies)
+    columns |= _end_columns(columns["number"], tables, tallies, records)
     columns |= _attempt_columns(columns["number"], columns["global_step"], records)
     return RunEpisodes(row, columns, texts, environments or [whole_run], _atari_rules(starts))
 
@@ -169,7 +171,7 @@ def _environment_columns(
 
 
 def _end_columns(
-    numbers: NDArray[np.int64], tables: Mapping[str, _Rows], tallies: Mapping[str, list[Tally]]
+    numbers: NDArray[np.int64], tables: Mapping[str, _Rows], tallies: Mapping[str, list[Tally]], records: _Records
 ) -> _Columns:
     """Return each episode's totals and how it ended. One without an end has the totals of its steps so far."""
     ends, resumes, replays = (tables[f"episode_{kind}"] for kind in ("ends", "resumes", "replays"))
@@ -186,6 +188,9 @@ def _end_columns(
 
     reasons, names = ends.codes("reason")
     times = filled(ends["ended_at"].cast(pa.int64()), -1) // 1000
+    corrections = [StepsCorrected(**one) for one in records["step_corrections"]]
+    stored = pa.table({name: ends[name] for name in ("global_step", "ended_at")})
+    global_steps = corrected_steps(corrections, np.append(numbers, -1)[places], stored)
     columns = {
         "steps": placed(ends.numbers("steps", 0), 0),
         "total_reward": placed(ends.numbers("total_reward", 0.0), 0),
@@ -194,7 +199,7 @@ def _end_columns(
         "has_agent_return": placed(ends.known("agent_return"), False),
         "finished": placed(np.array([name in ("terminated", "truncated") for name in names], bool)[reasons], False),
         "cut": placed(np.array([name == "step_limit" for name in names], bool)[reasons], False),
-        "global_step": placed(ends.numbers("global_step", -1), -1),
+        "global_step": placed(global_steps, -1),
         "end_time": placed(times, -1),
     }
     has_end = placed(np.ones(len(ends), bool), False)

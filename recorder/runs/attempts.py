@@ -1,7 +1,7 @@
 """What a training run's log says of its attempts: their configs, and where the next one goes on."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -53,13 +53,13 @@ def next_start(log: Log, left_counts: dict[int, int]) -> AttemptStart:
     return AttemptStart(attempt + 1, reached, episodes, copies, has_every_episode=stored == episodes)
 
 
-def corrected_steps(log: Log, numbers: Integers, ends: pa.Table) -> Integers:
+def corrected_steps(corrections: Iterable[StepsCorrected], numbers: Integers, ends: pa.Table) -> Integers:
     """Return the global step of each of these episodes, as the view `episodes` has it, or -1 where there is none.
 
     `ends` has the stored `global_step` and `ended_at` of each.
     """
     steps: Integers = ends["global_step"].fill_null(-1).to_numpy().astype(np.int64)
-    for one in log.events(StepsCorrected):
+    for one in corrections:
         is_early = pc.less(ends["ended_at"], one.corrected_at).fill_null(False).to_numpy()
         is_early = is_early & (numbers >= one.first_episode) & (numbers < one.stop_episode)
         steps[is_early] = np.maximum(steps[is_early] + one.shift, one.first_step)
@@ -112,7 +112,8 @@ def _step_at_kill(log: Log, resumed: RunResumed | None, left_count: int | None) 
     steps = given[-1:] or [first_step]
     for rows in log.rows("episode_ends", columns=["episode_id", "global_step", "ended_at"]):
         numbers = episode_numbers(log.name, rows["episode_id"].combine_chunks())
-        steps.append(int(corrected_steps(log, numbers, rows)[numbers >= first_episode].max(initial=0)))
+        corrected = corrected_steps(log.events(StepsCorrected), numbers, rows)
+        steps.append(int(corrected[numbers >= first_episode].max(initial=0)))
     if left_count is not None:
         return max(*steps, left_count)
     for rows in log.rows("scalars", columns=["global_step", "attempt"]):

@@ -18,6 +18,7 @@ from observerbench.replay.episodes.kind import Form, Kind, forms_of_values, kind
 from observerbench.schemas.errors import DamagedError
 from observerbench.schemas.events import KINDS, STEP_TABLES
 from observerbench.schemas.events.episodes import EpisodeEnded, EpisodeStarted, episode_id_of, run_id_of
+from observerbench.schemas.events.runs import StepsCorrected
 from observerbench.schemas.lists import in_lists
 from observerbench.schemas.tables.arrow import schema_of
 from observerbench.schemas.tables.episode_ids import episode_ids, episode_numbers
@@ -154,7 +155,7 @@ class EpisodeIndex:
     @cached_property
     def global_steps(self) -> Integers:
         """The run's global step at the end of each episode, or -1 if that was not recorded."""
-        return corrected_steps(self.log, self.numbers, self.ends(["global_step", "ended_at"]))
+        return corrected_steps(self.log.events(StepsCorrected), self.numbers, self.ends(["global_step", "ended_at"]))
 
     @property
     def copies(self) -> Integers:

@@ -147,7 +147,7 @@ def test_a_pair_that_lacks_a_side_asks_for_it(visit, server, sweep):
 def test_two_episodes_open_where_they_part_and_move_in_step(visit, server, sweep):
     viewer = visit(server, "episodes?where=game='pong'&sort=steps")
     page, parting = viewer.page, diff_episodes(*sweep.pongs).step
-    expect(page.locator(".listing td:nth-last-child(2)")).to_have_text(["✓ Verified by replay", "Not verified yet"])
+    expect(page.locator(".listing td:last-child")).to_have_text(["✓ Verified by replay", "Not verified yet"])
     for episode in sweep.pongs:
         page.click(f"#tick-{episode.episode_id}")
     page.click("#to-pair")

@@ -84,7 +84,7 @@ def test_runs_and_episodes_of_every_kind_are_as_the_views_have_them(obench, mixe
     ),
     ids=lambda path: str(path.relative_to(GOLDEN)),
 )
-def test_those_of_earlier_formats_are_too(path):
+def test_those_of_every_format_are_too(path):
     assert_read_as_the_views_have_it(shutil.copytree(path, "copy"))
 
 

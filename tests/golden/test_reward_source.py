@@ -96,5 +96,5 @@ def test_compare_sets_no_wrapped_return_against_a_true_one(released):
 def test_the_browser_keeps_both_kinds_apart(mixed, store):
     run, charts = drawn_returns(store)
     assert (run["reward_source"], run["recent"]) == ("mixed", pytest.approx(mixed))
-    returns = {chart["task"]["wrapped"]: [dot["y"] for dot in chart["dots"]] for chart in charts}
+    returns = {chart["task"]["has_wrapped_rewards"]: [dot["y"] for dot in chart["dots"]] for chart in charts}
     assert returns == {False: [pytest.approx(mixed)], True: [5]}

@@ -61,7 +61,7 @@ function taskWords({ task, name }, all) {
     (task.split !== "train" || differs("split", alike)) && task.split,
     differs("environment", alike.filter((other) => other.task.split === task.split)) && `environment ${task.environment}`,
     task.cut,
-    task.wrapped && "wrapped rewards",
+    task.has_wrapped_rewards && "wrapped rewards",
     task.wrappers && differs("wrappers", alike) && `under ${task.wrappers}`,
   ];
   return words.filter(Boolean).join(" · ");
