@@ -1,4 +1,4 @@
-"""Where two episodes part. It reads their logs, and replays nothing."""
+"""Where two episodes part. It reads their logs, and replays only to line up a branch beneath Atari wrappers."""
 
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -12,10 +12,13 @@ import numpy as np
 from msgspec.structs import asdict
 from numpy.typing import NDArray
 
+from observerbench.recorder.atari.probe import observation_digest
 from observerbench.recorder.runs.attempts import run_config
 from observerbench.recorder.runs.reader import EpisodeLog
+from observerbench.replay.arrays.atari import game_parts
 from observerbench.replay.arrays.contents import VALUES, contents_of
 from observerbench.replay.arrays.stored_steps import agent_rewards, gives_agent_rewards
+from observerbench.replay.arrays.views import ENV
 from observerbench.replay.atari.seek import logged_start
 from observerbench.replay.episodes.agents import agents_steps
 from observerbench.replay.episodes.kind import Form, kind_of
@@ -68,9 +71,9 @@ class _Fields(dict[str, Any]):
 def diff_logs(a: EpisodeLog, b: EpisodeLog, root: SharedRoot | None = None) -> EpisodeDiff | None:
     """Return where two episodes first part, or None if they are the same. With a `root`, steps count from there."""
     if root is not None and (own_steps := root_in_own_steps(root, a, b)) is not None:
-        diffs = list(_diffs_of_own_steps(a, b, own_steps))
+        diffs = list(_OWN_VIEWS[kind_of(a).step_table].diffs(a, b, own_steps))
     else:
-        diffs = list(_diffs_of_rows(a, b, (0, 0) if root is None else root.steps))
+        diffs = list(_diffs_of_rows(a, b, root))
     of_channels = ([diff for diff in diffs if diff.channel == channel] for channel in CHANNELS)
     found = {some[0].channel: min(some, key=attrgetter("step")) for some in of_channels if some}
     if not found:
@@ -81,7 +84,7 @@ def diff_logs(a: EpisodeLog, b: EpisodeLog, root: SharedRoot | None = None) -> E
 
 def root_in_own_steps(root: SharedRoot, a: EpisodeLog, b: EpisodeLog) -> tuple[int, int] | None:
     """Return the root in the unwrapped environment's own steps, if the episodes share only that view."""
-    return root.own_steps if _have_two_views(a, b) else None
+    return root.own_steps if _OWN_VIEWS[kind_of(a).step_table].is_needed(a, b) else None
 
 
 def differing_settings(a: EpisodeLog, b: EpisodeLog) -> dict[str, tuple[Any, Any]]:
@@ -104,13 +107,15 @@ def _have_two_views(a: EpisodeLog, b: EpisodeLog) -> bool:
     return all(contents_of(one).has_own_calls() for one in (a, b)) and any(kind_of(one).two_views for one in (a, b))
 
 
-def _diffs_of_rows(a: EpisodeLog, b: EpisodeLog, firsts: tuple[int, int]) -> Iterator[ChannelDiff]:
-    """Yield the first differences in both views, from the step of each episode that `firsts` gives."""
+def _diffs_of_rows(a: EpisodeLog, b: EpisodeLog, root: SharedRoot | None) -> Iterator[ChannelDiff]:
+    """Yield the first differences in both views, from the `root` or else from the start."""
+    # A branch of a game digests its agent's frames beneath other wrappers than its parent may have.
+    firsts, unlike = ((0, 0), "") if root is None else (root.steps, "agent_digest")
     ours, theirs = _channels(a), _channels(b)
     for channel in CHANNELS:
         if channel in ours and channel in theirs:
             streams = _skipping(ours[channel], firsts[0]), _skipping(theirs[channel], firsts[1])
-            if diff := _first_diff(channel, *streams):
+            if diff := _first_diff(channel, *streams, unlike=unlike):
                 yield diff
     if _have_two_views(a, b):
         yield from _diffs_beneath(a, b, firsts)
@@ -124,14 +129,19 @@ def _skipping(stream: Iterator[Values], count: int) -> Iterator[Values]:
         count = max(count - len(values), 0)
 
 
-def _first_diff(channel: str, ours: Iterator[Values], theirs: Iterator[Values]) -> ChannelDiff | None:
-    """Compare two streams as far as both go. Only values whose bytes differ are looked at one by one."""
+def _first_diff(
+    channel: str, ours: Iterator[Values], theirs: Iterator[Values], *, unlike: str = ""
+) -> ChannelDiff | None:
+    """Compare two streams as far as both go. Only values whose bytes differ are looked at one by one.
+
+    `unlike` names a field of a game that is not compared.
+    """
     step, a, b = 0, next(ours, None), next(theirs, None)
     while a is not None and b is not None:
         count = min(len(a), len(b))
         rows = np.flatnonzero(a.take(slice(count)).may_differ(b.take(slice(count))))
         for row, one, other in zip(rows.tolist(), a.take(rows).tolist(), b.take(rows).tolist(), strict=True):
-            if diff := _diff_at(step + row, channel, one, other):
+            if diff := _diff_at(step + row, channel, one, other, unlike):
                 return diff
         step += count
         a = a.take(slice(count, None)) if count < len(a) else next(ours, None)
@@ -139,9 +149,9 @@ def _first_diff(channel: str, ours: Iterator[Values], theirs: Iterator[Values]) 
     return None
 
 
-def _diff_at(step: int, channel: str, a: Any, b: Any) -> ChannelDiff | None:
+def _diff_at(step: int, channel: str, a: Any, b: Any, unlike: str = "") -> ChannelDiff | None:
     if isinstance(a, _Fields) and isinstance(b, _Fields):
-        name = next((name for name in a if name in b and a[name] != b[name]), None)
+        name = next((name for name in a if name in b and name != unlike and a[name] != b[name]), None)
         return None if name is None else ChannelDiff(step, channel, name, a[name], b[name])
     if channel == "action":
         a, b = _plain_action(a), _plain_action(b)
@@ -243,7 +253,7 @@ def _own_steps(episode: EpisodeLog) -> Iterator[_OwnStep]:
     start, shown = env_start(episode), None
     for chunk in read([episode], CALL_COLUMNS):
         rows = list(step_calls(chunk))
-        ends = list(_end_names(chunk))
+        ends = list(_ends_in(chunk))
         if shown is None:
             shown = first_observation(start, chunk, 0)
             if start.env_calls is not None:
@@ -256,6 +266,40 @@ def _own_steps(episode: EpisodeLog) -> Iterator[_OwnStep]:
                 shown = call.observation
     if shown is not None:
         yield _OwnStep(shown, {"end": _NO_MORE_STEPS})
+
+
+def _diffs_of_own_game_steps(a: EpisodeLog, b: EpisodeLog, firsts: tuple[int, int]) -> Iterator[ChannelDiff]:
+    """Do as `_diffs_of_own_steps` does for two games. It replays them, as a row may hold several such steps."""
+    ours, theirs = _own_game_channels(a), _own_game_channels(b)
+    for channel in ours:
+        if diff := _first_diff(channel, _skipping(ours[channel], firsts[0]), _skipping(theirs[channel], firsts[1])):
+            yield diff
+
+
+def _own_game_channels(episode: EpisodeLog) -> dict[str, Iterator[Values]]:
+    (part,) = game_parts(episode, ENV)
+    actions, rewards, terminations, truncations = part.outcomes
+    ends = _end_names(terminations, truncations, np.arange(len(part)) == len(part) - 1)
+    screens = (_Fields(screen_digest=observation_digest(screen)) for screen in part.observations())
+    return {
+        "observation": (Values.of([screen]) for screen in screens),
+        "action": iter([Values.of_numbers(actions)]),
+        "reward": iter([Values.of_numbers(rewards)]),
+        "end": iter([Values(None, ends), Values.of([_NO_MORE_STEPS])]),
+    }
+
+
+class _OwnView(NamedTuple):
+    """Whether two episodes' rows may be other than the unwrapped environment's steps, and how to compare those."""
+
+    is_needed: Callable[[EpisodeLog, EpisodeLog], bool]
+    diffs: Callable[[EpisodeLog, EpisodeLog, tuple[int, int]], Iterator[ChannelDiff]]
+
+
+_OWN_VIEWS = {
+    "env_steps": _OwnView(_have_two_views, _diffs_of_own_steps),
+    "atari_steps": _OwnView(lambda a, b: True, _diffs_of_own_game_steps),
+}
 
 
 def _kept_diff(step: int, a: KeptObservation, b: KeptObservation) -> ChannelDiff | None:
@@ -316,12 +360,16 @@ def _fields(episode: EpisodeLog, names: Mapping[str, str]) -> Iterator[Values]:
 
 def _ends(episode: EpisodeLog) -> Iterator[Values]:
     for chunk in read([episode], ["terminated", "truncated"]):
-        yield Values(None, _end_names(chunk))
+        yield Values(None, _ends_in(chunk))
     yield Values.of([_NO_MORE_STEPS])
 
 
-def _end_names(chunk: Chunk) -> NDArray[np.object_]:
-    return _ENDS.take(np.select([chunk.array("terminated"), chunk.array("truncated"), chunk.is_last], [3, 2, 1]))
+def _ends_in(chunk: Chunk) -> NDArray[np.object_]:
+    return _end_names(chunk.array("terminated"), chunk.array("truncated"), chunk.is_last)
+
+
+def _end_names(terminated: NDArray[Any], truncated: NDArray[Any], is_last: NDArray[Any]) -> NDArray[np.object_]:
+    return _ENDS.take(np.select([terminated, truncated, is_last], [3, 2, 1]))
 
 
 def _settings(episode: EpisodeLog) -> dict[str, Any]:

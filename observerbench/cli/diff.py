@@ -65,7 +65,7 @@ def diff(a: str, b: str, stores: tuple[str, ...], as_json: bool) -> None:
 def _diff_episodes(a: EpisodeLog, b: EpisodeLog, paths: Sequence[str | None]) -> _Printout:
     from observerbench.replay.diff import diff_logs, differing_settings, root_in_own_steps
     from observerbench.replay.episodes.lineage import shared_root
-    from observerbench.replay.episodes.unwrapped import own_step_rows
+    from observerbench.replay.replayers.choice import replayer_of
 
     root = shared_root(a, b)
     found, settings = diff_logs(a, b, root), differing_settings(a, b)
@@ -81,7 +81,7 @@ def _diff_episodes(a: EpisodeLog, b: EpisodeLog, paths: Sequence[str | None]) ->
         return _Printout({"same": True, "settings": settings} | rooted, [*lines, same])
     steps = [first + found.step for first in firsts]
     if own_steps is not None:
-        rows = ([*own_step_rows(episode).tolist(), len(episode)] for episode in (a, b))
+        rows = ([*replayer_of(episode).own_rows().tolist(), len(episode)] for episode in (a, b))
         steps = [own[first + found.step] for own, first in zip(rows, own_steps, strict=True)]
     lines += [*_channel_lines(found), *_view_lines(steps, [a.id, b.id], paths)]
     return _Printout(_fields(found) | rooted, lines)

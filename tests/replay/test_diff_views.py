@@ -75,3 +75,19 @@ def test_a_branch_is_compared_from_its_root_in_the_view_that_it_played(obench, v
     shown = obench("diff", parent.episode_id, other.episode_id, status=1).out
     assert "step 1 of A and step 0 of B" in shown and f"view {parent.episode_id} --step 2" in shown
     assert "executed_actions" not in shown
+
+
+@pytest.mark.parametrize(("view", "root", "steps"), [("agent", 8, 4), ("env", 34, 14)])
+def test_so_is_a_branch_of_an_atari_game_under_wrappers(obench, view, root, steps):
+    game = wrappers.AtariPreprocessing(gymnasium.make("ale_py:ALE/Pong-v5", frameskip=1), noop_max=0)
+    with start_run() as run:
+        env = run.wrap(wrappers.FrameStackObservation(game, 4))
+        env.reset(seed=0)
+        for _ in range(12):
+            env.step(2)
+    (parent,) = run.episodes
+    (same,) = parent.branch(root, lambda seen: 2, max_steps=steps, observations=view).episodes
+    (other,) = parent.branch(root, lambda seen: 3, max_steps=steps, observations=view).episodes
+    assert diff_episodes(parent, same) is None
+    shown = obench("diff", parent.episode_id, other.episode_id, status=1).out
+    assert "The action first differs at step 0" in shown and f"view {parent.episode_id} --step 8" in shown
