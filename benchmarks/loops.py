@@ -17,7 +17,7 @@ from observerbench.collect.api import record_run
 from observerbench.collect.settings import RecordSettings
 from observerbench.inspection.selection import select
 from observerbench.recorder.atari.emulator import ale_py
-from observerbench.recorder.workers.execution import Execution
+from observerbench.recorder.jobs.execution import Execution
 from observerbench.replay.verify import verify_logs
 from observerbench.storage.sources.opening import open_source
 

@@ -13,8 +13,8 @@ from observerbench import record
 from observerbench.collect.api import record_run
 from observerbench.collect.settings import RecordSettings
 from observerbench.inspection.selection import select
-from observerbench.recorder.workers.execution import Execution
-from observerbench.recorder.workers.pool import SERIAL, Workers, local_workers
+from observerbench.recorder.jobs.execution import Execution
+from observerbench.recorder.jobs.pool import SERIAL, Workers, local_workers
 from observerbench.replay.verify import verify_logs
 from observerbench.storage.sources.opening import open_source
 

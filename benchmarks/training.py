@@ -25,8 +25,8 @@ from benchmarks.harness import in_new_process
 from observerbench import Episode, TransitionDataset, cache_usage, export_episodes, open_store, start_run
 from observerbench.inspection.episode import episode_in, log_of, store_of
 from observerbench.recorder.atari.emulator import ale_py
+from observerbench.recorder.jobs.execution import no_progress
 from observerbench.recorder.runs.reader import EpisodeLog
-from observerbench.recorder.workers.execution import no_progress
 from observerbench.replay.episodes.index import distinct_indexes
 from observerbench.storage.cache.tables import places_among
 from observerbench.storage.log import Log

@@ -8,8 +8,8 @@ from functools import partial
 
 import numpy as np
 
-from observerbench.recorder.workers.execution import Progress, no_progress
-from observerbench.recorder.workers.pool import Workers
+from observerbench.recorder.jobs.execution import Progress, no_progress
+from observerbench.recorder.jobs.pool import Workers
 from observerbench.replay.episodes.index import EpisodeIndex
 from observerbench.replay.episodes.kind import Replays
 from observerbench.replay.options import ReplayOptions

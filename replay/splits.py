@@ -2,7 +2,7 @@
 
 import json
 
-from observerbench.recorder.runs.copies import assigned_splits
+from observerbench.recorder.runs.attachments import assigned_splits
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.replay.verdict import MATCH, Verdict, diverged, first_difference
 from observerbench.schemas.events.episodes import split_of

@@ -16,9 +16,9 @@ from typing import NamedTuple, overload
 import numpy as np
 from msgspec.structs import replace
 
+from observerbench.recorder.jobs.execution import HERE, Execution, Progress
+from observerbench.recorder.jobs.pool import Workers
 from observerbench.recorder.runs.reader import EpisodeLog
-from observerbench.recorder.workers.execution import HERE, Execution, Progress
-from observerbench.recorder.workers.pool import Workers
 from observerbench.replay.completeness import Gap, gaps_in, is_whole_run, misplaced
 from observerbench.replay.ends import check_end
 from observerbench.replay.episodes.index import EpisodeIndex, index_episodes

@@ -15,7 +15,7 @@ from observerbench.schemas.errors import InputError
 
 if TYPE_CHECKING:
     from observerbench.inspection.selection import Selection
-    from observerbench.recorder.workers.execution import Execution
+    from observerbench.recorder.jobs.execution import Execution
     from observerbench.replay.options import ReplayOptions
     from observerbench.storage.sources.source import Source
 
@@ -176,6 +176,6 @@ def _latest_run_note(run_id: str, runs: list[str]) -> str:
 
 
 def execution(workers: int | None = None, scheduler: str | None = None) -> Execution:
-    from observerbench.recorder.workers.execution import Execution
+    from observerbench.recorder.jobs.execution import Execution
 
     return Execution(workers, scheduler=scheduler, automatic=True, bar=progress_bar)

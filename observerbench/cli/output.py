@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from observerbench.recorder.workers.bar import progress_bar as progress_bar
+from observerbench.recorder.jobs.bar import progress_bar as progress_bar
 from observerbench.schemas.errors import UnreadableError
 
 if TYPE_CHECKING:

@@ -11,9 +11,9 @@ from observerbench.collect.settings import RecordSettings, record_settings
 from observerbench.inspection.episode import Run, Store
 from observerbench.inspection.selection import find_run
 from observerbench.recorder.games.extractor import Extractor
+from observerbench.recorder.jobs.execution import Execution
 from observerbench.recorder.policy import Policy
 from observerbench.recorder.runs.writer import RunWriter, resumable
-from observerbench.recorder.workers.execution import Execution
 from observerbench.storage.sources.opening import open_source
 from observerbench.storage.sources.source import Source, StorePath
 

@@ -11,12 +11,12 @@ from typing import Any, NamedTuple
 
 from observerbench.collect.attempts import Attempt
 from observerbench.recorder.atari.loop import ConsoleLoop, Plan, Scorer
+from observerbench.recorder.jobs.execution import Execution, Progress
+from observerbench.recorder.jobs.pool import Workers
 from observerbench.recorder.policy import Policy
 from observerbench.recorder.runs.interrupts import Interrupts
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recorder.runs.writer import RunWriter
-from observerbench.recorder.workers.execution import Execution, Progress
-from observerbench.recorder.workers.pool import Workers
 from observerbench.replay.atari.history import StoredHistory
 from observerbench.replay.atari.seek import console_at
 from observerbench.replay.observations import LiveObservations, ObservationSpec, recorded_spec

@@ -25,8 +25,8 @@ from observerbench.compare.training import score_training
 from observerbench.inspection.selection import meanings, only_meaning, resolve, select
 from observerbench.query.database import Database, open_database
 from observerbench.query.env_groups import GROUP_KEY, GroupEpisodes, side_groups
+from observerbench.recorder.runs.attachments import attachment_of
 from observerbench.recorder.runs.attempts import run_config
-from observerbench.recorder.runs.copies import attachment_of
 from observerbench.recorder.runs.reader import EpisodeLog, run_start
 from observerbench.replay.arrays.contents import contents_of
 from observerbench.replay.episodes.agents import agent_totals

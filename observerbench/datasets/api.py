@@ -11,7 +11,7 @@ from observerbench.datasets.exporting import Request, export_logs
 from observerbench.datasets.importing import import_path
 from observerbench.datasets.results import Exported, Imported
 from observerbench.inspection.episode import Episode, given_episodes, store_of, transient_log_of
-from observerbench.recorder.workers.execution import Execution
+from observerbench.recorder.jobs.execution import Execution
 from observerbench.replay.arrays.one_agent import of_agent
 from observerbench.replay.episodes.index import index_episodes
 from observerbench.replay.options import MakeEnv, ReplayOptions

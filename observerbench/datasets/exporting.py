@@ -16,9 +16,9 @@ from observerbench.datasets.flat.writer import write_flat
 from observerbench.datasets.minari.writer import write_minari
 from observerbench.datasets.remote import export_to_url
 from observerbench.datasets.results import Exported
+from observerbench.recorder.jobs.execution import Execution
+from observerbench.recorder.jobs.pool import Workers
 from observerbench.recorder.runs.reader import EpisodeLog
-from observerbench.recorder.workers.execution import Execution
-from observerbench.recorder.workers.pool import Workers
 from observerbench.replay.arrays.assembly import shared_kind
 from observerbench.replay.arrays.one_agent import OneAgent, has_transitions, no_transitions
 from observerbench.replay.arrays.spaces import representatives

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
+from observerbench.recorder.jobs.pool import Workers
 from observerbench.recorder.runs.reader import EpisodeLog
-from observerbench.recorder.workers.pool import Workers
 from observerbench.replay.atari.screens import screens, split_inputs
 from observerbench.replay.atari.seek import RecordedInputs, read_inputs
 from observerbench.replay.gray import Picture

@@ -12,9 +12,9 @@ from observerbench.config.settings import load_settings
 from observerbench.effects.shared_roots import shared_roots
 from observerbench.inspection.episode import Episode, given_episodes, log_of, store_of
 from observerbench.recorder.games.registry import PROFILE_TASKS
+from observerbench.recorder.jobs.execution import Execution, Progress
+from observerbench.recorder.jobs.pool import Workers
 from observerbench.recorder.runs.reader import EpisodeLog
-from observerbench.recorder.workers.execution import Execution, Progress
-from observerbench.recorder.workers.pool import Workers
 from observerbench.replay.atari.trials.fork import HORIZON, MAX_HORIZON
 from observerbench.replay.atari.trials.jobs import Trial, can_have_trials, run_job, trial_jobs
 from observerbench.replay.atari.trials.stored import stored_trials

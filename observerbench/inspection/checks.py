@@ -4,8 +4,8 @@ import dataclasses
 from collections.abc import Sequence
 from contextlib import suppress
 
+from observerbench.recorder.jobs.execution import HERE, Execution
 from observerbench.recorder.runs.reader import EpisodeLog
-from observerbench.recorder.workers.execution import HERE, Execution
 from observerbench.replay.episodes.index import EpisodeIndex
 from observerbench.replay.options import ReplayOptions
 from observerbench.replay.verify import verify_indexes

@@ -6,8 +6,8 @@ from functools import partial
 
 from observerbench.recorder.atari.cartridges import all_games
 from observerbench.recorder.games.registry import PROFILES
+from observerbench.recorder.jobs.execution import Execution
 from observerbench.recorder.runs.labels import checked_keys
-from observerbench.recorder.workers.execution import Execution
 from observerbench.replay.doctor.atari import check_game
 from observerbench.replay.doctor.environment import check_environment, takes_id
 from observerbench.replay.options import MakeEnv, ReplayOptions

@@ -6,8 +6,8 @@ from itertools import groupby
 
 from observerbench.inspection.checks import verify_in_store
 from observerbench.inspection.episode import Episode, given_episodes, log_of, store_of
+from observerbench.recorder.jobs.execution import Execution
 from observerbench.recorder.runs.labels import checked_keys
-from observerbench.recorder.workers.execution import Execution
 from observerbench.replay.episodes.index import index_episodes
 from observerbench.replay.options import MakeEnv, ReplayOptions
 from observerbench.schemas.events.checks import Verification

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from observerbench.inspection.reports import describe_episode
 from observerbench.pictures.agent_pictures import has_agent_pictures
 from observerbench.recorder.games.registry import PROFILES
-from observerbench.recorder.runs.copies import attachment_of
+from observerbench.recorder.runs.attachments import attachment_of
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.replay.arrays.contents import contents_of
 from observerbench.replay.atari.seek import logged_start

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from observerbench.inspection.episode import Episode, given_episodes, log_of, transient_log_of
-from observerbench.recorder.workers.bar import progress_bar
-from observerbench.recorder.workers.execution import Execution
+from observerbench.recorder.jobs.bar import progress_bar
+from observerbench.recorder.jobs.execution import Execution
 from observerbench.replay.arrays.assembly import observation_kind
 from observerbench.replay.arrays.one_agent import of_agent
 from observerbench.replay.arrays.views import ENV

@@ -16,7 +16,7 @@ _FEWEST_CALLS = 8
 """So many calls of `step` must lie between two values of a scalar before they are compared with anything."""
 
 
-class _Logged(NamedTuple):
+class _ScalarMark(NamedTuple):
     """The step at which a scalar was logged, and how many steps each open environment had taken by then."""
 
     step: int
@@ -33,7 +33,7 @@ class TrainerCount:
 
     def __init__(self, launch: Launch) -> None:
         self._launch = launch
-        self._logged: dict[str, _Logged] = {}
+        self._logged: dict[str, _ScalarMark] = {}
         self._training: WeakSet[LiveGroup] | None = None
         self._presumed: WeakKeyDictionary[LiveGroup, int] = WeakKeyDictionary()
         """The environments that are taken for evaluation, each with the steps that it had taken until then."""
@@ -48,7 +48,7 @@ class TrainerCount:
         """Compare how far the step of each scalar has moved with how far the environments have."""
         if self._training is not None and not self._presumed:
             return
-        now = _Logged(step, WeakKeyDictionary({group: group.steps_taken for group in tuple(run.groups)}))
+        now = _ScalarMark(step, WeakKeyDictionary({group: group.steps_taken for group in tuple(run.groups)}))
         for name in names:
             before = self._logged.setdefault(name, now)
             moved = {group: steps - before.steps_taken.get(group, 0) for group, steps in now.steps_taken.items()}

@@ -9,8 +9,8 @@ from typing import Any
 import gymnasium
 import numpy as np
 
+from observerbench.recorder.jobs.execution import no_progress
 from observerbench.recorder.runs.reader import EpisodeLog
-from observerbench.recorder.workers.execution import no_progress
 from observerbench.replay.arrays.transitions import Transitions
 from observerbench.replay.arrays.unwrapped import NotKept
 from observerbench.replay.comparers.values import QUIET_ENCODER

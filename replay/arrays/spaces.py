@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
 
-from observerbench.recorder.runs.copies import attachment_of
+from observerbench.recorder.runs.attachments import attachment_of
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recorder.spaces import ARRAY_SPACES, Space, Spaces
 from observerbench.replay.arrays.contents import ATARI_SPACES, VALUES, contents_of

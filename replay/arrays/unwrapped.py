@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from observerbench.recorder.runs.copies import logged_resets
+from observerbench.recorder.runs.attachments import logged_resets
 from observerbench.replay.arrays.transitions import NO_ROW, Transitions
 from observerbench.replay.episodes.index import EpisodeIndex, index_of_copies
 from observerbench.replay.episodes.reader import Chunk, read

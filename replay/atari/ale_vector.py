@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 
+from observerbench.recorder.jobs.execution import Progress, no_progress
 from observerbench.recorder.runs.reader import EpisodeLog
-from observerbench.recorder.workers.execution import Progress, no_progress
 from observerbench.replay.atari.in_order import replay_in_order
 from observerbench.replay.episodes.index import EpisodeIndex
 from observerbench.replay.options import ReplayOptions

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from observerbench.recorder.atari.starts import parent_state, usable
+from observerbench.recorder.jobs.execution import Progress
 from observerbench.recorder.runs.reader import EpisodeLog
-from observerbench.recorder.workers.execution import Progress
 from observerbench.replay.atari.seek import logged_start
 from observerbench.replay.atari.stored_agent import STORED_COLUMNS
 from observerbench.replay.comparers.console import ConsoleComparer, StepBlock

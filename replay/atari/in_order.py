@@ -12,7 +12,7 @@ from observerbench.recorder.atari.console import Console
 from observerbench.recorder.atari.emulator import ale_version
 from observerbench.recorder.atari.probe import rgb_digest
 from observerbench.recorder.atari.sticky import advanced
-from observerbench.recorder.runs.copies import earlier_episodes, ordinal_of, unstepped_resets
+from observerbench.recorder.runs.attachments import earlier_episodes, ordinal_of, unstepped_resets
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recorder.runs.reset_frames import surplus_noops
 from observerbench.replay.comparers.console import AleVectorComparer, AleVectorRow

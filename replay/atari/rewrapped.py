@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import gymnasium
 
 from observerbench.recorder.packing import ValueEncoder
-from observerbench.recorder.runs.copies import earlier_episodes
+from observerbench.recorder.runs.attachments import earlier_episodes
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.replay.atari.stored_agent import stored_pairs
 from observerbench.replay.verdict import first_difference

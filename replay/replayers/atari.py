@@ -11,7 +11,7 @@ from observerbench.recorder.adapters.outermost import leave_alone
 from observerbench.recorder.adapters.replay_tap import with_current_observation
 from observerbench.recorder.adapters.standing import stay_at_next_reset
 from observerbench.recorder.atari.emulator import ale_version
-from observerbench.recorder.workers.execution import Progress
+from observerbench.recorder.jobs.execution import Progress
 from observerbench.replay.atari.agent import agent_view
 from observerbench.replay.atari.ale_vector import check_ale_copy
 from observerbench.replay.atari.checks import Cause, Stretch, check_origin, check_stretch, interference_in, stretches

@@ -7,8 +7,8 @@ from typing import Any, ClassVar, NamedTuple
 
 import gymnasium
 
+from observerbench.recorder.jobs.execution import Progress
 from observerbench.recorder.runs.reader import EpisodeLog
-from observerbench.recorder.workers.execution import Progress
 from observerbench.replay.atari.seek import not_atari
 from observerbench.replay.episodes.index import EpisodeIndex
 from observerbench.replay.options import RebuildError, ReplayOptions, RootView

@@ -3,8 +3,8 @@
 from contextlib import ExitStack
 from typing import NoReturn
 
+from observerbench.recorder.jobs.execution import Progress
 from observerbench.recorder.runs.reader import EpisodeLog
-from observerbench.recorder.workers.execution import Progress
 from observerbench.replay.episodes.index import EpisodeIndex
 from observerbench.replay.episodes.kind import kind_of
 from observerbench.replay.options import ReplayOptions, RootView

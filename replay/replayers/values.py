@@ -15,7 +15,7 @@ import numpy as np
 from observerbench.recorder.adapters.description import without_changing_wrappers
 from observerbench.recorder.adapters.replay_tap import with_current_observation
 from observerbench.recorder.adapters.standing import stay_at_next_reset
-from observerbench.recorder.workers.execution import Progress, no_progress
+from observerbench.recorder.jobs.execution import Progress, no_progress
 from observerbench.replay.episodes.index import EpisodeIndex
 from observerbench.replay.episodes.kind import kind_of
 from observerbench.replay.episodes.unwrapped import own_step_rows

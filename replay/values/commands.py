@@ -6,7 +6,7 @@ from itertools import chain, islice
 from typing import ClassVar, NamedTuple
 
 from observerbench.recorder.atari.emulator import ale_version
-from observerbench.recorder.runs.copies import logged_resets
+from observerbench.recorder.runs.attachments import logged_resets
 from observerbench.recorder.runs.reader import run_start
 from observerbench.replay.comparers.unwrapped import RecordedCall
 from observerbench.replay.comparers.values import RECORDED_COLUMNS, env_starts, recorded_steps

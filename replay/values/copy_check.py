@@ -6,8 +6,8 @@ from functools import cached_property, partial
 
 import numpy as np
 
+from observerbench.recorder.jobs.execution import Progress, no_progress
 from observerbench.recorder.runs.reader import EpisodeLog
-from observerbench.recorder.workers.execution import Progress, no_progress
 from observerbench.replay.episodes.index import EpisodeIndex, index_of_copies
 from observerbench.replay.episodes.kind import kind_of
 from observerbench.replay.options import ReplayOptions

@@ -13,7 +13,7 @@ import gymnasium
 import numpy as np
 
 from observerbench.recorder.adapters.description import attribute_digests, statistics_digests
-from observerbench.recorder.runs.copies import copy_of, episodes_of_copies, ordinal_of, unstepped_resets
+from observerbench.recorder.runs.attachments import copy_of, episodes_of_copies, ordinal_of, unstepped_resets
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.replay.episodes.index import EpisodeIndex
 from observerbench.replay.episodes.kind import kind_of

@@ -11,9 +11,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from observerbench.recorder.runs.copies import assigned_splits
+from observerbench.recorder.jobs.execution import Progress
+from observerbench.recorder.runs.attachments import assigned_splits
 from observerbench.recorder.runs.reader import run_start
-from observerbench.recorder.workers.execution import Progress
 from observerbench.replay.comparers.vector import same_rows, stores_these
 from observerbench.replay.episodes.index import EpisodeIndex
 from observerbench.replay.episodes.kind import kind_of

@@ -16,8 +16,8 @@ from gymnasium.vector import AutoresetMode
 from gymnasium.wrappers import vector as gymnasiums_wrappers
 
 from observerbench.recorder.adapters.env_state import restore_state
+from observerbench.recorder.jobs.execution import Progress, no_progress
 from observerbench.recorder.runs.reader import EpisodeLog, run_start
-from observerbench.recorder.workers.execution import Progress, no_progress
 from observerbench.replay.comparers.vector import RecordedRows, Tick, VectorComparer
 from observerbench.replay.episodes.index import EpisodeIndex
 from observerbench.replay.episodes.kind import kind_of

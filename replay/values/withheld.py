@@ -2,7 +2,7 @@
 
 import pyarrow.compute as pc
 
-from observerbench.recorder.runs.copies import logged_resets
+from observerbench.recorder.runs.attachments import logged_resets
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.replay.episodes.kind import kind_of
 from observerbench.replay.options import ReplayOptions

@@ -6,7 +6,7 @@ import pytest
 
 from observerbench import InputError, ObenchError, open_store, record, verify_episodes
 from observerbench.inspection.episode import log_of
-from observerbench.recorder.workers.execution import Execution
+from observerbench.recorder.jobs.execution import Execution
 from observerbench.replay.verify import verify_logs
 from tests.support.stores import alter, cartpole_run, copy_store, rewrite
 

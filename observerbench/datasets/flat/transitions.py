@@ -9,8 +9,8 @@ import pyarrow as pa
 from observerbench.datasets.columns import arrow_table, image_column, joined_columns, with_images
 from observerbench.datasets.frames import encoded_screens
 from observerbench.inspection.png import png
+from observerbench.recorder.jobs.pool import Workers
 from observerbench.recorder.spaces import Spaces
-from observerbench.recorder.workers.pool import Workers
 from observerbench.replay.arrays.assembly import assemble
 from observerbench.replay.arrays.atari import GamePart
 from observerbench.replay.arrays.spaces import as_arrays

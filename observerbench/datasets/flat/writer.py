@@ -15,8 +15,8 @@ from observerbench.datasets.flat.context import Context
 from observerbench.datasets.flat.transitions import TransitionColumns
 from observerbench.datasets.results import Exported
 from observerbench.datasets.spaces import regular_spaces
+from observerbench.recorder.jobs.pool import Workers
 from observerbench.recorder.spaces import Spaces
-from observerbench.recorder.workers.pool import Workers
 from observerbench.replay.arrays.assembly import observed_spaces
 from observerbench.replay.arrays.atari import game_parts
 from observerbench.replay.arrays.spaces import different_spaces, representatives

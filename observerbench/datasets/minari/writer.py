@@ -19,9 +19,9 @@ from observerbench.datasets.minari.spaces import oldest_version, recorded_spaces
 from observerbench.datasets.results import Exported
 from observerbench.datasets.spaces import regular_spaces
 from observerbench.inspection.png import deflated
+from observerbench.recorder.jobs.pool import Workers
 from observerbench.recorder.runs.attempts import run_config
 from observerbench.recorder.runs.reader import run_start
-from observerbench.recorder.workers.pool import Workers
 from observerbench.replay.arrays.spaces import representatives
 from observerbench.replay.episodes.index import EpisodeIndex
 from observerbench.replay.options import MakeEnv

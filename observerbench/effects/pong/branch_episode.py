@@ -10,10 +10,10 @@ from observerbench.collect.settings import RecordSettings
 from observerbench.inspection.episode import Episode, Store
 from observerbench.inspection.selection import find_episode
 from observerbench.policies.pong.track import Track
+from observerbench.recorder.jobs.execution import HERE, no_progress
 from observerbench.recorder.policy import Decision, checked_action
 from observerbench.recorder.runs.reader import EpisodeLog
 from observerbench.recorder.runs.writer import RunWriter
-from observerbench.recorder.workers.execution import HERE, no_progress
 from observerbench.replay.atari.seek import state_at
 from observerbench.replay.atari.trials.jobs import Trial
 from observerbench.replay.atari.trials.stored import stored_trials

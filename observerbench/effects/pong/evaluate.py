@@ -11,7 +11,7 @@ from observerbench.effects.pong.runs import EvaluateSettings, evaluate_locally
 from observerbench.effects.pong.scores import Evaluation
 from observerbench.effects.pong.task import PongEffects, pong_effects
 from observerbench.inspection.selection import select
-from observerbench.recorder.workers.execution import HERE, Execution
+from observerbench.recorder.jobs.execution import HERE, Execution
 from observerbench.schemas.errors import InputError
 from observerbench.storage.sources.opening import open_source
 from observerbench.storage.sources.source import Source, StorePath

@@ -14,9 +14,9 @@ from observerbench.effects.pong.task import PongEffects, pong_effects
 from observerbench.effects.predictions_csv import EffectPrediction
 from observerbench.inspection.selection import find_run, select
 from observerbench.policies.pong.jev.actors import Critic
+from observerbench.recorder.jobs.execution import Execution
 from observerbench.recorder.runs.reader import run_start
 from observerbench.recorder.runs.writer import RunWriter, next_attempt_of, resumable
-from observerbench.recorder.workers.execution import Execution
 from observerbench.schemas.errors import InputError
 from observerbench.schemas.events.counterfactuals import Predicted
 from observerbench.schemas.events.runs import RunEnded, RunStarted

@@ -11,9 +11,9 @@ from observerbench.collect.attempts import first_attempt, has_work, next_attempt
 from observerbench.collect.execute import execute, pool_for
 from observerbench.observers.contract import Controller, Observer, ObserverResult
 from observerbench.observers.results import check_same_observer, metric_events, observer_notes, result_of
+from observerbench.recorder.jobs.execution import Execution, Progress
 from observerbench.recorder.runs.reader import EpisodeLog, episodes_of, run_start
 from observerbench.recorder.runs.writer import RunWriter
-from observerbench.recorder.workers.execution import Execution, Progress
 from observerbench.schemas.events.observers import EpisodeMetric, Metric
 from observerbench.schemas.events.scores import mean_metrics
 from observerbench.storage.appending import appending

@@ -7,8 +7,8 @@ from typing import Any
 
 from observerbench.observers.contract import Observer, ObserverResult, ObserverTask, run_observer_task
 from observerbench.observers.results import write_result
+from observerbench.recorder.jobs.execution import no_progress
 from observerbench.recorder.runs.reader import run_start
-from observerbench.recorder.workers.execution import no_progress
 from observerbench.schemas.errors import InputError
 from observerbench.storage.disk import user_path
 from observerbench.storage.sources.opening import open_source

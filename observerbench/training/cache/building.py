@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from observerbench.recorder.workers.execution import Execution, Progress, no_progress
+from observerbench.recorder.jobs.execution import Execution, Progress, no_progress
 from observerbench.replay.episodes.index import EpisodeIndex
 from observerbench.replay.options import MakeEnv, RebuildError
 from observerbench.schemas.trees import leaves

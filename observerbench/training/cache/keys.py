@@ -18,7 +18,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest, xxh3_128, xxh3_128_digest
 
-from observerbench.recorder.workers.execution import Progress
+from observerbench.recorder.jobs.execution import Progress
 from observerbench.replay.episodes import extras
 from observerbench.replay.episodes.index import EpisodeIndex
 from observerbench.replay.episodes.kind import Form

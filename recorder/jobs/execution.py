@@ -5,8 +5,8 @@ from concurrent.futures import Executor
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
-from observerbench.recorder.workers.cluster import cluster_workers
-from observerbench.recorder.workers.pool import Workers, local_workers, workers_for
+from observerbench.recorder.jobs.cluster import cluster_workers
+from observerbench.recorder.jobs.pool import Workers, local_workers, workers_for
 from observerbench.schemas.errors import InputError
 
 Progress = Callable[[int], None]

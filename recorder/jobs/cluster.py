@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
-from observerbench.recorder.workers.pool import Workers
+from observerbench.recorder.jobs.pool import Workers
 from observerbench.schemas.errors import ObenchError, needs_extra
 
 _CONNECT_SECONDS = 10

@@ -8,8 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from observerbench import InputError, ObenchError, open_store, record, verify_episodes
+from observerbench.recorder.jobs.pool import workers_for
 from observerbench.recorder.policy import policy_seed
-from observerbench.recorder.workers.pool import workers_for
 from tests.support.policies import Constant, Doomed, OddError
 from tests.support.stores import steps_of
 
