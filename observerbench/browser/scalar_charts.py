@@ -6,6 +6,7 @@ Their values are read straight from the files. The view `scalars` says which of 
 from collections import defaultdict
 from collections.abc import Mapping
 from functools import partial
+from threading import Thread
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,6 +27,7 @@ from observerbench.schemas.tables.arrow import schema_of
 from observerbench.storage.sources.source import Source
 
 _FIRST_SUPERSEDED = "select run_id, name, attempt, min(global_step) from scalars where superseded group by all"
+_CHARTS_AT_FIRST = 4
 _TABLES = ("scalars", "run_starts", "run_resumes")
 _CODED = ("run_id", "name")
 _NO_SCALARS = schema_of(Scalar).empty_table()
@@ -94,6 +96,15 @@ class ScalarCharts(ChartSource):
         index = RunIndex(setup.store, _TABLES, partial(_read, setup.store))
         super().__init__(index)
         index.refresh()  # while the user's browser starts
+        Thread(target=_pick_first_charts, args=[list(index.runs.values())], daemon=True).start()
+
+
+def _pick_first_charts(runs: list[_RunScalars]) -> None:
+    """Get the values of the charts on the first screen ready, while the page still waits for the episodes."""
+    for key in sorted({key for run in runs for key in run.summaries})[:_CHARTS_AT_FIRST]:
+        for run in runs:
+            if key in run.summaries:
+                run.values(key).on("step")
 
 
 def _read(store: Source, sources: Sources, run_ids: list[str]) -> RunBatch[_RunScalars]:

@@ -25,7 +25,7 @@ from observerbench.storage.table_file import TableFile
 
 _THREADS = min(os.cpu_count() or 1, 4)
 _BATCH = 10
-_WAITING_SECONDS = 1.5
+_WAITING_SECONDS = 2.0
 
 
 class StepIndex:

@@ -6,6 +6,7 @@ Each value means what the column of its name does in the view `runs` or `episode
 import json
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 from operator import itemgetter
 from typing import Any
@@ -54,11 +55,18 @@ RUN_TABLES = (*_OF_RUNS, *_OF_EPISODES)
 
 def read_runs(sources: Sources, run_ids: list[str]) -> dict[str, RunEpisodes]:
     """Read such of these runs as `sources` has, from the files of `RUN_TABLES`."""
-    records = {table: records_by_run(sources.tables[table], columns) for table, columns in _OF_RUNS.items()}
     pieces = defaultdict(list)
-    for table, columns in _OF_EPISODES.items():
-        for run_id, rows in pieces_by_run(sources.tables[table], columns, _CODED):
-            pieces[run_id, table].append(rows)
+
+    def decode(*tables: str) -> None:
+        for table in tables:
+            for run_id, rows in pieces_by_run(sources.tables[table], _OF_EPISODES[table], _CODED):
+                pieces[run_id, table].append(rows)
+
+    with ThreadPoolExecutor(1) as thread:  # the ends take about as long as all the rest
+        ends = thread.submit(decode, "episode_ends")
+        records = {table: records_by_run(sources.tables[table], columns) for table, columns in _OF_RUNS.items()}
+        decode(*_OF_EPISODES.keys() - {"episode_ends"})
+        ends.result()
     tallies: defaultdict[str, dict[str, list[Tally]]] = defaultdict(dict)
     for episode_id, parts in sources.tallies.items():
         tallies[run_id_of(episode_id)][episode_id] = parts

@@ -89,6 +89,8 @@ def filled(column: pa.Array | pa.ChunkedArray, missing: float) -> NDArray[Any]:
 
 def rows_by_code(codes: NDArray[Any]) -> dict[int, NDArray[np.intp]]:
     """Return the rows that have each of some codes, which are not negative."""
+    if len(codes) and codes.min() == codes.max():
+        return {codes.item(0): np.arange(len(codes))}
     small = codes.astype(np.min_scalar_type(codes.max(initial=0)))  # small ones sort quickest
     order = small.argsort(kind="stable")
     in_order = small[order]

@@ -1,6 +1,7 @@
 
 // One chart's canvas. This is the only script that knows BokehJS, which draws it and lets the user drag to zoom.
 
+const WARM_UP_AFTER_MS = 200; // a small store has answered by then
 const libraryLoaded = new Promise((loaded) => (window.Bokeh?.Plotting ? loaded() : addEventListener("DOMContentLoaded", loaded)));
 const styleValue = (name) => getComputedStyle(document.body).getPropertyValue(name).trim();
 
@@ -36,6 +37,18 @@ function shortNumbers(values) {
 function duration(seconds) {
   const [hours, minutes, rest] = [Math.floor(seconds / 3600), Math.floor(seconds / 60) % 60, Number((seconds % 60).toFixed(3))];
   return [hours && `${hours} h`, minutes && `${minutes} min`, rest && `${rest} s`].filter(Boolean).join(" ") || "0";
+}
+
+// Draws a plot out of sight. The first takes far longer than later ones, and is best paid for while the server reads.
+async function warmUpPlots(isStillWanted) {
+  await libraryLoaded;
+  await new Promise((later) => setTimeout(later, WARM_UP_AFTER_MS));
+  if (!isStillWanted()) return;
+  const holder = document.body.appendChild(el("div", { style: "position: fixed; top: -300px; width: 300px; height: 200px" }));
+  const plot = await makePlot(holder, { axis: "step" }, () => {}), look = { colour: "#000000", alpha: 1 };
+  await plot.draw({ lines: [{ xs: [0, 1], ys: [0, 1], width: 1, ...look }], dots: [{ x: 0, y: 0, size: 1, ...look }] }, [0, 1], [0, 1]);
+  plot.remove();
+  holder.remove();
 }
 
 // `kind` has the `axis` and whether the scale is `log`. `zoomed` is given the two ends of a stretch that the user chose.

@@ -133,6 +133,7 @@ function drawCharts() {
   byId("nothing").hidden = found.length > 0;
   const { steps } = catalogs, hasSteps = specs.some((spec) => spec.section === "steps");
   byId("steps-state").textContent = !steps ? "Reading the steps…" : steps.waiting ? `${counted(steps.waiting, "run")} still to read…` : hasSteps ? "" : "These runs have none that is a number.";
+  byId("section-steps").classList.toggle("unread", !steps);
   for (const id of ["earlier", "zoom-out", "later", "zoom-all"]) byId(id).disabled = !asked().to;
   drawFaults([...new Set(Object.values(catalogs).flatMap((catalog) => Object.values(catalog.unreadable)))]);
   const isWhole = Boolean(catalogs.scalars) && !catalogs.scalars.waiting && !catalogs.runs.waiting;
@@ -207,3 +208,4 @@ follow("runs", () => ({}), (catalog) => {
   drawWorkspace();
 });
 askScalars = followCatalog("scalars");
+warmUpPlots(() => !catalogs.runs);
