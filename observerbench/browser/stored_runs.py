@@ -59,7 +59,8 @@ def read_runs(sources: Sources, run_ids: list[str]) -> dict[str, RunEpisodes]:
 
     def decode(*tables: str) -> None:
         for table in tables:
-            for run_id, rows in pieces_by_run(sources.tables[table], _OF_EPISODES[table], _CODED):
+            columns = [name for name in _OF_EPISODES[table] if name != "position" or sources.tables["episode_resumes"]]
+            for run_id, rows in pieces_by_run(sources.tables[table], columns, _CODED):
                 pieces[run_id, table].append(rows)
 
     with ThreadPoolExecutor(1) as thread:  # the ends take about as long as all the rest

@@ -337,7 +337,7 @@ def test_a_short_run_beside_a_long_one_can_be_zoomed_in_on_and_branches_add_no_c
     with browsing(store) as server:
         workspace, title = Workspace(visit(server).page), "return · CartPole-v1"
         expect(workspace.chart(title)).to_contain_text("2 episodes played on from a step of another")
-        workspace.chart(title).get_by_text("Zoom in on them").click()
+        workspace.chart(title).get_by_text("Zoom in").click()
         assert workspace.span(title) == [0, 102]
         expect(workspace.chart(title)).not_to_contain_text("Zoom in")
 

@@ -183,7 +183,7 @@ class Chart {
   zoomOffer() {
     const end = Math.max(...Object.values(this.spec.runs).map((run) => run[asked().axis === "time" ? "time" : "step"]));
     if (!this.spec.lines.length || !end || end > axisWindow()[1] * SMUDGE_SHARE || axisWindow()[0] > 0) return false;
-    const button = el("button", { type: "button" }, "Zoom in on them");
+    const button = el("button", { type: "button" }, "Zoom in");
     button.addEventListener("click", () => zoomTo(0, onAxis(end * 1.02)));
     return el("p", {}, `There is no value after ${asked().axis === "time" ? duration(onAxis(end)) : `step ${number(end)}`}. `, button);
   }
