@@ -7,6 +7,9 @@ const styleValue = (name) => getComputedStyle(document.body).getPropertyValue(na
 
 const packed = (colour) => parseInt(`${colour.slice(1)}ff`, 16); // as Bokeh keeps it, and need not parse
 
+// Bokeh paints at most every 17 ms. A request that overtakes a waiting one leaves the plot's `ready` pending for ever.
+const afterNextPaint = () => new Promise((painted) => setTimeout(() => requestAnimationFrame(painted), 20));
+
 function styleAxes(figure, { axis, log }) {
   const font = { major_label_text_color: styleValue("--faint"), major_label_text_font_size: "11px", major_label_text_font: "system-ui, sans-serif" };
   const [bottom] = figure.below, [left] = figure.left;
@@ -96,7 +99,8 @@ async function makePlot(holder, kind, zoomed) {
       for (const [name, rows] of Object.entries(layers)) {
         sources[name].data = Object.fromEntries(Object.keys(sources[name].data).map((column) => [column, rows.map((row) => (column === "colour" ? packed(row.colour) : row[column]))]));
       }
-      view ??= await Bokeh.Plotting.show(figure, holder);
+      if (view) return Promise.race([view.ready, afterNextPaint()]);
+      view = await Bokeh.Plotting.show(figure, holder);
       await view.ready;
     },
     toScreen: (x, y) => [view.frame.x_scale.compute(x), view.frame.y_scale.compute(y)],
