@@ -125,9 +125,10 @@ def _read(store: Source, sources: Sources, run_ids: list[str]) -> RunBatch[_Summ
     if games := [run_id for run_id, run in runs.items() if run.episodes.has_agents]:  # all of their steps are read
         with open_database([store], _AGENT_RETURNS, games) as database:
             found = database.table(_AGENT_RETURNS)
-        for run_id in games:  # so that it is named, and does not only lack some charts
-            if any(run_id in str(error) for error in database.unreadable):
-                del runs[run_id]
+        if database.unreadable:  # such a run is to be named, and not only to lack some charts
+            for run_id in set(games) - set(found["run_id"].to_pylist()):
+                if runs[run_id].row["steps"]:
+                    del runs[run_id]
         unreadable += database.unreadable
         for place, run_id in enumerate(found["run_id"].to_pylist()):
             if run_id in runs:  # an archive's files have all of its runs

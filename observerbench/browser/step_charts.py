@@ -121,13 +121,13 @@ class _EpisodeSums:
         self.last[places[order == self._last_order[places]]] = np.nan
 
 
-_Sums = defaultdict[tuple[str, str], _EpisodeSums]
+_SumsByChart = defaultdict[tuple[str, str], _EpisodeSums]
 """A run's sums by their origin, which is `extra` or `info`, and their name."""
 
 
 def _read(store: Source, runs: Mapping[str, RunEpisodes]) -> RunBatch[RunCharts]:
     """Read the steps of runs whose episodes were read before, so that no episode that has ended lacks any."""
-    sums = {run_id: _Sums(partial(_EpisodeSums, len(run["number"]))) for run_id, run in runs.items()}
+    sums = {run_id: _SumsByChart(partial(_EpisodeSums, len(run["number"]))) for run_id, run in runs.items()}
     with store.pinned():
         sources = gather([store], {"extras", "env_steps"}, list(runs), tallies=False)
         _add_extras(sources.tables["extras"], runs, sums)
@@ -140,7 +140,7 @@ def _read(store: Source, runs: Mapping[str, RunEpisodes]) -> RunBatch[RunCharts]
     return batch
 
 
-def _add_extras(files: list[TableFile], runs: Mapping[str, RunEpisodes], sums: Mapping[str, _Sums]) -> None:
+def _add_extras(files: list[TableFile], runs: Mapping[str, RunEpisodes], sums: Mapping[str, _SumsByChart]) -> None:
     for run_id, rows in pieces_by_run(files, ["episode_id", "step", "name", "number"], ["episode_id", "name"]):
         if run_id in runs and "number" in rows.schema.names:
             rows = rows.filter(rows["number"].is_valid()) if rows["number"].null_count else rows
@@ -150,7 +150,7 @@ def _add_extras(files: list[TableFile], runs: Mapping[str, RunEpisodes], sums: M
                 sums[run_id]["extra", names[code]].add(places[own], steps[own], values[own])
 
 
-def _add_infos(files: list[TableFile], runs: Mapping[str, RunEpisodes], sums: Mapping[str, _Sums]) -> None:
+def _add_infos(files: list[TableFile], runs: Mapping[str, RunEpisodes], sums: Mapping[str, _SumsByChart]) -> None:
     rows_before = 0  # an episode's steps are stored in their order
     for run_id, rows in pieces_by_run(files, ["episode_id", "info"], ["episode_id"]):
         if run_id in runs and "info" in rows.schema.names and rows["info"].null_count < len(rows):

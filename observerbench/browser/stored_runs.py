@@ -74,7 +74,7 @@ def read_runs(sources: Sources, run_ids: list[str]) -> dict[str, RunEpisodes]:
     runs = {}
     for run_id in filter(records["run_starts"].get, run_ids):
         own = {table: by_run[run_id] for table, by_run in records.items()}
-        tables = {table: _Rows(run_id, table, pieces.pop((run_id, table), [])) for table in _OF_EPISODES}
+        tables = {table: _RunRows(run_id, table, pieces.pop((run_id, table), [])) for table in _OF_EPISODES}
         runs[run_id] = _run_of(_run_row(own, run_id in sources.recording), own, tables, tallies[run_id])
     return runs
 
@@ -84,7 +84,7 @@ def milliseconds(moment: datetime) -> int:
     return int(moment.replace(microsecond=0).timestamp()) * 1000 + moment.microsecond // 1000
 
 
-class _Rows:
+class _RunRows:
     """One run's rows of a table. A column that its files lack is null."""
 
     def __init__(self, run_id: str, table: str, pieces: Sequence[pa.Table]) -> None:
@@ -141,7 +141,7 @@ def _run_row(records: _Records, is_recording: bool) -> dict[str, Any]:
 
 
 def _run_of(
-    row: dict[str, Any], records: _Records, tables: Mapping[str, _Rows], tallies: Mapping[str, list[Tally]]
+    row: dict[str, Any], records: _Records, tables: Mapping[str, _RunRows], tallies: Mapping[str, list[Tally]]
 ) -> RunEpisodes:
     starts, texts = tables["episode_starts"], {}
     columns = {
@@ -180,7 +180,7 @@ def _environment_columns(
 
 
 def _end_columns(
-    numbers: NDArray[np.int64], tables: Mapping[str, _Rows], tallies: Mapping[str, list[Tally]], records: _Records
+    numbers: NDArray[np.int64], tables: Mapping[str, _RunRows], tallies: Mapping[str, list[Tally]], records: _Records
 ) -> _Columns:
     """Return each episode's totals and how it ended. One without an end has the totals of its steps so far."""
     ends, resumes, replays = (tables[f"episode_{kind}"] for kind in ("ends", "resumes", "replays"))
@@ -246,7 +246,7 @@ def _attempt_columns(numbers: NDArray[np.int64], global_steps: NDArray[np.int64]
     return {"attempt": attempts, "superseded": superseded}
 
 
-def _atari_rules(starts: _Rows) -> list[dict[str, Any]]:
+def _atari_rules(starts: _RunRows) -> list[dict[str, Any]]:
     """Return the distinct rules of each copy's games. A rule that is the default is None."""
     if not starts.has("atari"):
         return []

@@ -83,7 +83,6 @@ def expected_charts(store):
     return queries | {LOSS: _LOSSES}
 
 
-@pytest.mark.slow
 def test_every_line_of_every_chart_is_what_sql_gives(visit, mixed):
     workspace, expected = Workspace(visit(mixed.server).page), expected_charts(mixed.store)
     workspace.read_steps()
@@ -161,7 +160,6 @@ def mixed_in_s3(mixed, monkeypatch):
         yield "s3://lab/store"
 
 
-@pytest.mark.slow
 def test_a_store_at_a_url_has_the_same_lines_and_leads_to_the_same_steps(visit, mixed, mixed_in_s3):
     with browsing(mixed_in_s3) as server:
         viewer, expected = visit(server), expected_charts(mixed.store)
@@ -354,7 +352,6 @@ def test_a_constant_stays_flat_under_smoothing(visit, store):
         assert min(values) < max(values) and low - high < 1
 
 
-@pytest.mark.slow
 def test_colours_are_distinct_and_stay_as_runs_come_and_go(visit, store):
     def add(name):
         with start_run(name=name, config={f"key{place}": f"{name}{place}" for place in range(17)}) as run:

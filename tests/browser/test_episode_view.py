@@ -207,7 +207,6 @@ def test_two_runs_open_where_diff_says_that_they_part(visit, mixed):
     expect(viewer.page.locator("#diff")).to_have_text("Runs resumed and resumed played the same episodes.")
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("screen", SCREENS)
 def test_the_picture_the_controls_and_what_was_logged_are_in_view_together(visit, server, sweep, screen):
     viewer = visit(server, f"episode/{sweep.pongs[0].episode_id}#step=20", **SCREENS[screen])

@@ -201,7 +201,6 @@ def test_a_store_from_empty_through_live_to_damaged(visit, store):
     expect(page.locator("#failure")).to_contain_text("Start it again: obench browse")
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("view", "source", "part"), [("", "runs", "#run-list"), ("runs", "runs", "#view"), ("episodes", "episodes", "#run")]
 )
@@ -231,7 +230,6 @@ def test_selected_text_survives_a_live_update_which_then_follows(visit, store, v
         expect(page.locator("body")).to_contain_text("later")
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("late", ["rows", "pictures/a"])
 def test_the_picture_is_shown_whichever_answer_is_late(visit, server, sweep, late):
     viewer, held = visit(server, "nowhere"), []

@@ -15,6 +15,8 @@ from observerbench import open_store, verify_episodes
 from observerbench.recorder.adapters.startup.sitecustomize import OLDEST_GYMNASIUM
 from tests.support.cli import COMMAND, ROOT
 
+pytestmark = pytest.mark.slow  # each starts several Pythons
+
 PLAY = """
 import json, sys
 import gymnasium
@@ -74,7 +76,6 @@ def assert_is_the_scripts_own(result, *, groups):
     assert {verdict.outcome for verdict in verify_episodes(open_store().episodes())} == {"match"}
 
 
-@pytest.mark.slow
 def test_every_kind_of_outermost_environment_is_recorded_once(obench):
     body = """
 play(make(), 0)
@@ -120,7 +121,6 @@ env.reset(5), env.step(0)"""
     assert rows("select game, seed from episodes order by seed") == [("Holder", 0), ("Holder", 1), ("Holder", 5)]
 
 
-@pytest.mark.slow
 def test_child_processes_write_to_the_same_run(obench):
     body = """
 import argparse, multiprocessing, subprocess
@@ -139,7 +139,6 @@ for seed, method in ((2, "fork"), (4, "spawn")):
     assert "hunter2" not in command
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     "body",
     [
@@ -157,7 +156,6 @@ def test_a_script_that_records_itself_is_not_recorded_twice(obench, body):
     assert "records a run of its own" in result.err
 
 
-@pytest.mark.slow
 def test_replays_inside_the_command_are_no_part_of_its_run(obench):
     python, name = script("""
 play(make(), 0)
@@ -181,7 +179,6 @@ print("done")"""
     assert "Nothing was recorded. CartPole-v1 is not recorded: its reset was given level" in result.err
 
 
-@pytest.mark.slow
 def test_a_resumed_command_goes_on_with_its_run(obench):
     command = "exec", "--name", "job", "--resume", *script("play(make(), 0)")
     lengths = [int(length) for _ in range(2) for length in obench.process(*command).out.split()]
@@ -201,7 +198,6 @@ def test_input_output_and_status_are_the_commands_own(obench):
     assert rows("select status, run_name from runs") == [("error", None)]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("command", "status", "reason"),
     [

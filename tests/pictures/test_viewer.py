@@ -202,7 +202,6 @@ def test_the_keys_work_after_choosing_a_speed_or_typing_a_step(open_page, page):
     assert viewer.page.input_value("#speed") == "16"
 
 
-@pytest.mark.slow
 def test_a_page_of_some_steps_keeps_their_numbers_and_the_score_so_far(obench, open_page, run, steps):
     episode = run.episodes[0]
     arguments = "view", episode.episode_id, "--steps", "270:280", "--out", "part.html", "--store", run.store.path

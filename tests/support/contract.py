@@ -191,6 +191,7 @@ class LiveContract(StoredContract):
                 assert_same_episodes(stored_by_agent(episode), [bare])
         assert all(verify_episodes(open_store(recording.killed).episodes(), make_env=way.make_env))
 
+    @pytest.mark.slow
     def test_an_error_ends_every_open_episode_and_keeps_its_steps(self, way, store):
         error = way.record_an_error(store)
         rows = open_store(store).sql("select steps, end_reason, error from episodes").to_pylist()

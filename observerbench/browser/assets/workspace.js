@@ -77,8 +77,8 @@ function chartSpecs() {
     return source === "scalars" ? splitByTask(spec) : [spec];
   }));
   const size = ({ runs }) => Object.values(runs).filter((run) => run.count).length;
-  // The returns that most runs have come first, and the game's own before the agent's.
-  const rank = (spec) => (spec.section === "return" ? -2 * size(spec) - (spec.task.split === "train") + (spec.name === "return" ? 0 : 1e9) : 0);
+  // The returns and lengths that most runs have come first, and the game's own return before the agent's.
+  const rank = (spec) => (["return", "length"].includes(spec.section) ? -2 * size(spec) - (spec.task.split === "train") + (spec.name === "agent’s return" ? 1e9 : 0) : 0);
   return specs.sort((a, b) => rank(a) - rank(b)).map((spec) => {
     const withIds = (line) => ({ key: line.key, name: line.name, colour: line.colour, ids: line.members.map((run) => run.run_id).filter((id) => spec.runs[id]?.count) });
     return { ...spec, words: taskWords(spec, specs), lines: choice.lines.map(withIds).filter((line) => line.ids.length) };
