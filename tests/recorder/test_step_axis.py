@@ -79,7 +79,7 @@ def test_a_loops_own_resets_are_no_steps():
 def test_a_changed_split_holds_from_the_next_episode_and_an_altered_one_is_caught(store):
     with start_run() as run:
         envs = vector(run, mode=AutoresetMode.SAME_STEP)
-        (group,) = run._owned._groups
+        (group,) = run._owned.groups
         for split in ("train", "development", "train"):
             group.set_split(split)
             play(envs, 5)

@@ -45,7 +45,7 @@ def test_a_group_is_found_by_its_episodes_numbers_and_not_by_their_text():
 def test_a_hash_is_shared_until_the_file_changes(store, monkeypatch):
     episode_id, hashed, digest = f"{cartpole_run()}-0000", [], hashlib.file_digest
     monkeypatch.setattr(hashlib, "file_digest", lambda file, name: hashed.append(file.name) or digest(file, name))
-    monkeypatch.setattr(table_file, "_PROOF_SECONDS", 10**9)
+    monkeypatch.setattr(table_file, "_REHASH_SECONDS", 10**9)
     steps = next(store.rglob("env_steps.parquet"))
     for settled_ns, expected in ((10**12, 2), (0, 1)):  # a file that is too new to trust its stamp, and an older one
         monkeypatch.setattr(table_file, "_SETTLED_NS", settled_ns)
