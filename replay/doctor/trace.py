@@ -12,14 +12,14 @@ from observerbench.recorder.atari.snapshots import Game, load_snapshot
 
 def trace(game: Game, actions: Sequence[int]) -> list[dict[str, Any]]:
     """Return the state at once, and after each action, as JSON values."""
-    seen = [state_of(game, 0.0)]
+    seen = [readings(game, 0.0)]
     for action in actions:
         if not (game.terminated or game.truncated):
-            seen.append(state_of(game, game.step(action).reward))
+            seen.append(readings(game, game.step(action).reward))
     return seen
 
 
-def state_of(game: Game | Console, reward: float) -> dict[str, Any]:
+def readings(game: Game | Console, reward: float) -> dict[str, Any]:
     observation = game.observation
     return {
         "ram": list(bytes(game.ram)),

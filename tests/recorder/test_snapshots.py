@@ -13,7 +13,7 @@ from observerbench import InputError, ObenchError, Snapshot, load_snapshot, reco
 from observerbench.inspection.episode import log_of
 from observerbench.recorder.atari.snapshots import state_of
 from observerbench.replay.atari.seek import read_inputs
-from observerbench.replay.doctor.trace import state_of, trace
+from observerbench.replay.doctor.trace import readings, trace
 from tests.support.policies import Constant
 from tests.support.stores import steps_of
 from tests.sweeps.restores import mismatches
@@ -32,7 +32,7 @@ def test_300_restores_in_another_process_and_shuffled_order_never_diverge():
     (episode,) = record("atari_pong", policy="random", sticky=0.25, max_steps=308).episodes
     inputs = read_inputs(log_of(episode))
     console = inputs.console_at(0)
-    straight = [state_of(console, 0.0)] + [state_of(console, step.reward) for step in inputs.play(console)]
+    straight = [readings(console, 0.0)] + [readings(console, step.reward) for step in inputs.play(console)]
     roots = random.Random(0).sample(range(300), 300)
     for step in roots:
         episode.snapshot(step).save(f"{step}.msgpack")

@@ -8,7 +8,7 @@ from observerbench.inspection.episode import log_of
 from observerbench.recorder.atari.emulator import HIDDEN_STATE
 from observerbench.recorder.atari.snapshots import Snapshot
 from observerbench.replay.atari.seek import read_inputs, state_at
-from observerbench.replay.doctor.trace import state_of, trace
+from observerbench.replay.doctor.trace import readings, trace
 
 ODD_RESETS = ["adventure", "assault", "backgammon", "berzerk", "double_dunk", "tennis", "video_cube"]
 ODD_SCREENS = ["air_raid", "carnival", "journey_escape", "pacman", "pooyan"]
@@ -24,11 +24,11 @@ def mismatches(game, steps, stride=1):
             (episode,) = record("atari", game=game, seed=seed, max_steps=steps, store=store).episodes
             inputs = read_inputs(log_of(episode))
             console, roots = inputs.console_at(0), {}
-            straight = [state_of(console, 0.0)]
+            straight = [readings(console, 0.0)]
             for step in range(len(episode)):
                 if step % stride == 0:
                     roots[step] = Snapshot(state_at(log_of(episode), step, console))
-                straight.append(state_of(console, next(inputs.play(console, step + 1)).reward))
+                straight.append(readings(console, next(inputs.play(console, step + 1)).reward))
         for step, snapshot in roots.items():
             expected = [{**straight[step], "reward": 0.0}, *straight[step + 1 : step + 1 + AHEAD]]
             if trace(snapshot.restore(), inputs.rows[step : step + AHEAD, 0].tolist()) != expected:
