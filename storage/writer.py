@@ -111,6 +111,7 @@ class LogWriter:
             try:
                 self._busy = True
                 action(*arguments)
+                self._busy = False  # here too, or a handler that raised just before the next would leave it set
             finally:
                 self._busy = False
                 while self._postponed:

@@ -84,7 +84,8 @@ def test_a_signal_handler_can_label_at_any_moment(build):
 @pytest.mark.slow
 @ALONE_OR_BATCHED
 @pytest.mark.parametrize("closed", ["envs", "run"])
-def test_a_signal_handler_can_close_at_any_moment(build, closed):
+@pytest.mark.parametrize("moments", [16, pytest.param(10_000, marks=pytest.mark.sweep, id="every line")])
+def test_a_signal_handler_can_close_at_any_moment(build, closed, moments):
     def trial(lines):
         with contextlib.suppress(SystemExit), start_run() as run:
             envs = run.wrap(build(Counter))
@@ -99,7 +100,7 @@ def test_a_signal_handler_can_close_at_any_moment(build, closed):
         assert set(lengths(run)) <= {2, 3} and {episode.end_reason for episode in run.episodes} == {"interrupted"}
         return next(count)
 
-    for line in np.unique(np.linspace(0, trial(()) - 1, 16, dtype=int)):
+    for line in np.unique(np.linspace(0, trial(()) - 1, moments, dtype=int)):
         trial([line])
     assert all(verify_episodes(open_store().episodes(), make_env=Counter))
 
