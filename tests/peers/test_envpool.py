@@ -253,6 +253,7 @@ def test_pictures_are_those_of_a_bare_pool():
 
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_a_process_can_fork_after_it_has_looked_at_a_late_episode():
+    gc.collect()  # the pools that earlier tests left in cycles, which would crash the child too
     run, _ = record(make("CartPole-v1", max_episode_steps=3), 9)
     assert run.episodes[-1].frame(1).any()
     (child := multiprocessing.get_context("fork").Process(target=gc.collect)).start()
