@@ -47,12 +47,15 @@ def test_a_branch_equals_its_parent_or_a_bare_environment(name):
     space = gymnasium.spaces.Discrete(2) if "MiniGrid" in name else bare.action_space
     recorded, others = drawn_actions(space, 28, 0), drawn_actions(space, 14, 1)
 
-    def play_to_the_root(env):
+    def play_to_the_first_step(env):
         env.reset(seed=1)
         for action in recorded[:14]:
             if any(env.step(action)[2:4]):
                 break
         env.reset()
+
+    def play_to_the_root(env):
+        play_to_the_first_step(env)
         for action in recorded[14:19]:
             env.step(action)
 
@@ -73,8 +76,8 @@ def test_a_branch_equals_its_parent_or_a_bare_environment(name):
     assert len(distinct) == (3 if DRAWS_IN_STEPS[name] else 1)
     exported([other, *samples])
     if "v5" not in name:  # MuJoCo draws only with OpenGL
-        play_to_the_root(drawing := made(name, render_mode="rgb_array"))
-        for action in recorded[19:22]:  # Box2D's pictures depend on the earlier ones, and a branch's begin at its root
+        play_to_the_first_step(drawing := made(name, render_mode="rgb_array"))
+        for action in recorded[14:22]:  # Box2D's pictures depend on the earlier ones, the parent's included
             drawing.render()
             drawing.step(action)
         np.testing.assert_array_equal(child.frame(3), drawing.render())
