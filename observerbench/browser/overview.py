@@ -121,19 +121,17 @@ class Overview(ChartSource):
 
 def _read(store: Source, sources: Sources, run_ids: list[str]) -> RunBatch[_SummedRun]:
     runs = {run_id: _SummedRun(run) for run_id, run in read_runs(sources, run_ids).items()}
-    unreadable = list(sources.unreadable)
+    left_out = dict(sources.left_out)
     if games := [run_id for run_id, run in runs.items() if run.episodes.has_agents]:  # all of their steps are read
         with open_database([store], _AGENT_RETURNS, games) as database:
             found = database.table(_AGENT_RETURNS)
-        if database.unreadable:  # such a run is to be named, and not only to lack some charts
-            for run_id in set(games) - set(found["run_id"].to_pylist()):
-                if runs[run_id].row["steps"]:
-                    del runs[run_id]
-        unreadable += database.unreadable
+        for run_id in database.left_out:  # so that it is named, and does not only lack some charts
+            del runs[run_id]
+        left_out |= database.left_out
         for place, run_id in enumerate(found["run_id"].to_pylist()):
             if run_id in runs:  # an archive's files have all of its runs
                 runs[run_id].charts.update(_charts_of_agent(runs[run_id].episodes, found.slice(place, 1)))
-    return RunBatch(runs, unreadable)
+    return RunBatch(runs, left_out)
 
 
 def _charts_of_agent(run: RunEpisodes, found: pa.Table) -> Iterator[tuple[ChartKey, RunValues]]:

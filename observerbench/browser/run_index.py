@@ -1,7 +1,7 @@
 """What was read of each run, kept in memory and read again only where the store changes."""
 
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping
 from functools import cache
 from itertools import cycle
 from typing import Generic, NamedTuple, TypeVar
@@ -32,16 +32,11 @@ class RunBatch(NamedTuple, Generic[T]):
     """What was read of some runs, by their ids, and what is wrong with those that had to be left out."""
 
     runs: dict[str, T]
-    unreadable: Sequence[UnreadableError]
+    left_out: Mapping[str, UnreadableError]
 
-    def faults(self, run_ids: Collection[str]) -> dict[str, str]:
-        """Say what is wrong with each of these runs that was left out. An error that names none is of them all."""
-        errors, found = list(map(str, self.unreadable)), {}
-        for run_id in set(run_ids) - self.runs.keys():
-            named = [error for error in errors if run_id in error]
-            if causes := named or [error for error in errors if not any(other in error for other in run_ids)]:
-                found[run_id] = causes[0]
-        return found
+    @property
+    def faults(self) -> dict[str, str]:
+        return {run_id: str(error) for run_id, error in self.left_out.items()}
 
 
 class RunIndex(Generic[T]):
@@ -97,13 +92,13 @@ class RunIndex(Generic[T]):
         with self._store.pinned():
             logs = [cache(open_log) for open_log in self._store.logs(run_ids, {*self._tables, *_STAMPED_TABLES})]
             stamps = dict(zip(run_ids, cycle(map(_stamp, logs))))  # an archive has one log for all of its runs
-            sources.add_logs(logs, tallies="episode_starts" in self._tables)
+            sources.add_logs(run_ids, logs, tallies="episode_starts" in self._tables)
             batch = self._reader(sources, run_ids)
         for run_id in run_ids:
             self._forget(run_id)
         self._stamps |= stamps
         self.runs |= batch.runs
-        self.unreadable |= batch.faults(run_ids)
+        self.unreadable |= batch.faults
 
     def _forget(self, run_id: str) -> None:
         for known in (self.runs, self.unreadable, self._stamps):

@@ -120,7 +120,7 @@ def _read(store: Source, sources: Sources, run_ids: list[str]) -> RunBatch[_RunS
     for run_id in starts.keys() & run_ids:
         start_time = milliseconds(starts[run_id][0]["started_at"])
         runs[run_id] = _RunScalars(pa.concat_tables(pieces.pop(run_id, [_NO_SCALARS])), start_time, limits[run_id])
-    return RunBatch(runs, sources.unreadable)
+    return RunBatch(runs, sources.left_out)
 
 
 def _first_superseded(store: Source, run_ids: list[str]) -> Mapping[str, _Limits]:

@@ -82,7 +82,7 @@ class StepIndex:
             runs = self._jobs.pop(job)
             self._forget(runs)
             self.runs |= job.result().runs
-            self.unreadable |= job.result().faults(runs)
+            self.unreadable |= job.result().faults
             self._read_for |= runs
         self._forget(self._read_for.keys() - present)
 
@@ -132,8 +132,8 @@ def _read(store: Source, runs: Mapping[str, RunEpisodes]) -> RunBatch[RunCharts]
         sources = gather([store], {"extras", "env_steps"}, list(runs), tallies=False)
         _add_extras(sources.tables["extras"], runs, sums)
         _add_infos(sources.tables["env_steps"], runs, sums)
-    batch = RunBatch[RunCharts]({}, sources.unreadable)
-    for run_id in runs.keys() - batch.faults(runs):
+    batch = RunBatch[RunCharts]({}, sources.left_out)
+    for run_id in runs.keys() - sources.left_out.keys():
         charts = batch.runs[run_id] = RunCharts({})
         for (origin, name), found in sums[run_id].items():
             charts.charts.update(_charts_of(runs[run_id], origin, name, found))

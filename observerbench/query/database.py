@@ -10,8 +10,8 @@ import pyarrow as pa
 from observerbench.query.catalog import public_views, relations_in, view_texts, views_needed
 from observerbench.query.confinement import check_only_selects, confine
 from observerbench.query.relations import create_relations
-from observerbench.query.sources import gather
-from observerbench.schemas.errors import InputError, StorageError, UnreadableError
+from observerbench.query.sources import Sources, gather
+from observerbench.schemas.errors import InputError, StorageError
 from observerbench.schemas.events import KINDS
 from observerbench.storage.sources.source import Source
 
@@ -22,10 +22,10 @@ _BATCH_ROWS = 2048
 
 
 class Database:
-    """Runs queries over the views. `unreadable` says what is wrong with each run that they leave out."""
+    """Runs queries over the views. `unreadable` and `left_out` say what is wrong with the runs that they lack."""
 
-    def __init__(self, connection: "duckdb.DuckDBPyConnection", unreadable: list[UnreadableError]) -> None:
-        self.unreadable = unreadable
+    def __init__(self, connection: "duckdb.DuckDBPyConnection", sources: Sources) -> None:
+        self.unreadable, self.left_out = sources.unreadable, sources.left_out
         self._connection = connection
 
     def table(self, query: str, parameters: Sequence[object] | Mapping[str, object] = ()) -> pa.Table:
@@ -89,7 +89,7 @@ def open_database(
             connection.execute(f"create view {name} as {union}")
         if confined:
             confine(connection, (file for files in sources.tables.values() for file in files))
-        yield Database(connection, sources.unreadable)
+        yield Database(connection, sources)
 
 
 def _with_inner(names: Sequence[str]) -> dict[str, list[str]]:

@@ -1,6 +1,6 @@
 """Finding and checking the files of some tables."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 
@@ -16,22 +16,31 @@ _CHECK_TABLES = {"verifications", "doctor_checks"}
 
 @dataclass
 class Sources:
-    """The files that a query reads. `overlapping` is set if a run is in several stores, so that rows may repeat."""
+    """The files that a query reads.
+
+    `unreadable` has each error once, and `left_out` has it for each run that it concerns. `overlapping` is set if a run
+    is in several stores, so that rows may repeat.
+    """
 
     tables: dict[str, list[TableFile]]
     tallies: dict[str, list[Tally]] = field(default_factory=dict)
     recording: list[str] = field(default_factory=list)
     unreadable: list[UnreadableError] = field(default_factory=list)
+    left_out: dict[str, UnreadableError] = field(default_factory=dict)
     overlapping: bool = False
     shapes: set[tuple[str | None, str]] = field(default_factory=set)
 
-    def add_logs(self, logs: Iterable[Callable[[], Log]], *, tallies: bool) -> None:
-        """Open each log and add its files, or else say what is wrong with it."""
-        for open_log in logs:
+    def add_logs(self, run_ids: Sequence[str], logs: Sequence[Callable[[], Log]], *, tallies: bool) -> None:
+        """Open each log and add its files, or else say what is wrong with it. There is one for each run, or for all."""
+        for place, open_log in enumerate(logs):
             try:
                 _add(self, open_log(), tallies)
             except UnreadableError as error:
-                self.unreadable.append(error)
+                self.leave_out(run_ids if len(logs) == 1 else [run_ids[place]], error)
+
+    def leave_out(self, run_ids: Sequence[str], error: UnreadableError) -> None:
+        self.unreadable.append(error)
+        self.left_out |= dict.fromkeys(run_ids, error)
 
     def check(self, file: TableFile) -> None:
         """Check a file's hash, and its footer once for each set of columns, as that is most of a small file's cost."""
@@ -51,19 +60,16 @@ def gather(stores: Sequence[Source], tables: set[str], runs: Sequence[str] | Non
         try:
             run_ids = set(store.run_ids())
         except UnreadableError as error:
-            sources.unreadable.append(error)
+            sources.leave_out(runs or (), error)
             continue
         sources.overlapping |= bool(seen & run_ids)
         seen |= run_ids
-        sources.add_logs(_logs(store, run_ids if runs is None else run_ids & set(runs), tables), tallies=tallies)
+        if tables & _CHECK_TABLES:
+            sources.add_logs((), [store.checks], tallies=tallies)
+        if tables - _CHECK_TABLES:
+            wanted = sorted(run_ids if runs is None else run_ids & set(runs))
+            sources.add_logs(wanted, list(store.logs(wanted, tables)), tallies=tallies)
     return sources
-
-
-def _logs(store: Source, run_ids: set[str], tables: set[str]) -> Iterator[Callable[[], Log]]:
-    if tables & _CHECK_TABLES:
-        yield store.checks
-    if tables - _CHECK_TABLES:
-        yield from store.logs(sorted(run_ids), tables)
 
 
 def _add(sources: Sources, log: Log, tallies: bool) -> None:

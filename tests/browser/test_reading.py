@@ -46,7 +46,7 @@ _EPISODES = """
 
 
 def assert_read_as_the_views_have_it(path):
-    index = RunIndex(open_source(path), RUN_TABLES, lambda sources, ids: RunBatch(read_runs(sources, ids), []))
+    index = RunIndex(open_source(path), RUN_TABLES, lambda sources, ids: RunBatch(read_runs(sources, ids), {}))
     index.refresh()
     while index.waiting:
         index.refresh()
