@@ -72,7 +72,7 @@ class _Examination:
     def same_seed(self) -> str:
         first, second = self._console(), self._console()
         for step, action in enumerate(self._actions):
-            expect_same(f"step {step}", trace.state_of(first, 0.0), trace.state_of(second, 0.0))
+            expect_same(f"step {step}", trace.readings(first, 0.0), trace.readings(second, 0.0))
             first.play(action, 4)
             second.play(action, 4)
         return f"two emulators agree for {_STEPS} steps"
@@ -133,8 +133,8 @@ class _Examination:
     def _straight(self) -> list[dict[str, object]]:
         """The episode as played from its reset, with no restore on the way."""
         console = self._console()
-        seen = [trace.state_of(console, 0.0)]
-        return seen + [trace.state_of(console, console.play(action, 4).reward) for action in self._actions]
+        seen = [trace.readings(console, 0.0)]
+        return seen + [trace.readings(console, console.play(action, 4).reward) for action in self._actions]
 
     @cached_property
     def _episode(self) -> EpisodeLog:
