@@ -33,7 +33,7 @@ _CODED = ("run_id", "name")
 _NO_SCALARS = schema_of(Scalar).empty_table()
 
 _Limits = dict[str, list[tuple[int, int]]]
-"""For each name in a run, the attempts with the step from which on their values are superseded."""
+"""Maps a scalar's name to pairs of an attempt and the first step at which that attempt's values are superseded."""
 
 
 class _ScalarColumns(NamedTuple):

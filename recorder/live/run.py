@@ -290,7 +290,7 @@ class LiveGroup:
         self.recorder: Recorder | None = None
         self.closed = False
         self.steps_taken = 0
-        """Its steps so far as a trainer would count them, in any split."""
+        """How many steps its copies have taken in all, including those that the global step leaves out."""
         self.reserve_episodes, self.labels, self.parent = run.reserve_episodes, run.labels, run.parent
         self.global_step: Callable[[], int | None] = run.global_step if run.parent is None else lambda: None
         self._release = weakref.WeakMethod(release)
@@ -301,7 +301,7 @@ class LiveGroup:
         self._extras_serial = 0
         self._router, self._cells = run.router, run.shared.cells
         self._env_group: int | None = None
-        self._step_count = batch_size or 1
+        self._is_counted = True
         if batch_size is not None:
             self._env_group = run.shared.add(ENV_GROUPS, 1)
             self._router.add(self, run.global_step())
@@ -357,13 +357,13 @@ class LiveGroup:
         if split != self.split and self.is_described and self.recording:
             first_episode = run.episode_count()
             run.writer.append(SplitChanged(run.id, self.first_copy(), len(self.games), first_episode, split))
-        self.split, self._step_count = split, (self.batch_size or 1) if split == run.split else 0
+        self.split, self._is_counted = split, split == run.split
 
     def count_step(self, copies: int | None = None) -> None:
         """Add a call of its `step` to the run's global step, as trainers count: one for each copy, or for so many."""
         taken = (self.batch_size or 1) if copies is None else copies
         self.steps_taken += taken
-        count = taken if self._step_count else 0
+        count = taken if self._is_counted else 0
         if self._worker_key is not None:
             self._take_from_parent()
         if self.recorder is not None:
@@ -376,7 +376,8 @@ class LiveGroup:
 
     def uncount_step(self) -> None:
         """Take back the count of a step that raised, as its trainer never counts that."""
-        self.run.shared.add(OWNER_STEPS if self.run.has_owners_cell else WORKER_STEPS, -self._step_count)
+        if self._is_counted:
+            self.run.shared.add(OWNER_STEPS if self.run.has_owners_cell else WORKER_STEPS, -(self.batch_size or 1))
 
     def take_extras(self, *, is_step: bool = True) -> Extras:
         """Return what was logged for this step. A single environment also tells of its resets, which get nothing."""

@@ -109,10 +109,10 @@ def _step_at_kill(log: Log, resumed: RunResumed | None, left_count: int | None) 
     if resumed is not None:
         attempt, first_episode, first_step = resumed.attempt, resumed.first_episode or 0, resumed.stopped_step or 0
     given = [event.global_step for event in log.events(FirstStepSet) if event.attempt == attempt]
-    steps = given[-1:] or [first_step]
+    steps, corrections = given[-1:] or [first_step], list(log.events(StepsCorrected))
     for rows in log.rows("episode_ends", columns=["episode_id", "global_step", "ended_at"]):
         numbers = episode_numbers(log.name, rows["episode_id"].combine_chunks())
-        corrected = corrected_steps(log.events(StepsCorrected), numbers, rows)
+        corrected = corrected_steps(corrections, numbers, rows)
         steps.append(int(corrected[numbers >= first_episode].max(initial=0)))
     if left_count is not None:
         return max(*steps, left_count)

@@ -183,7 +183,7 @@ class _KindsOfRun:
 
     @cached_property
     def of_values(self) -> list[Kind]:
-        """For each distinct environment, the kind that its episodes have unless they hold a console's inputs."""
+        """One kind for each distinct environment of the run, worked out as if its episodes stored their values."""
         one_copy_of = {stored: copies.start for copies, stored in self._attached.items()}
         return [self.find(env_index, None) for env_index in one_copy_of.values() or [0]]
 
