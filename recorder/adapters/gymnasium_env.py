@@ -173,7 +173,7 @@ class _ValueRecording(EnvRecording):
         observation, given, terminated, truncated, info = result = self._tap.step(self._env.step, action)
         if (reward := scalar_reward(given)) is None:
             reward, extras = math.nan, extras | reward_as_extra(for_one, given, self.run)
-        reports = cast(list[StepReport], self._tap.take())
+        reports = cast("list[StepReport]", self._tap.take())
         terminated, truncated = bool(terminated), bool(truncated)
         self._is_over = terminated or truncated
         batch = StepBatch(

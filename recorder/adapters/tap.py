@@ -43,6 +43,7 @@ from observerbench.schemas.values import decode, encode
 _ACTION_TYPES: dict[str, ActionType] = {"torch": "torch", "jax": "jax", "jaxlib": "jax"}
 _NOTHING = encode(None)
 _FLAGS = (bool, np.bool_)
+_EXACT_ACTIONS = (int, np.int64, np.ndarray)  # the usual types that a replay gives back as they were
 _CONTROL_TASKS = ("cartpole", "pendulum", "mountain_car", "continuous_mountain_car")
 DRAW_ONLY_TO_RESET = ("gymnasium.envs.mujoco.", *(f"gymnasium.envs.classic_control.{task}" for task in _CONTROL_TASKS))
 """The modules of environments whose steps never draw on their generator."""
@@ -114,6 +115,8 @@ class Tap:
         self._note_state()
         self._mark = mark or self._mark
         self._is_generator_ahead = False
+        # Only its attributes can change, and its wrappers pass each step on as it is.
+        self._has_quiet_steps = not (self._reports_all or self._left) and self._read_position is tuple
         self._unhook = [
             hook(self._core, reset=self._core_reset, step=self._core_step),
             hook(env, get_wrapper_attr=self._get_attribute, set_wrapper_attr=self._set_attribute),
@@ -161,6 +164,10 @@ class Tap:
     def step(self, step: Callable[[Any], Stepped], action: Any) -> Stepped:
         if self._calls is not None:  # an environment without wrappers steps itself within its reset
             return step(action)
+        if self._has_quiet_steps and not self._before and type(action) in _EXACT_ACTIONS:
+            attributes, mark = self._state.attributes, self._mark
+            if len(attributes) == len(mark) and all(map(is_, attributes.values(), mark.values())):
+                return self._quiet_step(step, action)
         calls: list[UnwrappedCall] = []
         self._calls = calls
         try:
@@ -168,7 +175,7 @@ class Tap:
         finally:
             self._calls = None
         terminated, is_over = bool(result[2]), bool(result[2] or result[3])
-        self._final = (result[0], self._stored(result[0], MAX_OBSERVATION_BYTES)) if is_over else None
+        self._final = self._kept_final(result[0]) if is_over else None
         reward, self._reward = self._reward, 0.0
         if len(calls) == 1 and type(only := calls[0]) is UnwrappedStep:
             ends_alike = only.terminated == terminated and (is_over or not only.truncated)
@@ -186,6 +193,21 @@ class Tap:
             listed = encode_calls(calls) if self._two_views else None
             self._reports.append((reward, action, self._observation, StepDetail(calls=listed)))
         return result
+
+    def _quiet_step(self, step: Callable[[Any], Stepped], action: Any) -> Stepped:
+        """Take a step that can have nothing to report, without listening: that costs as much as a CartPole's step."""
+        self._is_in_core = True
+        try:
+            result = step(action)
+        finally:
+            self._is_in_core = False
+        self._mark = self._state.attributes.copy()
+        self._final = self._kept_final(result[0]) if result[2] or result[3] else None
+        return result
+
+    def _kept_final(self, observation: Any) -> tuple[Any, bytes]:
+        """Return an episode's last observation with its stored form, by which to tell if a reset writes over it."""
+        return observation, self._stored(observation, MAX_OBSERVATION_BYTES)
 
     def _core_reset(self, reset: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
         if self._is_in_core:
@@ -223,7 +245,7 @@ class Tap:
         position = self._read_position()
         self._is_generator_ahead |= position != self._position
         generator = pack_generator(self._core.np_random) if self._is_generator_ahead else None
-        if type(action) is np.ndarray or type(action) is int or isinstance(action, np.generic):
+        if type(action) in _EXACT_ACTIONS or isinstance(action, np.generic):
             given, action_type = self._store_action(action) if self._two_views else _NOTHING, None
         else:
             given = self._stored(action, MAX_ACTION_BYTES)

@@ -200,6 +200,37 @@ def test_what_a_trainer_does_to_a_copy_directly_replays(env_id, change):
     assert outcomes(curriculum(SyncVectorEnv, env_id, change)) == {"match"}
 
 
+def plan_ahead(env):
+    saved = env.unwrapped.state
+    env.unwrapped.step(np.ones(1, np.float32))
+    env.unwrapped.state = saved / 2
+
+
+@pytest.mark.parametrize(
+    ("change", "steps"),
+    [
+        (lambda env: setattr(env.unwrapped, "l", env.unwrapped.l / 2), (0, 5, 6, 17)),
+        (lambda env: env.set_wrapper_attr("g", 2.0), (7,)),
+        (lambda env: env.get_wrapper_attr("state").fill(0.5), (3, 20)),
+        (lambda env: env.unwrapped.state.fill(0.5), (0, 12)),
+        (plan_ahead, (4, 16)),
+    ],
+    ids=["assigned", "set", "written after it was asked for", "written just after a reset", "stepped by a planner"],
+)
+def test_a_change_amid_the_quiet_steps_of_a_lone_environment_replays(change, steps):
+    with start_run() as run:
+        env = run.wrap(pendulum())
+        for step in range(36):
+            if step % 12 == 0:
+                env.reset(seed=step)
+            if step in steps:
+                change(env)
+            env.step(np.ones(1, np.float32))
+    assert outcomes(run) == {"match"}
+    changes = duckdb.sql(f"select count(env_change) from '{run.store.path}/runs/*/*/env_steps.parquet'").fetchall()
+    assert changes == [(len(steps),)]
+
+
 @pytest.mark.parametrize("kind", [SyncVectorEnv, AsyncVectorEnv])
 def test_a_call_whose_effect_is_not_plain_is_named(kind):
     run = curriculum(kind, "tests/Staged-v0", lambda envs, step: envs.call("set_bonus", step))
