@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from observerbench.datasets.archive.context import StandingChecks
 from observerbench.datasets.archive.front_matter import front_matter
 from observerbench.query.formats import printable
 from observerbench.recorder.runs.reader import run_start
@@ -19,7 +20,6 @@ from observerbench.replay.episodes.index import EpisodeIndex
 from observerbench.schemas.credentials import Redaction
 from observerbench.schemas.events import STEP_TABLES
 from observerbench.schemas.events.checks import Verification
-from observerbench.schemas.events.episodes import run_id_of
 from observerbench.schemas.redaction import export_notes, redacted
 from observerbench.storage.log import Log
 from observerbench.storage.manifest import Entry
@@ -94,7 +94,7 @@ class ArchiveContents(NamedTuple):
 
     indexes: Sequence[EpisodeIndex]
     other_runs: Sequence[Log]
-    checks: Mapping[str, Verification]
+    checks: StandingChecks
     license: str | None
     redaction: Redaction
 
@@ -164,15 +164,14 @@ def _example(indexes: Sequence[EpisodeIndex]) -> str:
     return f'arrays = open_store(".").episode("{stepped[int((stepped.lengths > 0).argmax())].id}").arrays()'
 
 
-def _states(indexes: Sequence[EpisodeIndex], checks: Mapping[str, Verification]) -> dict[tuple[str, str], Integers]:
+def _states(indexes: Sequence[EpisodeIndex], checks: StandingChecks) -> dict[tuple[str, str], Integers]:
     """Return the numbers of the episodes, by their run and their state of verification."""
     found: defaultdict[tuple[str, str], list[Integers]] = defaultdict(list)
-    checked_runs = set(map(run_id_of, checks))
     for index in indexes:
-        if index.run_id not in checked_runs:
+        if index not in checks:
             found[index.run_id, _state(None, 0)].append(index.numbers)
             continue
-        states = np.array(list(map(_state, map(checks.get, index.ids().to_pylist()), index.lengths.tolist())), object)
+        states = np.array(list(map(_state, checks[index], index.lengths.tolist())), object)
         for state in dict.fromkeys(states):
             found[index.run_id, state].append(index.numbers[states == state])
     return {key: np.concatenate(numbers) for key, numbers in found.items()}

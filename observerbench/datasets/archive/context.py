@@ -13,6 +13,12 @@ from observerbench.storage.sources.source import Source
 
 _SCORED = "scored_episodes"
 
+StandingChecks = dict[EpisodeIndex, list[Verification | None]]
+"""The check of the episode at each place, for the indexes that have any.
+
+A check has only its time, outcome and extent, so that a million episodes can share a few hundred.
+"""
+
 
 class ExportedEpisodes:
     """Finds exported episodes by their ids, without holding a text for each. The indexes must be sorted."""
@@ -23,28 +29,36 @@ class ExportedEpisodes:
             self.of_runs[index.run_id].append(index)
 
     def __contains__(self, episode_id: str) -> bool:
-        return self.length_of(episode_id) is not None
+        return self.find(episode_id) is not None
 
-    def length_of(self, episode_id: str) -> int | None:
-        """Return the steps of the episode, or None if it is not exported."""
+    def find(self, episode_id: str) -> tuple[EpisodeIndex, int] | None:
+        """Return the index that has the episode and its place there, or None if it is not exported."""
         run_id, _, digits = episode_id.partition("-")
         if not digits.isdecimal() or episode_id != episode_id_of(run_id, number := int(digits)):
             return None
         for index in self.of_runs.get(run_id, []):
             if number <= index.numbers[-1]:
-                place = index.numbers.searchsorted(number)
-                return int(index.lengths[place]) if index.numbers[place] == number else None
+                place = int(index.numbers.searchsorted(number))
+                return (index, place) if index.numbers[place] == number else None
         return None
 
 
-def standing_checks(stores: Sequence[Source], chosen: ExportedEpisodes) -> dict[str, Verification]:
-    """Return the check that stands for each exported episode that has one."""
-    standing: dict[str, Verification] = {}
+def standing_checks(stores: Sequence[Source], chosen: ExportedEpisodes) -> StandingChecks:
+    """Return the check that stands for each exported episode."""
+    standing: StandingChecks = {}
+    alike: dict[Verification, Verification] = {}
     try:
-        for check in (check for store in stores for check in store.checks().events(Verification)):
-            if (length := chosen.length_of(check.episode_id)) is not None:
-                earlier, later = sorted((standing.get(check.episode_id, check), check), key=lambda one: one.checked_at)
-                standing[check.episode_id] = stronger_check(earlier, later, length)
+        for whole in (check for store in stores for check in store.checks().events(Verification)):
+            if (found := chosen.find(whole.episode_id)) is None:
+                continue
+            index, place = found
+            if index not in standing:
+                standing[index] = [None] * len(index)
+            check = Verification("", whole.checked_at, whole.outcome, whole.steps_checked, whole.finished)
+            check = alike.setdefault(check, check)
+            before = standing[index][place]
+            earlier, later = sorted((check if before is None else before, check), key=lambda one: one.checked_at)
+            standing[index][place] = stronger_check(earlier, later, index.lengths.item(place))
     except UnreadableError as error:
         warn(f"The card calls no episode verified, as the history is unreadable. {error}")
         return {}
