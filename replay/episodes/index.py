@@ -84,8 +84,10 @@ class EpisodeIndex:
 
     def take(self, places: NDArray[Any] | slice) -> "EpisodeIndex":
         """Return the index of some of the episodes, by places or by a mask. It keeps what has been read of them."""
+        if np.array_equal(numbers := self.numbers[places], self.numbers):
+            return self
         lengths = self.lengths if "lengths" in vars(self) else self._fixed_lengths
-        part = EpisodeIndex(self.log, self.run_id, self.numbers[places], lengths[places])
+        part = EpisodeIndex(self.log, self.run_id, numbers, lengths[places])
         if "_starts" in vars(self):
             part._starts = _Starts._make(array[places] for array in self._starts)
         return part

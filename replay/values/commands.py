@@ -26,6 +26,7 @@ from observerbench.schemas.values import decode
 STEP_COLUMNS = ("action", "env_action", *RECORDED_COLUMNS)
 
 _STARTS_AT_ONCE = 512
+_CHUNK_BYTES = 2**20  # its rows become Python objects, which take several times that
 _DETAILS = ("env_change", "env_action_type", "env_calls")
 
 
@@ -158,7 +159,7 @@ class CommandReader(ABC):
             yield from self._read(self.episodes.take(slice(place, place + 1)), range(given, length))
 
     def _read(self, episodes: EpisodeIndex, steps: range | None = None) -> Iterator[_EpisodeMoves]:
-        for chunk in read(episodes, self._COLUMNS, steps):
+        for chunk in read(episodes, self._COLUMNS, steps, _CHUNK_BYTES):
             moves = self._moves(chunk)
             for place, rows in chunk.stretches():
                 yield _EpisodeMoves(place, list(islice(moves, rows.stop - rows.start)), chunk, rows.start)
