@@ -85,11 +85,11 @@ class JournalWriter:
             )
         record = frame(payload, self.records)
         self.intact = False
+        self.size += len(record)
         try:
             if (written := os.write(self._lock.descriptor, record)) < len(record):
                 disk.write_all(self._lock.descriptor, record[written:])
             self.records += 1
-            self.size += len(record)
             if monotonic() >= self._sync_at:
                 self._sync_at = monotonic() + SYNC_SECONDS
                 os.fsync(self._lock.descriptor)
@@ -97,6 +97,10 @@ class JournalWriter:
         except OSError as error:
             raise disk.storage_error(error, "write", self.path) from error
         self.intact = True
+
+    def has_record_after(self, size: int) -> bool:
+        """Return whether an `append` that began at this size wrote all of its record, wherever it was broken off."""
+        return size < self.size == os.fstat(self._lock.descriptor).st_size
 
     def close(self) -> None:
         self._lock.release()

@@ -127,12 +127,16 @@ class LogWriter:
             return
         if stream.journal is not journal:
             self._write_header(stream, journal)
-        size = journal.size
+        size, held = journal.size, len(stream.batches)
         try:
+            stream.batches += batches
             journal.append(events)
         except RecordTooLargeError:
             _append_divided(journal, events)
-        stream.batches += batches
+        except BaseException:  # a signal's handler may have left writes that go on from this one, in a new journal
+            if not journal.has_record_after(size):
+                del stream.batches[held:]
+            raise
         stream.unfolded_bytes += journal.size - size
         if stream.unfolded_bytes > _UNFOLDED_BYTES or len(stream.batches) > _UNFOLDED_BATCHES:
             stream.fold()

@@ -84,8 +84,8 @@ def test_a_signal_handler_can_label_at_any_moment(build):
 @pytest.mark.slow
 @ALONE_OR_BATCHED
 @pytest.mark.parametrize("closed", ["envs", "run"])
-@pytest.mark.parametrize("moments", [16, pytest.param(10_000, marks=pytest.mark.sweep, id="every line")])
-def test_a_signal_handler_can_close_at_any_moment(build, closed, moments):
+@pytest.mark.parametrize("every_line", [False, pytest.param(True, marks=pytest.mark.sweep)])
+def test_a_signal_handler_can_close_at_any_moment(build, closed, every_line):
     def trial(lines):
         with contextlib.suppress(SystemExit), start_run() as run:
             envs = run.wrap(build(Counter))
@@ -100,7 +100,8 @@ def test_a_signal_handler_can_close_at_any_moment(build, closed, moments):
         assert set(lengths(run)) <= {2, 3} and {episode.end_reason for episode in run.episodes} == {"interrupted"}
         return next(count)
 
-    for line in np.unique(np.linspace(0, trial(()) - 1, moments, dtype=int)):
+    lines = np.arange(trial(()))
+    for line in lines if every_line else np.union1d(lines[:: len(lines) // 8], lines[-26::2]):  # the write comes last
         trial([line])
     assert all(verify_episodes(open_store().episodes(), make_env=Counter))
 
