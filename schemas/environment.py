@@ -68,12 +68,16 @@ class Vector(Struct, frozen=True):
     stack: int = 1
 
 
+TimeLimit = tuple[int, bool]
+"""A wrapper's limit on an episode's steps, and whether those are the unwrapped environment's own."""
+
+
 class Unwrapped(Struct, frozen=True):
     """The environment beneath every wrapper. An `obstacle` bars a rebuild of even that.
 
     `wrappers` names those around a copy that may change what passes, innermost first, and `vector_wrappers` those
     around the vector. The `unknown` ones among the former may also change the environment itself. `state` is an
-    `EnvState` with the numbers that it held when the recording began.
+    `EnvState` with the numbers that it held when the recording began. `time_limits` are those of all wrappers.
     """
 
     observation_space: dict[str, Any]
@@ -83,6 +87,7 @@ class Unwrapped(Struct, frozen=True):
     unknown: tuple[str, ...] = ()
     vector_wrappers: tuple[str, ...] = ()
     state: bytes | None = None
+    time_limits: tuple[TimeLimit, ...] = ()
 
 
 class Environment(Struct, frozen=True):
@@ -123,6 +128,14 @@ class Environment(Struct, frozen=True):
     def changing_wrappers(self) -> tuple[str, ...]:
         """The wrappers for whose sake the log has two views, innermost first."""
         return () if self.unwrapped is None else self.unwrapped.wrappers + self.unwrapped.vector_wrappers
+
+    @property
+    def time_limits(self) -> tuple[TimeLimit, ...]:
+        """The limit of each wrapper that has one. Format 2 has only those of the wrappers that it could describe."""
+        if self.unwrapped is not None and self.unwrapped.time_limits:
+            return self.unwrapped.time_limits
+        given = [self.max_episode_steps, *(arguments.get("max_episode_steps") for _, arguments in self.wrappers)]
+        return tuple((steps, place <= 1) for place, steps in enumerate(given) if type(steps) is int)
 
     @property
     def wrapper_names(self) -> list[str]:

@@ -17,9 +17,10 @@ from xxhash import xxh3_64_intdigest
 
 from observerbench.recorder.adapters.env_state import StateReader
 from observerbench.recorder.adapters.hooks import original_type
+from observerbench.recorder.adapters.time_limits import time_limits_in
 from observerbench.recorder.spaces import Spaces, describe_space
 from observerbench.schemas import values
-from observerbench.schemas.environment import Environment, Unwrapped
+from observerbench.schemas.environment import Environment, TimeLimit, Unwrapped
 from observerbench.schemas.errors import InputError
 from observerbench.schemas.wrappers import TRANSPARENT_WRAPPERS, is_passive_wrapper
 
@@ -82,6 +83,7 @@ def with_unwrapped(described: Environment, env: gymnasium.Env[Any, Any]) -> Envi
         wrappers=tuple(kind.__name__ for kind in changing),
         unknown=tuple(kind.__name__ for kind in changing if not kind.__module__.startswith("gymnasium.wrappers.")),
         state=StateReader(core).numbers(),
+        time_limits=time_limits_of(env),
     )
     if described.obstacle is not None:  # it may be only a wrapper's
         described = replace(
@@ -94,6 +96,11 @@ def without_changing_wrappers(env: gymnasium.Env[Any, Any]) -> gymnasium.Env[Any
     """Return the outermost layer that has only transparent wrappers in it, such as the environment's time limit."""
     layers = takewhile(lambda layer: _is_transparent(original_type(layer)), layers_of(env))
     return [env.unwrapped, *layers][-1]
+
+
+def time_limits_of(env: gymnasium.Env[Any, Any]) -> tuple[TimeLimit, ...]:
+    layers = layers_of(env)
+    return time_limits_in(layers, [_is_transparent(original_type(layer)) for layer in layers])
 
 
 def _is_transparent(wrapper: type) -> bool:

@@ -12,9 +12,10 @@ from typing import Any, ClassVar, Self, TypeVar
 import gymnasium
 import numpy as np
 
-from observerbench.recorder.adapters.description import without_changing_wrappers
+from observerbench.recorder.adapters.description import time_limits_of, without_changing_wrappers
 from observerbench.recorder.adapters.replay_tap import with_current_observation
 from observerbench.recorder.adapters.standing import stay_at_next_reset
+from observerbench.recorder.adapters.time_limits import with_time_limit
 from observerbench.recorder.jobs.execution import Progress, no_progress
 from observerbench.replay.episodes.index import EpisodeIndex
 from observerbench.replay.episodes.kind import kind_of
@@ -258,15 +259,33 @@ class CopyReplayer(ValuesReplayer):
         return with_current_observation(simulator.release(), simulator.observation)
 
     def _unwrapped_at(self, step: int) -> gymnasium.Env[Any, Any]:
-        simulator = self._beneath_at(check_step(self.episode, step, len(self.own_rows())), by_own_steps=True)
-        observation, env = simulator.unwrapped_observation, simulator.release()
-        return with_current_observation(without_changing_wrappers(env), observation)
+        step = check_step(self.episode, step, len(self.own_rows()))
+        simulator = self._beneath_at(step, by_own_steps=True)
+        observation, env = simulator.unwrapped_observation, without_changing_wrappers(simulator.release())
+        if limit := self._lost_limit(env):
+            env = with_time_limit(env, limit, elapsed=step)
+        return with_current_observation(env, observation)
 
     def _root_at(self, step: int, view: RootView) -> Any:
         if view.with_wrappers and not view.own_steps:
             return self._with_wrappers_at(step, view.render_mode).release_as_root(with_wrappers=True)
         simulator = self._beneath_at(step, view.render_mode, by_own_steps=view.own_steps)
-        return simulator.release_as_root(with_wrappers=False)
+        env = simulator.release_as_root(with_wrappers=False)
+        if view.own_steps and (limit := self._lost_limit(env)):
+            return with_time_limit(env, max(1, limit - step))
+        return env
+
+    def _lost_limit(self, env: gymnasium.Env[Any, Any]) -> int | None:
+        """Return the time limit, in the environment's own steps, if that was taken off with the other wrappers.
+
+        One that stood over wrappers which repeat actions is multiplied by as many repeats as this episode mostly has.
+        """
+        recorded = kind_of(self.episode).environment.time_limits
+        if len(time_limits_of(env)) >= len(recorded):
+            return None
+        rows = self.own_rows()
+        repeats = int(np.bincount(np.bincount(rows, minlength=1)).argmax()) or 1
+        return max(len(rows), min(steps if counts_own else steps * repeats for steps, counts_own in recorded))
 
     def _with_wrappers_at(self, step: int, render_mode: str | None = None) -> EnvironmentSimulator:
         """Return a simulator of the agent's environment just before `step`. The caller closes it."""

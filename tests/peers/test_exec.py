@@ -91,6 +91,8 @@ def test_the_zoo_with_normalisation_evaluation_and_subprocesses(obench):
     assert config().items() >= {"env": "Pendulum-v1", "n_timesteps": 1024, "seed": 1}.items()
     assert "rl_zoo3.train" in str(rows("select command from runs"))
     assert_scalars_are_tensorboards_and_the_run_verifies(obench)
+    idle = open_store().episodes()[0].branch(150, lambda _: np.zeros(1, np.float32), max_steps=99, observations="env")
+    assert [len(episode) for episode in idle.episodes] == [50]  # the zoo has a time limit of its own class
 
 
 def test_the_zoo_on_breakout(obench):

@@ -84,6 +84,40 @@ def test_other_actions_give_what_a_bare_environment_does():
     np.testing.assert_array_equal(policy.seen, child.arrays()["observations"][:-1])
 
 
+class OwnLimit(wrappers.TimeLimit):
+    """A limit of a trainer's own, such as rl-zoo3 puts in the place of Gymnasium's."""
+
+
+def endless():
+    return gymnasium.make("Pendulum-v1", max_episode_steps=-1)
+
+
+@pytest.mark.parametrize(
+    ("make", "own_steps"),
+    [
+        (lambda: OwnLimit(endless(), 12), 12),
+        (lambda: Repeat(OwnLimit(endless(), 12)), 12),
+        (lambda: wrappers.TimeLimit(wrappers.ClipAction(endless()), 12), 12),
+        (lambda: wrappers.TimeLimit(wrappers.ClipAction(pendulum()), 12), 12),
+        (lambda: wrappers.TimeLimit(Repeat(endless()), 4), 12),
+        (lambda: OwnLimit(wrappers.ClipAction(pendulum()), 100), 15),
+    ],
+    ids=["a subclass", "under repeats", "outermost", "the tighter of two", "over repeats", "the looser of two"],
+)
+def test_the_environments_view_keeps_a_time_limit_wherever_that_stood(make, own_steps):
+    (parent,) = recorded(make(), steps=3)
+    push = np.ones(1, np.float32)
+    (child,) = parent.branch(2, lambda observation: push, max_steps=50, observations="env").episodes
+    (grandchild,) = child.branch(3, lambda observation: -push, max_steps=50, observations="env").episodes
+    assert [(len(one), one.end_reason) for one in (child, grandchild)] == [
+        (own_steps - 2, "truncated"),
+        (own_steps - 5, "truncated"),
+    ]
+    assert all(verify_episodes([child, grandchild]))
+    with parent.env_at(2, observations="env") as env:
+        assert [env.step(push)[3] for _ in range(2, own_steps)] == [False] * (own_steps - 3) + [True]
+
+
 def test_children_name_their_parent_and_keep_its_split(obench):
     parent = recorded(slippery(), split="development")[0]
     run = parent.branch(3, lambda observation: 1, samples=2, max_steps=4)
