@@ -27,6 +27,7 @@ from observerbench.cli.main import program
 Rows = Iterator[tuple[str, str]]
 RECORDED_STEPS = 2_000_000  # enough to seal several journals on the way
 STORED_STEPS = 5_000_000
+MINARI_STEPS = 500_000  # each episode is an HDF5 group, so one export of STORED_STEPS takes over half an hour
 STORED_COPIES = 1024
 _TURNS = 20
 
@@ -180,8 +181,10 @@ PARTS = ("recording", *JOBS)
 def measure(parts: Sequence[str] = PARTS, size: float = 1.0, rounds: int = 3) -> Rows:
     if "recording" in parts:
         yield from recording(round(RECORDED_STEPS * size), rounds)
-    if chosen := [part for part in parts if part in JOBS]:
+    if chosen := [part for part in parts if part in JOBS and part != "minari"]:
         yield from jobs(chosen, round(STORED_STEPS * size), rounds)
+    if "minari" in parts:
+        yield from jobs(["minari"], round(MINARI_STEPS * size), rounds=1)
 
 
 @click.command()
