@@ -184,7 +184,7 @@ def measure(parts: Sequence[str] = PARTS, size: float = 1.0, rounds: int = 3) ->
     if chosen := [part for part in parts if part in JOBS and part != "minari"]:
         yield from jobs(chosen, round(STORED_STEPS * size), rounds)
     if "minari" in parts:
-        yield from jobs(["minari"], round(MINARI_STEPS * size), rounds=1)
+        yield from jobs(["minari"], round(MINARI_STEPS * size), rounds)
 
 
 @click.command()
