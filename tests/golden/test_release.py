@@ -1,6 +1,6 @@
 """Today's code records what the last release recorded, and reads that release's stores as it read them.
 
-Run one case of `seeded_loops.py` with: pytest -m sweep tests/golden/test_release.py -k copies-sync-SameStep
+Run one case of `seeded/cases.py` with: pytest -m sweep tests/golden/test_release.py -k copies-sync-SameStep
 """
 
 import importlib.util
@@ -18,14 +18,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
 
-from tests.golden import seeded_loops
-from tests.golden.seeded_loops import CASES
+from tests.golden.seeded.cases import CASES
 from tests.support.cli import ROOT
 from tests.support.comparing import differences
 from tests.support.release import environment_for, unpack_release
 
 pytestmark = pytest.mark.sweep
 
+SEEDED = "tests/golden/seeded"
 ID_COLUMNS = ("run_id", "episode_id", "parent_episode_id")
 LEFT_OUT = {
     "started_at": "a time",
@@ -49,9 +49,9 @@ class Checkout:
         variables = environment_for(root) | {"TMPDIR": str(scratch), "PYTHONHASHSEED": "0", "OBENCH_CACHE": "cache"}
         variables.pop("OBENCH_STORE", None)
         options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "env": variables}
+        server = [sys.executable, "-P", "-m", "tests.golden.seeded.server"]
         self._recorder, self._reader = (
-            stack.enter_context(subprocess.Popen([sys.executable, "-P", seeded_loops.__file__, job], **options))
-            for job in ("record", "read")
+            stack.enter_context(subprocess.Popen([*server, job], **options)) for job in ("record", "read")
         )
         for process in (self._recorder, self._reader):
             assert Path(process.stdout.readline().strip()).is_relative_to(root)
@@ -73,8 +73,10 @@ class Checkout:
 
 @pytest.fixture(scope="module")
 def release(tmp_path_factory):
+    root = unpack_release(tmp_path_factory.mktemp("release"))
+    shutil.copytree(ROOT / SEEDED, root / SEEDED, dirs_exist_ok=True)
     with ExitStack() as stack:
-        yield Checkout(unpack_release(tmp_path_factory.mktemp("release")), tmp_path_factory.mktemp("tmp"), stack)
+        yield Checkout(root, tmp_path_factory.mktemp("tmp"), stack)
 
 
 @pytest.fixture(scope="module")
