@@ -81,12 +81,12 @@ def _tight_box(screen: bytes, colour: int) -> bytes:
     top = first // _WIDTH
     height = screen.rfind(colour, first, _BOTTOM * _WIDTH) // _WIDTH - top + 1
     rows = screen[top * _WIDTH : (top + height) * _WIDTH]
-    columns = rows[:_WIDTH]
-    if rows != columns * height:
-        columns = (np.frombuffer(rows, np.uint8).reshape(height, _WIDTH) == colour).any(axis=0).tobytes()
-        colour = 1
-    left = columns.find(colour)
-    return BOX.pack(left, top, columns.rfind(colour) - left + 1, height)
+    left, right = first % _WIDTH, rows.rfind(colour, 0, _WIDTH)
+    if rows != rows[:_WIDTH] * height:
+        for row in {rows[at : at + _WIDTH] for at in range(_WIDTH, len(rows), _WIDTH)}:
+            if colour in row:
+                left, right = min(left, row.find(colour)), max(right, row.rfind(colour))
+    return BOX.pack(left, top, right - left + 1, height)
 
 
 class PongObjects:

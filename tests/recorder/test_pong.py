@@ -175,6 +175,18 @@ def test_vision_finds_the_tight_box_of_any_shape_inside_the_field_only():
     assert unpack_boxes(b"".join(pong.boxes_on_screen(screen.tobytes()))) == ((140, 190, 4, 4), None, (2, 40, 6, 4))
 
 
+def test_vision_boxes_are_the_bounds_of_scattered_pixels():
+    chance = np.random.default_rng(0)
+    for _ in range(300):
+        screen = np.zeros((210, 160), np.uint8)
+        for colour in (200, 56, 14):
+            count, (top, left) = chance.integers(1, 7), chance.integers((34, 0), (191, 157))
+            screen[top + chance.integers(4, size=count), left + chance.integers(4, size=count)] = colour
+        for colour, box in zip((200, 56, 14), pong.boxes_on_screen(screen.tobytes()), strict=True):
+            ys, xs = np.nonzero(screen == colour)
+            assert pong.BOX.unpack(box) == (xs.min(), ys.min(), np.ptp(xs) + 1, np.ptp(ys) + 1)
+
+
 def test_vision_never_reads_boxes_from_ram(monkeypatch):
     monkeypatch.delattr(pong, "boxes_in_ram")
     run = record("atari_pong", observation="vision", max_steps=60)
