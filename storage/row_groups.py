@@ -42,11 +42,13 @@ class RowGroup:
 
     @cached_property
     def stretches(self) -> Stretches:
-        ids = self.rows["episode_id"]
-        runs = pc.run_end_encode(ids.chunk(0) if ids.num_chunks == 1 else ids.combine_chunks(), run_end_type=pa.int64())
+        column = self.rows["episode_id"]
+        ids = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+        are_keys = pa.types.is_dictionary(ids.type)
+        runs = pc.run_end_encode(ids.indices if are_keys else ids, run_end_type=pa.int64())
         ends = runs.run_ends.to_numpy()
         firsts = np.concatenate([[0], ends])[:-1]
-        return Stretches(runs.values, firsts, ends - firsts)
+        return Stretches(ids.dictionary.take(runs.values) if are_keys else runs.values, firsts, ends - firsts)
 
     @cached_property
     def steps_count_up(self) -> bool:

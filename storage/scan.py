@@ -20,6 +20,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from observerbench.schemas.errors import DamagedError
+from observerbench.schemas.events import STEP_TABLES
 from observerbench.schemas.events.episodes import episode_id_of
 from observerbench.schemas.tables.encodings import value_bytes
 from observerbench.storage import disk
@@ -119,6 +120,38 @@ class _Candidate(NamedTuple):
         stored = self.bounds.stored_bytes // max(1, self.bounds.rows)
         return _ROW_BYTES + max(stored, value_bytes(self.file.stored_schema))
 
+    def decode(self, columns: Sequence[str] | None) -> RowGroup:
+        """Decode these columns, and the ids that tell whose each row is."""
+        if columns is None:
+            return self.file.group(self.number, None)
+        as_keys = "episode_id" not in columns and self.file.entry.table in STEP_TABLES
+        return self.file.group(self.number, frozenset([*columns, "episode_id"]), ids_as_keys=as_keys)
+
+
+class _ChosenStretches(NamedTuple):
+    """The stretches of a row group that are of chosen episodes: each one's first row, number of rows and place."""
+
+    firsts: Integers
+    counts: Integers
+    places: Integers
+
+    @classmethod
+    def of(cls, group: RowGroup, chosen: ChosenEpisodes) -> "_ChosenStretches":
+        places = chosen.places_of(group.episode_numbers(chosen.run_id))
+        wanted = (places >= 0).nonzero()[0]
+        return cls(group.stretches.firsts[wanted], group.stretches.counts[wanted], places[wanted])
+
+    def rows(self) -> tuple[Integers, Integers]:
+        """Return the position of each of their rows, and the place of its episode."""
+        return consecutive_numbers(self.firsts, self.counts), self.places.repeat(self.counts)
+
+    def take(self, rows: pa.Table) -> OwnedRows:
+        """Return their rows from among the group's. There is no copy if they lie side by side."""
+        first, places = self.firsts[0], self.places.repeat(self.counts)
+        if self.firsts[-1] + self.counts[-1] - first == len(places):
+            return OwnedRows(rows.slice(first, len(places)), places)
+        return OwnedRows(rows.take(consecutive_numbers(self.firsts, self.counts)), places)
+
 
 def files_holding(log: Log, table: str | None, chosen: ChosenEpisodes) -> list[TableFile]:
     """Return the files of a table, or with None of any, that may have rows of the chosen episodes."""
@@ -130,19 +163,19 @@ def scan(log: Log, table: str, chosen: ChosenEpisodes, columns: Sequence[str] | 
     """Yield the chosen episodes' rows in the order written, a row group at a time, in such columns as it has."""
     given = np.zeros(len(chosen), np.int64)  # how many rows of each episode, in case its files are merged on the way
     while True:
-        passed, listed = np.zeros(len(chosen), np.int64), log.files()
+        repeated, listed = given.copy(), log.files()
         try:
             for candidate in _candidates(log, table, chosen):
-                group = candidate.file.group(candidate.number, _with_keys(columns, "episode_id"))
-                positions, places = _chosen_rows(group, chosen)
-                before = passed[places]
-                np.add.at(passed, places, 1)
-                if (before < given[places]).any():
-                    new = before + _ranks(places) >= given[places]
-                    positions, places = positions[new], places[new]
-                if len(places):
-                    given[places] = passed[places]
-                    yield OwnedRows(_taken(group.select(columns), positions), places)
+                group = candidate.decode(columns)
+                stretches = _ChosenStretches.of(group, chosen)
+                if repeated[stretches.places].any():
+                    positions, places = stretches.rows()
+                    is_new = _ranks(places) >= repeated[places]
+                    np.subtract.at(repeated, places[~is_new], 1)
+                    stretches = _ChosenStretches(positions[is_new], np.ones(is_new.sum(), np.int64), places[is_new])
+                if len(stretches.places):
+                    np.add.at(given, stretches.places, stretches.counts)
+                    yield stretches.take(group.select(columns))
             return
         except DamagedError:
             if not log.has_replaced(listed):
@@ -176,19 +209,18 @@ def regroup(
     The rows of a piece are sorted by key, and those with equal keys are as written. Rows that belong in no bucket are
     left out. If the log's files are merged meanwhile, the caller can begin again at `first_bucket`.
     """
-    keys = ("episode_id", "step") if order.stride else ("episode_id",)
-    decoded = _with_keys(columns, *keys)
+    decoded = [*columns, "step"] if columns is not None and order.stride else columns
     due: defaultdict[int, list[tuple[int, _Candidate]]] = defaultdict(list)
     for serial, candidate in enumerate(_candidates(log, table, chosen)):
         if (bucket := _first_bucket(candidate, order, first_bucket)) is not None:
             due[bucket].append((serial, candidate))
 
-    def pieces_of(bucket: int, waiting: _WaitingRows) -> Iterator[OwnedRows]:
+    def pieces_of(bucket: int, waiting: WaitingRows) -> Iterator[OwnedRows]:
         for serial, source in sorted([*waiting.pop(bucket), *due.pop(bucket, [])], key=itemgetter(0)):
             if not isinstance(source, _Candidate):
                 yield waiting.load(source)
                 continue
-            group = source.file.group(source.number, decoded)
+            group = source.decode(decoded)
             for destination, positions, places in _shares(group, chosen, order, bucket):
                 if destination == bucket:
                     yield OwnedRows(_taken(group.select(columns), positions), places)
@@ -196,7 +228,7 @@ def regroup(
                     waiting.add(destination, serial, OwnedRows(group.select(columns).take(positions), places))
 
     with ExitStack() as stack:
-        yield from map(partial(pieces_of, waiting=_WaitingRows(stack)), range(first_bucket, len(order.edges) - 1))
+        yield from map(partial(pieces_of, waiting=WaitingRows(stack)), range(first_bucket, len(order.edges) - 1))
 
 
 def read_buckets(
@@ -269,8 +301,8 @@ class _Spilled(NamedTuple):
     size: int
 
 
-class _WaitingRows:
-    """The pieces that wait for a later bucket, each with the serial number of its row group."""
+class WaitingRows:
+    """The pieces that wait for a later bucket, each with the serial number of its source. Some wait on disk."""
 
     def __init__(self, stack: ExitStack) -> None:
         self._stack = stack
@@ -325,10 +357,6 @@ def _candidates(log: Log, table: str, chosen: ChosenEpisodes) -> Iterator[_Candi
                 yield _Candidate(file, number, bounds, places)
 
 
-def _with_keys(columns: Sequence[str] | None, *keys: str) -> frozenset[str] | None:
-    return None if columns is None else frozenset([*columns, *keys])
-
-
 def _first_bucket(candidate: _Candidate, order: RowOrder, earliest: int) -> int | None:
     """Return the first bucket from `earliest` on that may need the row group, or None if none does."""
     first_keys = order.first_keys[candidate.places]
@@ -341,19 +369,11 @@ def _first_bucket(candidate: _Candidate, order: RowOrder, earliest: int) -> int 
     return max(earliest, int(order.edges.searchsorted(lowest - order.margin, "right")) - 1)
 
 
-def _chosen_rows(group: RowGroup, chosen: ChosenEpisodes) -> tuple[Integers, Integers]:
-    """Return the positions of the chosen episodes' rows in the group, and the place of each one's episode."""
-    places = chosen.places_of(group.episode_numbers(chosen.run_id))
-    wanted = (places >= 0).nonzero()[0]
-    counts = group.stretches.counts[wanted]
-    return consecutive_numbers(group.stretches.firsts[wanted], counts), places[wanted].repeat(counts)
-
-
 def _shares(
     group: RowGroup, chosen: ChosenEpisodes, order: RowOrder, earliest: int
 ) -> Iterator[tuple[int, Integers, Integers]]:
     """Yield each bucket from `earliest` on that has rows in the group, with their positions and their places."""
-    positions, places = _chosen_rows(group, chosen)
+    positions, places = _ChosenStretches.of(group, chosen).rows()
     if not len(places):
         return
     keys = order.first_keys[places]

@@ -24,6 +24,7 @@ from observerbench.storage.row_groups import RECENT_GROUPS, RowGroup
 Bounds = tuple[str, str]
 
 _WIDE_LEAVES = 16
+_IDS_AS_KEYS = pa.field("episode_id", pa.dictionary(pa.int32(), pa.string()))
 _REHASH_SECONDS = 60
 _SETTLED_NS = 2 * 10**9  # a file system's clock may be this coarse, so a newer file can change and keep its stamp
 
@@ -63,14 +64,23 @@ class GroupBounds(NamedTuple):
         return episode_order(self.span[0]) <= episode_order(episode_id) <= episode_order(self.span[1])
 
 
+class _Metadata(NamedTuple):
+    """A file's footer as Arrow parsed it. It is large, so only the cache holds it."""
+
+    parsed: pq.FileMetaData
+
+    @property
+    def weight(self) -> int:
+        return int(16 * self.parsed.serialized_size)
+
+
 class _Footer(NamedTuple):
-    """A file's footer, once it has been held to its manifest.
+    """What a file's footer says, once it has been held to its manifest.
 
     `schema` is that of its rows as they are read, and `leaves` has the numbers of the Parquet columns that make up each
     stored one.
     """
 
-    metadata: pq.FileMetaData
     stored_schema: pa.Schema
     schema: pa.Schema
     groups: list[GroupBounds]
@@ -78,7 +88,10 @@ class _Footer(NamedTuple):
 
     @property
     def weight(self) -> int:
-        return int(16 * self.metadata.serialized_size)
+        return 512 * (len(self.groups) + sum(map(len, self.leaves.values())))
+
+
+_UNREAD = _Footer(None, None, [], {})
 
 
 class TableFile:
@@ -91,9 +104,7 @@ class TableFile:
         self._name = os.fspath(path)  # every read begins with a stat
         self._hashed: object = None
         self._checked: object = None
-        self._groups: list[GroupBounds] = []
-        self._stored: pa.Schema = None
-        self._schema: pa.Schema = None
+        self._footer = _UNREAD
         self._span = entry.span and (episode_order(entry.span[0]), episode_order(entry.span[1]))
 
     def __reduce__(self) -> tuple[object, ...]:
@@ -103,14 +114,14 @@ class TableFile:
     def stored_schema(self) -> pa.Schema:
         if self._checked is None:
             self.check()
-        return self._stored
+        return self._footer.stored_schema
 
     @property
     def schema(self) -> pa.Schema:
         """The schema of its rows as they are read."""
         if self._checked is None:
             self.check()
-        return self._schema
+        return self._footer.schema
 
     def loaded(self) -> "TableFile":
         """Check the file, and return a copy of it that is held in memory."""
@@ -181,8 +192,8 @@ class TableFile:
         """Check the file's hash, and that it has its table's columns."""
         stamp = self.check_hash()
         if stamp != self._checked and self.entry.table is not None:
-            footer = self._footer()
-            self._stored, self._schema, self._groups = footer.stored_schema, footer.schema, footer.groups
+            entry = self.entry
+            self._footer = RECENT_GROUPS.get((entry.sha256, entry.table, entry.rows, entry.span), self._read_footer)
         self._checked = stamp
 
     def read(
@@ -202,7 +213,7 @@ class TableFile:
         wanted = None if steps is None else (steps.start, steps.stop - 1)
         keys = [name for name, given in (("episode_id", episode_id), ("step", steps)) if given is not None]
         needed = None if columns is None else frozenset([*columns, *keys])
-        for index, bounds in enumerate(self._groups):
+        for index, bounds in enumerate(self._footer.groups):
             if (episode_id is None or bounds.may_hold(episode_id)) and _overlap(bounds.steps, wanted):
                 group = self.group(index, needed)
                 if places := group.places(episode_id, steps):
@@ -211,29 +222,39 @@ class TableFile:
     def group_bounds(self) -> list[GroupBounds]:
         """Check the file, and return the bounds of each of its row groups."""
         self.check()
-        return self._groups
+        return self._footer.groups
 
-    def group(self, index: int, columns: frozenset[str] | None) -> RowGroup:
-        """Decode such of the columns as the checked file has, in one row group."""
-        return RECENT_GROUPS.get((self.entry.sha256, index, columns), partial(self._decode_group, index, columns))
+    def group(self, index: int, columns: frozenset[str] | None, *, ids_as_keys: bool = False) -> RowGroup:
+        """Decode such of the columns as the checked file has, in one row group.
 
-    def _decode_group(self, index: int, columns: frozenset[str] | None) -> RowGroup:
-        footer, names = self._footer(), renames(self.entry.table or "", self._stored)
-        schema = footer.schema
+        With `ids_as_keys`, the ids stay a dictionary. That finds episodes three times as fast, if each has many rows.
+        """
+        key = index, columns, ids_as_keys
+        return RECENT_GROUPS.get((self.entry.sha256, key), partial(self._decode_group, *key))
+
+    def _decode_group(self, index: int, columns: frozenset[str] | None, ids_as_keys: bool) -> RowGroup:
+        stored, schema, _, all_leaves = self._footer
+        names = renames(self.entry.table or "", stored)
         if columns is not None:
             schema = pa.schema([schema.field(name) for name in schema.names if name in columns], schema.metadata)
+        if ids_as_keys:
+            schema = schema.set(schema.get_field_index("episode_id"), _IDS_AS_KEYS)
         wanted = set(schema.names)
-        leaves = {name: some for name, some in footer.leaves.items() if names.get(name, name) in wanted}
-        with self._parquet(footer.metadata) as parquet:
-            return RowGroup(upgraded(_read_group(parquet, index, leaves, footer.stored_schema), names, schema))
+        leaves = {name: some for name, some in all_leaves.items() if names.get(name, name) in wanted}
+        with self._parquet(self._metadata(), dictionaries=leaves["episode_id"] if ids_as_keys else ()) as parquet:
+            return RowGroup(upgraded(_read_group(parquet, index, leaves, stored), names, schema))
 
-    def _footer(self) -> _Footer:
-        return RECENT_GROUPS.get((self.entry.sha256, self.entry.table, self.entry.rows, self.entry.span), self._parse)
+    def _metadata(self) -> pq.FileMetaData:
+        return RECENT_GROUPS.get(self.entry.sha256, self._parse).parsed
 
-    def _parse(self) -> _Footer:
+    def _parse(self) -> _Metadata:
+        with self._parquet(None) as parquet:
+            return _Metadata(parquet.metadata)
+
+    def _read_footer(self) -> _Footer:
         table = self.entry.table or ""
         with self._parquet(None) as parquet:
-            metadata = parquet.metadata
+            metadata = RECENT_GROUPS.get(self.entry.sha256, partial(_Metadata, parquet.metadata)).parsed
             if metadata.num_rows != self.entry.rows:
                 raise self._damage(f"it has {metadata.num_rows} rows, and its manifest says {self.entry.rows}")
             layout = (metadata.metadata or {}).get(LAYOUT_KEY)
@@ -244,10 +265,12 @@ class TableFile:
             for number, path in enumerate(parquet.column_paths):
                 leaves.setdefault(path[0], []).append(number)
             groups = _group_bounds(metadata, leaves, self.entry.span)
-            return _Footer(metadata, stored, upgraded_schema(table, stored), groups, leaves)
+            return _Footer(stored, upgraded_schema(table, stored), groups, leaves)
 
     @contextmanager
-    def _parquet(self, metadata: pq.FileMetaData | None) -> Iterator[pq.ParquetReader]:
+    def _parquet(
+        self, metadata: pq.FileMetaData | None, dictionaries: Sequence[int] = ()
+    ) -> Iterator[pq.ParquetReader]:
         """Open the file. `ParquetFile` would index every nested column first, which costs as much as a row group."""
         # An open file, because Arrow would take some paths for URIs.
         with (
@@ -255,7 +278,13 @@ class TableFile:
             self.path.open("rb") if self.memory is None else pa.BufferReader(self.memory) as source,
         ):
             reader = pq.ParquetReader()
-            reader.open(source, metadata=metadata, page_checksum_verification=True, pre_buffer=False)
+            reader.open(
+                source,
+                metadata=metadata,
+                read_dictionary=dictionaries,
+                page_checksum_verification=True,
+                pre_buffer=False,
+            )
             yield reader
 
     @contextmanager

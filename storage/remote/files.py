@@ -1,7 +1,7 @@
 """Sealed files in a bucket, each fetched into the cache when it is first read."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -62,11 +62,13 @@ class RemoteFile(TableFile):
             return super().loaded()
 
     @contextmanager
-    def _parquet(self, metadata: pq.FileMetaData | None) -> Iterator[pq.ParquetReader]:
+    def _parquet(
+        self, metadata: pq.FileMetaData | None, dictionaries: Sequence[int] = ()
+    ) -> Iterator[pq.ParquetReader]:
         """Open the file, which is fetched again if it has left the cache since it was checked."""
         with reading_downloads():
             self._fetch_unless_sound()
-            with super()._parquet(metadata) as parquet:
+            with super()._parquet(metadata, dictionaries) as parquet:
                 yield parquet
 
     def _fetch_unless_sound(self) -> object:

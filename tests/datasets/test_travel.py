@@ -138,10 +138,10 @@ def test_batches_of_any_size_give_the_same_export(copies, monkeypatch):
 def test_the_values_of_each_row_group_are_decoded_once(copies, monkeypatch):
     decoded, read = Counter(), TableFile._decode_group
 
-    def counting(file, number, columns):
+    def counting(file, number, columns, *how):
         if file.entry.table == "env_steps" and (columns is None or "observation" in columns):
             decoded[file.path, number] += 1
-        return read(file, number, columns)
+        return read(file, number, columns, *how)
 
     monkeypatch.setattr(TableFile, "_decode_group", counting)
     monkeypatch.setattr("observerbench.storage.scan.BUCKET_BYTES", 20_000)

@@ -104,9 +104,9 @@ def test_each_row_group_is_decoded_once(wide, small_chunks, monkeypatch):
     index = EpisodeIndex.of(logs_in(wide[0])[::-1])
     total, decoded, decode = index.lengths.sum(), Counter(), TableFile._decode_group
 
-    def counting(file, number, columns):
+    def counting(file, number, *how):
         decoded[file.path, number] += 1
-        return decode(file, number, columns)
+        return decode(file, number, *how)
 
     monkeypatch.setattr(TableFile, "_decode_group", counting)
     monkeypatch.setattr(row_groups.RECENT_GROUPS, "get", lambda key, decode: decode())
