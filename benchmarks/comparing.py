@@ -27,6 +27,7 @@ EPISODES = 200
 STEPS = 5_000_000
 _COPIES = 8
 _ROUNDS = 3
+_SCALARS = [f"train/loss{number}" for number in range(10)]
 
 
 class Bandit(gymnasium.Env[int, int]):
@@ -55,6 +56,11 @@ def measure(games: int = GAMES, steps: int = STEPS) -> Iterator[tuple[str, str]]
             for other, kind in (("same", "equal runs"), ("late", "runs that part near the end")):
                 case = f"two {kind}, of {length:,} steps in {copies} copies"
                 yield f"`diff_runs` of {case}, against a Parquet scan", time_diff(Path(folder), other)
+    for count in (steps // 5, 2 * steps):
+        with tempfile.TemporaryDirectory() as folder:
+            record_scalars(Path(folder), count)
+            seconds, peak = in_new_process(_diff, Path(folder), "late")
+            yield f"`diff_runs` of two runs with {count:,} scalars", f"{seconds:.2f} s, at a peak of {peak:,.0f} MB"
 
 
 def record_suite(folder: Path, games: int, episodes: int) -> None:
@@ -96,6 +102,17 @@ def record_twins(folder: Path, copies: int, steps: int) -> None:
             envs.reset(seed=0)
             for step in range(0, steps, copies):
                 envs.step(chance.integers(2, size=copies) ^ (name == "late" and step >= 0.99 * steps))
+
+
+def record_scalars(folder: Path, count: int) -> None:
+    """Record two runs that part in their one step, so that a diff then compares all of their scalars."""
+    for action, name in enumerate(("first", "late")):
+        with start_run(name="run", store=folder / name) as run:
+            env, chance = run.wrap(gymnasium.make("CartPole-v1")), np.random.default_rng(0)
+            env.reset(seed=0)
+            env.step(action)
+            for step in range(count // len(_SCALARS)):
+                run.log_metrics(dict(zip(_SCALARS, chance.random(len(_SCALARS)).tolist(), strict=True)), step)
 
 
 def time_diff(folder: Path, other: str) -> str:

@@ -89,7 +89,7 @@ def _diff_episodes(a: EpisodeLog, b: EpisodeLog, paths: Sequence[str | None]) ->
 
 def _diff_runs(a: StoredRun, b: StoredRun, paths: Sequence[str | None]) -> _Printout:
     from observerbench.inspection.diff import RunPair
-    from observerbench.replay.run_diff.causes import timings
+    from observerbench.replay.run_diff.scalars import timings
 
     pair = RunPair(a, b)
     found = pair.diff()

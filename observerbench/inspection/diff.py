@@ -7,8 +7,9 @@ from observerbench.inspection.episode import Episode, Store, episode_in, given_e
 from observerbench.inspection.selection import resolve
 from observerbench.replay.diff import EpisodeDiff, diff_logs
 from observerbench.replay.episodes.lineage import shared_root
-from observerbench.replay.run_diff.causes import ScalarDiff, first_scalar_diff, run_settings_diff
+from observerbench.replay.run_diff.scalars import ScalarDiff, first_scalar_diff
 from observerbench.replay.run_diff.search import RunSearch
+from observerbench.replay.run_diff.settings import run_settings_diff
 from observerbench.schemas.errors import InputError
 from observerbench.schemas.events.episodes import run_id_of
 from observerbench.storage.log import Log
@@ -109,8 +110,8 @@ class RunPair:
         self._search = RunSearch(a.log, b.log)
 
     def size(self) -> tuple[int, int]:
-        """Return how many steps and episodes the first run has."""
-        return self._search.steps[0], len(self._search.a)
+        """Return how many steps and episodes each run has, once `diff` has found them the same."""
+        return self._search.steps, len(self._search.a)
 
     def diff(self) -> RunDiff | None:
         if (found := self._search.first_difference()) is None:

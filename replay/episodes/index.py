@@ -281,8 +281,7 @@ class EpisodeIndex:
         starts = _Starts(copies, ordinals, ticks, is_atari=np.zeros(len(self), bool))
         for rows, places in self.scan("episode_starts", ["index", "env_index", "ordinal", "tick", "atari"]):
             np.add.at(counts, places, 1)
-            starts.copies[places] = rows["env_index"].fill_null(0).to_numpy()
-            starts.ordinals[places] = pc.coalesce(rows["ordinal"], rows["index"]).to_numpy()
+            starts.copies[places], starts.ordinals[places] = copies_and_ordinals(rows)
             starts.ticks[places] = rows["tick"].fill_null(-1).to_numpy()
             starts.is_atari[places] = rows["atari"].is_valid().to_numpy()
         self._check_one_start_each(counts)
@@ -328,6 +327,11 @@ class EpisodeIndex:
         for place in np.flatnonzero(counts != 1).tolist():
             found[place] = f"it has {counts[place]} start events, and needs one valid one"
         return found
+
+
+def copies_and_ordinals(starts: pa.Table) -> tuple[Integers, Integers]:
+    """Return the `copies` and the `ordinals` of some rows of `episode_starts`."""
+    return starts["env_index"].fill_null(0).to_numpy(), pc.coalesce(starts["ordinal"], starts["index"]).to_numpy()
 
 
 def index_of_run(log: Log) -> EpisodeIndex:

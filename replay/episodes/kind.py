@@ -155,6 +155,11 @@ def forms_of_values(log: Log) -> set[Form]:
     return {kind.form for kind in _kinds_of(log).of_values}
 
 
+def may_have_two_views(log: Log) -> bool:
+    """Return whether a run has an environment whose wrappers change its values. This reads nothing of the episodes."""
+    return any(kind.two_views for kind in _kinds_of(log).of_values)
+
+
 def may_lack_last_observations(log: Log) -> bool:
     """Return whether a run has a vector that may reset a copy within a step, and so not show its last observation."""
     vectors = filter(None, (kind.vector for kind in _kinds_of(log).of_values))

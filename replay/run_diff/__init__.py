@@ -1,1 +1,1 @@
-"""Where two runs part. `search.py` finds the step, and `causes.py` lists what else differs between them."""
+"""Where two runs part. `search.py` finds the step, and `scalars.py` and `settings.py` what else differs."""

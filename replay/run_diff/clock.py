@@ -23,10 +23,12 @@ from observerbench.storage.scan import Integers
 class Moment(NamedTuple):
     """A point in a run, which sorts as things happened.
 
-    Steps that add nothing to the `global_step`, as in an evaluation, are told apart by `uncounted`, which is 0 for the
-    others. `channel` is a position in `CHANNELS`.
+    The `attempt` comes first, as a later one may go back to a lower count. Steps that add nothing to the `global_step`,
+    as in an evaluation, are told apart by `uncounted`, which is 0 for the others. `channel` is a position in
+    `CHANNELS`.
     """
 
+    attempt: int
     global_step: int
     uncounted: int
     channel: int
@@ -42,15 +44,19 @@ class PlayedStep(NamedTuple):
 
 
 class StepClock:
-    """The moments of a run's steps. `episodes` are all of the run's, and a *place* is a position among them."""
+    """The moments of the steps of some `episodes`, in the order of their numbers. A *place* is a position among them.
 
-    def __init__(self, episodes: EpisodeIndex) -> None:
+    They are all of a run's, or a stretch with the episodes around it. `steps_left_out` has, for each that has no tick,
+    how many steps its copy played before the first of them.
+    """
+
+    def __init__(self, episodes: EpisodeIndex, steps_left_out: Integers | int = 0) -> None:
         self.episodes, log, stored = episodes, episodes.log, episodes.global_steps
         attempts, first_steps = _attempts(log, episodes.numbers)
         self.has_global_steps = bool((stored >= 0).any() or any(log.events(EnvironmentAttached)))
         self._attempts, self._counts = attempts, _counted(episodes) & self.has_global_steps
 
-        earlier, self._clocks = _order_in_copies(episodes)
+        earlier, self._clocks = _order_in_copies(episodes, steps_left_out)
         has_earlier, clock_ends = earlier >= 0, self._clocks + episodes.lengths
         elapsed = clock_ends - np.where(has_earlier, clock_ends[earlier], 0)
         began = np.where(has_earlier & (stored[earlier] >= 0), stored[earlier], first_steps[attempts])
@@ -66,16 +72,19 @@ class StepClock:
         stale = ~self._counts & ~episodes.finished & has_earlier
         self._ends[stale] = np.minimum(self._ends[stale], began[stale])
 
-    def earliest(self, places: Integers, steps: Integers, channels: Integers) -> Integers:
-        """Return the fields of a `Moment` for each of these steps, in rows. None is later than `moment` would say."""
+    def earliest(self, numbers: Integers, steps: Integers | int = 0, channels: Integers | int = 0) -> Integers:
+        """Return a row with a `Moment`'s fields for a step of each episode. None is later than `moment` would say."""
+        places = self.episodes.chosen.places_of(numbers)
         later = self.episodes.lengths[places] - 1 - steps
         global_steps = self._ends[places] - self._paces[places] * later
         uncounted = np.where(self._counts[places], 0, self._clocks[places] + steps + 1)
-        return np.stack([global_steps, uncounted, channels, self.episodes.copies[places]], axis=1)
+        fields = self._attempts[places], global_steps, uncounted, channels, self.episodes.copies[places]
+        return np.stack(np.broadcast_arrays(*fields), axis=1)
 
-    def moment(self, place: int, step: int, channel: int) -> Moment:
+    def moment(self, number: int, step: int, channel: int) -> Moment:
         """Return the moment of one step. In an Atari game, the steps that wrappers took by themselves do not count."""
-        moment = Moment(*self.earliest(np.array([place]), np.array([step]), np.array([channel]))[0].tolist())
+        moment = Moment(*self.earliest(np.array([number]), step, channel)[0].tolist())
+        place = self.episodes.chosen.places_of(np.array([number]))[0]
         episode, pace = self.episodes[place], int(self._paces[place])
         calls = int(self._ends[place] - self._began[place]) // max(pace, 1)
         surplus = _SURPLUS_ROWS[kind_of(episode).step_table](episode, step, calls)
@@ -151,7 +160,7 @@ def _attempts(log: Log, numbers: Integers) -> tuple[Integers, Integers]:
     return firsts.searchsorted(numbers, "right"), np.array(list(first_steps.values()))
 
 
-def _order_in_copies(episodes: EpisodeIndex) -> tuple[Integers, Integers]:
+def _order_in_copies(episodes: EpisodeIndex, steps_left_out: Integers | int) -> tuple[Integers, Integers]:
     """Return the place of the episode before each in its copy, or -1, and the copy's count of steps by then."""
     order = np.lexsort((episodes.ordinals, episodes.copies))
     copies, lengths = episodes.copies[order], episodes.lengths[order]
@@ -159,7 +168,7 @@ def _order_in_copies(episodes: EpisodeIndex) -> tuple[Integers, Integers]:
     earlier, played = np.empty_like(order), np.empty_like(order)
     earlier[order] = np.where(firsts == np.arange(len(order)), -1, np.roll(order, 1))
     played[order] = before - before[firsts]
-    return earlier, np.where(episodes.ticks >= 0, episodes.ticks, played)
+    return earlier, np.where(episodes.ticks >= 0, episodes.ticks, played + steps_left_out)
 
 
 def _copies_at_once(episodes: EpisodeIndex, counts: NDArray[np.bool_], attempts: Integers) -> tuple[Integers, Integers]:

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from observerbench.replay.diff import CHANNELS
 from observerbench.replay.episodes.index import EpisodeIndex
+from observerbench.replay.episodes.kind import may_have_two_views
 from observerbench.replay.episodes.reader import UNWRAPPED_COLUMNS, Chunk, read
 from observerbench.replay.episodes.stored import Values
 from observerbench.replay.run_diff.digests import start_digests, step_digests
@@ -82,7 +83,7 @@ def screen(a: EpisodeIndex, b: EpisodeIndex) -> Iterator[Suspects]:
 
 
 def _has_two_views(*runs: EpisodeIndex) -> bool:
-    return any(kind.two_views for run in runs for kind, _ in run.take(~run.is_atari).kinds())
+    return any(may_have_two_views(run.log) and not run.is_atari.all() for run in runs)
 
 
 def _in_starts(a: EpisodeIndex, b: EpisodeIndex) -> Suspects:

@@ -16,10 +16,10 @@ from observerbench import DamagedError, InputError, diff_runs, open_store, recor
 from observerbench.inspection.episode import log_of
 from observerbench.recorder.live import notes
 from observerbench.replay.episodes.index import EpisodeIndex, index_of_run
-from observerbench.replay.run_diff import digests, search
+from observerbench.replay.run_diff import digests, scalars, search, shares
 from observerbench.replay.run_diff.clock import StepClock
 from observerbench.replay.run_diff.screening import have_equal_digests
-from observerbench.storage import compact, writer
+from observerbench.storage import compact, scan, writer
 from observerbench.storage.sources.opening import open_source
 from tests.support.ledger import Repeat
 
@@ -100,13 +100,123 @@ def test_equal_runs_are_the_same_and_one_changed_bit_is_found_at_its_global_step
     assert np.array_equal(stored, [found.a, found.b]) and not np.array_equal(*stored)
 
 
-def test_a_change_at_any_step_is_found_there_also_across_batches(monkeypatch):
-    monkeypatch.setattr(search, "MOST_EPISODES", 3)
+def test_a_change_at_any_step_is_found_there_also_across_shares(monkeypatch):
+    monkeypatch.setattr(shares, "MOST_EPISODES", 3)
     monkeypatch.setattr(search, "_FIRST_SCREENED", 1)
     base = train(ticks=18)
     for tick in range(18):
         found = diff_runs(base, train(changed=[(tick, 2), (tick + 1, 0)], ticks=18))
         assert (found.global_step, found.env_index) == (3 * (tick + 1), 2)
+
+
+@pytest.fixture
+def small_shares(monkeypatch):
+    monkeypatch.setattr(shares, "MOST_EPISODES", 4)
+    monkeypatch.setattr(shares, "_NEIGHBOURS", 4)
+
+
+def in_bursts(order, changed=None, lengths=(2, 3, 4)):
+    """Let three environments play whole episodes in this order. Return the run, and its count at the `changed` one."""
+    played, count, changed_at = [0, 0, 0], 0, None
+    with start_run() as run:
+        envs = [run.wrap(gymnasium.make("Acrobot-v1", max_episode_steps=length)) for length in lengths]
+        for copy in order:
+            envs[copy].reset(seed=played[copy])
+            for step in range(lengths[copy]):
+                count += 1
+                is_changed = step == 1 and (copy, played[copy]) == changed
+                envs[copy].step(int(is_changed))
+                changed_at = count if is_changed else changed_at
+            played[copy] += 1
+    return run, changed_at
+
+
+def test_copies_that_keep_another_pace_are_paired_across_shares(small_shares):
+    in_turn, one_after_another = [0, 1, 2] * 8, [0] * 8 + [1] * 8 + [2] * 8
+    base, _ = in_bursts(one_after_another)
+    assert diff_runs(base, in_bursts(in_turn)[0]) is None
+    for changed in [(0, 0), (0, 7), (1, 3), (2, 7)]:
+        other, count = in_bursts(one_after_another, changed)
+        found = diff_runs(other, in_bursts(in_turn)[0])
+        assert (found.global_step, found.env_index, found.step, found.channel) == (count, changed[0], 1, "action")
+    longer, _ = in_bursts([*in_turn[:12], 1, *in_turn[12:]])
+    ninth = [one for one in longer.episodes if len(one) == 3][8]
+    assert (diff_runs(base, longer).episode_b, diff_runs(longer, base).episode_a) == (ninth, ninth)
+
+
+def evaluated_now_and_then():
+    envs = []
+
+    def evaluate(run, tick, _):
+        if tick % 25 == 9:
+            envs[:] = envs or [run.wrap(DRIFT(), split="development")]
+            envs[0].reset(seed=tick)
+            while not any(envs[0].step(np.float32([0.5]))[2:4]):
+                pass
+
+    return train(ticks=90, after_step=evaluate)
+
+
+CLOCKED = {
+    **{way: partial(train, WAYS[way], ticks=70) for way in list(WAYS)[:3]},
+    "an evaluation": evaluated_now_and_then,
+    "copies that rest": lambda: in_bursts([0] * 9 + [1, 2] + [0] * 11 + [2] * 10 + [1, 0])[0],
+    "a resumed run": lambda: [train(name="job", resume=True, step=step) for step in (0, 50)][-1],
+    "no count of steps": partial(record, "atari_freeway", episodes=14, max_steps=3),
+}
+
+
+@pytest.mark.parametrize("way", CLOCKED)
+def test_the_clock_of_a_share_agrees_with_that_of_the_whole_run(way, small_shares):
+    run = CLOCKED[way]()
+    log = open_source(run.store).run(run.run_id)
+    whole, in_shares = StepClock(index_of_run(log)), shares.RunInShares(log)
+    assert len(in_shares.shares) > 3
+    for share in in_shares.shares:
+        for step in (0, 1):
+            moments = (clock.earliest(share.numbers(), step) for clock in (in_shares.clock(share), whole))
+            assert np.array_equal(*moments)
+
+
+def test_the_steps_after_the_first_difference_are_not_read(small_shares, monkeypatch):
+    base, other, digested = train(ticks=200), train(ticks=200, changed=[(3, 0)]), []
+    monkeypatch.setattr(search, "have_equal_digests", lambda a, b: digested.append(len(a)) or have_equal_digests(a, b))
+    assert diff_runs(base, other).global_step == 12
+    assert 0 < sum(digested) <= 8 < len(base.episodes) / 4
+
+
+def test_a_difference_in_an_earlier_attempt_comes_first_though_a_later_one_counts_from_lower():
+    def resumed(name, first, second):
+        train(name=name, changed=first)
+        return train(name=name, resume=True, step=0, changed=second)
+
+    found = diff_runs(resumed("a", [], []), resumed("b", [(30, 1)], [(2, 0)]))
+    assert (found.global_step, found.env_index) == (93, 1)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_first_scalar_is_found_in_whatever_order_they_were_logged(seed, monkeypatch):
+    monkeypatch.setattr(scalars, "_BUCKET_ROWS", 16)
+    monkeypatch.setattr(scalars, "_GROUPS_DEALT_AT_ONCE", 2)
+    monkeypatch.setattr(scan, "_WAITING_BYTES", 20_000)
+    monkeypatch.setattr(writer, "JOURNAL_BYTES", 3_000)
+    monkeypatch.setattr(compact, "_SMALL_BYTES", 0)
+    chance, logs, values = np.random.default_rng(seed), [], []
+    for names in (["loss", "entropy", "only_here"], ["loss", "entropy"]):
+        values.append({})
+        with start_run() as run:
+            for position in range(400):
+                name, step, value = str(chance.choice(names)), 2048 * int(chance.integers(40)), chance.random() < 0.03
+                run.log_metrics({name: float(value)}, step)
+                repeat = sum(key[:2] == (step, name) for key in values[-1])
+                values[-1][step, name, repeat] = position, float(value)
+        logs.append(open_source(run.store).run(run.run_id))
+    ours, theirs = values
+    differing = [key for key in ours.keys() & theirs.keys() if ours[key][1] != theirs[key][1]]
+    step, name, _ = first = min(differing, key=lambda key: (key[0], ours[key][0]))
+    assert len(logs[0].files("scalars")) > 2
+    assert scalars.first_scalar_diff(*logs) == scalars.ScalarDiff(name, step, ours[first][1], theirs[first][1])
+    assert scalars.first_scalar_diff(logs[0], logs[0]) is None
 
 
 def test_the_environment_moves_first_if_its_answer_changes_before_any_action():
