@@ -19,6 +19,7 @@ from observerbench.schemas.tables.episode_ids import episode_numbers
 _MOST_BYTES = 16 * 2**20
 _FEWEST_GROUPS = 4
 _EVENTS_AT_ONCE = 64
+_NEAR_ROWS = 8
 
 
 class Stretches(NamedTuple):
@@ -37,7 +38,7 @@ class RowGroup:
         self.weight = rows.get_total_buffer_size() + 32 * len(rows)  # what is worked out below weighs too
         self._numbers: dict[str, NDArray[Any]] = {}
         self._selections: dict[tuple[str, ...], pa.Table] = {}
-        self._events: tuple[int, list[Any]] = -1, []
+        self._events: tuple[int, list[Any]] = 0, []
         self._episode_numbers: tuple[str, NDArray[np.int64]] | None = None
 
     @cached_property
@@ -103,12 +104,14 @@ class RowGroup:
         return [part for part in parts if part]
 
     def events(self, kind: type[Event], places: range) -> Iterator[Any]:
-        """Yield those rows as events. Their neighbours are converted with them, as they are often wanted next."""
+        """Yield those rows as events. While they are asked for in order, the next ones are converted with them."""
         for place in places:
-            block, offset = divmod(place, _EVENTS_AT_ONCE)
-            if (held := self._events)[0] != block:
-                held = self._events = block, to_events(kind, self.rows.slice(place - offset, _EVENTS_AT_ONCE))
-            yield held[1][offset]
+            first, held = self._events
+            if not 0 <= place - first < len(held):
+                is_in_order = len(places) > 1 or 0 <= place - (first + len(held)) < _NEAR_ROWS
+                rows = self.rows.slice(place, _EVENTS_AT_ONCE if is_in_order else 1)
+                first, held = self._events = place, to_events(kind, rows)
+            yield held[place - first]
 
     def _stretches_of(self, episode_id: str) -> list[range]:
         ids, firsts, counts = self.stretches

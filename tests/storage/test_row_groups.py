@@ -1,6 +1,7 @@
 """How a table is cut into row groups, and what a process remembers of a file."""
 
 import hashlib
+from datetime import UTC, datetime
 
 import numpy as np
 import pyarrow as pa
@@ -10,7 +11,9 @@ import pytest
 from observerbench import open_store
 from observerbench.schemas.errors import DamagedError
 from observerbench.schemas.events.episodes import episode_id_of
-from observerbench.storage import table_file
+from observerbench.schemas.events.scalars import Scalar
+from observerbench.schemas.tables.arrow import to_events, to_table
+from observerbench.storage import row_groups, table_file
 from observerbench.storage.scan import ChosenEpisodes
 from observerbench.storage.table_file import TableFile
 from observerbench.storage.table_writer import TableWriter
@@ -40,6 +43,19 @@ def test_a_group_is_found_by_its_episodes_numbers_and_not_by_their_text():
     chosen = ChosenEpisodes("run", np.array([1000, 1001, *NUMBERS, 100_000]))
     found = [chosen.numbers[chosen.within(one.episodes, one.span)].tolist() for one in written(300).group_bounds()]
     assert found == [NUMBERS[first : first + 4].tolist() for first in range(0, len(NUMBERS), 4)]
+
+
+def test_rows_are_converted_in_bulk_only_while_they_are_read_in_order(monkeypatch):
+    scalars = [Scalar("run", 0, step, datetime.now(UTC), "loss", 0.5) for step in range(1000)]
+    group, sizes = row_groups.RowGroup(to_table(Scalar, scalars)), []
+    monkeypatch.setattr(row_groups, "to_events", lambda kind, rows: sizes.append(len(rows)) or to_events(kind, rows))
+
+    def read(places):
+        sizes.clear()
+        return [event for place in places for event in group.events(Scalar, range(place, place + 1))]
+
+    assert read(range(50, 1000, 100)) == scalars[50::100] and sizes == [1] * 10
+    assert read(range(1000)) == scalars and len(sizes) < 20
 
 
 def test_a_hash_is_shared_until_the_file_changes(store, monkeypatch):
