@@ -23,7 +23,8 @@ from observerbench.replay.arrays.contents import VALUES
 from observerbench.replay.arrays.one_agent import OneAgent
 from observerbench.replay.arrays.stored_steps import gives_agent_rewards
 from observerbench.replay.arrays.views import AGENT, ENV
-from observerbench.replay.episodes.kind import Replays, kind_of
+from observerbench.replay.episodes.index import index_episodes
+from observerbench.replay.episodes.kind import Kind, Replays, kind_of
 from observerbench.replay.episodes.lineage import point_of
 from observerbench.replay.options import MakeEnv
 from observerbench.replay.simulators.rebuild import fresh_environment, fresh_unwrapped
@@ -31,6 +32,7 @@ from observerbench.schemas.credentials import HOME, SECRET, Redaction
 from observerbench.schemas.environment import Environment
 from observerbench.schemas.errors import CannotVerifyError
 from observerbench.schemas.wrappers import PASSIVE_VECTOR_WRAPPERS, is_passive_wrapper
+from observerbench.storage.log import Log
 
 _REWARD_WRAPPERS = ("ClipReward", "NormalizeReward", "TransformReward")
 
@@ -50,7 +52,7 @@ def declare_environment(
     if any(point_of(run_start(log)) is not None for log in {episode.log for episode in episodes}):
         return _without("it has branches, which begin within their parents' episodes and not at a reset")
     try:
-        if kind == VALUES or (kind == AGENT and all(kind_of(one).description for one in episodes)):
+        if kind == VALUES or (kind == AGENT and all(one.description for one in _kinds(episodes))):
             return _rebuilt(episodes, kind, shared, make_env, redaction)
         if kind == ENV:
             return _OF_ENV[kind_of(episodes[0]).step_table](episodes, shared, make_env, redaction)
@@ -82,14 +84,16 @@ def _rebuilt(
         spec, attributes = _spec_of(env), attribute_digests(env.unwrapped)
     text = _shareable(_json(spec, ()), redaction)
     has_own_rewards = {
-        kind_of(one).environment.own_reward and not gives_agent_rewards(one.log, kind) for one in episodes
+        one.environment.own_reward and not gives_agent_rewards(log, kind) for one, log in _kinds(episodes).items()
     }
     written = _shareable(_json(spec, _REWARD_WRAPPERS if any(has_own_rewards) else ()), redaction)
     if len(has_own_rewards) > 1 and written != text:
         return _without("some episodes have the rewards of its wrappers, and others the environment's own")
     if fault := _fault(text, shared):
         return _without(fault, {ENV_SPEC: written})
-    replayable = [one for one in episodes if one.start.seed is not None or not kind_of(one).environment.copied]
+    replayable = episodes
+    if any(described.copied for described in descriptions):
+        replayable = [one for one in episodes if one.start.seed is not None or not kind_of(one).environment.copied]
     if (failed := first_failure(replayable, partial(_recovered, text))) is None:
         if any(has_own_rewards) and changes_rewards(replayable, partial(_recovered, written)):
             return _without("a wrapper changes the rewards, and the dataset has the environment's own")
@@ -157,9 +161,14 @@ def _recipe(described: Environment) -> Environment:
     return described
 
 
+def _kinds(episodes: Sequence[EpisodeLog]) -> dict[Kind, Log]:
+    """Return each kind of recording among the episodes, with the log of its run."""
+    return {kind: index.log for index in index_episodes(episodes) for kind, _ in index.kinds()}
+
+
 def _descriptions(episodes: Sequence[EpisodeLog], *, with_wrappers: bool = True) -> list[Environment]:
     """Return the episodes' descriptions. Raises unless one copy of one environment could stand for all."""
-    kinds = dict.fromkeys(map(kind_of, episodes))
+    kinds = _kinds(episodes)
     found = list({id(kind.environment): kind.environment for kind in kinds}.values())
     changing = {name for kind in kinds for name in kind.vector_wrappers} - PASSIVE_VECTOR_WRAPPERS
     if any(kind.replays is not Replays.ALONE for kind in kinds) or (changing and with_wrappers):
