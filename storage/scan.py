@@ -141,6 +141,11 @@ class _ChosenStretches(NamedTuple):
         wanted = (places >= 0).nonzero()[0]
         return cls(group.stretches.firsts[wanted], group.stretches.counts[wanted], places[wanted])
 
+    @classmethod
+    def of_rows(cls, positions: Integers, places: Integers) -> "_ChosenStretches":
+        """Make a stretch of each single row."""
+        return cls(positions, np.ones_like(positions), places)
+
     def rows(self) -> tuple[Integers, Integers]:
         """Return the position of each of their rows, and the place of its episode."""
         return consecutive_numbers(self.firsts, self.counts), self.places.repeat(self.counts)
@@ -163,7 +168,7 @@ def scan(log: Log, table: str, chosen: ChosenEpisodes, columns: Sequence[str] | 
     """Yield the chosen episodes' rows in the order written, a row group at a time, in such columns as it has."""
     given = np.zeros(len(chosen), np.int64)  # how many rows of each episode, in case its files are merged on the way
     while True:
-        repeated, listed = given.copy(), log.files()
+        repeated, listed = given.copy(), log.files()  # after a merge, those rows come again and are skipped
         try:
             for candidate in _candidates(log, table, chosen):
                 group = candidate.decode(columns)
@@ -172,7 +177,7 @@ def scan(log: Log, table: str, chosen: ChosenEpisodes, columns: Sequence[str] | 
                     positions, places = stretches.rows()
                     is_new = _ranks(places) >= repeated[places]
                     np.subtract.at(repeated, places[~is_new], 1)
-                    stretches = _ChosenStretches(positions[is_new], np.ones(is_new.sum(), np.int64), places[is_new])
+                    stretches = _ChosenStretches.of_rows(positions[is_new], places[is_new])
                 if len(stretches.places):
                     np.add.at(given, stretches.places, stretches.counts)
                     yield stretches.take(group.select(columns))

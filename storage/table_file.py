@@ -91,7 +91,7 @@ class _Footer(NamedTuple):
         return 512 * (len(self.groups) + sum(map(len, self.leaves.values())))
 
 
-_UNREAD = _Footer(None, None, [], {})
+_UNREAD = _Footer(pa.schema([]), pa.schema([]), [], {})
 
 
 class TableFile:

@@ -46,8 +46,8 @@ class PlayedStep(NamedTuple):
 class StepClock:
     """The moments of the steps of some `episodes`, in the order of their numbers. A *place* is a position among them.
 
-    They are all of a run's, or a stretch with the episodes around it. `steps_left_out` has, for each that has no tick,
-    how many steps its copy played before the first of them.
+    They are all of a run's, or a stretch with the episodes around it. An episode without a tick is timed by the steps
+    that its copy played before it. `steps_left_out` gives, for each, how many of those are not among `episodes`.
     """
 
     def __init__(self, episodes: EpisodeIndex, steps_left_out: Integers | int = 0) -> None:

@@ -47,11 +47,12 @@ class RunSearch:
         if not self.a.shares and not self.b.shares:
             raise InputError(f"Neither run {a.name} nor run {b.name} has an episode, so there are no steps to compare.")
         self.steps = 0
-        """How many steps of `a` the search has passed. A run that is still being recorded is taken as it is now."""
+        """How many steps of `a` the last search passed."""
         self._first: FirstDifference | None = None
 
     def first_difference(self) -> FirstDifference | None:
         """Return where the runs part, or None if every step of each is in the other."""
+        self.steps, self._first = 0, None
         paired_in_b: Counter[RunShare] = Counter()
         for share in self._until_first(self.a, self.a.shares):
             episodes, is_paired = self.a.episodes(share), np.zeros(len(share), bool)

@@ -59,7 +59,10 @@ class Partners(NamedTuple):
 
 
 class RunInShares:
-    """One run's `shares`, in the order of their numbers. Episodes' ids are checked when their share is read."""
+    """One run's `shares`, in the order of their numbers. Episodes' ids are checked when their share is read.
+
+    A run that is still being recorded is taken as it is now, though its log may list newer files later.
+    """
 
     def __init__(self, log: Log) -> None:
         self.log = log
@@ -72,6 +75,11 @@ class RunInShares:
         self.shares = [shares[first] for first in sorted(shares)]
         self.episodes = lru_cache(_SHARES_HELD)(self._episodes)
         self.clock = lru_cache(1)(self._clock)
+        self._open_lengths: dict[int, int] = {}
+        if log.recording:
+            for episodes in map(self._episodes, self.shares):
+                still_open = episodes.take(~episodes.ended)
+                self._open_lengths |= zip(still_open.numbers.tolist(), still_open.lengths.tolist(), strict=True)
 
     def __len__(self) -> int:
         return sum(map(len, self.shares))
@@ -94,15 +102,20 @@ class RunInShares:
         return episodes[(episodes.copies == env_index).argmax()]
 
     def _episodes(self, share: RunShare) -> EpisodeIndex:
-        return EpisodeIndex(self.log, self.log.name, share.numbers())
+        return self._index(share.numbers())
+
+    def _index(self, numbers: Integers) -> EpisodeIndex:
+        lengths, is_open = np.full(len(numbers), -1), np.isin(numbers, list(self._open_lengths))
+        lengths[is_open] = [self._open_lengths[number] for number in numbers[is_open].tolist()]
+        return EpisodeIndex(self.log, self.log.name, numbers, lengths)
 
     def _clock(self, share: RunShare) -> StepClock:
         """Return a clock for the share's steps, made from its episodes and from those that were played around them."""
         position = self.shares.index(share)
         earlier, later = self.shares[:position], self.shares[position + 1 :]
         numbers = [*self._neighbours(earlier, direction=-1), share.numbers(), *self._neighbours(later, direction=1)]
-        episodes = EpisodeIndex(self.log, self.log.name, np.sort(np.concatenate(numbers)))
-        steps_left_out = np.zeros(episodes.copies.max() + 1, np.int64)
+        episodes = self._index(np.sort(np.concatenate(numbers)))
+        steps_left_out = np.zeros(episodes.copies.max() + 1, np.int64)  # by copy: each is among the neighbours
         if (episodes.ticks < 0).any():
             for own in map(self.episodes, earlier):
                 left_out = ~np.isin(own.numbers, episodes.numbers)
@@ -110,7 +123,10 @@ class RunInShares:
         return StepClock(episodes, steps_left_out[episodes.copies])
 
     def _neighbours(self, shares: list[RunShare], direction: int) -> Iterator[Integers]:
-        """Yield the numbers of the nearest episodes in one direction, and then that of each copy's next beyond them."""
+        """Yield the numbers of some episodes in the `shares` on one side, going outwards in this `direction`.
+
+        They are the nearest `_NEIGHBOURS`, and beyond those one more of each copy, which may have rested for long.
+        """
         wanted, seen = _NEIGHBOURS, np.empty(0, np.int64)
         for share in shares[::direction]:
             if wanted or not np.isin(share.copies(), seen).all():

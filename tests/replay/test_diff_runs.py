@@ -13,6 +13,7 @@ from gymnasium import wrappers
 from gymnasium.vector import SyncVectorEnv
 
 from observerbench import DamagedError, InputError, diff_runs, open_store, record, start_run
+from observerbench.inspection.diff import RunPair, stored_run
 from observerbench.inspection.episode import log_of
 from observerbench.recorder.live import notes
 from observerbench.replay.episodes.index import EpisodeIndex, index_of_run
@@ -285,6 +286,27 @@ def test_a_killed_run_and_a_resumed_one_keep_their_counts(store, tmp_path):
     train(name="job", resume=True)
     found = diff_runs(killed, train(name="twin", resume=True, changed=[(4, 2)]))
     assert (found.global_step, found.env_index) == (1000 + 3 * TICKS + 3 * 5, 3 + 2)
+
+
+def test_live_runs_are_compared_as_they_stood_though_their_files_are_merged_meanwhile(store, monkeypatch):
+    monkeypatch.setattr(writer, "JOURNAL_BYTES", 6_000)
+
+    def play(envs, ticks):
+        for _ in range(ticks):
+            envs.step(np.full((3, 1), 0.5, np.float32))
+
+    with start_run() as a, start_run() as b:
+        ours, theirs = (WAYS["copies"](run.wrap) for run in (a, b))
+        for envs in (ours, theirs):
+            envs.reset(seed=0)
+            play(envs, 52)
+        source = open_source(store)
+        pair = RunPair(*(stored_run(source, run.run_id) for run in (a, b)))
+        size = sum(map(len, a.episodes)), len(a.episodes)
+        play(ours, 6)
+    assert pair.diff() is None and pair.diff() is None
+    assert pair.size() == size
+    assert diff_runs(a, b).moved_first == "loop"
 
 
 def test_an_evaluation_takes_place_at_the_count_as_it_stands():
