@@ -64,7 +64,7 @@ class GroupBounds(NamedTuple):
         return episode_order(self.span[0]) <= episode_order(episode_id) <= episode_order(self.span[1])
 
 
-class _Metadata(NamedTuple):
+class _ParsedFooter(NamedTuple):
     """A file's footer as Arrow parsed it. It is large, so only the cache holds it."""
 
     parsed: pq.FileMetaData
@@ -247,14 +247,14 @@ class TableFile:
     def _metadata(self) -> pq.FileMetaData:
         return RECENT_GROUPS.get(self.entry.sha256, self._parse).parsed
 
-    def _parse(self) -> _Metadata:
+    def _parse(self) -> _ParsedFooter:
         with self._parquet(None) as parquet:
-            return _Metadata(parquet.metadata)
+            return _ParsedFooter(parquet.metadata)
 
     def _read_footer(self) -> _Footer:
         table = self.entry.table or ""
         with self._parquet(None) as parquet:
-            metadata = RECENT_GROUPS.get(self.entry.sha256, partial(_Metadata, parquet.metadata)).parsed
+            metadata = RECENT_GROUPS.get(self.entry.sha256, partial(_ParsedFooter, parquet.metadata)).parsed
             if metadata.num_rows != self.entry.rows:
                 raise self._damage(f"it has {metadata.num_rows} rows, and its manifest says {self.entry.rows}")
             layout = (metadata.metadata or {}).get(LAYOUT_KEY)
