@@ -27,7 +27,7 @@ from observerbench.cli.main import program
 Rows = Iterator[tuple[str, str]]
 RECORDED_STEPS = 2_000_000  # enough to seal several journals on the way
 STORED_STEPS = 5_000_000
-MINARI_STEPS = 500_000  # each episode is an HDF5 group, so one export of STORED_STEPS takes over half an hour
+MINARI_STEPS = 500_000  # each episode is an HDF5 group, so one export of STORED_STEPS takes about half an hour
 STORED_COPIES = 1024
 _TURNS = 20
 
