@@ -61,7 +61,7 @@ def _of_rows(rows: pa.Table, cut: Integers) -> Sums:
                 of_values[cut] = 0
             of_values *= _salt(name)
             digests += of_values
-    return _mixed(digests)
+    return mixed(digests)
 
 
 def _lacks_observations(rows: pa.Table) -> bool:
@@ -98,7 +98,7 @@ def _of_values(values: pa.Array, depth: int = 0) -> Sums:
 def _of_lists(lists: pa.Array, depth: int) -> Sums:
     lengths = pc.list_value_length(lists).to_numpy().astype(np.int64)
     items, longest = _of_values(lists.flatten(), depth + 1), int(lengths.max(initial=0))
-    weights = _mixed(np.arange(1, longest + 1, dtype=np.uint64) * _salt(str(depth))) | np.uint64(1)
+    weights = mixed(np.arange(1, longest + 1, dtype=np.uint64) * _salt(str(depth))) | np.uint64(1)
     if len(items) == longest * len(lists):  # the same sums, several times faster
         digests: Sums = np.einsum("ij,j->i", items.reshape(len(lists), longest), weights)
     else:
@@ -109,7 +109,7 @@ def _of_lists(lists: pa.Array, depth: int) -> Sums:
     return digests
 
 
-def _mixed(numbers: Sums) -> Sums:
+def mixed(numbers: Sums) -> Sums:
     """Scramble each number in place, one to one, so that every bit of it bears on every bit of the result."""
     numbers ^= numbers >> np.uint64(30)
     numbers *= _FIRST

@@ -13,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from observerbench.replay.run_diff.digests import mixed
 from observerbench.schemas.lists import in_lists
 from observerbench.storage.log import Log
 from observerbench.storage.scan import OwnedRows, WaitingRows
@@ -22,7 +23,6 @@ _ORDER = [(name, "ascending") for name in ("attempt", "global_step", "position")
 _WORDS_FOR_TIME = {"time", "runtime", "walltime", "seconds", "elapsed", "duration", "fps", "sps", "speed"}
 _BUCKET_ROWS = 2**16
 _GROUPS_DEALT_AT_ONCE = 16  # or a long run's buckets would be made of very many small pieces
-_GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ def _dealt(log: Log, names: Sequence[str], count: int) -> Iterator[tuple[int, Ow
     for some in in_lists(coded, _GROUPS_DEALT_AT_ONCE):
         rows = pa.concat_tables(some).combine_chunks()
         # Steps are often multiples of one number, so they are scrambled first.
-        buckets = (rows["global_step"].to_numpy().view(np.uint64) * _GOLDEN_RATIO >> np.uint64(32)) % np.uint64(count)
+        buckets = mixed(rows["global_step"].to_numpy().astype(np.uint64)) % np.uint64(count)
         positions = np.flatnonzero(rows["name"].is_valid())
         positions = positions[buckets[positions].argsort(kind="stable")]
         found, firsts = np.unique(buckets[positions], return_index=True)
