@@ -1,7 +1,7 @@
 """The `env_spec` of an exported dataset. It is tried as Minari will use it, by way of JSON, before it is written."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
@@ -52,8 +52,10 @@ def declare_environment(
     if any(point_of(run_start(log)) is not None for log in {episode.log for episode in episodes}):
         return _without("it has branches, which begin within their parents' episodes and not at a reset")
     try:
-        if kind == VALUES or (kind == AGENT and all(one.description for one in _kinds(episodes))):
-            return _rebuilt(episodes, kind, shared, make_env, redaction)
+        if kind in (VALUES, AGENT):
+            kinds = _kinds(episodes)
+            if kind == VALUES or all(one.description for one in kinds):
+                return _rebuilt(episodes, kinds, kind, shared, make_env, redaction)
         if kind == ENV:
             return _OF_ENV[kind_of(episodes[0]).step_table](episodes, shared, make_env, redaction)
         return _stock(episodes, _shown(episodes) if kind == AGENT else kind, shared)
@@ -76,16 +78,19 @@ def _shown(episodes: Sequence[EpisodeLog]) -> str:
 
 
 def _rebuilt(
-    episodes: Sequence[EpisodeLog], kind: str, shared: Spaces, make_env: MakeEnv | None, redaction: Redaction
+    episodes: Sequence[EpisodeLog],
+    kinds: dict[Kind, Log],
+    kind: str,
+    shared: Spaces,
+    make_env: MakeEnv | None,
+    redaction: Redaction,
 ) -> Declaration:
-    descriptions = _descriptions(episodes)
+    descriptions = _descriptions(kinds)
     make = partial(fresh_environment, _recipe(descriptions[0]), make_env)
     with closing(_made(make)) as env:
         spec, attributes = _spec_of(env), attribute_digests(env.unwrapped)
     text = _shareable(_json(spec, ()), redaction)
-    has_own_rewards = {
-        one.environment.own_reward and not gives_agent_rewards(log, kind) for one, log in _kinds(episodes).items()
-    }
+    has_own_rewards = {one.environment.own_reward and not gives_agent_rewards(log, kind) for one, log in kinds.items()}
     written = _shareable(_json(spec, _REWARD_WRAPPERS if any(has_own_rewards) else ()), redaction)
     if len(has_own_rewards) > 1 and written != text:
         return _without("some episodes have the rewards of its wrappers, and others the environment's own")
@@ -114,7 +119,7 @@ def _unwrapped(
     episodes: Sequence[EpisodeLog], shared: Spaces, make_env: MakeEnv | None, redaction: Redaction
 ) -> Declaration:
     """Declare the environment beneath all wrappers, under just its own time limit."""
-    described = _descriptions(episodes, with_wrappers=False)[0]
+    described = _descriptions(_kinds(episodes), with_wrappers=False)[0]
     with closing(_made(partial(fresh_unwrapped, described, make_env))) as env:
         spec = env.unwrapped.spec
     if spec is not None:
@@ -166,9 +171,8 @@ def _kinds(episodes: Sequence[EpisodeLog]) -> dict[Kind, Log]:
     return {kind: index.log for index in index_episodes(episodes) for kind, _ in index.kinds()}
 
 
-def _descriptions(episodes: Sequence[EpisodeLog], *, with_wrappers: bool = True) -> list[Environment]:
-    """Return the episodes' descriptions. Raises unless one copy of one environment could stand for all."""
-    kinds = _kinds(episodes)
+def _descriptions(kinds: Collection[Kind], *, with_wrappers: bool = True) -> list[Environment]:
+    """Return the descriptions of these kinds. Raises unless one copy of one environment could stand for all."""
     found = list({id(kind.environment): kind.environment for kind in kinds}.values())
     changing = {name for kind in kinds for name in kind.vector_wrappers} - PASSIVE_VECTOR_WRAPPERS
     if any(kind.replays is not Replays.ALONE for kind in kinds) or (changing and with_wrappers):
